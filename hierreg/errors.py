@@ -1,0 +1,33 @@
+"""The errors and warnings that hierreg raises."""
+
+
+class HierregError(ValueError):
+    """Base of every error that bad input causes."""
+
+
+class FormulaError(HierregError):
+    """The formula cannot be parsed or evaluated."""
+
+
+class DataError(HierregError):
+    """The data are ambiguous or cannot support the model."""
+
+
+class PenaltyError(HierregError):
+    """A penalty or prior is invalid."""
+
+
+class OptionError(HierregError):
+    """An argument has a value that is not offered, or not for this fit."""
+
+
+class LimitError(HierregError):
+    """The problem is larger than a documented limit."""
+
+
+class StorageError(HierregError):
+    """A fit cannot be saved, or a file cannot be read as one."""
+
+
+class ConvergenceWarning(UserWarning):
+    """The search for the penalties stopped short of an optimum."""
