@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import pandas as pd
 
@@ -89,6 +90,8 @@ class Rows:
         The index of all input rows, usable or not.
     used : (len(index),) bool array or None
         Which input rows these are; None if all.
+    frame : frame or None
+        A shallow copy of the training data of a formula, for arguments that name a column.
     """
 
     columns: Floats
@@ -98,3 +101,4 @@ class Rows:
     offset: Floats | None
     index: pd.Index
     used: Bools | None
+    frame: Any = field(default=None, repr=False, compare=False)

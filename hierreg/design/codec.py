@@ -1,0 +1,219 @@
+"""Write labels and the caller's values as JSON values and plain arrays, and read them back.
+
+None, booleans, integers, finite floats, strings, lists and arrays stand for themselves. Anything
+else is a dict of a ``"type"`` and a ``"value"``. Stored fits rely on these tags for ever.
+"""
+
+from __future__ import annotations
+
+import datetime
+import math
+import pickle
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from decimal import Decimal
+from enum import Enum
+from fractions import Fraction
+from functools import reduce
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+import pandas as pd
+
+from hierreg.design.column import plain_index
+from hierreg.errors import StorageError
+
+
+class Unavailable:
+    """Stands for a value of the caller's that could not be stored or found again."""
+
+
+def pack(value: Any) -> Any:
+    """Describe `value`, or raise `StorageError`."""
+    if isinstance(value, Enum):
+        return _tag("enum", [pack(type(value)), value.name])
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return _tag("numpy scalar", np.array([value]))
+    if isinstance(value, np.generic):
+        value = float(value) if isinstance(value, np.floating) else value.item()
+    if isinstance(value, float) and not math.isfinite(value):
+        return _tag("float", repr(value))
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, list):
+        return [pack(item) for item in value]
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        return np.array(value)
+    if isinstance(value, pd.Index):
+        return _pack_index(value)
+    for tag, (cls, write, _) in _TYPES.items():
+        if isinstance(value, cls) and not hasattr(value, "default_factory"):
+            return _tag(tag, pack(write(value)))
+    return _tag("import", _import_path(value))
+
+
+def unpack(packed: Any) -> Any:
+    """The value that `pack` described."""
+    if isinstance(packed, list):
+        return [unpack(item) for item in packed]
+    if not isinstance(packed, dict):
+        return packed
+    tag = packed["type"]
+    return (_TYPES[tag][2] if tag in _TYPES else _READERS[tag])(unpack(packed["value"]))
+
+
+def _tag(tag: str, value: Any) -> dict[str, Any]:
+    return {"type": tag, "value": value}
+
+
+def _pack_index(index: pd.Index) -> dict[str, Any]:
+    parts: list[Any]
+    if isinstance(index, pd.MultiIndex):
+        tag, parts = "multi-index", [list(index.levels), list(index.codes)]
+    elif isinstance(index, pd.IntervalIndex):
+        tag, parts = "interval index", [index.left, index.right, index.closed]
+    elif isinstance(index, pd.PeriodIndex):
+        tag, parts = "period index", [index.asi8, _frequency(index)]
+    elif getattr(index, "tz", None) is not None:
+        tag, parts = "zoned index", [index.tz_convert(None).to_numpy(), _zone(index.tz)]
+    else:
+        plain = isinstance(index.dtype, np.dtype) and index.dtype != object
+        tag, parts = "index", [index.to_numpy() if plain else index.tolist()]
+    return _tag(tag, pack([*parts, list(index.names)]))
+
+
+def _frequency(periods: Any) -> str:
+    """The frequency in the spelling that every supported pandas reads."""
+    text = str(periods.freqstr)
+    unit = text.lstrip("0123456789")
+    renamed = {"H": "h", "T": "min", "S": "s", "L": "ms", "U": "us", "N": "ns"}
+    return text.removesuffix(unit) + renamed.get(unit, unit.replace("A-", "Y-"))
+
+
+def _zone(zone: Any) -> str | float:
+    """A time zone's name or fixed offset. One that has neither becomes UTC: the same instants."""
+    name = getattr(zone, "key", None) or getattr(zone, "zone", None)
+    offset = zone.utcoffset(None)
+    return name or (0.0 if offset is None else float(offset.total_seconds()))
+
+
+def _zoned_index(utc: Any, zone: str | float, names: list[Any]) -> pd.Index:
+    tz = zone if isinstance(zone, str) else datetime.timezone(datetime.timedelta(seconds=zone))
+    return pd.DatetimeIndex(utc, name=names[0]).tz_localize("UTC").tz_convert(tz)
+
+
+def _objects(items: list[Any]) -> Any:
+    return np.fromiter(items, dtype=object, count=len(items))
+
+
+def _index(values: Any, names: list[Any]) -> pd.Index:
+    return plain_index(_objects(values) if isinstance(values, list) else values).rename(names[0])
+
+
+def _import_path(value: Any) -> list[str]:
+    if isinstance(value, ModuleType) and value.__name__ != "__main__":
+        return [value.__name__, ""]
+    # Patsy's transforms carry the name of their class, and ufuncs may not name their module.
+    for module in ("patsy.builtins", "numpy", "scipy.special", getattr(value, "__module__", "")):
+        if callable(value) and module in sys.modules and module != "__main__":
+            members = vars(sys.modules[module])
+            own = getattr(value, "__name__", "")
+            names = (
+                [own] if members.get(own) is value else [n for n in members if members[n] is value]
+            )
+            if names:
+                return [module, names[0]]
+    raise StorageError(f"A value of type {type(value).__name__} cannot be stored.")
+
+
+def _import(module: str, name: str) -> Any:
+    return reduce(getattr, name.split(".") if name else [], import_module(module))
+
+
+def _spread(function: Callable[..., Any]) -> Callable[[list[Any]], Any]:
+    return lambda parts: function(*parts)
+
+
+def _as_index(value: Any) -> pd.Index:
+    return pd.Index([value])
+
+
+def _only(index: pd.Index) -> Any:
+    return index[0]
+
+
+# Tag: the class, how to write it, and how to read that. Subclasses come before their bases.
+_TYPES: dict[str, tuple[Any, Callable[[Any], Any], Callable[[Any], Any]]] = {
+    "tuple": (tuple, list, tuple),
+    "set": (set | frozenset, list, set),
+    "dict": (dict, lambda d: [list(item) for item in d.items()], dict),
+    "range": (range, lambda r: [r.start, r.stop, r.step], _spread(range)),
+    "bytes": (bytes, bytes.hex, bytes.fromhex),
+    "decimal": (Decimal, str, Decimal),
+    "fraction": (Fraction, str, Fraction),
+    "uuid": (UUID, str, UUID),
+    "pandas scalar": (pd.Timestamp | pd.Timedelta | pd.Period | pd.Interval, _as_index, _only),
+    "datetime": (datetime.datetime, datetime.datetime.isoformat, datetime.datetime.fromisoformat),
+    "date": (datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
+    "time": (datetime.time, datetime.time.isoformat, datetime.time.fromisoformat),
+    "timedelta": (
+        datetime.timedelta,
+        lambda t: [t.days, t.seconds, t.microseconds],
+        _spread(datetime.timedelta),
+    ),
+    "object array": (
+        np.ndarray,
+        lambda a: [a.ravel().tolist(), a.shape],
+        _spread(lambda items, shape: _objects(items).reshape(shape)),
+    ),
+    "series": (pd.Series, lambda s: [s.to_numpy(), s.index], _spread(pd.Series)),
+}
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "float": float,
+    "numpy scalar": lambda array: array[0],
+    "enum": _spread(getattr),
+    "import": _spread(_import),
+    "index": _spread(_index),
+    "zoned index": _spread(_zoned_index),
+    "multi-index": _spread(lambda levels, codes, names: pd.MultiIndex(levels, codes, names=names)),
+    "interval index": _spread(
+        lambda left, right, closed, names: pd.IntervalIndex.from_arrays(left, right, closed, *names)
+    ),
+    "period index": _spread(
+        lambda ordinals, frequency, names: pd.Index(
+            pd.arrays.PeriodArray(ordinals, dtype=pd.PeriodDtype(frequency)), name=names[0]
+        )
+    ),
+}
+
+
+@dataclass(frozen=True)
+class _Call:
+    """Unpickles as the result of a call."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.function, self.arguments
+
+
+def picklable(value: Any) -> Any:
+    """A stand-in that unpickles as `value`, even if that is a module or a local function."""
+    if isinstance(value, ModuleType) or hasattr(value, "__patsy_stateful_transform__"):
+        try:
+            return _Call(_import, tuple(_import_path(value)))
+        except StorageError:
+            pass
+    # Whatever plain pickle accepts is left to the pickler at work, which may be cloudpickle.
+    for pickler in ("pickle", "cloudpickle", "joblib.externals.cloudpickle"):
+        try:
+            dumped = import_module(pickler).dumps(value)
+        except Exception:  # Pickling runs the value's own code.
+            continue
+        return value if pickler == "pickle" else _Call(pickle.loads, (dumped,))
+    return Unavailable()

@@ -1,0 +1,297 @@
+"""The frozen recipe that turns any rows into a fitted model's columns."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from hierreg.arrays import Floats, Ints
+from hierreg.design.arguments import ArraySpec
+from hierreg.design.column import Column, count_rows, finite_numbers
+from hierreg.design.expression import Expression
+from hierreg.design.labels import Coded, Lookup, combine, factorize
+from hierreg.design.layout import Recipe, Variable, fill
+from hierreg.design.records import Design, Rows
+from hierreg.design.sample import Sample, own_floats
+from hierreg.design.state import read_state, write_state
+from hierreg.design.table import Table
+from hierreg.errors import DataError, OptionError
+
+_Values = dict[Expression, Column]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Encoder:
+    """Everything that was learned from the training rows about how to read rows. It holds none.
+
+    Attributes
+    ----------
+    design : Design
+    response : Expression
+    variables : tuple of Variable
+    recipes : tuple
+        For each of ``design.names``, the parts of `variables` that it multiplies.
+    groupings : tuple of tuple of Expression
+        For each factor, the columns whose combinations are its groups.
+    weights, offset : str or bool
+        The column's name, or else whether an array was given.
+    missing : {"drop", "raise"}
+    arrays : ArraySpec or None
+        Where the columns are among the arguments, for a model made from arrays.
+    """
+
+    design: Design
+    response: Expression
+    variables: tuple[Variable, ...]
+    recipes: tuple[Recipe, ...]
+    groupings: tuple[tuple[Expression, ...], ...]
+    weights: str | bool
+    offset: str | bool
+    missing: str
+    arrays: ArraySpec | None = None
+
+    @property
+    def data_columns(self) -> tuple[Hashable, ...]:
+        """The columns that training rows are read from; for an array model, those of `exog`."""
+        if self.arrays is not None:
+            return self.arrays.exog
+        named = [name for name in (self.weights, self.offset) if isinstance(name, str)]
+        read = columns_of([self.response, *self._predictors, *self._groupers])
+        return tuple(dict.fromkeys([*read, *named]))
+
+    def encode(
+        self,
+        data: Any,
+        *,
+        groups: Any = None,
+        exog_group: Any = None,
+        offset: Any = None,
+        weights: Any = None,
+        new_groups: str = "prior",
+        population: bool = False,
+    ) -> Rows:
+        """Read rows that are to be predicted.
+
+        Parameters
+        ----------
+        data : frame, or `exog` for a model made from arrays
+        groups, exog_group : array-like, optional
+            For a model made from arrays.
+        offset, weights : str, array or Series, optional
+            By default the columns that the model was fitted with; weights only if `data` has them.
+        new_groups : {"prior", "raise"}
+            Whether a group that the model has not seen gets the code -1 or is an error.
+        population : bool
+            Read no groups, and give every row the code -1.
+
+        Returns
+        -------
+        Rows
+            Without `endog`, and without the rows that miss a value.
+        """
+        if not isinstance(new_groups, str) or new_groups not in ("prior", "raise"):
+            raise OptionError(f"new_groups must be 'prior' or 'raise', not {new_groups!r}.")
+        table = self._table(data, None, groups, exog_group, population)
+        if weights is None and isinstance(self.weights, str) and self.weights in table:
+            weights = self.weights
+        expressions = [*self._predictors, *(() if population else self._groupers)]
+        offset = _again(offset, self.offset, "offset")
+        sample = Sample(table, columns_of(expressions), weights, offset, training=False)
+        values = _evaluate(expressions, sample)
+        if population:
+            codes: list[Ints] = [np.full(sample.view.size, -1, np.intp) for _ in self.groupings]
+        else:
+            codes = self._find_groups(values, new_groups == "raise")
+        return sample.rows(self._columns(values, sample.view.size), None, codes)
+
+    def encode_batch(
+        self,
+        data: Any,
+        *,
+        groups: Any = None,
+        exog_group: Any = None,
+        endog: Any = None,
+        weights: Any = None,
+        offset: Any = None,
+    ) -> tuple[Rows, tuple[pd.Index, ...]]:
+        """Read further training rows, with the columns, levels and transforms left as they are.
+
+        Parameters
+        ----------
+        data : frame, or `exog` for a model made from arrays
+        groups, exog_group, endog : array-like, optional
+            For a model made from arrays.
+        weights, offset : str, array or Series, optional
+            By default the columns that the model was fitted with.
+
+        Returns
+        -------
+        rows : Rows
+            Possibly empty. The codes refer to `labels`, not to the design's labels.
+        labels : tuple of pandas.Index
+            The batch's own groups, for each factor.
+        """
+        if self.arrays is not None and endog is None:
+            raise DataError("Further training rows need endog=.")
+        table = self._table(data, endog, groups, exog_group, False)
+        return self.encode_table(table, weights, offset, allow_empty=True)
+
+    def encode_table(
+        self, table: Table, weights: Any, offset: Any, *, allow_empty: bool
+    ) -> tuple[Rows, tuple[pd.Index, ...]]:
+        """`encode_batch`, for arguments that are already gathered in a table."""
+        expressions = [self.response, *self._predictors, *self._groupers]
+        weights = _again(weights, self.weights, "weights")
+        offset = _again(offset, self.offset, "offset")
+        sample = Sample(table, columns_of(expressions), weights, offset, missing=self.missing)
+        if not allow_empty:
+            sample.require_rows()
+        values = _evaluate(expressions, sample)
+        coded = number_groups(self.groupings, values)
+        rows = sample.rows(
+            self._columns(values, sample.view.size),
+            own_floats(values[self.response], self.response.name),
+            [codes for codes, _ in coded],
+        )
+        return rows, tuple(labels for _, labels in coded)
+
+    def with_labels(self, labels: Sequence[pd.Index]) -> Encoder:
+        """The same encoder for other groups, given as one sorted index per factor."""
+        pairs = zip(self.design.factors, labels, strict=True)
+        factors = tuple(replace(factor, labels=index) for factor, index in pairs)
+        return replace(self, design=replace(self.design, factors=factors))
+
+    def to_state(self) -> dict[str, Any]:
+        """Describe the encoder in JSON values and NumPy arrays that hold no objects."""
+        return write_state(self.__getstate__())
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], env: Any = None) -> Encoder:
+        """Rebuild an encoder from `to_state`.
+
+        Parameters
+        ----------
+        state : dict
+            Trusted: it names modules to import and holds code to run.
+        env : patsy.EvalEnvironment or mapping, optional
+            Where to find the caller's functions that could not be stored.
+        """
+        return cls(**read_state(state, {} if env is None else getattr(env, "namespace", env)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @cached_property
+    def _predictors(self) -> list[Expression]:
+        return [variable.expression for variable in self.variables]
+
+    @cached_property
+    def _groupers(self) -> list[Expression]:
+        return list(dict.fromkeys(part for grouping in self.groupings for part in grouping))
+
+    @cached_property
+    def _group_lookups(self) -> list[Lookup]:
+        return [Lookup(factor.labels) for factor in self.design.factors]
+
+    @cached_property
+    def _level_lookups(self) -> list[Lookup | None]:
+        return [None if v.levels is None else Lookup(v.levels) for v in self.variables]
+
+    def _table(
+        self, data: Any, endog: Any, groups: Any, exog_group: Any, population: bool
+    ) -> Table:
+        if self.arrays is not None:
+            return self.arrays.table(endog, data, groups, exog_group, population)
+        if any(value is not None for value in (endog, groups, exog_group)):
+            raise OptionError(
+                "endog, groups and exog_group are for models made from arrays. This model reads "
+                "them from the data, as its formula says."
+            )
+        return Table(data)
+
+    def _columns(self, values: _Values, n_rows: int) -> Floats:
+        if n_rows == 0:
+            return np.empty((len(self.recipes), 0))
+        arrays: list[NDArray[Any]] = []
+        for variable, lookup in zip(self.variables, self._level_lookups, strict=True):
+            name, column = variable.expression.name, values[variable.expression]
+            if lookup is not None:
+                arrays.append(find_levels(lookup, column, name))
+                continue
+            arrays.append(finite_numbers(column, name))
+            if arrays[-1][0].size != variable.width:
+                raise DataError(f"{name} has {arrays[-1][0].size} columns, not {variable.width}.")
+        return fill(self.recipes, self.design.names, self.variables, arrays, n_rows)
+
+    def _find_groups(self, values: _Values, refuse_new: bool) -> list[Ints]:
+        coded = {part: factorize(values[part], part.name) for part in self._groupers}
+        found = []
+        for factor, grouping, lookup in zip(
+            self.design.factors, self.groupings, self._group_lookups, strict=True
+        ):
+            parts = [coded[part] for part in grouping]
+            found.append(lookup.find(parts, factor.name))
+            if refuse_new and (new := found[-1] < 0).any():
+                raise DataError(
+                    f"{factor.name} has groups that the model has not seen in {count_rows(new)}, "
+                    f"such as {_first(parts, new)}. new_groups='prior' predicts them from β."
+                )
+        return found
+
+
+def columns_of(expressions: Iterable[Expression]) -> list[Hashable]:
+    """The data columns that some expressions read."""
+    return list(dict.fromkeys(name for each in expressions for name in each.columns))
+
+
+def number_groups(groupings: Sequence[Sequence[Expression]], values: _Values) -> list[Coded]:
+    """Each factor's codes and labels, numbering a column once however many factors use it."""
+    parts = dict.fromkeys(part for grouping in groupings for part in grouping)
+    coded = {part: factorize(values[part], f"The grouping column {part.name}") for part in parts}
+    return [
+        combine([coded[part] for part in grouping], [part.name for part in grouping])
+        for grouping in groupings
+    ]
+
+
+def find_levels(lookup: Lookup, column: Column, name: str) -> Ints:
+    """Each row's position among a categorical predictor's levels, where it must be."""
+    parts = [factorize(column, name)]
+    codes = lookup.find(parts, name)
+    if (unseen := codes < 0).any():
+        raise DataError(
+            f"{name} has values that are not among its levels in {count_rows(unseen)}, such as "
+            f"{_first(parts, unseen)}. Remove or recode them, or fit with C(..., levels=[...]) "
+            "listing every level."
+        )
+    return codes
+
+
+def _first(parts: Sequence[Coded], rows: Any) -> str:
+    row = np.flatnonzero(rows)[:1]
+    return ":".join(repr(labels[codes[row]].item()) for codes, labels in parts)
+
+
+def _again(given: Any, trained: str | bool, argument: str) -> Any:
+    """What stands for the training weights or offset in new rows."""
+    if given is None and trained is True:
+        raise DataError(
+            f"The model was fitted with an array as {argument}, so new rows need {argument}= too."
+        )
+    return (trained or None) if given is None else given
+
+
+def _evaluate(expressions: Sequence[Expression], sample: Sample) -> _Values:
+    for expression in expressions:
+        expression.require_rowwise()
+    if sample.view.size == 0:
+        return dict.fromkeys(expressions, Column(np.empty(0)))
+    values = {expression: expression.evaluate(sample.view) for expression in expressions}
+    kept = sample.narrow((expression.name, column) for expression, column in values.items())
+    return values if kept is None else {key: column.take(kept) for key, column in values.items()}

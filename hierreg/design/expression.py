@@ -1,0 +1,180 @@
+"""Evaluate one expression of a formula, on training rows and then alike on any others."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import patsy.builtins
+
+from hierreg.design.codec import Unavailable, picklable
+from hierreg.design.column import (
+    Column,
+    as_numbers,
+    holds_numbers,
+    read_column,
+    refuse_disguised_numbers,
+    require_finite,
+)
+from hierreg.design.labels import is_whole
+from hierreg.design.program import Program, compile_source
+from hierreg.design.table import View
+from hierreg.design.transforms import State
+from hierreg.errors import DataError, FormulaError, HierregError, StorageError
+
+CATEGORICAL_BOX = type(patsy.builtins.C(None))
+
+
+@dataclass(frozen=True, eq=False)
+class Expression:
+    """A column, or Python code over columns, with all that it needs and has learned.
+
+    Attributes
+    ----------
+    name : str
+        As in the formula.
+    source : str or None
+        The code, without an enclosing ``C(...)``; None for a bare column.
+    columns : tuple
+        The data columns that it reads.
+    names : dict
+        What it takes from the caller's environment.
+    states : dict of int to dict
+        What each stateful transform has learned, by its place in the code.
+    integers : tuple
+        The columns that the code sees as integers. It sees other numbers as floats, which do not
+        overflow.
+    categories : dict
+        The columns that the code sees as Categoricals, with their labels and whether these are
+        ordered.
+    rowwise : bool
+        Whether each row's value depends on that row only.
+    gaps : bool
+        Whether a NaN in the result means "missing" rather than "undefined".
+    """
+
+    name: str
+    source: str | None
+    columns: tuple[Hashable, ...]
+    names: dict[str, Any] = field(default_factory=dict)
+    states: dict[int, State] = field(default_factory=dict)
+    integers: tuple[Hashable, ...] = ()
+    categories: dict[Hashable, tuple[pd.Index, bool]] = field(default_factory=dict)
+    rowwise: bool = True
+    gaps: bool = False
+
+    @cached_property
+    def program(self) -> Program:
+        """The compiled code."""
+        assert self.source is not None
+        learned = [value for state in self.states.values() for value in state.values()]
+        for name, value in [*self.names.items(), *((self.name, value) for value in learned)]:
+            if isinstance(value, Unavailable):
+                raise StorageError(
+                    f"{self.name} needs {name!r}, which could not be stored with the fit. Define "
+                    "it before loading the fit, or import it from a module before fitting."
+                )
+        return compile_source(self.source, self.columns, self.names)
+
+    def evaluate(self, view: View) -> Column:
+        """The values on some rows."""
+        if self.source is None:
+            return view[self.columns[0]]
+        return self.read(*self.run(view), view.size)
+
+    def run(self, view: View) -> tuple[Any, bool]:
+        """Run the code; also say whether it met an invalid operation such as log(-1)."""
+        program = self.program
+        inputs = {name: self._input(name, view[name]) for name in self.columns}
+        scope = dict(program.constants)
+        scope.update({key: inputs[name] for key, name in program.columns.items()})
+        for site, (key, transform) in enumerate(program.transforms.items()):
+            scope[key] = partial(transform, self.states, site)
+        invalid: list[str] = []
+        try:
+            with np.errstate(all="ignore", invalid="call", call=lambda e, _: invalid.append(e)):
+                return eval(program.code, scope), bool(invalid)
+        except HierregError as error:
+            raise type(error)(f"In {self.name}: {error}") from None
+        except Exception as error:
+            for name in self.columns if program.elementwise else ():
+                if view[name].labels is not None and not view[name].declared:
+                    refuse_disguised_numbers(view[name].used_labels(), f"Column {name!r}", "")
+            raise FormulaError(
+                f"{self.name} cannot be evaluated: {type(error).__name__}: {error}"
+            ) from error
+
+    def read(self, result: Any, invalid: bool, size: int) -> Column:
+        """Check what `run` returned."""
+        if isinstance(result, CATEGORICAL_BOX):
+            result = result.data
+        if isinstance(result, pd.DataFrame):
+            result = result.to_numpy()
+        if isinstance(result, np.ndarray) and result.shape[1:] == (1,):
+            result = result[:, 0]
+        if not pd.api.types.is_list_like(result, allow_sets=False) or isinstance(result, dict):
+            raise FormulaError(
+                f"{self.name} must give one value per row, but is a {type(result).__name__}."
+            )
+        column = read_column(result, self.name)
+        if len(column.values) != size:
+            raise FormulaError(
+                f"{self.name} gives {len(column.values):,} values for {size:,} rows."
+            )
+        if column.missing is not None and not column.finite and (invalid or not self.gaps):
+            require_finite(column.values, self.name)
+        return column
+
+    def _input(self, name: Hashable, column: Column) -> Any:
+        """A private copy of a column, in the dtype that the code saw in training."""
+        values: Any
+        if name in self.categories:
+            known, ordered = self.categories[name]
+            labels = pd.Index(_labels_by_row(column), tupleize_cols=False)
+            unseen = labels.dropna().unique().difference(known, sort=False)
+            categories = known.append(unseen) if len(unseen) else known
+            return pd.Series(pd.Categorical(labels, categories, ordered))
+        if column.labels is not None and not holds_numbers(column):
+            return pd.Series(_labels_by_row(column))
+        values = as_numbers(column, f"Column {name!r}")
+        kind = values.dtype.kind
+        if column.missing is not None:
+            values = np.where(column.missing, np.nan, values.T).T
+        elif name in self.integers and kind == "f" and is_whole(values):
+            values = values.astype(np.int64)
+        elif kind == "b" or name in self.integers:
+            values = values.copy()
+        else:
+            values = values.astype(np.float64)
+        plain = self.program.elementwise or values.ndim > 1
+        return values if plain else pd.Series(values, copy=False)
+
+    def require_rowwise(self) -> None:
+        """Refuse to evaluate on new rows what would then mean something else."""
+        if not self.rowwise:
+            raise DataError(
+                f"{self.name} depends on other rows, so it would mean something else on new "
+                "data. Fit with center(x) or standardize(x), which remember the training rows, "
+                "or compute it as a column first."
+            )
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Expression:
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {key: value for key, value in vars(self).items() if key != "program"}
+        return state | {"names": {name: picklable(value) for name, value in self.names.items()}}
+
+
+def _labels_by_row(column: Column) -> Any:
+    if column.labels is None:
+        return column.values
+    return pd.api.extensions.take(
+        column.labels.array if column.labels.dtype != object else column.labels.to_numpy(),
+        column.values.astype(np.intp),
+        allow_fill=True,
+    )

@@ -1,0 +1,186 @@
+"""Number groups and levels, combine them, and find new rows' labels among known ones."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from hierreg.arrays import Ints
+from hierreg.design.column import Column, kinds_of, plain_index, read_column
+from hierreg.errors import DataError
+
+# Each row's position in some labels, and those labels.
+Coded = tuple[Ints, pd.Index]
+
+
+def factorize(column: Column, name: str, *, keep_order: bool = False) -> Coded:
+    """Number the labels that occur in a column without missing rows, in sorted order.
+
+    With `keep_order`, a Categorical's own order stands. The codes are a new array.
+    """
+    if column.values.ndim != 1:
+        raise DataError(f"{name} must be one column to be used as labels.")
+    if column.labels is None:
+        codes, uniques = _factorize_numbers(column.values)
+        return codes, pd.Index(uniques, copy=False)
+    codes, used = _compact(column.values.astype(np.intp), len(column.labels))
+    labels = column.labels if len(used) == len(column.labels) else plain_index(column.labels[used])
+    _require_one_kind([labels], name)
+    if (keep_order and column.declared) or labels.is_monotonic_increasing:
+        return codes, labels
+    order = _sort_order(labels, name)
+    return _inverse(order).take(codes), labels.take(order)
+
+
+def _factorize_numbers(values: NDArray[Any]) -> tuple[Ints, NDArray[Any]]:
+    if values.dtype.kind in "ib" and len(values):
+        low, high = int(values.min()), int(values.max())
+        # A table over the whole range beats hashing, while it is not much longer than the rows.
+        if high - low < 4 * len(values) + 1024:
+            codes, used = _compact(np.subtract(values, low, dtype=np.intp), high - low + 1)
+            return codes, (used + low).astype(values.dtype, copy=False)
+    codes, uniques = pd.factorize(values)
+    order = np.argsort(uniques)
+    return _inverse(order).take(codes), uniques[order]
+
+
+def _compact(codes: Ints, size: int) -> tuple[Ints, Ints]:
+    """Renumber codes below `size` to leave no gaps; also return the old codes that occur."""
+    seen = np.zeros(size, dtype=bool)
+    seen[codes] = True
+    used = np.flatnonzero(seen)
+    if len(used) == size:
+        return codes, used
+    renumbered = np.empty(size, dtype=np.intp)
+    renumbered[used] = np.arange(len(used))
+    return renumbered.take(codes), used
+
+
+def _inverse(order: Ints) -> Ints:
+    ranks = np.empty(len(order), dtype=np.intp)
+    ranks[order] = np.arange(len(order))
+    return ranks
+
+
+def _sort_order(labels: pd.Index, name: str) -> Ints:
+    try:
+        return np.asarray(labels.argsort())
+    except TypeError:
+        if isinstance(labels[0], tuple):
+            raise DataError(
+                f"{name} holds tuples whose parts mix types. Convert each part to one type."
+            ) from None
+        return np.argsort([repr(label) for label in labels])  # Enums have no order.
+
+
+def _require_one_kind(indexes: Sequence[pd.Index], name: str) -> None:
+    if len(indexes) == 1 and indexes[0].dtype != object:
+        return
+    kinds = set().union(*map(kinds_of, indexes))
+    if len(kinds) > 1:
+        raise DataError(
+            f"{name} mixes {' and '.join(sorted(kinds))}, so that one label may be spelled in "
+            "two ways, like 1 and '1'. Convert it to one type, for example with .astype(str)."
+        )
+
+
+def combine(parts: Sequence[Coded], names: Sequence[Any]) -> Coded:
+    """Number the combinations that occur of several factorised columns, in sorted order."""
+    codes, labels = parts[0]
+    if len(parts) == 1:
+        return codes, labels.rename(names[0])
+    level_codes = [np.arange(len(labels))]
+    for more, more_labels in parts[1:]:
+        # Renumbering after each step keeps the keys below rows², whatever the number of parts.
+        codes, keys = _factorize_numbers(codes * len(more_labels) + more)
+        earlier, last = np.divmod(keys, max(len(more_labels), 1))
+        level_codes = [*(level[earlier] for level in level_codes), last]
+    levels = [labels for _, labels in parts]
+    return codes, pd.MultiIndex(levels, level_codes, names=names, verify_integrity=False)
+
+
+def unite_labels(
+    indexes: Sequence[pd.Index], name: str = "The grouping factor"
+) -> tuple[pd.Index, tuple[Ints, ...]]:
+    """Unite the labels that several batches of rows have for one factor.
+
+    Parameters
+    ----------
+    indexes : sequence of pandas.Index
+        At least one. Some or all may be empty.
+    name : str
+        What to call the labels if their types clash.
+
+    Returns
+    -------
+    union : pandas.Index
+        Sorted, as if the rows had come together.
+    positions : tuple of int arrays
+        For each of `indexes`, where its labels are in `union`.
+    """
+    filled = [index for index in indexes if len(index)] or [indexes[0]]
+    parts = []
+    for level in range(filled[0].nlevels):
+        pieces = [index.get_level_values(level) for index in filled]
+        _require_one_kind(pieces, name)
+        if len({piece.dtype for piece in pieces}) > 1:
+            pieces = [_like(piece, pieces[0]) for piece in pieces]
+        parts.append(factorize(read_column(pieces[0].append(pieces[1:]), name), name))
+    codes, union = combine(parts, filled[0].names)
+    return union, tuple(np.split(codes, np.cumsum([len(index) for index in indexes])[:-1]))
+
+
+def _like(labels: pd.Index, model: pd.Index) -> pd.Index:
+    """Write labels as `model` does, where they are the same in another time zone or as floats."""
+    if getattr(model, "tz", None) and getattr(labels, "tz", None):
+        return labels.tz_convert(model.tz)
+    if model.dtype.kind == "i" and labels.dtype.kind == "f" and is_whole(labels.to_numpy()):
+        return labels.astype(model.dtype)
+    return labels
+
+
+def is_whole(values: NDArray[Any]) -> bool:
+    """Whether all floats are integers, and small enough to be exact."""
+    return bool(((values == np.rint(values)) & (np.abs(values) <= 2**53)).all())
+
+
+class Lookup:
+    """Finds the positions of rows' labels among fixed labels, which may be combinations."""
+
+    def __init__(self, labels: pd.Index) -> None:
+        combined = isinstance(labels, pd.MultiIndex)
+        self._levels = list(labels.levels) if combined else [labels]
+        self._kinds = [kinds_of(level) for level in self._levels]
+        self._keys = []
+        if combined:
+            codes = labels.codes[0].astype(np.intp)
+            for level, more in zip(self._levels[1:], labels.codes[1:], strict=True):
+                codes, keys = pd.factorize(codes * len(level) + more)
+                self._keys.append(pd.Index(keys))
+
+    def find(self, parts: Sequence[Coded], name: str) -> Ints:
+        """Each row's position, or -1. `parts` holds one factorised column per level."""
+        found = [self._find_level(level, *part, name) for level, part in enumerate(parts)]
+        codes = found[0]
+        for level, keys, more in zip(self._levels[1:], self._keys, found[1:], strict=True):
+            known = (codes >= 0) & (more >= 0)
+            codes = keys.get_indexer(np.where(known, codes * len(level) + more, -1))
+        return codes
+
+    def _find_level(self, level: int, codes: Ints, labels: pd.Index, name: str) -> Ints:
+        known, kinds = self._levels[level], self._kinds[level]
+        if len(labels) and len(known) and not kinds_of(labels) <= kinds:
+            raise DataError(
+                f"{name} holds {' and '.join(kinds_of(labels))} such as {labels[:1].item()!r}, "
+                f"but the model knows {' and '.join(kinds)} such as {known[:1].item()!r}. "
+                "Convert it to the same type."
+            )
+        if labels.dtype != known.dtype and "f" in (labels.dtype.kind, known.dtype.kind):
+            labels, known = labels.astype(float), known.astype(float)
+            if not known.is_unique:
+                raise DataError(f"{name} holds floats, too coarse for such long ids. Use integers.")
+        return np.asarray(known.get_indexer(labels), dtype=np.intp).take(codes)

@@ -1,0 +1,206 @@
+"""Bind a formula's expressions to the training data, and learn how each one behaves."""
+
+from __future__ import annotations
+
+import copy
+import re
+import warnings
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hierreg.arrays import Ints
+from hierreg.design.column import Column, as_numbers, holds_numbers
+from hierreg.design.expression import CATEGORICAL_BOX, Expression
+from hierreg.design.program import compile_source, split_categorical
+from hierreg.design.table import Table, View
+from hierreg.errors import FormulaError, HierregError
+
+# Code that asks for NaN, or looks values up, makes missing rows on purpose.
+_MAKES_GAPS = re.compile(r"\b(nan|NA|None|map|mask|(?<!np\.)where|replace|to_numeric)\b")
+_PROBE_ROWS = 32
+
+
+@dataclass(frozen=True)
+class Bound:
+    """An expression whose names are settled. `options` is ``C(None, ...)``, if it had any."""
+
+    expression: Expression
+    categorical: bool = False
+    options: Expression | None = None
+
+
+@dataclass(frozen=True)
+class Learned:
+    """An expression with its training values.
+
+    `categorical`, `contrast` and `levels` are what ``C(...)`` asked for. A `sequential`
+    expression, such as a lag, depends on the order of the rows.
+    """
+
+    expression: Expression
+    column: Column
+    categorical: bool = False
+    contrast: Any = None
+    levels: Any = None
+    sequential: bool = False
+
+
+def bind(code: str, table: Table, namespace: Any) -> Bound:
+    """Find the columns and the caller's names that `code` uses."""
+    split = split_categorical(code, namespace)
+    if split is None:
+        return Bound(_bind_source(code, code, table, namespace))
+    data, options = split
+    return Bound(
+        _bind_source(code, data, table, namespace),
+        True,
+        None if options is None else _bind_source(code, options, table, namespace),
+    )
+
+
+def _bind_source(name: str, source: str, table: Table, namespace: Any) -> Expression:
+    if source.isidentifier() and source in table:
+        return Expression(name, None, (source,))
+    program = compile_source(source, table, namespace, partial(_adopt, table))
+    columns = tuple(dict.fromkeys(program.columns.values()))
+    if program.bare:
+        return Expression(name, None, columns)
+    if any(holds_numbers(table[column]) for column in program.bitwise):
+        raise FormulaError(
+            "Here | or & would combine the bits of numbers. Check the parentheses; if that is "
+            "meant, put it inside I(...)."
+        )
+    # Later changes to the caller's lists and arrays must not reach the model.
+    names = {
+        key: copy.copy(value) if isinstance(value, list | dict | np.ndarray | pd.Series) else value
+        for key, value in program.names.items()
+    }
+    categories = {
+        column: (table[column].labels, table[column].ordered)
+        for column in columns
+        if table[column].declared
+    }
+    return Expression(name, source, columns, names, categories=categories)
+
+
+def _adopt(table: Table, name: str, value: Any) -> bool:
+    """Treat a caller's variable that has a value per row as a column, which new data must have."""
+    shape = (len(value),) if isinstance(value, list) else getattr(value, "shape", ())
+    if not isinstance(shape, tuple) or shape[:1] != (table.size,):
+        return False
+    if hasattr(value, "columns"):
+        raise FormulaError(f"{name!r} is a frame. Pass it as the data, and name its columns.")
+    table.add(name, value)
+    return True
+
+
+def learn(bound: Bound, table: Table, view: View, *, labels: bool = False) -> Learned:
+    """Evaluate an expression on the usable rows; with `labels`, as a grouping column."""
+    expression, box, sequential = bound.expression, None, False
+    if expression.source is None:
+        column = expression.evaluate(view)
+    else:
+        expression, result, invalid = _first_run(expression, view, labels or bound.categorical)
+        box = result if isinstance(result, CATEGORICAL_BOX) else None
+        column = _vary(expression, gaps=True).read(result, invalid, view.size)
+        rowwise = expression.program.elementwise or _is_rowwise(expression, view, column)
+        gaps = not rowwise or _MAKES_GAPS.search(expression.source or "") is not None
+        expression = _vary(expression, rowwise=rowwise, gaps=gaps)
+        sequential = not rowwise and _is_sequential(expression, view, column)
+        if sequential and view.size < table.size:
+            # A lag must reach the row before, even if that row is itself left out.
+            expression = _vary(expression, states={})
+            column = view.select(expression.evaluate(View(table)))
+        elif not gaps and column.missing is not None:
+            expression.read(result, invalid, view.size)
+    if bound.options is not None:
+        box = _first_run(bound.options, view, True)[1]
+    if box is None:
+        return Learned(expression, column, bound.categorical, sequential=sequential)
+    return Learned(expression, column, True, box.contrast, box.levels, sequential)
+
+
+def relearn(learned: Learned, view: View, kept: Any) -> Learned:
+    """Narrow to the rows `kept`, now those of `view`, and let transforms learn from them only."""
+    if not learned.expression.states or not learned.expression.rowwise:
+        return replace(learned, column=learned.column.take(kept))
+    expression = _vary(learned.expression, states={})
+    return replace(learned, expression=expression, column=expression.evaluate(view))
+
+
+def _vary(expression: Expression, **changes: Any) -> Expression:
+    """`dataclasses.replace`, without compiling again."""
+    varied = replace(expression, **changes)
+    vars(varied)["program"] = expression.program
+    return varied
+
+
+def _first_run(expression: Expression, view: View, labels: bool) -> tuple[Expression, Any, bool]:
+    """Run the code on floats, unless it makes labels from integers or fails without them."""
+    integers = tuple(
+        name
+        for name in expression.columns
+        if view[name].labels is None and view[name].values.dtype.kind in "iu"
+    )
+    if not (labels and integers):
+        try:
+            result, invalid = expression.run(view)
+            if not integers or getattr(getattr(result, "dtype", None), "kind", "O") in "fiub":
+                return expression, result, invalid
+        except FormulaError:
+            if not integers:
+                raise
+    expression = _vary(expression, integers=integers, states={})
+    return expression, *expression.run(view)
+
+
+def _is_rowwise(expression: Expression, view: View, column: Column) -> bool:
+    """Try whether a few rows get the same values without the others.
+
+    The rows with extreme inputs and results are tried alone, as they are the ones that show
+    clipping at a quantile or a comparison with the median.
+    """
+    extremes = {
+        int(pick(values.reshape(view.size, -1)[:, 0]))
+        for values in (column.values, *(view[name].values for name in expression.columns[:2]))
+        for pick in (np.argmin, np.argmax)
+    }
+    spread = np.arange(view.size - 1, -1, -(view.size // _PROBE_ROWS + 2))
+    probes = [spread, *(np.array([row]) for row in extremes)]
+    return all(_agrees(expression, view, column, rows) for rows in probes)
+
+
+def _is_sequential(expression: Expression, view: View, column: Column) -> bool:
+    return not _agrees(expression, view, column, np.arange(view.size)[::-1])
+
+
+def _agrees(expression: Expression, view: View, column: Column, rows: Ints) -> bool:
+    """Whether evaluating on `rows` alone gives what they have in `column`."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            actual = _vary(expression, gaps=True).evaluate(View(view, rows))
+    except HierregError:
+        return False
+    expected = column.take(rows)
+    if actual.values.shape != expected.values.shape:
+        return False
+    if not (_is_numeric(actual) and _is_numeric(expected)):
+        return _listed(actual) == _listed(expected)
+    first, second = (as_numbers(c, expression.name).astype(float) for c in (actual, expected))
+    tolerance = 1e-12 * np.abs(second[np.isfinite(second)]).max(initial=0)
+    return bool(np.allclose(first, second, rtol=0, atol=tolerance, equal_nan=True))
+
+
+def _is_numeric(column: Column) -> bool:
+    return column.labels is None or holds_numbers(column)
+
+
+def _listed(column: Column) -> list[Any]:
+    if column.labels is None:
+        return list(column.values.tolist())
+    labels = [*column.labels, None]
+    return [labels[code] for code in column.values]

@@ -1,0 +1,38 @@
+"""The largest formulas and designs that are accepted."""
+
+from __future__ import annotations
+
+import os
+from functools import cache
+
+from hierreg.errors import LimitError
+
+MAX_FORMULA_LENGTH = 100_000
+MAX_NESTING = 50
+MAX_TERMS = 5_000
+MAX_INTERACTION_ORDER = 8
+MAX_COLUMNS = 5_000
+
+
+@cache
+def memory_limit() -> int:
+    """The most bytes that a design's columns may take: half of the machine's memory."""
+    try:
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+    except (AttributeError, ValueError, OSError):  # Windows has no sysconf.
+        return 16 * 2**30
+
+
+def check_size(n_columns: int, n_rows: int, subject: str, advice: str) -> None:
+    """Refuse a matrix that is too wide or too large, before it is allocated."""
+    if n_columns > MAX_COLUMNS:
+        raise LimitError(
+            f"{subject} would need {n_columns:,} columns; the limit is {MAX_COLUMNS:,}. {advice}"
+        )
+    size = 8 * n_columns * n_rows
+    if size > memory_limit():
+        raise LimitError(
+            f"{subject} would need {n_columns:,} columns of {n_rows:,} rows, or "
+            f"{size / 2**30:,.1f} GiB; the limit is half of this machine's memory, "
+            f"{memory_limit() / 2**30:,.1f} GiB. {advice}"
+        )

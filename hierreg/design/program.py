@@ -1,0 +1,258 @@
+"""Compile the Python inside a formula, settling once what each name in it stands for."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from collections.abc import Callable, Container, Hashable
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from types import CodeType, ModuleType
+from typing import Any
+
+import numpy as np
+import patsy.builtins
+
+from hierreg.design.transforms import Transform, find_transform
+from hierreg.errors import FormulaError, LimitError
+
+_BUILT_IN = vars(builtins) | {name: vars(patsy.builtins)[name] for name in patsy.builtins.__all__}
+_ABSENT = object()
+_SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp, ast.NamedExpr)
+# Nodes that, on arrays, act on each row by itself. Calls and attributes are judged one by one.
+_ELEMENTWISE = (
+    *(ast.Expression, ast.BinOp, ast.UnaryOp, ast.Compare, ast.Constant, ast.keyword),
+    *(ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.Mod, ast.FloorDiv, ast.BitAnd, ast.BitOr),
+    *(ast.unaryop, ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Load),
+)
+
+
+@dataclass
+class Program:
+    """A compiled expression.
+
+    Attributes
+    ----------
+    code : code object
+        Evaluated with `constants`, `columns` and `transforms` filled in under their keys.
+    columns : dict
+        The data columns that it reads, by the identifier that stands for each.
+    names : dict
+        What it takes from the caller, by the caller's name.
+    constants : dict
+        Every value other than a column or transform, by identifier.
+    transforms : dict
+        Each call of a stateful transform, by identifier, from left to right.
+    bare : bool
+        Whether it only names a column, as ``Q("a b")`` does.
+    elementwise : bool
+        Whether the text alone shows that each row's result depends on that row only.
+    bitwise : set
+        The columns that are operands of ``|`` or ``&`` outside of ``I(...)``.
+    """
+
+    code: CodeType = field(init=False)
+    columns: dict[str, Hashable] = field(default_factory=dict)
+    names: dict[str, Any] = field(default_factory=dict)
+    constants: dict[str, Any] = field(default_factory=dict)
+    transforms: dict[str, Transform] = field(default_factory=dict)
+    bare: bool = False
+    elementwise: bool = True
+    bitwise: set[Hashable] = field(default_factory=set)
+
+
+def compile_source(
+    source: str,
+    columns: Container[Hashable],
+    namespace: Any,
+    adopt: Callable[[str, Any], bool] = lambda name, value: False,
+) -> Program:
+    """Compile `source`. A name is one of `columns`, else in `namespace`, else built in.
+
+    `adopt` is shown each value that is taken from `namespace`, and says whether it has made it a
+    column.
+    """
+    binder = _Binder(source, columns, namespace, adopt)
+    try:
+        tree = ast.fix_missing_locations(binder.visit(_parse(source)))
+        binder.program.code = compile(tree, "<formula>", "eval")
+        binder.program.bare = getattr(tree.body, "id", None) in binder.program.columns
+    except SyntaxError as error:
+        raise _invalid(error) from None
+    except RecursionError:
+        raise _too_long() from None
+    return binder.program
+
+
+def split_categorical(source: str, namespace: Any) -> tuple[str, str | None] | None:
+    """Split ``C(x, ...)`` into ``x`` and ``C(None, ...)``; the second only if it has options.
+
+    The options matter to the fit alone, so prediction needs nothing that they name.
+    """
+    if not source.endswith(")"):
+        return None
+    call = _parse(source).body
+    if not isinstance(call, ast.Call) or not call.args or isinstance(call.args[0], ast.Starred):
+        return None
+    if _Binder(source, (), namespace).function(call.func) is not patsy.builtins.C:
+        return None
+    data, call.args[0] = _segment(source, call.args[0]), ast.Constant(None)
+    return data, ast.unparse(call) if len(call.args) + len(call.keywords) > 1 else None
+
+
+def unknown_name_hint(source: str, names: Any) -> str:
+    """Suggest which of the data's column `names` was meant in `source`."""
+    names = [name for name in names if isinstance(name, str)]
+    awkward = [name for name in names if not name.isidentifier() and name.strip() in source]
+    close = awkward or get_close_matches(source, names, 1)
+    if not close:
+        return ""
+    return f" Did you mean {close[0] if close[0].isidentifier() else f'Q({close[0]!r})'}?"
+
+
+def _parse(source: str) -> ast.Expression:
+    try:
+        return ast.parse(source, mode="eval")
+    except (SyntaxError, ValueError) as error:
+        raise _invalid(error) from None
+    except (RecursionError, MemoryError):
+        raise _too_long() from None
+
+
+def _invalid(error: Exception) -> FormulaError:
+    return FormulaError(
+        f"This is not a Python expression ({getattr(error, 'msg', error)}). Write a column "
+        "whose name has spaces or signs as Q('its name')."
+    )
+
+
+def _too_long() -> LimitError:
+    return LimitError("An expression in the formula is too long. Compute it as a column.")
+
+
+def _segment(source: str, node: ast.expr) -> str:
+    """A node as it was typed. The parser's own names are normalised: µ becomes μ."""
+    return source.encode()[node.col_offset : node.end_col_offset].decode()
+
+
+class _Binder(ast.NodeTransformer):
+    """Gives every use of a name its own meaning, so that a column cannot shadow a function."""
+
+    def __init__(
+        self,
+        source: str,
+        columns: Container[Hashable],
+        namespace: Any,
+        adopt: Callable[[str, Any], bool] = lambda name, value: False,
+    ) -> None:
+        self.source, self.columns, self.namespace, self.adopt = source, columns, namespace, adopt
+        self.program = Program()
+        self.protected = False
+        self.in_keyword = False
+
+    def generic_visit(self, node: ast.AST) -> ast.AST:
+        if isinstance(node, _SCOPES):
+            raise FormulaError(
+                "A formula cannot hold lambdas, comprehensions or assignments. Define a function."
+            )
+        if isinstance(node, ast.BitXor):
+            raise FormulaError(
+                "In Python ^ is exclusive or. For a power write I(x**2), and for interactions "
+                "(a + b)**2."
+            )
+        if not isinstance(node, _ELEMENTWISE) and not self.in_keyword:
+            self.program.elementwise = False
+        return super().generic_visit(node)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        if isinstance(node.op, ast.BitOr | ast.BitAnd) and not self.protected:
+            operands = (side for side in (node.left, node.right) if isinstance(side, ast.Name))
+            self.program.bitwise.update(side.id for side in operands if side.id in self.columns)
+        return self.generic_visit(node)
+
+    def visit_keyword(self, node: ast.keyword) -> ast.AST:
+        outer, self.in_keyword = self.in_keyword, True
+        self.generic_visit(node)
+        self.in_keyword = outer
+        return node
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        typed = _segment(self.source, node)
+        return self.variable(typed if typed in self.columns else node.id)
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        member = self.module_member(node)
+        return self.generic_visit(node) if member is _ABSENT else self.constant(member)
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        function = self.function(node.func)
+        if function is patsy.builtins.Q and len(node.args) == 1 and not node.keywords:
+            return self.variable(self.quoted_name(node.args[0]))
+        transform = find_transform(function)
+        if transform is not None:
+            node.func = self.identifier(self.program.transforms, "transform", transform)
+        else:
+            node.func = self.visit(node.func) if function is _ABSENT else self.constant(function)
+        is_ufunc = isinstance(function, np.ufunc) and function.signature is None
+        is_identity = function is patsy.builtins.I
+        if not (is_ufunc or is_identity or (transform and transform.n_arrays != 0)):
+            self.program.elementwise = False
+        outer, self.protected = self.protected, self.protected or is_identity
+        node.args = [self.visit(arg) for arg in node.args]
+        node.keywords = [self.visit(keyword) for keyword in node.keywords]
+        self.protected = outer
+        return node
+
+    def function(self, node: ast.expr) -> Any:
+        """What is being called, if that is a plain name or a member of a module."""
+        if isinstance(node, ast.Attribute):
+            return self.module_member(node)
+        if not isinstance(node, ast.Name):
+            return _ABSENT
+        if callable(self.namespace.get(node.id)):
+            return self.program.names.setdefault(node.id, self.namespace[node.id])
+        return _BUILT_IN.get(node.id, _ABSENT)
+
+    def module_member(self, node: ast.Attribute) -> Any:
+        base = node.value
+        if isinstance(base, ast.Attribute):
+            module = self.module_member(base)
+        else:
+            module = self.namespace.get(base.id) if isinstance(base, ast.Name) else None
+        if not isinstance(module, ModuleType) or not hasattr(module, node.attr):
+            return _ABSENT
+        if isinstance(base, ast.Name):
+            self.program.names[base.id] = module
+        return getattr(module, node.attr)
+
+    def quoted_name(self, node: ast.expr) -> Any:
+        if isinstance(node, ast.Constant):
+            return node.value
+        if isinstance(node, ast.Name) and isinstance(self.namespace.get(node.id), str):
+            return self.program.names.setdefault(node.id, self.namespace[node.id])
+        raise FormulaError("Q takes a column's name in quotes, as in Q('unit price').")
+
+    def variable(self, name: Any) -> ast.Name:
+        value = _ABSENT if name in self.columns else self.namespace.get(name, _ABSENT)
+        if name in self.columns or (
+            value is not _ABSENT and not self.in_keyword and self.adopt(name, value)
+        ):
+            self.program.elementwise &= not self.in_keyword
+            return self.identifier(self.program.columns, "column", name)
+        if value is not _ABSENT:
+            self.program.names[name] = value
+            self.program.elementwise &= self.in_keyword or np.isscalar(value)
+            return self.constant(value)
+        if name in _BUILT_IN:
+            return self.constant(_BUILT_IN[name])
+        hint = unknown_name_hint(self.source, getattr(self.columns, "names", ()))
+        raise FormulaError(f"{name!r} is neither a column of the data nor a defined name.{hint}")
+
+    def constant(self, value: Any) -> ast.Name:
+        return self.identifier(self.program.constants, "constant", value)
+
+    @staticmethod
+    def identifier(slots: dict[str, Any], prefix: str, value: Any) -> ast.Name:
+        key = f"{prefix}{len(slots)}"
+        slots[key] = value
+        return ast.Name(key, ast.Load())

@@ -1,0 +1,155 @@
+"""The one mask that decides which rows are used, with the weights and offset that follow it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+
+from hierreg.arrays import Bools, Floats, Ints
+from hierreg.design.column import Column, as_numbers, count_rows, finite_numbers
+from hierreg.design.labels import Coded, factorize
+from hierreg.design.records import Rows
+from hierreg.design.table import Table, View
+from hierreg.errors import DataError, OptionError
+
+
+class Sample:
+    """The rows of a table that have everything a model needs.
+
+    Parameters
+    ----------
+    table : Table
+    columns : iterable
+        The names of the columns that must not be missing.
+    weights, offset : column name, array, Series or None
+    missing : {"drop", "raise"}
+    training : bool
+        Whether rows of zero weight are left out.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        columns: Iterable[Hashable],
+        weights: Any,
+        offset: Any,
+        *,
+        missing: str = "drop",
+        training: bool = True,
+    ) -> None:
+        if not isinstance(missing, str) or missing not in ("drop", "raise"):
+            raise OptionError(f"missing must be 'drop' or 'raise', not {missing!r}.")
+        self.table, self.view, self._strict = table, View(table), missing == "raise"
+        self.used: Bools | None = None
+        self._causes: list[str] = []
+        given = {"weights": weights, "offset": offset}
+        self._extras = {k: table.argument(v, k) for k, v in given.items() if v is not None}
+        needed = {f"Column {name!r}": table[name] for name in columns}
+        for key, column in self._extras.items():
+            needed[f"Column {given[key]!r}" if isinstance(given[key], str) else key] = column
+        weightless = None
+        if training and weights is not None:
+            column = self._extras["weights"]
+            zero = as_numbers(column, "weights") == 0
+            if column.missing is not None:
+                zero &= ~column.missing
+            if zero.any():
+                weightless = zero
+                self._causes.append(f"weights is zero in {count_rows(zero)}")
+        self.narrow(needed.items(), weightless)
+
+    def narrow(
+        self, columns: Iterable[tuple[str, Column]], dropped: Bools | None = None
+    ) -> Bools | None:
+        """Leave out the current rows that some column misses; return those kept, unless all."""
+        for name, column in columns:
+            if column.missing is None:
+                continue
+            lost = column.missing if dropped is None else column.missing & ~dropped
+            if lost.any():
+                self._causes.append(f"{name} is missing in {count_rows(lost)}")
+                if self._strict:
+                    raise DataError(f"{self._causes[-1]}. Fill them in, or use missing='drop'.")
+                dropped = lost if dropped is None else dropped | lost
+        if dropped is None:
+            return None
+        kept = ~dropped
+        if self.used is None:
+            self.used = kept.copy()
+        else:
+            self.used[self.used.copy()] = kept
+        self.view = View(self.table, self.used.copy())
+        return kept
+
+    def require_rows(self) -> None:
+        """Refuse to fit nothing."""
+        if self.table.size == 0:
+            raise DataError("The data have no rows.")
+        if self.view.size == 0:
+            raise DataError(f"No row is left to fit: {'; '.join(self._causes[:10])}.")
+
+    def rows(
+        self, columns: Floats, endog: Floats | None, codes: Iterable[Ints], frame: Any = None
+    ) -> Rows:
+        """The record of these rows. It takes over the arrays, which become read-only."""
+        weights, offset = self._extra("weights"), self._extra("offset")
+        if weights is not None and weights.min(initial=0) < 0:
+            raise DataError(
+                f"weights is negative in {count_rows(weights < 0)}. A weight is the inverse of "
+                "a row's relative variance; zero leaves the row out."
+            )
+        codes = tuple(codes)
+        for array in (columns, endog, weights, offset, self.used, *codes):
+            if array is not None:
+                array.flags.writeable = False
+        return Rows(columns, endog, codes, weights, offset, self.table.index, self.used, frame)
+
+    def _extra(self, name: str) -> Floats | None:
+        if name not in self._extras:
+            return None
+        return own_floats(self.view.select(self._extras[name]), name)
+
+
+def own_floats(column: Column, name: str) -> Floats:
+    """One finite column of float64 that shares no memory with the caller's data."""
+    if column.values.ndim != 1:
+        raise DataError(f"{name} must be one column, but has {column.values.shape[1]}.")
+    return finite_numbers(column, name).astype(np.float64)
+
+
+def row_labels(rows: Rows, values: Any, argument: str) -> Coded:
+    """Line up labels, such as clusters or folds, with the rows of a fit, and number them.
+
+    Parameters
+    ----------
+    rows : Rows
+    values : str, array or Series
+        The name of a column of the training data, or a label for each input row, used or not. A
+        Series is matched by its index.
+    argument : str
+        What to call `values` in messages.
+
+    Returns
+    -------
+    codes : (n,) intp array
+        Each used row's position in `labels`.
+    labels : pandas.Index
+        Sorted.
+    """
+    if isinstance(values, str) and rows.frame is None:
+        raise DataError(f"{argument}={values!r} names a column, but the model has no frame.")
+    table = Table({} if rows.frame is None else rows.frame, rows.index)
+    column = View(table, rows.used).select(table.argument(values, argument))
+    if column.missing is not None:
+        raise DataError(
+            f"{argument} is missing in {count_rows(column.missing)} of the fit. Fill them in, "
+            "or remove those rows before fitting."
+        )
+    return factorize(column, argument)
+
+
+def recall(argument: Any) -> str | bool:
+    """What is remembered of the weights or offset: a column's name, or whether there were any."""
+    return argument if isinstance(argument, str) else argument is not None
