@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hierreg.design.column import Column, as_numbers
+from hierreg.design.column import Column, as_numbers, read_column
 from hierreg.design.table import Table, align, common_index
 from hierreg.errors import DataError
 
@@ -76,20 +76,23 @@ def split_varying(exog_group: Any, factors: Sequence[str]) -> list[Named | None]
     return [None if given.get(f) is None else split(given[f], "exog_group") for f in factors]
 
 
-def read_numbers(values: Any, index: pd.Index, name: str) -> Any:
-    """A column's numbers, with NaN where it is missing."""
-    column: Column = align(values, index, name)
+def read_numbers(values: Any, index: pd.Index, name: str) -> Column:
+    """A numeric column, whose values are NaN where it is missing."""
+    column = align(values, index, name)
     numbers = as_numbers(column, name)
-    return numbers if column.missing is None else np.where(column.missing, np.nan, numbers)
+    if numbers.ndim > 1:
+        raise DataError(f"{name} must be one column, but has the shape {numbers.shape}.")
+    if column.missing is not None:
+        return read_column(np.where(column.missing, np.nan, numbers), name)
+    return column if column.labels is None else read_column(numbers, name)
 
 
 def same_numbers(first: Any, second: Any) -> bool:
     """Whether two columns agree wherever both are known. Most differ within their first rows."""
-    for rows in (slice(16), slice(None)):
-        a, b = first[rows], second[rows]
-        if not np.array_equal(a, b) and not ((a == b) | np.isnan(a) | np.isnan(b)).all():
-            return False
-    return bool((first == second).any())
+    if any(a < b or a > b for a, b in zip(first[:16], second[:16], strict=True)):
+        return False
+    equal = first == second
+    return bool(equal.all() or (equal.any() and not ((first < second) | (first > second)).any()))
 
 
 @dataclass(frozen=True)
@@ -157,8 +160,8 @@ def single(values: Any, argument: str) -> tuple[str | None, Any]:
 
 
 def _require_same(first: Any, second: Any, index: pd.Index, name: str) -> None:
-    a, b = (read_numbers(values, index, f"Column {name!r}") for values in (first, second))
-    if (np.abs(a.astype(float) - b) > 0).any():
+    a, b = (read_numbers(values, index, f"Column {name!r}").values for values in (first, second))
+    if ((a < b) | (a > b)).any():
         raise DataError(
             f"exog_group's column {name!r} was equal to exog's in the fit, but differs."
         )

@@ -20,6 +20,7 @@ from hierreg.design.arguments import (
     split,
     split_varying,
 )
+from hierreg.design.column import Column
 from hierreg.design.encoder import Encoder
 from hierreg.design.expression import Expression
 from hierreg.design.layout import Part, Variable
@@ -124,7 +125,7 @@ class _Columns:
 
     def __init__(self, index: pd.Index) -> None:
         self.index = index
-        self.values: dict[str, Any] = {}
+        self.values: dict[str, Column] = {}
         self.ones: str | None = None
 
     def add(self, named: Named, argument: str) -> tuple[str, ...]:
@@ -135,23 +136,25 @@ class _Columns:
         names: list[str] = []
         for position, (name, values) in enumerate(named):
             label = f"Column {position if name is None else name!r} of {argument}"
-            numbers = read_numbers(values, self.index, label)
+            column = read_numbers(values, self.index, label)
+            numbers = column.values
             # Its namesake first, in case exog holds the same column twice.
             candidates = sorted(earlier, key=lambda other: other != name)
-            shared = next((c for c in candidates if same_numbers(earlier[c], numbers)), None)
+            shared = next((c for c in candidates if same_numbers(earlier[c].values, numbers)), None)
             if shared is None:
                 is_ones = same_numbers(numbers, np.broadcast_to(1.0, len(numbers)))
                 is_intercept = is_ones and self.ones is None
                 name = name or ("const" if is_intercept else next(defaults))
                 if name in self.values:
                     raise DataError(f"{label} differs from the other column {name!r}. Rename it.")
-                self.values[name] = numbers
+                self.values[name] = column
                 self.ones = name if is_intercept else self.ones
             elif shared in names:
                 raise DataError(f"exog_group holds the column {shared!r} twice.")
             else:
                 name = shared
-                if (gaps := np.isnan(numbers)).any():
-                    self.values[name] = np.where(gaps, np.nan, self.values[name])
+                if column.missing is not None:
+                    merged = np.where(column.missing, np.nan, self.values[name].values)
+                    self.values[name] = read_numbers(merged, self.index, label)
             names.append(str(name))
         return tuple(names)

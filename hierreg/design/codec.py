@@ -15,7 +15,6 @@ from dataclasses import dataclass
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
-from functools import reduce
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -87,7 +86,7 @@ def _pack_index(index: pd.Index) -> dict[str, Any]:
 
 
 def _frequency(periods: Any) -> str:
-    """The frequency in the spelling that every supported pandas reads."""
+    """The frequency as pandas has spelled it since 2.2."""
     text = str(periods.freqstr)
     unit = text.lstrip("0123456789")
     renamed = {"H": "h", "T": "min", "S": "s", "L": "ms", "U": "us", "N": "ns"}
@@ -104,6 +103,13 @@ def _zone(zone: Any) -> str | float:
 def _zoned_index(utc: Any, zone: str | float, names: list[Any]) -> pd.Index:
     tz = zone if isinstance(zone, str) else datetime.timezone(datetime.timedelta(seconds=zone))
     return pd.DatetimeIndex(utc, name=names[0]).tz_localize("UTC").tz_convert(tz)
+
+
+def _period_index(ordinals: Any, frequency: str, names: list[Any]) -> pd.Index:
+    dtype = pd.PeriodDtype(
+        frequency.replace("Y-", "A-") if pd.__version__.startswith("2.1.") else frequency
+    )
+    return pd.Index(pd.arrays.PeriodArray(ordinals, dtype=dtype), name=names[0])
 
 
 def _objects(items: list[Any]) -> Any:
@@ -131,7 +137,7 @@ def _import_path(value: Any) -> list[str]:
 
 
 def _import(module: str, name: str) -> Any:
-    return reduce(getattr, name.split(".") if name else [], import_module(module))
+    return getattr(import_module(module), name) if name else import_module(module)
 
 
 def _spread(function: Callable[..., Any]) -> Callable[[list[Any]], Any]:
@@ -183,11 +189,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "interval index": _spread(
         lambda left, right, closed, names: pd.IntervalIndex.from_arrays(left, right, closed, *names)
     ),
-    "period index": _spread(
-        lambda ordinals, frequency, names: pd.Index(
-            pd.arrays.PeriodArray(ordinals, dtype=pd.PeriodDtype(frequency)), name=names[0]
-        )
-    ),
+    "period index": _spread(_period_index),
 }
 
 

@@ -125,10 +125,12 @@ def _unwrap(values: Any) -> Any:
         return np.asarray(values)
     arrow_type: Any = getattr(values.dtype, "pyarrow_dtype", None)
     if hasattr(arrow_type, "index_type"):
-        arrow = values.__arrow_array__()
-        return _unwrap(
-            arrow.to_pandas() if arrow_type.ordered else arrow.cast(arrow_type.value_type)
-        )
+        labels = _unwrap(values.__arrow_array__().cast(arrow_type.value_type))
+        chunks = values.__arrow_array__().unify_dictionaries().chunks
+        if not (arrow_type.ordered and chunks):  # Their order is then only that of appearance.
+            return labels
+        order = plain_index(_unwrap(chunks[0].dictionary))
+        return pd.Categorical(plain_index(labels), order, ordered=True)
     return values
 
 

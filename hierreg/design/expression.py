@@ -101,12 +101,16 @@ class Expression:
         except HierregError as error:
             raise type(error)(f"In {self.name}: {error}") from None
         except Exception as error:
-            for name in self.columns if program.elementwise else ():
-                if view[name].labels is not None and not view[name].declared:
-                    refuse_disguised_numbers(view[name].used_labels(), f"Column {name!r}", "")
+            self.refuse_arithmetic_on_text(view)
             raise FormulaError(
                 f"{self.name} cannot be evaluated: {type(error).__name__}: {error}"
             ) from error
+
+    def refuse_arithmetic_on_text(self, view: View) -> None:
+        """Name the input to blame, once plain arithmetic has failed or has given no numbers."""
+        for name in self.columns if self.program.elementwise else ():
+            if view[name].labels is not None and not view[name].declared:
+                refuse_disguised_numbers(view[name].used_labels(), f"Column {name!r}", "")
 
     def read(self, result: Any, invalid: bool, size: int) -> Column:
         """Check what `run` returned."""

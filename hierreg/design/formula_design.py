@@ -11,9 +11,8 @@ import patsy
 from numpy.typing import NDArray
 
 from hierreg.design.column import (
-    Column,
     finite_numbers,
-    holds_numbers,
+    kinds_of,
     plain_index,
     refuse_disguised_numbers,
 )
@@ -161,17 +160,16 @@ def _variable(learned: Learned) -> tuple[Variable, NDArray[Any]]:
     if learned.levels is not None:
         levels = _given_levels(learned.levels)
         return Variable(expression, levels), find_levels(Lookup(levels), column, name)
+    if column.labels is None and column.values.dtype == bool and column.values.ndim == 1:
+        # As in Patsy, both levels exist: a condition that never holds must not vanish unseen.
+        return Variable(expression, pd.Index([False, True])), column.values
     if not (learned.categorical or column.declared):
-        is_matrix = column.values.ndim > 1
-        if is_matrix or holds_numbers(column):
-            width = column.values.shape[1] if is_matrix else 1
-            return Variable(expression, None, width), finite_numbers(column, name)
-        if column.labels is not None:
-            labels = column.used_labels()
-            if holds_numbers(Column(column.values, labels)):
-                return Variable(expression), finite_numbers(column, name)
-            if expression.source is None or labels.dtype.kind in "mM":
-                refuse_disguised_numbers(labels, name, f"; for a dummy per value, write C({name})")
+        labels = None if column.labels is None else column.used_labels()
+        if labels is None or kinds_of(labels) == {"numbers"}:
+            return Variable(expression, None, column.values[0].size), finite_numbers(column, name)
+        # Text that the formula itself spells, as in x.astype(str), is meant as labels.
+        if expression.source is None or kinds_of(labels) != {"text"}:
+            refuse_disguised_numbers(labels, name, f"; for a dummy per value, write C({name})")
     codes, levels = factorize(column, name, keep_order=True)
     return Variable(expression, levels), codes
 

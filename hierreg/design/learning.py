@@ -107,6 +107,8 @@ def learn(bound: Bound, table: Table, view: View, *, labels: bool = False) -> Le
         expression, result, invalid = _first_run(expression, view, labels or bound.categorical)
         box = result if isinstance(result, CATEGORICAL_BOX) else None
         column = _vary(expression, gaps=True).read(result, invalid, view.size)
+        if not (labels or bound.categorical or _is_numeric(column)):
+            expression.refuse_arithmetic_on_text(view)
         rowwise = expression.program.elementwise or _is_rowwise(expression, view, column)
         gaps = not rowwise or _MAKES_GAPS.search(expression.source or "") is not None
         expression = _vary(expression, rowwise=rowwise, gaps=gaps)

@@ -134,6 +134,8 @@ def common_index(columns: list[Any]) -> pd.Index:
 
 def align(values: Any, index: pd.Index, name: str) -> Column:
     """Read one value per entry of `index`: a Series by its index, anything else by position."""
+    if isinstance(values, Column):
+        return values
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         values = values.iloc[:, 0]
     if _is_scalar(values):
