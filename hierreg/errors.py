@@ -1,5 +1,7 @@
 """The errors and warnings that hierreg raises."""
 
+from collections.abc import Sequence
+
 
 class HierregError(ValueError):
     """Base of every error that bad input causes."""
@@ -31,3 +33,9 @@ class StorageError(HierregError):
 
 class ConvergenceWarning(UserWarning):
     """The search for the penalties stopped short of an optimum."""
+
+
+def listing(items: Sequence[object], most: int = 8) -> str:
+    """Quote the first few items for a message, and count the rest."""
+    shown = ", ".join(repr(item) for item in items[:most])
+    return shown + (f" and {len(items) - most:,} more" if len(items) > most else "")

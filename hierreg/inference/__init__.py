@@ -1,0 +1,1 @@
+"""Uncertainty and tests, computed from a fit."""

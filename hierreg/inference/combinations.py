@@ -1,0 +1,91 @@
+"""Linear combinations of θ = (β, δ): predictions for rows, and the groups' own coefficients."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hierreg.arrays import Floats, Ints
+from hierreg.design import Rows
+from hierreg.fit import Coefficients, Fit
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+
+def linear_predictor(coefficients: Coefficients, rows: Rows) -> Floats:
+    """(n,): x'β + z'δ plus the offset, with δ = 0 for new groups."""
+    predicted = coefficients.beta @ rows.columns[: len(coefficients.beta)]
+    for k, (factor, codes) in enumerate(zip(coefficients.design.factors, rows.codes, strict=True)):
+        any_new = codes.min(initial=0) < 0
+        for column, deviations in zip(factor.columns, coefficients.deviations(k), strict=True):
+            share = deviations.take(codes)
+            share *= rows.columns[column]
+            if any_new:
+                share[codes < 0] = 0
+            predicted += share
+    return predicted if rows.offset is None else predicted + rows.offset
+
+
+def combinations(coefficients: Coefficients, positions: Ints, weights: Floats) -> csr_array:
+    """(n, t): n combinations, each with the (m, n) `weights` at the (m, n) `positions` in θ."""
+    from scipy.sparse import csr_array
+
+    m, n = positions.shape
+    parts = weights.T.ravel(), positions.T.ravel(), m * np.arange(n + 1)
+    return csr_array(parts, shape=(n, len(coefficients.theta)))
+
+
+def row_deviations(coefficients: Coefficients, rows: Rows) -> csr_array:
+    """(n, t): the Z part of the rows' design, which is zero for new groups."""
+    n = rows.columns.shape[1]
+    positions, weights = [np.zeros((0, n), dtype=np.intp)], [np.zeros((0, n))]
+    for k, (factor, codes) in enumerate(zip(coefficients.design.factors, rows.codes, strict=True)):
+        term_starts = coefficients.starts[k] + len(factor.labels) * np.arange(len(factor.columns))
+        positions.append(term_starts[:, None] + np.maximum(codes, 0))
+        weights.append(rows.columns[list(factor.columns)] * (codes >= 0))
+    return combinations(coefficients, np.concatenate(positions), np.concatenate(weights))
+
+
+def row_variance(fit: Fit, rows: Rows) -> Floats:
+    """(n,): the variance of `linear_predictor` over σ², without the prior variance of new groups."""
+    exog = rows.columns[: fit.design.n_exog]
+    return fit.posterior.variance(row_deviations(fit.coefficients, rows), exog)
+
+
+def group_positions(coefficients: Coefficients, k: int, term: int, groups: Ints, total: bool) -> Ints:
+    """(m, n): the entries of θ that sum to one term's coefficient in n groups of factor k.
+
+    That is the deviation alone or, for the `total`, also β and the deviations of the parents.
+    """
+    design = coefficients.design
+    column = design.factors[k].columns[term]
+    owners = {k: groups}
+    if total:
+        pairs = coefficients.parents.items()
+        owners |= {outer: parents[groups] for (inner, outer), parents in pairs if inner == k}
+    positions = [np.full(len(groups), column)] if total and column < design.n_exog else []
+    for owner, codes in owners.items():
+        factor = design.factors[owner]
+        if column in factor.columns:
+            start = coefficients.starts[owner] + factor.columns.index(column) * len(factor.labels)
+            positions.append(start + codes)
+    return np.array(positions)
+
+
+def group_values(coefficients: Coefficients, k: int, groups: Ints, total: bool) -> Floats:
+    """(n, q): δ, or the `total` coefficients, of n groups of factor k."""
+    terms = range(len(coefficients.design.factors[k].columns))
+    positions = (group_positions(coefficients, k, term, groups, total) for term in terms)
+    return np.column_stack([coefficients.theta[place].sum(axis=0) for place in positions])
+
+
+def group_errors(fit: Fit, k: int, groups: Ints, total: bool) -> Floats:
+    """(n, q): the standard errors of `group_values`, from the joint covariance."""
+    variances = []
+    for term in range(len(fit.design.factors[k].columns)):
+        positions = group_positions(fit.coefficients, k, term, groups, total)
+        sums = combinations(fit.coefficients, positions, np.ones(positions.shape))
+        variances.append(fit.posterior.variance(sums))
+    return np.sqrt(fit.scale * np.column_stack(variances))

@@ -1,0 +1,151 @@
+"""The public ridge model."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from patsy import EvalEnvironment
+
+from hierreg import checks
+from hierreg.errors import ConvergenceWarning
+from hierreg.fit import fit_reduced
+from hierreg.grouped import GroupedModel
+from hierreg.inference.uncertainty import Uncertainty
+from hierreg.priors import specify
+from hierreg.results.ridge import HierarchicalRidgeResults
+from hierreg.tuning.methods import criterion_for
+
+
+class HierarchicalRidge(GroupedModel):
+    """Linear regression whose coefficients deviate by group, with ridge penalties on both.
+
+    Use `hierreg.ridge` to build one from a formula.
+
+    Parameters
+    ----------
+    endog : array_like of shape (n,)
+        The response.
+    exog : array_like of shape (n, p)
+        The columns of β. No intercept is added; a column of ones is recognised as one.
+    groups : array_like of shape (n,) or (n, factors), optional
+        Group labels.
+    exog_group : array_like of shape (n, q), optional
+        The columns that vary by group; by default all of `exog`. With several factors, it may map
+        each factor's name to its own columns.
+    weights : array_like of shape (n,), optional
+        Precision weights: row j has the noise variance σ²/weights[j].
+    offset : array_like of shape (n,), optional
+        A known part of the response.
+    missing : {"drop", "raise"}
+        What to do with rows that have a missing value.
+    """
+
+    def fit(
+        self,
+        *,
+        lambda_beta: Any = 0.0,
+        lambda_delta: Any = "auto",
+        structure: str | Mapping[str, str] | None = None,
+        prior_mean: Any = None,
+        penalize_intercept: bool = False,
+        method: str = "reml",
+        cov_type: str = "nonrobust",
+        cov_kwds: Mapping[str, Any] | None = None,
+        df_method: str | None = None,
+    ) -> HierarchicalRidgeResults:
+        """Estimate the penalties that are "auto", and the coefficients under them.
+
+        A penalty multiplies the squared coefficients, in the user's own units, beside the plain
+        weighted sum of squared residuals. It implies the prior variance σ²/λ.
+
+        Parameters
+        ----------
+        lambda_beta : float, "auto", mapping or matrix
+            The penalty on β - `prior_mean`. A number or "auto" is one λ for all terms. A mapping
+            gives terms a number or "auto" each, and leaves the others unpenalised. A matrix is
+            Λ_β, positive semi-definite.
+        lambda_delta : float, "auto", mapping or matrix
+            The penalty on the deviations, in the same forms; terms that a mapping leaves out are
+            "auto". A mapping from factors to any of these forms gives each factor its own. 0 is no
+            pooling, and ``inf`` complete pooling.
+        structure : {"full", "diagonal", "scalar"} or mapping, optional
+            The form of an estimated Λ_δ, for all factors or for each. By default `|` means "full"
+            and `||` "diagonal".
+        prior_mean : mapping or array_like of shape (p,), optional
+            β₀, towards which β is shrunk. Zero by default.
+        penalize_intercept : bool
+            Whether a single `lambda_beta` reaches the global intercept.
+        method : {"reml", "ml", "gcv", "loo", "logo"}
+            The criterion that chooses the penalties: restricted or full likelihood, generalised
+            cross-validation, or the error from leaving out one row or one group.
+        cov_type : {"nonrobust", "cluster", "CR0", "CR1", "CR2", "CR3"}
+            The covariance of β. "cluster" is "CR2".
+        cov_kwds : mapping, optional
+            ``{"groups": ...}`` names the clusters; by default the outermost factor's groups.
+        df_method : {"satterthwaite", "kenward-roger"}, optional
+            The small-sample correction of tests and intervals for β.
+
+        Returns
+        -------
+        HierarchicalRidgeResults
+        """
+        design = self.sample.encoder.design
+        specification = specify(
+            design, lambda_beta, lambda_delta, structure, prior_mean, penalize_intercept
+        )
+        criterion = criterion_for(method)
+        checks.check_sizes(design, specification)
+        fit = fit_reduced(design, self.sample.reduced, specification, method, criterion)
+        if fit.search is not None and not fit.search.converged:
+            warnings.warn(
+                "The search for the penalties stopped short of an optimum; see `search` on the "
+                "results. A simpler covariance, as with `||`, may help.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        uncertainty = Uncertainty(fit, self.sample, cov_type, cov_kwds, df_method)
+        return HierarchicalRidgeResults(self, fit, uncertainty)
+
+
+def ridge(
+    formula: str,
+    data: Any,
+    weights: Any = None,
+    offset: Any = None,
+    missing: str = "drop",
+    eval_env: int | EvalEnvironment = 0,
+) -> HierarchicalRidge:
+    """Build a hierarchical ridge model from a formula.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"y ~ x1 + x2 | group"``. It is evaluated as Python, so it must be trusted.
+    data : DataFrame
+        A pandas, Polars or Dask frame, an Arrow table, or a mapping of columns.
+    weights : str or array_like, optional
+        Precision weights, or their column: row j has the noise variance σ²/weights[j].
+    offset : str or array_like, optional
+        A known part of the response, or its column.
+    missing : {"drop", "raise"}
+        What to do with rows that have a missing value.
+    eval_env : int or patsy.EvalEnvironment
+        Where to look up the names that are not columns: 0 is the caller, 1 the caller's caller.
+
+    Returns
+    -------
+    HierarchicalRidge
+        Call its `fit`.
+
+    Examples
+    --------
+    >>> import hierreg
+    >>> from statsmodels.datasets import grunfeld
+    >>> res = hierreg.ridge("invest ~ value | firm", grunfeld.load_pandas().data).fit()
+    >>> res.deltas.shape
+    (11, 2)
+    """
+    env = EvalEnvironment.capture(eval_env, reference=1)
+    return HierarchicalRidge.from_formula(formula, data, weights, offset, missing, env)

@@ -1,0 +1,1 @@
+"""The public results classes: labels on arrays, with no linear algebra of their own."""

@@ -1,0 +1,228 @@
+"""What ridge and lasso results share: labelled coefficients and prediction."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from hierreg.arrays import Floats, Ints
+from hierreg.design import Rows
+from hierreg.errors import OptionError, listing
+from hierreg.fit import Coefficients
+from hierreg.inference.combinations import group_values, linear_predictor
+
+if TYPE_CHECKING:
+    from hierreg.grouped import GroupedModel
+
+
+class NoSingleFactorError(OptionError, AttributeError):
+    """A shortcut for the only factor was used without exactly one; `hasattr` then says no."""
+
+
+class ReadOnly:
+    """Refuses to change public attributes."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if not name.startswith("_"):
+            raise AttributeError(f"Results are read-only; {name!r} cannot be set.")
+        super().__setattr__(name, value)
+
+
+class FactorCoefficients(ReadOnly):
+    """The coefficients of one grouping factor. Tables have a row per group and a column per term."""
+
+    def __init__(self, coefficients: Coefficients, position: int) -> None:
+        self._coefficients, self._position = coefficients, position
+        self._factor = coefficients.design.factors[position]
+
+    @property
+    def name(self) -> str:
+        """The factor's name."""
+        return self._factor.name
+
+    @property
+    def terms(self) -> list[str]:
+        """The names of the columns that vary."""
+        return self._coefficients.design.varying_names(self._factor)
+
+    @property
+    def group_sizes(self) -> pd.Series:
+        """The number of rows in each group."""
+        return self._series(self._coefficients.group_sizes[self._position], "rows")
+
+    @property
+    def deltas(self) -> pd.DataFrame:
+        """The deviations δᵢ."""
+        return self._table(self._coefficients.deviations(self._position).T)
+
+    @property
+    def group_params(self) -> pd.DataFrame:
+        """The groups' coefficients β + δᵢ; in a nested factor, with the parents' deviations."""
+        return self._table(group_values(self._coefficients, self._position, self._all, total=True))
+
+    @property
+    def _all(self) -> Ints:
+        return np.arange(len(self._factor.labels))
+
+    def _table(self, values: Floats) -> pd.DataFrame:
+        return pd.DataFrame(values, self._factor.labels.view(), self.terms, copy=True)
+
+    def _series(self, values: Floats | Ints, name: str) -> pd.Series:
+        return pd.Series(values, self._factor.labels.view(), name=name, copy=True)
+
+    def __repr__(self) -> str:
+        return f"<{self.name}: {len(self._factor.labels):,} groups, terms {listing(self.terms)}>"
+
+
+FactorT = TypeVar("FactorT", bound=FactorCoefficients)
+
+
+class Results(ReadOnly, Generic[FactorT]):
+    """The coefficients of a fit, and predictions from them."""
+
+    def __init__(
+        self, model: GroupedModel, coefficients: Coefficients, factors: list[FactorT]
+    ) -> None:
+        self._model, self._coefficients, self._factors = model, coefficients, factors
+
+    @property
+    def model(self) -> GroupedModel:
+        """The model that was fitted."""
+        return self._model
+
+    @property
+    def nobs(self) -> float:
+        """The number of rows used."""
+        return float(self._coefficients.nobs)
+
+    @property
+    def n_dropped(self) -> int:
+        """The number of rows left out for a missing value or a zero weight."""
+        return self._model.sample.n_dropped
+
+    @property
+    def params(self) -> pd.Series:
+        """The global coefficients β."""
+        return self._by_term(self._coefficients.beta)
+
+    @property
+    def factors(self) -> Mapping[str, FactorT]:
+        """The results for each grouping factor, by its name in the formula."""
+        return {factor.name: factor for factor in self._factors}
+
+    @property
+    def deltas(self) -> pd.DataFrame:
+        """The deviations δᵢ of the only factor."""
+        return self._only_factor("deltas").deltas
+
+    @property
+    def group_params(self) -> pd.DataFrame:
+        """The coefficients β + δᵢ of the only factor."""
+        return self._only_factor("group_params").group_params
+
+    @property
+    def fittedvalues(self) -> pd.Series:
+        """The fitted values of the rows used, deviations and offset included."""
+        rows = self._model.sample.rows("fittedvalues")
+        return by_used_row(self._fitted, rows)
+
+    @property
+    def resid(self) -> pd.Series:
+        """The response less the fitted values, not weighted."""
+        rows = self._model.sample.rows("resid")
+        assert rows.endog is not None
+        return by_used_row(rows.endog - self._fitted, rows)
+
+    def predict(
+        self,
+        data: Any = None,
+        *,
+        groups: Any = None,
+        exog_group: Any = None,
+        offset: Any = None,
+        new_groups: str = "prior",
+        population: bool = False,
+    ) -> pd.Series:
+        """Predict the response, with δᵢ for the groups that the fit has seen.
+
+        Parameters
+        ----------
+        data : DataFrame or array_like, optional
+            The new rows; for a model made from arrays, their `exog`. By default the training rows.
+        groups, exog_group : array_like, optional
+            For a model made from arrays, as in its constructor.
+        offset : str or array_like, optional
+            Needed if the model's offset was an array.
+        new_groups : {"prior", "raise"}
+            Whether a group that the fit has not seen gets δ = 0 or an error.
+        population : bool
+            Predict from β alone; no group labels are needed.
+
+        Returns
+        -------
+        pandas.Series
+            With the index of `data`, and NaN for rows that have a missing value.
+        """
+        if data is None:
+            rows = training_rows(self._model, "predict() without data", population)
+            return by_used_row(linear_predictor(self._coefficients, rows), rows)
+        rows = self._model.sample.encoder.encode(
+            data,
+            groups=groups,
+            exog_group=exog_group,
+            offset=offset,
+            new_groups=new_groups,
+            population=population,
+        )
+        return by_input_row(linear_predictor(self._coefficients, rows), rows)
+
+    @cached_property
+    def _fitted(self) -> Floats:
+        return linear_predictor(self._coefficients, self._model.sample.rows("fittedvalues"))
+
+    @cached_property
+    def _term_index(self) -> pd.Index:
+        return pd.Index(self._coefficients.design.exog_names)
+
+    def _by_term(self, values: Floats) -> pd.Series:
+        return pd.Series(values, self._term_index.view(), copy=True)
+
+    def _only_factor(self, name: str) -> FactorT:
+        if not self._factors:
+            raise NoSingleFactorError(f"The model has no groups, and so no {name}.")
+        if len(self._factors) > 1:
+            raise NoSingleFactorError(
+                f"The model has the factors {listing(list(self.factors))}. Choose one, as in "
+                f"factors[{self._factors[0].name!r}].{name}."
+            )
+        return self._factors[0]
+
+    def __repr__(self) -> str:
+        design = self._coefficients.design
+        return f"<{type(self).__name__}: {design.formula or design.endog_name}; see summary()>"
+
+
+def training_rows(model: GroupedModel, purpose: str, population: bool) -> Rows:
+    """The rows of a model; for the `population`, with every group taken as new."""
+    rows = model.sample.rows(purpose)
+    if population:
+        return replace(rows, codes=tuple(np.full_like(codes, -1) for codes in rows.codes))
+    return rows
+
+
+def by_used_row(values: Floats, rows: Rows) -> pd.Series:
+    """Label one value per usable row."""
+    return pd.Series(values, rows.index if rows.used is None else rows.index[rows.used], copy=True)
+
+
+def by_input_row(values: Floats, rows: Rows) -> pd.Series:
+    """Label one value per usable row, with NaN in the place of the others."""
+    if rows.used is not None:
+        usable, values = values, np.full(len(rows.index), np.nan)
+        values[rows.used] = usable
+    return pd.Series(values, rows.index, copy=False)

@@ -1,0 +1,280 @@
+"""The estimates, standard errors, priors and fit statistics of a ridge fit."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from hierreg.arrays import Floats
+from hierreg.errors import OptionError
+from hierreg.fit import Fit
+from hierreg.inference.combinations import group_errors
+from hierreg.inference.uncertainty import Uncertainty
+from hierreg.priors import Penalty
+from hierreg.results.base import FactorCoefficients, Results
+from hierreg.results.notes import fit_notes
+from hierreg.solver.prior import Prior
+from hierreg.tuning.search import SearchRecord
+from hierreg.tuning.space import BETA
+
+if TYPE_CHECKING:
+    from hierreg.grouped import GroupedModel
+
+
+class FactorResults(FactorCoefficients):
+    """The results for one grouping factor. Tables have a row per group and a column per term."""
+
+    def __init__(self, fit: Fit, position: int) -> None:
+        super().__init__(fit.coefficients, position)
+        self._fit = fit
+
+    @property
+    def deltas_bse(self) -> pd.DataFrame:
+        """The standard errors of δᵢ, from the joint covariance of β and δ."""
+        return self._table(self._delta_errors)
+
+    @property
+    def group_bse(self) -> pd.DataFrame:
+        """The standard errors of `group_params`, from the joint covariance of β and δ."""
+        return self._table(self._total_errors)
+
+    @property
+    def cov_delta(self) -> pd.DataFrame:
+        """The prior covariance σ̂²Λ_δ⁻¹ of a group's deviations, terms × terms."""
+        covariance = _in_outcome_units(self._fit.priors[self._position].covariance(), self._fit)
+        return pd.DataFrame(covariance, self.terms, self.terms)
+
+    @property
+    def edf(self) -> float:
+        """The effective degrees of freedom of the factor's deviations."""
+        return float(self._fit.freedom.groups[self._position].sum())
+
+    @property
+    def group_edf(self) -> pd.Series:
+        """The effective degrees of freedom of each group's deviations."""
+        return self._series(self._fit.freedom.groups[self._position], "edf")
+
+    @property
+    def deltas_edf(self) -> pd.DataFrame:
+        """The effective degrees of freedom of each deviation."""
+        return self._table(self._fit.freedom.deviations[self._position].T)
+
+    @cached_property
+    def _delta_errors(self) -> Floats:
+        return group_errors(self._fit, self._position, self._all, total=False)
+
+    @cached_property
+    def _total_errors(self) -> Floats:
+        return group_errors(self._fit, self._position, self._all, total=True)
+
+
+class RidgeCore(Results[FactorResults]):
+    """The part of `HierarchicalRidgeResults` that its other parts build on."""
+
+    def __init__(self, model: GroupedModel, fit: Fit, uncertainty: Uncertainty) -> None:
+        factors = [FactorResults(fit, k) for k in range(len(fit.design.factors))]
+        super().__init__(model, fit.coefficients, factors)
+        self._fit, self._uncertainty = fit, uncertainty
+
+    @property
+    def cov_type(self) -> str:
+        """The kind of covariance behind `bse`."""
+        return self._uncertainty.cov_type
+
+    def cov_params(self) -> pd.DataFrame:
+        """Return the covariance matrix of β."""
+        index = self._term_index
+        return pd.DataFrame(self._uncertainty.covariance, index.view(), index.view(), copy=True)
+
+    @property
+    def bse(self) -> pd.Series:
+        """The standard errors of β."""
+        return self._by_term(np.sqrt(self._uncertainty.covariance.diagonal()))
+
+    @property
+    def tvalues(self) -> pd.Series:
+        """β over its standard errors; NaN where those are zero."""
+        errors = np.sqrt(self._uncertainty.covariance.diagonal())
+        return self._by_term(self._coefficients.beta / np.where(errors > 0, errors, np.nan))
+
+    @property
+    def df_params(self) -> pd.Series:
+        """The degrees of freedom of each coefficient's t distribution."""
+        return self._by_term(self._uncertainty.df_params)
+
+    @property
+    def pvalues(self) -> pd.Series:
+        """Two-sided p-values for each coefficient being zero."""
+        from scipy.special import stdtr
+
+        return self._by_term(2 * stdtr(self._uncertainty.df_params, -np.abs(self.tvalues.to_numpy())))
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return intervals for β.
+
+        Parameters
+        ----------
+        alpha : float
+            One minus the level.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Lower and upper bounds in the columns 0 and 1, as in statsmodels.
+        """
+        margin = t_quantile(alpha, self._uncertainty.df_params) * self.bse.to_numpy()
+        bounds = self._coefficients.beta[:, None] + np.outer(margin, [-1, 1])
+        return pd.DataFrame(bounds, self._term_index.view())
+
+    @property
+    def deltas_bse(self) -> pd.DataFrame:
+        """The standard errors of δᵢ, for the only factor."""
+        return self._only_factor("deltas_bse").deltas_bse
+
+    @property
+    def group_bse(self) -> pd.DataFrame:
+        """The standard errors of β + δᵢ, for the only factor."""
+        return self._only_factor("group_bse").group_bse
+
+    @property
+    def cov_delta(self) -> pd.DataFrame:
+        """The prior covariance σ̂²Λ_δ⁻¹, for the only factor."""
+        return self._only_factor("cov_delta").cov_delta
+
+    @property
+    def group_edf(self) -> pd.Series:
+        """The effective degrees of freedom of each group, for the only factor."""
+        return self._only_factor("group_edf").group_edf
+
+    @property
+    def prior_variances(self) -> pd.DataFrame:
+        """Each term's penalty, the prior variance σ̂²/λ that it implies, and its edf.
+
+        The index is (block, term), where the block is "beta" or a factor's name. Under a full
+        matrix Λ, a term's λ is one over its diagonal entry of Λ⁻¹.
+        """
+        fit = self._fit
+        keys = [("beta", term) for term in fit.design.exog_names]
+        keys += [(factor.name, term) for factor in self._factors for term in factor.terms]
+        priors = fit.priors[BETA], *fit.priors[:BETA]
+        relative = np.concatenate([prior.variances() for prior in priors])
+        edf = [fit.freedom.beta, *(part.sum(axis=1) for part in fit.freedom.deviations)]
+        with np.errstate(divide="ignore"):
+            columns = [1 / relative, _in_outcome_units(relative, fit), np.concatenate(edf)]
+        index = pd.MultiIndex.from_tuples(keys, names=["block", "term"])
+        return pd.DataFrame(np.column_stack(columns), index, ["lambda", "variance", "edf"])
+
+    @property
+    def penalties(self) -> dict[str, Any]:
+        """The fit's priors as keywords for another fit: ``model.fit(**res.penalties)``."""
+        fit, asked = self._fit, self._model.sample.encoder.design
+        by_factor = {}
+        for factor, fitted, prior in zip(asked.factors, fit.design.factors, fit.priors, strict=False):
+            # Columns that got no deviation have a zero variance.
+            kept = np.isin(factor.columns, fitted.columns)
+            padded = Prior.from_lambdas(np.full(len(kept), np.inf))
+            padded.root[np.ix_(kept, kept)], padded.flat[kept] = prior.root, prior.flat
+            by_factor[factor.name] = Penalty(tuple(asked.varying_names(factor)), padded)
+        return {
+            "lambda_beta": Penalty(tuple(asked.exog_names), fit.priors[BETA]),
+            "lambda_delta": by_factor,
+            "prior_mean": self._by_term(fit.specification.prior_mean).to_dict(),
+        }
+
+    @property
+    def method(self) -> str:
+        """The criterion by which penalties were, or would have been, estimated."""
+        return self._fit.method
+
+    @property
+    def search(self) -> SearchRecord | None:
+        """The record of the search for the penalties; None if all were given."""
+        return self._fit.search
+
+    @property
+    def converged(self) -> bool:
+        """Whether the gradient confirms that the estimated penalties are at an optimum."""
+        return self.search is None or self.search.converged
+
+    @property
+    def singular(self) -> bool:
+        """Whether an estimated variance is zero or an estimated correlation is ±1."""
+        return self.search is not None and self.search.singular
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of the estimates must know; the summary ends with these."""
+        return fit_notes(self._fit, self._model.sample.encoder.design) + self._uncertainty.notes
+
+    @property
+    def edf(self) -> float:
+        """The effective degrees of freedom: the trace of the hat matrix."""
+        return self._fit.freedom.total
+
+    @property
+    def edf_beta(self) -> float:
+        """β's share of `edf`."""
+        return float(self._fit.freedom.beta.sum())
+
+    @property
+    def edf_delta(self) -> float:
+        """The deviations' share of `edf`."""
+        return float(sum(factor.edf for factor in self._factors))
+
+    @property
+    def df_model(self) -> float:
+        """`edf` without the global intercept."""
+        return self.edf - (self._fit.design.intercept in range(self._fit.design.n_exog))
+
+    @property
+    def df_resid(self) -> float:
+        """`nobs` - `edf`."""
+        return self.nobs - self.edf
+
+    @property
+    def ssr(self) -> float:
+        """The weighted sum of squared residuals."""
+        return self._fit.rss
+
+    @property
+    def scale(self) -> float:
+        """The noise variance σ̂²: `ssr` / `df_resid`, or under ``method="ml"`` its ML estimate."""
+        return self._fit.scale
+
+    @property
+    def llf(self) -> float:
+        """The profiled REML log-likelihood, or under ``method="ml"`` the ML one."""
+        return self._fit.llf
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion, counting unpenalised coefficients and estimated variances."""
+        return -2 * self.llf + 2 * self._fit.n_parameters
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion, with the parameters of `aic`."""
+        return -2 * self.llf + math.log(self.nobs) * self._fit.n_parameters
+
+    @property
+    def gcv(self) -> float:
+        """Generalised cross-validation: n·RSS/(n - edf)²."""
+        return self.nobs * self.ssr / self.df_resid**2 if self.df_resid > 0 else math.nan
+
+
+def _in_outcome_units(relative: Floats, fit: Fit) -> Floats:
+    """Multiply variances by σ̂², keeping flat priors infinite even for an exact fit."""
+    return np.multiply(relative, fit.scale, out=relative.copy(), where=np.isfinite(relative))
+
+
+def t_quantile(alpha: float, df: Floats | float) -> Floats:
+    """The multiple of a standard error that gives a two-sided interval of level 1 - alpha."""
+    from scipy.special import stdtrit
+
+    if not isinstance(alpha, float | np.floating) or not 0 < alpha < 1:
+        raise OptionError(f"alpha must lie between 0 and 1, as 0.05 does for 95%, not {alpha!r}.")
+    return np.asarray(-stdtrit(df, alpha / 2))

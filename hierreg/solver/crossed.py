@@ -1,0 +1,347 @@
+"""Eliminate crossed factors: the chain of nested ones by blocks, the rest as one dense matrix."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import cho_solve, lapack, null_space, solve_triangular
+
+from hierreg.arrays import Floats, Ints
+from hierreg.solver.entries import Frame
+from hierreg.solver.kernels import invert_triangle, sweep, triangle
+from hierreg.solver.nested import Level, Nested
+from hierreg.solver.prior import Prior
+from hierreg.solver.reduction import Reduced
+
+# A zero standard deviation is raised to this, so that u still holds the direction's score.
+_TINY = 1e-40
+# A Cholesky pivot this much smaller than its diagonal entry has lost too many digits.
+_CANCELLED = 1e-6
+# Numbers in one dense piece of a sparse matrix.
+_PIECE_SIZE = 2**22
+
+
+@dataclass(frozen=True)
+class CellRows:
+    """The m rows of the cells that are not zero.
+
+    Attributes
+    ----------
+    values : (m, c) array
+    codes : tuple of (m,) arrays
+        Each row's group in each factor, in the order of elimination.
+    innermost : (v, v, G) array
+        The varying columns, reduced to the groups of the first factor.
+    remainder : (c, c) array
+    """
+
+    values: Floats
+    codes: tuple[Ints, ...]
+    innermost: Floats
+    remainder: Floats
+
+    @classmethod
+    def from_reduced(cls, reduced: Reduced, order: Sequence[int]) -> CellRows:
+        """List the rows, without those that are rounding error in cells of few rows."""
+        v, first = reduced.base.n_varying, order[0]
+        floor = 1e-15 * np.linalg.norm(reduced.pooled, axis=0) / np.sqrt(reduced.nobs)
+        cell, row = np.nonzero((np.abs(reduced.cells) > floor[:, None, None]).any(axis=0).T)
+        values = np.ascontiguousarray(reduced.cells[:, row, cell].T)
+        codes = tuple(reduced.codes[k].take(cell) for k in order)
+        work = values[:, :v].T.copy()[:, None]
+        innermost = sweep(work, [0.0] * v, codes[0], reduced.n_groups[first])
+        return cls(values, codes, innermost, reduced.remainder)
+
+    def design(self, first: int, levels: Sequence[Level], roots: Sequence[Floats]) -> sparse.csr_array:
+        """Return Z times the roots, for consecutive factors. Columns run by term, then group."""
+        values, indices, size = [], [], 0
+        for codes, level, root in zip(self.codes[first:], levels, roots, strict=False):
+            values.append(self.values[:, : len(level.columns)] @ (level.columns @ root))
+            indices.append(codes[:, None] + (size + level.n_groups * np.arange(len(root))))
+            size += level.n_groups * len(root)
+        data = np.concatenate(values, axis=1)
+        starts = np.arange(0, data.size + 1, data.shape[1])
+        parts = data.ravel(), np.concatenate(indices, axis=1).ravel(), starts
+        return sparse.csr_array(parts, shape=(len(data), size))
+
+
+class Crossed:
+    """The factorisation for a chain of nested factors and others that cross it.
+
+    With the chain eliminated, the other factors' d coefficients have a dense Schur complement.
+    It comes from cross-products, so whatever must be accurate is recomputed from residuals.
+
+    Parameters
+    ----------
+    rows : CellRows
+    levels, priors, whiteners
+        One for each factor, the `n_chain` nested ones first.
+
+    Raises
+    ------
+    numpy.linalg.LinAlgError
+        If the Schur complement is not positive definite to working precision.
+    """
+
+    def __init__(
+        self,
+        rows: CellRows,
+        levels: Sequence[Level],
+        priors: Sequence[Prior],
+        whiteners: Sequence[Floats],
+        n_chain: int,
+    ) -> None:
+        self.rows, self.levels, self.n_chain = rows, levels, n_chain
+        self.priors: list[Prior] = []
+        self.inverse_roots: list[Floats] = []
+        for prior, whitener in zip(priors, whiteners, strict=True):
+            axes, lengths = prior.principal_axes(whitener)
+            lengths = np.maximum(lengths, _TINY)
+            self.priors.append(Prior(axes * lengths, prior.flat))
+            self.inverse_roots.append(np.linalg.inv(axes) / lengths[:, None])
+        roots = [prior.root for prior in self.priors]
+        self.starts = np.cumsum([0] + [level.n_groups * level.columns.shape[1] for level in levels])
+        self.split = int(self.starts[n_chain])
+        self.penalised = np.concatenate(
+            [np.repeat(1.0 - p.flat, lv.n_groups) for p, lv in zip(priors, levels, strict=True)]
+        )
+        no_rows = np.zeros((0, len(rows.innermost)))
+        self.chain = Nested(rows.innermost, no_rows, levels[:n_chain], self.priors[:n_chain])
+        self._chain_design = rows.design(0, levels[:n_chain], roots[:n_chain])
+        self._dense_design = rows.design(n_chain, levels[n_chain:], roots[n_chain:])
+        self._chain_factor = self.chain.inverse_factor()
+        dense_rows = self._dense_design.T.tocsr()
+        self._coupling = (dense_rows @ self._chain_design @ self._chain_factor).T.tocsr()
+
+        self.gram = (dense_rows @ self._dense_design).toarray()
+        own_sizes = self.gram.diagonal() + self.penalised[self.split :]
+        self.gram -= cross_product(self._coupling, self._coupling)
+        self._pins, self._shifts = self._find_free_shifts()
+        schur = self.gram + self._pins.T @ self._pins if len(self._pins) else self.gram.copy()
+        schur[np.diag_indices_from(schur)] += self.penalised[self.split :]
+        self.factor, failed = lapack.dpotrf(schur.T, overwrite_a=True)
+        if failed:
+            raise np.linalg.LinAlgError("the crossed factors' block is not positive definite")
+        self._stiff = self._restore_pivots(own_sizes)
+        self.logdet = self.chain.logdet + 2 * float(np.log(self.factor.diagonal()).sum())
+
+    def _find_free_shifts(self) -> tuple[Floats, Floats]:
+        """Find the terms that are flat in two factors, so that one can gain what the other loses.
+
+        Returns rows (s, d) that pin each such shift, and the shifts themselves (all u, s).
+        """
+        shifts = np.zeros((self.starts[-1], 0))
+        earlier: list[int] = []
+        pins = []
+        for k, prior in enumerate(self.priors):
+            if not prior.flat.any():
+                continue
+            spans = [self.levels[j].columns @ self.priors[j].root for j in [*earlier, k]]
+            flat = np.concatenate([self.priors[j].flat for j in [*earlier, k]])
+            found = null_space(np.concatenate(spans, axis=1)[:, flat])
+            new = np.linalg.svd(found[-int(prior.flat.sum()) :])
+            found = found @ new[2][: int((new[1] > 1e-10).sum())].T
+            earlier.append(k)
+            for direction in found.T if k >= self.n_chain else ():
+                by_term = np.zeros(len(flat))
+                by_term[flat] = direction
+                shift = np.zeros(self.starts[-1])
+                for j in earlier:
+                    terms, by_term = np.split(by_term, [len(self.priors[j].root)])
+                    place = slice(self.starts[j], self.starts[j + 1])
+                    shift[place] = np.repeat(terms, self.levels[j].n_groups)
+                pin = np.zeros_like(shift)
+                pin[place] = shift[place] / np.linalg.norm(shift[place])
+                pin *= np.sqrt(pin[self.split :] ** 2 @ self.gram.diagonal())
+                pins.append(pin[self.split :])
+                shifts = np.column_stack([shifts, shift])
+        return np.reshape(pins, (len(pins), len(self.gram))), shifts
+
+    def _restore_pivots(self, own_sizes: Floats) -> bool:
+        """Recompute from rows the few pivots that cancelled, as under very large variances."""
+        cancelled = np.flatnonzero(self.factor.diagonal() ** 2 < _CANCELLED * own_sizes)
+        for piece in np.array_split(cancelled, 1 + len(cancelled) // 32):
+            if not len(piece):
+                return False
+            unit = np.zeros((len(self.factor), len(piece)))
+            unit[piece, np.arange(len(piece))] = 1
+            dense = solve_triangular(self.factor, unit, check_finite=False)
+            u = np.concatenate([self.response @ dense, dense])
+            # These columns of the stacked system would be orthonormal if nothing had cancelled.
+            correction = triangle(
+                [self._fitted(u).T, u.T * self.penalised, (self._pins @ dense).T]
+            )
+            correction *= np.where(correction.diagonal() < 0, -1, 1)[:, None]
+            self.factor[piece] = correction @ self.factor[piece]
+            if (self.factor.diagonal()[piece] ** 2 <= 1e-20 * own_sizes[piece]).any():
+                raise np.linalg.LinAlgError("the crossed factors' block is singular")
+        return True
+
+    @cached_property
+    def response(self) -> sparse.csr_array:
+        """(chain's u, d): how the chain's best u moves with the dense block's u."""
+        return -(self._chain_factor @ self._coupling)
+
+    @cached_property
+    def dense_covariance(self) -> Floats:
+        """(d, d): the inverse of the Schur complement."""
+        upper = lapack.dpotri(self.factor)[0]
+        covariance: Floats = upper + upper.T
+        np.fill_diagonal(covariance, upper.diagonal())
+        return np.ascontiguousarray(covariance.T)
+
+    def _fitted(self, u: Floats) -> Floats:
+        chain, dense = u[: self.split], u[self.split :]
+        return np.asarray(self._chain_design @ chain + self._dense_design @ dense)
+
+    def whiten(self, targets: Floats) -> tuple[Floats, Floats]:
+        """Fit the deviations to (m, k) targets; return u (all u, k) and the residuals (m, k)."""
+        u, residuals = np.zeros((self.starts[-1], targets.shape[1])), targets
+        for _ in range(4 if self._stiff else 1):
+            pull = self.penalised[:, None] * u
+            chain = self._chain_factor.T @ (self._chain_design.T @ residuals - pull[: self.split])
+            right = self._dense_design.T @ residuals - pull[self.split :] - self._coupling.T @ chain
+            dense = cho_solve((self.factor, False), right, check_finite=False)
+            step = np.concatenate([self._chain_factor @ (chain - self._coupling @ dense), dense])
+            u, residuals = u + step, residuals - self._fitted(step)
+        return u, residuals
+
+    @cached_property
+    def _base_fit(self) -> tuple[Floats, Floats]:
+        u, residuals = self.whiten(self.rows.values)
+        return u, triangle([residuals.T, u.T * self.penalised, self.rows.remainder.T])
+
+    @property
+    def triangle(self) -> Floats:
+        """(c, c): the triangular factor of C'V⁻¹C, for the base columns C."""
+        return self._base_fit[1]
+
+    def solve(self, targets: Floats) -> list[Floats]:
+        """Fit the deviations alone to (c, m) combinations of columns; each factor's u (m, q, G)."""
+        return self._by_factor(self._base_fit[0] @ targets)
+
+    def _by_factor(self, u: Floats) -> list[Floats]:
+        return [
+            part.reshape(len(part), level.columns.shape[1], level.n_groups)
+            for part, level in zip(np.split(u.T, self.starts[1:-1], axis=1), self.levels, strict=True)
+        ]
+
+    @property
+    def free_shifts(self) -> list[Floats]:
+        """Changes of flat u that cancel between factors, as (s, q, G) arrays."""
+        return self._by_factor(self._shifts)
+
+    def flat_rank(self) -> int:
+        """Count the flat deviations that are not redundant."""
+        return self.chain.flat_rank() + int((self.penalised[self.split :] == 0).sum()) - len(self._pins)
+
+    def covariance_parts(self) -> tuple[sparse.csr_array, sparse.csr_array, Floats]:
+        """Return Y, J and a dense D with Cov(u | β) = σ²(YY' + JDD'J')."""
+        d = len(self.factor)
+        local = sparse.vstack([self._chain_factor, sparse.csr_array((d, self.split))])
+        reach = sparse.vstack([self.response, sparse.eye_array(d)])
+        return sparse.csr_array(local), sparse.csr_array(reach), invert_triangle(self.factor)
+
+    def scores(self, frames: Sequence[Frame], targets: Floats) -> CrossedScores:
+        """Form the products with V⁻¹ that derivatives and degrees of freedom need."""
+        return CrossedScores(self, list(frames), targets)
+
+
+class CrossedScores:
+    """Z'V⁻¹Z and Z'V⁻¹C in the frames' directions, for m combinations C of base columns.
+
+    Both follow from u, since root'Z'V⁻¹C = u(C) and root'Z'V⁻¹Z root = I - Cov(u | β)/σ².
+
+    Attributes
+    ----------
+    loadings : list of (d, m, G) arrays
+        Z'V⁻¹C for each factor.
+    """
+
+    def __init__(self, crossed: Crossed, frames: list[Frame], targets: Floats) -> None:
+        self._crossed, self._frames = crossed, frames
+        self._from_u = [
+            (inverse @ frame.directions).T * ~prior.flat
+            for inverse, frame, prior in zip(
+                crossed.inverse_roots, frames, crossed.priors, strict=True
+            )
+        ]
+        self.loadings = [
+            np.ascontiguousarray((from_u @ u).swapaxes(0, 1))
+            for from_u, u in zip(self._from_u, crossed.solve(targets), strict=True)
+        ]
+        no_targets = np.zeros((crossed.chain.n_varying, 0))
+        self._chain = crossed.chain.scores(frames[: crossed.n_chain], no_targets)
+
+    def _responses(self, k: int) -> list[sparse.csr_array]:
+        """For each direction of chain factor k, its (G, d) rows of Z'V⁻¹ times the dense block."""
+        crossed = self._crossed
+        rows = crossed.response[crossed.starts[k] : crossed.starts[k + 1]]
+        identity = sparse.eye_array(crossed.levels[k].n_groups)
+        return [sparse.csr_array(sparse.kron(line[None], identity)) @ rows for line in self._from_u[k]]
+
+    def blocks(self, k: int) -> Floats:
+        """(d, d, G): each group's own block of Z'V⁻¹Z, for factor k."""
+        crossed, covariance = self._crossed, self._crossed.dense_covariance
+        if k < crossed.n_chain:
+            responses, blocks = self._responses(k), self._chain.blocks(k).copy()
+            step = max(1, _PIECE_SIZE // len(covariance))
+            for start in range(0, blocks.shape[2], step):
+                pieces = [rows[start : start + step] for rows in responses]
+                for a, left in enumerate(pieces):
+                    spread = (left.toarray() if _is_dense(left) else left) @ covariance
+                    for b, right in enumerate(pieces):
+                        blocks[a, b, start : start + step] -= right.multiply(spread).sum(axis=1)
+            return blocks
+        place = slice(crossed.starts[k] - crossed.split, crossed.starts[k + 1] - crossed.split)
+        index = np.arange(place.start, place.stop).reshape(-1, crossed.levels[k].n_groups)
+        blocks = -covariance[index[:, None], index]
+        # One minus a variance near one cancels; the same number as a product does not.
+        product = np.einsum("ij,ij->i", covariance[place], crossed.gram[place])
+        weak = crossed.gram.diagonal()[place] < 1
+        diagonal = np.where(weak, product, 1 - covariance.diagonal()[place])
+        blocks[np.diag_indices(len(index))] = diagonal.reshape(index.shape)
+        return np.asarray(np.einsum("ax,by,xyg->abg", self._from_u[k], self._from_u[k], blocks, optimize=True))
+
+    def total(self, k: int) -> Floats:
+        """(d, d): the sum of `blocks`, which for the chain is cheaper than the blocks are."""
+        if k >= self._crossed.n_chain:
+            return np.asarray(self.blocks(k).sum(axis=2))
+        responses, total = self._responses(k), self._chain.total(k)
+        for a, left in enumerate(responses):
+            for b, right in enumerate(responses[: a + 1]):
+                total[a, b] -= np.vdot(cross_product(left, right), self._crossed.dense_covariance)
+                total[b, a] = total[a, b]
+        return total
+
+    def curvature(self, n_targets: int) -> Floats:
+        """For all pairs of entries, e'V⁻¹ dV V⁻¹ dV' V⁻¹e, with e the first target alone."""
+        crossed, columns = self._crossed, []
+        for k, (frame, level) in enumerate(zip(self._frames, crossed.levels, strict=True)):
+            varying = crossed.rows.values[:, : len(level.columns)]
+            design = (varying @ (level.columns @ frame.directions)).T[:, None]
+            scores = self.loadings[k][:, :1].take(crossed.rows.codes[k], axis=2)
+            columns.append(frame.outer(design, scores)[:, 0])
+        u, residuals = crossed.whiten(np.concatenate(columns).T.copy())
+        return residuals.T @ residuals + (u.T * crossed.penalised) @ u
+
+
+def _is_dense(matrix: sparse.csr_array) -> bool:
+    """Whether BLAS on the filled-in matrix beats a sparse product."""
+    return bool(matrix.nnz > 0.04 * matrix.shape[0] * matrix.shape[1])
+
+
+def cross_product(left: sparse.csr_array, right: sparse.csr_array) -> Floats:
+    """Return left'right as a dense (d, d) array."""
+    if not _is_dense(left):
+        return np.asarray((left.T.tocsr() @ right).toarray())
+    product = np.zeros((left.shape[1], right.shape[1]))
+    step = max(1, _PIECE_SIZE // len(product))
+    for start in range(0, left.shape[0], step):
+        piece = left[start : start + step].toarray()
+        product += piece.T @ (piece if right is left else right[start : start + step].toarray())
+    return product

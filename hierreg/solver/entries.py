@@ -1,0 +1,84 @@
+"""Sums over groups that the derivatives with respect to the entries of Ψ are made of.
+
+A frame is a few directions in which a factor's Ψ is to change. Its entries are all d² pairs of
+its d directions, or only the d variances. Reshaping the directions to (d / width, width), with a
+width of d or 1, lets one formula serve both.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from hierreg.arrays import Floats
+
+
+@dataclass(frozen=True)
+class Frame:
+    """(q, d) directions in the user's units, and whether their covariances are wanted too."""
+
+    directions: Floats
+    correlated: bool
+
+    @property
+    def width(self) -> int:
+        """The size of the diagonal blocks whose entries are wanted."""
+        return self.directions.shape[1] if self.correlated else 1
+
+    @property
+    def n_entries(self) -> int:
+        """How many entries there are."""
+        return int(self.directions.shape[1] * self.width)
+
+    def split(self, array: Floats) -> Floats:
+        """Reshape (d, ...) to (d / width, width, ...)."""
+        return array.reshape(len(array) // self.width, self.width, *array.shape[1:])
+
+    def entries(self, matrix: Floats) -> Floats:
+        """Pick the (n_entries,) entries of a (d, d) matrix."""
+        return matrix.ravel() if self.correlated else matrix.diagonal()
+
+    def outer(self, left: Floats, right: Floats) -> Floats:
+        """For each entry (a, b), form left[a] ⊗ right[b] in each group.
+
+        (d, x, G) and (d, y, G) give (n_entries, x·y, G).
+        """
+        products = self.split(left)[:, :, None, :, None] * self.split(right)[:, None, :, None]
+        return products.reshape(self.n_entries, left.shape[1] * right.shape[1], left.shape[2])
+
+    def outer_sum(self, loadings: Floats) -> Floats:
+        """Sum `outer` of (d, m, G) loadings with themselves over groups: (n_entries, m, m)."""
+        d, m, n_groups = loadings.shape
+        blocks = loadings.reshape(d // self.width, self.width * m, n_groups)
+        sums = (blocks @ blocks.swapaxes(1, 2)).reshape(len(blocks), self.width, m, self.width, m)
+        return sums.swapaxes(2, 3).reshape(self.n_entries, m, m)
+
+    def paired_sum(self, left: Floats, right: Floats) -> Floats:
+        """Sum left[a, j]·right[b, j] over groups, for two (d, m, G) arrays: (n_entries, m)."""
+        sums: Floats = np.einsum("rajg,rbjg->rabj", self.split(left), self.split(right))
+        return sums.reshape(self.n_entries, right.shape[1])
+
+
+def kronecker_sum(rows: Frame, columns: Frame, left: Floats, right: Floats) -> Floats:
+    """For entries (a, b) of `rows` and (c, d) of `columns`, sum left[a, c]·right[b, d] over groups.
+
+    Two (d_rows, d_columns, G) arrays give (rows.n_entries, columns.n_entries).
+    """
+    width, other = rows.width, columns.width
+    n_blocks, n_other = left.shape[0] // width, left.shape[1] // other
+
+    def by_block(array: Floats) -> Floats:
+        blocks = array.reshape(n_blocks, width, n_other, other, array.shape[2]).swapaxes(1, 2)
+        return blocks.reshape(n_blocks, n_other, width * other, array.shape[2])
+
+    sums = by_block(left) @ by_block(right).swapaxes(2, 3)
+    sums = sums.reshape(n_blocks, n_other, width, other, width, other)
+    return sums.transpose(0, 2, 4, 1, 3, 5).reshape(rows.n_entries, columns.n_entries)
+
+
+def entry_slices(frames: list[Frame]) -> list[slice]:
+    """Place the entries of several frames one after another."""
+    ends = np.cumsum([0] + [frame.n_entries for frame in frames]).tolist()
+    return [slice(*bounds) for bounds in pairwise(ends)]

@@ -1,0 +1,87 @@
+"""Find from the data which factors are nested in which."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hierreg.arrays import Ints
+
+
+@dataclass(frozen=True)
+class Hierarchy:
+    """The order of elimination.
+
+    Attributes
+    ----------
+    chain : tuple of int
+        Factors that are each nested in the next, which are eliminated group by group.
+    crossed : tuple of int
+        The other factors, which share one dense block.
+    parents : dict of (int, int) to (G,) array
+        For each pair of an inner factor and one that it is nested in, each inner group's parent.
+    """
+
+    chain: tuple[int, ...]
+    crossed: tuple[int, ...]
+    parents: dict[tuple[int, int], Ints]
+
+
+def find_parents(inner: Ints, n_inner: int, outer: Ints) -> Ints | None:
+    """Return the outer code of each inner group, or None if some inner group has two."""
+    parents = np.zeros(n_inner, dtype=np.intp)
+    parents[inner] = outer
+    return parents if np.array_equal(parents.take(inner), outer) else None
+
+
+def finest_first(n_groups: Sequence[int]) -> list[int]:
+    """Order factors so that each comes before those that it can be nested in."""
+    return sorted(range(len(n_groups)), key=lambda k: -n_groups[k])
+
+
+def find_cells(
+    codes: Sequence[Ints], n_groups: Sequence[int], n: int
+) -> tuple[Ints, int, tuple[Ints, ...]]:
+    """Number the combinations of groups that occur among n rows.
+
+    Returns each row's cell, the number of cells, and for each factor each cell's group.
+    """
+    if not codes:
+        return np.zeros(n, dtype=np.intp), 1, ()
+    finest, *others = finest_first(n_groups)
+    cells, n_cells = codes[finest], n_groups[finest]
+    groups: dict[int, Ints] = {finest: np.arange(n_cells)}
+    for k in others:
+        parents = find_parents(cells, n_cells, codes[k])
+        if parents is None:
+            pairs, cells = np.unique(cells * n_groups[k] + codes[k], return_inverse=True)
+            old_cells, parents = np.divmod(pairs, n_groups[k])
+            groups = {j: group.take(old_cells) for j, group in groups.items()}
+            n_cells = len(pairs)
+        groups[k] = parents
+    return cells, n_cells, tuple(groups[k] for k in range(len(codes)))
+
+
+def find_hierarchy(
+    codes: Sequence[Ints], n_groups: Sequence[int], n_terms: Sequence[int]
+) -> Hierarchy:
+    """Pick the chain of nested factors with most coefficients, leaving the least to be dense."""
+    order = finest_first(n_groups)
+    parents = {}
+    chains: list[tuple[int, ...]] = [()]
+    for position, outer in enumerate(order):
+        for inner in order[:position]:
+            if (found := find_parents(codes[inner], n_groups[inner], codes[outer])) is not None:
+                parents[inner, outer] = found
+        extensible = [chain for chain in chains if not chain or (chain[-1], outer) in parents]
+        chains.append((*_largest(extensible, n_groups, n_terms), outer))
+    chain = _largest(chains, n_groups, n_terms)
+    return Hierarchy(chain, tuple(k for k in order if k not in chain), parents)
+
+
+def _largest(
+    chains: list[tuple[int, ...]], n_groups: Sequence[int], n_terms: Sequence[int]
+) -> tuple[int, ...]:
+    return max(chains, key=lambda chain: sum(n_groups[k] * n_terms[k] for k in chain))

@@ -1,0 +1,136 @@
+"""Orthogonal factorisations and products of many small matrices at once.
+
+A stack of matrices has the shape (columns, rows, groups).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.linalg import lapack
+
+from hierreg.arrays import Floats, Ints
+
+# Temporaries of this many numbers stay in the processor's cache.
+CACHE_SIZE = 2**16
+# Below this a sum of squares has lost digits to underflow.
+_NEGLIGIBLE = 1e-280
+
+
+def segment_sum(values: Floats, codes: Ints, n_groups: int) -> Floats:
+    """Sum (..., n) values by group, giving (..., n_groups)."""
+    sums = [np.bincount(codes, line, n_groups) for line in values.reshape(-1, len(codes))]
+    return np.array(sums).reshape(*values.shape[:-1], n_groups)
+
+
+def combine(weights: Floats, stack: Floats) -> Floats:
+    """Take the (c, m) linear combinations of the columns of a (c, ...) stack, giving (m, ...)."""
+    size = int(np.prod(stack.shape[1:]))
+    combined: Floats = weights.T @ stack.reshape(len(stack), size)
+    return combined.reshape(weights.shape[1], *stack.shape[1:])
+
+
+def inner(left: Floats, right: Floats) -> Floats:
+    """Form each group's left'right from (a, r, G) and (b, r, G), giving (a, b, G)."""
+    products: Floats = np.einsum("arg,brg->abg", left, right)
+    return products
+
+
+def sweep(
+    work: Floats, ridge: Sequence[float], codes: Ints | None = None, n_groups: int = 0
+) -> Floats:
+    """Triangularise the leading columns of each group's ``[diag(ridge) 0; work]``.
+
+    Each Householder reflection moves one column into its own row of the top block. With a zero
+    there it is a step of modified Gram-Schmidt, which needs no rank decision: a dependent column
+    leaves a row that is nearly zero in that column, and all cross-products are still kept.
+
+    Parameters
+    ----------
+    work : (c, r, n) array
+        Overwritten: the columns past the pivots become the rows that are left over.
+    ridge : sequence of 0 or 1
+        The prior row of each of the d pivot columns.
+    codes : (n,) array, optional
+        The group of each of the n matrices, among `n_groups`. By default each is its own group.
+
+    Returns
+    -------
+    (c, d, G) array
+        The top block, upper triangular in its first d columns.
+    """
+    n_columns, n_rows, n = work.shape
+    top = np.zeros((n_columns, len(ridge), n if codes is None else n_groups))
+    width = max(1, CACHE_SIZE // max(1, n_rows * n))
+    for j, prior in enumerate(ridge):
+        pivot, row = work[j], top[:, j]
+        for start in range(j, n_columns, width):
+            dots = np.einsum("rn,crn->cn", pivot, work[start : start + width])
+            row[start : start + width] = (
+                dots if codes is None else segment_sum(dots, codes, n_groups)
+            )
+        norm = np.sqrt(prior + row[j])
+        divisor = norm if prior else np.where(row[j] > _NEGLIGIBLE, norm, np.inf)
+        row[j] = norm
+        row[j + 1 :] /= divisor
+        gain = 1 / (prior + divisor)
+        for start in range(j + 1, n_columns, width):
+            step = row[start : start + width] * gain
+            if codes is not None:
+                step = step.take(codes, axis=1, mode="clip")
+            work[start : start + width] -= step[:, None] * pivot
+    work[: len(ridge)] = 0
+    return top
+
+
+def back_substitute(pivots: Floats, right: Floats) -> Floats:
+    """Solve R x = right in place, for triangles R (q, q, G) and right-hand sides (m, q, G)."""
+    for j in reversed(range(len(pivots))):
+        right[:, j] /= pivots[j, j]
+        right[:, :j] -= right[:, j, None] * pivots[j, :j]
+    return right
+
+
+def forward_substitute(pivots: Floats, right: Floats) -> Floats:
+    """Solve R'x = right in place, with the shapes of `back_substitute`."""
+    back_substitute(pivots[::-1, ::-1].swapaxes(0, 1), right[:, ::-1])
+    return right
+
+
+def householder(matrix: Floats) -> Floats:
+    """Return the (c, c) triangular factor of an (n, c) matrix, padded with zeros if n < c."""
+    n_rows, n_columns = matrix.shape
+    factor = np.zeros((n_columns, n_columns))
+    if matrix.size:
+        factor[:n_rows] = lapack.dgeqrf(matrix, lwork=64 * n_columns)[0][:n_columns]
+    index = np.arange(n_columns)
+    factor[index[:, None] > index] = 0
+    return factor
+
+
+def triangle(parts: Sequence[Floats]) -> Floats:
+    """Return the (c, c) triangular factor of all the rows in some (c, ...) stacks.
+
+    The Cholesky factor of the cross-products is several times faster than reflections, and is
+    used when the columns are so far from collinear that it keeps ten digits.
+    """
+    parts = [part.reshape(len(part), -1) for part in parts]
+    if sum(part.size for part in parts) > 4096:
+        gram = np.sum([_gram(part) for part in parts], axis=0)
+        norms = np.sqrt(gram.diagonal())
+        empty = norms == 0
+        scales = norms + empty
+        factor, failed = lapack.dpotrf(gram / scales / scales[:, None] + np.diag(empty))
+        if not failed and np.square(invert_triangle(factor)).sum(axis=0).max() < 1e4:
+            return np.asarray(factor * norms)
+    return householder(np.concatenate(parts, axis=1).T)
+
+
+def _gram(rows: Floats) -> Floats:
+    return rows @ rows.T
+
+
+def invert_triangle(factor: Floats) -> Floats:
+    """Invert an upper triangular matrix."""
+    return np.asarray(lapack.dtrtri(factor)[0]) if factor.size else factor

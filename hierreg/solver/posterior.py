@@ -1,0 +1,184 @@
+"""The joint distribution of all coefficients, in a form that is linear in the groups."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hierreg.arrays import Floats
+from hierreg.solver.kernels import CACHE_SIZE
+from hierreg.solver.solution import Solution
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+# Numbers in one piece of a product that need not be held whole.
+_PIECE_SIZE = 16 * CACHE_SIZE
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """A square root of (A + Λ)⁻¹, the covariance of θ = (β, δ) in units of σ².
+
+    θ holds β, then each factor's deviations by term and then by group: t numbers in all. Its
+    error is ``shared ε₁ + local ε₂ + reach dense ε₃`` with independent unit errors. Variances are
+    sums of squares of these loadings, so they keep their digits when β and δ nearly cancel.
+
+    Attributes
+    ----------
+    shared : (t, k) array
+        The part that comes from β's uncertainty.
+    local : sparse (t, ·)
+        Each nested group's own error and its ancestors'.
+    reach, dense : sparse (t, d) and (d, d) array
+        The errors of the crossed factors, d = 0 without any.
+    null : (t, r) array
+        Directions that change neither the fit nor the penalty, orthonormal in their δ part. There
+        are some only under λ_δ = 0, whose limit keeps δ orthogonal to them.
+    n_exog : int
+        p.
+    """
+
+    shared: Floats
+    local: csr_array
+    reach: csr_array
+    dense: Floats
+    null: Floats
+    n_exog: int
+
+    @classmethod
+    def from_solution(cls, solution: Solution) -> Posterior:
+        """Back-substitute through the factorisation."""
+        from scipy import sparse
+
+        system, p = solution.system, len(solution.beta_loadings)
+        local, reach, dense = solution.elimination.covariance_parts()
+        to_theta = [
+            [
+                sparse.kron(root, sparse.eye_array(n_groups), format="csr") if j == k else None
+                for j in system.order
+            ]
+            for k, (root, n_groups) in enumerate(
+                zip(solution.roots, system.reduced.n_groups, strict=True)
+            )
+        ]
+        beta_rows = sparse.csr_array((p, local.shape[0]))
+        blocks = [beta_rows, sparse.block_array(to_theta)] if to_theta else [beta_rows]
+        from_u = sparse.csr_array(sparse.vstack(blocks))
+        responses = solution.solve(-solution.targets[:, 1:])
+        shared = stack(solution.beta_loadings, solution.roots, responses)
+        return cls(shared, from_u @ local, from_u @ reach, dense, null_directions(solution), p)
+
+    def settle(self, theta: Floats) -> Floats:
+        """Move (t, ...) coefficients along the null directions to where the limit puts them."""
+        return settle(theta, self.null, self.n_exog)
+
+    @cached_property
+    def _dense_loadings(self) -> tuple[Floats, Floats]:
+        """(t, ·) loadings whose squares add to, and subtract from, those of the sparse parts."""
+        if not self.null.size:
+            return self.shared, self.null
+        constraints = self.null.copy()
+        constraints[: self.n_exog] = 0
+        errors = np.concatenate([self.local.T @ constraints, self.dense.T @ (self.reach.T @ constraints)])
+        moved = self._from_errors(np.linalg.qr(errors)[0])
+        return self.settle(np.concatenate([self.shared, moved], axis=1)), moved
+
+    def _from_errors(self, errors: Floats) -> Floats:
+        own, crossed = np.split(errors, [self.local.shape[1]])
+        return np.asarray(self.local @ own + self.reach @ (self.dense @ crossed))
+
+    @property
+    def beta_loadings(self) -> Floats:
+        """(p, ·): L with Cov(β) = σ²LL'. Its first k columns are those of `shared`."""
+        return self._dense_loadings[0][: self.n_exog]
+
+    def variance(self, combinations: csr_array, exog: Floats | None = None) -> Floats:
+        """(n,): the variances of (n, t) linear combinations of θ.
+
+        Dense weights on β are faster as a separate (p, n) array `exog`, which is added to them.
+        """
+        added, subtracted = self._dense_loadings
+        n = combinations.shape[0]
+        variances = np.zeros(n)
+        per_row = added.shape[1] + self.local.nnz * combinations.nnz // max(1, n * len(added))
+        for rows in _pieces(n, _PIECE_SIZE // max(1, per_row)):
+            piece = combinations[rows]
+            dense, own = piece @ added, piece @ self.local
+            if exog is not None:
+                dense += exog[:, rows].T @ added[: self.n_exog]
+            own.data **= 2
+            variances[rows] = _squares(dense) + own @ np.ones(own.shape[1])
+            if subtracted.size:
+                variances[rows] -= _squares(piece @ subtracted)
+        if self.dense.size:
+            used = np.unique(combinations.indices)
+            reach, narrow = self.reach[used], combinations[:, used]
+            pieces = [(rows, narrow[rows]) for rows in _pieces(n, CACHE_SIZE // 32)]
+            for columns in _pieces(len(self.dense), 128):
+                # The factor is upper triangular.
+                spread = reach[:, : columns.stop] @ self.dense[: columns.stop, columns]
+                for rows, piece in pieces:
+                    variances[rows] += _squares(piece @ spread)
+        return np.maximum(variances, 0)
+
+    def covariance(self, combinations: csr_array) -> Floats:
+        """(n, n): the covariance of a few (n, t) linear combinations of θ."""
+        added, subtracted = (combinations @ part for part in self._dense_loadings)
+        own, crossed = combinations @ self.local, combinations @ self.reach @ self.dense
+        covariance = added @ added.T - subtracted @ subtracted.T + crossed @ crossed.T
+        return np.asarray(covariance + (own @ own.T).toarray())
+
+    def draw(self, generator: np.random.Generator, size: int) -> Floats:
+        """(t, size): draws of θ's error."""
+        n_shared = self.shared.shape[1]
+        errors = generator.standard_normal((size, n_shared + self.local.shape[1] + len(self.dense))).T
+        return self.settle(self.shared @ errors[:n_shared] + self._from_errors(errors[n_shared:]))
+
+
+def _squares(rows: Floats) -> Floats:
+    return np.asarray(np.einsum("ij,ij->i", rows, rows))
+
+
+def _pieces(size: int, step: int) -> list[slice]:
+    step = max(1, step)
+    return [slice(start, min(start + step, size)) for start in range(0, size, step)]
+
+
+def stack(beta: Floats, roots: Sequence[Floats], us: Sequence[Floats]) -> Floats:
+    """Join (p, m) values of β and each factor's (m, q, G) values of u into (t, m) values of θ."""
+    deviations = [
+        (root @ u).reshape(len(u), u.shape[1] * u.shape[2]).T
+        for root, u in zip(roots, us, strict=True)
+    ]
+    return np.ascontiguousarray(np.concatenate([beta, *deviations]))
+
+
+def null_directions(solution: Solution) -> Floats:
+    """(t, r): the ways in which flat coefficients can trade places, orthonormal in δ."""
+    system, absorbed = solution.system, solution.flat.absorbed
+    p = len(absorbed)
+    if not solution.flat.n_flat_deviations:
+        sizes = [len(root) * n for root, n in zip(solution.roots, system.reduced.n_groups, strict=True)]
+        return np.zeros((p + sum(sizes), 0))
+    roots = [root * prior.flat for root, prior in zip(solution.roots, solution.priors, strict=True)]
+    shifts = solution.elimination.free_shifts
+    null = np.concatenate(
+        [
+            stack(absorbed, roots, solution.solve(-system.exog @ absorbed)),
+            stack(np.zeros((p, len(shifts[0]))), roots, solution.in_model_order(shifts)),
+        ],
+        axis=1,
+    )
+    if null.size:
+        null = np.linalg.solve(np.linalg.qr(null[p:], mode="r").T, null.T).T
+    return null
+
+
+def settle(theta: Floats, null: Floats, n_exog: int) -> Floats:
+    """Move (t, ...) coefficients along (t, r) null directions until δ is orthogonal to them."""
+    return theta - null @ (null[n_exog:].T @ theta[n_exog:]) if null.size else theta

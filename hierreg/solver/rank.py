@@ -1,0 +1,73 @@
+"""What the reduced rows can and cannot identify."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from hierreg.arrays import Bools, Floats, Ints
+from hierreg.solver.kernels import combine, householder, segment_sum, sweep
+from hierreg.solver.reduction import Reduced
+
+
+def rounding_level(reduced: Reduced, columns: Floats) -> Floats:
+    """(m,): the norm below which what is left of (c, m) combinations of columns counts as zero.
+
+    It is relative to the spread of a column, so that its origin does not matter until the origin
+    is so far away that the column's own digits run out.
+    """
+    sizes = np.abs(columns) * np.sqrt(np.square(reduced.pooled).sum(axis=0))[:, None]
+    return np.asarray(1e-14 * sizes[0] + 1e-11 * sizes[1:].sum(axis=0))
+
+
+def collinear_set(reduced: Reduced, columns: Floats) -> Floats | None:
+    """Return (m,) shares in the first linear dependence among (c, m) combinations, if any."""
+    factor = householder(reduced.pooled @ columns)
+    dependent = np.flatnonzero(np.abs(factor.diagonal()) <= rounding_level(reduced, columns))
+    if not len(dependent):
+        return None
+    j = dependent[0]
+    shares = np.zeros(len(factor))
+    weights = np.linalg.solve(factor[:j, :j], factor[:j, j])
+    shares[:j] = np.abs(weights * factor.diagonal()[:j]) / (np.linalg.norm(factor[:, j]) or 1)
+    shares[j] = 1
+    return shares
+
+
+def constant_within(reduced: Reduced, k: int, columns: Sequence[int]) -> Bools:
+    """Mark which of the user's varying `columns` are constant within every group of factor k."""
+    v, n_groups = reduced.base.n_varying, reduced.n_groups[k]
+    combinations = reduced.base.to_user[:, columns]
+    centred = combinations[:v].copy()
+    centred[0] = 0
+    # A cell's first row holds its means, and the others its spread.
+    spread = centred.T**2 @ np.einsum("crg,crg->c", *[reduced.cells[:v, 1:]] * 2)
+    if n_groups < len(reduced.counts):
+        means = reduced.cells[:v, :1].copy()
+        sweep(means, [0.0], reduced.codes[k], n_groups)
+        spread += centred.T**2 @ np.square(means).sum(axis=(1, 2))
+    return np.asarray(np.sqrt(spread) <= rounding_level(reduced, combinations))
+
+
+def unsupported_groups(reduced: Reduced, k: int, columns: Floats) -> Ints:
+    """Return the groups of factor k in which (v, f) combinations of columns are dependent."""
+    varying = reduced.cells[: len(columns)]
+    codes, n_groups = reduced.codes[k], reduced.n_groups[k]
+    pivots = sweep(combine(columns, varying), [0.0] * columns.shape[1], codes, n_groups)
+    norms = np.sqrt(segment_sum(np.square(varying).sum(axis=1), codes, n_groups))
+    return np.flatnonzero((pivots.diagonal() <= 1e-11 * norms.T @ np.abs(columns)).any(axis=1))
+
+
+def whitener(reduced: Reduced, columns: Floats, n_groups: int) -> tuple[Floats, int]:
+    """Return an invertible (q, q) R with R'R the mean group's Z'Z, and how many pivots it made up.
+
+    Collinear columns have no pivot of their own, and get their norm.
+    """
+    factor = householder(reduced.pooled @ columns)
+    dependent = np.flatnonzero(np.abs(factor.diagonal()) <= rounding_level(reduced, columns))
+    if len(dependent):
+        norms = np.linalg.norm(factor[:, dependent], axis=0)
+        factor[dependent, dependent] = norms + (norms == 0)
+    # A positive diagonal makes it a function of Z'Z alone, and so of no row order.
+    return factor * np.sign(factor.diagonal())[:, None] / np.sqrt(n_groups), len(dependent)

@@ -1,0 +1,155 @@
+"""The part of a penalised least squares problem that no finite penalty changes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hierreg.arrays import Floats
+from hierreg.solver import rank
+from hierreg.solver.hierarchy import find_hierarchy
+from hierreg.solver.kernels import householder, invert_triangle
+from hierreg.solver.nested import Level, Nested
+from hierreg.solver.prior import Prior
+from hierreg.solver.reduction import Reduced
+
+if TYPE_CHECKING:
+    from hierreg.solver.crossed import CellRows, Crossed
+
+
+class System:
+    """Reduced rows, the roles of their columns, and the order in which to eliminate factors.
+
+    Parameters
+    ----------
+    reduced : Reduced
+    n_exog : int
+        The first `n_exog` of the user's columns belong to β.
+    varying : sequence of sequence of int
+        The user's columns that vary by each factor.
+
+    Attributes
+    ----------
+    exog : (c, p) array
+    response : (c,) array
+    columns : list of (c, q) arrays
+        X, y and each factor's Z, as combinations of base columns.
+    order : tuple of int
+        The factors in the order of elimination, which `levels` follows too.
+    """
+
+    def __init__(self, reduced: Reduced, n_exog: int, varying: Sequence[Sequence[int]]) -> None:
+        self.reduced = reduced
+        to_user = reduced.base.to_user
+        self.exog, self.response = to_user[:, :n_exog], to_user[:, -1]
+        self.columns = [to_user[:, list(columns)] for columns in varying]
+        n_terms = [len(columns) for columns in varying]
+        self.hierarchy = find_hierarchy(reduced.codes, reduced.n_groups, n_terms)
+        chain, parents = self.hierarchy.chain, self.hierarchy.parents
+        self.order = chain + self.hierarchy.crossed
+        self.levels = [
+            Level(
+                self.columns[k][: reduced.base.n_varying],
+                reduced.n_groups[k],
+                tuple(parents[k, above] for above in chain[position + 1 :]),
+            )
+            for position, k in enumerate(self.order)
+        ]
+
+    @property
+    def n_dense(self) -> int:
+        """The number of coefficients in the crossed factors' dense block."""
+        crossed = self.levels[len(self.hierarchy.chain) :]
+        return sum(level.n_groups * level.columns.shape[1] for level in crossed)
+
+    @cached_property
+    def whiteners(self) -> list[Floats]:
+        """For each factor, the (q, q) triangular factor of the mean group's Z'Z."""
+        return [
+            rank.whitener(self.reduced, columns, n_groups)[0]
+            for columns, n_groups in zip(self.columns, self.reduced.n_groups, strict=True)
+        ]
+
+    @cached_property
+    def _cell_rows(self) -> CellRows:
+        from hierreg.solver.crossed import CellRows
+
+        return CellRows.from_reduced(self.reduced, self.order)
+
+    def eliminate(self, priors: Sequence[Prior]) -> Nested | Crossed:
+        """Eliminate the deviations under one prior per factor."""
+        ordered = [priors[k] for k in self.order]
+        if not self.hierarchy.crossed:
+            return Nested(self.reduced.cells, self.reduced.remainder, self.levels, ordered)
+        from hierreg.solver.crossed import Crossed
+
+        whiteners = [self.whiteners[k] for k in self.order]
+        return Crossed(self._cell_rows, self.levels, ordered, whiteners, len(self.hierarchy.chain))
+
+
+class FlatPart:
+    """The unpenalised directions of β, made orthonormal and taken out of the response.
+
+    Doing this once, by pooled least squares, keeps the predictors' origins and the response's
+    level out of the rounding error of every later solve.
+
+    Parameters
+    ----------
+    system : System
+    beta_prior, priors
+        Only their flat directions matter.
+    prior_mean : (p,) array
+
+    Attributes
+    ----------
+    origin : (p,) array
+        The β from which the solver measures.
+    response : (c,) array
+        y - X origin, in base columns.
+    directions, absorbed : (p, f) and (p, r) arrays
+        The flat directions that the data identify, and those that flat deviations can stand in for.
+    logdet : float
+        Converts the log-determinant of the information on `directions` to the user's units.
+    n_flat_deviations : int
+        The rank of the unpenalised deviations' columns.
+
+    Raises
+    ------
+    numpy.linalg.LinAlgError
+        If the flat deviations of different factors cannot be told apart.
+    """
+
+    def __init__(
+        self, system: System, beta_prior: Prior, priors: Sequence[Prior], prior_mean: Floats
+    ) -> None:
+        flat = beta_prior.root[:, beta_prior.flat]
+        n_flat = flat.shape[1]
+        response = system.response - system.exog @ prior_mean
+        factor = householder(system.reduced.pooled @ np.column_stack([system.exog @ flat, response]))
+        self.directions = flat @ invert_triangle(factor[:n_flat, :n_flat])
+        pooled_fit = self.directions @ factor[:n_flat, n_flat]
+        self.origin = prior_mean + pooled_fit
+        self.response = response - system.exog @ pooled_fit
+        self.logdet = 2 * float(np.log(np.abs(factor.diagonal()[:n_flat])).sum())
+        self.absorbed = np.zeros((len(flat), 0))
+        self.n_flat_deviations = 0
+        if any(prior.flat.any() for prior in priors):
+            self._set_aside_absorbed(system, priors)
+        self.columns = system.exog @ self.directions
+
+    def _set_aside_absorbed(self, system: System, priors: Sequence[Prior]) -> None:
+        within = system.eliminate([Prior(p.root * p.flat, p.flat) for p in priors])
+        self.n_flat_deviations = within.flat_rank()
+        columns = system.exog @ self.directions
+        _, left_over, rotation = np.linalg.svd(within.triangle @ columns, full_matrices=False)
+        identified = left_over > 1e-9 + rank.rounding_level(system.reduced, system.exog) @ np.abs(
+            self.directions @ rotation.T
+        )
+        self.absorbed = self.directions @ rotation[~identified].T
+        self.directions = self.directions @ rotation[identified].T
+        # Volume is measured at right angles to the absorbed directions.
+        lengths = householder(np.column_stack([self.absorbed, self.directions])).diagonal()
+        self.logdet = -2 * float(np.log(np.abs(lengths[self.absorbed.shape[1] :])).sum())

@@ -1,0 +1,1 @@
+"""Criteria for choosing penalties, and the one search over them."""

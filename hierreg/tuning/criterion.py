@@ -1,0 +1,35 @@
+"""What the search asks of a criterion."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from hierreg.arrays import Floats
+from hierreg.solver.entries import Frame
+from hierreg.solver.solution import Solution
+
+
+class Slope(Protocol):
+    """A criterion's derivatives with respect to the entries of Ψ in some frames."""
+
+    @property
+    def gradient(self) -> Floats:
+        """(n_entries,): over the frames of the factors, then of β."""
+
+    @property
+    def exact(self) -> bool:
+        """Whether `hessian` is the true one."""
+
+    def hessian(self) -> Floats | None:
+        """(n_entries, n_entries), or an approximation; None leaves it to finite differences."""
+
+
+class Criterion(Protocol):
+    """A function of the priors to minimise, on the scale of a deviance."""
+
+    def value(self, solution: Solution) -> float:
+        """The criterion."""
+
+    def slope(self, solution: Solution, frames: Sequence[Frame]) -> Slope:
+        """Its derivatives, given one frame for each factor and then one for β."""

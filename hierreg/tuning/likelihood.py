@@ -1,0 +1,137 @@
+"""The REML and ML deviances, with σ² profiled out, and their analytic derivatives."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from hierreg.arrays import Floats
+from hierreg.solver.entries import Frame
+from hierreg.solver.solution import Solution
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """Minus twice the log-likelihood; `restricted` integrates the flat part of β out."""
+
+    restricted: bool
+
+    def value(self, solution: Solution) -> float:
+        """The deviance."""
+        n_free = solution.n_free(self.restricted)
+        misfit = n_free * (1 + math.log(2 * math.pi * solution.penalised_rss / n_free))
+        return solution.logdet(self.restricted) - solution.system.reduced.log_weights + misfit
+
+    def slope(self, solution: Solution, frames: Sequence[Frame]) -> LikelihoodSlope:
+        """Its derivatives, given one frame for each factor and then one for β."""
+        return LikelihoodSlope(solution, frames, self.restricted)
+
+
+class LikelihoodSlope:
+    """The derivatives of the deviance with respect to the entries of Ψ.
+
+    Let P be V⁻¹ with β eliminated, T be V⁻¹ with only the integrated part of β eliminated (so that
+    T = P for REML), ν the free rows, and e = Py/σ̂. For changes dV and dV' of V,
+
+        gradient = tr(T dV) - e'dV e
+        Hessian  = -tr(T dV T dV') + 2 e'dV P dV' e - (e'dV e)(e'dV' e)/ν.
+
+    Attributes
+    ----------
+    expected, observed : list of (d, d) arrays
+        For each frame, Z'TZ and Z'ee'Z summed over groups.
+    """
+
+    def __init__(self, solution: Solution, frames: Sequence[Frame], restricted: bool) -> None:
+        self.frames, self.n_free = frames, solution.n_free(restricted)
+        self.exact = not solution.system.hierarchy.crossed
+        self._n_targets = m = solution.targets.shape[1]
+        # The residual, and the columns of β that T eliminates.
+        self._n_traced = m if restricted else 1 + solution.n_penalised
+        precision = math.sqrt(self.n_free / solution.penalised_rss)
+        targets = solution.targets.copy()
+        targets[:, 0] *= precision
+
+        # β's frame has one group. Its products come from β's triangle, where they do not cancel.
+        exog = solution.system.exog @ frames[-1].directions
+        self._beta_traced = self._beta_left = np.zeros((0, 0))
+        self._beta_score = np.zeros(0)
+        if exog.size:
+            factor = solution.triangularise(exog)
+            rows = factor[:, m:]
+            self._beta_traced, self._beta_left = rows[self._n_traced - 1 :], rows[m - 1 :]
+            self._beta_score = precision * factor[m - 1, m - 1] * rows[m - 1]
+            projected = [exog - targets[:, 1:end] @ rows[: end - 1] for end in (self._n_traced, m)]
+            targets = np.concatenate([targets, *projected], axis=1)
+
+        self._scores = solution.scores(frames[:-1], targets)
+        self.expected, self.observed = [], []
+        for k, loadings in enumerate(self._scores.loadings):
+            self.expected.append(self._scores.total(k) - _gram(loadings[:, 1 : self._n_traced]))
+            self.observed.append(_gram(loadings[:, :1]))
+        self.expected.append(self._beta_traced.T @ self._beta_traced)
+        self.observed.append(np.outer(self._beta_score, self._beta_score))
+        self.misfit = self._entries(self.observed)
+        self.gradient = self._entries(self.expected) - self.misfit
+
+    def _entries(self, matrices: Sequence[Floats]) -> Floats:
+        pairs = zip(self.frames, matrices, strict=True)
+        return np.concatenate([frame.entries(matrix) for frame, matrix in pairs])
+
+    def information(self) -> list[Floats]:
+        """For each frame, Z'PZ summed over groups: what β leaves for the deviations to explain."""
+        return [
+            expected - _gram(loadings[:, self._n_traced : self._n_targets])
+            for expected, loadings in zip(self.expected, self._scores.loadings, strict=False)
+        ] + [self._beta_left.T @ self._beta_left]
+
+    @cached_property
+    def couplings(self) -> Floats:
+        """(the factors' entries, m, m): C'V⁻¹ dV V⁻¹C for the solution's targets C.
+
+        Between β's coordinates, this is the derivative of their covariance, which is I here.
+        """
+        m = self._n_targets
+        pairs = zip(self.frames, self._scores.loadings, strict=False)
+        sums = [frame.outer_sum(loadings[:, :m]) for frame, loadings in pairs]
+        return np.concatenate([np.zeros((0, m, m)), *sums])
+
+    def hessian(self) -> Floats:
+        """The Hessian; for crossed factors its mean with its expectation, which has no traces."""
+        m, n_traced, couplings = self._n_targets, self._n_traced, self.couplings
+        n_entries = len(couplings)
+        hessian = np.zeros((len(self.gradient), len(self.gradient)))
+        groups, beta = slice(n_entries), slice(n_entries, None)
+        weight = 2 if self.exact else 1
+        traced = couplings[:, 1:n_traced, 1:n_traced].reshape(n_entries, (n_traced - 1) ** 2)
+        with_residual = couplings[:, 0, 1:]
+        hessian[groups, groups] = (
+            self._scores.curvature(n_traced)
+            - weight * with_residual @ with_residual.T
+            - self.exact * traced @ traced.T
+        )
+        if n_beta := len(self._beta_score):
+            score = self._beta_score
+            hessian[beta, beta] = weight * self.observed[-1] * (self._beta_left.T @ self._beta_left)
+            hessian[beta, beta] -= self.exact * self.expected[-1] ** 2
+            between = [np.zeros((0, n_beta))]
+            for frame, loadings in zip(self.frames, self._scores.loadings, strict=False):
+                by_t, by_p = loadings[:, m : m + n_beta], loadings[:, m + n_beta :]
+                residual = np.broadcast_to(loadings[:, :1], by_p.shape)
+                between.append(
+                    weight * score * frame.paired_sum(residual, by_p)
+                    - self.exact * frame.paired_sum(by_t, by_t)
+                )
+            hessian[groups, beta] = np.concatenate(between)
+            hessian[beta, groups] = hessian[groups, beta].T
+        return hessian - np.outer(self.misfit, self.misfit) / self.n_free
+
+
+def _gram(loadings: Floats) -> Floats:
+    """Sum (d, m, G) loadings' outer products over targets and groups: (d, d)."""
+    flat = loadings.reshape(len(loadings), loadings.shape[1] * loadings.shape[2])
+    return flat @ flat.T

@@ -1,0 +1,148 @@
+"""Newton's method from one starting point."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from hierreg.arrays import Floats
+from hierreg.solver.solution import Solution
+from hierreg.tuning.criterion import Criterion, Slope
+from hierreg.tuning.space import Chart, Point, Space
+
+MAX_STEPS = 200
+# A descent has converged when a Newton step would lower the criterion by less than this.
+TOLERANCE = 1e-5
+# A standard deviation this small beside the groups' sampling error is zero.
+_ZERO = 1e-5
+# After a Newton step this short, the error left is about its square.
+_SHORT_STEP = 1e-4
+
+
+class ExactFitError(ArithmeticError):
+    """The model leaves no residual, so the criterion has no minimum."""
+
+
+class Iterate:
+    """A point with its solution and criterion, and derivatives when they are asked for."""
+
+    def __init__(
+        self, space: Space, criterion: Criterion, point: Point, solution: Solution | None = None
+    ) -> None:
+        self.space, self.criterion, self.point = space, criterion, point
+        self.solution = solution or space.solve(point)
+        if self.solution.penalised_rss <= space.rounding_rss:
+            raise ExactFitError
+        self.value = criterion.value(self.solution)
+
+    def try_point(self, point: Point) -> Iterate | None:
+        """Evaluate another point, unless it is past what the factorisation can resolve."""
+        try:
+            other = Iterate(self.space, self.criterion, point)
+        except np.linalg.LinAlgError:
+            return None
+        return other if np.isfinite(other.value) else None
+
+    @cached_property
+    def chart(self) -> Chart:
+        """Local coordinates."""
+        return Chart(self.space, self.point)
+
+    @cached_property
+    def slope(self) -> Slope:
+        """The derivatives with respect to the entries of Ψ in the chart's frames."""
+        return self.criterion.slope(self.solution, self.chart.frames)
+
+    @property
+    def gradient(self) -> Floats:
+        """(n_parameters,): the gradient in the chart."""
+        return self.chart.jacobian @ self.slope.gradient
+
+    def hessian(self, exact: bool) -> Floats:
+        """The Hessian in the chart. Unless `exact`, an approximation will do if it is cheaper."""
+        chart, slope = self.chart, self.slope
+        by_entries = slope.hessian() if slope.exact or not exact else None
+        if by_entries is not None:
+            changes = chart.jacobian @ by_entries
+        else:
+            size = 1e-6
+            solutions = (self.space.solve(chart.move(step)) for step in size * np.eye(len(chart.rows)))
+            gradients = [self.criterion.slope(s, chart.frames).gradient for s in solutions]
+            changes = (np.array(gradients) - slope.gradient) / size
+        hessian = changes @ chart.jacobian.T
+        return (hessian + hessian.T) / 2 + chart.bend(slope.gradient)
+
+
+@dataclass(frozen=True)
+class Descent:
+    """Where Newton's method ended.
+
+    Attributes
+    ----------
+    end : Iterate
+    n_steps : int
+    shortfall : float
+        The fall in the criterion that the last gradient and Hessian still promised.
+    curvatures : (n_parameters,) array
+        That Hessian's eigenvalues, ascending.
+    """
+
+    end: Iterate
+    n_steps: int
+    shortfall: float
+    curvatures: Floats
+
+
+def descend(current: Iterate) -> Descent:
+    """Take Newton steps, downhill along negative curvature too, until none is left to take."""
+    for n_steps in range(1, MAX_STEPS + 1):
+        # An approximate Hessian is quick on large data. Where it is slow to converge, the data
+        # are weak, and it could not tell a saddle from a minimum either.
+        curvatures, vectors = np.linalg.eigh(current.hessian(exact=n_steps > 8))
+        slopes = vectors.T @ current.gradient
+        noise = 1e-11 * max(1, np.abs(curvatures).max())
+        moves = np.clip(-slopes / np.maximum(np.abs(curvatures), noise), -1, 1)
+        concave = curvatures < -100 * noise
+        moves[concave] = np.copysign(np.maximum(np.abs(moves), 0.3), moves)[concave]
+        shortfall = float(-slopes @ moves - curvatures @ moves**2 / 2)
+        step = vectors @ moves
+        short = np.abs(moves).max() < _SHORT_STEP and shortfall < TOLERANCE / 10
+        if short or shortfall < 1e-12:
+            current = _finish(current, step if short else 0 * step)
+            break
+        following = _line_search(current, step, shortfall)
+        if following is None:
+            current = _finish(current, 0 * step)
+            break
+        current = following
+    return Descent(current, n_steps, shortfall, curvatures)
+
+
+def _rounding(current: Iterate) -> float:
+    return 1e-14 * (abs(current.value) + current.space.system.reduced.nobs)
+
+
+def _line_search(current: Iterate, step: Floats, promised: float) -> Iterate | None:
+    """Shorten the step until the criterion falls."""
+    allowance = _rounding(current)
+    for size in 0.3 ** np.arange(12):
+        trial = current.try_point(current.chart.move(size * step))
+        if trial is not None and trial.value < current.value + allowance * (size == 1):
+            return trial
+        if promised * size < allowance:
+            break
+    return None
+
+
+def _finish(current: Iterate, step: Floats) -> Iterate:
+    """Take the last step, and put variances that are all but zero on the boundary."""
+    chart = current.chart
+    vanishing = chart.lengths[chart.columns] < 10 * _SHORT_STEP
+    onto_boundary = -chart.lengths[chart.columns] * (chart.rows == chart.columns)
+    vanishing &= np.abs(step - onto_boundary) < _ZERO
+    if not step.any() and not vanishing.any():
+        return current
+    last = current.try_point(chart.move(np.where(vanishing, onto_boundary, step)))
+    return last if last is not None and last.value < current.value + TOLERANCE else current

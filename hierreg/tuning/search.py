@@ -1,0 +1,161 @@
+"""Estimate the priors: choose starting points, descend from each, and keep the best."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from hierreg.tuning.criterion import Criterion
+from hierreg.tuning.likelihood import Likelihood, LikelihoodSlope
+from hierreg.tuning.newton import TOLERANCE, Descent, ExactFitError, Iterate, descend
+from hierreg.tuning.space import BETA, Component, Point, Space
+
+
+@dataclass(frozen=True)
+class SearchRecord:
+    """How the penalties were found.
+
+    Attributes
+    ----------
+    converged : bool
+        Whether the gradient and Hessian at the end leave `shortfall` below 1e-5.
+    shortfall : float
+        By how much a further Newton step would lower the criterion, in units of deviance.
+    n_steps : int
+        Newton steps, over all starting points.
+    optima : tuple of float
+        The criterion reached from each starting point.
+    singular : bool
+        Whether an estimated variance is zero or a correlation is ±1.
+    identified : bool
+        False if the criterion is flat in some direction, so that other penalties do as well.
+    """
+
+    converged: bool
+    shortfall: float
+    n_steps: int
+    optima: tuple[float, ...]
+    singular: bool
+    identified: bool
+
+
+class UnidentifiedError(ArithmeticError):
+    """The data say nothing of a component's variance, or with None, of σ² apart from them."""
+
+    def __init__(self, component: Component | None, terms: tuple[int, ...] = ()) -> None:
+        self.component, self.terms = component, terms
+
+
+def search(space: Space, criterion: Criterion) -> tuple[Iterate, SearchRecord]:
+    """Minimise a criterion over the estimated components."""
+    likelihood = criterion if isinstance(criterion, Likelihood) else Likelihood(restricted=True)
+    start = Iterate(space, likelihood, _first_point(space))
+    _check_information(start)
+    start = _match_moments(start)
+    if likelihood is not criterion:
+        start = Iterate(space, criterion, start.point, start.solution)
+    best = descend(start)
+    optima, n_steps = [best.end.value], best.n_steps
+    for other in _other_starts(best):
+        descent = descend(other)
+        optima.append(descent.end.value)
+        n_steps += descent.n_steps
+        if descent.end.value < best.end.value - TOLERANCE / 10:
+            best = descent
+    identified = best.curvatures[0] > 1e-9 * max(1, best.curvatures[-1])
+    if not identified and likelihood is criterion:
+        _check_noise_is_identified(best.end)
+    record = SearchRecord(
+        converged=best.shortfall < TOLERANCE,
+        shortfall=max(best.shortfall, 0.0),
+        n_steps=n_steps,
+        optima=tuple(optima),
+        singular=bool((best.end.chart.lengths < 1e-7).any()),
+        identified=bool(identified) or sum(space.n_collinear) > 0,
+    )
+    return best.end, record
+
+
+def _first_point(space: Space) -> Point:
+    """Let each term explain as much as the noise does, which is generous for most data."""
+    nobs = space.system.reduced.nobs
+    pairs = zip(space.components, space.n_groups, strict=True)
+    return [np.eye(component.size) * np.sqrt(nobs / n_groups) for component, n_groups in pairs]
+
+
+def _likelihood_slope(iterate: Iterate) -> LikelihoodSlope:
+    assert isinstance(iterate.slope, LikelihoodSlope)
+    return iterate.slope
+
+
+def _check_information(start: Iterate) -> None:
+    """Refuse components whose deviations flat coefficients can stand in for."""
+    space, chart = start.space, start.chart
+    blocks = chart.restrict(_likelihood_slope(start).information())
+    for j, (component, information) in enumerate(zip(space.components, blocks, strict=True)):
+        if component.block == BETA:
+            continue
+        values, vectors = np.linalg.eigh(information / space.n_groups[j])
+        if (values < 1e-11).sum() > space.n_collinear[j]:
+            terms = np.array(component.terms)
+            if component.correlated:
+                direction = space.units[j] @ chart.axes[j] @ vectors[:, 0]
+                shares = np.abs(direction / space.units[j].diagonal())
+                terms = terms[shares > 1e-4 * shares.max()]
+            raise UnidentifiedError(component, tuple(terms.tolist()))
+
+
+def _check_noise_is_identified(end: Iterate) -> None:
+    """Refuse a ridge of optima along which σ² changes, as with one row per group and term."""
+    slope = _likelihood_slope(end)
+    curvatures, vectors = np.linalg.eigh(end.hessian(exact=True))
+    along_ridge = vectors[:, np.abs(curvatures) < 1e-9 * max(1, curvatures[-1])]
+    change = np.linalg.norm(along_ridge.T @ end.chart.jacobian @ slope.misfit) / slope.n_free
+    # Where σ² goes to zero the criterion flattens too, but there it has a proper limit.
+    if change > 1e-3 and end.solution.rss > 1e-4 * end.solution.penalised_rss:
+        raise UnidentifiedError(None)
+
+
+def _match_moments(current: Iterate) -> Iterate:
+    """Move to the right order of magnitude, which Newton's method would take many steps to do.
+
+    Each step sets Ψ to the spread of the groups' estimates less their sampling error, and would be
+    exact for balanced groups and a known σ².
+    """
+    for _ in range(40):
+        chart, slope = current.chart, _likelihood_slope(current)
+        expected, observed = chart.restrict(slope.expected), chart.restrict(slope.observed)
+        # The residual's own variance is free of a prior that is still far too small.
+        variances = chart.lengths**2
+        rows_left = slope.n_free - variances @ np.concatenate([m.diagonal() for m in expected])
+        misfit_left = slope.n_free - variances @ np.concatenate([m.diagonal() for m in observed])
+        if rows_left < 0.5:
+            break
+        if misfit_left < 1e-11 * slope.n_free:
+            raise ExactFitError
+        roots, largest_ratio = [], 0.0
+        for j, root in enumerate(chart.local_roots(np.zeros(len(chart.rows)))):
+            values, vectors = np.linalg.eigh(expected[j])
+            whitener = vectors / np.sqrt(np.maximum(values, 1e-9))
+            spread = whitener.T @ observed[j] @ whitener * (rows_left / misfit_left)
+            count = current.space.n_groups[j] * len(current.space.units[j]) / len(root)
+            whitened = np.linalg.solve(whitener * np.sqrt(count), root)
+            ratios, rotation = np.linalg.eigh(whitened @ whitened.T + spread - np.eye(len(root)))
+            floor = 0.05 * min(1, np.square(whitened).sum())
+            roots.append(np.sqrt(count) * whitener @ rotation * np.sqrt(np.maximum(ratios, floor)))
+            sizes = np.square(rotation.T @ whitened).sum(axis=1)
+            change = (np.maximum(ratios, floor) + 1 - np.minimum(sizes, 1))
+            largest_ratio = max(largest_ratio, change.max(), 1 / max(change.min(), 1e-9))
+        following = current.try_point(chart.point(roots))
+        if following is None or following.value >= current.value:
+            break
+        current = following
+        if largest_ratio < 4:
+            break
+    return current
+
+
+def _other_starts(first: Descent) -> Iterator[Iterate]:
+    yield from ()

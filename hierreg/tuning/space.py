@@ -1,0 +1,203 @@
+"""The priors that a search may move through, and local coordinates around one of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hierreg.arrays import Floats, Ints
+from hierreg.solver import rank
+from hierreg.solver.entries import Frame, entry_slices
+from hierreg.solver.kernels import invert_triangle
+from hierreg.solver.prior import Prior
+from hierreg.solver.solution import Solution
+from hierreg.solver.system import FlatPart, System
+
+# Lists over blocks hold each factor and then β, so that this indexes β's.
+BETA = -1
+
+# One root of a covariance per component, in units where the mean group's Z'Z is the identity.
+Point = list[Floats]
+
+
+@dataclass(frozen=True)
+class Component:
+    """Terms whose prior is estimated together.
+
+    Attributes
+    ----------
+    block : int
+        A factor's position, or `BETA`.
+    terms : tuple of int
+        Positions within the block.
+    correlated : bool
+        True for a full covariance, False for one variance that the terms share.
+    """
+
+    block: int
+    terms: tuple[int, ...]
+    correlated: bool
+
+    @property
+    def size(self) -> int:
+        """The order of its root."""
+        return len(self.terms) if self.correlated else 1
+
+
+class Space:
+    """Given priors with holes in them, and the components that fill the holes.
+
+    Parameters
+    ----------
+    system : System
+    given : sequence of Prior
+        For each factor and then β; zero in the rows and columns of estimated terms.
+    components : sequence of Component
+    prior_mean : (p,) array
+    """
+
+    def __init__(
+        self,
+        system: System,
+        given: Sequence[Prior],
+        components: Sequence[Component],
+        prior_mean: Floats,
+    ) -> None:
+        self.system, self.given, self.components = system, given, components
+        self.flat = FlatPart(system, given[BETA], given[:BETA], prior_mean)
+        self.n_groups = [(*system.reduced.n_groups, 1)[c.block] for c in components]
+        self.units: list[Floats] = []  # from a component's own units to the user's
+        self.n_collinear: list[int] = []
+        pooled = system.reduced.pooled
+        # Any loss below this is the response's rounding error.
+        self.rounding_rss = rank.rounding_level(system.reduced, system.response[:, None])[0] ** 2
+        for component, n_groups in zip(components, self.n_groups, strict=True):
+            columns = [*system.columns, system.exog][component.block][:, component.terms]
+            if component.correlated:
+                whitener, n_collinear = rank.whitener(system.reduced, columns, n_groups)
+                self.units.append(invert_triangle(whitener))
+            else:
+                rows = pooled @ columns
+                if component.block == BETA:
+                    flat_rows = pooled @ self.flat.columns
+                    rows -= flat_rows @ (flat_rows.T @ rows)
+                size = np.linalg.norm(rows) / np.sqrt(n_groups * len(component.terms))
+                n_collinear = int(size <= rank.rounding_level(system.reduced, columns).min())
+                self.units.append(np.eye(len(component.terms)) / (1 if n_collinear else size))
+            self.n_collinear.append(n_collinear)
+
+    def priors(self, point: Point) -> list[Prior]:
+        """Fill the holes: the prior of each factor, then of β."""
+        roots = [prior.root.copy() for prior in self.given]
+        for component, units, root in zip(self.components, self.units, point, strict=True):
+            terms = np.array(component.terms)
+            filled = units @ root if component.correlated else units * root
+            roots[component.block][terms[:, None], terms] = filled
+        return [Prior(root, prior.flat) for root, prior in zip(roots, self.given, strict=True)]
+
+    def solve(self, point: Point) -> Solution:
+        """Solve the penalised least squares problem at a point."""
+        *priors, beta_prior = self.priors(point)
+        return Solution(self.system, self.flat, beta_prior, priors)
+
+
+class Chart:
+    """Coordinates around a point in which the search takes one step.
+
+    Each component is turned to its principal axes, largest first, and each axis is scaled to the
+    spread of the groups' own estimates along it. Its root is then diagonal, with entries between
+    0 and 1, and the parameters are changes to that root's lower triangle. Zero variances and
+    correlations of ±1 are ordinary points, and no unit or origin of a predictor matters.
+
+    Attributes
+    ----------
+    frames : list of Frame
+        For each factor and then β, the axes in the user's units.
+    axes : list of arrays
+        For each component, the axes in its own units.
+    lengths : (number of axes,) array
+        The diagonals of the local roots, one component after another.
+    rows, columns : (n_parameters,) arrays
+        Each parameter's position in the local root, as positions in `lengths`.
+    selector : (n_parameters, n_entries) array
+        For parameter (a, b), the entries of the frames that make up e_a e_b' + e_b e_a'.
+    """
+
+    def __init__(self, space: Space, point: Point) -> None:
+        self.space, self.axes = space, []
+        lengths = []
+        directions: list[list[Floats]] = [[np.zeros((len(p.root), 0))] for p in space.given]
+        self.places: list[slice] = []  # of each component's axes in its frame
+        correlated = [False] * len(directions)
+        for component, units, root in zip(space.components, space.units, point, strict=True):
+            rotation, sizes = np.linalg.svd(root)[:2] if len(root) > 1 else (1, np.abs(root[0]))
+            spread = np.hypot(1, sizes)
+            self.axes.append(np.atleast_2d(rotation * spread))
+            lengths.append(sizes / spread)
+            block = directions[component.block]
+            start = sum(part.shape[1] for part in block)
+            self.places.append(slice(start, start + len(units)))
+            block.append(np.zeros((len(block[0]), len(units))))
+            block[-1][list(component.terms)] = (
+                units @ self.axes[-1] if component.correlated else units * spread
+            )
+            correlated[component.block] |= component.correlated
+        self.lengths = np.concatenate(lengths)
+        self.frames = [
+            Frame(np.concatenate(parts, axis=1), flag)
+            for parts, flag in zip(directions, correlated, strict=True)
+        ]
+        self.rows, self.columns, self.selector = self._parameters()
+
+    def _parameters(self) -> tuple[Ints, Ints, Floats]:
+        slices = entry_slices(self.frames)
+        pairs, selector, first_axis = [], [], 0
+        for component, place in zip(self.space.components, self.places, strict=True):
+            frame, entries = self.frames[component.block], slices[component.block]
+            for a in range(component.size):
+                for b in range(a + 1):
+                    pairs.append((first_axis + a, first_axis + b))
+                    line = np.zeros(slices[-1].stop)
+                    for shift in range(place.start, place.stop, component.size):
+                        for i, j in ((shift + a, shift + b), (shift + b, shift + a)):
+                            line[entries.start + i * frame.width + j % frame.width] += 1
+                    selector.append(line)
+            first_axis += component.size
+        rows, columns = np.array(pairs).T
+        return rows, columns, np.array(selector)
+
+    def restrict(self, matrices: Sequence[Floats]) -> list[Floats]:
+        """From a (d, d) matrix per frame to each component's block; shared variances sum."""
+        blocks = []
+        for component, place in zip(self.space.components, self.places, strict=True):
+            block = matrices[component.block][place, place]
+            blocks.append(block if component.correlated else block.trace().reshape(1, 1))
+        return blocks
+
+    def local_roots(self, step: Floats) -> list[Floats]:
+        """Each component's root in these coordinates, after an (n_parameters,) step."""
+        root = np.diag(self.lengths)
+        root[self.rows, self.columns] += step
+        ends = np.cumsum([len(axes) for axes in self.axes])
+        return [root[end - len(a) : end, end - len(a) : end] for a, end in zip(self.axes, ends, strict=True)]
+
+    def point(self, local_roots: Sequence[Floats]) -> Point:
+        """Leave these coordinates."""
+        return [axes @ root for axes, root in zip(self.axes, local_roots, strict=True)]
+
+    def move(self, step: Floats) -> Point:
+        """The point after an (n_parameters,) step."""
+        return self.point(self.local_roots(step))
+
+    @property
+    def jacobian(self) -> Floats:
+        """(n_parameters, n_entries): the derivatives of the entries of Ψ."""
+        return self.selector * self.lengths[self.columns, None]
+
+    def bend(self, gradient: Floats) -> Floats:
+        """The part of the Hessian that an (n_entries,) gradient causes, as Ψ is quadratic."""
+        by_axes = np.zeros((len(self.lengths), len(self.lengths)))
+        by_axes[self.rows, self.columns] = by_axes[self.columns, self.rows] = self.selector @ gradient
+        return np.asarray(by_axes[self.rows[:, None], self.rows] * (self.columns[:, None] == self.columns))
