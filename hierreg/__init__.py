@@ -30,3 +30,20 @@ __all__ = [
     "StorageError",
     "ridge",
 ]
+
+_ON_FIRST_USE = {
+    "HierarchicalLasso": "hierreg.lasso_model",
+    "HierarchicalLassoResults": "hierreg.results.lasso",
+    "bias_variance": "hierreg.tradeoff",
+    "compare": "hierreg.report.comparison",
+    "lasso": "hierreg.lasso_model",
+    "load": "hierreg.loading",
+}
+
+
+def __getattr__(name: str) -> object:
+    from importlib import import_module
+
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(f"module 'hierreg' has no attribute {name!r}")
+    return getattr(import_module(_ON_FIRST_USE[name]), name)

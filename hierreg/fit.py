@@ -169,7 +169,9 @@ def drop_constant_columns(
     for k, factor in enumerate(factors):
         if not factor.implicit or design.intercept not in factor.columns:
             continue
-        terms = [j for j in specification.estimated_terms(k) if factor.columns[j] != design.intercept]
+        terms = [
+            j for j in specification.estimated_terms(k) if factor.columns[j] != design.intercept
+        ]
         constant = rank.constant_within(reduced, k, [factor.columns[j] for j in terms])
         if dropped := set(np.compress(constant, terms).tolist()):
             kept = [j for j in range(len(factor.columns)) if j not in dropped]
@@ -185,7 +187,9 @@ def make_space(design: Design, reduced: Reduced, specification: Specification) -
     system = System(reduced, design.n_exog, [factor.columns for factor in design.factors])
     checks.check_system(design, system, specification)
     try:
-        return Space(system, specification.given, specification.components, specification.prior_mean)
+        return Space(
+            system, specification.given, specification.components, specification.prior_mean
+        )
     except np.linalg.LinAlgError as error:
         raise DataError(
             "With lambda_delta = 0 for several factors, their deviations cannot be told apart: "
@@ -195,7 +199,11 @@ def make_space(design: Design, reduced: Reduced, specification: Specification) -
 
 
 def fit_reduced(
-    design: Design, reduced: Reduced, specification: Specification, method: str, criterion: Criterion
+    design: Design,
+    reduced: Reduced,
+    specification: Specification,
+    method: str,
+    criterion: Criterion,
 ) -> Fit:
     """Estimate what is to be estimated by the `criterion` that `method` names, and solve."""
     design, specification = drop_constant_columns(design, reduced, specification)
@@ -203,7 +211,9 @@ def fit_reduced(
     try:
         if specification.components:
             end, record = search(space, criterion)
-            return read_fit(design, specification, Solved(space, end.point, end.solution), method, record)
+            return read_fit(
+                design, specification, Solved(space, end.point, end.solution), method, record
+            )
         return read_fit(design, specification, Solved(space, [], space.solve([])), method, None)
     except UnidentifiedError as error:
         raise checks.explain_unidentified(design, error) from None

@@ -147,7 +147,9 @@ def _structures(design: Design, structure: Any) -> list[str | None]:
     names = [factor.name for factor in design.factors]
     if isinstance(structure, Mapping):
         if unknown := [key for key in structure if key not in names]:
-            raise OptionError(f"structure names {listing(unknown)}; the factors are {listing(names)}.")
+            raise OptionError(
+                f"structure names {listing(unknown)}; the factors are {listing(names)}."
+            )
         chosen = list(structure.values())
         structures = [structure.get(name) for name in names]
     else:
@@ -268,7 +270,9 @@ def read_square(value: Any, label: str, names: list[str]) -> Floats:
     if np.abs(scaled - scaled.T).max(initial=0) > 1e-8:
         raise PenaltyError(f"{label} must be symmetric.")
     if np.linalg.eigvalsh(scaled).min(initial=0) < -1e-10:
-        raise PenaltyError(f"{label} must be positive semi-definite, but has a negative eigenvalue.")
+        raise PenaltyError(
+            f"{label} must be positive semi-definite, but has a negative eigenvalue."
+        )
     return (matrix + matrix.T) / 2
 
 

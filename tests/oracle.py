@@ -71,10 +71,14 @@ def _slopes(names):
 def random_problem(rng, layout="one", n=None, max_terms=3):
     n = n or int(rng.integers(25, 70))
     names = ["Intercept", "x1", "x2", "x3"]
-    frame = pd.DataFrame({name: rng.normal(rng.normal(), rng.uniform(0.5, 2), n) for name in names[1:]})
+    frame = pd.DataFrame(
+        {name: rng.normal(rng.normal(), rng.uniform(0.5, 2), n) for name in names[1:]}
+    )
     for name in "abc":
         size = int(rng.integers(3, 7)) if name == "a" else int(rng.integers(2, 5))
-        frame[name] = rng.permutation(np.r_[:size, rng.choice(size, n - size, p=rng.dirichlet([2] * size))])
+        frame[name] = rng.permutation(
+            np.r_[:size, rng.choice(size, n - size, p=rng.dirichlet([2] * size))]
+        )
     frame["w"], frame["o"] = rng.lognormal(0, 0.7, n), rng.normal(size=n)
 
     def subset(most):

@@ -54,7 +54,9 @@ def row_variance(fit: Fit, rows: Rows) -> Floats:
     return fit.posterior.variance(row_deviations(fit.coefficients, rows), exog)
 
 
-def group_positions(coefficients: Coefficients, k: int, term: int, groups: Ints, total: bool) -> Ints:
+def group_positions(
+    coefficients: Coefficients, k: int, term: int, groups: Ints, total: bool
+) -> Ints:
     """(m, n): the entries of θ that sum to one term's coefficient in n groups of factor k.
 
     That is the deviation alone or, for the `total`, also β and the deviations of the parents.

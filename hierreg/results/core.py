@@ -111,7 +111,9 @@ class RidgeCore(Results[FactorResults]):
         """Two-sided p-values for each coefficient being zero."""
         from scipy.special import stdtr
 
-        return self._by_term(2 * stdtr(self._uncertainty.df_params, -np.abs(self.tvalues.to_numpy())))
+        return self._by_term(
+            2 * stdtr(self._uncertainty.df_params, -np.abs(self.tvalues.to_numpy()))
+        )
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return intervals for β.
@@ -173,7 +175,9 @@ class RidgeCore(Results[FactorResults]):
         """The fit's priors as keywords for another fit: ``model.fit(**res.penalties)``."""
         fit, asked = self._fit, self._model.sample.encoder.design
         by_factor = {}
-        for factor, fitted, prior in zip(asked.factors, fit.design.factors, fit.priors, strict=False):
+        for factor, fitted, prior in zip(
+            asked.factors, fit.design.factors, fit.priors, strict=False
+        ):
             # Columns that got no deviation have a zero variance.
             kept = np.isin(factor.columns, fitted.columns)
             padded = Prior.from_lambdas(np.full(len(kept), np.inf))

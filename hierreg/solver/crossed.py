@@ -56,7 +56,9 @@ class CellRows:
         innermost = sweep(work, [0.0] * v, codes[0], reduced.n_groups[first])
         return cls(values, codes, innermost, reduced.remainder)
 
-    def design(self, first: int, levels: Sequence[Level], roots: Sequence[Floats]) -> sparse.csr_array:
+    def design(
+        self, first: int, levels: Sequence[Level], roots: Sequence[Floats]
+    ) -> sparse.csr_array:
         """Return Z times the roots, for consecutive factors. Columns run by term, then group."""
         values, indices, size = [], [], 0
         for codes, level, root in zip(self.codes[first:], levels, roots, strict=False):
@@ -172,9 +174,7 @@ class Crossed:
             dense = solve_triangular(self.factor, unit, check_finite=False)
             u = np.concatenate([self.response @ dense, dense])
             # These columns of the stacked system would be orthonormal if nothing had cancelled.
-            correction = triangle(
-                [self._fitted(u).T, u.T * self.penalised, (self._pins @ dense).T]
-            )
+            correction = triangle([self._fitted(u).T, u.T * self.penalised, (self._pins @ dense).T])
             correction *= np.where(correction.diagonal() < 0, -1, 1)[:, None]
             self.factor[piece] = correction @ self.factor[piece]
             if (self.factor.diagonal()[piece] ** 2 <= 1e-20 * own_sizes[piece]).any():
@@ -227,7 +227,9 @@ class Crossed:
     def _by_factor(self, u: Floats) -> list[Floats]:
         return [
             part.reshape(len(part), level.columns.shape[1], level.n_groups)
-            for part, level in zip(np.split(u.T, self.starts[1:-1], axis=1), self.levels, strict=True)
+            for part, level in zip(
+                np.split(u.T, self.starts[1:-1], axis=1), self.levels, strict=True
+            )
         ]
 
     @property
@@ -237,7 +239,11 @@ class Crossed:
 
     def flat_rank(self) -> int:
         """Count the flat deviations that are not redundant."""
-        return self.chain.flat_rank() + int((self.penalised[self.split :] == 0).sum()) - len(self._pins)
+        return (
+            self.chain.flat_rank()
+            + int((self.penalised[self.split :] == 0).sum())
+            - len(self._pins)
+        )
 
     def covariance_parts(self) -> tuple[sparse.csr_array, sparse.csr_array, Floats]:
         """Return Y, J and a dense D with Cov(u | β) = σ²(YY' + JDD'J')."""
@@ -282,7 +288,9 @@ class CrossedScores:
         crossed = self._crossed
         rows = crossed.response[crossed.starts[k] : crossed.starts[k + 1]]
         identity = sparse.eye_array(crossed.levels[k].n_groups)
-        return [sparse.csr_array(sparse.kron(line[None], identity)) @ rows for line in self._from_u[k]]
+        return [
+            sparse.csr_array(sparse.kron(line[None], identity)) @ rows for line in self._from_u[k]
+        ]
 
     def blocks(self, k: int) -> Floats:
         """(d, d, G): each group's own block of Z'V⁻¹Z, for factor k."""
@@ -305,7 +313,9 @@ class CrossedScores:
         weak = crossed.gram.diagonal()[place] < 1
         diagonal = np.where(weak, product, 1 - covariance.diagonal()[place])
         blocks[np.diag_indices(len(index))] = diagonal.reshape(index.shape)
-        return np.asarray(np.einsum("ax,by,xyg->abg", self._from_u[k], self._from_u[k], blocks, optimize=True))
+        return np.asarray(
+            np.einsum("ax,by,xyg->abg", self._from_u[k], self._from_u[k], blocks, optimize=True)
+        )
 
     def total(self, k: int) -> Floats:
         """(d, d): the sum of `blocks`, which for the chain is cheaper than the blocks are."""

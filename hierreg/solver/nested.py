@@ -160,7 +160,10 @@ class Nested:
         for level, prior, pivots in zip(self.levels, self.priors, self.pivots, strict=True):
             # Over all groups, the norms that the pivots would have with nothing eliminated.
             sizes = norms @ np.abs(level.columns @ prior.root) / np.sqrt(level.n_groups)
-            if level is not self.levels[0] and (pivots.diagonal() < 1e-11 * sizes)[:, prior.flat].any():
+            if (
+                level is not self.levels[0]
+                and (pivots.diagonal() < 1e-11 * sizes)[:, prior.flat].any()
+            ):
                 raise np.linalg.LinAlgError("flat deviations of nested factors coincide")
             count += level.n_groups * int(prior.flat.sum())
         return count

@@ -84,7 +84,9 @@ class Posterior:
             return self.shared, self.null
         constraints = self.null.copy()
         constraints[: self.n_exog] = 0
-        errors = np.concatenate([self.local.T @ constraints, self.dense.T @ (self.reach.T @ constraints)])
+        errors = np.concatenate(
+            [self.local.T @ constraints, self.dense.T @ (self.reach.T @ constraints)]
+        )
         moved = self._from_errors(np.linalg.qr(errors)[0])
         return self.settle(np.concatenate([self.shared, moved], axis=1)), moved
 
@@ -136,7 +138,9 @@ class Posterior:
     def draw(self, generator: np.random.Generator, size: int) -> Floats:
         """(t, size): draws of θ's error."""
         n_shared = self.shared.shape[1]
-        errors = generator.standard_normal((size, n_shared + self.local.shape[1] + len(self.dense))).T
+        errors = generator.standard_normal(
+            (size, n_shared + self.local.shape[1] + len(self.dense))
+        ).T
         return self.settle(self.shared @ errors[:n_shared] + self._from_errors(errors[n_shared:]))
 
 
@@ -163,7 +167,9 @@ def null_directions(solution: Solution) -> Floats:
     system, absorbed = solution.system, solution.flat.absorbed
     p = len(absorbed)
     if not solution.flat.n_flat_deviations:
-        sizes = [len(root) * n for root, n in zip(solution.roots, system.reduced.n_groups, strict=True)]
+        sizes = [
+            len(root) * n for root, n in zip(solution.roots, system.reduced.n_groups, strict=True)
+        ]
         return np.zeros((p + sum(sizes), 0))
     roots = [root * prior.flat for root, prior in zip(solution.roots, solution.priors, strict=True)]
     shifts = solution.elimination.free_shifts

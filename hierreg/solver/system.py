@@ -128,7 +128,9 @@ class FlatPart:
         flat = beta_prior.root[:, beta_prior.flat]
         n_flat = flat.shape[1]
         response = system.response - system.exog @ prior_mean
-        factor = householder(system.reduced.pooled @ np.column_stack([system.exog @ flat, response]))
+        factor = householder(
+            system.reduced.pooled @ np.column_stack([system.exog @ flat, response])
+        )
         self.directions = flat @ invert_triangle(factor[:n_flat, :n_flat])
         pooled_fit = self.directions @ factor[:n_flat, n_flat]
         self.origin = prior_mean + pooled_fit

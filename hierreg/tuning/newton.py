@@ -68,7 +68,9 @@ class Iterate:
             changes = chart.jacobian @ by_entries
         else:
             size = 1e-6
-            solutions = (self.space.solve(chart.move(step)) for step in size * np.eye(len(chart.rows)))
+            solutions = (
+                self.space.solve(chart.move(step)) for step in size * np.eye(len(chart.rows))
+            )
             gradients = [self.criterion.slope(s, chart.frames).gradient for s in solutions]
             changes = (np.array(gradients) - slope.gradient) / size
         hessian = changes @ chart.jacobian.T

@@ -146,7 +146,7 @@ def _match_moments(current: Iterate) -> Iterate:
             floor = 0.05 * min(1, np.square(whitened).sum())
             roots.append(np.sqrt(count) * whitener @ rotation * np.sqrt(np.maximum(ratios, floor)))
             sizes = np.square(rotation.T @ whitened).sum(axis=1)
-            change = (np.maximum(ratios, floor) + 1 - np.minimum(sizes, 1))
+            change = np.maximum(ratios, floor) + 1 - np.minimum(sizes, 1)
             largest_ratio = max(largest_ratio, change.max(), 1 / max(change.min(), 1e-9))
         following = current.try_point(chart.point(roots))
         if following is None or following.value >= current.value:

@@ -181,7 +181,10 @@ class Chart:
         root = np.diag(self.lengths)
         root[self.rows, self.columns] += step
         ends = np.cumsum([len(axes) for axes in self.axes])
-        return [root[end - len(a) : end, end - len(a) : end] for a, end in zip(self.axes, ends, strict=True)]
+        return [
+            root[end - len(a) : end, end - len(a) : end]
+            for a, end in zip(self.axes, ends, strict=True)
+        ]
 
     def point(self, local_roots: Sequence[Floats]) -> Point:
         """Leave these coordinates."""
@@ -199,5 +202,9 @@ class Chart:
     def bend(self, gradient: Floats) -> Floats:
         """The part of the Hessian that an (n_entries,) gradient causes, as Ψ is quadratic."""
         by_axes = np.zeros((len(self.lengths), len(self.lengths)))
-        by_axes[self.rows, self.columns] = by_axes[self.columns, self.rows] = self.selector @ gradient
-        return np.asarray(by_axes[self.rows[:, None], self.rows] * (self.columns[:, None] == self.columns))
+        by_axes[self.rows, self.columns] = by_axes[self.columns, self.rows] = (
+            self.selector @ gradient
+        )
+        return np.asarray(
+            by_axes[self.rows[:, None], self.rows] * (self.columns[:, None] == self.columns)
+        )

@@ -44,7 +44,9 @@ def test_fit_matches_stacked_least_squares(layout, seed):
         prior_mean=prior_mean,
         penalize_intercept=True,
     )
-    dense = DenseFit(problem, beta_matrix, {f: pair[1] for f, pair in penalties.items()}, prior_mean)
+    dense = DenseFit(
+        problem, beta_matrix, {f: pair[1] for f, pair in penalties.items()}, prior_mean
+    )
 
     p = len(problem.exog)
     close(res.params, dense.beta)
@@ -90,7 +92,10 @@ def test_likelihood_matches_dense_covariance(layout, method, seed):
     matrices = {f: random_penalty(rng, names, False)[1] for f, names in problem.varying.items()}
     prior_mean = rng.normal(size=len(variances))
     res = problem.model().fit(
-        lambda_beta=np.diag(1 / variances), lambda_delta=matrices, prior_mean=prior_mean, method=method
+        lambda_beta=np.diag(1 / variances),
+        lambda_delta=matrices,
+        prior_mean=prior_mean,
+        method=method,
     )
     covariances = {factor: np.linalg.inv(matrix) for factor, matrix in matrices.items()}
     close(res.llf, dense_llf(problem, covariances, variances, method == "reml", prior_mean))

@@ -44,7 +44,9 @@ def test_gradient_and_hessian(layout, restricted, seed):
     gradient, hessian, h = iterate.gradient, iterate.hessian(exact=True), 1e-4
     for direction in rng.normal(size=(3, len(gradient))):
         up, down = value(h * direction), value(-h * direction)
-        assert_allclose(gradient @ direction, (up - down) / (2 * h), atol=1e-5 * np.abs(gradient).max())
+        assert_allclose(
+            gradient @ direction, (up - down) / (2 * h), atol=1e-5 * np.abs(gradient).max()
+        )
         assert_allclose(
             direction @ hessian @ direction,
             (up + down - 2 * iterate.value) / h**2,
