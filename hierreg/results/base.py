@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -34,7 +36,7 @@ class ReadOnly:
 
 
 class FactorCoefficients(ReadOnly):
-    """The coefficients of one grouping factor. Tables have a row per group and a column per term."""
+    """One grouping factor's coefficients, in tables with a row per group and a column per term."""
 
     def __init__(self, coefficients: Coefficients, position: int) -> None:
         self._coefficients, self._position = coefficients, position
@@ -180,6 +182,29 @@ class Results(ReadOnly, Generic[FactorT]):
             population=population,
         )
         return by_input_row(linear_predictor(self._coefficients, rows), rows)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit to a file that `hierreg.load` opens, in this and every later release.
+
+        The file holds no pickle and no training rows. An existing file is replaced only once the
+        new one is complete.
+
+        Parameters
+        ----------
+        path : str or path-like
+        """
+        from hierreg.storage import archive, records
+
+        shared = {
+            "encoder": self._model.sample.encoder.to_state(),
+            "n_dropped": self.n_dropped,
+            "coefficients": records.write_coefficients(self._coefficients),
+        }
+        archive.write(path, shared | self._to_state())
+
+    @abstractmethod
+    def _to_state(self) -> dict[str, Any]:
+        """What else there is to save, as plain values and arrays, with the "kind" of fit."""
 
     @cached_property
     def _fitted(self) -> Floats:

@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING, Any, Self
+
+from hierreg.fit import Coefficients
+from hierreg.inference.uncertainty import Uncertainty
 from hierreg.results.hypotheses import Hypotheses
 from hierreg.results.leave_one_out import LeaveOneOut
 from hierreg.results.panel import Panel
 from hierreg.results.reporting import Reporting
 from hierreg.results.resampling import Resampling
+from hierreg.storage import records
+
+if TYPE_CHECKING:
+    from hierreg.grouped import GroupedModel
 
 
 class HierarchicalRidgeResults(Reporting, Hypotheses, LeaveOneOut, Panel, Resampling):
@@ -14,3 +22,17 @@ class HierarchicalRidgeResults(Reporting, Hypotheses, LeaveOneOut, Panel, Resamp
 
     It is read-only, and whatever is costly is computed on first use.
     """
+
+    def _to_state(self) -> dict[str, Any]:
+        return {
+            "kind": "ridge",
+            "fit": records.write_fit(self._fit),
+            "uncertainty": self._uncertainty.to_state(),
+        }
+
+    @classmethod
+    def _from_state(
+        cls, model: GroupedModel, coefficients: Coefficients, state: dict[str, Any]
+    ) -> Self:
+        fit = records.read_fit(state["fit"], coefficients)
+        return cls(model, fit, Uncertainty.from_state(fit, model.sample, state["uncertainty"]))

@@ -337,7 +337,7 @@ class CrossedScores:
             scores = self.loadings[k][:, :1].take(crossed.rows.codes[k], axis=2)
             columns.append(frame.outer(design, scores)[:, 0])
         u, residuals = crossed.whiten(np.concatenate(columns).T.copy())
-        return residuals.T @ residuals + (u.T * crossed.penalised) @ u
+        return np.asarray(residuals.T @ residuals + (u.T * crossed.penalised) @ u)
 
 
 def _is_dense(matrix: sparse.csr_array) -> bool:

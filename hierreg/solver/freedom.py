@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,8 +29,8 @@ class Freedom:
     """
 
     beta: Floats
-    deviations: list[Floats]
-    groups: list[Floats]
+    deviations: Sequence[Floats]
+    groups: Sequence[Floats]
 
     @property
     def total(self) -> float:
@@ -62,7 +62,7 @@ def degrees_of_freedom(solution: Solution, posterior: Callable[[], Posterior]) -
         # The flat part of the axes is not part of Ψ.
         proper = axes - prior.root[:, prior.flat] @ (prior.root[:, prior.flat].T @ axes)
         weights = (proper * variances)[:, :, None] * np.linalg.inv(axes).T[:, None]
-        by_term = weights.reshape(len(axes), -1) @ blocks * prior.root.any(axis=1)[:, None]
+        by_term = weights.reshape(len(axes), -1) @ blocks * prior.root.any(axis=1, keepdims=True)
         by_group = np.diag(variances).ravel() @ blocks
         if prior.flat.any():
             flat = _flat_freedom(posterior(), prior, start, blocks.shape[1])

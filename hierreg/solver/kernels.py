@@ -21,7 +21,7 @@ _NEGLIGIBLE = 1e-280
 def segment_sum(values: Floats, codes: Ints, n_groups: int) -> Floats:
     """Sum (..., n) values by group, giving (..., n_groups)."""
     sums = [np.bincount(codes, line, n_groups) for line in values.reshape(-1, len(codes))]
-    return np.array(sums).reshape(*values.shape[:-1], n_groups)
+    return np.array(sums, dtype=float).reshape(*values.shape[:-1], n_groups)
 
 
 def combine(weights: Floats, stack: Floats) -> Floats:

@@ -128,7 +128,7 @@ class Nested:
 
         loadings = self._descend(np.zeros((len(self._leftovers[0]), 0)), with_noise=True)
         starts = np.cumsum([0] + [loading[0].size for loading in loadings])
-        values, indices, lengths = [], [], [[0]]
+        values, indices, lengths = [], [], [np.zeros(1, dtype=int)]
         for k, (level, loading) in enumerate(zip(self.levels, loadings, strict=True)):
             groups = [np.arange(level.n_groups), *level.ancestors]
             sources = [

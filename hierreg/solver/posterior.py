@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hierreg.arrays import Floats
-from hierreg.solver.kernels import CACHE_SIZE
+from hierreg.solver.kernels import CACHE_SIZE, householder
 from hierreg.solver.solution import Solution
 
 if TYPE_CHECKING:
@@ -181,7 +181,7 @@ def null_directions(solution: Solution) -> Floats:
         axis=1,
     )
     if null.size:
-        null = np.linalg.solve(np.linalg.qr(null[p:], mode="r").T, null.T).T
+        null = np.linalg.solve(householder(null[p:]).T, null.T).T
     return null
 
 

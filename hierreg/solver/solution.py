@@ -60,7 +60,7 @@ class Solution:
 
     def n_free(self, restricted: bool) -> int:
         """The number of rows, less the flat coefficients that the likelihood integrates out."""
-        n_flat = self.flat.n_flat_deviations + restricted * self.flat.directions.shape[1]
+        n_flat = self.flat.n_flat_deviations + restricted * len(self.flat.directions.T)
         return self.system.reduced.nobs - n_flat
 
     def in_model_order(self, parts: Sequence[Floats]) -> list[Floats]:

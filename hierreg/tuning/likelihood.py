@@ -58,7 +58,8 @@ class LikelihoodSlope:
 
         # β's frame has one group. Its products come from β's triangle, where they do not cancel.
         exog = solution.system.exog @ frames[-1].directions
-        self._beta_traced = self._beta_left = np.zeros((0, 0))
+        self._beta_traced: Floats = np.zeros((0, 0))
+        self._beta_left: Floats = np.zeros((0, 0))
         self._beta_score = np.zeros(0)
         if exog.size:
             factor = solution.triangularise(exog)
@@ -69,7 +70,8 @@ class LikelihoodSlope:
             targets = np.concatenate([targets, *projected], axis=1)
 
         self._scores = solution.scores(frames[:-1], targets)
-        self.expected, self.observed = [], []
+        self.expected: list[Floats] = []
+        self.observed: list[Floats] = []
         for k, loadings in enumerate(self._scores.loadings):
             self.expected.append(self._scores.total(k) - _gram(loadings[:, 1 : self._n_traced]))
             self.observed.append(_gram(loadings[:, :1]))

@@ -197,7 +197,7 @@ class Chart:
     @property
     def jacobian(self) -> Floats:
         """(n_parameters, n_entries): the derivatives of the entries of Ψ."""
-        return self.selector * self.lengths[self.columns, None]
+        return np.asarray(self.selector * self.lengths[self.columns, None])
 
     def bend(self, gradient: Floats) -> Floats:
         """The part of the Hessian that an (n_entries,) gradient causes, as Ψ is quadratic."""

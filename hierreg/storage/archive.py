@@ -1,0 +1,86 @@
+"""A tree of JSON values and arrays as one ZIP file: `fit.json`, and one `.npy` file per array."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hierreg.errors import StorageError
+
+FORMAT_VERSION = 1
+_FORMAT = "hierreg fit"
+_HEADER = "fit.json"
+_ARRAY = "$array"
+
+
+def write(path: str | os.PathLike[str], state: dict[str, Any]) -> None:
+    """Write the file whole or not at all."""
+    arrays: list[np.ndarray[Any, Any]] = []
+
+    def set_aside(value: object) -> object:
+        if isinstance(value, np.generic):
+            return value.item()
+        if not isinstance(value, np.ndarray):
+            raise StorageError(f"A value of type {type(value).__name__} cannot be saved.")
+        arrays.append(value)
+        return {_ARRAY: len(arrays) - 1}
+
+    header = {"format": _FORMAT, "version": FORMAT_VERSION, "state": state}
+    text = json.dumps(header, default=set_aside)
+    target = Path(path).expanduser().resolve()
+    draft = target.with_name(f".hierreg-{os.urandom(8).hex()}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                draft.chmod(target.stat().st_mode)
+            with zipfile.ZipFile(file, "w") as archive:
+                archive.writestr(zipfile.ZipInfo(_HEADER), text)
+                for number, array in enumerate(arrays):
+                    with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
+                        np.save(member, array, allow_pickle=False)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        # The user named the target, not the draft.
+        raise type(error)(error.errno, error.strerror, str(target)) from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """Read the state that `write` was given."""
+    with Path(path).expanduser().open("rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                return _read_state(archive, os.fspath(path))
+        except StorageError:
+            raise
+        except (zipfile.BadZipFile, EOFError, KeyError, OSError, RuntimeError, ValueError) as error:
+            raise StorageError(
+                f"{os.fspath(path)!r} is truncated, damaged, or not a saved hierreg fit ({error})."
+            ) from error
+
+
+def _read_state(archive: zipfile.ZipFile, name: str) -> dict[str, Any]:
+    text = archive.read(_HEADER)
+    if (version := json.loads(text)["version"]) > FORMAT_VERSION:
+        raise StorageError(
+            f"{name!r} has format version {version}, and this hierreg reads up to version "
+            f"{FORMAT_VERSION}. Upgrade hierreg to open it."
+        )
+
+    def put_back(node: dict[str, Any]) -> Any:
+        if _ARRAY not in node:
+            return node
+        # Reading a member to its end checks its checksum.
+        return np.load(io.BytesIO(archive.read(f"{node[_ARRAY]}.npy")), allow_pickle=False)
+
+    state: dict[str, Any] = json.loads(text, object_hook=put_back)["state"]
+    return state

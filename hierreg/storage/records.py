@@ -1,0 +1,113 @@
+"""The stored form of a fit's records.
+
+Every key is spelled out, so that renaming an attribute cannot change the format.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from hierreg.design import Design
+from hierreg.fit import Coefficients, Fit
+from hierreg.priors import Specification
+from hierreg.solver.freedom import Freedom
+from hierreg.solver.posterior import Posterior
+from hierreg.solver.prior import Prior
+from hierreg.tuning.search import SearchRecord
+from hierreg.tuning.space import Component
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+State = dict[str, Any]
+
+_SEARCH_KEYS = ("converged", "shortfall", "n_steps", "optima", "singular", "identified")
+_FIT_KEYS = ("method", "rss", "scale", "llf", "n_parameters")
+
+
+def write_coefficients(coefficients: Coefficients) -> State:
+    """Describe the coefficients, and how their design differs from the encoder's."""
+    return {
+        "factors": [
+            {"columns": f.columns, "blocks": f.blocks} for f in coefficients.design.factors
+        ],
+        "theta": coefficients.theta,
+        "group_sizes": coefficients.group_sizes,
+        "parents": [[*pair, codes] for pair, codes in coefficients.parents.items()],
+        "nobs": coefficients.nobs,
+    }
+
+
+def read_coefficients(state: State, design: Design) -> Coefficients:
+    """Undo `write_coefficients`, given the encoder's design."""
+    factors = tuple(
+        replace(factor, columns=tuple(kept["columns"]), blocks=tuple(map(tuple, kept["blocks"])))
+        for factor, kept in zip(design.factors, state["factors"], strict=True)
+    )
+    return Coefficients(
+        design=replace(design, factors=factors),
+        theta=state["theta"],
+        group_sizes=tuple(state["group_sizes"]),
+        parents={(inner, outer): codes for inner, outer, codes in state["parents"]},
+        nobs=state["nobs"],
+    )
+
+
+def write_fit(fit: Fit) -> State:
+    """Describe a ridge fit, but for its coefficients."""
+    specification, posterior = fit.specification, fit.posterior
+    return {
+        **{key: getattr(fit, key) for key in _FIT_KEYS},
+        "priors": [[prior.root, prior.flat] for prior in fit.priors],
+        "given": [[prior.root, prior.flat] for prior in specification.given],
+        "estimated": [[c.block, c.terms, c.correlated] for c in specification.components],
+        "prior_mean": specification.prior_mean,
+        "search": fit.search and {key: getattr(fit.search, key) for key in _SEARCH_KEYS},
+        "edf": [fit.freedom.beta, fit.freedom.deviations, fit.freedom.groups],
+        "posterior": {
+            "shared": posterior.shared,
+            "local": _write_sparse(posterior.local),
+            "reach": _write_sparse(posterior.reach),
+            "dense": posterior.dense,
+            "null": posterior.null,
+        },
+    }
+
+
+def read_fit(state: State, coefficients: Coefficients) -> Fit:
+    """Undo `write_fit`."""
+    search, posterior = state["search"], state["posterior"]
+    return Fit(
+        **{key: state[key] for key in _FIT_KEYS},
+        coefficients=coefficients,
+        priors=tuple(Prior(*parts) for parts in state["priors"]),
+        specification=Specification(
+            given=tuple(Prior(*parts) for parts in state["given"]),
+            components=tuple(
+                Component(k, tuple(terms), full) for k, terms, full in state["estimated"]
+            ),
+            prior_mean=state["prior_mean"],
+        ),
+        search=search and SearchRecord(**search | {"optima": tuple(search["optima"])}),
+        freedom=Freedom(*state["edf"]),
+        source=Posterior(
+            shared=posterior["shared"],
+            local=_read_sparse(posterior["local"]),
+            reach=_read_sparse(posterior["reach"]),
+            dense=posterior["dense"],
+            null=posterior["null"],
+            n_exog=coefficients.design.n_exog,
+        ),
+    )
+
+
+def _write_sparse(matrix: csr_array) -> list[Any]:
+    return [matrix.shape, matrix.data, matrix.indices, matrix.indptr]
+
+
+def _read_sparse(state: list[Any]) -> csr_array:
+    from scipy.sparse import csr_array
+
+    shape, *parts = state
+    return csr_array(tuple(parts), shape=tuple(shape))
