@@ -1,0 +1,126 @@
+"""From the ways in which a user can describe cross-validation folds to positions of rows."""
+
+from __future__ import annotations
+
+import inspect
+import numbers
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from hierreg.arrays import Ints
+from hierreg.design import Rows, row_labels
+from hierreg.errors import OptionError
+
+Fold = tuple[Ints, Ints]
+
+_FORMS = (
+    "a number of folds, a column's name, a label for each row, (train, test) pairs of row "
+    "positions, or a scikit-learn splitter"
+)
+
+
+def make_folds(cv: Any, rows: Rows, seed: int = 0) -> list[Fold]:
+    """Return each fold's training and test rows, as positions among the usable `rows`.
+
+    Parameters
+    ----------
+    cv : int, str, array_like, iterable of pairs, or splitter
+        A number of random folds, over which each group's rows are spread evenly. A column's name
+        or a label for each input row, of which each value is held out in turn. Pairs of (train,
+        test) positions or masks in the input data. Or an object with scikit-learn's `split`, which
+        gets the usable rows, and the outermost factor's groups if it asks for groups.
+    rows : Rows
+    seed : int
+        For the random folds.
+    """
+    if isinstance(cv, numbers.Integral) and not isinstance(cv, bool):
+        folds = _hold_out_each(_deal(int(cv), rows, seed))
+    elif hasattr(cv, "split") and not isinstance(cv, str | bytes) and not hasattr(cv, "shape"):
+        folds = _from_splitter(cv, rows)
+    elif not isinstance(cv, Iterable):
+        raise OptionError(f"cv must be {_FORMS}, not {cv!r}.")
+    else:
+        cv = list(cv) if isinstance(cv, Iterator) else cv
+        if isinstance(cv, list | tuple) and (not cv or _is_pair(cv[0])):
+            folds = _from_pairs(cv, len(rows.index), rows.used)
+        else:
+            folds = _hold_out_each(row_labels(rows, cv, "cv")[0])
+    folds = [(train, test) for train, test in folds if len(test)]
+    if not folds:
+        raise OptionError("cv holds out no usable row. A generator of folds can be used only once.")
+    for number, (train, test) in enumerate(folds):
+        if not len(train):
+            raise OptionError(f"Fold {number} of cv leaves no usable row to train on.")
+        if np.isin(test, train, kind="table").any():
+            raise OptionError(f"Fold {number} of cv tests on rows that it also trains on.")
+    return folds
+
+
+def outermost(codes: Iterable[Ints]) -> int:
+    """The position of the factor with the fewest groups."""
+    return int(np.argmin([part.max() for part in codes]))
+
+
+def _deal(n_folds: int, rows: Rows, seed: int) -> Ints:
+    """Shuffle the rows, sort them by group, and deal them out like cards."""
+    n = rows.columns.shape[1]
+    if not 2 <= n_folds <= n:
+        raise OptionError(f"cv must be between 2 and the number of rows, {n:,}, not {n_folds}.")
+    order = np.random.default_rng(seed).permutation(n)
+    if rows.codes:
+        finest_first = sorted(rows.codes, key=lambda codes: -codes.max())
+        order = order[np.lexsort([codes[order] for codes in finest_first])]
+    labels = np.empty(n, dtype=np.intp)
+    labels[order] = np.arange(n) % n_folds
+    return labels
+
+
+def _hold_out_each(labels: Ints) -> list[Fold]:
+    held_out = (labels == label for label in range(labels.max() + 1))
+    return [(np.flatnonzero(~test), np.flatnonzero(test)) for test in held_out]
+
+
+def _from_splitter(splitter: Any, rows: Rows) -> list[Fold]:
+    if hasattr(splitter, "get_metadata_routing"):
+        wants_groups = bool(splitter.get_metadata_routing().consumes("split", ["groups"]))
+    else:
+        wants_groups = "groups" in inspect.signature(splitter.split).parameters
+    extra = {"groups": rows.codes[outermost(rows.codes)]} if wants_groups and rows.codes else {}
+    try:
+        pairs = list(splitter.split(rows.columns.T, rows.endog, **extra))
+    except (TypeError, ValueError) as error:
+        raise OptionError(f"cv={splitter!r} cannot split these rows: {error}") from error
+    n = rows.columns.shape[1]
+    # A splitter that was handed its folds, as PredefinedSplit is, counts the dropped rows too.
+    if any(np.max(part, initial=0) >= n for pair in pairs for part in pair):
+        return _from_pairs(pairs, len(rows.index), rows.used)
+    return _from_pairs(pairs, n, None)
+
+
+def _is_pair(value: Any) -> bool:
+    return isinstance(value, list | tuple) and len(value) == 2 and all(map(np.ndim, value))
+
+
+def _from_pairs(pairs: Iterable[Any], size: int, used: Any) -> list[Fold]:
+    """Check positions among `size` rows, and count them among those that are `used`."""
+    renumbered = np.arange(size) if used is None else np.where(used, np.cumsum(used) - 1, -1)
+
+    def read(part: Any) -> Ints:
+        part = np.asarray(part)
+        if part.dtype == bool and part.shape == (size,):
+            part = np.flatnonzero(part)
+        if part.size and not (
+            part.ndim == 1 and part.dtype.kind in "iu" and 0 <= part.min() <= part.max() < size
+        ):
+            raise OptionError(
+                f"The folds of cv must be row positions from 0 to {size - 1:,}, not index labels, "
+                f"or masks of length {size:,}."
+            )
+        positions: Ints = renumbered[part.astype(np.intp)]
+        return positions[positions >= 0]
+
+    if not all(map(_is_pair, pairs)):
+        raise OptionError("Each fold of cv must be a pair (train, test) of row positions.")
+    return [(read(train), read(test)) for train, test in pairs]

@@ -1,0 +1,69 @@
+"""Fits along a range of one penalty."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from hierreg.arrays import Floats
+from hierreg.design import Design
+from hierreg.errors import OptionError, PenaltyError
+from hierreg.solver.kernels import combine, segment_sum
+from hierreg.solver.reduction import Reduced
+
+N_LAMBDAS = 50
+# The default range ends where the most, and the least, informed coefficient has this much left to go.
+_MARGIN = 100
+
+
+def check_over(design: Design, over: str) -> None:
+    """Refuse a path over anything but a penalty that the model has."""
+    if not isinstance(over, str) or over not in ("lambda_beta", "lambda_delta"):
+        raise OptionError(f"over must be 'lambda_beta' or 'lambda_delta', not {over!r}.")
+    if over == "lambda_delta" and not design.factors:
+        raise OptionError(
+            "The model has no groups, and so no lambda_delta. Use over='lambda_beta'."
+        )
+
+
+def default_lambdas(
+    design: Design, reduced: Reduced, over: str, size: int = N_LAMBDAS, intercept: bool = False
+) -> Floats:
+    """(size,): a geometric range of a ridge penalty, from almost no shrinkage to almost all.
+
+    A direction with the sum of squares d keeps the share d/(d + λ) of its estimate, so the range
+    brackets the eigenvalues of X'X, or of the mean group's Z'Z. With `intercept`, lambda_beta
+    reaches the intercept too.
+    """
+    check_over(design, over)
+    to_user, spectra = reduced.base.to_user, []
+    if over == "lambda_beta":
+        rows = reduced.pooled @ to_user[:, : design.n_exog]
+        if not intercept and design.intercept in range(design.n_exog):
+            # The first row of the triangle holds the means.
+            rows = np.delete(rows, design.intercept, axis=1)[1:]
+        if not rows.size:
+            raise PenaltyError("lambda_beta reaches no coefficient of this model.")
+        spectra.append(np.linalg.svd(rows, compute_uv=False) ** 2)
+    for k, factor in enumerate(design.factors if over == "lambda_delta" else ()):
+        columns, n_groups = to_user[:, factor.columns], reduced.n_groups[k]
+        spectra.append(np.linalg.svd(reduced.pooled @ columns, compute_uv=False) ** 2 / n_groups)
+        squares = np.square(combine(columns, reduced.cells)).sum(axis=(0, 1))
+        spectra.append(np.quantile(segment_sum(squares, reduced.codes[k], n_groups), [0.1, 0.9]))
+    sizes = np.concatenate(spectra)
+    sizes = sizes[sizes > 1e-24 * sizes.max()] if sizes.any() else np.ones(1)
+    return np.geomspace(sizes.min() / _MARGIN, sizes.max() * _MARGIN, size)
+
+
+def read_lambdas(lambdas: Any) -> Floats:
+    """Check the values of a path that the user gave, and keep their order."""
+    try:
+        values = np.array(lambdas, dtype=float)
+    except (TypeError, ValueError):
+        values = np.zeros(0)
+    if values.ndim != 1 or not values.size or not (values >= 0).all():
+        raise PenaltyError(f"lambdas must be a list of numbers, zero or positive, not {lambdas!r}.")
+    if len(np.unique(values)) < len(values):
+        raise PenaltyError("lambdas has a value twice.")
+    return values

@@ -1,0 +1,73 @@
+"""The record of fits along a range of one penalty."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from hierreg.arrays import Floats
+from hierreg.fit import Coefficients
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PenaltyPath:
+    """The coefficients and criteria of a model along a range of one penalty.
+
+    Attributes
+    ----------
+    over : {"lambda_beta", "lambda_delta"}
+        The penalty that changes. Its values index every table.
+    params : pandas.DataFrame
+        β: a row per λ and a column per term.
+    deltas : dict of str to pandas.DataFrame
+        Each factor's deviations: a row per (λ, group) and a column per term.
+    criteria : pandas.DataFrame
+        A row per λ, with `edf`, `edf_beta`, `edf_delta` and a column per criterion. Lower is
+        better in each criterion.
+    """
+
+    over: str
+    params: pd.DataFrame
+    deltas: dict[str, pd.DataFrame]
+    criteria: pd.DataFrame
+
+    @classmethod
+    def from_fits(
+        cls,
+        over: str,
+        lambdas: Floats,
+        fits: Sequence[Coefficients],
+        criteria: Sequence[dict[str, float]],
+    ) -> PenaltyPath:
+        """Label the coefficients and criteria at each of the `lambdas`."""
+        index, design = pd.Index(lambdas, name=over), fits[0].design
+        deltas = {}
+        for k, factor in enumerate(design.factors):
+            groups = factor.labels
+            if not isinstance(groups, pd.MultiIndex):
+                groups = pd.MultiIndex.from_arrays([groups], names=[factor.name])
+            steps, levels = index.factorize()
+            keys = pd.MultiIndex(
+                [levels, *groups.levels],
+                [np.repeat(steps, len(groups)), *(np.tile(c, len(fits)) for c in groups.codes)],
+                names=[over, *groups.names],
+            )
+            values = np.concatenate([fit.deviations(k).T for fit in fits])
+            deltas[factor.name] = pd.DataFrame(values, keys, design.varying_names(factor))
+        params = pd.DataFrame(np.array([fit.beta for fit in fits]), index, design.exog_names)
+        return cls(over, params, deltas, pd.DataFrame(criteria, index.view()))
+
+    @property
+    def lambdas(self) -> Floats:
+        """The values of the penalty."""
+        return np.array(self.params.index, dtype=float)
+
+    def __repr__(self) -> str:
+        lambdas = self.lambdas
+        return (
+            f"<PenaltyPath: {len(lambdas)} values of {self.over} from {lambdas[0]:.3g} to "
+            f"{lambdas[-1]:.3g}; see params, deltas and criteria>"
+        )
