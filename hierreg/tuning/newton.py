@@ -96,6 +96,11 @@ class Descent:
     shortfall: float
     curvatures: Floats
 
+    @property
+    def converged(self) -> bool:
+        """Whether the end is a minimum, as far as the gradient and Hessian can tell."""
+        return self.shortfall < TOLERANCE
+
 
 def descend(current: Iterate) -> Descent:
     """Take Newton steps, downhill along negative curvature too, until none is left to take."""

@@ -9,8 +9,12 @@ import numpy as np
 
 from hierreg.tuning.criterion import Criterion
 from hierreg.tuning.likelihood import Likelihood, LikelihoodSlope
-from hierreg.tuning.newton import TOLERANCE, Descent, ExactFitError, Iterate, descend
-from hierreg.tuning.space import BETA, Component, Point, Space
+from hierreg.tuning.newton import TOLERANCE, Iterate, descend
+from hierreg.tuning.space import BETA, Component, Space
+from hierreg.tuning.starts import Alternatives, generous_point, match_moments
+
+# How often a better optimum may prompt a further look around it.
+_MAX_ROUNDS = 4
 
 
 @dataclass(frozen=True)
@@ -51,24 +55,36 @@ class UnidentifiedError(ArithmeticError):
 def search(space: Space, criterion: Criterion) -> tuple[Iterate, SearchRecord]:
     """Minimise a criterion over the estimated components."""
     likelihood = criterion if isinstance(criterion, Likelihood) else Likelihood(restricted=True)
-    start = Iterate(space, likelihood, _first_point(space))
+    start = Iterate(space, likelihood, generous_point(space))
     _check_information(start)
-    start = _match_moments(start)
+    start = match_moments(start)
     if likelihood is not criterion:
         start = Iterate(space, criterion, start.point, start.solution)
     best = descend(start)
     optima, n_steps = [best.end.value], best.n_steps
-    for other in _other_starts(best):
-        descent = descend(other)
-        optima.append(descent.end.value)
-        n_steps += descent.n_steps
-        if descent.end.value < best.end.value - TOLERANCE / 10:
-            best = descent
+    alternatives = Alternatives(space)
+
+    def improve(starts: Iterator[Iterate]) -> bool:
+        nonlocal best, n_steps
+        before = best
+        for descent in map(descend, starts):
+            optima.append(descent.end.value)
+            n_steps += descent.n_steps
+            # Among equals, prefer one whose gradient confirms it.
+            margin = TOLERANCE if descent.converged and not best.converged else -TOLERANCE
+            if descent.end.value < best.end.value + margin:
+                best = descent
+        return best is not before
+
+    improve(alternatives.offsetting(best.end))
+    for _ in range(_MAX_ROUNDS):
+        if not improve(alternatives.around(best)):
+            break
     identified = best.curvatures[0] > 1e-9 * max(1, best.curvatures[-1])
     if not identified and likelihood is criterion:
         _check_noise_is_identified(best.end)
     record = SearchRecord(
-        converged=best.shortfall < TOLERANCE,
+        converged=best.converged,
         shortfall=max(best.shortfall, 0.0),
         n_steps=n_steps,
         optima=tuple(optima),
@@ -76,13 +92,6 @@ def search(space: Space, criterion: Criterion) -> tuple[Iterate, SearchRecord]:
         identified=bool(identified) or sum(space.n_collinear) > 0,
     )
     return best.end, record
-
-
-def _first_point(space: Space) -> Point:
-    """Let each term explain as much as the noise does, which is generous for most data."""
-    nobs = space.system.reduced.nobs
-    pairs = zip(space.components, space.n_groups, strict=True)
-    return [np.eye(component.size) * np.sqrt(nobs / n_groups) for component, n_groups in pairs]
 
 
 def _likelihood_slope(iterate: Iterate) -> LikelihoodSlope:
@@ -116,46 +125,3 @@ def _check_noise_is_identified(end: Iterate) -> None:
     # Where σ² goes to zero the criterion flattens too, but there it has a proper limit.
     if change > 1e-3 and end.solution.rss > 1e-4 * end.solution.penalised_rss:
         raise UnidentifiedError(None)
-
-
-def _match_moments(current: Iterate) -> Iterate:
-    """Move to the right order of magnitude, which Newton's method would take many steps to do.
-
-    Each step sets Ψ to the spread of the groups' estimates less their sampling error, and would be
-    exact for balanced groups and a known σ².
-    """
-    for _ in range(40):
-        chart, slope = current.chart, _likelihood_slope(current)
-        expected, observed = chart.restrict(slope.expected), chart.restrict(slope.observed)
-        # The residual's own variance is free of a prior that is still far too small.
-        variances = chart.lengths**2
-        rows_left = slope.n_free - variances @ np.concatenate([m.diagonal() for m in expected])
-        misfit_left = slope.n_free - variances @ np.concatenate([m.diagonal() for m in observed])
-        if rows_left < 0.5:
-            break
-        if misfit_left < 1e-11 * slope.n_free:
-            raise ExactFitError
-        roots, largest_ratio = [], 0.0
-        for j, root in enumerate(chart.local_roots(np.zeros(len(chart.rows)))):
-            values, vectors = np.linalg.eigh(expected[j])
-            whitener = vectors / np.sqrt(np.maximum(values, 1e-9))
-            spread = whitener.T @ observed[j] @ whitener * (rows_left / misfit_left)
-            count = current.space.n_groups[j] * len(current.space.units[j]) / len(root)
-            whitened = np.linalg.solve(whitener * np.sqrt(count), root)
-            ratios, rotation = np.linalg.eigh(whitened @ whitened.T + spread - np.eye(len(root)))
-            floor = 0.05 * min(1, np.square(whitened).sum())
-            roots.append(np.sqrt(count) * whitener @ rotation * np.sqrt(np.maximum(ratios, floor)))
-            sizes = np.square(rotation.T @ whitened).sum(axis=1)
-            change = np.maximum(ratios, floor) + 1 - np.minimum(sizes, 1)
-            largest_ratio = max(largest_ratio, change.max(), 1 / max(change.min(), 1e-9))
-        following = current.try_point(chart.point(roots))
-        if following is None or following.value >= current.value:
-            break
-        current = following
-        if largest_ratio < 4:
-            break
-    return current
-
-
-def _other_starts(first: Descent) -> Iterator[Iterate]:
-    yield from ()

@@ -1,0 +1,174 @@
+"""Starting points: one near the optimum, and others wherever a second optimum could be."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from hierreg.arrays import Floats
+from hierreg.solver import rank
+from hierreg.solver.kernels import combine, invert_triangle
+from hierreg.tuning.likelihood import Likelihood, LikelihoodSlope
+from hierreg.tuning.newton import Descent, ExactFitError, Iterate
+from hierreg.tuning.space import BETA, Point, Space
+
+# Each optimum of a variance lies near the sampling variance of some of the coefficients that it
+# governs. Standard errors within this factor of each other leave room for only one.
+_ONE_SCALE = 3.0
+# Below this curvature, about that of five informative groups, the data allow anything.
+_WEAK = 20.0
+
+
+def generous_point(space: Space) -> Point:
+    """Let each term explain as much as the noise does, which is generous for most data."""
+    nobs = space.system.reduced.nobs
+    pairs = zip(space.components, space.n_groups, strict=True)
+    return [np.eye(component.size) * np.sqrt(nobs / n_groups) for component, n_groups in pairs]
+
+
+def match_moments(current: Iterate) -> Iterate:
+    """Move to the right order of magnitude, which Newton's method would take many steps to do.
+
+    Each step sets Ψ to the spread of the groups' estimates less their sampling error, and would be
+    exact for balanced groups and a known σ².
+    """
+    for _ in range(40):
+        chart, slope = current.chart, current.slope
+        assert isinstance(slope, LikelihoodSlope)
+        expected, observed = chart.restrict(slope.expected), chart.restrict(slope.observed)
+        # Unlike the profiled σ², RSS / (n - edf) is not inflated by a prior that is far too small.
+        rows_left, misfit_left = (
+            slope.n_free - chart.lengths**2 @ np.concatenate([block.diagonal() for block in blocks])
+            for blocks in (expected, observed)
+        )
+        if rows_left < 0.5:
+            break
+        if misfit_left < 1e-11 * slope.n_free:
+            raise ExactFitError
+        roots, largest_change = [], 0.0
+        for j, root in enumerate(chart.local_roots(np.zeros(len(chart.rows)))):
+            count = current.space.n_groups[j] * len(current.space.units[j]) / len(root)
+            spread = observed[j] * rows_left / misfit_left
+            new_root, change = _moment_step(root, expected[j] / count, spread / count)
+            roots.append(new_root)
+            largest_change = max(largest_change, change)
+        following = current.try_point(chart.point(roots))
+        if following is None or following.value >= current.value:
+            break
+        current = following
+        if largest_change < 4:
+            break
+    return current
+
+
+def _moment_step(root: Floats, expected: Floats, observed: Floats) -> tuple[Floats, float]:
+    """From the mean group's expected and observed squared scores to a new (d, d) root.
+
+    Also returns the largest factor by which the variance of a group's estimate changes.
+    """
+    values, vectors = np.linalg.eigh(expected)
+    sizes = np.sqrt(np.maximum(values, 1e-9))
+    # In these units a group's estimate has the variance I, of which the prior is a part.
+    old = (vectors * sizes).T @ root
+    spread = (vectors / sizes).T @ observed @ (vectors / sizes)
+    variances, rotation = np.linalg.eigh(old @ old.T + spread - np.eye(len(root)))
+    # Newton's method is slow to leave zero, so it is for that method to go there.
+    variances = np.maximum(variances, 0.05 * min(1, np.square(old).sum()))
+    totals = np.maximum(variances + 1 - np.square(rotation.T @ old).sum(axis=1), 1e-9)
+    return vectors / sizes @ rotation * np.sqrt(variances), max(totals.max(), 1 / totals.min())
+
+
+class Alternatives:
+    """Finds the starting points that could lead to another optimum than a given one.
+
+    Attributes
+    ----------
+    reach : list of float
+        For each component, by what factor collinearity with the block's other terms, or the terms'
+        differing units, inflate its largest standard error.
+    """
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        system, self.reach = space.system, []
+        whiteners = list(system.whiteners)
+        if any(component.block == BETA for component in space.components):
+            whiteners.append(rank.whitener(system.reduced, system.exog, 1)[0])
+        errors = [invert_triangle(whitener) for whitener in whiteners]
+        for component, units in zip(space.components, space.units, strict=True):
+            own = np.linalg.solve(units, errors[component.block][list(component.terms)])
+            self.reach.append(float(np.sqrt(np.square(own).sum(axis=1).max())))
+        self._entangled = [j for j, reach in enumerate(self.reach) if reach > _ONE_SCALE]
+
+    def offsetting(self, first: Iterate) -> Iterator[Iterate]:
+        """Uncorrelated terms that are nearly collinear may have large variances that offset."""
+        if len(self._entangled) < 2:
+            return
+        point = [
+            root * reach for root, reach in zip(generous_point(self.space), self.reach, strict=True)
+        ]
+        if (start := first.try_point(point)) is not None:
+            yield match_moments(start) if isinstance(start.criterion, Likelihood) else start
+
+    def around(self, best: Descent) -> Iterator[Iterate]:
+        """Vary one component at a time."""
+        weak = best.curvatures[0] < _WEAK and len(self.space.system.reduced.counts) < 1000
+        for j in range(len(self.space.components)):
+            imbalance, largest = self._imbalance(j)
+            if weak or imbalance * self.reach[j] > _ONE_SCALE:
+                yield from self._scan(best.end, j, 0.3 / largest)
+        if len(self._entangled) > 1:
+            yield from self._leave_one_out(best.end)
+
+    def _imbalance(self, j: int) -> tuple[float, float]:
+        """Ratios of group precisions' roots: the mean row's to the median, the largest to the mean."""
+        component, reduced = self.space.components[j], self.space.system.reduced
+        if component.block == BETA:
+            return 1.0, 1.0
+        v = reduced.base.n_varying
+        columns = self.space.system.columns[component.block][:v, component.terms]
+        rows = combine(columns @ self.space.units[j], reduced.cells[:v])
+        sizes = np.bincount(reduced.codes[component.block], np.einsum("qrg,qrg->g", rows, rows))
+        sizes = sizes[sizes > 0]
+        if not len(sizes):
+            return 1.0, 1.0
+        median = np.partition(sizes, len(sizes) // 2)[len(sizes) // 2]
+        return np.sqrt(sizes @ sizes / sizes.sum() / median), np.sqrt(sizes.max() / sizes.mean())
+
+    def _scan(self, best: Iterate, j: int, lowest: float) -> Iterator[Iterate]:
+        """Rescale one component over all the sizes that matter, and yield the other valleys."""
+        root = best.point[j]
+        size = float(np.linalg.norm(root, 2))
+        shape = np.eye(len(root))
+        if size > lowest:
+            shape = np.linalg.cholesky(root @ root.T / size**2 + 1e-4 * shape)
+        highest = 10 * max(size, self.reach[j] * generous_point(self.space)[j][0, 0])
+        trials: list[tuple[float, Iterate]] = [(size, best)]
+        trial_size = lowest
+        # Past the largest standard error there is one valley at most, so follow it while it falls.
+        while trial_size < 1e15 and (
+            trial_size < highest or (len(trials) > 2 and trials[-1][1].value < trials[-2][1].value)
+        ):
+            if not 0.6 * size < trial_size < size / 0.6:
+                trial = best.try_point(_with(best.point, j, shape * trial_size))
+                if trial is None:
+                    break
+                trials.append((trial_size, trial))
+            trial_size *= 2.5
+        iterates = [iterate for _, iterate in sorted(trials, key=lambda pair: pair[0])]
+        values = np.array([np.inf, *(iterate.value for iterate in iterates), np.inf])
+        for k, iterate in enumerate(iterates):
+            if iterate is not best and iterate.value < min(values[k], values[k + 2]) - 1e-6:
+                yield iterate
+
+    def _leave_one_out(self, best: Iterate) -> Iterator[Iterate]:
+        """Without one of several offsetting variances, the others may shrink too."""
+        for j in self._entangled:
+            start = best.try_point(_with(best.point, j, 0 * best.point[j]))
+            if start is not None and best.point[j].any():
+                yield start
+
+
+def _with(point: Point, j: int, root: Floats) -> Point:
+    return [*point[:j], root, *point[j + 1 :]]
