@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from hierreg.arrays import Floats, Ints
+from hierreg.arrays import Bools, Floats, Ints
 from hierreg.design.arguments import ArraySpec
 from hierreg.design.column import Column, count_rows, finite_numbers
 from hierreg.design.expression import Expression
@@ -273,7 +273,7 @@ def find_levels(lookup: Lookup, column: Column, name: str) -> Ints:
     return codes
 
 
-def _first(parts: Sequence[Coded], rows: Any) -> str:
+def _first(parts: Sequence[Coded], rows: Bools) -> str:
     row = np.flatnonzero(rows)[:1]
     return ":".join(repr(labels[codes[row]].item()) for codes, labels in parts)
 

@@ -125,6 +125,8 @@ class Expression:
                 f"{self.name} must give one value per row, but is a {type(result).__name__}."
             )
         column = read_column(result, self.name)
+        if column.values.shape[1:] == (0,):
+            raise FormulaError(f"{self.name} gives no columns.")
         if len(column.values) != size:
             raise FormulaError(
                 f"{self.name} gives {len(column.values):,} values for {size:,} rows."

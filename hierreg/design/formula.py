@@ -221,8 +221,8 @@ class _Algebra:
                 operand.value = self.evaluate(operand, None, depth)
                 operand.type, operand.args = "KNOWN", []
                 sizes.append(len(operand.value.terms))
-        if node.type == "**" and node.args[1].token.extra and node.args[1].token.extra.isdecimal():
-            power = min(int(node.args[1].token.extra[:9]), sizes[0])
+        if node.type == "**" and node.args[1].type == "NUMBER":
+            power = int(min(sizes[0], max(1, float(node.args[1].token.extra))))
             if power > MAX_INTERACTION_ORDER:
                 raise self.limit(_HIGH_ORDER, node)
             self.products += sizes[0] * sum(comb(sizes[0], k) for k in range(1, power))

@@ -183,4 +183,6 @@ class Lookup:
             labels, known = labels.astype(float), known.astype(float)
             if not known.is_unique:
                 raise DataError(f"{name} holds floats, too coarse for such long ids. Use integers.")
+        if isinstance(known, pd.IntervalIndex):  # It would search for overlap, not for equality.
+            labels, known = labels.astype(object), known.astype(object)
         return np.asarray(known.get_indexer(labels), dtype=np.intp).take(codes)

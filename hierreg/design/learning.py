@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hierreg.arrays import Ints
+from hierreg.arrays import Bools, Ints
 from hierreg.design.column import Column, as_numbers, holds_numbers
 from hierreg.design.expression import CATEGORICAL_BOX, Expression
 from hierreg.design.program import compile_source, split_categorical
@@ -37,8 +37,7 @@ class Bound:
 class Learned:
     """An expression with its training values.
 
-    `categorical`, `contrast` and `levels` are what ``C(...)`` asked for. A `sequential`
-    expression, such as a lag, depends on the order of the rows.
+    `categorical`, `contrast` and `levels` are what ``C(...)`` asked for.
     """
 
     expression: Expression
@@ -46,7 +45,6 @@ class Learned:
     categorical: bool = False
     contrast: Any = None
     levels: Any = None
-    sequential: bool = False
 
 
 def bind(code: str, table: Table, namespace: Any) -> Bound:
@@ -100,7 +98,7 @@ def _adopt(table: Table, name: str, value: Any) -> bool:
 
 def learn(bound: Bound, table: Table, view: View, *, labels: bool = False) -> Learned:
     """Evaluate an expression on the usable rows; with `labels`, as a grouping column."""
-    expression, box, sequential = bound.expression, None, False
+    expression, box = bound.expression, None
     if expression.source is None:
         column = expression.evaluate(view)
     else:
@@ -109,11 +107,10 @@ def learn(bound: Bound, table: Table, view: View, *, labels: bool = False) -> Le
         column = _vary(expression, gaps=True).read(result, invalid, view.size)
         if not (labels or bound.categorical or _is_numeric(column)):
             expression.refuse_arithmetic_on_text(view)
-        rowwise = expression.program.elementwise or _is_rowwise(expression, view, column)
+        rowwise = _is_rowwise(expression, view, column)
         gaps = not rowwise or _MAKES_GAPS.search(expression.source or "") is not None
         expression = _vary(expression, rowwise=rowwise, gaps=gaps)
-        sequential = not rowwise and _is_sequential(expression, view, column)
-        if sequential and view.size < table.size:
+        if not rowwise and view.size < table.size and _is_sequential(expression, view, column):
             # A lag must reach the row before, even if that row is itself left out.
             expression = _vary(expression, states={})
             column = view.select(expression.evaluate(View(table)))
@@ -122,11 +119,11 @@ def learn(bound: Bound, table: Table, view: View, *, labels: bool = False) -> Le
     if bound.options is not None:
         box = _first_run(bound.options, view, True)[1]
     if box is None:
-        return Learned(expression, column, bound.categorical, sequential=sequential)
-    return Learned(expression, column, True, box.contrast, box.levels, sequential)
+        return Learned(expression, column, bound.categorical)
+    return Learned(expression, column, True, box.contrast, box.levels)
 
 
-def relearn(learned: Learned, view: View, kept: Any) -> Learned:
+def relearn(learned: Learned, view: View, kept: Bools) -> Learned:
     """Narrow to the rows `kept`, now those of `view`, and let transforms learn from them only."""
     if not learned.expression.states or not learned.expression.rowwise:
         return replace(learned, column=learned.column.take(kept))
@@ -166,6 +163,8 @@ def _is_rowwise(expression: Expression, view: View, column: Column) -> bool:
     The rows with extreme inputs and results are tried alone, as they are the ones that show
     clipping at a quantile or a comparison with the median.
     """
+    if expression.program.elementwise or expression.program.summarises:
+        return not expression.program.summarises
     extremes = {
         int(pick(values.reshape(view.size, -1)[:, 0]))
         for values in (column.values, *(view[name].values for name in expression.columns[:2]))
@@ -173,14 +172,18 @@ def _is_rowwise(expression: Expression, view: View, column: Column) -> bool:
     }
     spread = np.arange(view.size - 1, -1, -(view.size // _PROBE_ROWS + 2))
     probes = [spread, *(np.array([row]) for row in extremes)]
-    return all(_agrees(expression, view, column, rows) for rows in probes)
+    return all(_agrees(expression, view, column, rows, 1e-12) for rows in probes)
 
 
 def _is_sequential(expression: Expression, view: View, column: Column) -> bool:
-    return not _agrees(expression, view, column, np.arange(view.size)[::-1])
+    """Whether the order of the rows matters, beyond the rounding of sums."""
+    shuffled = np.random.default_rng(0).permutation(view.size)
+    return not _agrees(expression, view, column, shuffled, 1e-5)
 
 
-def _agrees(expression: Expression, view: View, column: Column, rows: Ints) -> bool:
+def _agrees(
+    expression: Expression, view: View, column: Column, rows: Ints, tolerance: float
+) -> bool:
     """Whether evaluating on `rows` alone gives what they have in `column`."""
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -193,7 +196,7 @@ def _agrees(expression: Expression, view: View, column: Column, rows: Ints) -> b
     if not (_is_numeric(actual) and _is_numeric(expected)):
         return _listed(actual) == _listed(expected)
     first, second = (as_numbers(c, expression.name).astype(float) for c in (actual, expected))
-    tolerance = 1e-12 * np.abs(second[np.isfinite(second)]).max(initial=0)
+    tolerance *= np.abs(second[np.isfinite(second)]).max(initial=0)
     return bool(np.allclose(first, second, rtol=0, atol=tolerance, equal_nan=True))
 
 

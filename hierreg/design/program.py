@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import reprlib
 from collections.abc import Callable, Container, Hashable
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -25,6 +26,7 @@ _ELEMENTWISE = (
     *(ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.Mod, ast.FloorDiv, ast.BitAnd, ast.BitOr),
     *(ast.unaryop, ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Load),
 )
+_STATISTICS = {"mean", "median", "std", "var", "min", "max", "sum"}
 
 
 @dataclass
@@ -47,6 +49,8 @@ class Program:
         Whether it only names a column, as ``Q("a b")`` does.
     elementwise : bool
         Whether the text alone shows that each row's result depends on that row only.
+    summarises : bool
+        Whether the text alone shows the opposite, by taking a statistic of a column.
     bitwise : set
         The columns that are operands of ``|`` or ``&`` outside of ``I(...)``.
     """
@@ -58,6 +62,7 @@ class Program:
     transforms: dict[str, Transform] = field(default_factory=dict)
     bare: bool = False
     elementwise: bool = True
+    summarises: bool = False
     bitwise: set[Hashable] = field(default_factory=set)
 
 
@@ -100,13 +105,14 @@ def split_categorical(source: str, namespace: Any) -> tuple[str, str | None] | N
     return data, ast.unparse(call) if len(call.args) + len(call.keywords) > 1 else None
 
 
-def unknown_name_hint(source: str, names: Any) -> str:
+def _unknown_name_hint(source: str, names: Any) -> str:
     """Suggest which of the data's column `names` was meant in `source`."""
     names = [name for name in names if isinstance(name, str)]
     awkward = [name for name in names if not name.isidentifier() and name.strip() in source]
-    close = awkward or get_close_matches(source, names, 1)
+    recased = [name for name in names if name.casefold() == source.casefold()]
+    close = awkward or recased or get_close_matches(source, names, 1)
     if not close:
-        return ""
+        return f" The columns are {reprlib.repr(names)}." if names else ""
     return f" Did you mean {close[0] if close[0].isidentifier() else f'Q({close[0]!r})'}?"
 
 
@@ -188,6 +194,10 @@ class _Binder(ast.NodeTransformer):
         function = self.function(node.func)
         if function is patsy.builtins.Q and len(node.args) == 1 and not node.keywords:
             return self.variable(self.quoted_name(node.args[0]))
+        is_statistic = getattr(node.func, "attr", "").removeprefix("nan") in _STATISTICS
+        # A further argument may be an axis. A keyword's value may set a spline's knots, once.
+        is_statistic &= len(node.args) + len(node.keywords) == (function is not _ABSENT)
+        columns_before = len(self.program.columns)
         transform = find_transform(function)
         if transform is not None:
             node.func = self.identifier(self.program.transforms, "transform", transform)
@@ -201,6 +211,8 @@ class _Binder(ast.NodeTransformer):
         node.args = [self.visit(arg) for arg in node.args]
         node.keywords = [self.visit(keyword) for keyword in node.keywords]
         self.protected = outer
+        if is_statistic and not self.in_keyword and len(self.program.columns) > columns_before:
+            self.program.summarises = True
         return node
 
     def function(self, node: ast.expr) -> Any:
@@ -245,7 +257,7 @@ class _Binder(ast.NodeTransformer):
             return self.constant(value)
         if name in _BUILT_IN:
             return self.constant(_BUILT_IN[name])
-        hint = unknown_name_hint(self.source, getattr(self.columns, "names", ()))
+        hint = _unknown_name_hint(self.source, getattr(self.columns, "names", ()))
         raise FormulaError(f"{name!r} is neither a column of the data nor a defined name.{hint}")
 
     def constant(self, value: Any) -> ast.Name:

@@ -63,6 +63,14 @@ def test_labels_of_another_type_are_not_new_groups(build, trained, new):
         encoder.encode({"g": [new]})
 
 
+def test_the_same_instant_is_the_same_group(build):
+    days = pd.date_range("2020-01-01", periods=3, tz="UTC").as_unit("s")
+    encoder, _ = build("y ~ 1 | g", {"y": range(3), "g": days})
+    elsewhere = days[1:].tz_convert("Asia/Tokyo").as_unit("ns")
+    assert encoder.encode({"g": elsewhere}).codes[0].tolist() == [1, 2]
+    assert unite_labels([days, elsewhere])[1][1].tolist() == [1, 2]
+
+
 def test_incomplete_rows_keep_their_place(build, frame):
     encoder, rows = build("y ~ center(x) + f | g", frame)
     new = frame[:5].set_axis(list("vwwyz")).astype(object)
@@ -103,6 +111,7 @@ def test_a_callers_column_must_come_with_the_new_rows(build, frame):
         "I(x / x.max())",
         "I(x > np.median(x))",
         "x.clip(upper=x.quantile(0.98))",
+        "np.minimum(x, 10 * x.mean())",
         "x.rank()",
         "x.cumsum()",
         "x.shift()",
@@ -124,9 +133,9 @@ def test_row_dependent_terms_fit_but_refuse_new_rows(build, frame, term):
 
 def test_a_lag_reaches_rows_that_are_left_out(build, frame):
     frame.loc[10, "y"] = np.nan
-    _, rows = build("y ~ 0 + x.shift() + center(z)", frame)
-    rest = frame.assign(lag=frame.x.shift()).dropna()
-    assert_allclose(rows.columns, [rest.lag, rest.z - rest.z.mean()])
+    _, rows = build("y ~ 0 + x.shift() + w.rolling(3, center=True).mean() + center(z)", frame)
+    rest = frame.assign(lag=frame.x.shift(), smooth=frame.w.rolling(3, center=True).mean()).dropna()
+    assert_allclose(rows.columns, [rest.lag, rest.smooth, rest.z - rest.z.mean()])
 
 
 def test_deliberate_gaps_are_missing_rows(build, frame):

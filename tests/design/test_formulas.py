@@ -41,6 +41,7 @@ SIDES = [
     "cr(x, df=4, constraints='center') + cc(z, 4)",
     "te(cr(x, df=3), cc(z, df=3), constraints='center')",
     "np.column_stack([x, z]) + np.where(z > 0, x, 0)",
+    "np.max([x, z], axis=0) + cr(x, df=3, upper_bound=x.max() + 1)",
     "I((z > 0) | (x > 2)) + I(k | g)",
 ]
 
@@ -139,10 +140,13 @@ def test_expressions_as_groups(build, frame):
         ("y ~ I(k^2)", "I(k^2)", "I(x**2)"),
         ("y ~ np.log(k | g)", "np.log(k | g)", "bits"),
         ("y ~ xx", "xx", "Did you mean x?"),
+        ("y ~ X", "X", "Did you mean x?"),
+        ("y ~ price", "price", "The columns are ['y', 'x',"),
         ("y ~ x z", "x z", "Q("),
         ("y ~ x(1)", "x(1)", "cannot be evaluated"),
         ("y ~ np.log", "np.log", "one value per row"),
         ("y ~ x.mean()", "x.mean()", "one value per row"),
+        ("y ~ np.ones((60, 0))", "np.ones((60, 0))", "no columns"),
         ("y ~ x[:3]", "x[:3]", "3 values"),
         ("y ~ x.map(lambda v: v)", "x.map(lambda v: v)", "Define a function"),
         ("y ~ C(f, Treatment('q'))", "C(f, Treatment('q'))", "not found"),

@@ -40,6 +40,7 @@ LABELS = {
     "durations": DAYS - DAYS[0],
     "periods": pd.period_range("2020", periods=3, freq="Y"),
     "intervals": pd.interval_range(0.0, 1.5, 3, closed="left"),
+    "overlapping": pd.IntervalIndex.from_tuples([(0, 2), (1, 3)]),
     "time intervals": pd.IntervalIndex.from_breaks(DAYS.tz_localize("UTC")),
     "decimals": [Decimal("0.10"), Decimal("2.5")],
     "uuids": [UUID(int=1), UUID(int=2**100)],
