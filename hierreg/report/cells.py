@@ -1,0 +1,120 @@
+"""The cells of a table. A plain string is text, which every format escapes."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass
+from numbers import Integral
+
+from hierreg.errors import OptionError
+
+# Control characters, line separators, bidirectional overrides and lone surrogates.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_MOST_RESOLVING_DIGITS = 11
+
+
+@dataclass(frozen=True, slots=True)
+class Number:
+    """A formatted number.
+
+    Attributes
+    ----------
+    text : str
+        As `float` reads it.
+    stars : int
+    bracketed : bool
+        Whether it stands in parentheses, as a standard error below its estimate does.
+    """
+
+    text: str
+    stars: int = 0
+    bracketed: bool = False
+
+    @property
+    def mark(self) -> str:
+        """What follows the digits."""
+        return ")" if self.bracketed else "*" * self.stars
+
+    def __str__(self) -> str:
+        return "(" * self.bracketed + self.text + self.mark
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """A name with a `plain` spelling for text and CSV, and a `typeset` one for the others."""
+
+    plain: str
+    typeset: str
+
+    def __str__(self) -> str:
+        return self.plain
+
+
+@dataclass(frozen=True)
+class Implied:
+    """A row label that the eye infers from the row above, and that only CSV spells out."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return ""
+
+
+Cell = str | Number | Symbol | Implied
+
+LAMBDA = Symbol("lambda", "λ")
+
+
+def plain(cell: Cell) -> str:
+    """The cell as one line of printable text."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(cell))
+
+
+def typeset(cell: Cell) -> str:
+    """As `plain`, with symbols in the place of their names."""
+    return plain(cell.typeset if isinstance(cell, Symbol) else cell)
+
+
+def check_digits(digits: int) -> None:
+    """Refuse a number of significant digits that a float does not have."""
+    if isinstance(digits, bool) or not isinstance(digits, Integral) or not 1 <= digits <= 17:
+        raise OptionError(f"digits must be a whole number from 1 to 17, not {digits!r}.")
+
+
+def number(value: float, digits: int = 4, error: float = 0.0) -> Number:
+    """Round to significant digits, with more if they would hide two of the standard `error`."""
+    if not math.isfinite(value) or value == 0:
+        return Number(f"{value + 0.0:g}")
+    exponent = int(f"{value:.{digits - 1}e}".partition("e")[2])
+    if digits > 2 and 0 < error < abs(value):
+        resolving = exponent - math.floor(math.log10(error)) + 2
+        digits = max(digits, min(resolving, _MOST_RESOLVING_DIGITS))
+    if -4 <= exponent < max(7, digits):
+        return Number(f"{value:.{max(0, digits - 1 - exponent)}f}")
+    return Number(f"{value:.{digits - 1}e}")
+
+
+def fixed(value: float, decimals: int) -> Number:
+    """Round a quantity without units, such as t or a correlation, to `decimals` places."""
+    return Number(f"{value:z.{decimals}f}") if abs(value) < 1e9 else number(value)
+
+
+def count(value: float) -> Number:
+    """A whole number."""
+    return Number(str(int(value)))
+
+
+def p_value(value: float) -> Number:
+    """Three decimals, or two significant digits where those say more."""
+    if value >= 0.01 or not value > 0:
+        return fixed(value, 3)
+    return Number(f"{value:.4f}" if value >= 0.001 else f"{value:.1e}")
+
+
+def label(value: object) -> str:
+    """A group's label as text; that of a combined factor has its parts joined by colons."""
+    if isinstance(value, tuple):
+        return ":".join(map(label, value))
+    text = str(value)
+    return text if isinstance(value, str) else text.removesuffix(" 00:00:00")

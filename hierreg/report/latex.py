@@ -1,0 +1,141 @@
+"""A report as LaTeX tables, which need the packages booktabs and longtable."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from hierreg.report.cells import Cell, Number, typeset
+from hierreg.report.latex_text import UNICODE_MACRO, escape
+from hierreg.report.layout import (
+    Panel,
+    aligned,
+    arrange_facts,
+    mark_width,
+    missing_decimals,
+    panels,
+    wrap,
+)
+from hierreg.report.tables import Report, Table
+
+_PREAMBLE = r"""\documentclass{article}
+\usepackage[margin=1in]{geometry}
+\usepackage{booktabs,longtable}
+\begin{document}"""
+_SETTINGS = r"\par\begingroup\small\setlength{\tabcolsep}{4pt}\setlength{\parindent}{0pt}"
+_LONG_SETTINGS = r"\setlength{\LTleft}{0pt}\setlength{\LTpre}{0pt}\setlength{\LTpost}{0pt}"
+# A summary's table of more rows may break over pages; a lone table must fit into a float.
+_MOST_UNBROKEN_ROWS = 20
+_MOST_ROWS_ON_A_PAGE = 45
+
+
+def to_latex(report: Report, page: int, document: bool) -> str:
+    """Write tables about `page` characters wide, as a fragment or as a whole `document`."""
+    most_rows = _MOST_UNBROKEN_ROWS if report.facts else _MOST_ROWS_ON_A_PAGE
+    blocks = [_title(report.title) + "".join(_facts(report, page))]
+    for table in report.tables:
+        texts = [aligned(table.column(j)) for j in range(len(table.columns))]
+        long = len(table.rows) + len(table.sections) > most_rows
+        parts = ("\n".join(_panel(table, part, long)) for part in panels(table, texts, page))
+        note = _note(table.note) if table.note else ""
+        blocks.append(_title(table.title) + "\n\\par\\smallskip\n".join(parts) + note)
+    body = "\n\\par\\bigskip\n".join(filter(None, blocks)) + "".join(map(_note, report.notes))
+    lines = [
+        r"% Needs \usepackage{booktabs,longtable}.",
+        _SETTINGS,
+        _LONG_SETTINGS if r"\begin{longtable}" in body else "",
+        UNICODE_MACRO if r"\hierregunicode{" in body else "",
+        body,
+        r"\par\endgroup",
+    ]
+    if document:
+        lines = [_PREAMBLE, *lines[1:], r"\end{document}"]
+    return "\n".join(filter(None, lines)) + "\n"
+
+
+def _title(text: str) -> str:
+    return f"\\textbf{{{_cell(text)}}}\\par\\nopagebreak\\smallskip\n" if text else ""
+
+
+def _note(text: str) -> str:
+    return f"\n\\par\\nopagebreak\\smallskip{{\\footnotesize\\raggedright {_cell(text)}\\par}}"
+
+
+def _digits(text: str) -> str:
+    mantissa, _, exponent = text.partition("e")
+    if exponent:
+        return rf"{mantissa}{{\times}}10^{{{int(exponent)}}}"
+    return text.replace("inf", r"\infty").replace("nan", r"\mathrm{nan}")
+
+
+def _cell(cell: Cell, limit: int | None = None, side: str = "l", base: str = "t") -> str:
+    """Typeset a cell; text wider than `limit` is stacked in lines."""
+    if isinstance(cell, Number):
+        # Marks hang into the margin, so that they leave the decimal points in line.
+        mark = f"^{{{cell.mark}}}" if cell.stars else cell.mark
+        text = f"${'(' * cell.bracketed}{_digits(cell.text)}$"
+        return rf"{text}\rlap{{${mark}$}}" if mark else text
+    lines = (
+        [escape(line) for line in wrap(typeset(cell), limit)] if limit else [escape(typeset(cell))]
+    )
+    if len(lines) == 1:
+        return lines[0]
+    return rf"\begin{{tabular}}[{base}]{{@{{}}{side}@{{}}}}" + r"\\".join(lines) + r"\end{tabular}"
+
+
+def _row(cells: Sequence[str], end: str = r"\\") -> str:
+    return f"{' & '.join(cells)} {end}"
+
+
+def _facts(report: Report, page: int) -> Iterator[str]:
+    if not report.facts:
+        return
+    long, pairs = arrange_facts(report, page)
+    yield "\\begin{tabular}{@{}lr@{\\qquad}lr@{}}\n\\toprule\n"
+    for name, value in long:
+        line = _cell(f"{name}: {value}", page)
+        yield _row([rf"\multicolumn{{4}}{{@{{}}l@{{}}}}{{{line}}}"]) + "\n"
+    for left, right in pairs:
+        yield _row([_cell(cell) for cell in (*left, *right)]) + "\n"
+    yield "\\bottomrule\n\\end{tabular}"
+
+
+def _column(cells: Sequence[Cell], limit: int) -> list[str]:
+    return [
+        _cell(cell, limit) + (rf"\hphantom{{{missing}}}" if missing else "")
+        for cell, missing in zip(cells, missing_decimals(cells), strict=True)
+    ]
+
+
+def _head(table: Table, panel: Panel, sides: dict[int, str]) -> Iterator[str]:
+    yield r"\toprule"
+    if table.spans:
+        spans, rules, start = [], "", 1
+        for span, run in table.runs(panel.columns):
+            text = _cell(span, panel.extent(run), "c", "b")
+            spans.append(rf"\multicolumn{{{len(run)}}}{{c}}{{{text}}}" if span else "")
+            rules += rf"\cmidrule(lr){{{start}-{start + len(run) - 1}}}" if span else ""
+            start += len(run)
+        yield _row(spans) + rules
+    yield _row([_cell(table.columns[j], size, sides[j], "b") for j, size in panel.widths.items()])
+    yield r"\midrule"
+
+
+def _panel(table: Table, panel: Panel, long: bool) -> Iterator[str]:
+    sides = {j: "r" if table.is_numeric(j) else "l" for j in panel.columns}
+    margins = {j: mark_width(table.column(j)) for j in panel.columns}
+    form = "".join(sides[j] + r"@{\hspace{2em}}" * bool(margins[j]) for j in panel.columns)
+    environment = "longtable" if long else "tabular"
+    yield rf"\begin{{{environment}}}{{{form}}}"
+    yield from _head(table, panel, sides)
+    if long:
+        yield "\\endhead\n\\bottomrule\n\\endfoot"
+    columns = (_column(table.column(j), size) for j, size in panel.widths.items())
+    for i, cells in enumerate(zip(*columns, strict=True)):
+        if heading := table.sections.get(i):
+            text = _cell(heading, panel.extent(panel.columns))
+            line = _row([rf"\multicolumn{{{len(cells)}}}{{l}}{{\itshape {text}}}"], r"\\*")
+            yield r"\addlinespace " * bool(i) + line
+        elif heading == "":
+            yield r"\midrule"
+        yield _row(cells)
+    yield r"\bottomrule" * (not long) + rf"\end{{{environment}}}"

@@ -1,0 +1,115 @@
+"""Any text as LaTeX that compiles, under pdfLaTeX as under XeLaTeX and LuaLaTeX."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from functools import cache
+from itertools import groupby
+
+# Shows text for which the document has a font, and otherwise its code points: pdfLaTeX would stop
+# at such text, and the other engines would leave a blank.
+UNICODE_MACRO = r"""\providecommand{\hierregunicode}[3]{\ifnum0\ifdefined\CJKfamily1\fi
+  \ifdefined\ltjsetparameter1\fi\ifdefined\Umathcode\iffontchar\font#2 1\fi\fi>0
+  #1\else{\tiny[#3]}\fi}"""
+
+_GREEK = dict(
+    zip(
+        "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ",
+        re.findall(
+            r"\w+",
+            "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho "
+            "sigma tau upsilon phi chi psi omega "
+            "Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega",
+        ),
+        strict=True,
+    )
+)
+_SIGNS = {
+    **{char: "\\" + char for char in "&%$#_{}"},
+    # After the end of a row, a bare bracket or star would be read as its argument.
+    **{char: "{" + char + "}" for char in "[]*"},
+    **{char: f"$\\{name}$" for char, name in _GREEK.items()},
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"$\sim$",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
+    "'": r"\textquotesingle{}",
+    '"': r"\texttt{\char34}",
+    "−": "$-$",
+    "≤": r"$\le$",
+    "≥": r"$\ge$",
+    "≈": r"$\approx$",
+    "∞": r"$\infty$",
+    "χ": r"$\chi$",
+    "ᵢ": "$_i$",
+    **{chr(0x2080 + digit): f"$_{digit}$" for digit in range(10)},
+    # The default font encoding lacks these.
+    **{
+        char: rf"{{\fontencoding{{T1}}\selectfont\{command}}}"
+        for char, command in zip(
+            "ąĄęĘįĮųŲþÞðÐđĐ«»",
+            [
+                "k{a}",
+                "k{A}",
+                "k{e}",
+                "k{E}",
+                "k{i}",
+                "k{I}",
+                "k{u}",
+                "k{U}",
+                "th",
+                "TH",
+                "dh",
+                "DH",
+                "dj",
+                "DJ",
+                "guillemotleft",
+                "guillemotright",
+            ],
+            strict=True,
+        )
+    },
+}
+_ACCENTS = dict(
+    zip(
+        "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0323\u0326\u0327",
+        "`'^~=u.\"rHvdcc",
+        strict=True,
+    )
+)
+_KNOWN = "ßæÆœŒøØłŁı¡¿§¶°±×÷µ²³·£€¥©®–—‘’“”…\u00a0"
+
+
+@cache
+def _character(char: str) -> str | None:
+    """LaTeX for one character, or None if that depends on the document's fonts."""
+    if char in _SIGNS:
+        return _SIGNS[char]
+    if char.isascii() or char in _KNOWN:
+        return char
+    letter, *accents = unicodedata.normalize("NFD", char)
+    if not (letter.isascii() and letter.isalpha() and all(a in _ACCENTS for a in accents)):
+        return None
+    if char <= "ž":
+        return char
+    for accent in accents:
+        letter = f"\\{_ACCENTS[accent]}{{{letter}}}"
+    return letter
+
+
+def escape(text: str) -> str:
+    """Make printable text stand for itself."""
+    text = unicodedata.normalize("NFC", text)
+    parts = []
+    for foreign, run in groupby(text, lambda char: _character(char) is None):
+        chars = "".join(run)
+        if foreign:
+            codes = " ".join(f"{ord(char):04X}" for char in chars)
+            parts.append(rf"\hierregunicode{{{chars}}}{{{ord(chars[0])}}}{{U+{codes}}}")
+        else:
+            parts += [_character(char) or "" for char in chars]
+    return re.sub("-(?=-)", "-{}", "".join(parts))

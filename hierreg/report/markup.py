@@ -1,0 +1,182 @@
+"""A report as HTML, Markdown or CSV."""
+
+from __future__ import annotations
+
+import csv
+import html
+import io
+import re
+from collections.abc import Iterator, Sequence
+
+from hierreg.report.cells import Cell, Implied, Number, plain, typeset
+from hierreg.report.layout import arrange_facts, mark_width, missing_decimals
+from hierreg.report.tables import Report, Table
+
+# Colours are inherited, so that dark notebooks work. The doubled class outranks Jupyter's rules.
+_STYLE = """<style>
+.hierreg { max-width: 60em; overflow-x: auto; font-variant-numeric: tabular-nums; }
+.hierreg.hierreg table { border-collapse: collapse; table-layout: auto; margin: 1em 0 0;
+  border-top: 2px solid; border-bottom: 2px solid; }
+.hierreg.hierreg caption { caption-side: top; text-align: left; font-weight: bold;
+  color: inherit; padding: 0.3em 0; }
+.hierreg.hierreg th, .hierreg.hierreg td { padding: 0.15em 0.7em; text-align: left;
+  font-weight: normal; }
+.hierreg.hierreg thead { border-bottom: 1px solid; }
+.hierreg.hierreg .right { text-align: right; }
+.hierreg.hierreg td.right { white-space: nowrap; }
+.hierreg.hierreg .span { text-align: center; padding-top: 0.3em; }
+.hierreg.hierreg .span div { border-bottom: 1px solid; }
+.hierreg.hierreg .section { font-style: italic; padding-top: 0.5em; }
+.hierreg.hierreg .rule { border-top: 1px solid; }
+.hierreg .mark { display: inline-block; text-align: left; }
+.hierreg p { margin: 0.4em 0; font-size: 90%; }
+</style>"""
+_MARKDOWN_SIGNS = re.compile(r"[\\`*_\[\]|$~#]")
+# Spreadsheets also take the full-width signs, and skip leading blanks.
+_FORMULA_START = re.compile(r"\s*[=+\-@＝＋－＠]")
+
+
+def _html(cell: Cell) -> str:
+    return html.escape(typeset(cell)).encode("ascii", "xmlcharrefreplace").decode()
+
+
+def to_html(report: Report) -> str:
+    """Write a fragment in ASCII, which reads the same under any page encoding."""
+    # The other two classes keep MathJax from reading labels with dollar signs as formulas.
+    lines = ['<div class="hierreg tex2jax_ignore mathjax_ignore">', _STYLE]
+    if report.facts:
+        long, pairs = arrange_facts(report, 100)
+        lines.append(f"<table>\n<caption>{_html(report.title)}</caption>")
+        for name, value in long:
+            lines.append(f'<tr><th>{_html(name)}</th><td colspan="3">{_html(value)}</td></tr>')
+        for pair in pairs:
+            cells = (f'<th>{_html(a)}</th><td class="right">{_html(b)}</td>' for a, b in pair)
+            lines.append(f"<tr>{''.join(cells)}</tr>")
+        lines.append("</table>")
+    elif report.title:
+        lines.append(f"<div><strong>{_html(report.title)}</strong></div>")
+    for table in report.tables:
+        lines += _html_table(table)
+    lines += [f"<p>{_html(note)}</p>" for note in report.notes]
+    return "\n".join([*lines, "</div>"])
+
+
+def _html_column(cells: Sequence[Cell], side: str) -> Iterator[str]:
+    marks = mark_width(cells)
+    for cell, missing in zip(cells, missing_decimals(cells), strict=True):
+        text, mark = _html(cell), ""
+        if isinstance(cell, Number):
+            text, mark = "(" * cell.bracketed + cell.text, cell.mark
+        if room := marks + len(missing) - missing.count(".") / 2:
+            text += f'<span class="mark" style="width:{room:g}ch">{mark}</span>'
+        yield f"<td{side}>{text}</td>"
+
+
+def _html_table(table: Table) -> Iterator[str]:
+    positions = range(len(table.columns))
+    sides = [' class="right"' * table.is_numeric(j) for j in positions]
+    yield "<table>"
+    if table.title:
+        yield f"<caption>{_html(table.title)}</caption>"
+    yield "<thead>"
+    if table.spans:
+        spans = (
+            f'<th class="span" colspan="{len(run)}"><div>{_html(span)}</div></th>'
+            if span
+            else "<th></th>"
+            for span, run in table.runs(positions)
+        )
+        yield f"<tr>{''.join(spans)}</tr>"
+    headings = (f'<th scope="col"{sides[j]}>{_html(table.columns[j])}</th>' for j in positions)
+    yield f"<tr>{''.join(headings)}</tr>\n</thead>\n<tbody>"
+    names = (f'<th scope="row">{_html(cell)}</th>' for cell in table.column(0))
+    columns = (_html_column(table.column(j), sides[j]) for j in positions[1:])
+    for i, cells in enumerate(zip(names, *columns, strict=True)):
+        if heading := table.sections.get(i):
+            yield f'<tr><th class="section" colspan="{len(cells)}">{_html(heading)}</th></tr>'
+        yield ('<tr class="rule">' if heading == "" else "<tr>") + "".join(cells) + "</tr>"
+    yield "</tbody>\n</table>"
+    if table.note:
+        yield f"<p>{_html(table.note)}</p>"
+
+
+def _joined_headings(table: Table) -> list[Cell]:
+    """One line of headings, for the formats that have no spanning cells."""
+    spans = table.spans or [""] * len(table.columns)
+    pairs = zip(spans, table.columns, strict=True)
+    return [f"{span} {heading}" if span else heading for span, heading in pairs]
+
+
+def _markdown(cell: Cell) -> str:
+    return html.escape(_MARKDOWN_SIGNS.sub(r"\\\g<0>", typeset(cell)), quote=False)
+
+
+def to_markdown(report: Report) -> str:
+    """Write pipe tables."""
+
+    def row(cells: Sequence[Cell]) -> str:
+        return "| " + " | ".join(map(_markdown, cells)) + " |"
+
+    blocks = [f"### {_markdown(report.title)}"] if report.title else []
+    if report.facts:
+        blocks.append("\n".join([row(["", ""]), "|:--|--:|", *map(row, report.facts)]))
+    for table in report.tables:
+        size = len(table.columns)
+        sides = ("--:" if table.is_numeric(j) else ":--" for j in range(size))
+        lines = [row(_joined_headings(table)), "|" + "|".join(sides) + "|"]
+        for i, cells in enumerate(table.rows):
+            if heading := table.sections.get(i):
+                lines.append(f"| *{_markdown(heading).strip()}* |" + " |" * (size - 1))
+            lines.append(row(cells))
+        title = f"#### {_markdown(table.title)}" if table.title else ""
+        blocks += [title, "\n".join(lines), _markdown(table.note)]
+    blocks.append("\n".join(f"- {_markdown(note)}" for note in report.notes))
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _csv(cell: Cell) -> str:
+    if isinstance(cell, Number):
+        # A spreadsheet would read (0.5) as -0.5.
+        return cell.text
+    text = plain(cell.text if isinstance(cell, Implied) else cell)
+    return "'" + text if _FORMULA_START.match(text) else text
+
+
+def _csv_table(table: Table) -> Iterator[Sequence[Cell]]:
+    """The rows, with stars in columns of their own so that the estimates stay numbers."""
+
+    def stars(cell: Cell) -> str:
+        return "*" * cell.stars if isinstance(cell, Number) else ""
+
+    starred = [any(map(stars, table.column(j))) for j in range(len(table.columns))]
+
+    def widened(cells: Sequence[Cell], extras: Sequence[Cell]) -> list[Cell]:
+        triples = zip(cells, extras, starred, strict=True)
+        return [part for cell, extra, has in triples for part in (cell, extra)[: 1 + has]]
+
+    if table.title:
+        yield [table.title]
+    headings = _joined_headings(table)
+    yield widened(headings, [f"{heading} stars" for heading in headings])
+    for i, cells in enumerate(table.rows):
+        if heading := table.sections.get(i):
+            yield [heading]
+        yield widened(cells, [stars(cell) for cell in cells])
+    if table.note:
+        yield [table.note]
+
+
+def to_csv(report: Report) -> str:
+    """Write the tables one below the other, with equally many fields on every line."""
+    blocks: list[Sequence[Sequence[Cell]]] = [
+        [*([[report.title]] if report.title else []), *report.facts],
+        *(list(_csv_table(table)) for table in report.tables),
+        [[note] for note in report.notes],
+    ]
+    rows = [row for block in blocks if block for row in (*block, [])][:-1]
+    size = max(map(len, rows), default=0)
+    output = io.StringIO()
+    csv.writer(output, lineterminator="\n").writerows(
+        [*map(_csv, row), *[""] * (size - len(row))] for row in rows
+    )
+    return output.getvalue()
