@@ -104,13 +104,15 @@ class Descent:
 
 def descend(current: Iterate) -> Descent:
     """Take Newton steps, downhill along negative curvature too, until none is left to take."""
-    for n_steps in range(1, MAX_STEPS + 1):
+    radius, n_steps = 1.0, 0
+    while n_steps < MAX_STEPS:
+        n_steps += 1
         # An approximate Hessian is quick on large data. Where it is slow to converge, the data
         # are weak, and it could not tell a saddle from a minimum either.
         curvatures, vectors = np.linalg.eigh(current.hessian(exact=n_steps > 8))
         slopes = vectors.T @ current.gradient
         noise = 1e-11 * max(1, np.abs(curvatures).max())
-        moves = np.clip(-slopes / np.maximum(np.abs(curvatures), noise), -1, 1)
+        moves = np.clip(-slopes / np.maximum(np.abs(curvatures), noise), -radius, radius)
         concave = curvatures < -100 * noise
         moves[concave] = np.copysign(np.maximum(np.abs(moves), 0.3), moves)[concave]
         shortfall = float(-slopes @ moves - curvatures @ moves**2 / 2)
@@ -119,11 +121,13 @@ def descend(current: Iterate) -> Descent:
         if short or shortfall < 1e-12:
             current = _finish(current, step if short else 0 * step)
             break
-        following = _line_search(current, step, shortfall)
+        following, size = _line_search(current, step, shortfall)
         if following is None:
             current = _finish(current, 0 * step)
             break
         current = following
+        # Turning a huge variance's axis can be nearly free, and is then a long way in the chart.
+        radius = max(1.0, np.abs(moves).max() * (3 if size == 1 else size))
     return Descent(current, n_steps, shortfall, curvatures)
 
 
@@ -131,16 +135,16 @@ def _rounding(current: Iterate) -> float:
     return 1e-14 * (abs(current.value) + current.space.system.reduced.nobs)
 
 
-def _line_search(current: Iterate, step: Floats, promised: float) -> Iterate | None:
+def _line_search(current: Iterate, step: Floats, promised: float) -> tuple[Iterate | None, float]:
     """Shorten the step until the criterion falls."""
     allowance = _rounding(current)
     for size in 0.3 ** np.arange(12):
         trial = current.try_point(current.chart.move(size * step))
         if trial is not None and trial.value < current.value + allowance * (size == 1):
-            return trial
+            return trial, size
         if promised * size < allowance:
             break
-    return None
+    return None, 0
 
 
 def _finish(current: Iterate, step: Floats) -> Iterate:

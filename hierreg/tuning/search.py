@@ -76,7 +76,7 @@ def search(space: Space, criterion: Criterion) -> tuple[Iterate, SearchRecord]:
                 best = descent
         return best is not before
 
-    improve(alternatives.offsetting(best.end))
+    improve(alternatives.unpooled(best))
     for _ in range(_MAX_ROUNDS):
         if not improve(alternatives.around(best)):
             break

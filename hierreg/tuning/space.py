@@ -178,8 +178,13 @@ class Chart:
 
     def local_roots(self, step: Floats) -> list[Floats]:
         """Each component's root in these coordinates, after an (n_parameters,) step."""
-        root = np.diag(self.lengths)
-        root[self.rows, self.columns] += step
+        change = np.zeros((len(self.lengths), len(self.lengths)))
+        change[self.rows, self.columns] = step
+        # Each axis is regressed on the longer ones as they are after the step. The plane of some
+        # huge variances then moves linearly, which straightens the narrow valley that they make.
+        for a in range(1, len(change)):
+            change[a] += (change[a, :a] * self.lengths[:a]) @ change[:a]
+        root = np.diag(self.lengths) + change
         ends = np.cumsum([len(axes) for axes in self.axes])
         return [
             root[end - len(a) : end, end - len(a) : end]
@@ -200,11 +205,11 @@ class Chart:
         return np.asarray(self.selector * self.lengths[self.columns, None])
 
     def bend(self, gradient: Floats) -> Floats:
-        """The part of the Hessian that an (n_entries,) gradient causes, as Ψ is quadratic."""
-        by_axes = np.zeros((len(self.lengths), len(self.lengths)))
-        by_axes[self.rows, self.columns] = by_axes[self.columns, self.rows] = (
-            self.selector @ gradient
-        )
-        return np.asarray(
-            by_axes[self.rows[:, None], self.rows] * (self.columns[:, None] == self.columns)
-        )
+        """The part of the Hessian that an (n_entries,) gradient causes, as the chart is curved."""
+        rows, columns, lengths = self.rows, self.columns, self.lengths
+        by_axes = np.zeros((len(lengths), len(lengths)))
+        by_axes[rows, columns] = by_axes[columns, rows] = self.selector @ gradient
+        squaring = by_axes[rows[:, None], rows] * (columns[:, None] == columns)
+        chained = (columns[:, None] == rows) * ((rows > columns) * lengths[columns])[:, None]
+        regressing = chained * by_axes[rows[:, None], columns] * lengths[columns]
+        return np.asarray(squaring + regressing + regressing.T)

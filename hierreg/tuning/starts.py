@@ -74,7 +74,8 @@ def _moment_step(root: Floats, expected: Floats, observed: Floats) -> tuple[Floa
     spread = (vectors / sizes).T @ observed @ (vectors / sizes)
     variances, rotation = np.linalg.eigh(old @ old.T + spread - np.eye(len(root)))
     # Newton's method is slow to leave zero, so it is for that method to go there.
-    variances = np.maximum(variances, 0.05 * min(1, np.square(old).sum()))
+    share = np.square(old).sum() / len(root)
+    variances = np.maximum(variances, 0.05 * max(min(share, 1 - share), 1e-8))
     totals = np.maximum(variances + 1 - np.square(rotation.T @ old).sum(axis=1), 1e-9)
     return vectors / sizes @ rotation * np.sqrt(variances), max(totals.max(), 1 / totals.min())
 
@@ -101,22 +102,24 @@ class Alternatives:
             self.reach.append(float(np.sqrt(np.square(own).sum(axis=1).max())))
         self._entangled = [j for j, reach in enumerate(self.reach) if reach > _ONE_SCALE]
 
-    def offsetting(self, first: Iterate) -> Iterator[Iterate]:
-        """Uncorrelated terms that are nearly collinear may have large variances that offset."""
-        if len(self._entangled) < 2:
+    def unpooled(self, first: Descent) -> Iterator[Iterate]:
+        """Come from the other side: large variances that offset each other, and little noise."""
+        if len(self._entangled) < 2 and not self._is_weak(first):
             return
-        point = [
-            root * reach for root, reach in zip(generous_point(self.space), self.reach, strict=True)
-        ]
-        if (start := first.try_point(point)) is not None:
-            yield match_moments(start) if isinstance(start.criterion, Likelihood) else start
+        for inflation in (1, 1e4):
+            pairs = zip(generous_point(self.space), self.reach, strict=True)
+            start = first.end.try_point([root * reach * inflation for root, reach in pairs])
+            if start is not None:
+                yield match_moments(start) if isinstance(start.criterion, Likelihood) else start
+
+    def _is_weak(self, descent: Descent) -> bool:
+        return bool(descent.curvatures[0] < _WEAK and len(self.space.system.reduced.counts) < 1000)
 
     def around(self, best: Descent) -> Iterator[Iterate]:
         """Vary one component at a time."""
-        weak = best.curvatures[0] < _WEAK and len(self.space.system.reduced.counts) < 1000
         for j in range(len(self.space.components)):
             imbalance, largest = self._imbalance(j)
-            if weak or imbalance * self.reach[j] > _ONE_SCALE:
+            if self._is_weak(best) or imbalance * self.reach[j] > _ONE_SCALE:
                 yield from self._scan(best.end, j, 0.3 / largest)
         if len(self._entangled) > 1:
             yield from self._leave_one_out(best.end)
