@@ -2,24 +2,60 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
-from dataclasses import asdict
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.linalg import qr
 
 from hierreg.arrays import Floats
-from hierreg.errors import OptionError
+from hierreg.errors import DataError, OptionError, listing
 from hierreg.fit import Fit
-from hierreg.inference.satterthwaite import Satterthwaite
+from hierreg.inference.clusters import find_clusters
+from hierreg.inference.sandwich import Sandwich
+from hierreg.inference.satterthwaite import KenwardRoger, Satterthwaite, estimates_deviations
+from hierreg.tuning.space import BETA
 
 if TYPE_CHECKING:
     from hierreg.sample import Sample
 
+COV_TYPES = ("nonrobust", "cluster", "CR0", "CR1", "CR2", "CR3")
+DF_METHODS = ("satterthwaite", "kenward-roger")
+
+
+def check_options(cov_type: Any, cov_kwds: Any, df_method: Any) -> None:
+    """Refuse the options that are wrong whatever the fit."""
+    if not isinstance(cov_type, str) or cov_type not in COV_TYPES:
+        raise OptionError(f"cov_type must be one of {listing(COV_TYPES)}, not {cov_type!r}.")
+    if df_method is not None and (not isinstance(df_method, str) or df_method not in DF_METHODS):
+        raise OptionError(f"df_method must be one of {listing(DF_METHODS)}, not {df_method!r}.")
+    if cov_kwds is not None and not isinstance(cov_kwds, Mapping):
+        raise OptionError(
+            f"cov_kwds must be a mapping such as {{'groups': 'firm'}}, not a "
+            f"{type(cov_kwds).__name__}."
+        )
+    if unknown := [key for key in cov_kwds or () if key != "groups"]:
+        raise OptionError(f"cov_kwds takes only 'groups', not {listing(unknown)}.")
+    if cov_type == "nonrobust" and cov_kwds:
+        raise OptionError("cov_kwds names clusters, which need cov_type='cluster'.")
+    if cov_type != "nonrobust" and df_method == "kenward-roger":
+        raise OptionError(
+            f"df_method='kenward-roger' corrects the model's own covariance, and cov_type="
+            f"{cov_type!r} has degrees of freedom of its own. Leave one of them out."
+        )
+
 
 class Uncertainty:
-    """What tests and intervals for β rest on. The costly parts are computed on first use."""
+    """What tests and intervals for β rest on. The costly parts are computed on first use.
+
+    Attributes
+    ----------
+    cov_type : str
+        With "cluster" spelled "CR2".
+    n_clusters : int or None
+    """
 
     def __init__(
         self,
@@ -29,41 +65,165 @@ class Uncertainty:
         cov_kwds: Mapping[str, Any] | None = None,
         df_method: str | None = None,
     ) -> None:
-        if cov_type != "nonrobust" or cov_kwds or df_method not in (None, "satterthwaite"):
-            raise OptionError("Only cov_type='nonrobust' with Satterthwaite's df is offered.")
-        self.fit, self.cov_type = fit, cov_type
+        check_options(cov_type, cov_kwds, df_method)
+        self.fit, self._sample = fit, sample
+        self.cov_type = "CR2" if cov_type == "cluster" else cov_type
+        self._kenward_roger = df_method == "kenward-roger" and estimates_deviations(fit)
+        if self._kenward_roger and fit.method != "reml":
+            raise OptionError(
+                f"df_method='kenward-roger' is derived for REML estimates, not method="
+                f"{fit.method!r}. Use method='reml', or the default df_method."
+            )
+        clusters = None if cov_type == "nonrobust" else find_clusters(fit, sample, cov_kwds or {})
+        self._clusters = clusters
+        self._cluster_name, self.n_clusters = (
+            (clusters.name, clusters.size) if clusters else (None, None)
+        )
 
     @property
     def df_method(self) -> str:
         """How the degrees of freedom are found, for display."""
-        return "Satterthwaite" if len(self._satterthwaite.slopes) else "residual"
+        if self.n_clusters:
+            return "Bell-McCaffrey"
+        if self._kenward_roger:
+            return "Kenward-Roger"
+        return "Satterthwaite" if estimates_deviations(self.fit) else "residual"
+
+    @cached_property
+    def approximation(self) -> Satterthwaite | Sandwich:
+        """The covariance and its sampling error, in the coordinates of `Fit.beta_loadings`."""
+        if self._clusters is not None:
+            return Sandwich.from_fit(self.fit, self._sample, self._clusters, self.cov_type)
+        return (KenwardRoger if self._kenward_roger else Satterthwaite).from_fit(self.fit)
 
     @property
-    def notes(self) -> list[str]:
-        """What a reader must know of the intervals."""
-        return []
+    def inner_covariance(self) -> Floats:
+        """(K, K): the covariance of those coordinates."""
+        if self.n_clusters or self._kenward_roger:
+            return self.approximation.covariance
+        return self.fit.scale * np.eye(self.fit.beta_loadings.shape[1])
 
     @cached_property
     def covariance(self) -> Floats:
         """(p, p)."""
-        return self.fit.scale * self.fit.beta_loadings @ self.fit.beta_loadings.T
-
-    @cached_property
-    def _satterthwaite(self) -> Satterthwaite:
-        return Satterthwaite.from_fit(self.fit)
+        covariance = self.fit.beta_loadings @ self.inner_covariance @ self.fit.beta_loadings.T
+        return (covariance + covariance.T) / 2
 
     @cached_property
     def df_params(self) -> Floats:
         """(p,): each coefficient's degrees of freedom."""
-        return self._satterthwaite.df(np.eye(self.fit.design.n_exog))
+        return self.approximation.df(self.fit.beta_loadings)
+
+    def errors(self, contrasts: Floats) -> tuple[Floats, Floats]:
+        """The (m,) standard errors and degrees of freedom of (m, p) contrasts."""
+        weights = contrasts @ self.fit.beta_loadings
+        variances = np.einsum("mk,mk->m", weights @ self.inner_covariance, weights)
+        return np.sqrt(np.maximum(variances, 0)), self.approximation.df(weights)
+
+    def wald(self, contrasts: Floats, values: Floats) -> tuple[float, Floats]:
+        """Wald's χ² for (m, p) `contrasts` @ β = (m,) `values`, NaN for an exact fit.
+
+        Also returns the constraints that the others do not imply, as (rank, K) weights.
+        """
+        weights = contrasts @ self.fit.beta_loadings
+        norms = np.linalg.norm(weights, axis=1)
+        if not norms.all():
+            raise OptionError(
+                "A constraint involves no coefficient, or only those that an infinite penalty "
+                "holds fixed. Leave it out."
+            )
+        gaps = (contrasts @ self.fit.coefficients.beta - values) / norms
+        basis, triangle, order = qr((weights / norms[:, None]).T, mode="economic", pivoting=True)
+        rank = int((np.abs(triangle.diagonal()) > 1e-11).sum())
+        implied = np.linalg.solve(triangle[:rank, :rank], triangle[:rank]).T
+        targets = (values / norms)[order]
+        slack = 1e-8 * np.abs(targets).max()
+        if not np.allclose(implied @ targets[:rank], targets, rtol=1e-8, atol=slack):
+            raise OptionError("The constraints contradict each other.")
+        independent = weights[np.sort(order[:rank])]
+        if self.fit.scale == 0:
+            return math.nan, independent
+        gaps = np.linalg.solve(triangle[:rank, :rank].T, gaps[order[:rank]])
+        spreads, axes = np.linalg.eigh(basis[:, :rank].T @ self.inner_covariance @ basis[:, :rank])
+        if spreads[0] < 1e-12 * max(spreads[-1], self.fit.scale):
+            raise DataError(
+                f"The cluster-robust covariance of these {rank} constraints is singular: there are "
+                f"too few clusters ({self.n_clusters}), or their scores are all alike. Test fewer "
+                "at once, or use cov_type='nonrobust'."
+            )
+        return float(np.square(gaps @ axes) @ (1 / spreads)), independent
+
+    def joint_test(self, contrasts: Floats, values: Floats) -> tuple[float, int, float, float]:
+        """Test (m, p) `contrasts` @ β = (m,) `values`: F, its two df, and the p-value."""
+        from scipy.special import fdtrc
+
+        statistic, weights = self.wald(contrasts, values)
+        rank = len(weights)
+        if rank == 1:
+            factor, df = 1.0, float(self.approximation.df(weights)[0])
+        else:
+            factor, df = self.approximation.joint(weights)
+        statistic *= factor / rank
+        return statistic, rank, df, float(fdtrc(rank, df, statistic))
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader must know of the intervals."""
+        fit, notes = self.fit, []
+        given = fit.specification.given
+        if self.n_clusters:
+            by = f" of {self._cluster_name!r}" if self._cluster_name else ""
+            notes.append(
+                f"Standard errors of β are cluster-robust ({self.cov_type}), over "
+                f"{self.n_clusters:,} clusters{by}."
+            )
+            if names := self._resting_on_one_cluster():
+                notes.append(
+                    f"Not robust for {listing(names)}: the part of the variance that rests on a "
+                    "single cluster's own estimate is taken from the model."
+                )
+        elif any(prior.proper_root.any() for prior in given[:BETA]):
+            notes.append(
+                "Intervals are conditional on the given lambda_delta: they take σ²/λ for the true "
+                "variance of the deviations, and are too narrow if the groups differ more."
+            )
+        if not fit.priors[BETA].flat.all():
+            estimated = bool(fit.specification.estimated_terms(BETA))
+            notes.append(
+                f"β is penalised: its intervals are Bayesian, conditional on the "
+                f"{'estimated' if estimated else 'given'} lambda_beta and on the prior mean. They "
+                "cover less often for coefficients far from that mean."
+            )
+        if fit.method == "ml" and fit.specification.components and not self.n_clusters:
+            notes.append("ML variances are biased down, so with few groups intervals are narrow.")
+        return notes
+
+    def _resting_on_one_cluster(self) -> list[str]:
+        assert isinstance(self.approximation, Sandwich)
+        loadings = self.fit.beta_loadings
+        lone = np.square(loadings @ self.approximation.lone).sum(axis=1)
+        affected = lone > 1e-8 * np.square(loadings).sum(axis=1)
+        return [self.fit.design.names[j] for j in np.flatnonzero(affected)]
 
     def to_state(self) -> dict[str, Any]:
         """Compute everything, as plain values and arrays for saving."""
-        return {"cov_type": self.cov_type, "satterthwaite": asdict(self._satterthwaite)}
+        return {
+            "cov_type": self.cov_type,
+            "kenward_roger": self._kenward_roger,
+            "cluster_name": self._cluster_name,
+            "n_clusters": self.n_clusters,
+            "df_params": self.df_params,
+            "approximation": self.approximation.to_state(),
+        }
 
     @classmethod
     def from_state(cls, fit: Fit, sample: Sample, state: dict[str, Any]) -> Uncertainty:
         """Undo `to_state`."""
-        loaded = cls(fit, sample, state["cov_type"])
-        loaded._satterthwaite = Satterthwaite(**state["satterthwaite"])
+        loaded = cls(fit, sample)
+        loaded.cov_type, loaded._kenward_roger = state["cov_type"], state["kenward_roger"]
+        loaded._cluster_name, loaded.n_clusters = state["cluster_name"], state["n_clusters"]
+        loaded.df_params = state["df_params"]
+        model_based = KenwardRoger if loaded._kenward_roger else Satterthwaite
+        kind = Sandwich if loaded.n_clusters else model_based
+        loaded.approximation = kind.from_state(state["approximation"])
         return loaded

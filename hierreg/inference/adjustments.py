@@ -1,0 +1,96 @@
+"""The corrections CR0 to CR3 of each cluster's residuals for their shrinkage by the fit.
+
+In the notation of `cluster_products`, a cluster adds the score U'V⁻¹Ae to the sandwich. Under the
+model e has the covariance B = V - UU'. CR0 and CR1 take A = I; CR3 takes A = VB⁻¹, which is the
+jackknife; and CR2 takes the symmetric A with ABA = V, which makes the sandwich unbiased:
+
+    A = (2/π) ∫₀^∞ (B + t²V⁻¹)⁻¹ dt = I + (2/π) ∫₀^∞ RU(I - U'RU)⁻¹U'R dt,    R = V(V² + t²)⁻¹.
+
+So only matrices of order k are inverted, however many rows and groups a cluster has.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from hierreg.arrays import Floats
+from hierreg.inference.cluster_products import Batch
+from hierreg.inference.stacks import identity, products, solve
+
+# Where U and V commute, the adjustment is this power of I - U'V⁻¹U.
+POWERS = {"CR0": 0.0, "CR1": 0.0, "CR2": -0.5, "CR3": -1.0}
+# A leverage this close to one is one.
+_SATURATED = 1e-9
+# The relative error that the integral may leave in a score.
+_TOLERANCE = 1e-8
+
+
+@dataclass(frozen=True)
+class Adjusted:
+    """The adjusted scores of J clusters, and their moments under the model in units of σ².
+
+    Attributes
+    ----------
+    scores : (k, J) array
+    variances : (k, k, J) array
+    links : (k, k, J) array
+        H = U'V⁻¹AU. The scores of clusters i and j have the covariance -HᵢHⱼ'.
+    unseen : (k, ·) array
+        Directions of β that rest on one cluster alone, and so leave no trace in its residuals.
+    """
+
+    scores: Floats
+    variances: Floats
+    links: Floats
+    unseen: Floats
+
+
+def adjust(batch: Batch, cov_type: str) -> Adjusted:
+    """Apply one of the corrections."""
+    plain, power = batch.plain(), POWERS[cov_type]
+    k, leverages = plain.shape[1], plain[1:].trace()
+    # The traces sum to at most k, so few clusters need their eigenvalues.
+    heavy = np.flatnonzero(leverages > 0.5)
+    values, vectors = np.linalg.eigh(plain[1:, :, heavy].T)
+    lone = values > 1 - _SATURATED
+    saturated = lone.any(axis=1)
+    leverages[heavy] = np.where(saturated, 0, values.max(axis=1, initial=0))
+    # This keeps the saturated clusters invertible until their turn comes below.
+    unit = identity(k) * np.ones(len(leverages))
+    unit[..., heavy[saturated]] *= 2
+
+    if cov_type == "CR2":
+        adjusted = plain + _integral(batch, unit, float(leverages.max()))
+        variances = plain[1:].copy()
+    elif cov_type == "CR3":
+        adjusted = solve(unit - plain[1:], plain)
+        variances = adjusted[1:].copy()
+    else:
+        adjusted, variances = plain.copy(), plain[1:] - products(plain[1:], plain[1:])
+
+    for place in np.flatnonzero(saturated):
+        cluster, seen = heavy[place], ~lone[place]
+        axes, shares = vectors[place][:, seen], values[place][seen]
+        adjusted[..., cluster] = plain[..., cluster] @ (axes * (1 - shares) ** power) @ axes.T
+        variances[..., cluster] = (axes * shares * (1 - shares) ** (1 + 2 * power)) @ axes.T
+    return Adjusted(adjusted[0], variances, adjusted[1:], vectors.swapaxes(1, 2)[lone].T)
+
+
+def _integral(batch: Batch, unit: Floats, leverage: float) -> Floats:
+    """(1 + k, k, J): U'V⁻¹(A - I)C, by the midpoint rule in asinh(t).
+
+    The integrand's poles lie at ±it for t between √(1 - leverage) and V's largest eigenvalue. The
+    substitution moves them all π/2 off the real line, so the error is about exp(-π²/step).
+    """
+    digits = math.log(max(10 * leverage / _TOLERANCE, 100))
+    lowest, step = math.sqrt(1 - leverage), math.pi**2 / digits
+    # Past the last pole the integrand falls as t⁻⁴.
+    end = math.asinh(batch.largest / lowest) + digits / 3
+    total = np.zeros_like(batch.within)
+    for node in np.arange(step / 2, end + step / 2, step):
+        once, twice = batch.damped(lowest * math.sinh(node))
+        total += math.cosh(node) * products(solve(unit - once[1:], once), twice)
+    return total * (2 / math.pi * lowest * step)
