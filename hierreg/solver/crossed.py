@@ -99,9 +99,11 @@ class Crossed:
     ) -> None:
         self.rows, self.levels, self.n_chain = rows, levels, n_chain
         self.priors: list[Prior] = []
+        self.roots: list[Floats] = []
         self.inverse_roots: list[Floats] = []
         for prior, whitener in zip(priors, whiteners, strict=True):
             axes, lengths = prior.principal_axes(whitener)
+            self.roots.append(axes * lengths * prior.root.any(axis=1, keepdims=True))
             lengths = np.maximum(lengths, _TINY)
             self.priors.append(Prior(axes * lengths, prior.flat))
             self.inverse_roots.append(np.linalg.inv(axes) / lengths[:, None])

@@ -64,6 +64,7 @@ class Nested:
         self, blocks: Floats, remainder: Floats, levels: Sequence[Level], priors: Sequence[Prior]
     ) -> None:
         self.levels, self.priors = levels, priors
+        self.roots = [prior.root for prior in priors]
         self.n_varying = v = blocks.shape[1]
         self.pivots: list[Floats] = []  # (q, q, G)
         self.couplings: list[Floats] = []  # (c, q, G)

@@ -21,10 +21,23 @@ def rounding_level(reduced: Reduced, columns: Floats) -> Floats:
     return np.asarray(1e-14 * sizes[0] + 1e-11 * sizes[1:].sum(axis=0))
 
 
+def _factor(reduced: Reduced, columns: Floats) -> tuple[Floats, Ints]:
+    """The triangular factor of (c, m) combinations, and those that lack a pivot of their own."""
+    factor = householder(reduced.pooled @ columns)
+    return factor, np.flatnonzero(np.abs(factor.diagonal()) <= rounding_level(reduced, columns))
+
+
+def independent_columns(reduced: Reduced, columns: Floats) -> list[int]:
+    """Pick those of (c, m) combinations that are not in the span of earlier ones."""
+    kept = list(range(columns.shape[1]))
+    while len(dependent := _factor(reduced, columns[:, kept])[1]):
+        del kept[dependent[0]]
+    return kept
+
+
 def collinear_set(reduced: Reduced, columns: Floats) -> Floats | None:
     """Return (m,) shares in the first linear dependence among (c, m) combinations, if any."""
-    factor = householder(reduced.pooled @ columns)
-    dependent = np.flatnonzero(np.abs(factor.diagonal()) <= rounding_level(reduced, columns))
+    factor, dependent = _factor(reduced, columns)
     if not len(dependent):
         return None
     j = dependent[0]
@@ -59,15 +72,11 @@ def unsupported_groups(reduced: Reduced, k: int, columns: Floats) -> Ints:
     return np.flatnonzero((pivots.diagonal() <= 1e-11 * norms.T @ np.abs(columns)).any(axis=1))
 
 
-def whitener(reduced: Reduced, columns: Floats, n_groups: int) -> tuple[Floats, int]:
-    """Return an invertible (q, q) R with R'R the mean group's Z'Z, and how many pivots it made up.
-
-    Collinear columns have no pivot of their own, and get their norm.
-    """
-    factor = householder(reduced.pooled @ columns)
-    dependent = np.flatnonzero(np.abs(factor.diagonal()) <= rounding_level(reduced, columns))
+def whitener(reduced: Reduced, columns: Floats, n_groups: int) -> Floats:
+    """Return an invertible (q, q) R with R'R the mean group's Z'Z, but for collinear columns."""
+    factor, dependent = _factor(reduced, columns)
     if len(dependent):
         norms = np.linalg.norm(factor[:, dependent], axis=0)
         factor[dependent, dependent] = norms + (norms == 0)
     # A positive diagonal makes it a function of Z'Z alone, and so of no row order.
-    return factor * np.sign(factor.diagonal())[:, None] / np.sqrt(n_groups), len(dependent)
+    return np.asarray(factor * np.sign(factor.diagonal())[:, None] / np.sqrt(n_groups))

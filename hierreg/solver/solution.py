@@ -70,7 +70,7 @@ class Solution:
     @property
     def roots(self) -> list[Floats]:
         """The (q, q) maps from the elimination's u to each factor's deviations."""
-        return self.in_model_order([prior.root for prior in self.elimination.priors])
+        return self.in_model_order(self.elimination.roots)
 
     def solve(self, targets: Floats) -> list[Floats]:
         """Fit the deviations alone to (c, m) combinations of columns; each factor's u (m, q, G)."""

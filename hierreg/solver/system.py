@@ -69,7 +69,7 @@ class System:
     def whiteners(self) -> list[Floats]:
         """For each factor, the (q, q) triangular factor of the mean group's Z'Z."""
         return [
-            rank.whitener(self.reduced, columns, n_groups)[0]
+            rank.whitener(self.reduced, columns, n_groups)
             for columns, n_groups in zip(self.columns, self.reduced.n_groups, strict=True)
         ]
 

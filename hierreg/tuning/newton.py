@@ -102,10 +102,10 @@ class Descent:
         return self.shortfall < TOLERANCE
 
 
-def descend(current: Iterate) -> Descent:
+def descend(current: Iterate, max_steps: int = MAX_STEPS) -> Descent:
     """Take Newton steps, downhill along negative curvature too, until none is left to take."""
     radius, n_steps = 1.0, 0
-    while n_steps < MAX_STEPS:
+    while n_steps < max_steps:
         n_steps += 1
         # An approximate Hessian is quick on large data. Where it is slow to converge, the data
         # are weak, and it could not tell a saddle from a minimum either.
@@ -116,14 +116,12 @@ def descend(current: Iterate) -> Descent:
         concave = curvatures < -100 * noise
         moves[concave] = np.copysign(np.maximum(np.abs(moves), 0.3), moves)[concave]
         shortfall = float(-slopes @ moves - curvatures @ moves**2 / 2)
-        step = vectors @ moves
-        short = np.abs(moves).max() < _SHORT_STEP and shortfall < TOLERANCE / 10
-        if short or shortfall < 1e-12:
-            current = _finish(current, step if short else 0 * step)
-            break
-        following, size = _line_search(current, step, shortfall)
+        short = np.abs(moves) < _SHORT_STEP
+        following, size = None, 0.0
+        if shortfall > (TOLERANCE / 10 if short.all() else 1e-12):
+            following, size = _line_search(current, vectors @ moves, shortfall)
         if following is None:
-            current = _finish(current, 0 * step)
+            current = _finish(current, vectors @ (moves * short))
             break
         current = following
         # Turning a huge variance's axis can be nearly free, and is then a long way in the chart.

@@ -80,34 +80,27 @@ def search(space: Space, criterion: Criterion) -> tuple[Iterate, SearchRecord]:
     for _ in range(_MAX_ROUNDS):
         if not improve(alternatives.around(best)):
             break
-    identified = best.curvatures[0] > 1e-9 * max(1, best.curvatures[-1])
-    if not identified and likelihood is criterion:
-        _check_noise_is_identified(best.end)
     record = SearchRecord(
         converged=best.converged,
         shortfall=max(best.shortfall, 0.0),
         n_steps=n_steps,
         optima=tuple(optima),
         singular=bool((best.end.chart.lengths < 1e-7).any()),
-        identified=bool(identified) or sum(space.n_collinear) > 0,
+        identified=_is_identified(best) and not space.collinear,
     )
     return best.end, record
-
-
-def _likelihood_slope(iterate: Iterate) -> LikelihoodSlope:
-    assert isinstance(iterate.slope, LikelihoodSlope)
-    return iterate.slope
 
 
 def _check_information(start: Iterate) -> None:
     """Refuse components whose deviations flat coefficients can stand in for."""
     space, chart = start.space, start.chart
-    blocks = chart.restrict(_likelihood_slope(start).information())
+    assert isinstance(start.slope, LikelihoodSlope)
+    blocks = chart.restrict(start.slope.information())
     for j, (component, information) in enumerate(zip(space.components, blocks, strict=True)):
         if component.block == BETA:
             continue
         values, vectors = np.linalg.eigh(information / space.n_groups[j])
-        if (values < 1e-11).sum() > space.n_collinear[j]:
+        if values[0] < 1e-11:
             terms = np.array(component.terms)
             if component.correlated:
                 direction = space.units[j] @ chart.axes[j] @ vectors[:, 0]
@@ -116,12 +109,18 @@ def _check_information(start: Iterate) -> None:
             raise UnidentifiedError(component, tuple(terms.tolist()))
 
 
-def _check_noise_is_identified(end: Iterate) -> None:
-    """Refuse a ridge of optima along which σ² changes, as with one row per group and term."""
-    slope = _likelihood_slope(end)
+def _is_identified(best: Descent) -> bool:
+    """Look for a ridge of optima, and refuse one along which σ² changes."""
+    end, largest = best.end, max(1, best.curvatures[-1])
+    if best.curvatures[0] > 1e-4 + 1e-9 * largest:
+        return True
     curvatures, vectors = np.linalg.eigh(end.hessian(exact=True))
-    along_ridge = vectors[:, np.abs(curvatures) < 1e-9 * max(1, curvatures[-1])]
-    change = np.linalg.norm(along_ridge.T @ end.chart.jacobian @ slope.misfit) / slope.n_free
-    # Where σ² goes to zero the criterion flattens too, but there it has a proper limit.
-    if change > 1e-3 and end.solution.rss > 1e-4 * end.solution.penalised_rss:
-        raise UnidentifiedError(None)
+    ridge = vectors[:, np.abs(curvatures) < (1e-9 if end.slope.exact else 1e-6) * largest]
+    system, solution = end.space.system, end.solution
+    no_spare_rows = system.reduced.counts.max() <= sum(len(p.root) for p in solution.priors)
+    if no_spare_rows and isinstance(end.slope, LikelihoodSlope):
+        change = np.linalg.norm(ridge.T @ end.chart.jacobian @ end.slope.misfit) / end.slope.n_free
+        # Where σ² goes to zero the criterion flattens too, but there it has a proper limit.
+        if change > 1e-3 and solution.rss > 1e-4 * solution.penalised_rss:
+            raise UnidentifiedError(None)
+    return not ridge.size

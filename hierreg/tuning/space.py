@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -56,6 +57,15 @@ class Space:
         For each factor and then β; zero in the rows and columns of estimated terms.
     components : sequence of Component
     prior_mean : (p,) array
+
+    Attributes
+    ----------
+    units : list of arrays
+        For each component, the map from its own units to the user's.
+    collinear : bool
+        Whether a full covariance had collinear terms. The later ones keep a zero variance.
+    rounding_rss : float
+        Any loss below this is the response's rounding error.
     """
 
     def __init__(
@@ -65,28 +75,35 @@ class Space:
         components: Sequence[Component],
         prior_mean: Floats,
     ) -> None:
-        self.system, self.given, self.components = system, given, components
+        self.system, self.given = system, given
         self.flat = FlatPart(system, given[BETA], given[:BETA], prior_mean)
-        self.n_groups = [(*system.reduced.n_groups, 1)[c.block] for c in components]
-        self.units: list[Floats] = []  # from a component's own units to the user's
-        self.n_collinear: list[int] = []
-        pooled = system.reduced.pooled
-        # Any loss below this is the response's rounding error.
         self.rounding_rss = rank.rounding_level(system.reduced, system.response[:, None])[0] ** 2
-        for component, n_groups in zip(components, self.n_groups, strict=True):
-            columns = [*system.columns, system.exog][component.block][:, component.terms]
-            if component.correlated:
-                whitener, n_collinear = rank.whitener(system.reduced, columns, n_groups)
-                self.units.append(invert_triangle(whitener))
-            else:
-                rows = pooled @ columns
-                if component.block == BETA:
-                    flat_rows = pooled @ self.flat.columns
-                    rows -= flat_rows @ (flat_rows.T @ rows)
-                size = np.linalg.norm(rows) / np.sqrt(n_groups * len(component.terms))
-                n_collinear = int(size <= rank.rounding_level(system.reduced, columns).min())
-                self.units.append(np.eye(len(component.terms)) / (1 if n_collinear else size))
-            self.n_collinear.append(n_collinear)
+        self.components = [self._without_collinear_terms(component) for component in components]
+        self.collinear = self.components != list(components)
+        self.n_groups = [(*system.reduced.n_groups, 1)[c.block] for c in components]
+        self.units = [*map(self._units, self.components, self.n_groups)]
+
+    def _columns(self, component: Component) -> Floats:
+        return [*self.system.columns, self.system.exog][component.block][:, component.terms]
+
+    def _without_collinear_terms(self, component: Component) -> Component:
+        if not component.correlated:
+            return component
+        kept = rank.independent_columns(self.system.reduced, self._columns(component)) or [0]
+        return Component(component.block, tuple(component.terms[j] for j in kept), len(kept) > 1)
+
+    def _units(self, component: Component, n_groups: int) -> Floats:
+        reduced, columns = self.system.reduced, self._columns(component)
+        if component.correlated:
+            return invert_triangle(rank.whitener(reduced, columns, n_groups))
+        rows = reduced.pooled @ columns
+        if component.block == BETA:
+            flat_rows = reduced.pooled @ self.flat.columns
+            rows -= flat_rows @ (flat_rows.T @ rows)
+        size = float(np.linalg.norm(rows))
+        if size <= rank.rounding_level(reduced, columns).min():
+            size = 1.0
+        return np.eye(len(component.terms)) * math.sqrt(n_groups * len(component.terms)) / size
 
     def priors(self, point: Point) -> list[Prior]:
         """Fill the holes: the prior of each factor, then of β."""

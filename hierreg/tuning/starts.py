@@ -95,7 +95,7 @@ class Alternatives:
         system, self.reach = space.system, []
         whiteners = list(system.whiteners)
         if any(component.block == BETA for component in space.components):
-            whiteners.append(rank.whitener(system.reduced, system.exog, 1)[0])
+            whiteners.append(rank.whitener(system.reduced, system.exog, 1))
         errors = [invert_triangle(whitener) for whitener in whiteners]
         for component, units in zip(space.components, space.units, strict=True):
             own = np.linalg.solve(units, errors[component.block][list(component.terms)])

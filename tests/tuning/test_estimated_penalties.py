@@ -1,0 +1,93 @@
+"""The search against an independent optimiser on the dense likelihood."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.optimize import minimize
+
+import hierreg
+from hierreg.tuning import newton, search
+from tests.benchmarks.hard_problems import problem as hard_problem
+from tests.benchmarks.reml_reference import Likelihood, best_log_likelihood
+from tests.oracle import dense_llf, random_problem
+
+TERMS = ["Intercept", "x1", "x2"]
+
+
+def lower(values, size):
+    root = np.zeros((size, size))
+    root[np.tril_indices(size)] = values
+    return root @ root.T
+
+
+def one_given(values):
+    covariance = np.diag([0, 0.25, 0])
+    covariance[np.ix_([0, 2], [0, 2])] = lower(values, 2)
+    return covariance
+
+
+# Options, how many parameters they leave, and Ψ and β's variances from those.
+CASES = {
+    "full": ({}, 6, lambda t: (lower(t, 3), None)),
+    "diagonal": ({"structure": "diagonal"}, 3, lambda t: (np.diag(t**2), None)),
+    "scalar": ({"structure": "scalar"}, 1, lambda t: (t**2 * np.eye(3), None)),
+    "one given": ({"lambda_delta": {"x1": 4}}, 3, lambda t: (one_given(t), None)),
+    "classic": (
+        {"lambda_beta": "auto", "structure": "scalar"},
+        2,
+        lambda t: (t[0] ** 2 * np.eye(3), [np.inf, t[1] ** 2, t[1] ** 2]),
+    ),
+    "beta by term": (
+        {"lambda_beta": {"x1": "auto", "x2": 2}, "lambda_delta": 1},
+        1,
+        lambda t: (np.eye(3), [np.inf, t[0] ** 2, 0.5]),
+    ),
+}
+
+
+@pytest.mark.parametrize("method", ["reml", "ml"])
+@pytest.mark.parametrize("case", CASES)
+def test_reaches_the_dense_optimum(case, method):
+    options, size, priors = CASES[case]
+    problem = random_problem(np.random.default_rng(5), "one", n=60)
+    problem.exog, problem.varying = TERMS, {"a": TERMS}
+    res = problem.model().fit(method=method, **options)
+
+    def llf(covariance, variances):
+        return dense_llf(problem, {"a": covariance}, variances, method == "reml")
+
+    best = minimize(lambda t: -llf(*priors(t)), np.linspace(0.5, 1, size))
+    assert res.converged
+    assert_allclose(res.llf, -best.fun, atol=1e-6)
+    variances = res.prior_variances.variance["beta"] / res.scale
+    assert_allclose(res.llf, llf(res.cov_delta / res.scale, variances), atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", [539, 880, 235])
+def test_finds_optima_that_one_descent_misses(seed):
+    frame, formula, structure = hard_problem(seed)
+    res = hierreg.ridge(formula, frame).fit(structure=structure)
+    columns = frame.y, frame.filter(like="x"), frame.filter(["w"]), frame.g
+    reference = best_log_likelihood(Likelihood(*(c.to_numpy() for c in columns)), structure)
+    assert res.converged
+    assert res.llf > reference - 1e-4
+
+
+def test_a_search_cut_short_does_not_claim_convergence(monkeypatch):
+    monkeypatch.setattr(search, "descend", partial(newton.descend, max_steps=1))
+    frame, formula, _ = hard_problem(993)
+    with pytest.warns(hierreg.ConvergenceWarning):
+        res = hierreg.ridge(formula, frame).fit()
+    assert not res.converged
+    assert "stopped short" in " ".join(res.notes)
+
+
+def test_says_when_a_correlation_is_not_identified():
+    problem = random_problem(np.random.default_rng(1), "one", n=200)
+    frame = problem.frame.assign(g=np.arange(200) % 20)
+    frame["kind"] = np.where(frame.g % 2, "odd", "even")
+    frame["y"] += frame.g % 7
+    res = hierreg.ridge("y ~ kind + (0 + kind | g)", frame).fit()
+    assert res.converged and not res.search.identified
