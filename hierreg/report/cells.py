@@ -97,7 +97,7 @@ def number(value: float, digits: int = 4, error: float = 0.0) -> Number:
 
 def fixed(value: float, decimals: int) -> Number:
     """Round a quantity without units, such as t or a correlation, to `decimals` places."""
-    return Number(f"{value:z.{decimals}f}") if abs(value) < 1e9 else number(value)
+    return Number(f"{value:z.{decimals}f}") if abs(value) < 1e7 else number(value)
 
 
 def count(value: float) -> Number:

@@ -13,6 +13,7 @@ from hierreg.report.layout import (
     mark_width,
     missing_decimals,
     panels,
+    width,
     wrap,
 )
 from hierreg.report.tables import Report, Table
@@ -33,11 +34,13 @@ def to_latex(report: Report, page: int, document: bool) -> str:
     most_rows = _MOST_UNBROKEN_ROWS if report.facts else _MOST_ROWS_ON_A_PAGE
     blocks = [_title(report.title) + "".join(_facts(report, page))]
     for table in report.tables:
-        texts = [aligned(table.column(j)) for j in range(len(table.columns))]
+        bodies = [_width(table.column(j)) for j in range(len(table.columns))]
         long = len(table.rows) + len(table.sections) > most_rows
-        parts = ("\n".join(_panel(table, part, long)) for part in panels(table, texts, page))
+        parts = (
+            "\n".join(_panel(table, part, long)) for part in panels(table, bodies, page, page // 5)
+        )
         note = _note(table.note) if table.note else ""
-        blocks.append(_title(table.title) + "\n\\par\\smallskip\n".join(parts) + note)
+        blocks.append(_title(table.title) + "\n\\par\\medskip\n".join(parts) + note)
     body = "\n\\par\\bigskip\n".join(filter(None, blocks)) + "".join(map(_note, report.notes))
     lines = [
         r"% Needs \usepackage{booktabs,longtable}.",
@@ -50,6 +53,12 @@ def to_latex(report: Report, page: int, document: bool) -> str:
     if document:
         lines = [_PREAMBLE, *lines[1:], r"\end{document}"]
     return "\n".join(filter(None, lines)) + "\n"
+
+
+def _width(cells: Sequence[Cell]) -> int:
+    """A column's width, given that a power of ten is longer than an "e"."""
+    has_power = any(isinstance(cell, Number) and "e" in cell.text for cell in cells)
+    return max(map(width, aligned(cells)), default=0) + has_power
 
 
 def _title(text: str) -> str:
@@ -122,10 +131,12 @@ def _head(table: Table, panel: Panel, sides: dict[int, str]) -> Iterator[str]:
 
 def _panel(table: Table, panel: Panel, long: bool) -> Iterator[str]:
     sides = {j: "r" if table.is_numeric(j) else "l" for j in panel.columns}
-    margins = {j: mark_width(table.column(j)) for j in panel.columns}
-    form = "".join(sides[j] + r"@{\hspace{2em}}" * bool(margins[j]) for j in panel.columns)
+    gaps = {j: 6 + 4 * mark_width(table.column(j)) for j in panel.columns}
+    form = "".join(
+        side + rf"@{{\hspace{{{gaps[j]}pt}}}}" * (gaps[j] > 6) for j, side in sides.items()
+    )
     environment = "longtable" if long else "tabular"
-    yield rf"\begin{{{environment}}}{{{form}}}"
+    yield rf"\begin{{{environment}}}{{@{{}}{form}}}"
     yield from _head(table, panel, sides)
     if long:
         yield "\\endhead\n\\bottomrule\n\\endfoot"
@@ -133,7 +144,7 @@ def _panel(table: Table, panel: Panel, long: bool) -> Iterator[str]:
     for i, cells in enumerate(zip(*columns, strict=True)):
         if heading := table.sections.get(i):
             text = _cell(heading, panel.extent(panel.columns))
-            line = _row([rf"\multicolumn{{{len(cells)}}}{{l}}{{\itshape {text}}}"], r"\\*")
+            line = _row([rf"\multicolumn{{{len(cells)}}}{{@{{}}l}}{{\itshape {text}}}"], r"\\*")
             yield r"\addlinespace " * bool(i) + line
         elif heading == "":
             yield r"\midrule"

@@ -44,7 +44,6 @@ _SIGNS = {
     "≥": r"$\ge$",
     "≈": r"$\approx$",
     "∞": r"$\infty$",
-    "χ": r"$\chi$",
     "ᵢ": "$_i$",
     **{chr(0x2080 + digit): f"$_{digit}$" for digit in range(10)},
     # The default font encoding lacks these.
@@ -91,12 +90,13 @@ def _character(char: str) -> str | None:
         return _SIGNS[char]
     if char.isascii() or char in _KNOWN:
         return char
-    letter, *accents = unicodedata.normalize("NFD", char)
+    letter, *accents = list(unicodedata.normalize("NFD", char))
     if not (letter.isascii() and letter.isalpha() and all(a in _ACCENTS for a in accents)):
         return None
     if char <= "ž":
         return char
-    for accent in accents:
+    # An accent above needs a bare letter to stand on, so those below come last.
+    for accent in sorted(accents, key=unicodedata.combining, reverse=True):
         letter = f"\\{_ACCENTS[accent]}{{{letter}}}"
     return letter
 

@@ -12,11 +12,10 @@ from hierreg.report.cells import Cell, Number, plain
 from hierreg.report.tables import Report, Table
 
 GAP = 2
-_NARROWEST_LABELS = 10
 _WIDEST_HEADING = 22
 _WIDEST_TEXT = 30
 # A line may break after a space, before a bracket, or after a sign that joins names.
-_PIECES = re.compile(r"\[?[^ \[:,/]*[:,/]* *")
+_PIECES = re.compile(r"\[?[^ \[:,/_]*[:,/_]* *")
 
 Fact = tuple[Cell, Cell]
 
@@ -45,12 +44,22 @@ def wrap(text: str, limit: int) -> list[str]:
 
 
 def missing_decimals(cells: Sequence[Cell]) -> list[str]:
-    """For each cell, the unseen ".00" that would line up the decimal points of a column."""
+    """For each cell, the unseen ".00" that would line up the decimal points of a column.
+
+    A column with words or exponents, or one that this would widen much, stays flush right.
+    """
     texts = [cell.text if isinstance(cell, Number) else "" for cell in cells]
-    if any("e" in text for text in texts):
+    wholes = [len(text.partition(".")[0]) for text in texts]
+    tails = [len(text) - whole for text, whole in zip(texts, wholes, strict=True)]
+    if (
+        not any(tails)
+        or any(
+            "e" in text or (not text and str(cell)) for text, cell in zip(texts, cells, strict=True)
+        )
+        or max(wholes) + max(tails) > max(map(len, texts)) + 1
+    ):
         return [""] * len(cells)
-    tails = [len(text) - text.index(".") if "." in text else 0 for text in texts]
-    longest = ".".ljust(max(tails), "0") if any(tails) else ""
+    longest = ".".ljust(max(tails), "0")
     return [longest[tail:] if text else "" for text, tail in zip(texts, tails, strict=True)]
 
 
@@ -86,29 +95,30 @@ class Panel:
         return sum(self.widths[j] + GAP for j in columns) - GAP
 
 
-def panels(table: Table, texts: Sequence[Sequence[str]], page: int) -> list[Panel]:
-    """Share a page among the columns `texts`; those that do not fit go to further panels."""
+def panels(table: Table, bodies: Sequence[int], page: int, least: int) -> list[Panel]:
+    """Share a page among columns whose cells are `bodies` wide; the rest go to further panels.
+
+    The labels give way, down to the `least` width, if that saves a panel.
+    """
     widths = {}
-    for j, column in enumerate(texts):
-        body = max(map(width, column), default=0)
+    for j, body in enumerate(bodies):
         if j and not table.is_numeric(j):
             body = min(body, _WIDEST_TEXT)
         widths[j] = max(body, min(width(plain(table.columns[j])), _WIDEST_HEADING))
-    runs = table.runs(range(1, len(texts)))
+    whole, runs = Panel(widths), table.runs(range(1, len(bodies)))
     for span, run in runs:
-        shortfall = min(width(plain(span)), _WIDEST_HEADING) - Panel(widths).extent(run)
-        widths[run[0]] += max(0, shortfall)
+        widths[run[0]] += max(0, min(width(plain(span)), _WIDEST_HEADING) - whole.extent(run))
 
-    room = page - min(widths[0], _NARROWEST_LABELS) - GAP
-    if Panel(widths).extent(range(1, len(texts))) > room:
+    room = page - min(widths[0], least) - GAP
+    if whole.extent(range(1, len(bodies))) > room:
         room = page - min(widths[0], page // 3) - GAP
     shares: list[list[int]] = [[]]
     for _, run in runs:
-        if shares[-1] and Panel(widths).extent(shares[-1] + run) > room:
-            shares.append([])
-        shares[-1] += run
-    free = page - max(Panel(widths).extent(share) for share in shares) - GAP
-    widths[0] = min(widths[0], max(free, _NARROWEST_LABELS // 2))
+        for unit in [run] if whole.extent(run) <= room else [[j] for j in run]:
+            if shares[-1] and whole.extent(shares[-1] + unit) > room:
+                shares.append([])
+            shares[-1] += unit
+    widths[0] = min(widths[0], max(page - max(map(whole.extent, shares)) - GAP, 2))
     return [Panel({j: widths[j] for j in [0, *share]}) for share in shares]
 
 

@@ -14,7 +14,7 @@ from hierreg.report.tables import Report, Table
 
 # Colours are inherited, so that dark notebooks work. The doubled class outranks Jupyter's rules.
 _STYLE = """<style>
-.hierreg { max-width: 60em; overflow-x: auto; font-variant-numeric: tabular-nums; }
+.hierreg { overflow-x: auto; font-variant-numeric: tabular-nums; }
 .hierreg.hierreg table { border-collapse: collapse; table-layout: auto; margin: 1em 0 0;
   border-top: 2px solid; border-bottom: 2px solid; }
 .hierreg.hierreg caption { caption-side: top; text-align: left; font-weight: bold;
@@ -23,13 +23,13 @@ _STYLE = """<style>
   font-weight: normal; }
 .hierreg.hierreg thead { border-bottom: 1px solid; }
 .hierreg.hierreg .right { text-align: right; }
-.hierreg.hierreg td.right { white-space: nowrap; }
+.hierreg.hierreg td.right, .hierreg.hierreg tbody th { white-space: nowrap; }
 .hierreg.hierreg .span { text-align: center; padding-top: 0.3em; }
 .hierreg.hierreg .span div { border-bottom: 1px solid; }
 .hierreg.hierreg .section { font-style: italic; padding-top: 0.5em; }
 .hierreg.hierreg .rule { border-top: 1px solid; }
 .hierreg .mark { display: inline-block; text-align: left; }
-.hierreg p { margin: 0.4em 0; font-size: 90%; }
+.hierreg p { max-width: 60em; margin: 0.4em 0; font-size: 90%; }
 </style>"""
 _MARKDOWN_SIGNS = re.compile(r"[\\`*_\[\]|$~#]")
 # Spreadsheets also take the full-width signs, and skip leading blanks.
@@ -103,6 +103,8 @@ def _html_table(table: Table) -> Iterator[str]:
 def _joined_headings(table: Table) -> list[Cell]:
     """One line of headings, for the formats that have no spanning cells."""
     spans = table.spans or [""] * len(table.columns)
+    if table.columns[0] == "" and len(set(spans[1:])) == 1:
+        return [spans[1], *table.columns[1:]]
     pairs = zip(spans, table.columns, strict=True)
     return [f"{span} {heading}" if span else heading for span, heading in pairs]
 

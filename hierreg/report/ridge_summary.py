@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hierreg.inference.combinations import group_errors
-from hierreg.report.cells import LAMBDA, Cell, fixed, number, p_value
+from hierreg.report.cells import LAMBDA, Cell, count, fixed, number, p_value
 from hierreg.report.parts import Options, data_facts, group_tables
 from hierreg.report.summary import Summary
 from hierreg.report.tables import Table
@@ -36,11 +36,15 @@ def summarise(res: RidgeCore, title: str | None, alpha: float, options: Options)
 
 def _facts(res: RidgeCore, options: Options) -> list[tuple[Cell, Cell]]:
     converged = ("yes" if res.converged else "NO") + ", singular" * res.singular
+    encoder, n_clusters = res.model.sample.encoder, res._uncertainty.n_clusters
+    inputs = {"Weights": encoder.weights, "Offset": encoder.offset}
     return [
         *data_facts(res._fit.design, res.nobs, res.n_dropped, options),
+        *((name, "yes" if given is True else given) for name, given in inputs.items() if given),
         ("Method", res.method.upper() if res.search else "given penalties"),
         ("Converged", converged if res.search else "no search needed"),
         ("Covariance Type", res.cov_type),
+        *([("No. Clusters", count(n_clusters))] if n_clusters else []),
         ("Df Method", res._uncertainty.df_method),
         ("Effective df (edf)", fixed(res.edf, 2)),
         ("Df Residuals", fixed(res.df_resid, 2)),
@@ -60,7 +64,7 @@ def _global_table(res: RidgeCore, alpha: float, names: dict[str, str], digits: i
             number(coef, digits, error),
             number(error, digits),
             fixed(df, 1 if df < 1000 else 0),
-            fixed(t, 2),
+            fixed(t, 2) if abs(t) < 1e4 else number(t, 3),
             p_value(p),
             number(low, digits, error),
             number(high, digits, error),
@@ -82,12 +86,12 @@ def _prior_table(res: RidgeCore, names: dict[str, str], digits: int) -> Table:
     sections = {}
     for block, heading, terms in blocks:
         estimated = fit.specification.estimated_terms(block)
-        entries = [(names[term], *next(values)) for term in terms]
+        entries = [(names[term], next(values)) for term in terms]
         if block == BETA and len(terms) > 1 and fit.priors[BETA].flat.all():
-            entries = [(f"all {len(terms)} terms", 0.0, math.inf, res.edf_beta)]
+            entries = [(f"all {len(terms)} terms", [0.0, math.inf, res.edf_beta])]
         if entries:
             sections[len(rows)] = heading
-        for j, (name, penalty, variance, edf) in enumerate(entries):
+        for j, (name, (penalty, variance, edf)) in enumerate(entries):
             mean = [number(means[j] if block == BETA else 0.0, digits)] if means.any() else []
             spread = (number(value, digits) for value in (variance, math.sqrt(variance)))
             source = "estimated" if j in estimated else "given" if penalty else "flat"

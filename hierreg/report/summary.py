@@ -26,16 +26,19 @@ class Summary(Report):
         """
         return to_text(self, _checked(width))
 
-    def as_latex(self, width: int = 80, document: bool = False) -> str:
+    def as_latex(self, width: int | None = None, document: bool = False) -> str:
         """Return LaTeX that needs the packages booktabs and longtable.
 
         Parameters
         ----------
-        width : int
-            About how many characters fit on a line. A wider table continues in panels.
+        width : int, optional
+            About how many characters fit on a line; a wider table continues in panels. The default
+            of 76 suits the article class, and a `document`'s 100 suits margins of an inch.
         document : bool
             Add a preamble, so that the text compiles by itself.
         """
+        if width is None:
+            width = 100 if document else 76
         return to_latex(self, _checked(width), document)
 
     def as_html(self) -> str:

@@ -44,7 +44,7 @@ class Table:
 
     def runs(self, positions: Sequence[int]) -> list[tuple[str, list[int]]]:
         """Each upper heading with the columns that it spans; other columns stand alone."""
-        runs = []
+        runs: list[tuple[str, list[int]]] = []
         for span, run in groupby(positions, lambda j: self.spans[j] if self.spans else ""):
             columns = list(run)
             runs += [(span, columns)] if span else [("", [j]) for j in columns]

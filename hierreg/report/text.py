@@ -17,12 +17,8 @@ def to_text(report: Report, page: int) -> str:
     tables = []
     for table in report.tables:
         texts = [aligned(table.column(j)) for j in range(len(table.columns))]
-        parts = panels(table, texts, page)
-        if any(part.widths[0] < max(map(width, texts[0]), default=0) for part in parts):
-            # Aligned decimals are a luxury beside labels that stay on their rows.
-            tight = [[text.rstrip() for text in column] for column in texts]
-            if not table.sections:
-                texts, parts = tight, panels(table, tight, page)
+        bodies = [max(map(width, column), default=0) for column in texts]
+        parts = panels(table, bodies, page, least=page // 4 if table.spans else 4)
         tables.append((table, texts, [_stretched(part, page) for part in parts]))
     if not report.facts:
         extents = (part.extent(part.columns) for _, _, parts in tables for part in parts)
@@ -50,7 +46,7 @@ def _stretched(panel: Panel, page: int) -> Panel:
     share = min(spare // max(1, others), _MOST_STRETCH)
     widths = {j: size + share for j, size in panel.widths.items()}
     leftover = spare - share * others
-    return Panel(widths | {0: panel.widths[0] + (leftover if share < _MOST_STRETCH else 0)})
+    return Panel(widths | {0: panel.widths[0] + (leftover if leftover < page // 4 else 0)})
 
 
 def _pad(text: str, size: int, right: bool) -> str:
@@ -60,6 +56,14 @@ def _pad(text: str, size: int, right: bool) -> str:
 
 def _centre(text: str, size: int) -> str:
     return _pad(" " * ((size - width(text)) // 2) + text, size, right=False)
+
+
+def _banner(text: str, size: int) -> str:
+    """A heading over several columns, with dashes that show how far it reaches."""
+    spare = size - width(text) - 2
+    if not text or spare < 2:
+        return _pad(text, size, right=True)
+    return f"{'-' * (spare // 2)} {text} {'-' * (spare - spare // 2)}"
 
 
 def _hanging(lead: str, text: str, page: int) -> list[str]:
@@ -83,9 +87,7 @@ def _facts(report: Report, page: int) -> Iterator[str]:
 
 def _panel(table: Table, texts: Sequence[Sequence[str]], panel: Panel, page: int) -> Iterator[str]:
     sizes = list(panel.widths.values())
-    flush_right = [
-        (j > 0 and table.is_numeric(j)) or (j > 0 and bool(table.sections)) for j in panel.columns
-    ]
+    flush_right = [j > 0 and table.is_numeric(j) for j in panel.columns]
 
     def lines(cells: Sequence[str], upwards: bool = False) -> list[str]:
         step = -1 if upwards else 1
@@ -100,7 +102,7 @@ def _panel(table: Table, texts: Sequence[Sequence[str]], panel: Panel, page: int
             wrap(plain(span), size)[::-1] for (span, _), size in zip(runs, extents, strict=True)
         ]
         for row in reversed(list(zip_longest(*stacks, fillvalue=""))):
-            yield (" " * GAP).join(_pad(*pair, True) for pair in zip(row, extents, strict=True))
+            yield (" " * GAP).join(map(_banner, row, extents))
     yield from lines([plain(table.columns[j]) for j in panel.columns], upwards=True)
     yield "-" * page
     for i in range(len(table.rows)):

@@ -1,18 +1,68 @@
-"""The summary and tidy tables of a ridge fit."""
+"""The summary, tidy tables and plots of a fit."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from hierreg.results.core import RidgeCore
+import numpy as np
+import pandas as pd
+
+from hierreg.arrays import Floats, Ints
+from hierreg.inference.combinations import group_errors, group_values
+from hierreg.report import group_plots, row_plots, tidy
+from hierreg.report.selection import position
+from hierreg.results.base import FactorT, Results
+from hierreg.results.core import FactorResults, RidgeCore, t_quantile
 
 if TYPE_CHECKING:
     from hierreg.report.summary import Summary
 
 
-class Reporting(RidgeCore):
-    """The summary and tidy tables of a ridge fit."""
+class Tabulating(Results[FactorT]):
+    """The tidy tables and plots that ridge and lasso fits share."""
+
+    plot_caterpillar = group_plots.plot_caterpillar
+    plot_shrinkage = group_plots.plot_shrinkage
+    plot_fitted_lines = row_plots.plot_fitted_lines
+    plot_residuals = row_plots.plot_residuals
+
+    def tidy(self, what: str = "params", alpha: float = 0.05) -> pd.DataFrame:
+        """Return coefficients in long form, one to a row.
+
+        Parameters
+        ----------
+        what : {"params", "deltas", "group_params"}
+            β, or for every factor δᵢ or β + δᵢ.
+        alpha : float
+            One minus the level of the intervals.
+
+        Returns
+        -------
+        pandas.DataFrame
+            With `term`, `estimate`, `std_error`, `conf_low` and `conf_high`. β also has `df`,
+            `statistic` and `p_value`, and the groups have `factor` and `group`. A lasso fit has
+            NaN for all but the estimates.
+        """
+        if position(what, ["params", "deltas", "group_params"], "what") == 0:
+            return tidy.coefficient_frame(self, alpha)
+        return tidy.group_frame(self, what == "group_params", alpha)
+
+    def glance(self) -> pd.DataFrame:
+        """Return the fit statistics as one row; `pandas.concat` stacks those of several fits."""
+        return pd.DataFrame([tidy.statistics(self)])
+
+    def _group_estimates(
+        self, k: int, groups: Ints, total: bool, alpha: float
+    ) -> tuple[Floats, Floats, Floats]:
+        """(n, q) each: some groups' coefficients, standard errors and intervals' half-widths."""
+        values = group_values(self._coefficients, k, groups, total)
+        unknown = np.full_like(values, np.nan)
+        return values, unknown, unknown
+
+
+class Reporting(RidgeCore, Tabulating[FactorResults]):
+    """The summary, tidy tables and plots of a ridge fit."""
 
     def summary(
         self,
@@ -61,3 +111,10 @@ class Reporting(RidgeCore):
 
         options = Options(yname, xname, digits, groups, sort_by, ascending, total)
         return summarise(self, title, alpha, options)
+
+    def _group_estimates(
+        self, k: int, groups: Ints, total: bool, alpha: float
+    ) -> tuple[Floats, Floats, Floats]:
+        errors = group_errors(self._fit, k, groups, total)
+        values = group_values(self._coefficients, k, groups, total)
+        return values, errors, t_quantile(alpha, self.df_resid) * errors

@@ -1,0 +1,221 @@
+"""Several fits side by side."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+
+from hierreg.errors import OptionError, listing
+from hierreg.report.cells import Cell, Implied, check_digits, count, fixed, number
+from hierreg.report.selection import renaming
+from hierreg.report.summary import Summary
+from hierreg.report.tables import Table
+from hierreg.report.tidy import coefficient_frame, statistics
+
+_STAR_LEVELS = (0.1, 0.05, 0.01)
+
+Row = list[Cell]
+
+
+@dataclass(frozen=True)
+class _Column:
+    """What the table says of one fit, from hierreg or from statsmodels."""
+
+    name: str
+    response: str
+    coefficients: pd.DataFrame
+    statistics: dict[str, Any]
+    priors: pd.DataFrame
+    groups: dict[str, int]
+    notes: Sequence[str]
+
+    @classmethod
+    def read(cls, name: str, res: Any) -> _Column:
+        if not hasattr(res, "params") or not hasattr(getattr(res, "model", None), "exog_names"):
+            raise OptionError(
+                f"compare takes the results of hierreg or statsmodels, not a "
+                f"{type(res).__name__}. A model needs its .fit() first."
+            )
+        return cls(
+            name,
+            str(res.model.endog_names),
+            # MixedLM appends its variances, over σ², to the coefficients.
+            coefficient_frame(res, 0.05).set_index("term").iloc[: getattr(res, "k_fe", None)],
+            statistics(res),
+            getattr(res, "prior_variances", pd.DataFrame(columns=["lambda", "variance"])),
+            {key: len(factor.group_sizes) for key, factor in getattr(res, "factors", {}).items()},
+            getattr(res, "notes", ()),
+        )
+
+
+def compare(
+    fits: Iterable[Any] | Mapping[str, Any],
+    names: Sequence[str] | None = None,
+    *,
+    stars: bool | Sequence[float] = False,
+    digits: int = 4,
+    terms: Sequence[str] | None = None,
+    xname: Mapping[str, str] | None = None,
+    title: str = "",
+    notes: bool = True,
+) -> Summary:
+    """Set fits side by side: estimates and standard errors, then edf, priors, rows and groups.
+
+    Parameters
+    ----------
+    fits : list or mapping
+        Ridge, lasso or statsmodels results. The keys of a mapping name them.
+    names : list of str, optional
+        The fits' headings; by default (1), (2), ...
+    stars : bool or list of float
+        Add a star for each level that a p-value is below. True means 0.1, 0.05 and 0.01.
+    digits : int
+        Significant digits.
+    terms : list of str, optional
+        The coefficients to show, in this order.
+    xname : mapping, optional
+        New names for terms, factors and responses. Terms of different fits that get the same name
+        share a row.
+    title : str
+    notes : bool
+        Whether to end with the fits' own `notes`, such as that a fit is singular.
+
+    Returns
+    -------
+    Summary
+        Print it, or call its `as_text`, `as_latex`, `as_html`, `as_markdown` or `as_csv`.
+    """
+    check_digits(digits)
+    levels, columns = _star_levels(stars), _read_columns(fits, names)
+    known = list(dict.fromkeys(term for column in columns for term in column.coefficients.index))
+    terms = known if terms is None else [terms] if isinstance(terms, str) else list(terms)
+    if unknown := [term for term in terms if term not in known]:
+        raise OptionError(f"No fit has the terms {listing(unknown)}, only {listing(known)}.")
+    others = [n for c in columns for n in (c.response, *c.groups, *(t for _, t in c.priors.index))]
+    labels = renaming(xname, known, others)
+
+    blocks = [
+        ("", _estimates(columns, terms, labels, digits, levels)),
+        ("", _statistics(columns, digits)),
+        ("Penalty (lambda)", _priors(columns, "lambda", labels, digits)),
+        ("Prior variance", _priors(columns, "variance", labels, digits)),
+        ("", _sizes(columns, labels)),
+    ]
+    rows: list[Row] = []
+    sections = {}
+    for heading, block in blocks:
+        filled = [row for row in block if any(cell != "" for cell in row[1:])]
+        if rows and filled:
+            sections[len(rows)] = heading
+        rows += filled
+    note = "Standard errors in parentheses."
+    note += ",".join(f" {'*' * i} p<{level:g}" for i, level in enumerate(levels, 1))
+    spans = ["", *(labels[column.response] for column in columns)]
+    table = Table("", ["", *(column.name for column in columns)], rows, spans, sections, note)
+    return Summary(title, [], [table], _notes(columns) if notes else [])
+
+
+def _read_columns(fits: Any, names: Sequence[str] | None) -> list[_Column]:
+    if isinstance(fits, Mapping):
+        fits, names = fits.values(), list(fits) if names is None else names
+    fits = list(fits) if isinstance(fits, Iterable) else [fits]
+    if not fits:
+        raise OptionError("compare needs at least one fit.")
+    if names is None:
+        names = [f"({i + 1})" for i in range(len(fits))]
+    if not pd.api.types.is_list_like(names) or len(names) != len(fits):
+        raise OptionError(f"names must be a list with a name for each of the {len(fits)} fits.")
+    return [_Column.read(str(name), res) for name, res in zip(names, fits, strict=True)]
+
+
+def _star_levels(stars: Any) -> list[float]:
+    if isinstance(stars, bool):
+        return list(_STAR_LEVELS) * stars
+    if not pd.api.types.is_list_like(stars) or not all(
+        isinstance(level, float) and 0 < level < 1 for level in stars
+    ):
+        raise OptionError(
+            f"stars must be True, False or levels such as [0.05, 0.01], not {stars!r}."
+        )
+    return sorted(set(stars), reverse=True)
+
+
+def _estimates(
+    columns: list[_Column],
+    terms: Sequence[str],
+    labels: dict[str, str],
+    digits: int,
+    levels: list[float],
+) -> Iterator[Row]:
+    cells: list[dict[str, tuple[Cell, Cell]]] = [{} for _ in columns]
+    for own, column in zip(cells, columns, strict=True):
+        frame = column.coefficients[["estimate", "std_error", "p_value"]]
+        for term, estimate, error, p in frame[frame.index.isin(terms)].itertuples():
+            if labels[term] in own:
+                raise OptionError(f"Two terms of the fit {column.name} are named {labels[term]!r}.")
+            own[labels[term]] = (
+                replace(number(estimate, digits, error), stars=sum(p < level for level in levels)),
+                "" if math.isnan(error) else replace(number(error, digits), bracketed=True),
+            )
+    for name in dict.fromkeys(labels[term] for term in terms):
+        estimates, errors = zip(*(own.get(name, ("", "")) for own in cells), strict=True)
+        yield [name, *estimates]
+        yield [Implied(f"{name} std err"), *errors]
+
+
+def _statistics(columns: list[_Column], digits: int) -> Iterator[Row]:
+    facts = [column.statistics for column in columns]
+    yield ["Effective df", *(fixed(f["edf"], 2) if "edf" in f else "" for f in facts)]
+    yield ["Residual SD", *(number(f["sigma"], digits) if "sigma" in f else "" for f in facts)]
+    # The two kinds cannot be compared, so they never share a row.
+    for kind in ("ML", "REML"):
+        cells = (fixed(f["llf"], 2) if f.get("likelihood") == kind else "" for f in facts)
+        yield [f"Log-likelihood ({kind})", *cells]
+
+
+def _priors(
+    columns: list[_Column], quantity: str, labels: dict[str, str], digits: int
+) -> Iterator[Row]:
+    """A row for each prior that is not flat on β; one for all of β's where they are alike."""
+    values = [column.priors[quantity].to_dict() for column in columns]
+    penalised = [
+        key
+        for column in columns
+        for key, penalty in column.priors["lambda"].items()
+        if key[0] != "beta" or penalty
+    ]
+    cells: dict[tuple[str, str], tuple[Cell, ...]] = {
+        key: tuple(number(own[key], digits) if key in own else "" for own in values)
+        for key in penalised
+    }
+    shared = {key: cells.pop(key) for key in list(cells) if key[0] == "beta"}
+    if len(shared) > 3 and len(set(shared.values())) == 1:
+        yield [f"  {len(shared)} global terms", *next(iter(shared.values()))]
+    else:
+        yield from ([f"  {labels[term]}", *row] for (_, term), row in shared.items())
+    yield from (
+        [f"  {labels[term]} | {labels[block]}", *row] for (block, term), row in cells.items()
+    )
+
+
+def _sizes(columns: list[_Column], labels: dict[str, str]) -> Iterator[Row]:
+    yield ["Observations", *(count(column.statistics["nobs"]) for column in columns)]
+    for factor in dict.fromkeys(name for column in columns for name in column.groups):
+        cells = (count(c.groups[factor]) if factor in c.groups else "" for c in columns)
+        yield [f"Groups ({labels[factor]})", *cells]
+    yield ["Method", *(column.statistics.get("method", "") for column in columns)]
+    kinds = [column.statistics.get("cov_type", "") for column in columns]
+    if set(kinds) - {"", "nonrobust"}:
+        yield ["Covariance", *kinds]
+
+
+def _notes(columns: list[_Column]) -> list[str]:
+    owners: dict[str, list[str]] = {}
+    for column in columns:
+        for note in column.notes:
+            owners.setdefault(note, []).append(column.name)
+    return [f"{', '.join(names)}: {note}" for note, names in owners.items()]

@@ -1,0 +1,217 @@
+"""Plots against λ: coefficient paths, criteria, and bias and variance."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from hierreg.arrays import Floats
+from hierreg.errors import OptionError, listing
+from hierreg.report import canvas
+from hierreg.report.canvas import ACCENT, MAIN, MUTED, tag, text
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from hierreg.results.path import PenaltyPath
+
+_MOST_PATHS = 150
+_PENALTIES = {"lambda_beta": r"$\lambda_\beta$", "lambda_delta": r"$\lambda_\delta$"}
+_CRITERIA = {"reml": "REML deviance", "ml": "ML deviance"}
+_ERROR_PARTS = {"bias2": "bias²", "variance": "variance", "noise": "noise", "error": "total"}
+
+
+class _PenaltyAxis:
+    """Places penalties on a log axis in rising order, with 0 and ∞ a step beyond its ends."""
+
+    def __init__(self, index: pd.Index) -> None:
+        self.name = _PENALTIES.get(index.name, "λ")
+        self.order = np.argsort(index.to_numpy(dtype=float), kind="stable")
+        self.lambdas = index.to_numpy(dtype=float)[self.order]
+        if len(self.lambdas) < 2:
+            raise OptionError("A plot against λ needs at least two values of it.")
+        inner = self.lambdas[(self.lambdas > 0) & np.isfinite(self.lambdas)]
+        self.low, self.high = (float(inner[0]), float(inner[-1])) if len(inner) else (1.0, 1.0)
+        step = max(3.0, (self.high / self.low) ** 0.12)
+        self.places = np.clip(self.lambdas, self.low / step, self.high * step)
+
+    def set_up(self, axes: Axes) -> None:
+        axes.set(xscale="log", xlabel=self.name, xlim=self.places[[0, -1]] * [0.9, 1.1])
+        ends = {
+            self.places[i]: name
+            for i, name in ((0, "0"), (-1, "∞"))
+            if self.places[i] != self.lambdas[i]
+        }
+        if ends:
+            powers = np.arange(np.ceil(np.log10(self.low)), np.floor(np.log10(self.high)) + 1)
+            ticks = {10**p: f"$10^{{{p:z.0f}}}$" for p in powers[:: 1 + len(powers) // 7]}
+            ticks = (ticks or {self.low: f"{self.low:.3g}"}) | ends
+            axes.set_xticks(list(ticks), list(ticks.values()))
+            axes.set_xticks([], minor=True)
+
+    def mark_lowest(self, axes: Axes, values: Floats) -> None:
+        if np.isfinite(values).any():
+            best = int(np.where(np.isfinite(values), values, np.inf).argmin())
+            axes.axvline(self.places[best], color=MUTED, linestyle="--", linewidth=1, zorder=1)
+            axes.plot(self.places[best], values[best], "o", color=ACCENT)
+            canvas.caption(axes, f"lowest at λ = {self.lambdas[best]:.3g}".replace("inf", "∞"))
+
+
+def _check_path(path: Any) -> None:
+    if not hasattr(path, "criteria"):
+        raise OptionError(f"path must come from model.path(), not be a {type(path).__name__}.")
+
+
+def plot_path(
+    path: PenaltyPath,
+    term: str | Sequence[str] | None = None,
+    *,
+    block: str | None = None,
+    ax: Any = None,
+) -> Figure:
+    """Plot coefficients against the penalty.
+
+    Parameters
+    ----------
+    path : PenaltyPath
+        From ``model.path()``.
+    term : str or list of str, optional
+        For β, the terms to draw; by default all but the intercept, with the largest ten named.
+        For a factor, the varying terms, a panel for each with a line for up to 150 groups.
+    block : str, optional
+        "beta", or a factor's name for its deviations. By default what the penalty acts on.
+    ax : Axes or list of Axes, optional
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
+    _check_path(path)
+    axis = _PenaltyAxis(path.params.index)
+    if block is None and path.over == "lambda_delta" and len(path.deltas) > 1:
+        raise OptionError(
+            f"The model has the factors {listing(list(path.deltas))}. Choose one with block=."
+        )
+    blocks = ["beta", *path.deltas]
+    block = blocks[
+        canvas.choose(block, blocks, "block")[0] if block else path.over == "lambda_delta"
+    ]
+    if block == "beta":
+        names = list(path.params)
+        terms = [name for name in names if name not in ("Intercept", "const")] or names
+        if term is not None:
+            terms = [names[j] for j in canvas.choose(term, names, "term")]
+        panels = canvas.make_axes(ax, size=(7.4, 4.4))
+        _draw_terms(panels[0], axis, path.params[terms].iloc[axis.order])
+    else:
+        deltas = path.deltas[block]
+        chosen = canvas.choose(term, list(deltas), "term", ax)
+        groups = deltas.index[: len(deltas) // len(axis.order)].droplevel(0)
+        panels = canvas.make_axes(ax, len(chosen), (7.0, 4.4) if len(chosen) == 1 else (4.3, 3.6))
+        for axes, j in zip(panels, chosen, strict=True):
+            values = deltas.iloc[:, j].to_numpy().reshape(len(axis.order), -1)[axis.order]
+            entries = _draw_groups(axes, axis, values, groups)
+            axes.set_ylabel(f"δ of {text(deltas.columns[j], 32)}")
+            canvas.caption(axes, canvas.share(min(len(groups), _MOST_PATHS), len(groups), block))
+        if entries:
+            canvas.add_legend(panels[-1], entries, outside=True)
+    for axes in panels:
+        axes.axhline(0, color=MUTED, linewidth=0.8, zorder=1)
+        axis.set_up(axes)
+    return canvas.figure_of(panels[0])
+
+
+def _faint_paths(axes: Axes, axis: _PenaltyAxis, values: Floats, colour: str) -> None:
+    canvas.add_lines(axes, [np.column_stack([axis.places, path]) for path in values.T], colour)
+
+
+def _draw_terms(axes: Axes, axis: _PenaltyAxis, params: pd.DataFrame) -> None:
+    order = np.argsort(-params.abs().max().to_numpy(), kind="stable")
+    named, others = params.iloc[:, order[: canvas.MOST_COLOURS]], order[canvas.MOST_COLOURS :]
+    if len(others):
+        _faint_paths(axes, axis, params.to_numpy()[:, others], MUTED)
+        canvas.caption(axes, f"grey: {len(others):,} smaller terms")
+    lines = axes.plot(axis.places, named.to_numpy())
+    canvas.add_legend(
+        axes,
+        [(line, text(name, 26)) for line, name in zip(lines, named, strict=True)],
+        outside=True,
+    )
+    axes.set_ylabel("β")
+
+
+def _draw_groups(
+    axes: Axes, axis: _PenaltyAxis, values: Floats, groups: pd.Index
+) -> list[tuple[Any, str]]:
+    """Draw the (λ, G) values, and return the legend's entries if the groups are few."""
+    if len(groups) <= canvas.MOST_COLOURS:
+        return list(zip(axes.plot(axis.places, values), map(tag, groups), strict=True))
+    _faint_paths(axes, axis, values[:, canvas.sample(len(groups), _MOST_PATHS)], MAIN)
+    return []
+
+
+def plot_criterion(
+    path: PenaltyPath, criterion: str | Sequence[str] | None = None, *, ax: Any = None
+) -> Figure:
+    """Plot criteria against the penalty, and mark where each is lowest.
+
+    Parameters
+    ----------
+    path : PenaltyPath
+        From ``model.path()``.
+    criterion : str or list of str, optional
+        Columns of ``path.criteria``, a panel for each. By default all but the degrees of freedom,
+        or one for each of `ax`.
+    ax : Axes or list of Axes, optional
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
+    _check_path(path)
+    axis, table = _PenaltyAxis(path.criteria.index), path.criteria
+    criteria = [name for name in table if not name.startswith(("edf", "n_"))]
+    known = criteria if criterion is None else list(table)
+    chosen = [known[i] for i in canvas.choose(criterion, known, "criterion", ax)]
+    panels = canvas.make_axes(ax, len(chosen), (6.0, 4.0) if len(chosen) == 1 else (3.9, 3.0))
+    for axes, name in zip(panels, chosen, strict=True):
+        values = table[name].to_numpy(dtype=float)[axis.order]
+        axes.plot(axis.places, values, color=MAIN)
+        if name in criteria:
+            axis.mark_lowest(axes, values)
+        axes.set_ylabel(_CRITERIA.get(name, name.upper() if name in criteria else name))
+        axis.set_up(axes)
+    return canvas.figure_of(panels[0])
+
+
+def plot_bias_variance(errors: pd.DataFrame, *, ax: Any = None) -> Figure:
+    """Plot the expected squared error and its parts against the penalty.
+
+    Parameters
+    ----------
+    errors : DataFrame
+        From `hierreg.bias_variance`, along a range of λ.
+    ax : Axes, optional
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
+    if not isinstance(errors, pd.DataFrame) or not set(_ERROR_PARTS) <= set(errors):
+        raise OptionError("errors must be the table that hierreg.bias_variance returns.")
+    axis = _PenaltyAxis(errors.index)
+    (axes,) = canvas.make_axes(ax)
+    styles = [(MAIN, "-"), ("C1", "-"), (MUTED, ":"), ("black", "-")]
+    entries = []
+    for (column, name), (colour, dashes) in zip(_ERROR_PARTS.items(), styles, strict=True):
+        values = errors[column].to_numpy()[axis.order]
+        entries.append((axes.plot(axis.places, values, color=colour, linestyle=dashes)[0], name))
+    axis.mark_lowest(axes, errors["error"].to_numpy()[axis.order])
+    axes.set(ylabel="expected squared error", ylim=(0, None))
+    canvas.add_legend(axes, entries[::-1], outside=True)
+    axis.set_up(axes)
+    return canvas.figure_of(axes)

@@ -1,0 +1,262 @@
+"""Plots of the training rows: fitted lines by group, and residual diagnostics."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hierreg.arrays import Floats, Ints
+from hierreg.design import Rows
+from hierreg.design.table import Table
+from hierreg.errors import OptionError, listing
+from hierreg.inference.combinations import linear_predictor
+from hierreg.report import canvas
+from hierreg.report.canvas import ACCENT, MAIN, MUTED, tag, text
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from hierreg.results.base import Results
+
+_MOST_LINES = 100
+_MOST_POINTS = 3000
+_POINTS_ON_A_LINE = 40
+_ROWS_AVERAGED = 500
+
+
+class _Predictor:
+    """One predictor: a numeric column of the data, or else a column of the design."""
+
+    def __init__(
+        self, res: Results[Any], rows: Rows, name: Hashable, preferred: Sequence[int]
+    ) -> None:
+        self._coefficients, self._rows = res._coefficients, rows
+        self._encoder = encoder = res.model.sample.encoder
+        names = encoder.design.names
+        self._sources = (
+            np.arange(len(rows.index)) if rows.used is None else np.flatnonzero(rows.used)
+        )
+        self._table = Table({} if rows.frame is None else rows.frame)
+        # For each column of the design, the numeric columns of the data that it is made of.
+        inputs = [
+            [
+                column
+                for part in recipe
+                for column in encoder.variables[part.variable].expression.columns
+                if column in self._table and self._table[column].labels is None
+            ]
+            for recipe in encoder.recipes
+        ]
+        flat = [column for columns in inputs for column in dict.fromkeys(columns)]
+        slopes = [j for j in (*preferred, *range(len(names))) if j != encoder.design.intercept]
+        if not slopes:
+            raise OptionError(
+                "The model has no predictor to draw lines over; see plot_caterpillar."
+            )
+        if name is None:
+            j = next((j for j in slopes if inputs[j]), slopes[0])
+            # A column that enters several terms, as in a polynomial, must move them all.
+            name = next((column for column in inputs[j] if flat.count(column) > 1), names[j])
+        known = list(dict.fromkeys([*flat, *(names[j] for j in slopes)]))
+        if name not in known:
+            raise OptionError(f"x must be one of {listing(known)}, not {name!r}.")
+        self.name = name
+        self._column = None if name in flat else names.index(str(name))
+        if self._column is None:
+            self.values = self._table[name].values[self._sources]
+        else:
+            self.values = rows.columns[self._column]
+
+    def line(self, members: Ints, population: bool = False) -> Floats:
+        """(m, 2): x, and the mean prediction for the `members` rows if all of them had that x."""
+        grid = np.unique(self.values[members])
+        grid = grid[canvas.evenly_ranked(grid, _POINTS_ON_A_LINE)]
+        members = members[canvas.sample(len(members), _ROWS_AVERAGED)]
+        copies, xs, rows = np.tile(members, len(grid)), grid.repeat(len(members)), self._rows
+        if self._column is None:
+            sources = self._sources[copies]
+            data = {
+                key: self._table[key].take(sources)
+                for key in self._encoder.data_columns
+                if key in self._table
+            }
+            columns = self._encoder.encode(
+                data | {self.name: xs},
+                offset=0.0 if self._encoder.offset else None,
+                population=True,
+            ).columns
+        else:
+            columns = rows.columns[:, copies]
+            columns[self._column] = xs
+        codes = tuple(np.full(len(copies), -1) if population else c[copies] for c in rows.codes)
+        offset = None if rows.offset is None else rows.offset[copies]
+        moved = replace(rows, columns=columns, codes=codes, offset=offset)
+        predicted = linear_predictor(self._coefficients, moved).reshape(len(grid), -1)
+        return np.column_stack([grid, predicted.mean(axis=1)])
+
+
+def plot_fitted_lines(
+    res: Results[Any],
+    x: str | None = None,
+    *,
+    factor: str | None = None,
+    groups: Any = None,
+    ax: Any = None,
+) -> Figure:
+    """Plot each group's fitted line over one predictor, with the line of β alone.
+
+    A line is the group's mean prediction when `x` changes and the other predictors stay as they
+    are. Up to ten groups get a colour each, and their residuals as points around their lines.
+
+    Parameters
+    ----------
+    x : str, optional
+        A numeric column of the data that the formula uses, or a term. By default the first
+        predictor whose slope varies.
+    factor : str, optional
+        Needed if the model has several.
+    groups : int, list or "all", optional
+        Show a sample of so many, or these labels. By default up to 100.
+    ax : Axes, optional
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
+    design, rows = res._coefficients.design, res.model.sample.rows("plot_fitted_lines")
+    k = canvas.choose_factor(canvas.factor_names(design), factor)
+    owner, codes = design.factors[k], rows.codes[k]
+    predictor = _Predictor(res, rows, x, owner.columns)
+    xs, n_groups = predictor.values, len(owner.labels)
+    candidates = np.arange(n_groups)
+    if n_groups > _MOST_LINES:
+        # A sample is spent on groups that have a line to show.
+        one_each = np.empty(n_groups)
+        one_each[codes] = xs
+        spread = np.flatnonzero(np.bincount(codes, xs != one_each[codes]))
+        candidates = spread if len(spread) else candidates
+    shown = canvas.choose_groups(design, k, groups, candidates, _MOST_LINES)
+    picked = np.flatnonzero(np.isin(codes, shown))
+    picked = picked[np.argsort(codes[picked], kind="stable")]
+    starts, ends = np.searchsorted(codes[picked], [shown, shown + 1])
+    members = [picked[start:end] for start, end in zip(starts, ends, strict=True)]
+    lines = [predictor.line(own) for own in members]
+
+    (axes,) = canvas.make_axes(ax, size=(7.4, 4.6))
+    entries = []
+    if len(shown) <= canvas.MOST_COLOURS:
+        resid = res.resid.to_numpy()
+        for i, (group, own, line) in enumerate(
+            zip(owner.labels[shown], members, lines, strict=True)
+        ):
+            own = own[canvas.sample(len(own), _MOST_POINTS // len(shown))]
+            heights = np.interp(xs[own], *line.T) + resid[own]
+            opacity = min(0.6, 2 * canvas.faintness(len(picked)))
+            axes.scatter(xs[own], heights, s=13, color=f"C{i}", alpha=opacity, linewidths=0)
+            (drawn,) = axes.plot(*line.T, color=f"C{i}", marker="o" * (len(line) == 1))
+            entries.append((drawn, tag(group)))
+    else:
+        entries.append((canvas.add_lines(axes, lines), "a group"))
+        if points := [line[0] for line in lines if len(line) == 1]:
+            axes.plot(*np.transpose(points), ".", color=MAIN, alpha=0.6)
+    overall = predictor.line(np.arange(len(xs)), population=True)
+    (drawn,) = axes.plot(*overall.T, color="black", linestyle="--", linewidth=2)
+    canvas.add_legend(axes, [*entries, (drawn, "β alone")], outside=True)
+    axes.set(xlabel=text(predictor.name), ylabel=text(design.endog_name))
+    canvas.caption(axes, canvas.share(len(shown), n_groups, owner.name))
+    return canvas.figure_of(axes)
+
+
+def plot_residuals(res: Any, kind: str | Sequence[str] | None = None, *, ax: Any = None) -> Figure:
+    """Plot residual diagnostics. Over 3,000 rows are drawn as a density.
+
+    The residuals are studentised; those of a lasso fit are only weighted and divided by σ̂.
+
+    Parameters
+    ----------
+    kind : {"fitted", "qq", "scale", "leverage"} or list of these, optional
+        Residuals against fitted values, their normal quantile plot, their size against fitted
+        values, and residuals against leverage, which a lasso fit lacks. By default all, or one
+        for each of `ax`.
+    ax : Axes or list of Axes, optional
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
+    weights = res.model.sample.rows("plot_residuals").weights
+    if not res.scale > 0:
+        raise OptionError("The fit is exact, so it has no residuals to plot.")
+    kinds = ["fitted", "qq", "scale"]
+    if hasattr(type(res), "resid_studentized"):
+        kinds.append("leverage")
+        residuals, name = res.resid_studentized.to_numpy(), "studentised residual"
+    else:
+        precision = (1 if weights is None else weights) / res.scale
+        residuals, name = res.resid.to_numpy() * np.sqrt(precision), "scaled residual"
+    kinds = [kinds[i] for i in canvas.choose(kind, kinds, "kind", ax)]
+    # A row that alone determines a coefficient has no studentised residual.
+    defined = np.isfinite(residuals)
+    fitted, residuals = res.fittedvalues[defined], residuals[defined]
+
+    panels = canvas.make_axes(ax, len(kinds), (6.0, 4.2) if len(kinds) == 1 else (4.3, 3.3))
+    for axes, which in zip(panels, kinds, strict=True):
+        if which == "qq":
+            _quantile_plot(axes, residuals)
+            axes.set(xlabel="normal quantile", ylabel=name)
+        elif which == "leverage":
+            leverage = res.leverage.to_numpy()[defined]
+            _cloud(axes, leverage, residuals)
+            distances = res.cooks_distance.to_numpy()[defined]
+            for i in np.argsort(-np.nan_to_num(distances))[:3]:
+                point = leverage[i], residuals[i]
+                axes.plot(*point, "o", color=ACCENT, markerfacecolor="none")
+                axes.annotate(
+                    tag(fitted.index[i]), point, (5, 3), textcoords="offset points", fontsize=8
+                )
+            axes.set(xlabel="leverage", ylabel=name)
+            canvas.caption(axes, "circled: largest Cook's distances")
+        else:
+            heights = residuals if which == "fitted" else np.sqrt(np.abs(residuals))
+            _cloud(axes, fitted.to_numpy(), heights)
+            _trend(axes, fitted.to_numpy(), heights)
+            axes.set(xlabel="fitted value", ylabel=name if which == "fitted" else f"√|{name}|")
+        if which in ("fitted", "leverage"):
+            axes.axhline(0, color=MUTED, linestyle="--", linewidth=1)
+        axes.locator_params(axis="x", nbins=6)
+    return canvas.figure_of(panels[0])
+
+
+def _cloud(axes: Axes, xs: Floats, ys: Floats) -> None:
+    if len(xs) <= _MOST_POINTS:
+        opacity = min(0.7, 3 * canvas.faintness(len(xs)))
+        axes.scatter(xs, ys, s=11, color=MAIN, alpha=opacity, linewidths=0)
+        return
+    from matplotlib.colors import LinearSegmentedColormap
+
+    # The palest shade must still show a single outlier.
+    shades = LinearSegmentedColormap.from_list("density", ["#a8cbe4", "#08306b"])
+    axes.hexbin(xs, ys, gridsize=60, bins="log", mincnt=1, cmap=shades, linewidths=0.1)
+
+
+def _trend(axes: Axes, xs: Floats, ys: Floats) -> None:
+    """Join the means of bins with equally many rows."""
+    bins = np.array_split(np.argsort(xs), np.clip(int(np.sqrt(len(xs)) / 2), 1, 30))
+    axes.plot([xs[b].mean() for b in bins], [ys[b].mean() for b in bins], color=ACCENT)
+
+
+def _quantile_plot(axes: Axes, residuals: Floats) -> None:
+    from scipy.special import ndtr, ndtri
+
+    n = len(residuals)
+    ranks = np.arange(n)
+    if n > _MOST_POINTS:
+        # Even steps along the axis keep every point of the tails.
+        reach = ndtri(0.5 / n)
+        ranks = np.unique((n * ndtr(np.linspace(reach, -reach, _MOST_POINTS))).astype(np.intp))
+    axes.plot(ndtri((ranks + 0.5) / n), np.sort(residuals)[ranks], ".", color=MAIN, markersize=4)
+    axes.axline((0, 0), slope=1, color=MUTED, linestyle="--", linewidth=1)
