@@ -1,0 +1,230 @@
+"""A lasso fit as unlabelled arrays, and the steps from reduced rows to one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hierreg import checks
+from hierreg.arrays import Floats
+from hierreg.design import Design
+from hierreg.errors import DataError, OptionError, PenaltyError, listing
+from hierreg.fit import Coefficients, make_space
+from hierreg.priors import Penalty, Specification, by_factor, specify
+from hierreg.solver import rank
+from hierreg.solver.lasso_system import LassoSolution, LassoSystem, lambdas_of
+from hierreg.solver.prior import Prior
+from hierreg.solver.reduction import Reduced
+from hierreg.solver.stacked import UserStacked
+from hierreg.tuning.space import BETA
+
+SPARSE = ("both", "beta", "delta")
+
+
+def takes_l1(sparse: str, block: int) -> bool:
+    """Whether a factor, or `BETA`, has the L1 penalty."""
+    return sparse != ("delta" if block == BETA else "beta")
+
+
+@dataclass(frozen=True)
+class CrossValidation:
+    """The record of a search for the "auto" penalties.
+
+    Attributes
+    ----------
+    n_folds : int
+    blocks : tuple of int
+        `BETA` and the factors, as far as they had something to choose.
+    strengths : (tried, blocks) array
+        The penalties on columns of unit scale, best first.
+    errors : (tried,) array
+        The mean weighted squared error on the held-out rows.
+    """
+
+    n_folds: int
+    blocks: tuple[int, ...]
+    strengths: Floats
+    errors: Floats
+
+
+@dataclass(frozen=True)
+class LassoFit:
+    """The numbers of a lasso fit.
+
+    Attributes
+    ----------
+    coefficients : Coefficients
+    sparse : str
+    priors : tuple of Prior
+        Each factor's and then β's. In an L1 block they only carry each term's λ.
+    prior_mean : (p,) array
+    cross_validation : CrossValidation or None
+    edf_beta, edf_delta, rss, loss, gap : float
+    converged, unique : bool
+    off_centre : tuple of str
+        The varying columns whose zero, where the intercepts deviate, is far outside their data.
+    """
+
+    coefficients: Coefficients
+    sparse: str
+    priors: tuple[Prior, ...]
+    prior_mean: Floats
+    cross_validation: CrossValidation | None
+    edf_beta: float
+    edf_delta: float
+    rss: float
+    loss: float
+    gap: float
+    converged: bool
+    unique: bool
+    off_centre: tuple[str, ...]
+
+
+def specify_lasso(
+    design: Design,
+    lambda_beta: Any,
+    lambda_delta: Any,
+    sparse: str,
+    prior_mean: Any,
+    penalize_intercept: bool,
+) -> Specification:
+    """Check the arguments of `HierarchicalLasso.fit` that describe the priors, and read them."""
+    if not isinstance(sparse, str) or sparse not in SPARSE:
+        raise OptionError(f"sparse must be one of {listing(SPARSE)}, not {sparse!r}.")
+    if sparse == "delta" and not design.factors:
+        raise OptionError(
+            "sparse='delta' needs groups, and the model has none. Add them with `| group`, or use "
+            "sparse='beta'."
+        )
+    values = [("delta", k, value) for k, value in enumerate(by_factor(design, lambda_delta))]
+    for name, block, value in [*values, ("beta", BETA, lambda_beta)]:
+        is_matrix = isinstance(value, list | tuple | Penalty) or np.ndim(value) > 0
+        if takes_l1(sparse, block) and is_matrix and not isinstance(value, Mapping | pd.Series):
+            raise PenaltyError(
+                f"lambda_{name} is an L1 penalty here, so it must be a number, 'auto' or a dict by "
+                "term. A matrix or a ridge fit's penalty suits only the block that `sparse` leaves "
+                "to ridge. For a range of values, use `path`."
+            )
+    specification = specify(
+        design, lambda_beta, lambda_delta, "scalar", prior_mean, penalize_intercept
+    )
+    checks.check_sizes(design, specification)
+    return specification
+
+
+class LassoProblem:
+    """Reduced rows that are to be solved under many penalties with the same flat terms.
+
+    Each solution starts from the last one.
+    """
+
+    def __init__(
+        self, design: Design, reduced: Reduced, specification: Specification, sparse: str
+    ) -> None:
+        self.design, self.specification, self.sparse = design, specification, sparse
+        self._space = make_space(design, reduced, specification)
+        self.system = self._space.system
+        self.stacked = UserStacked(self.system)
+        self._lasso: LassoSystem | None = None
+        self.start: Floats | None = None
+
+    def solve(self, priors: Sequence[Prior]) -> LassoSolution:
+        """Minimise under each factor's penalties and then β's."""
+        if self._lasso is None or not self._lasso.suits(priors):
+            try:
+                self._lasso = LassoSystem(self.system, self._space.flat, priors, self.sparse)
+            except np.linalg.LinAlgError as error:
+                raise DataError(
+                    "The ridge penalties of the crossed factors are too small to solve for in "
+                    "double precision. Give larger ones, or exactly 0."
+                ) from error
+        solution = self._lasso.solve(priors, self.start)
+        self.start = solution.optimum.x
+        return solution
+
+    @property
+    def total_weight(self) -> float:
+        """The sum of the rows' weights."""
+        return float(self.system.reduced.pooled[0, 0] ** 2)
+
+    def scales(self, block: int) -> Floats:
+        """(q,): the weighted root mean square of a block's columns; ∞ for those that have none.
+
+        β's are taken about their means if an unpenalised intercept makes up for the origins.
+        """
+        reduced, intercept = self.system.reduced, self.design.intercept
+        columns = [*self.system.columns, self.system.exog][block]
+        centred = block == BETA and intercept in np.flatnonzero(self.specification.given[BETA].flat)
+        # The first row of the triangle holds the means.
+        lengths = np.linalg.norm((reduced.pooled @ columns)[int(centred) :], axis=0)
+        lengths[lengths <= rank.rounding_level(reduced, columns)] = np.inf
+        return np.asarray(lengths / math.sqrt(self.total_weight))
+
+    def factors(self, block: int) -> Floats:
+        """(q,): what a block's penalties are multiplied by so as not to depend on units."""
+        return self.scales(block) ** (1 if takes_l1(self.sparse, block) else 2)
+
+    def fill(self, strengths: Mapping[int, float]) -> list[Prior]:
+        """Give each block's "auto" terms a penalty, which is its strength on unit-scale columns."""
+        priors = list(self.specification.given)
+        for block, strength in strengths.items():
+            terms = self.specification.estimated_terms(block)
+            root = priors[block].root.copy()
+            root[terms, terms] = 1 / np.sqrt(strength * self.factors(block)[terms])
+            priors[block] = Prior(root, priors[block].flat)
+        return priors
+
+    def coefficients(self, solution: LassoSolution) -> Coefficients:
+        """What is needed to predict from a solution."""
+        return Coefficients.from_system(self.design, self.system, solution.theta)
+
+    def rss(self, solution: LassoSolution) -> float:
+        """The weighted residual sum of squares; 0 if it is only rounding error."""
+        rss = self.stacked.rss(solution.theta)
+        return rss if rss > self._space.rounding_rss else 0.0
+
+    def fit(self, priors: Sequence[Prior], record: CrossValidation | None) -> LassoFit:
+        """Solve, and collect the numbers that the results show."""
+        solution = self.solve(priors)
+        optimum, (edf_beta, edf_delta) = solution.optimum, solution.freedom()
+        return LassoFit(
+            coefficients=self.coefficients(solution),
+            sparse=self.sparse,
+            priors=tuple(priors),
+            prior_mean=self.specification.prior_mean,
+            cross_validation=record,
+            edf_beta=edf_beta,
+            edf_delta=edf_delta,
+            rss=self.rss(solution),
+            loss=optimum.loss,
+            gap=optimum.gap,
+            converged=optimum.converged,
+            unique=solution.unique,
+            off_centre=self._off_centre(priors),
+        )
+
+    def _off_centre(self, priors: Sequence[Prior]) -> tuple[str, ...]:
+        design, reduced = self.design, self.system.reduced
+        rows = reduced.pooled @ reduced.base.to_user
+        far = np.abs(rows[0]) > 10 * np.linalg.norm(rows[1:], axis=0)
+        names = [
+            design.names[column]
+            for factor, prior in zip(design.factors, priors, strict=False)
+            if self.sparse != "beta" and not prior.flat.any()
+            for column, penalty in zip(factor.columns, lambdas_of(prior), strict=True)
+            if design.intercept in factor.columns and column != design.intercept
+            if far[column] and np.isfinite(penalty)
+        ]
+        return tuple(dict.fromkeys(names))
+
+
+def fit_statistics(nobs: float, rss: float, edf: float) -> tuple[float, float]:
+    """σ̂² and the generalised cross-validation score; NaN if no degree of freedom is left."""
+    if nobs - edf <= 1e-9 * nobs:
+        return math.nan, math.nan
+    return rss / (nobs - edf), nobs * rss / (nobs - edf) ** 2

@@ -1,0 +1,273 @@
+"""The public results of a lasso fit."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, Self
+
+import numpy as np
+import pandas as pd
+
+from hierreg.arrays import Bools
+from hierreg.errors import OptionError, listing
+from hierreg.fit import Coefficients
+from hierreg.lasso_fit import LassoFit, fit_statistics, takes_l1
+from hierreg.priors import Penalty
+from hierreg.results.base import FactorCoefficients, Results
+from hierreg.solver.lasso_system import lambdas_of
+from hierreg.solver.prior import Prior
+from hierreg.storage import lasso_records
+from hierreg.tuning.space import BETA
+
+if TYPE_CHECKING:
+    from hierreg.grouped import GroupedModel
+    from hierreg.report.summary import Summary
+
+NO_TESTS = (
+    "A lasso fit has no standard errors, intervals or p-values: the usual ones ignore that the "
+    "same data chose the non-zero coefficients. Test the chosen terms on other data, or use "
+    "hierreg.ridge."
+)
+
+
+class NoTestsError(OptionError, AttributeError):
+    """A lasso fit was asked for what selection has made invalid; `hasattr` then says no."""
+
+
+def _refuse(results: object) -> NoReturn:
+    """Not offered, because selection makes it invalid."""
+    raise NoTestsError(NO_TESTS)
+
+
+class HierarchicalLassoResults(Results[FactorCoefficients]):
+    """A fitted hierarchical lasso, as `HierarchicalLasso.fit` returns it. It is read-only."""
+
+    bse = tvalues = pvalues = conf_int = cov_params = property(_refuse)
+    deltas_bse = group_bse = get_prediction = t_test = f_test = wald_test = property(_refuse)
+
+    def __init__(self, model: GroupedModel, fit: LassoFit) -> None:
+        positions = range(len(fit.coefficients.design.factors))
+        factors = [FactorCoefficients(fit.coefficients, k) for k in positions]
+        super().__init__(model, fit.coefficients, factors)
+        self._fit = fit
+
+    @property
+    def sparse(self) -> str:
+        """The blocks with an L1 penalty: "both", "beta" or "delta"."""
+        return self._fit.sparse
+
+    @property
+    def nonzero(self) -> pd.DataFrame:
+        """The coefficients that an L1 penalty has let leave zero, or for β its prior mean.
+
+        There is a row for each, with the columns `block`, `term`, `group` and `coef`.
+        """
+        rows = []
+        for block, name, terms in self._blocks():
+            if takes_l1(self.sparse, block):
+                term, group = np.nonzero(
+                    self._moved(block) & ~self._fit.priors[block].flat[:, None]
+                )
+                if block == BETA:
+                    labels, values = [None] * len(term), self._coefficients.beta[term]
+                else:
+                    labels = self._coefficients.design.factors[block].labels[group].tolist()
+                    values = self._coefficients.deviations(block)[term, group]
+                rows += zip(
+                    [name] * len(term), np.array(terms)[term].tolist(), labels, values, strict=True
+                )
+        table = pd.DataFrame(rows, columns=["block", "term", "group", "coef"], dtype=object)
+        return table.astype({"block": str, "term": str, "coef": float})
+
+    @property
+    def n_nonzero(self) -> int:
+        """The number of rows of `nonzero`."""
+        table = self.prior_variances
+        return int(table["nonzero"][table["prior"] == "laplace"].sum())
+
+    @property
+    def prior_variances(self) -> pd.DataFrame:
+        """Each term's penalty, the prior that it implies, and how many coefficients are non-zero.
+
+        The index is (block, term), where the block is "beta" or a factor's name. An L1 penalty
+        implies a Laplace prior with the `scale` 2σ̂²/λ and the `variance` 8σ̂⁴/λ². A ridge penalty
+        implies a normal one with the variance σ̂²/λ, whose root is then the scale.
+        """
+        keys, rows = [], []
+        for block, name, terms in self._blocks():
+            l1, counts = takes_l1(self.sparse, block), self._moved(block).sum(axis=1).tolist()
+            for penalty, count in zip(lambdas_of(self._fit.priors[block]), counts, strict=True):
+                ratio = (
+                    np.inf if not penalty else 0.0 if penalty == np.inf else self.scale / penalty
+                )
+                spread = (2 * ratio, 8 * ratio**2) if l1 else (np.sqrt(ratio), ratio)
+                kind = "flat" if not penalty else "laplace" if l1 else "normal"
+                rows.append((kind, penalty, *spread, count))
+            keys += [(name, term) for term in terms]
+        index = pd.MultiIndex.from_tuples(keys, names=["block", "term"])
+        return pd.DataFrame(rows, index, ["prior", "lambda", "scale", "variance", "nonzero"])
+
+    @property
+    def penalties(self) -> dict[str, Any]:
+        """The fit's priors as keywords for another fit: ``model.fit(**res.penalties)``."""
+        asked, priors = self._model.sample.encoder.design, self._fit.priors
+
+        def write(prior: Prior, terms: list[str], all_terms: list[str]) -> Any:
+            if np.count_nonzero(prior.root) > np.count_nonzero(prior.root.diagonal()):
+                return Penalty(tuple(terms), prior)
+            lambdas = zip(terms, lambdas_of(prior).tolist(), strict=True)
+            return dict.fromkeys(all_terms, np.inf) | dict(lambdas)
+
+        return {
+            "lambda_beta": write(priors[BETA], asked.exog_names, asked.exog_names),
+            "lambda_delta": {
+                factor.name: write(prior, fitted.terms, asked.varying_names(factor))
+                for factor, fitted, prior in zip(asked.factors, self._factors, priors, strict=False)
+            },
+            "sparse": self.sparse,
+            "prior_mean": self._by_term(self._fit.prior_mean).to_dict(),
+        }
+
+    @property
+    def cv_results(self) -> pd.DataFrame | None:
+        """What cross-validation tried, the choice first; None if all penalties were given.
+
+        There is a column for each block's strength, which is its penalty on a column of unit scale,
+        and `cv` for the mean weighted squared error on the held-out rows.
+        """
+        if (record := self._fit.cross_validation) is None:
+            return None
+        names = {block: name for block, name, _ in self._blocks()}
+        columns = [*(names[block] for block in record.blocks), "cv"]
+        return pd.DataFrame(np.column_stack([record.strengths, record.errors]), columns=columns)
+
+    @property
+    def objective(self) -> float:
+        """The weighted sum of squared residuals plus the penalties."""
+        return self._fit.loss
+
+    @property
+    def duality_gap(self) -> float:
+        """A bound on how far `objective` is above its minimum."""
+        return self._fit.gap
+
+    @property
+    def converged(self) -> bool:
+        """Whether `duality_gap` is within 1e-10 of `objective`, apart from rounding error."""
+        return self._fit.converged
+
+    @property
+    def unique(self) -> bool:
+        """Whether the optimum is surely the only one. The fitted values always are unique."""
+        return self._fit.unique
+
+    @property
+    def edf(self) -> float:
+        """The degrees of freedom: the rank of the non-zero columns, less what a ridge shrinks."""
+        return self.edf_beta + self.edf_delta
+
+    @property
+    def edf_beta(self) -> float:
+        """β's share of `edf`."""
+        return self._fit.edf_beta
+
+    @property
+    def edf_delta(self) -> float:
+        """The deviations' share of `edf`."""
+        return self._fit.edf_delta
+
+    @property
+    def df_resid(self) -> float:
+        """`nobs` - `edf`."""
+        return self.nobs - self.edf
+
+    @property
+    def ssr(self) -> float:
+        """The weighted sum of squared residuals."""
+        return self._fit.rss
+
+    @property
+    def scale(self) -> float:
+        """The noise variance σ̂² = `ssr` / `df_resid`; NaN if no degree of freedom is left."""
+        return fit_statistics(self.nobs, self.ssr, self.edf)[0]
+
+    @property
+    def gcv(self) -> float:
+        """Generalised cross-validation: n·RSS/(n - edf)²."""
+        return fit_statistics(self.nobs, self.ssr, self.edf)[1]
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of the estimates must know; the summary ends with these."""
+        asked, notes = self._model.sample.encoder.design, []
+        for factor, fitted in zip(asked.factors, self._factors, strict=True):
+            if names := [name for name in asked.varying_names(factor) if name not in fitted.terms]:
+                notes.append(
+                    f"{listing(names)} cannot deviate by {factor.name!r}, being constant within "
+                    "every group."
+                )
+        if not self.converged:
+            notes.append("The duality gap did not close: the fit may be short of the optimum.")
+        if not self.unique:
+            notes.append(
+                "Other coefficients may give the same fitted values and the same penalty, as any "
+                "number between the middle two of an even count is a median."
+            )
+        if self._fit.off_centre:
+            notes.append(
+                f"Zero lies far outside the values of {listing(self._fit.off_centre)}, and it is "
+                "there that the penalty pulls the groups' intercepts together. Consider center()."
+            )
+        return [*notes, NO_TESTS]
+
+    def summary(
+        self,
+        yname: str | None = None,
+        xname: Sequence[str] | Mapping[str, str] | None = None,
+        title: str | None = None,
+        *,
+        digits: int = 4,
+        groups: Any = None,
+        sort_by: str | None = None,
+        ascending: bool = True,
+        total: bool = False,
+    ) -> Summary:
+        """Summarise the fit: what is non-zero, its degrees of freedom and the implied priors.
+
+        Parameters
+        ----------
+        yname, xname, title, digits, groups, sort_by, ascending, total
+            As in `HierarchicalRidgeResults.summary`. By default, the groups shown under an L1
+            penalty are those that deviate.
+
+        Returns
+        -------
+        Summary
+            Print it, or call its `as_text`, `as_latex`, `as_html`, `as_markdown` or `as_csv`.
+        """
+        from hierreg.report.lasso_summary import summarise
+        from hierreg.report.parts import Options
+
+        return summarise(
+            self, title, Options(yname, xname, digits, groups, sort_by, ascending, total)
+        )
+
+    def _blocks(self) -> list[tuple[int, str, list[str]]]:
+        """The position, name and terms of β and then of each factor."""
+        factors = ((k, factor.name, factor.terms) for k, factor in enumerate(self._factors))
+        return [(BETA, "beta", self._coefficients.design.exog_names), *factors]
+
+    def _moved(self, block: int) -> Bools:
+        """(q, G), or (p, 1) for β: which coefficients differ from their prior mean."""
+        if block == BETA:
+            return np.not_equal(self._coefficients.beta, self._fit.prior_mean)[:, None]
+        return np.not_equal(self._coefficients.deviations(block), 0)
+
+    def _to_state(self) -> dict[str, Any]:
+        return {"kind": "lasso", "fit": lasso_records.write_fit(self._fit)}
+
+    @classmethod
+    def _from_state(
+        cls, model: GroupedModel, coefficients: Coefficients, state: dict[str, Any]
+    ) -> Self:
+        return cls(model, lasso_records.read_fit(state["fit"], coefficients))

@@ -1,0 +1,242 @@
+"""Factor W'W + D by blocks, where the diagonal D differs from one coefficient to the next.
+
+D is given by its inverse roots, so that a root of 0 holds a coefficient still. As in a ridge fit,
+the columns are multiplied by their roots and reflected against rows of the identity.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import lapack
+
+from hierreg.arrays import Bools, Floats, Ints
+from hierreg.solver.kernels import (
+    back_substitute,
+    combine,
+    forward_substitute,
+    householder,
+    inner,
+    invert_triangle,
+    segment_sum,
+    sweep,
+    triangle,
+)
+from hierreg.solver.stacked import Stacked
+
+# A column is independent if this share of its length is left after elimination.
+_RANK_TOLERANCE = 1e-9
+# The same for the squared lengths in the dense block, which comes from cross-products.
+_DENSE_RANK_TOLERANCE = 1e-11
+_UNDAMPED = 1e13
+
+
+def factorise(stacked: Stacked, roots: Floats) -> DampedChain | DampedCrossed:
+    """Factor W'W + diag(roots)⁻², for (t,) roots."""
+    chain = DampedChain(stacked, roots)
+    crossed = stacked.system.hierarchy.crossed if stacked.system else ()
+    crossed = tuple(k for k in crossed if chain.roots[k].any())
+    return DampedCrossed(chain, crossed) if crossed else chain
+
+
+def factorise_undamped(stacked: Stacked, chosen: Bools) -> DampedChain | DampedCrossed:
+    """Factor W'W over some (t,) `chosen` columns, with no more damping than rounding error."""
+    lengths = np.where(chosen & (stacked.norms > 0), stacked.norms, np.inf)
+    return factorise(stacked, _UNDAMPED / lengths)
+
+
+def independent_columns(stacked: Stacked, among: Bools) -> Bools:
+    """(t,): a largest set of linearly independent columns `among` some."""
+    factor = factorise_undamped(stacked, among)
+    kept = factor.pivots > _UNDAMPED * _RANK_TOLERANCE
+    if isinstance(factor, DampedCrossed) and (kept != among).any():
+        # What is left of the dependent columns would blur the rank of the dense block.
+        factor = factorise_undamped(stacked, kept)
+    if isinstance(factor, DampedCrossed):
+        kept[factor.redundant()] = False
+    return kept
+
+
+class DampedChain:
+    """The triangular factor R of the nested factors, innermost first, and the global block."""
+
+    def __init__(self, stacked: Stacked, roots: Floats) -> None:
+        self.stacked = stacked
+        beta_roots, self.roots = stacked.split(roots)
+        system, v = stacked.system, stacked.n_varying
+        self.levels = (
+            list(zip(system.hierarchy.chain, system.levels, strict=False)) if system else []
+        )
+        self.triangles: list[Floats] = []  # (q, q, G)
+        self.couplings: list[Floats] = []  # (c, q, G)
+        blocks, *leftovers = stacked.grouped
+        for position, (k, level) in enumerate(self.levels):
+            q = len(self.roots[k])
+            own = combine(level.columns, blocks[:v]) * self.roots[k][:, None]
+            work = np.concatenate([own, blocks])
+            top = sweep(work, [1.0] * q)
+            self.triangles.append(top[:q])
+            self.couplings.append(top[q:])
+            blocks = work[q:]
+            leftovers.append(blocks)
+            if level.ancestors:
+                n_parents = self.levels[position + 1][1].n_groups
+                blocks = sweep(blocks, [0.0] * v, level.ancestors[0], n_parents)
+
+        self._moving = moving = np.flatnonzero(beta_roots)
+        rows = stacked.shared[:, moving]
+        if system:
+            rows = np.concatenate([rows, triangle(leftovers) @ stacked.exog[:, moving]])
+        self._factor = householder(np.concatenate([rows * beta_roots[moving], np.eye(len(moving))]))
+        # (k, k): the global block of R⁻¹, in the coefficients' own units.
+        self.inverse = np.zeros((len(beta_roots), len(beta_roots)))
+        self.inverse[np.ix_(moving, moving)] = beta_roots[moving, None] * invert_triangle(
+            self._factor
+        )
+
+    @property
+    def pivots(self) -> Floats:
+        """(t,): the size of R's diagonal."""
+        pivots = np.zeros(self.stacked.starts[-1])
+        beta, deviations = self.stacked.split(pivots)
+        beta[self._moving] = np.abs(self._factor.diagonal())
+        for (k, _), triangles in zip(self.levels, self.triangles, strict=True):
+            deviations[k][:] = triangles.diagonal().T
+        return pivots
+
+    def solve(self, right: Floats) -> Floats:
+        """(t,): (W'W + D)⁻¹right."""
+        return self.backward(self.forward(right))
+
+    def forward(self, right: Floats) -> Floats:
+        """(t,): R'⁻¹right. The crossed factors' entries pass through."""
+        half, v = right.copy(), self.stacked.n_varying
+        beta, deviations = self.stacked.split(half)
+        below: Floats | float = 0.0  # (v, G): what the descendants have explained
+        for position, (k, level) in enumerate(self.levels):
+            own = deviations[k]
+            if position:
+                own -= level.columns.T @ below
+            own *= self.roots[k]
+            forward_substitute(self.triangles[position], own[None])
+            explained = np.einsum("cqg,qg->cg", self.couplings[position], own)
+            beta -= explained.sum(axis=1) @ self.stacked.exog
+            if level.ancestors:
+                n_parents = self.levels[position + 1][1].n_groups
+                below = segment_sum(explained[:v] + below, level.ancestors[0], n_parents)
+        beta[:] = beta @ self.inverse
+        return half
+
+    def backward(self, half: Floats) -> Floats:
+        """(t,): R⁻¹half, with zeros for the crossed factors."""
+        step, v = np.zeros_like(half), self.stacked.n_varying
+        (beta, deviations), (beta_half, halves) = map(self.stacked.split, (step, half))
+        beta[:] = self.inverse @ beta_half
+        common = (self.stacked.exog @ beta)[:, None]
+        above = np.zeros((v, 1))  # (v, G): the ancestors' share, in base columns
+        for position, (k, level) in reversed(list(enumerate(self.levels))):
+            coupling = self.couplings[position]
+            own = halves[k] - combine(common, coupling)
+            if level.ancestors:
+                above = above.take(level.ancestors[0], axis=1)
+                own -= np.einsum("vqg,vg->qg", coupling[:v], above)
+            deviations[k][:] = self.roots[k] * back_substitute(self.triangles[position], own)[0]
+            if position:
+                above = above + level.columns @ deviations[k]
+        return step
+
+
+class DampedCrossed:
+    """A `DampedChain`, and the dense Schur complement of the d crossed coefficients that move.
+
+    Each crossed group's columns are first made orthonormal, so that forming cross-products does
+    not square the collinearity of a predictor far from zero.
+
+    Attributes
+    ----------
+    pivots : (t,) array
+        The chain's, and those of the crossed groups' own triangles.
+    """
+
+    def __init__(self, chain: DampedChain, crossed: tuple[int, ...]) -> None:
+        from scipy import sparse
+
+        from hierreg.solver.crossed import cross_product
+
+        self._chain, stacked = chain, chain.stacked
+        size, v = stacked.starts[-1], stacked.n_varying
+        self.pivots = chain.pivots
+        positions = [part.astype(np.intp) for part in stacked.split(np.arange(float(size)))[1]]
+
+        def gather(entries: list[tuple[Floats, int, int]]) -> sparse.csr_array:
+            """Sum (q_a, q_b, cells) products into a (t, t) matrix, at factors a and b."""
+            total = sparse.csr_array((size, size))
+            for values, a, b in entries:
+                places = (positions[k].take(stacked.codes[k], axis=1) for k in (a, b))
+                rows, columns = np.broadcast_arrays(next(places)[:, None], next(places))
+                kept = values != 0
+                total += sparse.csr_array((values[kept], (rows[kept], columns[kept])), total.shape)
+            return total
+
+        self._whiteners, whitened = {}, {}
+        couplings, to_beta = [], np.zeros((stacked.starts[0], size))
+        for k in crossed:
+            codes, roots, q = stacked.codes[k], chain.roots[k], len(chain.roots[k])
+            own = combine(stacked.columns[k], stacked.cells[:v])
+            work = own * roots.take(codes, axis=1)[:, None]
+            triangles = sweep(work, [1.0] * q, codes, stacked.n_groups[k])
+            self.pivots[positions[k]] = triangles.diagonal().T
+            unit = np.repeat(np.eye(q)[:, :, None], roots.shape[1], axis=2)
+            self._whiteners[k] = back_substitute(triangles, unit) * roots  # (new, old, G)
+            whitened[k] = np.einsum("abn,brn->arn", self._whiteners[k].take(codes, axis=2), own)
+            # Forward substitution of each cell's share of W'(the whitened columns).
+            products = inner(whitened[k], stacked.cells)
+            for position, (j, level) in enumerate(chain.levels):
+                groups = stacked.codes[j]
+                half = level.columns.T @ products[:, :v] * chain.roots[j].take(groups, axis=1)
+                forward_substitute(chain.triangles[position].take(groups, axis=2), half)
+                products -= inner(half, chain.couplings[position].take(groups, axis=2))
+                couplings.append((half.swapaxes(0, 1), j, k))
+            sums = segment_sum(products, codes, stacked.n_groups[k]).swapaxes(0, 1)
+            to_beta[:, positions[k]] = combine(stacked.exog @ chain.inverse, sums)
+
+        self._moving = moving = np.concatenate([positions[k][chain.roots[k] > 0] for k in crossed])
+        self._coupling, self._to_beta = gather(couplings)[:, moving], to_beta[:, moving]
+        pairs = [(a, b) for a in crossed for b in crossed if a != b]
+        gram = gather([(inner(whitened[a], whitened[b]), a, b) for a, b in pairs])
+        self._schur = gram[moving][:, moving].toarray() + np.eye(len(moving))
+        used = self._coupling[np.flatnonzero(np.diff(self._coupling.indptr))]
+        self._schur -= cross_product(used, used) + self._to_beta.T @ self._to_beta
+
+    def redundant(self) -> Ints:
+        """The positions of crossed columns that are combinations of the other columns."""
+        _, order, rank, _ = lapack.dpstrf(self._schur, tol=_DENSE_RANK_TOLERANCE)
+        # LAPACK does not hold the first pivot to the tolerance.
+        rank *= self._schur.diagonal().max() > _DENSE_RANK_TOLERANCE
+        return np.asarray(self._moving[order[rank:] - 1])
+
+    @cached_property
+    def _cholesky(self) -> Floats:
+        # Columns that factors share leave pivots of rounding error, which a little damping lifts.
+        for damping in np.logspace(-13, 1, 8):
+            factor, failed = lapack.dpotrf(self._schur + damping * np.eye(len(self._schur)))
+            if not failed:
+                return np.asarray(factor)
+        raise np.linalg.LinAlgError("the crossed factors' block is not finite")
+
+    def solve(self, right: Floats) -> Floats:
+        """(t,): (W'W + D)⁻¹right."""
+        split, k = self._chain.stacked.split, len(self._to_beta)
+        half = self._chain.forward(right)
+        for j, whitener in self._whiteners.items():
+            split(half)[1][j][:] = np.einsum("abg,bg->ag", whitener, split(right)[1][j])
+        pull = half[self._moving] - self._coupling.T @ half - half[:k] @ self._to_beta
+        dense = lapack.dpotrs(self._cholesky, pull)[0]
+        half -= self._coupling @ dense
+        half[:k] -= self._to_beta @ dense
+        half[self._moving] = dense
+        step = self._chain.backward(half)
+        for j, whitener in self._whiteners.items():
+            split(step)[1][j][:] = np.einsum("abg,ag->bg", whitener, split(half)[1][j])
+        return step

@@ -1,0 +1,173 @@
+"""Turn L1 and ridge penalties on β and δ into one plain lasso, and its solution back into θ.
+
+Penalties come as one `Prior` per factor and then β's, as for ridge. In an L1 block the prior is
+diagonal, and only carries each term's λ.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from hierreg.arrays import Bools, Floats
+from hierreg.solver.damped import factorise_undamped, independent_columns
+from hierreg.solver.freedom import degrees_of_freedom
+from hierreg.solver.lasso import Optimum, minimise
+from hierreg.solver.posterior import Posterior, null_directions, settle, stack
+from hierreg.solver.prior import Prior
+from hierreg.solver.solution import Solution
+from hierreg.solver.stacked import Stacked
+from hierreg.solver.system import FlatPart, System
+
+
+def lambdas_of(prior: Prior) -> Floats:
+    """(q,): each term's penalty."""
+    with np.errstate(divide="ignore"):
+        return 1 / prior.variances()
+
+
+def _flat_only(prior: Prior) -> Prior:
+    return Prior(prior.root * prior.flat, prior.flat)
+
+
+class LassoSystem:
+    """The plain lasso under given ridge penalties, to be solved for any L1 penalties.
+
+    Its global coefficients are β's flat directions and then the others. A ridge on β adds rows to
+    it. A ridge on the deviations is eliminated first, which leaves a lasso without groups.
+
+    Parameters
+    ----------
+    system : System
+    flat : FlatPart
+    priors : sequence of Prior
+        Of those in L1 blocks, only the flat terms matter.
+    sparse : {"beta", "delta", "both"}
+    """
+
+    def __init__(
+        self, system: System, flat: FlatPart, priors: Sequence[Prior], sparse: str
+    ) -> None:
+        self.system, self.flat, self.priors, self.sparse = system, flat, priors, sparse
+        beta_prior, pooled = priors[-1], system.reduced.pooled
+        self.n_flat = flat.directions.shape[1]
+        axes = beta_prior.root if sparse == "delta" else np.eye(len(beta_prior.root))
+        penalised = axes[:, ~beta_prior.flat]
+        # Flat coefficients make up for any change along them, such as a predictor's origin.
+        overlap = np.linalg.lstsq(pooled @ flat.columns, pooled @ system.exog @ penalised, None)[0]
+        self.directions = np.column_stack([flat.directions, penalised - flat.directions @ overlap])
+        exog = system.exog @ self.directions
+        self.eliminates = sparse == "beta" or not system.columns
+        rows = self._ridge.elimination.triangle if self.eliminates else system.reduced.remainder
+        self.prior_rows = np.eye(exog.shape[1])[self.n_flat if sparse == "delta" else len(exog.T) :]
+        shared = np.concatenate([rows @ exog, self.prior_rows])
+        self.stacked = Stacked(exog, shared, None if self.eliminates else system)
+        shared_response = np.append(rows @ flat.response, np.zeros(len(self.prior_rows)))
+        self.response = self.stacked.rows_of(flat.response, shared_response)
+
+    @cached_property
+    def _ridge(self) -> Solution:
+        """The fit of the flat coefficients and of deviations under a ridge."""
+        *priors, beta_prior = self.priors
+        priors = priors if self.eliminates else [_flat_only(prior) for prior in priors]
+        return Solution(self.system, self.flat, _flat_only(beta_prior), priors)
+
+    def suits(self, priors: Sequence[Prior]) -> bool:
+        """Whether `priors`, with the same flat terms, have the ridge penalties that it was made for."""
+        ridge = {"beta": slice(-1), "delta": slice(-1, None), "both": slice(0)}[self.sparse]
+        pairs = zip(self.priors[ridge], priors[ridge], strict=True)
+        return all(np.array_equal(old.root, new.root) for old, new in pairs)
+
+    def solve(self, priors: Sequence[Prior], start: Floats | None = None) -> LassoSolution:
+        """Minimise under the L1 penalties in `priors`, from the `optimum.x` of a nearby solution."""
+        lambdas = np.zeros(self.stacked.starts[-1])
+        beta, deviations = self.stacked.split(lambdas)
+        if self.sparse != "delta":
+            beta[self.n_flat :] = lambdas_of(priors[-1])[~priors[-1].flat]
+        for deviation, prior in zip(deviations, priors, strict=False):
+            deviation[:] = lambdas_of(prior)[:, None]
+        optimum = minimise(self.stacked, self.response, lambdas, start)
+        return LassoSolution(self, lambdas, optimum)
+
+    def to_theta(self, x: Floats) -> Floats:
+        """(t,): the user's coefficients."""
+        own, deviations = np.split(x, [self.stacked.starts[0]])
+        beta = self.flat.origin + self.directions @ own
+        if self.eliminates:
+            u = self._ridge.solve((self.flat.response - self.stacked.exog @ own)[:, None])
+            theta = stack(beta[:, None], self._ridge.roots, u)[:, 0]
+        else:
+            theta = np.concatenate([beta, deviations])
+        return settle(theta, self._null, len(beta)) if self.flat.n_flat_deviations else theta
+
+    @cached_property
+    def _null(self) -> Floats:
+        return null_directions(self._ridge)
+
+
+@dataclass(frozen=True)
+class LassoSolution:
+    """The optimum of a `LassoSystem` under one penalty for each of its coefficients."""
+
+    lasso: LassoSystem
+    lambdas: Floats
+    optimum: Optimum
+
+    @cached_property
+    def theta(self) -> Floats:
+        """(t,): the user's coefficients."""
+        return self.lasso.to_theta(self.optimum.x)
+
+    def thresholds(self, block: int) -> Floats:
+        """(q,): the λ below which each term of an L1 block that is now zero would leave zero."""
+        beta, deviations = self.lasso.stacked.split(2 * np.abs(self.optimum.gradient))
+        if block >= 0:
+            return np.asarray(deviations[block].max(axis=1))
+        thresholds = np.zeros(len(self.lasso.directions))
+        thresholds[~self.lasso.priors[-1].flat] = beta[self.lasso.n_flat :]
+        return thresholds
+
+    @property
+    def _active(self) -> Bools:
+        return np.asarray((self.optimum.x != 0) | (self.lambdas == 0))
+
+    @cached_property
+    def _basis(self) -> Bools:
+        return independent_columns(self.lasso.stacked, self._active)
+
+    @property
+    def unique(self) -> bool:
+        """Whether the optimum is surely unique: no penalised column that it may use is redundant."""
+        free, tight = self.lambdas == 0, self.optimum.tight & (self.lambdas > 0)
+        ranks = [independent_columns(self.lasso.stacked, m).sum() for m in (free, free | tight)]
+        return bool(ranks[1] - ranks[0] == tight.sum())
+
+    def freedom(self) -> tuple[float, float]:
+        """β's and δ's shares of Σ dŷ/dy. Without a ridge, that is the rank of the columns in use."""
+        lasso, stacked, k = self.lasso, self.lasso.stacked, self.lasso.stacked.starts[0]
+        if lasso.eliminates:
+            return self._freedom_beside_ridge_deviations()
+        shrunk = 0.0
+        if len(lasso.prior_rows):
+            factor = factorise_undamped(stacked, self._basis)
+            for j in range(lasso.n_flat, k):
+                shrunk += float(factor.solve(np.eye(1, len(self._basis), j)[0])[j])
+        # A direction that β and δ share counts for β, as it does in a ridge fit with a flat β.
+        alone = self._active & (np.arange(len(self._basis)) < k)
+        rank = (alone if self._basis[alone].all() else independent_columns(stacked, alone)).sum()
+        absorbed = lasso.flat.absorbed.shape[1]
+        return float(rank + absorbed - shrunk), float(self._basis.sum() - rank - absorbed)
+
+    def _freedom_beside_ridge_deviations(self) -> tuple[float, float]:
+        """Those of the ridge fit in which the chosen β are flat and the others are absent."""
+        lasso, (*priors, beta_prior) = self.lasso, self.lasso.priors
+        chosen = beta_prior.flat.copy()
+        chosen[~beta_prior.flat] = self._basis[lasso.n_flat :]
+        beta_prior = Prior.from_lambdas(np.where(chosen, 0, np.inf))
+        flat = FlatPart(lasso.system, beta_prior, priors, np.zeros(len(chosen)))
+        solution = Solution(lasso.system, flat, beta_prior, priors)
+        freedom = degrees_of_freedom(solution, lambda: Posterior.from_solution(solution))
+        return float(freedom.beta.sum()), freedom.total - float(freedom.beta.sum())

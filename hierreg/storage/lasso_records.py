@@ -1,0 +1,43 @@
+"""The stored form of a lasso fit. Its keys are spelled out, as a ridge fit's are."""
+
+from __future__ import annotations
+
+from hierreg.fit import Coefficients
+from hierreg.lasso_fit import CrossValidation, LassoFit
+from hierreg.solver.prior import Prior
+from hierreg.storage.records import State
+
+_KEYS = (
+    "sparse",
+    "prior_mean",
+    "edf_beta",
+    "edf_delta",
+    "rss",
+    "loss",
+    "gap",
+    "converged",
+    "unique",
+)
+
+
+def write_fit(fit: LassoFit) -> State:
+    """Describe a lasso fit, but for its coefficients."""
+    record = fit.cross_validation
+    return {
+        **{key: getattr(fit, key) for key in _KEYS},
+        "priors": [[prior.root, prior.flat] for prior in fit.priors],
+        "cv": record and [record.n_folds, record.blocks, record.strengths, record.errors],
+        "off_centre": fit.off_centre,
+    }
+
+
+def read_fit(state: State, coefficients: Coefficients) -> LassoFit:
+    """Undo `write_fit`."""
+    record = state["cv"]
+    return LassoFit(
+        **{key: state[key] for key in _KEYS},
+        coefficients=coefficients,
+        priors=tuple(Prior(*parts) for parts in state["priors"]),
+        cross_validation=record and CrossValidation(record[0], tuple(record[1]), *record[2:]),
+        off_centre=tuple(state["off_centre"]),
+    )
