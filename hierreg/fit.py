@@ -22,8 +22,9 @@ from hierreg.solver.solution import Solution
 from hierreg.solver.system import System
 from hierreg.tuning.criterion import Criterion
 from hierreg.tuning.likelihood import Likelihood
+from hierreg.tuning.methods import minimise
 from hierreg.tuning.newton import ExactFitError
-from hierreg.tuning.search import SearchRecord, UnidentifiedError, search
+from hierreg.tuning.search import SearchRecord, UnidentifiedError
 from hierreg.tuning.space import Point, Space
 
 
@@ -210,7 +211,7 @@ def fit_reduced(
     space = make_space(design, reduced, specification)
     try:
         if specification.components:
-            end, record = search(space, criterion)
+            end, record = minimise(space, criterion)
             return read_fit(
                 design, specification, Solved(space, end.point, end.solution), method, record
             )

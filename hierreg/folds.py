@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import numbers
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from hierreg.arrays import Ints
 from hierreg.design import Rows, row_labels
 from hierreg.errors import OptionError
+from hierreg.solver.hierarchy import find_parents, finest_first
 
 Fold = tuple[Ints, Ints]
 
@@ -30,7 +31,7 @@ def make_folds(cv: Any, rows: Rows, seed: int = 0) -> list[Fold]:
         A number of random folds, over which each group's rows are spread evenly. A column's name
         or a label for each input row, of which each value is held out in turn. Pairs of (train,
         test) positions or masks in the input data. Or an object with scikit-learn's `split`, which
-        gets the usable rows, and the outermost factor's groups if it asks for groups.
+        gets the usable rows, and, if it asks for groups, those that "logo" leaves out.
     rows : Rows
     seed : int
         For the random folds.
@@ -58,9 +59,11 @@ def make_folds(cv: Any, rows: Rows, seed: int = 0) -> list[Fold]:
     return folds
 
 
-def outermost(codes: Iterable[Ints]) -> int:
-    """The position of the factor with the fewest groups."""
-    return int(np.argmin([part.max() for part in codes]))
+def outermost(codes: Sequence[Ints]) -> int:
+    """The factor whose groups are held out: the first, or the outermost that it is nested in."""
+    sizes = [int(part.max()) + 1 for part in codes]
+    coarsest_first = reversed(finest_first(sizes))
+    return next(k for k in coarsest_first if find_parents(codes[0], sizes[0], codes[k]) is not None)
 
 
 def _deal(n_folds: int, rows: Rows, seed: int) -> Ints:

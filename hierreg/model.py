@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from patsy import EvalEnvironment
 
 from hierreg import checks
-from hierreg.errors import ConvergenceWarning
-from hierreg.fit import fit_reduced
+from hierreg.errors import ConvergenceWarning, OptionError, listing
+from hierreg.folds import Fold, make_folds
 from hierreg.grouped import GroupedModel
 from hierreg.inference.uncertainty import Uncertainty
+from hierreg.path import check_over, default_lambdas, read_lambdas, trace_path
 from hierreg.priors import specify
+from hierreg.results.path import PenaltyPath
 from hierreg.results.ridge import HierarchicalRidgeResults
-from hierreg.tuning.methods import criterion_for
+from hierreg.selection import fit_sample, make_criterion
+from hierreg.tuning.methods import check_method
+from hierreg.variances import fit_variances, read_variances
+
+_DEFAULT_FOLDS = 5
 
 
 class HierarchicalRidge(GroupedModel):
@@ -47,10 +53,13 @@ class HierarchicalRidge(GroupedModel):
         *,
         lambda_beta: Any = 0.0,
         lambda_delta: Any = "auto",
+        variance_beta: Any = None,
+        variance_delta: Any = None,
         structure: str | Mapping[str, str] | None = None,
         prior_mean: Any = None,
         penalize_intercept: bool = False,
         method: str = "reml",
+        cv: Any = None,
         cov_type: str = "nonrobust",
         cov_kwds: Mapping[str, Any] | None = None,
         df_method: str | None = None,
@@ -70,6 +79,9 @@ class HierarchicalRidge(GroupedModel):
             The penalty on the deviations, in the same forms; terms that a mapping leaves out are
             "auto". A mapping from factors to any of these forms gives each factor its own. 0 is no
             pooling, and ``inf`` complete pooling.
+        variance_beta, variance_delta : float, mapping or matrix, optional
+            Prior variances, or a covariance matrix, in the outcome's units and in the forms of the
+            penalties. The terms that they reach get λ = σ̂²/variance, and the others keep their λ.
         structure : {"full", "diagonal", "scalar"} or mapping, optional
             The form of an estimated Λ_δ, for all factors or for each. By default `|` means "full"
             and `||` "diagonal".
@@ -77,9 +89,14 @@ class HierarchicalRidge(GroupedModel):
             β₀, towards which β is shrunk. Zero by default.
         penalize_intercept : bool
             Whether a single `lambda_beta` reaches the global intercept.
-        method : {"reml", "ml", "gcv", "loo", "logo"}
+        method : {"reml", "ml", "gcv", "loo", "logo", "cv"}
             The criterion that chooses the penalties: restricted or full likelihood, generalised
-            cross-validation, or the error from leaving out one row or one group.
+            cross-validation, or the error from leaving out one row, one group, or each fold of
+            `cv` (five random ones by default).
+        cv : int, str, array_like, iterable of (train, test), or splitter, optional
+            Choose the penalties by the error over these folds: a number of seeded random folds, a
+            column or labels whose values are each held out, pairs of row positions, or a
+            scikit-learn splitter. It sets `method` to "cv".
         cov_type : {"nonrobust", "cluster", "CR0", "CR1", "CR2", "CR3"}
             The covariance of β. "cluster" is "CR2".
         cov_kwds : mapping, optional
@@ -91,13 +108,35 @@ class HierarchicalRidge(GroupedModel):
         -------
         HierarchicalRidgeResults
         """
-        design = self.sample.encoder.design
+        sample, design = self.sample, self.sample.encoder.design
         specification = specify(
             design, lambda_beta, lambda_delta, structure, prior_mean, penalize_intercept
         )
-        criterion = criterion_for(method)
+        variances = None
+        if variance_beta is not None or variance_delta is not None:
+            variances = read_variances(
+                design,
+                specification,
+                (lambda_beta, lambda_delta),
+                (variance_beta, variance_delta),
+                penalize_intercept,
+            )
+            specification = variances.specification
         checks.check_sizes(design, specification)
-        fit = fit_reduced(design, self.sample.reduced, specification, method, criterion)
+        check_method(method)
+        if cv is not None and method not in ("reml", "cv"):
+            raise OptionError(f"cv and method={method!r} both choose the penalties. Give only one.")
+        if cv is not None and not specification.components:
+            raise OptionError(
+                "cv chooses the penalties that are 'auto', but there are none. For the error of "
+                "given penalties over folds, use path(lambdas=..., cv=...)."
+            )
+        method = method if cv is None else "cv"
+        criterion = make_criterion(sample, specification, method, self._folds(method, cv))
+        if variances is None:
+            fit = fit_sample(sample, specification, method, criterion)
+        else:
+            fit = fit_variances(sample, variances, method, criterion)
         if fit.search is not None and not fit.search.converged:
             warnings.warn(
                 "The search for the penalties stopped short of an optimum; see `search` on the "
@@ -105,8 +144,73 @@ class HierarchicalRidge(GroupedModel):
                 ConvergenceWarning,
                 stacklevel=2,
             )
-        uncertainty = Uncertainty(fit, self.sample, cov_type, cov_kwds, df_method)
+        uncertainty = Uncertainty(fit, sample, cov_type, cov_kwds, df_method)
         return HierarchicalRidgeResults(self, fit, uncertainty)
+
+    def path(
+        self,
+        over: str = "lambda_delta",
+        lambdas: Any = None,
+        *,
+        lambda_beta: Any = None,
+        lambda_delta: Any = "auto",
+        structure: str | Mapping[str, str] | None = None,
+        prior_mean: Any = None,
+        penalize_intercept: bool = False,
+        method: str = "reml",
+        criteria: str | Sequence[str] | None = None,
+        cv: Any = None,
+    ) -> PenaltyPath:
+        """Fit along a range of one penalty. The rows are reduced once for the whole range.
+
+        Each step is the fit that `fit` gives with that λ.
+
+        Parameters
+        ----------
+        over : {"lambda_delta", "lambda_beta"}
+            The penalty that changes. Its terms that are "auto", by default all, share each λ.
+        lambdas : array_like, optional
+            By default 50 values, from almost no shrinkage to almost all.
+        lambda_beta, lambda_delta, structure, prior_mean, penalize_intercept, method
+            As in `fit`. What is "auto" in the other penalty is estimated again at each step; pass
+            an entry of `res.penalties` to hold it still.
+        criteria : str or sequence of str, optional
+            Which of "reml", "ml" (deviances), "gcv", "loo", "logo" and "cv" (mean squared errors)
+            to report. By default all that apply, but for "logo" with crossed factors.
+        cv : optional
+            The folds of the criterion "cv", in the forms that `fit` takes.
+
+        Returns
+        -------
+        PenaltyPath
+        """
+        sample, design = self.sample, self.sample.encoder.design
+        check_over(design, over)
+        check_method(method)
+        if lambda_beta is None:
+            lambda_beta = "auto" if over == "lambda_beta" else 0.0
+        specification = specify(
+            design, lambda_beta, lambda_delta, structure, prior_mean, penalize_intercept
+        )
+        if lambdas is None:
+            lambdas = default_lambdas(design, sample.reduced, over, intercept=penalize_intercept)
+        folds = self._folds(method, cv)
+        path, unconverged = trace_path(
+            sample, specification, over, read_lambdas(lambdas), method, criteria, folds
+        )
+        if unconverged:
+            warnings.warn(
+                f"The search for the other penalties stopped short of an optimum at {over} = "
+                f"{listing(unconverged)}.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        return path
+
+    def _folds(self, method: str, cv: Any) -> list[Fold]:
+        if cv is None and method != "cv":
+            return []
+        return make_folds(_DEFAULT_FOLDS if cv is None else cv, self.sample.rows("cv"))
 
 
 def ridge(

@@ -109,13 +109,20 @@ def _is_mapping(value: Any) -> bool:
     return isinstance(value, Mapping | pd.Series)
 
 
-def by_factor(design: Design, value: Any, label: str = "lambda_delta") -> list[Any]:
+def is_matrix(value: Any) -> bool:
+    """Whether a prior is written as an array, rather than as one value or by name."""
+    return not _is_mapping(value) and (isinstance(value, list | tuple) or np.ndim(value) > 0)
+
+
+def by_factor(
+    design: Design, value: Any, label: str = "lambda_delta", missing: Any = "auto"
+) -> list[Any]:
     """Split a value for all factors, or a mapping by factor or by term, into one per factor."""
     names = [factor.name for factor in design.factors]
     if not names and not (isinstance(value, str) and value == "auto") and not _is_empty(value):
         raise PenaltyError(
             f"{label} was given, but the model has no groups. Add them with `| group`, or "
-            "penalise the global coefficients with lambda_beta."
+            f"put a prior on the global coefficients with {label.replace('delta', 'beta')}."
         )
     if not _is_mapping(value):
         return [value] * len(names)
@@ -130,7 +137,7 @@ def by_factor(design: Design, value: Any, label: str = "lambda_delta") -> list[A
         )
     nested = any(_is_mapping(entry) or isinstance(entry, Penalty) for entry in value.values())
     if all(key in names for key in value) and (nested or not all(is_term.values())):
-        return [value.get(name, "auto") for name in names]
+        return [value.get(name, missing) for name in names]
     if unclear := [key for key in value if key in names]:
         raise PenaltyError(
             f"In {label}, it is not clear whether the keys are factors or terms, as "
@@ -235,7 +242,7 @@ def _read(
             lambdas[list(positions)] = read_number(entry, f"{label}[{key!r}]")
         sets = [positions for _, positions, _ in entries]
         sets.append(tuple(sorted(set(range(len(names))).difference(*sets))))
-    elif isinstance(value, list | tuple) or np.ndim(value) > 0:
+    elif is_matrix(value):
         return _read_matrix(value, label, names), []
     else:
         lambdas = np.full(len(names), read_number(value, label))
@@ -273,7 +280,7 @@ def read_square(value: Any, label: str, names: list[str]) -> Floats:
         raise PenaltyError(
             f"{label} must be positive semi-definite, but has a negative eigenvalue."
         )
-    return (matrix + matrix.T) / 2
+    return np.asarray(matrix + matrix.T) / 2
 
 
 def _read_matrix(value: Any, label: str, names: list[str]) -> Prior:
@@ -295,7 +302,8 @@ def read_prior_mean(design: Design, value: Any) -> Floats:
     elif value is not None:
         if np.shape(np.array(value, dtype=object)) != mean.shape:
             raise PenaltyError(
-                f"prior_mean must be a dict, or one number for each of {listing(design.exog_names)}."
+                "prior_mean must be a dict, or one number for each of "
+                f"{listing(design.exog_names)}."
             )
         entries = [(design.names[j], (j,), entry) for j, entry in enumerate(value)]
     for key, positions, entry in entries:

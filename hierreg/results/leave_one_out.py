@@ -9,8 +9,12 @@ import pandas as pd
 
 from hierreg.arrays import Floats
 from hierreg.inference.combinations import row_variance
-from hierreg.results.base import by_used_row
+from hierreg.results.base import NoSingleFactorError, by_used_row
 from hierreg.results.core import RidgeCore
+from hierreg.selection import leave_group_out
+from hierreg.tuning.methods import LIKELIHOODS
+from hierreg.tuning.prediction_error import UNPREDICTABLE
+from hierreg.tuning.space import BETA
 
 
 class LeaveOneOut(RidgeCore):
@@ -18,7 +22,7 @@ class LeaveOneOut(RidgeCore):
 
     @property
     def leverage(self) -> pd.Series:
-        """The hat matrix's diagonal: each row's weight in its own fitted value. It sums to `edf`."""
+        """The hat matrix's diagonal: each row's weight in its own fitted value."""
         return by_used_row(self._leverage, self._model.sample.rows("leverage"))
 
     @property
@@ -29,7 +33,45 @@ class LeaveOneOut(RidgeCore):
         """
         self._model.sample.rows("resid_loo")
         left = 1 - self._leverage
-        return self.resid / np.where(left > 1e-10, left, np.nan)
+        return self.resid / np.where(left > UNPREDICTABLE, left, np.nan)
+
+    @property
+    def loo(self) -> float:
+        """The mean of the weighted squares of `resid_loo`; NaN if any of them is."""
+        weights = self._model.sample.rows("loo").weights
+        return float(np.mean(self.resid_loo.to_numpy() ** 2 * (1 if weights is None else weights)))
+
+    @cached_property
+    def logo(self) -> float:
+        """The mean weighted squared error of predicting each group's rows from the other groups.
+
+        The groups are those of the formula's first factor, or of the outermost that it is nested
+        in, and the penalties are the fitted ones. It is NaN if some group alone determines an
+        unpenalised coefficient.
+        """
+        if not self._factors:
+            raise NoSingleFactorError("The model has no groups to leave out; see `loo`.")
+        criterion = leave_group_out(self._model.sample)
+        return criterion.errors(self._fit.solved("logo").solution).mean
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of the estimates must know; the summary ends with these."""
+        notes, fit = super().notes, self._fit
+        if fit.search is None or fit.method in LIKELIHOODS:
+            return notes
+        if not fit.search.identified:
+            notes.append(
+                f"{fit.method.upper()} has no minimum in some direction: it is flat there, or goes "
+                "on falling as a penalty goes to zero. REML chose among the penalties that it "
+                "rates almost equally, and a very large prior variance stands for no penalty."
+            )
+        if fit.method == "logo" and any(c.block != BETA for c in fit.specification.components):
+            notes.append(
+                "LOGO rates predictions for new groups, in which lambda_delta mostly just weights "
+                "the groups. Do not rely on it for the deviations, their variances or intervals."
+            )
+        return notes
 
     @cached_property
     def _leverage(self) -> Floats:

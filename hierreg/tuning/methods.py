@@ -5,12 +5,41 @@ from __future__ import annotations
 from hierreg.errors import OptionError, listing
 from hierreg.tuning.criterion import Criterion
 from hierreg.tuning.likelihood import Likelihood
+from hierreg.tuning.newton import Iterate
+from hierreg.tuning.prediction_error import PredictionError
+from hierreg.tuning.search import SearchRecord, search
+from hierreg.tuning.space import Space
+from hierreg.tuning.ties import search_error
 
-_CRITERIA = {"reml": Likelihood(restricted=True), "ml": Likelihood(restricted=False)}
+LIKELIHOODS = ("reml", "ml")
+# These are built from the rows, by `hierreg.selection`.
+ROW_METHODS = ("loo", "logo", "cv")
+METHODS = (*LIKELIHOODS, "gcv", *ROW_METHODS)
+
+
+def check_method(method: str) -> None:
+    """Refuse a name that is not offered."""
+    if not isinstance(method, str) or method not in METHODS:
+        raise OptionError(f"method must be one of {listing(METHODS)}, not {method!r}.")
 
 
 def criterion_for(method: str) -> Criterion:
-    """Look up a criterion."""
-    if not isinstance(method, str) or method not in _CRITERIA:
-        raise OptionError(f"method must be one of {listing(list(_CRITERIA))}, not {method!r}.")
-    return _CRITERIA[method]
+    """Look up a criterion for which the reduced rows are enough."""
+    check_method(method)
+    if method in ROW_METHODS:
+        raise OptionError(
+            f"method={method!r} needs the rows themselves, which are not at hand here. Use 'gcv', "
+            "which estimates the leave-one-out error without them, or 'reml'."
+        )
+    if method in LIKELIHOODS:
+        return Likelihood(restricted=method == "reml")
+    from hierreg.tuning.leave_out import Generalised
+
+    return Generalised()
+
+
+def minimise(space: Space, criterion: Criterion) -> tuple[Iterate, SearchRecord]:
+    """Estimate the components of a space by any criterion."""
+    if isinstance(criterion, PredictionError):
+        return search_error(space, criterion)
+    return search(space, criterion)

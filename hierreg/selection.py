@@ -1,0 +1,154 @@
+"""From a sample and the name of a method to a criterion, and to the fit that it chooses."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hierreg import checks
+from hierreg.arrays import Ints
+from hierreg.design import Design, Rows
+from hierreg.errors import DataError, LimitError, OptionError, listing
+from hierreg.fit import Fit, drop_constant_columns, fit_reduced
+from hierreg.folds import Fold, outermost
+from hierreg.priors import Specification
+from hierreg.sample import Sample, response_of
+from hierreg.solver.hierarchy import find_hierarchy
+from hierreg.solver.prior import Prior
+from hierreg.solver.reduction import MAX_REDUCED_SIZE, Base, Reduced, reduce_rows
+from hierreg.solver.system import System
+from hierreg.tuning.criterion import Criterion
+from hierreg.tuning.methods import ROW_METHODS, criterion_for
+from hierreg.tuning.space import BETA
+from hierreg.tuning.ties import UnpredictableError
+
+if TYPE_CHECKING:
+    from hierreg.tuning.held_out import LeaveGroupOut, OverFolds
+    from hierreg.tuning.leave_out import LeaveRowOut
+    from hierreg.tuning.smoother import Lines
+
+# With crossed factors, leaving a group out factors a dense matrix over its rows.
+MAX_CROSSED_GROUP_ROWS = 6_000
+
+
+def make_criterion(
+    sample: Sample, specification: Specification, method: str, folds: Sequence[Fold] = ()
+) -> Criterion:
+    """The criterion that `method` names; "cv" is over the `folds`."""
+    if method not in ROW_METHODS:
+        return criterion_for(method)
+    if not specification.components:
+        return criterion_for("reml")  # which is never consulted
+    if method == "cv":
+        design, _ = drop_constant_columns(sample.encoder.design, sample.reduced, specification)
+        return over_folds(sample, design, specification.given[BETA], folds)
+    return leave_row_out(sample) if method == "loo" else leave_group_out(sample)
+
+
+def fit_sample(
+    sample: Sample, specification: Specification, method: str, criterion: Criterion
+) -> Fit:
+    """Fit a sample, and name the rows or groups that the criterion cannot predict, if any."""
+    design = sample.encoder.design
+    try:
+        return fit_reduced(design, sample.reduced, specification, method, criterion)
+    except UnpredictableError as error:
+        rows = sample.rows(f"method={method!r}")
+        if method == "loo":
+            kind, labels = "rows", rows.index if rows.used is None else rows.index[rows.used]
+        else:
+            factor = design.factors[outermost(rows.codes)]
+            kind, labels = f"groups of {factor.name!r}", factor.labels
+        raise DataError(
+            f"method={method!r} cannot predict the {kind} "
+            f"{listing(labels[error.positions].tolist())} from the others: each alone determines "
+            "an unpenalised coefficient, as for a level of a categorical predictor that occurs "
+            "nowhere else. Merge that level, penalise it with lambda_beta, or use method='gcv'."
+        ) from None
+
+
+def _row_lines(sample: Sample, rows: Rows) -> Lines:
+    from hierreg.tuning.smoother import Lines
+
+    values = sample.reduced.base.fill(rows.columns, response_of(rows), rows.weights)
+    return Lines(values, rows.codes)
+
+
+def leave_row_out(sample: Sample) -> LeaveRowOut:
+    """The leave-one-out criterion of a sample."""
+    from hierreg.tuning.leave_out import LeaveRowOut
+
+    return LeaveRowOut(_row_lines(sample, sample.rows("Leaving out one row at a time")))
+
+
+def leave_group_out(sample: Sample) -> LeaveGroupOut:
+    """The criterion that leaves out each group of the first factor, or of its outermost parent."""
+    from hierreg.tuning.held_out import LeaveGroupOut
+    from hierreg.tuning.smoother import Lines
+
+    if not sample.encoder.design.factors:
+        raise OptionError("The model has no groups to leave out. Use 'loo' in place of 'logo'.")
+    rows, reduced = sample.rows("Leaving out one group at a time"), sample.reduced
+    k, c = outermost(rows.codes), len(reduced.remainder)
+    name, n_cells = sample.encoder.design.factors[k].name, len(reduced.counts)
+    crossed = bool(find_hierarchy(reduced.codes, reduced.n_groups, [1] * len(rows.codes)).crossed)
+    instead = f"cv={name!r} finds the same error by refitting, and cv=GroupKFold(5) estimates it."
+    if (n_cells if not crossed else reduced.n_groups[k]) * c * c > MAX_REDUCED_SIZE:
+        raise LimitError(
+            f"To leave out groups, groups × columns² may be at most {MAX_REDUCED_SIZE:,}. {instead}"
+        )
+    if crossed and n_cells * c > reduced.nobs:
+        lines = _row_lines(sample, rows)
+    else:
+        # With every column taken as varying, each cell keeps all of its own cross-products.
+        whole = _reduce(replace(reduced.base, n_varying=c), rows, slice(None))[0]
+        lines = Lines.from_reduced(replace(whole, remainder=0 * whole.remainder))
+    if crossed and (largest := np.bincount(lines.codes[k]).max()) > MAX_CROSSED_GROUP_ROWS:
+        raise LimitError(
+            f"With crossed factors, a group that is left out may have {MAX_CROSSED_GROUP_ROWS:,} "
+            f"rows, but one of {name!r} has {largest:,}. {instead}"
+        )
+    return LeaveGroupOut(lines, k)
+
+
+def over_folds(
+    sample: Sample, design: Design, beta_prior: Prior, folds: Sequence[Fold]
+) -> OverFolds:
+    """The error over some folds, for the columns that vary in `design` and β's flat directions."""
+    from hierreg.tuning.held_out import OverFolds, Split
+    from hierreg.tuning.smoother import Lines
+
+    rows, base, splits = sample.rows("Cross-validation"), sample.reduced.base, []
+    varying = [factor.columns for factor in design.factors]
+    # Deviations always get a proper prior in a fold, so that only β can be left undetermined.
+    priors = [Prior.from_lambdas(np.ones(len(columns))) for columns in varying]
+    checked = Specification((*priors, beta_prior), (), np.zeros(design.n_exog))
+    for number, (train, test) in enumerate(folds):
+        trained, seen = _reduce(base, rows, train)
+        system = System(trained, design.n_exog, varying)
+        try:
+            checks.check_system(design, system, checked)
+        except DataError as error:
+            raise DataError(f"In the training rows of fold {number} of cv: {error}") from None
+        tested, held_out = _reduce(base, rows, test)
+        lines, codes = Lines.from_reduced(tested), []
+        for factor, known, asked, own in zip(
+            design.factors, seen, held_out, lines.codes, strict=True
+        ):
+            positions = np.full(len(factor.labels), -1)
+            positions[known] = np.arange(len(known))
+            codes.append(positions[asked[own]])
+        splits.append(Split(system, Lines(lines.values, tuple(codes)), len(test)))
+    return OverFolds(splits)
+
+
+def _reduce(base: Base, rows: Rows, chosen: Ints | slice) -> tuple[Reduced, list[Ints]]:
+    """Reduce some rows, numbering afresh the groups that occur; also return those groups."""
+    found = [np.unique(codes[chosen], return_inverse=True) for codes in rows.codes]
+    groups, codes = [part[0] for part in found], [part[1] for part in found]
+    weights = None if rows.weights is None else rows.weights[chosen]
+    columns, response = rows.columns[:, chosen], response_of(rows)[chosen]
+    return reduce_rows(base, columns, response, weights, codes, list(map(len, groups))), groups

@@ -1,0 +1,102 @@
+"""The error from leaving out one row at a time: exactly, and by generalised cross-validation."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from hierreg.arrays import Floats
+from hierreg.solver.entries import Frame
+from hierreg.solver.freedom import degrees_of_freedom
+from hierreg.solver.posterior import Posterior
+from hierreg.solver.solution import Solution
+from hierreg.tuning.prediction_error import UNPREDICTABLE, Errors, PredictionError
+from hierreg.tuning.smoother import LineDesign, Lines, Smoother
+
+
+class Generalised(PredictionError):
+    """Generalised cross-validation, n·RSS/(n - edf)², which needs only the reduced rows."""
+
+    def errors(self, solution: Solution) -> Errors:
+        """The errors under the priors of a solution to all rows."""
+        return _GeneralisedErrors(solution)
+
+
+class _GeneralisedErrors:
+    unpredictable = np.zeros(0, dtype=np.intp)
+
+    def __init__(self, solution: Solution) -> None:
+        self._solution, self._nobs = solution, solution.system.reduced.nobs
+        edf = degrees_of_freedom(solution, lambda: Posterior.from_solution(solution)).total
+        self._df_resid = self._nobs - edf
+        self._rss = solution.rss
+        # That is the loss less the penalty, which runs out of digits near an exact fit.
+        if self._rss < 1e-3 * solution.penalised_rss:
+            smoother, design = self._parts
+            self._rss = float(np.square(design.times(smoother.estimate)).sum())
+        resolved = self._df_resid > UNPREDICTABLE * self._nobs
+        self.mean = self._nobs * self._rss / self._df_resid**2 if resolved else math.nan
+
+    @cached_property
+    def _parts(self) -> tuple[Smoother, LineDesign]:
+        smoother = Smoother(self._solution)
+        return smoother, smoother.design(Lines.from_reduced(self._solution.system.reduced))
+
+    def gradient(self, frames: Sequence[Frame]) -> Floats:
+        smoother, design = self._parts
+        # By the normal equations, W' times the residuals is the penalty's pull.
+        pull = smoother.apply(smoother.estimate * smoother.penalised)
+        of_rss = -2 * smoother.entries(frames, smoother.paired(pull, smoother.estimate))
+        of_edf = smoother.entries(frames, smoother.sandwich(design))
+        return self.mean * (of_rss / self._rss + 2 * of_edf / self._df_resid)
+
+    def gauss_newton(self, frames: Sequence[Frame]) -> Floats:
+        smoother, design = self._parts
+        return self._nobs / self._df_resid**2 * smoother.gauss_newton(design, frames)
+
+
+class LeaveRowOut(PredictionError):
+    """The mean squared error of predicting each of the weighted `rows` from all others."""
+
+    def __init__(self, rows: Lines) -> None:
+        self.rows = rows
+
+    def errors(self, solution: Solution) -> RowErrors:
+        """The errors under the priors of a solution to all rows."""
+        return RowErrors(Smoother(solution), self.rows)
+
+
+class RowErrors:
+    """Each row's residual over one minus its leverage.
+
+    Attributes
+    ----------
+    values : (n,) array
+        Weighted; NaN for a row that the others cannot predict.
+    """
+
+    def __init__(self, smoother: Smoother, rows: Lines) -> None:
+        self._smoother, self._design = smoother, smoother.design(rows)
+        left = 1 - smoother.posterior.variance(self._design.deviations, rows.values)
+        self._left = np.where(left > UNPREDICTABLE, left, np.nan)
+        self.values = -self._design.times(smoother.estimate) / self._left
+        self.unpredictable = np.flatnonzero(np.isnan(self._left))
+        self.mean = float(np.mean(self.values**2))
+
+    def gradient(self, frames: Sequence[Frame]) -> Floats:
+        """(n_entries,)."""
+        smoother, design = self._smoother, self._design
+        pull = smoother.apply(design.pull(self.values / self._left))
+        of_residuals = smoother.entries(frames, smoother.paired(pull, smoother.estimate))
+        weighted = design.scaled(self.values / np.sqrt(self._left))
+        of_leverages = smoother.entries(frames, smoother.sandwich(weighted))
+        return 2 * (of_leverages - of_residuals) / len(self.values)
+
+    def gauss_newton(self, frames: Sequence[Frame]) -> Floats:
+        """(n_entries, n_entries): GCV's, which treats all rows' leverages as equal."""
+        lines = self._smoother.design(Lines.from_reduced(self._smoother.system.reduced))
+        squares = self._smoother.gauss_newton(lines, frames)
+        return np.asarray(squares / len(self.values) / self._left.mean() ** 2)

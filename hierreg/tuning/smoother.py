@@ -1,0 +1,250 @@
+"""A fit as a linear smoother, in coordinates where its derivatives do not cancel.
+
+Let W be the weighted design, C = (W'W + Λ)⁻¹ and P = I - WCW'. A change dV of the rows' covariance
+changes P by -P dV P, so that derivatives are made of products with PZ. Write a group's deviations
+as ``root @ u``. Then PZ·root is simply the u columns of WC, with no difference in it, and it keeps
+its relative accuracy from the largest variances down to those that stand in for zero.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from hierreg.arrays import Floats, Ints
+from hierreg.solver.entries import Frame
+from hierreg.solver.kernels import householder, invert_triangle
+from hierreg.solver.posterior import Posterior
+from hierreg.solver.prior import Prior
+from hierreg.solver.reduction import Reduced
+from hierreg.solver.solution import Solution
+
+# A zero standard deviation is raised to this, so that u still holds the direction's score.
+_TINY = 1e-40
+
+
+@dataclass(frozen=True)
+class Lines:
+    """m weighted rows, or orthogonal combinations of the rows of each cell.
+
+    Attributes
+    ----------
+    values : (c, m) array
+        In base columns.
+    codes : tuple of (m,) arrays
+        Each line's group in each factor; -1 marks one that the fit has not seen.
+    """
+
+    values: Floats
+    codes: tuple[Ints, ...]
+
+    @classmethod
+    def from_reduced(cls, reduced: Reduced) -> Lines:
+        """List the rows of the cells and of the remainder that are not zero."""
+        c, v, n_cells = reduced.cells.shape
+        values = np.concatenate([reduced.cells.reshape(c, -1), reduced.remainder.T], axis=1)
+        # The remainder is zero in the varying columns, so any group will do for it.
+        cells = np.append(np.tile(np.arange(n_cells), v), np.zeros(c, dtype=np.intp))
+        kept = np.flatnonzero(values.any(axis=0))
+        return cls(values.take(kept, axis=1), tuple(part[cells[kept]] for part in reduced.codes))
+
+
+class Smoother:
+    """A solution in t coordinates: weights on the base columns, each factor's u, and β's u.
+
+    The response is one of the base columns, with the weight -1, so `design` times `estimate` is
+    minus the residuals. Lists over blocks hold each factor and then β, which has one group.
+
+    Attributes
+    ----------
+    estimate : (t,) array
+    penalised : (t,) bool array
+    posterior : Posterior
+        Its covariance is C.
+    places : list of slice
+        Where each block's u are, by term and then by group.
+    """
+
+    def __init__(self, solution: Solution) -> None:
+        self.system = system = solution.system
+        elimination = solution.elimination
+        if not system.hierarchy.crossed:  # which has raised its own zeros
+            pairs = zip(solution.priors, system.whiteners, strict=True)
+            elimination = system.eliminate([_without_zeros(*pair) for pair in pairs])
+        root, flat = solution.beta_prior.root, solution.beta_prior.flat
+        beta_root = root + _TINY * np.diag(~root.any(axis=0) & ~root.any(axis=1))
+        self._priors = [elimination.priors[system.order.index(k)] for k in range(len(system.order))]
+        self._priors.append(Prior(beta_root, flat))
+        self._n_groups = (*system.reduced.n_groups, 1)
+
+        # With the prior rows first, the reflections keep the tiny columns' relative accuracy.
+        n_penalised, response = solution.n_penalised, solution.flat.response
+        exog = np.column_stack([system.exog @ beta_root[:, ~flat], solution.flat.columns])
+        columns = np.column_stack([exog, response])
+        prior_rows = np.eye(n_penalised, columns.shape[1])
+        factor = householder(np.concatenate([prior_rows, elimination.triangle @ columns]))
+        inverse = invert_triangle(factor[:-1, :-1])
+        coordinates = np.column_stack([inverse @ factor[:-1, -1], inverse])
+        targets = exog @ coordinates
+        targets[:, 0] -= response
+        us = [u.reshape(len(u), -1).T for u in elimination.solve(-targets)]
+        beta_u = np.zeros((len(root), coordinates.shape[1]))
+        beta_u[~flat] = coordinates[:n_penalised]
+        stacked = np.concatenate([targets, *us, beta_u])
+        self.estimate = stacked[:, 0].copy()
+
+        c, starts = len(targets), np.cumsum([len(part) for part in (targets, *us, beta_u)])
+        positions = [*map(system.order.index, range(len(us))), len(us)]
+        self.places = [slice(starts[j], starts[j + 1]) for j in positions]
+        self.penalised = np.zeros(len(stacked), dtype=bool)
+        for place, prior, n_groups in zip(self.places, self._priors, self._n_groups, strict=True):
+            self.penalised[place] = np.repeat(~prior.flat, n_groups)
+        local, reach, dense = elimination.covariance_parts()
+        local, reach = _pad(local, c, len(root)), _pad(reach, c, len(root))
+        shared, no_null = np.ascontiguousarray(stacked[:, 1:]), stacked[:, :0]
+        self.posterior = Posterior(shared, local, reach, dense, no_null, c)
+
+    def design(self, lines: Lines) -> LineDesign:
+        """W for some lines."""
+        m = lines.values.shape[1]
+        values, positions = [np.zeros((m, 0))], [np.zeros((m, 0), dtype=np.intp)]
+        for k, codes in enumerate(lines.codes):
+            to_u = self.system.columns[k] @ self._priors[k].root
+            v = self.system.reduced.base.n_varying
+            values.append(lines.values[:v].T @ to_u[:v])
+            values[-1][codes < 0] = 0
+            starts = self.places[k].start + self._n_groups[k] * np.arange(to_u.shape[1])
+            positions.append(np.maximum(codes, 0)[:, None] + starts)
+        data = np.concatenate(values, axis=1)
+        parts = data.ravel(), np.concatenate(positions, axis=1).ravel()
+        pointers = data.shape[1] * np.arange(m + 1)
+        shape = m, len(self.estimate)
+        return LineDesign(lines.values, sparse.csr_array((*parts, pointers), shape=shape))
+
+    def apply(self, vectors: Floats) -> Floats:
+        """C times (t, ...) vectors."""
+        shared, local = self.posterior.shared, self.posterior.local
+        product = shared @ (shared.T @ vectors) + local @ (local.T @ vectors)
+        if (dense := self.posterior.dense).size:
+            reach = self.posterior.reach
+            product += reach @ (dense @ (dense.T @ (reach.T @ vectors)))
+        return np.asarray(product)
+
+    @cached_property
+    def crossed_loadings(self) -> Floats:
+        """(t, d): the part of C's root that comes from the crossed factors."""
+        return np.asarray(self.posterior.reach @ self.posterior.dense)
+
+    def paired(self, left: Floats, right: Floats) -> list[Floats]:
+        """For each block, sum u_left·u_right' over its groups and the columns of two (t, ...)."""
+        sums: list[Floats] = []
+        for place, prior in zip(self.places, self._priors, strict=True):
+            shape = len(prior.root), left[place].size // max(1, len(prior.root))
+            sums.append(left[place].reshape(shape) @ right[place].reshape(shape).T)
+        return sums
+
+    def sandwich(self, design: LineDesign) -> list[Floats]:
+        """For each block, sum the groups' diagonal blocks of C·W'W·C, up to an antisymmetric part.
+
+        With C = UU' and Q = WU this is U(Q'Q)U'. Q'Q links two nested groups only if one is in the
+        other, so half of it, from each group to its ancestors, multiplies U without any fill.
+        """
+        shared, local, z = self.posterior.shared, self.posterior.local, design.deviations
+        by_shared, by_local = design.times(shared), z @ local
+        loadings, pulled, gram = shared, z.T @ by_shared, by_shared.T @ by_shared
+        if self.posterior.dense.size:
+            crossed = self.crossed_loadings
+            loadings = np.column_stack([shared, crossed])
+            pulled = np.column_stack([pulled, (z.T @ z) @ crossed])
+            lower = crossed.T @ pulled
+            gram = np.concatenate([np.column_stack([gram, lower[:, : len(gram)].T]), lower])
+        sums = self.paired(2 * (local @ (local.T @ pulled)) + loadings @ gram, loadings)
+        links = by_local.T @ by_local
+        spread = sparse.csr_array(local @ (sparse.triu(links) + sparse.triu(links, 1)))
+        for k in self.system.hierarchy.chain:
+            rows, columns = self._ancestry(k)
+            left, right = (
+                part[rows.ravel(), columns.ravel()].reshape(rows.shape) for part in (spread, local)
+            )
+            sums[k] += left @ right.T
+        return sums
+
+    def _ancestry(self, k: int) -> list[Ints]:
+        """Two (q, ·) arrays: the entries of `local` that link factor k to its ancestors."""
+        chain, n_groups = self.system.hierarchy.chain, self._n_groups[k]
+        codes = [np.arange(n_groups), *self.system.levels[chain.index(k)].ancestors]
+        members = [
+            np.arange(self.places[j].start, self.places[j].stop, self._n_groups[j])[:, None] + own
+            for j, own in zip(chain[chain.index(k) :], codes, strict=True)
+        ]
+        columns = np.concatenate(members) - self.posterior.n_exog
+        grids = np.broadcast_arrays(members[0][:, None], columns)
+        return [grid.reshape(len(grid), -1) for grid in grids]
+
+    def _in_u(self, frames: Sequence[Frame]) -> list[Floats]:
+        """Each frame's (q, d) directions in terms of u."""
+        return [
+            prior.inverse_root() @ frame.directions * ~prior.flat[:, None]
+            if frame.directions.size
+            else frame.directions
+            for frame, prior in zip(frames, self._priors, strict=True)
+        ]
+
+    def entries(self, frames: Sequence[Frame], sums: Sequence[Floats]) -> Floats:
+        """(n_entries,): from each block's (q, q) derivative in u to those in the frames."""
+        triples = zip(frames, self._in_u(frames), sums, strict=True)
+        return np.concatenate([f.entries(u.T @ (part + part.T) @ u) / 2 for f, u, part in triples])
+
+    def gauss_newton(self, design: LineDesign, frames: Sequence[Frame]) -> Floats:
+        """(n_entries, n_entries): 2J'J, where J is the derivative of some lines' residuals."""
+        pushes = []
+        for frame, directions, place in zip(frames, self._in_u(frames), self.places, strict=True):
+            pushes.append(np.zeros((len(self.estimate), frame.n_entries)))
+            if frame.n_entries:
+                scores = directions.T @ self.estimate[place].reshape(len(directions), -1)
+                along = directions.T[:, :, None].repeat(scores.shape[1], axis=2)
+                products = frame.outer(along, scores[:, None])
+                pushes[-1][place] = products.reshape(frame.n_entries, -1).T
+        changes = design.times(self.apply(np.concatenate(pushes, axis=1)))
+        return 2 * changes.T @ changes
+
+
+@dataclass(frozen=True)
+class LineDesign:
+    """W for m lines: (c, m) base columns, and the sparse (m, t) columns of the factors' u."""
+
+    values: Floats
+    deviations: sparse.csr_array
+
+    def times(self, vectors: Floats) -> Floats:
+        """W times (t, ...) vectors."""
+        return np.asarray(self.values.T @ vectors[: len(self.values)] + self.deviations @ vectors)
+
+    def pull(self, weights: Floats) -> Floats:
+        """W' times (m, ...) weights."""
+        pulled = np.asarray(self.deviations.T @ weights)
+        pulled[: len(self.values)] = self.values @ weights
+        return pulled
+
+    def scaled(self, factors: Floats) -> LineDesign:
+        """Multiply the lines by (m,) factors."""
+        z = self.deviations
+        data = (z.data.reshape(len(factors), -1) * factors[:, None]).ravel()
+        deviations = sparse.csr_array((data, z.indices, z.indptr), shape=z.shape)
+        return replace(self, values=self.values * factors, deviations=deviations)
+
+
+def _without_zeros(prior: Prior, whitener: Floats) -> Prior:
+    axes, lengths = prior.principal_axes(whitener)
+    return Prior(axes * np.maximum(lengths, _TINY), prior.flat)
+
+
+def _pad(matrix: sparse.csr_array, above: int, below: int) -> sparse.csr_array:
+    """Add rows of zeros."""
+    pointers = np.pad(matrix.indptr, (above, below), mode="edge")
+    shape = len(pointers) - 1, matrix.shape[1]
+    return sparse.csr_array((matrix.data, matrix.indices, pointers), shape=shape)

@@ -1,0 +1,85 @@
+"""Search under a criterion that may be flat, or go on falling as a penalty goes to zero.
+
+Prediction error levels off as a prior variance grows, and some variances do not move it at all.
+The search therefore runs with a trace of REML added, which always has a finite optimum. Where the
+criterion has a minimum of its own nearby, a few more steps remove the trace.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hierreg.arrays import Floats
+from hierreg.solver.entries import Frame
+from hierreg.solver.solution import Solution
+from hierreg.tuning.likelihood import Likelihood
+from hierreg.tuning.newton import Iterate, descend
+from hierreg.tuning.prediction_error import PlainSlope, PredictionError
+from hierreg.tuning.search import SearchRecord, search
+from hierreg.tuning.space import Space
+
+_REML = Likelihood(restricted=True)
+# The weight of REML's deviance. Much less would drown in the rounding of a differenced Hessian.
+_TRACE = 1e-4
+# Newton's method reaches a nearby minimum in fewer steps than this.
+_LAST_STEPS = 8
+
+
+class UnpredictableError(ArithmeticError):
+    """Some rows or groups, at these `positions`, alone determine an unpenalised coefficient."""
+
+    def __init__(self, positions: Sequence[int]) -> None:
+        self.positions = positions
+
+
+@dataclass(frozen=True)
+class _WithTrace:
+    criterion: PredictionError
+
+    def value(self, solution: Solution) -> float:
+        return self.criterion.value(solution) + _TRACE * _REML.value(solution)
+
+    def slope(self, solution: Solution, frames: Sequence[Frame]) -> PlainSlope:
+        own, reml = self.criterion.slope(solution, frames), _REML.slope(solution, frames)
+
+        def hessian() -> Floats | None:
+            approximation = own.hessian()
+            return None if approximation is None else approximation + _TRACE * reml.hessian()
+
+        return PlainSlope(own.gradient + _TRACE * reml.gradient, hessian)
+
+
+@dataclass(frozen=True)
+class _Alone:
+    """The criterion without its approximate Hessian, which cannot tell a minimum from a plateau."""
+
+    criterion: PredictionError
+
+    def value(self, solution: Solution) -> float:
+        return self.criterion.value(solution)
+
+    def slope(self, solution: Solution, frames: Sequence[Frame]) -> PlainSlope:
+        return PlainSlope(self.criterion.slope(solution, frames).gradient)
+
+
+def search_error(space: Space, criterion: PredictionError) -> tuple[Iterate, SearchRecord]:
+    """Minimise a prediction error. The record is not `identified` if REML had to settle it."""
+    moderate = space.solve([np.eye(component.size) for component in space.components])
+    if len(unpredictable := criterion.errors(moderate).unpredictable):
+        raise UnpredictableError(unpredictable.tolist())
+    settled, record = search(space, _WithTrace(criterion))
+    end = Iterate(space, _Alone(criterion), settled.point, settled.solution)
+    last = descend(end, _LAST_STEPS)
+    rounding = 1e-9 * max(space.system.reduced.nobs, last.curvatures[-1])
+    if last.converged and last.n_steps < _LAST_STEPS and last.curvatures[0] > rounding:
+        end = last.end
+        singular = bool((end.chart.lengths < 1e-7).any())
+        record = replace(record, converged=True, shortfall=max(last.shortfall, 0.0))
+        record = replace(record, singular=singular, identified=True)
+    else:
+        record = replace(record, identified=False)
+    optima = tuple(value - settled.value + end.value for value in record.optima)
+    return end, replace(record, n_steps=record.n_steps + last.n_steps, optima=optima)

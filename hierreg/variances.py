@@ -1,0 +1,215 @@
+"""Priors given as variances in the outcome's units, which imply penalties only once σ² is known."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hierreg.arrays import Bools
+from hierreg.design import Design
+from hierreg.errors import DataError, PenaltyError, listing
+from hierreg.fit import Fit
+from hierreg.priors import (
+    Penalty,
+    Specification,
+    by_factor,
+    by_term,
+    is_matrix,
+    read_number,
+    read_square,
+)
+from hierreg.sample import Sample
+from hierreg.selection import fit_sample
+from hierreg.solver.prior import Prior
+from hierreg.tuning.criterion import Criterion
+from hierreg.tuning.known_scale import KnownScale
+from hierreg.tuning.space import BETA, Component
+
+# σ² is sought down to this share of the response's variance.
+_SMALLEST_SCALE = 1e-20
+
+
+@dataclass(frozen=True)
+class Variances:
+    """A specification in which some terms' priors are in the outcome's units.
+
+    Attributes
+    ----------
+    specification : Specification
+        As it would be for σ² = 1.
+    absolute : tuple of (q,) bool arrays
+        For each factor and then β, the terms that were given a variance.
+    """
+
+    specification: Specification
+    absolute: tuple[Bools, ...]
+
+    def at(self, scale: float) -> Specification:
+        """The penalties that the variances imply for σ² = `scale`."""
+        given = (
+            Prior(prior.root / np.where(terms & ~prior.flat, math.sqrt(scale), 1), prior.flat)
+            for prior, terms in zip(self.specification.given, self.absolute, strict=True)
+        )
+        return replace(self.specification, given=tuple(given))
+
+
+def read_variances(
+    design: Design,
+    specification: Specification,
+    lambdas: tuple[Any, Any],
+    variances: tuple[Any, Any],
+    penalize_intercept: bool,
+) -> Variances:
+    """Lay the (β, δ) `variances` over the `specification` that the (β, δ) `lambdas` made."""
+    n_factors = len(design.factors)
+    penalties = [*by_factor(design, lambdas[1]), lambdas[0]]
+    values = [None] * n_factors
+    if variances[1] is not None:
+        values = by_factor(design, variances[1], "variance_delta", missing=None)
+    given, components, absolute = list(specification.given), list(specification.components), []
+    for k, value in enumerate([*values, variances[0]]):
+        block, side = (k, "delta") if k < n_factors else (BETA, "beta")
+        columns = design.factors[k].columns if k < n_factors else range(design.n_exog)
+        exempt = design.intercept if block == BETA and not penalize_intercept else None
+        prior, terms = _read(value, side, design, columns, exempt)
+        absolute.append(terms)
+        if not terms.any():
+            continue
+        _refuse_both(penalties[k], side, design, columns, terms, exempt)
+        root, flat = given[k].root.copy(), np.where(terms, prior.flat, given[k].flat)
+        root[np.ix_(terms, terms)] = prior.root[np.ix_(terms, terms)]
+        given[k] = Prior(root, flat)
+        for j, component in enumerate(components):
+            if component.block == block:
+                kept = tuple(term for term in component.terms if not terms[term])
+                components[j] = Component(block, kept, component.correlated and len(kept) > 1)
+    left = tuple(component for component in components if component.terms)
+    return Variances(replace(specification, given=tuple(given), components=left), tuple(absolute))
+
+
+def _read(
+    value: Any, side: str, design: Design, columns: Sequence[int], exempt: int | None
+) -> tuple[Prior, Bools]:
+    """Read one block's variances: their prior for σ² = 1, and which terms have one."""
+    label, variances = f"variance_{side}", np.full(len(columns), np.nan)
+    if isinstance(value, Penalty):
+        raise PenaltyError(f"A fit's penalties are not variances. Pass them as lambda_{side}.")
+    if is_matrix(value):
+        return _read_covariance(value, side, design, columns), np.ones(len(columns), dtype=bool)
+    entries: list[tuple[str, Sequence[int], Any]] = []
+    if isinstance(value, Mapping | pd.Series):
+        named = by_term(value, label, design, columns)
+        entries = [(f"{label}[{key!r}]", positions, entry) for key, positions, entry in named]
+    elif value is not None:
+        entries = [(label, [j for j, column in enumerate(columns) if column != exempt], value)]
+    for name, positions, entry in entries:
+        variances[list(positions)] = number = read_number(entry, name)
+        # Deviations are estimated unless told otherwise, but β is not.
+        if math.isnan(number) and side == "beta":
+            raise PenaltyError(f"{name} is 'auto'. To estimate it, write that in lambda_beta.")
+    flat = np.isinf(variances)
+    root = np.diag(np.sqrt(np.where(np.isfinite(variances), variances, 1)))
+    return Prior(root, flat), ~np.isnan(variances)
+
+
+def _read_covariance(value: Any, side: str, design: Design, columns: Sequence[int]) -> Prior:
+    matrix = read_square(value, f"variance_{side}", [design.names[j] for j in columns])
+    flat = np.isinf(matrix.diagonal())
+    root = np.diag(np.sqrt(np.where(flat, 1, matrix.diagonal())))
+    coupled = ~flat & (np.count_nonzero(matrix[:, ~flat], axis=1) > 1)
+    sizes, place = root.diagonal()[coupled], np.ix_(coupled, coupled)
+    values, vectors = np.linalg.eigh(matrix[place] / sizes / sizes[:, None])
+    if side == "beta" and values.min(initial=1) < 1e-12:
+        raise PenaltyError(
+            "variance_beta is singular, which ties coefficients to each other exactly. Write the "
+            "tie into the formula, as with I(x1 + x2), or add a little to the diagonal."
+        )
+    root[place] = sizes[:, None] * vectors * np.sqrt(np.maximum(values, 0))
+    return Prior(root, flat)
+
+
+def _refuse_both(
+    penalty: Any,
+    side: str,
+    design: Design,
+    columns: Sequence[int],
+    terms: Bools,
+    exempt: int | None,
+) -> None:
+    """A single λ goes to the terms without a variance; any other overlap is a contradiction."""
+    label, both = f"lambda_{side}", terms.copy()
+    if isinstance(penalty, Mapping | pd.Series):
+        named = [j for _, part, _ in by_term(penalty, label, design, columns) for j in part]
+        both &= np.isin(np.arange(len(terms)), named)
+    elif not (isinstance(penalty, Penalty) or is_matrix(penalty)):
+        number = read_number(penalty, label)
+        is_default = number == 0 if side == "beta" else math.isnan(number)
+        both &= not is_default and (terms | [column == exempt for column in columns]).all()
+    if both.any():
+        names = [design.names[column] for column in np.compress(both, columns)]
+        raise PenaltyError(
+            f"{label} and variance_{side} both set the prior of {listing(names)}. Give each term "
+            "one or the other."
+        )
+
+
+def fit_variances(sample: Sample, variances: Variances, method: str, criterion: Criterion) -> Fit:
+    """Find the σ² whose implied penalties give a fit with that very σ̂².
+
+    Under REML that is the optimum over σ² with the variances held. Where the priors contradict
+    the data there can be two, one with large noise and one with large coefficients, so it is
+    approached from both sides and the more likely is kept.
+    """
+    from scipy.optimize import brentq
+
+    @cache
+    def fit_at(log_scale: float) -> Fit:
+        scale = math.exp(log_scale)
+        chosen = KnownScale(scale) if method == "reml" else criterion
+        return fit_sample(sample, variances.at(scale), method, chosen)
+
+    def gap(log_scale: float) -> float:
+        scale = fit_at(log_scale).scale
+        return math.log(scale) - log_scale if scale > 0 else -math.inf
+
+    # σ̂² lies between about the response's variance and what no column explains within cells.
+    reduced = sample.reduced
+    total = float(np.square(reduced.pooled[1:, -1]).sum()) / reduced.nobs or 1.0
+    within = float(reduced.remainder[-1, -1] ** 2) / reduced.nobs
+    lowest, roots = math.log(_SMALLEST_SCALE * total), list[float]()
+    for start in (total, within if within > _SMALLEST_SCALE * total else 1e-4 * total):
+        if bracket := _bracket(gap, math.log(start), lowest, roots):
+            roots.append(brentq(gap, *bracket, xtol=1e-9))
+    roots = [root for root in roots if abs(gap(root)) < 1e-4]
+    if not roots:
+        raise DataError(
+            "The given variances leave no noise in the response, so no σ² turns them into "
+            "penalties. Check their units, give smaller ones, or give lambda_beta and lambda_delta."
+        )
+
+    def deviance(root: float) -> float:
+        return KnownScale(math.exp(root)).value(fit_at(root).solved("Fitting").solution)
+
+    best = min(roots, key=deviance)
+    return replace(fit_at(best), scale=math.exp(best))
+
+
+def _bracket(
+    gap: Callable[[float], float], start: float, lowest: float, found: list[float]
+) -> tuple[float, float] | None:
+    """Follow σ² → σ̂² in growing steps until it is overshot; None at a root already `found`."""
+    here, least = start, 0.01
+    while here > lowest and math.isfinite(gap(here)):
+        there = here + math.copysign(abs(gap(here)) + least, gap(here))
+        if any(min(here, there) <= root <= max(here, there) for root in found):
+            return None
+        if there > lowest and -math.inf < gap(here) * gap(there) <= 0:
+            return here, there
+        here, least = there, 2 * least
+    return None
