@@ -56,7 +56,7 @@ def read_coefficients(state: State, design: Design) -> Coefficients:
 
 def write_fit(fit: Fit) -> State:
     """Describe a ridge fit, but for its coefficients."""
-    specification, posterior = fit.specification, fit.posterior
+    specification = fit.specification
     return {
         **{key: getattr(fit, key) for key in _FIT_KEYS},
         "priors": [[prior.root, prior.flat] for prior in fit.priors],
@@ -65,19 +65,13 @@ def write_fit(fit: Fit) -> State:
         "prior_mean": specification.prior_mean,
         "search": fit.search and {key: getattr(fit.search, key) for key in _SEARCH_KEYS},
         "edf": [fit.freedom.beta, fit.freedom.deviations, fit.freedom.groups],
-        "posterior": {
-            "shared": posterior.shared,
-            "local": _write_sparse(posterior.local),
-            "reach": _write_sparse(posterior.reach),
-            "dense": posterior.dense,
-            "null": posterior.null,
-        },
+        "posterior": write_posterior(fit.posterior),
     }
 
 
 def read_fit(state: State, coefficients: Coefficients) -> Fit:
     """Undo `write_fit`."""
-    search, posterior = state["search"], state["posterior"]
+    search = state["search"]
     return Fit(
         **{key: state[key] for key in _FIT_KEYS},
         coefficients=coefficients,
@@ -91,15 +85,25 @@ def read_fit(state: State, coefficients: Coefficients) -> Fit:
         ),
         search=search and SearchRecord(**search | {"optima": tuple(search["optima"])}),
         freedom=Freedom(*state["edf"]),
-        source=Posterior(
-            shared=posterior["shared"],
-            local=_read_sparse(posterior["local"]),
-            reach=_read_sparse(posterior["reach"]),
-            dense=posterior["dense"],
-            null=posterior["null"],
-            n_exog=coefficients.design.n_exog,
-        ),
+        source=read_posterior(state["posterior"], coefficients.design.n_exog),
     )
+
+
+def write_posterior(posterior: Posterior) -> State:
+    """Describe a joint covariance."""
+    return {
+        "shared": posterior.shared,
+        "local": _write_sparse(posterior.local),
+        "reach": _write_sparse(posterior.reach),
+        "dense": posterior.dense,
+        "null": posterior.null,
+    }
+
+
+def read_posterior(state: State, n_exog: int) -> Posterior:
+    """Undo `write_posterior`."""
+    local, reach = _read_sparse(state["local"]), _read_sparse(state["reach"])
+    return Posterior(state["shared"], local, reach, state["dense"], state["null"], n_exog)
 
 
 def _write_sparse(matrix: csr_array) -> list[Any]:

@@ -64,17 +64,22 @@ class Iterate:
         """The Hessian in the chart. Unless `exact`, an approximation will do if it is cheaper."""
         chart, slope = self.chart, self.slope
         by_entries = slope.hessian() if slope.exact or not exact else None
-        if by_entries is not None:
-            changes = chart.jacobian @ by_entries
-        else:
-            size = 1e-6
-            solutions = (
-                self.space.solve(chart.move(step)) for step in size * np.eye(len(chart.rows))
-            )
-            gradients = [self.criterion.slope(s, chart.frames).gradient for s in solutions]
-            changes = (np.array(gradients) - slope.gradient) / size
+        changes = self._differences() if by_entries is None else chart.jacobian @ by_entries
         hessian = changes @ chart.jacobian.T
         return (hessian + hessian.T) / 2 + chart.bend(slope.gradient)
+
+    def _differences(self) -> Floats:
+        """(n_parameters, n_entries): how the gradient over entries changes with each parameter."""
+
+        def gradients(size: float) -> Floats:
+            chart = self.chart
+            solutions = (self.space.solve(chart.move(s)) for s in size * np.eye(len(chart.rows)))
+            return np.array([self.criterion.slope(s, chart.frames).gradient for s in solutions])
+
+        # Small crossed designs can afford central differences, for two more digits in their df.
+        if 0 < self.space.system.n_dense < 500:
+            return (gradients(1e-4) - gradients(-1e-4)) / 2e-4
+        return (gradients(1e-6) - self.slope.gradient) / 1e-6
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
 from hierreg.tuning.criterion import Criterion
 from hierreg.tuning.likelihood import Likelihood, LikelihoodSlope
-from hierreg.tuning.newton import TOLERANCE, Iterate, descend
+from hierreg.tuning.newton import TOLERANCE, Descent, Iterate, descend
 from hierreg.tuning.space import BETA, Component, Space
 from hierreg.tuning.starts import Alternatives, generous_point, match_moments
 
@@ -60,35 +60,38 @@ def search(space: Space, criterion: Criterion) -> tuple[Iterate, SearchRecord]:
     start = match_moments(start)
     if likelihood is not criterion:
         start = Iterate(space, criterion, start.point, start.solution)
-    best = descend(start)
-    optima, n_steps = [best.end.value], best.n_steps
-    alternatives = Alternatives(space)
-
-    def improve(starts: Iterator[Iterate]) -> bool:
-        nonlocal best, n_steps
-        before = best
-        for descent in map(descend, starts):
-            optima.append(descent.end.value)
-            n_steps += descent.n_steps
-            # Among equals, prefer one whose gradient confirms it.
-            margin = TOLERANCE if descent.converged and not best.converged else -TOLERANCE
-            if descent.end.value < best.end.value + margin:
-                best = descent
-        return best is not before
-
-    improve(alternatives.unpooled(best))
-    for _ in range(_MAX_ROUNDS):
-        if not improve(alternatives.around(best)):
-            break
+    descents = _explore(descend(start), Alternatives(space))
+    best = reduce(_better, descents)
     record = SearchRecord(
         converged=best.converged,
         shortfall=max(best.shortfall, 0.0),
-        n_steps=n_steps,
-        optima=tuple(optima),
+        n_steps=sum(descent.n_steps for descent in descents),
+        optima=tuple(descent.end.value for descent in descents),
         singular=bool((best.end.chart.lengths < 1e-7).any()),
         identified=_is_identified(best) and not space.collinear,
     )
     return best.end, record
+
+
+def _explore(first: Descent, alternatives: Alternatives) -> list[Descent]:
+    """Descend from the other side too, and from around each optimum for as long as that pays."""
+    descents = [first, *map(descend, alternatives.unpooled(first))]
+    explored: list[float] = []
+    for current in descents.copy():
+        for _ in range(_MAX_ROUNDS):
+            if any(abs(current.end.value - value) < 10 * TOLERANCE for value in explored):
+                break
+            explored.append(current.end.value)
+            nearby = [descend(start) for start in alternatives.around(current)]
+            current = reduce(_better, nearby, current)
+            descents += nearby
+    return descents
+
+
+def _better(held: Descent, other: Descent) -> Descent:
+    """The lower optimum; among equals, the first whose gradient confirms it."""
+    margin = TOLERANCE if other.converged and not held.converged else -TOLERANCE
+    return other if other.end.value < held.end.value + margin else held
 
 
 def _check_information(start: Iterate) -> None:
