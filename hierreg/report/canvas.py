@@ -10,7 +10,7 @@ import numpy as np
 
 from hierreg.arrays import Floats, Ints
 from hierreg.design import Design
-from hierreg.errors import OptionError, listing
+from hierreg.errors import OptionError
 from hierreg.extras import require
 from hierreg.report.cells import label, plain
 from hierreg.report.layout import wrap
@@ -26,6 +26,11 @@ MOST_COLOURS = 10
 _MOST_PANELS = 6
 
 
+def n_columns(n: int) -> int:
+    """How many of a new figure's n panels stand side by side."""
+    return 2 if n == 4 else min(n, 3)
+
+
 def make_axes(ax: Any, n: int = 1, size: tuple[float, float] = (6.8, 4.4)) -> list[Axes]:
     """The user's n axes, or a new figure with n panels of `size` inches each."""
     if ax is not None:
@@ -33,12 +38,12 @@ def make_axes(ax: Any, n: int = 1, size: tuple[float, float] = (6.8, 4.4)) -> li
         if len(axes) != n or not all(hasattr(each, "plot") for each in axes):
             raise OptionError(f"ax must be {n} matplotlib Axes, one for each panel of this plot.")
         return axes
-    n_columns = 2 if n == 4 else min(n, 3)
-    n_rows = math.ceil(n / n_columns)
+    across = n_columns(n)
+    down = math.ceil(n / across)
     figure = require("matplotlib.pyplot", "plot").figure(
-        figsize=(size[0] * n_columns, size[1] * n_rows), layout="constrained"
+        figsize=(size[0] * across, size[1] * down), layout="constrained"
     )
-    axes = [figure.add_subplot(n_rows, n_columns, i + 1) for i in range(n)]
+    axes = [figure.add_subplot(down, across, i + 1) for i in range(n)]
     for each in axes:
         each.spines[["top", "right"]].set_visible(False)
     return axes
@@ -57,20 +62,6 @@ def choose(wanted: Any, known: Sequence[str], argument: str, ax: Any = None) -> 
         return list(range(len(known)))[: _MOST_PANELS if ax is None else np.size(ax)]
     names = wanted if isinstance(wanted, list | tuple) and wanted else [wanted]
     return [position(name, known, argument) for name in names]
-
-
-def choose_factor(factors: Sequence[str], factor: str | None) -> int:
-    """The position of the factor to plot, which need not be named if it is the only one."""
-    if not factors:
-        raise OptionError("This plot shows groups, and the model has none.")
-    if factor is None and len(factors) > 1:
-        raise OptionError(f"The model has the factors {listing(factors)}. Choose one with factor=.")
-    return 0 if factor is None else position(factor, factors, "factor")
-
-
-def factor_names(design: Design) -> list[str]:
-    """The names of a design's factors."""
-    return [factor.name for factor in design.factors]
 
 
 def evenly_ranked(values: Floats, n: int) -> Ints:

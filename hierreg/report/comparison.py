@@ -115,7 +115,7 @@ def compare(
     note = "Standard errors in parentheses."
     note += ",".join(f" {'*' * i} p<{level:g}" for i, level in enumerate(levels, 1))
     spans = ["", *(labels[column.response] for column in columns)]
-    table = Table("", ["", *(column.name for column in columns)], rows, spans, sections, note)
+    table = Table("", ["", *(column.name for column in columns)], rows, spans, sections, note, True)
     return Summary(title, [], [table], _notes(columns) if notes else [])
 
 

@@ -12,7 +12,7 @@ from hierreg.errors import OptionError
 from hierreg.inference.combinations import group_values
 from hierreg.report import canvas
 from hierreg.report.canvas import ACCENT, MAIN, MUTED, tag, text
-from hierreg.report.selection import extremes, find_groups, is_count
+from hierreg.report.selection import extremes, factor_position, find_groups, is_count
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -59,7 +59,7 @@ def plot_caterpillar(
     matplotlib.figure.Figure
     """
     design = res._coefficients.design
-    k = canvas.choose_factor(canvas.factor_names(design), factor)
+    k = factor_position(design, factor)
     owner, names = design.factors[k], design.varying_names(design.factors[k])
     terms = canvas.choose(term, names, "term", ax)
     values = group_values(res._coefficients, k, np.arange(len(owner.labels)), total)
@@ -89,7 +89,7 @@ def plot_caterpillar(
         axes.hlines(places, low, high, colors=MAIN, alpha=0.5, linewidths=thickness)
         if labelled:
             axes.plot(estimates, places, "o", color=MAIN, markersize=4)
-            leads_row = ax is not None or axes.get_position().x0 == panels[0].get_position().x0
+            leads_row = ax is not None or i % canvas.n_columns(len(terms)) == 0
             ticks = [tag(group) if leads_row else "" for group in owner.labels[chosen]]
             axes.set_yticks(places, ticks, fontsize=8 if len(chosen) > 20 else None)
             axes.set(ylim=(0.3, len(chosen) + 0.7), ylabel=tag(owner.name) * leads_row)
@@ -100,7 +100,7 @@ def plot_caterpillar(
         centre = res.params.get(names[j], 0.0) if total else 0.0
         axes.axvline(centre, color=MUTED, linestyle="--", linewidth=1, zorder=1)
         axes.locator_params(axis="x", nbins=6)
-        axes.set_xlabel(f"{text(names[j], 36)}\n{'β + δ' if total else 'δ'}")
+        axes.set_xlabel(f"{'β + δ' if total else 'δ'} of {text(names[j], 32)}")
         words = [f"{100 * (1 - alpha):.10g}% intervals"] * bool(np.isfinite(margins[i]).any())
         if len(shown[i]) < len(values) and (words or labelled):
             words.append(f"{len(shown[i])} of {len(values):,} groups")
@@ -141,8 +141,10 @@ def plot_shrinkage(
     -------
     matplotlib.figure.Figure
     """
+    if not hasattr(res, "group_ols"):
+        raise OptionError("plot_shrinkage needs a ridge fit; plot_path shows how a lasso shrinks.")
     design = res._coefficients.design
-    k = canvas.choose_factor(canvas.factor_names(design), factor)
+    k = factor_position(design, factor)
     owner, results = design.factors[k], res.factors[design.factors[k].name]
     terms = [results.terms[j] for j in canvas.choose(term, results.terms, "term")]
     if term is not None and len(terms) > 2:

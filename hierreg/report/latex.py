@@ -8,12 +8,11 @@ from hierreg.report.cells import Cell, Number, typeset
 from hierreg.report.latex_text import UNICODE_MACRO, escape
 from hierreg.report.layout import (
     Panel,
-    aligned,
     arrange_facts,
+    body_width,
     mark_width,
     missing_decimals,
     panels,
-    width,
     wrap,
 )
 from hierreg.report.tables import Report, Table
@@ -22,7 +21,7 @@ _PREAMBLE = r"""\documentclass{article}
 \usepackage[margin=1in]{geometry}
 \usepackage{booktabs,longtable}
 \begin{document}"""
-_SETTINGS = r"\par\begingroup\small\setlength{\tabcolsep}{4pt}\setlength{\parindent}{0pt}"
+_SETTINGS = r"\par\begingroup\small\setlength{\tabcolsep}{3.5pt}\setlength{\parindent}{0pt}"
 _LONG_SETTINGS = r"\setlength{\LTleft}{0pt}\setlength{\LTpre}{0pt}\setlength{\LTpost}{0pt}"
 # A summary's table of more rows may break over pages; a lone table must fit into a float.
 _MOST_UNBROKEN_ROWS = 20
@@ -58,7 +57,7 @@ def to_latex(report: Report, page: int, document: bool) -> str:
 def _width(cells: Sequence[Cell]) -> int:
     """A column's width, given that a power of ten is longer than an "e"."""
     has_power = any(isinstance(cell, Number) and "e" in cell.text for cell in cells)
-    return max(map(width, aligned(cells)), default=0) + has_power
+    return body_width(cells) + has_power
 
 
 def _title(text: str) -> str:
@@ -131,10 +130,10 @@ def _head(table: Table, panel: Panel, sides: dict[int, str]) -> Iterator[str]:
 
 def _panel(table: Table, panel: Panel, long: bool) -> Iterator[str]:
     sides = {j: "r" if table.is_numeric(j) else "l" for j in panel.columns}
-    gaps = {j: 6 + 4 * mark_width(table.column(j)) for j in panel.columns}
-    form = "".join(
-        side + rf"@{{\hspace{{{gaps[j]}pt}}}}" * (gaps[j] > 6) for j, side in sides.items()
-    )
+    marks = [mark_width(table.column(j)) for j in panel.columns]
+    gaps = [rf"@{{\hspace{{{6 + 4 * size}pt}}}}" if size else "" for size in marks]
+    gaps[-1] = gaps[-1] or "@{}"
+    form = "".join(side + gap for side, gap in zip(sides.values(), gaps, strict=True))
     environment = "longtable" if long else "tabular"
     yield rf"\begin{{{environment}}}{{@{{}}{form}}}"
     yield from _head(table, panel, sides)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -79,6 +80,11 @@ def aligned(cells: Sequence[Cell]) -> list[str]:
     ]
 
 
+def body_width(cells: Sequence[Cell]) -> int:
+    """The width of a column without its heading."""
+    return max(map(width, aligned(cells)), default=0)
+
+
 @dataclass(frozen=True)
 class Panel:
     """The columns of a table that fit side by side, labels first, and their widths."""
@@ -120,6 +126,17 @@ def panels(table: Table, bodies: Sequence[int], page: int, least: int) -> list[P
             shares[-1] += unit
     widths[0] = min(widths[0], max(page - max(map(whole.extent, shares)) - GAP, 2))
     return [Panel({j: widths[j] for j in [0, *share]}) for share in shares]
+
+
+def page_width(report: Report, usual: int) -> int:
+    """The `usual` width, or more if that would split a table that is to stay whole."""
+    for table in report.tables:
+        if table.whole:
+            bodies = [body_width(table.column(j)) for j in range(len(table.columns))]
+            if len(panels(table, bodies, usual, usual // 4)) > 1:
+                (panel,) = panels(table, bodies, sys.maxsize, 0)
+                usual = panel.extent(panel.columns)
+    return usual
 
 
 def arrange_facts(report: Report, page: int) -> tuple[list[Fact], list[tuple[Fact, Fact]]]:

@@ -21,7 +21,14 @@ if TYPE_CHECKING:
 
 _MOST_PATHS = 150
 _PENALTIES = {"lambda_beta": r"$\lambda_\beta$", "lambda_delta": r"$\lambda_\delta$"}
-_CRITERIA = {"reml": "REML deviance", "ml": "ML deviance"}
+_CRITERIA = {
+    "reml": "REML deviance",
+    "ml": "ML deviance",
+    "gcv": "generalised cross-validation",
+    "loo": "leave-one-out error",
+    "logo": "leave-one-group-out error",
+    "cv": "cross-validation error",
+}
 _ERROR_PARTS = {"bias2": "bias²", "variance": "variance", "noise": "noise", "error": "total"}
 
 
@@ -114,9 +121,8 @@ def plot_path(
         panels = canvas.make_axes(ax, len(chosen), (7.0, 4.4) if len(chosen) == 1 else (4.3, 3.6))
         for axes, j in zip(panels, chosen, strict=True):
             values = deltas.iloc[:, j].to_numpy().reshape(len(axis.order), -1)[axis.order]
-            entries = _draw_groups(axes, axis, values, groups)
+            entries = _draw_groups(axes, axis, values, groups, block)
             axes.set_ylabel(f"δ of {text(deltas.columns[j], 32)}")
-            canvas.caption(axes, canvas.share(min(len(groups), _MOST_PATHS), len(groups), block))
         if entries:
             canvas.add_legend(panels[-1], entries, outside=True)
     for axes in panels:
@@ -145,12 +151,17 @@ def _draw_terms(axes: Axes, axis: _PenaltyAxis, params: pd.DataFrame) -> None:
 
 
 def _draw_groups(
-    axes: Axes, axis: _PenaltyAxis, values: Floats, groups: pd.Index
+    axes: Axes, axis: _PenaltyAxis, values: Floats, groups: pd.Index, name: str
 ) -> list[tuple[Any, str]]:
     """Draw the (λ, G) values, and return the legend's entries if the groups are few."""
     if len(groups) <= canvas.MOST_COLOURS:
+        canvas.caption(axes, canvas.share(len(groups), len(groups), name))
         return list(zip(axes.plot(axis.places, values), map(tag, groups), strict=True))
-    _faint_paths(axes, axis, values[:, canvas.sample(len(groups), _MOST_PATHS)], MAIN)
+    # Under a lasso most groups may never leave zero, and a sample of those would show nothing.
+    moving = np.flatnonzero(values.any(axis=0))
+    shown = moving[canvas.sample(len(moving), _MOST_PATHS)]
+    _faint_paths(axes, axis, values[:, shown], MAIN)
+    canvas.caption(axes, canvas.share(len(shown), len(groups), name))
     return []
 
 
@@ -164,8 +175,8 @@ def plot_criterion(
     path : PenaltyPath
         From ``model.path()``.
     criterion : str or list of str, optional
-        Columns of ``path.criteria``, a panel for each. By default all but the degrees of freedom,
-        or one for each of `ax`.
+        Columns of ``path.criteria``, a panel for each. By default all the criteria, or
+        one for each of `ax`.
     ax : Axes or list of Axes, optional
 
     Returns
@@ -174,7 +185,7 @@ def plot_criterion(
     """
     _check_path(path)
     axis, table = _PenaltyAxis(path.criteria.index), path.criteria
-    criteria = [name for name in table if not name.startswith(("edf", "n_"))]
+    criteria = [name for name in table if name in _CRITERIA]
     known = criteria if criterion is None else list(table)
     chosen = [known[i] for i in canvas.choose(criterion, known, "criterion", ax)]
     panels = canvas.make_axes(ax, len(chosen), (6.0, 4.0) if len(chosen) == 1 else (3.9, 3.0))
@@ -183,7 +194,7 @@ def plot_criterion(
         axes.plot(axis.places, values, color=MAIN)
         if name in criteria:
             axis.mark_lowest(axes, values)
-        axes.set_ylabel(_CRITERIA.get(name, name.upper() if name in criteria else name))
+        axes.set_ylabel(_CRITERIA.get(name, name))
         axis.set_up(axes)
     return canvas.figure_of(panels[0])
 

@@ -15,6 +15,7 @@ from hierreg.errors import OptionError, listing
 from hierreg.inference.combinations import linear_predictor
 from hierreg.report import canvas
 from hierreg.report.canvas import ACCENT, MAIN, MUTED, tag, text
+from hierreg.report.selection import factor_position
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -60,7 +61,8 @@ class _Predictor:
         if name is None:
             j = next((j for j in slopes if inputs[j]), slopes[0])
             # A column that enters several terms, as in a polynomial, must move them all.
-            name = next((column for column in inputs[j] if flat.count(column) > 1), names[j])
+            is_shared = len(set(inputs[j])) == 1 and flat.count(inputs[j][0]) > 1
+            name = inputs[j][0] if is_shared else names[j]
         known = list(dict.fromkeys([*flat, *(names[j] for j in slopes)]))
         if name not in known:
             raise OptionError(f"x must be one of {listing(known)}, not {name!r}.")
@@ -128,7 +130,7 @@ def plot_fitted_lines(
     matplotlib.figure.Figure
     """
     design, rows = res._coefficients.design, res.model.sample.rows("plot_fitted_lines")
-    k = canvas.choose_factor(canvas.factor_names(design), factor)
+    k = factor_position(design, factor)
     owner, codes = design.factors[k], rows.codes[k]
     predictor = _Predictor(res, rows, x, owner.columns)
     xs, n_groups = predictor.values, len(owner.labels)
@@ -209,15 +211,10 @@ def plot_residuals(res: Any, kind: str | Sequence[str] | None = None, *, ax: Any
             _quantile_plot(axes, residuals)
             axes.set(xlabel="normal quantile", ylabel=name)
         elif which == "leverage":
-            leverage = res.leverage.to_numpy()[defined]
-            _cloud(axes, leverage, residuals)
-            distances = res.cooks_distance.to_numpy()[defined]
-            for i in np.argsort(-np.nan_to_num(distances))[:3]:
-                point = leverage[i], residuals[i]
-                axes.plot(*point, "o", color=ACCENT, markerfacecolor="none")
-                axes.annotate(
-                    tag(fitted.index[i]), point, (5, 3), textcoords="offset points", fontsize=8
-                )
+            points = np.column_stack([res.leverage.to_numpy()[defined], residuals])
+            _cloud(axes, *points.T)
+            worst = np.argsort(-np.nan_to_num(res.cooks_distance.to_numpy()[defined]))[:3]
+            _circle(axes, points[worst], [tag(row) for row in fitted.index[worst]])
             axes.set(xlabel="leverage", ylabel=name)
             canvas.caption(axes, "circled: largest Cook's distances")
         else:
@@ -241,6 +238,16 @@ def _cloud(axes: Axes, xs: Floats, ys: Floats) -> None:
     # The palest shade must still show a single outlier.
     shades = LinearSegmentedColormap.from_list("density", ["#a8cbe4", "#08306b"])
     axes.hexbin(xs, ys, gridsize=60, bins="log", mincnt=1, cmap=shades, linewidths=0.1)
+
+
+def _circle(axes: Axes, points: Floats, names: list[str]) -> None:
+    axes.plot(*points.T, "o", color=ACCENT, markerfacecolor="none")
+    # From left to right the names go left, above and right, which keeps neighbours apart.
+    sides = [((-6, -3), "right"), ((0, 6), "center"), ((6, -3), "left")]
+    for i, (shift, side) in zip(np.argsort(points[:, 0]), sides, strict=False):
+        axes.annotate(
+            names[i], tuple(points[i]), shift, textcoords="offset points", ha=side, fontsize=8
+        )
 
 
 def _trend(axes: Axes, xs: Floats, ys: Floats) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from hierreg.arrays import Floats, Ints
-from hierreg.design import Factor
+from hierreg.design import Design, Factor
 from hierreg.errors import OptionError, listing
 
 
@@ -19,6 +19,14 @@ def position(name: Any, known: Sequence[str], argument: str) -> int:
     if not isinstance(name, str) or name not in known:
         raise OptionError(f"{argument} must be one of {listing(known)}, not {name!r}.")
     return known.index(name)
+
+
+def factor_position(design: Design, factor: str | None) -> int:
+    """Read a `factor` argument, which a model with only one factor does not need."""
+    names = [each.name for each in design.factors]
+    if not names:
+        raise OptionError("The model has no groups. Add them with `| group`.")
+    return 0 if factor is None and len(names) == 1 else position(factor, names, "factor")
 
 
 def renaming(xname: Any, terms: Sequence[str], others: Iterable[str] = ()) -> dict[str, str]:

@@ -7,6 +7,7 @@ from numbers import Integral
 
 from hierreg.errors import OptionError
 from hierreg.report.latex import to_latex
+from hierreg.report.layout import page_width
 from hierreg.report.markup import to_csv, to_html, to_markdown
 from hierreg.report.tables import Report
 from hierreg.report.text import to_text
@@ -16,15 +17,16 @@ from hierreg.report.text import to_text
 class Summary(Report):
     """Tables of results. They print as text, and Jupyter shows them as HTML."""
 
-    def as_text(self, width: int = 80) -> str:
+    def as_text(self, width: int | None = None) -> str:
         """Return fixed-width text.
 
         Parameters
         ----------
-        width : int
-            The most columns on a line. A wider table continues in panels below itself.
+        width : int, optional
+            The most columns on a line; a wider table continues in panels below itself. By default
+            80, or for a comparison what its fits need.
         """
-        return to_text(self, _checked(width))
+        return to_text(self, self._page(width, 80))
 
     def as_latex(self, width: int | None = None, document: bool = False) -> str:
         """Return LaTeX that needs the packages booktabs and longtable.
@@ -33,13 +35,11 @@ class Summary(Report):
         ----------
         width : int, optional
             About how many characters fit on a line; a wider table continues in panels. The default
-            of 76 suits the article class, and a `document`'s 100 suits margins of an inch.
+            suits the article class, and 100 suits margins of an inch.
         document : bool
             Add a preamble, so that the text compiles by itself.
         """
-        if width is None:
-            width = 100 if document else 76
-        return to_latex(self, _checked(width), document)
+        return to_latex(self, self._page(width, 100 if document else 81), document)
 
     def as_html(self) -> str:
         """Return an HTML fragment with its own styles."""
@@ -59,8 +59,9 @@ class Summary(Report):
     def _repr_html_(self) -> str:
         return self.as_html()
 
-
-def _checked(width: int) -> int:
-    if not isinstance(width, Integral) or width < 60:
-        raise OptionError(f"width must be a whole number of at least 60, not {width!r}.")
-    return int(width)
+    def _page(self, width: int | None, usual: int) -> int:
+        if width is None:
+            return page_width(self, usual)
+        if not isinstance(width, Integral) or width < 60:
+            raise OptionError(f"width must be a whole number of at least 60, not {width!r}.")
+        return int(width)

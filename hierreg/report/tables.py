@@ -25,6 +25,8 @@ class Table:
         A subheading to put before the row at each position; an empty one is just a rule.
     note : str
         A remark to go right below the table.
+    whole : bool
+        Whether the columns stay side by side beyond the usual width, unless the user sets one.
     """
 
     title: str
@@ -33,6 +35,7 @@ class Table:
     spans: Sequence[str] = ()
     sections: Mapping[int, str] = field(default_factory=dict)
     note: str = ""
+    whole: bool = False
 
     def column(self, position: int) -> list[Cell]:
         """The cells below a heading."""

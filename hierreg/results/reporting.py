@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from hierreg.arrays import Floats, Ints
-from hierreg.inference.combinations import group_errors, group_values
+from hierreg.inference.combinations import group_errors, group_sums, group_values
 from hierreg.report import group_plots, row_plots, tidy
 from hierreg.report.selection import position
 from hierreg.results.base import FactorT, Results
-from hierreg.results.core import FactorResults, RidgeCore, t_quantile
+from hierreg.results.core import FactorResults, RidgeCore
 
 if TYPE_CHECKING:
     from hierreg.report.summary import Summary
@@ -23,7 +23,6 @@ class Tabulating(Results[FactorT]):
     """The tidy tables and plots that ridge and lasso fits share."""
 
     plot_caterpillar = group_plots.plot_caterpillar
-    plot_shrinkage = group_plots.plot_shrinkage
     plot_fitted_lines = row_plots.plot_fitted_lines
     plot_residuals = row_plots.plot_residuals
 
@@ -52,6 +51,19 @@ class Tabulating(Results[FactorT]):
         """Return the fit statistics as one row; `pandas.concat` stacks those of several fits."""
         return pd.DataFrame([tidy.statistics(self)])
 
+    # maketables reads a ridge fit as it reads statsmodels'; these let it read a lasso fit.
+    @property
+    def __maketables_coef_table__(self) -> pd.DataFrame:
+        table = self.tidy().set_index("term")[["estimate", "std_error", "statistic", "p_value"]]
+        return table.set_axis(["b", "se", "t", "p"], axis=1)
+
+    @property
+    def __maketables_depvar__(self) -> str:
+        return self._model.endog_names
+
+    def __maketables_stat__(self, key: str) -> int | None:
+        return int(self.nobs) if key == "N" else None
+
     def _group_estimates(
         self, k: int, groups: Ints, total: bool, alpha: float
     ) -> tuple[Floats, Floats, Floats]:
@@ -63,6 +75,8 @@ class Tabulating(Results[FactorT]):
 
 class Reporting(RidgeCore, Tabulating[FactorResults]):
     """The summary, tidy tables and plots of a ridge fit."""
+
+    plot_shrinkage = group_plots.plot_shrinkage
 
     def summary(
         self,
@@ -115,6 +129,12 @@ class Reporting(RidgeCore, Tabulating[FactorResults]):
     def _group_estimates(
         self, k: int, groups: Ints, total: bool, alpha: float
     ) -> tuple[Floats, Floats, Floats]:
-        errors = group_errors(self._fit, k, groups, total)
+        from hierreg.inference.intervals import combination_errors
+        from hierreg.results.prediction import interval
+
         values = group_values(self._coefficients, k, groups, total)
-        return values, errors, t_quantile(alpha, self.df_resid) * errors
+        sums = group_sums(self._coefficients, k, groups, total)
+        _, margins = interval(
+            np.zeros(values.size), combination_errors(self._uncertainty, sums), alpha
+        )
+        return values, group_errors(self._fit, k, groups, total), margins.reshape(values.shape)
