@@ -5,6 +5,7 @@ A stack of matrices has the shape (columns, rows, groups).
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,6 +19,12 @@ CACHE_SIZE = 2**16
 _NEGLIGIBLE = 1e-280
 
 
+def pieces(size: int, step: int) -> list[slice]:
+    """Cut ``range(size)`` into slices of `step`, or of 1 if that is smaller."""
+    step = max(1, step)
+    return [slice(start, min(start + step, size)) for start in range(0, size, step)]
+
+
 def segment_sum(values: Floats, codes: Ints, n_groups: int) -> Floats:
     """Sum (..., n) values by group, giving (..., n_groups)."""
     sums = [np.bincount(codes, line, n_groups) for line in values.reshape(-1, len(codes))]
@@ -26,8 +33,7 @@ def segment_sum(values: Floats, codes: Ints, n_groups: int) -> Floats:
 
 def combine(weights: Floats, stack: Floats) -> Floats:
     """Take the (c, m) linear combinations of the columns of a (c, ...) stack, giving (m, ...)."""
-    size = int(np.prod(stack.shape[1:]))
-    combined: Floats = weights.T @ stack.reshape(len(stack), size)
+    combined: Floats = weights.T @ stack.reshape(len(stack), math.prod(stack.shape[1:]))
     return combined.reshape(weights.shape[1], *stack.shape[1:])
 
 
@@ -62,13 +68,23 @@ def sweep(
     """
     n_columns, n_rows, n = work.shape
     top = np.zeros((n_columns, len(ridge), n if codes is None else n_groups))
+    if codes is not None:
+        _reflect(work, top, ridge, codes)
+    else:
+        for groups in pieces(n, max(1024, CACHE_SIZE // max(1, n_columns * n_rows))):
+            _reflect(work[..., groups], top[..., groups], ridge, None)
+    return top
+
+
+def _reflect(work: Floats, top: Floats, ridge: Sequence[float], codes: Ints | None) -> None:
+    n_columns, n_rows, n = work.shape
     width = max(1, CACHE_SIZE // max(1, n_rows * n))
     for j, prior in enumerate(ridge):
         pivot, row = work[j], top[:, j]
         for start in range(j, n_columns, width):
             dots = np.einsum("rn,crn->cn", pivot, work[start : start + width])
             row[start : start + width] = (
-                dots if codes is None else segment_sum(dots, codes, n_groups)
+                dots if codes is None else segment_sum(dots, codes, top.shape[2])
             )
         norm = np.sqrt(prior + row[j])
         divisor = norm if prior else np.where(row[j] > _NEGLIGIBLE, norm, np.inf)
@@ -81,7 +97,6 @@ def sweep(
                 step = step.take(codes, axis=1, mode="clip")
             work[start : start + width] -= step[:, None] * pivot
     work[: len(ridge)] = 0
-    return top
 
 
 def back_substitute(pivots: Floats, right: Floats) -> Floats:

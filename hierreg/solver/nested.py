@@ -74,7 +74,10 @@ class Nested:
         self.logdet = 0.0
         for k, (level, prior) in enumerate(zip(levels, priors, strict=True)):
             q = len(prior.root)
-            work = np.concatenate([combine(level.columns @ prior.root, blocks[:v]), blocks])
+            work = np.empty((q + len(blocks), *blocks.shape[1:]))
+            weights = (level.columns @ prior.root).T
+            np.matmul(weights, blocks[:v].reshape(v, -1), out=work[:q].reshape(q, -1))
+            work[q:] = blocks
             top = sweep(work, (1.0 - prior.flat).tolist())
             self.pivots.append(top[:q])
             self.couplings.append(top[q:])

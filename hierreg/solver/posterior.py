@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hierreg.arrays import Floats
-from hierreg.solver.kernels import CACHE_SIZE, householder
+from hierreg.solver.kernels import CACHE_SIZE, householder, pieces
 from hierreg.solver.solution import Solution
 
 if TYPE_CHECKING:
@@ -108,7 +108,7 @@ class Posterior:
         n = combinations.shape[0]
         variances = np.zeros(n)
         per_row = added.shape[1] + self.local.nnz * combinations.nnz // max(1, n * len(added))
-        for rows in _pieces(n, _PIECE_SIZE // max(1, per_row)):
+        for rows in pieces(n, _PIECE_SIZE // max(1, per_row)):
             piece = combinations[rows]
             dense, own = piece @ added, piece @ self.local
             if exog is not None:
@@ -120,11 +120,11 @@ class Posterior:
         if self.dense.size:
             used = np.unique(combinations.indices)
             reach, narrow = self.reach[used], combinations[:, used]
-            pieces = [(rows, narrow[rows]) for rows in _pieces(n, CACHE_SIZE // 32)]
-            for columns in _pieces(len(self.dense), 128):
+            batches = [(rows, narrow[rows]) for rows in pieces(n, CACHE_SIZE // 32)]
+            for columns in pieces(len(self.dense), 128):
                 # The factor is upper triangular.
                 spread = reach[:, : columns.stop] @ self.dense[: columns.stop, columns]
-                for rows, piece in pieces:
+                for rows, piece in batches:
                     variances[rows] += _squares(piece @ spread)
         return np.maximum(variances, 0)
 
@@ -146,11 +146,6 @@ class Posterior:
 
 def _squares(rows: Floats) -> Floats:
     return np.asarray(np.einsum("ij,ij->i", rows, rows))
-
-
-def _pieces(size: int, step: int) -> list[slice]:
-    step = max(1, step)
-    return [slice(start, min(start + step, size)) for start in range(0, size, step)]
 
 
 def stack(beta: Floats, roots: Sequence[Floats], us: Sequence[Floats]) -> Floats:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -143,19 +144,46 @@ def reduce_rows(
     for start in range(0, n, batch_size):
         batch = slice(start, start + batch_size)
         batch_weights = None if weights is None else weights[batch]
-        work = base.fill(columns[:, batch], response[batch], batch_weights)[:, None]
-        cells.append(sweep(work, no_prior, cell_of_row[batch], n_cells))
-        remainders.append(triangle([work]).T)
+        work = base.fill(columns[:, batch], response[batch], batch_weights)
+        work, owners = _bundle(work, cell_of_row[batch], n_cells, base.n_varying)
+        cells.append(sweep(work, no_prior, owners, n_cells))
+        remainders.append(triangle([work[base.n_varying :]]).T)
     if len(cells) > 1:
         work = np.concatenate(cells, axis=1)
         cells = [sweep(work, no_prior)]
-        remainders = [triangle([work, *remainders]).T]
+        remainders.append(triangle([work[base.n_varying :]]).T)
+    remainder = np.zeros((len(work), len(work)))
+    remainder[base.n_varying :, base.n_varying :] = triangle(remainders)
     return Reduced(
         base=base,
         cells=cells[0],
-        remainder=remainders[0].T,
+        remainder=remainder,
         codes=cell_codes,
         n_groups=tuple(n_groups),
         counts=np.bincount(cell_of_row, minlength=n_cells),
         log_weights=0.0 if weights is None else float(np.log(weights).sum()),
     )
+
+
+def _bundle(rows: Floats, cells: Ints, n_cells: int, n_varying: int) -> tuple[Floats, Ints]:
+    """Regroup (c, n) rows into (c, r, m) bundles of r rows of one cell, padded with zeros.
+
+    Sums within a bundle are plain array arithmetic, which is several times faster than sums by
+    cell. Also returns the (m,) cell of each bundle.
+    """
+    n_columns, n = rows.shape
+    size = min(32, math.isqrt(4 * n // n_cells))
+    if size < 4 or n_columns * n_varying < 16 or n < 4096:
+        return rows[:, None], cells
+    # Sorting each row's position along with its cell is faster than argsort.
+    order = np.sort(cells << 32 | np.arange(n)) & (2**32 - 1)
+    counts = np.bincount(cells, minlength=n_cells)
+    n_bundles = -(-counts // size)
+    padding = n_bundles * size - counts
+    slots = np.arange(n) + np.repeat(np.cumsum(padding) - padding, counts)
+    sources = np.full(n + padding.sum(), n)
+    sources[slots] = order
+    sources = sources.reshape(-1, size).T.copy()
+    bundles = rows.take(sources, axis=1, mode="clip")
+    bundles.reshape(n_columns, -1)[:, np.flatnonzero(sources == n)] = 0
+    return bundles, np.repeat(np.arange(n_cells), n_bundles)

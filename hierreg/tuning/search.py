@@ -54,13 +54,7 @@ class UnidentifiedError(ArithmeticError):
 
 def search(space: Space, criterion: Criterion) -> tuple[Iterate, SearchRecord]:
     """Minimise a criterion over the estimated components."""
-    likelihood = criterion if isinstance(criterion, Likelihood) else Likelihood(restricted=True)
-    start = Iterate(space, likelihood, generous_point(space))
-    _check_information(start)
-    start = match_moments(start)
-    if likelihood is not criterion:
-        start = Iterate(space, criterion, start.point, start.solution)
-    descents = _explore(descend(start), Alternatives(space))
+    descents = _explore(descend(_first_start(space, criterion)), Alternatives(space))
     best = reduce(_better, descents)
     record = SearchRecord(
         converged=best.converged,
@@ -71,6 +65,16 @@ def search(space: Space, criterion: Criterion) -> tuple[Iterate, SearchRecord]:
         identified=_is_identified(best) and not space.collinear,
     )
     return best.end, record
+
+
+def _first_start(space: Space, criterion: Criterion) -> Iterate:
+    likelihood = criterion if isinstance(criterion, Likelihood) else Likelihood(restricted=True)
+    start = Iterate(space, likelihood, generous_point(space))
+    _check_information(start)
+    start = match_moments(start)
+    if likelihood is criterion:
+        return start
+    return Iterate(space, criterion, start.point, start.solution)
 
 
 def _explore(first: Descent, alternatives: Alternatives) -> list[Descent]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -21,6 +22,8 @@ BETA = -1
 
 # One root of a covariance per component, in units where the mean group's Z'Z is the identity.
 Point = list[Floats]
+
+_ONE = np.ones((1, 1))
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,10 @@ class Space:
     ----------
     units : list of arrays
         For each component, the map from its own units to the user's.
+    places : list of slice
+        Where each component's directions are in its block's frame.
+    frame_sizes, correlated : list
+        For each block, its frame's number of directions, and whether any may correlate.
     collinear : bool
         Whether a full covariance had collinear terms. The later ones keep a zero variance.
     rounding_rss : float
@@ -82,6 +89,13 @@ class Space:
         self.collinear = self.components != list(components)
         self.n_groups = [(*system.reduced.n_groups, 1)[c.block] for c in components]
         self.units = [*map(self._units, self.components, self.n_groups)]
+        self.places: list[slice] = []
+        self.frame_sizes, self.correlated = [0] * len(given), [False] * len(given)
+        for component in self.components:
+            start = self.frame_sizes[component.block]
+            self.places.append(slice(start, start + len(component.terms)))
+            self.frame_sizes[component.block] += len(component.terms)
+            self.correlated[component.block] |= component.correlated
 
     def _columns(self, component: Component) -> Floats:
         return [*self.system.columns, self.system.exog][component.block][:, component.terms]
@@ -105,13 +119,36 @@ class Space:
             size = 1.0
         return np.eye(len(component.terms)) * math.sqrt(n_groups * len(component.terms)) / size
 
+    def in_user_units(self, j: int, root: Floats) -> Floats:
+        """Turn component j's root into one over its terms, in the user's units."""
+        return self.units[j] @ root if self.components[j].correlated else self.units[j] * root
+
+    @cached_property
+    def parameters(self) -> tuple[Ints, Ints, Floats]:
+        """The `rows`, `columns` and `selector` that all charts share."""
+        frames = [*map(Frame, (np.zeros((0, size)) for size in self.frame_sizes), self.correlated)]
+        slices = entry_slices(frames)
+        pairs, selector, first_axis = [], [], 0
+        for component, place in zip(self.components, self.places, strict=True):
+            width, first_entry = frames[component.block].width, slices[component.block].start
+            for a in range(component.size):
+                for b in range(a + 1):
+                    pairs.append((first_axis + a, first_axis + b))
+                    line = np.zeros(slices[-1].stop)
+                    for shift in range(place.start, place.stop, component.size):
+                        for i, j in ((shift + a, shift + b), (shift + b, shift + a)):
+                            line[first_entry + i * width + j % width] += 1
+                    selector.append(line)
+            first_axis += component.size
+        rows, columns = np.array(pairs).T
+        return rows, columns, np.array(selector)
+
     def priors(self, point: Point) -> list[Prior]:
         """Fill the holes: the prior of each factor, then of β."""
         roots = [prior.root.copy() for prior in self.given]
-        for component, units, root in zip(self.components, self.units, point, strict=True):
+        for j, (component, root) in enumerate(zip(self.components, point, strict=True)):
             terms = np.array(component.terms)
-            filled = units @ root if component.correlated else units * root
-            roots[component.block][terms[:, None], terms] = filled
+            roots[component.block][terms[:, None], terms] = self.in_user_units(j, root)
         return [Prior(root, prior.flat) for root, prior in zip(roots, self.given, strict=True)]
 
     def solve(self, point: Point) -> Solution:
@@ -145,50 +182,23 @@ class Chart:
     def __init__(self, space: Space, point: Point) -> None:
         self.space, self.axes = space, []
         lengths = []
-        directions: list[list[Floats]] = [[np.zeros((len(p.root), 0))] for p in space.given]
-        self.places: list[slice] = []  # of each component's axes in its frame
-        correlated = [False] * len(directions)
-        for component, units, root in zip(space.components, space.units, point, strict=True):
-            rotation, sizes = np.linalg.svd(root)[:2] if len(root) > 1 else (1, np.abs(root[0]))
+        shapes = zip(space.given, space.frame_sizes, strict=True)
+        directions = [np.zeros((len(prior.root), size)) for prior, size in shapes]
+        for j, (component, root) in enumerate(zip(space.components, point, strict=True)):
+            rotation, sizes = np.linalg.svd(root)[:2] if len(root) > 1 else (_ONE, np.abs(root[0]))
             spread = np.hypot(1, sizes)
-            self.axes.append(np.atleast_2d(rotation * spread))
+            self.axes.append(rotation * spread)
             lengths.append(sizes / spread)
-            block = directions[component.block]
-            start = sum(part.shape[1] for part in block)
-            self.places.append(slice(start, start + len(units)))
-            block.append(np.zeros((len(block[0]), len(units))))
-            block[-1][list(component.terms)] = (
-                units @ self.axes[-1] if component.correlated else units * spread
-            )
-            correlated[component.block] |= component.correlated
+            in_user_units = space.in_user_units(j, self.axes[j])
+            directions[component.block][component.terms, space.places[j]] = in_user_units
         self.lengths = np.concatenate(lengths)
-        self.frames = [
-            Frame(np.concatenate(parts, axis=1), flag)
-            for parts, flag in zip(directions, correlated, strict=True)
-        ]
-        self.rows, self.columns, self.selector = self._parameters()
-
-    def _parameters(self) -> tuple[Ints, Ints, Floats]:
-        slices = entry_slices(self.frames)
-        pairs, selector, first_axis = [], [], 0
-        for component, place in zip(self.space.components, self.places, strict=True):
-            frame, entries = self.frames[component.block], slices[component.block]
-            for a in range(component.size):
-                for b in range(a + 1):
-                    pairs.append((first_axis + a, first_axis + b))
-                    line = np.zeros(slices[-1].stop)
-                    for shift in range(place.start, place.stop, component.size):
-                        for i, j in ((shift + a, shift + b), (shift + b, shift + a)):
-                            line[entries.start + i * frame.width + j % frame.width] += 1
-                    selector.append(line)
-            first_axis += component.size
-        rows, columns = np.array(pairs).T
-        return rows, columns, np.array(selector)
+        self.frames = [*map(Frame, directions, space.correlated)]
+        self.rows, self.columns, self.selector = space.parameters
 
     def restrict(self, matrices: Sequence[Floats]) -> list[Floats]:
         """From a (d, d) matrix per frame to each component's block; shared variances sum."""
         blocks = []
-        for component, place in zip(self.space.components, self.places, strict=True):
+        for component, place in zip(self.space.components, self.space.places, strict=True):
             block = matrices[component.block][place, place]
             blocks.append(block if component.correlated else block.trace().reshape(1, 1))
         return blocks

@@ -121,6 +121,8 @@ class Alternatives:
             imbalance, largest = self._imbalance(j)
             if self._is_weak(best) or imbalance * self.reach[j] > _ONE_SCALE:
                 yield from self._scan(best.end, j, 0.3 / largest)
+        if self._is_weak(best):
+            yield from self._lower_rank(best.end)
         if len(self._entangled) > 1:
             yield from self._leave_one_out(best.end)
 
@@ -164,6 +166,15 @@ class Alternatives:
         for k, iterate in enumerate(iterates):
             if iterate is not best and iterate.value < min(values[k], values[k + 2]) - 1e-6:
                 yield iterate
+
+    def _lower_rank(self, best: Iterate) -> Iterator[Iterate]:
+        """A few informative groups can lie on a line or plane, which makes a narrow optimum."""
+        for j, root in enumerate(best.point):
+            axes, sizes, _ = np.linalg.svd(root)
+            if (n_axes := int((sizes > 1).sum())) > 1:
+                sizes[n_axes - 1 :] = 0
+                if (start := best.try_point(_with(best.point, j, axes * sizes))) is not None:
+                    yield start
 
     def _leave_one_out(self, best: Iterate) -> Iterator[Iterate]:
         """Without one of several offsetting variances, the others may shrink too."""
