@@ -95,6 +95,8 @@ def _character(char: str) -> str | None:
         return None
     if char <= "ž":
         return char
+    if "\u0327" in accents:  # Fonts have a cedilla only on the letters up to ž.
+        return None
     # An accent above needs a bare letter to stand on, so those below come last.
     for accent in sorted(accents, key=unicodedata.combining, reverse=True):
         letter = f"\\{_ACCENTS[accent]}{{{letter}}}"

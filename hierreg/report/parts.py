@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from hierreg.arrays import Floats, Ints
 from hierreg.design import Design
@@ -70,7 +71,7 @@ def group_tables(
     choices = options.groups
     if not isinstance(choices, Mapping):
         choices = dict.fromkeys(factors, choices)
-        if len(factors) > 1 and np.ndim(options.groups):
+        if len(factors) > 1 and pd.api.types.is_list_like(options.groups):
             raise OptionError(
                 f"The model has the factors {listing(factors)}. Say whose labels these are, as "
                 f"in groups={{{factors[0]!r}: [...]}}."

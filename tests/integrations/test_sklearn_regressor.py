@@ -1,0 +1,101 @@
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import hierreg
+from hierreg.integrations.sklearn import HierarchicalRidgeRegressor as Regressor
+from tests.report.fits import panel
+
+DATA = panel().assign(g=lambda d: "store " + d["g"].astype(str)).sample(frac=1, random_state=0)
+X, Y = DATA[["x", "g", "z"]], DATA["y"]
+
+
+@parametrize_with_checks([Regressor(lambda_beta=1.0)])
+def test_scikit_learn_conventions(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_without_groups_it_is_scikit_learns_ridge(fit_intercept):
+    predictors, weights = X[["x", "z"]], np.arange(1.0, 97)
+    ours = Regressor(lambda_beta=30, fit_intercept=fit_intercept).fit(predictors, Y, weights)
+    theirs = Ridge(30, fit_intercept=fit_intercept).fit(predictors, Y, weights)
+    assert_allclose([*ours.coef_, ours.intercept_], [*theirs.coef_, theirs.intercept_])
+    assert_allclose(ours.predict(predictors), theirs.predict(predictors))
+
+
+@pytest.mark.parametrize(
+    ("options", "columns", "formula"),
+    [
+        ({"groups": "g"}, "x g z", "y ~ x + z | g"),
+        ({"groups": 1, "varying": "z"}, "x g z", "y ~ x + z + (z | g)"),
+        ({"groups": ["g", "c"], "varying": []}, "x g c", "y ~ x + (1 | g) + (1 | c)"),
+        ({"groups": "g"}, "g", "y ~ 1 | g"),
+        ({"formula": "np.sin(x) + C(c) + (1 | g)"}, "x g c", "y ~ np.sin(x) + C(c) + (1 | g)"),
+        ({"formula": "y ~ x | a/g"}, "x g a", "y ~ x | a/g"),
+    ],
+)
+def test_it_fits_the_model_of_the_formula(options, columns, formula):
+    features = DATA[columns.split()]
+    expected = hierreg.ridge(formula, DATA).fit().fittedvalues
+    assert_allclose(Regressor(**options).fit(features, Y).predict(features), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [np.asarray, lambda d: d.to_numpy().tolist(), lambda d: pl.DataFrame(d.to_dict("list"))],
+)
+def test_any_container_gives_the_same_fit(convert):
+    expected = Regressor("g").fit(X, Y).predict(X)
+    # y's index is not X's: scikit-learn matches rows by position.
+    fitted = Regressor(-2).fit(convert(X), Y.reset_index(drop=True))
+    assert_allclose(fitted.predict(convert(X)), expected)
+
+
+def test_pipeline_grid_search_and_cross_validation():
+    scale = make_column_transformer((StandardScaler(), ["x", "z"]), remainder="passthrough")
+    folds = KFold(3)
+    key = "hierarchicalridgeregressor__lambda_delta"
+    search = GridSearchCV(make_pipeline(scale, Regressor(-1)), {key: ["auto", np.inf]}, cv=folds)
+    pooled = cross_val_score(LinearRegression(), X[["x", "z"]], Y, cv=folds).mean()
+    assert search.fit(X, Y).best_params_ == {key: "auto"}
+    assert search.cv_results_["mean_test_score"][1] == pytest.approx(pooled)
+    assert np.isfinite(cross_val_score(Regressor("g"), X, Y, groups=X["g"], cv=GroupKFold(4))).all()
+
+
+def test_a_new_group_gets_the_global_coefficients():
+    fitted, new = Regressor("g").fit(X, Y), X.assign(g="unseen")
+    assert_allclose(fitted.predict(new), fitted.intercept_ + X[["x", "z"]] @ fitted.coef_)
+    with pytest.raises(hierreg.DataError, match="unseen"):
+        fitted.set_params(new_groups="raise").predict(new)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "'g' are not numbers"),
+        ({"groups": "h"}, "groups names 'h'"),
+        ({"groups": 3}, "groups names 3"),
+        ({"groups": "g", "varying": "g"}, "must name predictors"),
+        ({"groups": "g", "formula": "x | g"}, "With a formula"),
+    ],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises(hierreg.HierregError, match=message):
+        Regressor(**options).fit(X, Y)
+
+
+@pytest.mark.parametrize("options", [{"groups": "g"}, {"formula": "x | g"}])
+def test_missing_values_are_refused(options):
+    gaps = X.assign(g=X["g"].mask(X["x"] > 1))
+    with pytest.raises(hierreg.DataError, match="missing"):
+        Regressor(**options).fit(gaps, Y)
+    with pytest.raises(hierreg.DataError, match="missing"):
+        Regressor(**options).fit(X, Y).predict(gaps)

@@ -1,0 +1,139 @@
+import csv
+import html
+import io
+import re
+import shutil
+import subprocess
+import unicodedata
+from html.parser import HTMLParser
+
+import pytest
+
+import hierreg
+from hierreg.report.summary import Summary
+from hierreg.report.tables import Table
+from tests.report.fits import AWKWARD_LABELS, AWKWARD_TERM, LONG_TERM, awkward_fit, fit
+
+
+class Page(HTMLParser):
+    """The tags of some HTML, and the text of its cells."""
+
+    def __init__(self, source):
+        super().__init__()
+        self.tags, self.cells = set(), [""]
+        self.feed(source)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.add(tag)
+        self.cells += [""] * (tag in ("td", "th", "tr"))
+
+    def handle_data(self, data):
+        self.cells[-1] += data.strip("\n")
+
+
+def columns(line):
+    return sum(1 + (unicodedata.east_asian_width(char) == "W") for char in line)
+
+
+def reports():
+    res = awkward_fit()
+    fits = {"=a_1 <b>": res, "& 50%": res}
+    return [res.summary(title="-T_1 & <u>"), hierreg.compare(fits, stars=True, title="+$")]
+
+
+@pytest.mark.parametrize("width", [60, 80, 131])
+@pytest.mark.parametrize("digits", [2, 4, 17])
+def test_text_keeps_to_its_width(width, digits):
+    res = awkward_fit()
+    for summary in res.summary(digits=digits), hierreg.compare([res] * 7, digits=digits):
+        assert max(map(columns, summary.as_text(width).splitlines())) <= width
+
+
+def test_text_loses_no_label_and_aligns_wide_characters():
+    lines = str(awkward_fit().summary()).splitlines()
+    assert max(map(columns, lines)) == 80
+    assert LONG_TERM in lines
+    rows = [next(line for line in lines if line.startswith(f"{g} ")) for g in AWKWARD_LABELS]
+    assert len({columns(row[: row.index(" 6 ")]) for row in rows}) == 1
+
+
+def test_control_characters_cannot_break_a_row():
+    summary = Summary("", [], [Table("", ["name"], [["a\nb\t\x1b[2J\u202e"]])])
+    for text in summary.as_text(), summary.as_csv(), summary.as_html():
+        assert r"a\nb\t\x1b[2J\u202e" in text
+
+
+def test_html_labels_are_text():
+    summary = reports()[0]
+    page = Page(summary._repr_html_())
+    assert {*AWKWARD_LABELS, AWKWARD_TERM} <= set(page.cells)
+    for report in reports():
+        assert not Page(report.as_html()).tags & {"b", "i", "u"}
+
+
+def test_markdown_labels_are_text():
+    tables = re.findall(r"(?:^\|.*\n)+", reports()[0].as_markdown(), flags=re.MULTILINE)
+    found = set()
+    for table in tables:
+        rows = [re.findall(r"\|((?:\\.|[^|\\])+)", line) for line in table.splitlines()]
+        assert len({len(row) for row in rows}) == 1
+        found |= {row[0].strip() for row in rows}
+    literal = {cell for cell in found if not re.search(r"[<>*_\[`$]", re.sub(r"\\.", "", cell))}
+    read = {html.unescape(re.sub(r"\\(.)", r"\1", cell)) for cell in literal}
+    assert {label.strip() for label in AWKWARD_LABELS} <= read
+
+
+def test_csv_has_no_formulas_and_keeps_negative_numbers():
+    for report in reports():
+        rows = list(csv.reader(io.StringIO(report.as_csv())))
+        assert len({len(row) for row in rows}) == 1
+        signed = [cell for row in rows for cell in row if cell.lstrip()[:1] in tuple("=+-@")]
+        assert signed
+        assert all(float(cell) < 0 for cell in signed)
+    first = {row[0] for row in csv.reader(io.StringIO(reports()[0].as_csv()))}
+    assert {"'=1+1", "'+1", "'-x", "'@a", "北京市", "q\"'`--,"} <= first
+
+
+def test_all_formats_show_the_same_numbers():
+    summary = fit().summary()
+    cells = [cell for table in summary.tables for row in table.rows for cell in row[1:]]
+    wanted = {str(cell) for cell in cells if re.fullmatch(r"-?[\d.]+", str(cell))}
+    assert len(wanted) > 40
+    for name in "text", "latex", "html", "markdown", "csv":
+        assert wanted <= set(re.findall(r"-?[\d.]+", getattr(summary, f"as_{name}")()))
+
+
+def typeset(source, engine, folder):
+    """The log and the pages' text of a document."""
+    if not (shutil.which(engine) and shutil.which("pdftotext")):
+        pytest.skip(f"needs {engine} and pdftotext")
+    (folder / "report.tex").write_text(source, encoding="utf-8")
+    command = [engine, "-interaction=nonstopmode", "-halt-on-error", "report.tex"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, timeout=120)
+    log = (folder / "report.log").read_text(errors="replace")
+    assert done.returncode == 0, log[-2000:]
+    text = subprocess.check_output(["pdftotext", "-layout", "report.pdf", "-"], cwd=folder)
+    return log, text.decode().split("\f")[:-1]
+
+
+@pytest.mark.parametrize("engine", ["pdflatex", "xelatex"])
+def test_latex_compiles_with_any_label(engine, tmp_path):
+    summary, comparison = (report.as_latex() for report in reports())
+    alphabet = [[" ".join(map(chr, range(i, i + 16)))] for i in range(0, 0x400, 16)]
+    every_letter = Summary("", [], [Table("", ["name"], alphabet)]).as_latex()
+    source = (
+        r"\documentclass{article}\usepackage{booktabs,longtable}\begin{document}"
+        f"\n{summary}\\begin{{table}}\n{comparison}\\end{{table}}\n{every_letter}\\end{{document}}"
+    )
+    log, pages = typeset(source, engine, tmp_path)
+    assert "Missing character" not in log
+    assert all(label in "".join(pages) for label in ("<b>", "R & 5%", "a|b", "[a]", "U+5317"))
+
+
+def test_a_long_latex_table_breaks_over_pages_with_its_headings(tmp_path):
+    source = fit(n_groups=200, rows=4).summary(groups="all").as_latex(document=True)
+    log, pages = typeset(source, "pdflatex", tmp_path)
+    assert "Overfull" not in log
+    assert len(pages) > 3
+    assert all("std err" in page for page in pages)
+    assert re.search(r"^\s*199\s+4\s", pages[-1], flags=re.MULTILINE)
