@@ -83,11 +83,18 @@ def group_values(coefficients: Coefficients, k: int, groups: Ints, total: bool) 
     return np.column_stack([coefficients.theta[place].sum(axis=0) for place in positions])
 
 
+def group_sums(coefficients: Coefficients, k: int, groups: Ints, total: bool) -> csr_array:
+    """(n·q, t): the combinations that give `group_values`, by group and then by term."""
+    from scipy.sparse import vstack
+
+    terms = range(len(coefficients.design.factors[k].columns))
+    positions = (group_positions(coefficients, k, term, groups, total) for term in terms)
+    parts = [combinations(coefficients, place, np.ones(place.shape)) for place in positions]
+    by_group = np.arange(len(terms) * len(groups)).reshape(len(terms), -1).T.ravel()
+    return vstack(parts, format="csr")[by_group]
+
+
 def group_errors(fit: Fit, k: int, groups: Ints, total: bool) -> Floats:
     """(n, q): the standard errors of `group_values`, from the joint covariance."""
-    variances = []
-    for term in range(len(fit.design.factors[k].columns)):
-        positions = group_positions(fit.coefficients, k, term, groups, total)
-        sums = combinations(fit.coefficients, positions, np.ones(positions.shape))
-        variances.append(fit.posterior.variance(sums))
-    return np.sqrt(fit.scale * np.column_stack(variances))
+    variances = fit.posterior.variance(group_sums(fit.coefficients, k, groups, total))
+    return np.sqrt(fit.scale * variances).reshape(-1, len(fit.design.factors[k].columns))

@@ -8,20 +8,21 @@ import numpy as np
 
 from hierreg.arrays import Floats
 from hierreg.fit import Solved
+from hierreg.solver.kernels import householder
 from hierreg.tuning.likelihood import LikelihoodSlope
 from hierreg.tuning.space import Chart
 
-# In the chart's units the derivatives change on a scale of one or more.
+# Beside the spread of the groups' own estimates, on which scale the derivatives change.
 _STEP = 1e-7
 
 
-def error_parts(information: Floats) -> Floats:
+def error_parts(information: Floats, floor: float = 1e-9) -> Floats:
     """(·, m): independent errors of unit variance, for estimates with an (m, m) information.
 
     Directions in which the criterion is flat are left out: they change nothing that is estimable.
     """
     values, vectors = np.linalg.eigh(information)
-    curved = values > 1e-9 * values.max(initial=1)
+    curved = values > floor * values.max(initial=1)
     return np.asarray((vectors[:, curved] / np.sqrt(values[curved])).T)
 
 
@@ -55,14 +56,19 @@ class Expected:
         n_entries, traces = len(slopes), slope.gradient + slope.misfit
         kept = np.flatnonzero(chart.selector[:, :n_entries].any(axis=1))
 
-        # Only an increase of Ψ is always possible, so parameter (a, b) adds (eₐ + e_b)(eₐ + e_b)'.
+        # Each axis is stretched to where the groups' own estimates spread along it.
+        variances = chart.selector[chart.rows == chart.columns] / 2
+        counts = np.repeat(space.n_groups, [component.size for component in space.components])
+        stretches = np.sqrt(counts / np.maximum(variances @ traces, 1e-20))
         changes, trace_changes, slope_changes = [], [], []
-        variances = chart.rows == chart.columns
         for parameter in kept:
-            axes = list({chart.rows[parameter], chart.columns[parameter]})
-            change = chart.selector[variances][axes].sum(axis=0) / 2
-            changes.append(change + chart.selector[parameter] * (len(axes) == 2))
-            moved = space.solve(chart.point(_widened(chart, axes)))
+            # Ψ can always grow, so parameter (a, b) adds the square of the sum of those axes.
+            a, b = chart.rows[parameter], chart.columns[parameter]
+            line = stretches * np.isin(np.arange(len(counts)), [a, b])
+            changes.append(
+                line**2 @ variances + (a != b) * line[a] * line[b] * chart.selector[parameter]
+            )
+            moved = space.solve(chart.point(_widened(chart, np.sqrt(_STEP) * line)))
             other = LikelihoodSlope(moved, frames, restricted=True)
             trace_changes.append(other.gradient + other.misfit - traces)
             pairs = zip(frames, moved.scores(frames[:-1], exog).loadings, strict=False)
@@ -72,7 +78,8 @@ class Expected:
         totals = directions @ traces
         squares = -np.array(trace_changes) @ directions.T / _STEP  # tr(P dV P dV')
         information = (squares + squares.T) / 4 - np.outer(totals, totals) / (2 * slope.n_free)
-        parts = error_parts(_without_noise(information))
+        sizes = np.sqrt(squares.diagonal())
+        parts = error_parts(information / sizes / sizes[:, None], floor=10 * _STEP) / sizes
         by_entry = parts @ directions[:, :n_entries]
         by_part = np.tensordot(by_entry, slopes, axes=1)
         # U'V⁻¹dV V⁻¹dV V⁻¹U is minus half the change in U'V⁻¹dV V⁻¹U.
@@ -81,17 +88,13 @@ class Expected:
         return cls(by_part, -parts @ totals / slope.n_free, slope.n_free, shift)
 
 
-def _widened(chart: Chart, axes: list[int]) -> list[Floats]:
-    """The components' local roots after a step in Ψ along the sum of some `axes`."""
-    roots, start = [], 0
-    for root in chart.local_roots(np.zeros(len(chart.rows))):
-        line = np.sqrt(_STEP) * np.isin(start + np.arange(len(root)), axes)
-        roots.append(np.linalg.qr(np.vstack([root.T, line]), mode="r").T)
-        start += len(root)
-    return roots
+def _widened(chart: Chart, line: Floats) -> list[Floats]:
+    """The components' local roots once Ψ has gained the square of a `line` over all axes."""
+    roots = chart.local_roots(np.zeros(len(chart.rows)))
+    lines = np.split(line, np.cumsum([len(root) for root in roots]))
+    return [joined_root(root, own) for root, own in zip(roots, lines, strict=False)]
 
 
-def _without_noise(information: Floats) -> Floats:
-    """Zero the eigenvalues that differences cannot tell from zero."""
-    values, vectors = np.linalg.eigh(information)
-    return np.asarray((vectors * np.where(values > 10 * _STEP * values[-1], values, 0)) @ vectors.T)
+def joined_root(root: Floats, other: Floats) -> Floats:
+    """(d, d): a root of the sum of the squares of a (d, d) `root` and (d, ·) `other` columns."""
+    return householder(np.column_stack([root, other]).T).T

@@ -13,6 +13,7 @@ from scipy.linalg import qr
 from hierreg.arrays import Floats
 from hierreg.errors import DataError, OptionError, listing
 from hierreg.fit import Fit
+from hierreg.inference.allowance import Allowance
 from hierreg.inference.clusters import find_clusters
 from hierreg.inference.sandwich import Sandwich
 from hierreg.inference.satterthwaite import KenwardRoger, Satterthwaite, estimates_deviations
@@ -95,6 +96,11 @@ class Uncertainty:
         if self._clusters is not None:
             return Sandwich.from_fit(self.fit, self._sample, self._clusters, self.cov_type)
         return (KenwardRoger if self._kenward_roger else Satterthwaite).from_fit(self.fit)
+
+    @cached_property
+    def allowance(self) -> Allowance:
+        """What intervals for groups add for the penalties being estimates."""
+        return Allowance.from_fit(self.fit)
 
     @property
     def inner_covariance(self) -> Floats:
@@ -214,6 +220,7 @@ class Uncertainty:
             "n_clusters": self.n_clusters,
             "df_params": self.df_params,
             "approximation": self.approximation.to_state(),
+            "allowance": self.allowance.to_state(),
         }
 
     @classmethod
@@ -226,4 +233,5 @@ class Uncertainty:
         model_based = KenwardRoger if loaded._kenward_roger else Satterthwaite
         kind = Sandwich if loaded.n_clusters else model_based
         loaded.approximation = kind.from_state(state["approximation"])
+        loaded.allowance = Allowance.from_state(state["allowance"], fit.design.n_exog)
         return loaded

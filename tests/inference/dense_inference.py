@@ -1,6 +1,16 @@
 """Small-sample inference from its definitions, with n × n matrices."""
 
 import numpy as np
+import pandas as pd
+
+
+def panel(seed=0, n=150, n_groups=14):
+    rng = np.random.default_rng(seed)
+    g = rng.permutation(np.r_[:n_groups, rng.integers(n_groups, size=n - n_groups)])
+    frame = pd.DataFrame(rng.normal(size=(n, 3)), columns=["x1", "x2", "y"])
+    frame["y"] += rng.normal(size=n_groups)[g] + rng.normal(size=n_groups)[g] * frame.x1
+    labels = {"g": g, "region": g % 5, "b": rng.integers(3, size=n), "c": rng.integers(2, size=n)}
+    return frame.assign(**labels, level=np.sin(g), w=rng.lognormal(0, 0.5, n))
 
 
 def power(matrix, exponent):

@@ -1,0 +1,99 @@
+"""What intervals for groups must allow for because Ψ is an estimate.
+
+Plugging in Ψ̂ overstates how well a group's deviation is known: by far, when Ψ̂ is zero. For
+balanced groups, Prasad and Rao's second-order correction equals the plug-in variance under
+
+    Ψ̂ + 2(q + 1) T⁻¹,    T = Z'PZ summed over groups, which is about (G - 1)(Ψ + N)⁻¹,
+
+where N is the noise in a group's own estimate. That form serves every layout of factors, and
+never goes past the variance without pooling.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hierreg.arrays import Floats
+from hierreg.fit import Fit
+from hierreg.inference.information import joined_root
+from hierreg.inference.satterthwaite import estimates_deviations
+from hierreg.solver.posterior import Posterior
+from hierreg.storage.records import read_posterior, write_posterior
+from hierreg.tuning.likelihood import LikelihoodSlope
+from hierreg.tuning.space import BETA, Chart
+
+# Widening Ψ̂ by less than this share is not worth a second factorisation.
+_NEGLIGIBLE = 0.01
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """The allowances for known groups and for new ones.
+
+    Attributes
+    ----------
+    posterior : Posterior or None
+        The joint covariance under the widened Ψ̂; None where the fit's own will do.
+    noise_roots : list of (q, ·) arrays
+        For each factor, a root of the part of the widening that is due to N. A new group's variance
+        gains this part, and the t distribution allows for the rest.
+    df : (factors,) array
+        The degrees of freedom of each factor's Ψ̂: its groups, less those that β uses up.
+    """
+
+    posterior: Posterior | None
+    noise_roots: list[Floats]
+    df: Floats
+
+    @classmethod
+    def from_fit(cls, fit: Fit) -> Allowance:
+        """Widen each estimated component of Ψ̂."""
+        noise_roots = [np.zeros((len(factor.columns), 0)) for factor in fit.design.factors]
+        df = np.full(len(noise_roots), fit.coefficients.nobs - fit.freedom.total)
+        if not estimates_deviations(fit):
+            return cls(None, noise_roots, df)
+        solved = fit.solved("An interval for a group")
+        space, chart = solved.space, Chart(solved.space, solved.point)
+        slope = LikelihoodSlope(solved.solution, chart.frames, restricted=True)
+        scores = solved.solution.scores(chart.frames[:BETA], solved.solution.targets[:, :1])
+        totals = [*map(scores.total, range(len(df))), slope.expected[BETA]]
+        informations, wholes = chart.restrict(slope.expected), chart.restrict(totals)
+        roots, matters = chart.local_roots(np.zeros(len(chart.rows))), False
+        for j, component in enumerate(space.components):
+            if (k := component.block) == BETA:
+                continue
+            directions = chart.frames[k].directions[:, chart.space.places[j]]
+            count = space.n_groups[j] * directions.shape[1] / component.size
+            weight, variance = 2 * (component.size + 1), roots[j] @ roots[j].T
+            whitener = _root(wholes[j], -0.5)
+            shares = np.linalg.eigvalsh(whitener.T @ informations[j] @ whitener)
+            own_df = max(1.0, count * shares.min(initial=1))
+            noise = _root(weight / own_df * (count * whitener @ whitener.T - variance), 0.5)
+            noise = directions @ noise if component.correlated else np.kron(directions, noise)
+            noise_roots[k], df[k] = np.column_stack([noise_roots[k], noise]), min(df[k], own_df)
+            widening = np.sqrt(weight) * _root(informations[j], -0.5)
+            matters |= np.linalg.eigvalsh(_NEGLIGIBLE * variance - widening @ widening.T)[0] < 0
+            roots[j] = joined_root(roots[j], widening)
+        widened = Posterior.from_solution(space.solve(chart.point(roots))) if matters else None
+        return cls(widened, noise_roots, df)
+
+    def to_state(self) -> dict[str, Any]:
+        """Plain values and arrays."""
+        posterior = self.posterior and write_posterior(self.posterior)
+        return {"posterior": posterior, "noise_roots": self.noise_roots, "df": self.df}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], n_exog: int) -> Allowance:
+        """Undo `to_state`."""
+        posterior = state["posterior"] and read_posterior(state["posterior"], n_exog)
+        return cls(posterior, list(state["noise_roots"]), state["df"])
+
+
+def _root(matrix: Floats, power: float) -> Floats:
+    """(d, rank): a symmetric matrix's eigenvectors times a power of their positive eigenvalues."""
+    values, vectors = np.linalg.eigh(matrix)
+    kept = values > 1e-10 * max(values[-1], 0)
+    return np.asarray(vectors[:, kept] * values[kept] ** power)

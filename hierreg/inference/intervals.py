@@ -1,0 +1,114 @@
+"""The errors of combinations of β and δ: predictions, and the groups' own coefficients."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hierreg.arrays import Bools, Floats
+from hierreg.design import Rows
+from hierreg.inference.combinations import row_deviations
+from hierreg.inference.uncertainty import Uncertainty
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+
+@dataclass(frozen=True)
+class Errors:
+    """The errors of n estimates. All attributes are (n,) arrays.
+
+    Attributes
+    ----------
+    variance
+        From the joint covariance at the fitted penalties.
+    widened
+        With the allowance for those being estimates; intervals use this one.
+    base_df
+        The degrees of freedom that σ̂² alone would leave.
+    wobble
+        The sum of `widened`'s parts, each times √(1/its df - 1/`base_df`). Summing these rather
+        than their squares takes the parts to err together, as those from one Ψ̂ do.
+    """
+
+    variance: Floats
+    widened: Floats
+    base_df: Floats
+    wobble: Floats
+
+    @property
+    def df(self) -> Floats:
+        """Satterthwaite's degrees of freedom for `widened`."""
+        usable = (self.widened > 0) & np.isfinite(self.widened)
+        share = np.divide(self.wobble, self.widened, np.zeros(len(usable)), where=usable)
+        return np.asarray(self.base_df / (1 + self.base_df * share**2))
+
+    def plus(self, variance: Floats, allowance: Floats | float = 0, df: float = np.inf) -> Errors:
+        """Add an independent error, whose variance is an estimate with `df` degrees of freedom."""
+        part = variance + allowance
+        wobble = np.where(np.isfinite(part), part, 0) * _excess(df, self.base_df)
+        return Errors(
+            self.variance + variance, self.widened + part, self.base_df, self.wobble + wobble
+        )
+
+
+def _excess(df: Floats | float, base_df: Floats) -> Floats:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.asarray(np.sqrt(np.fmax(np.divide(1, df) - 1 / base_df, 0)))
+
+
+def combination_errors(
+    uncertainty: Uncertainty,
+    sums: csr_array,
+    exog: Floats | None = None,
+    known: Bools | bool = True,
+) -> Errors:
+    """The errors of (n, t) combinations of θ, plus (p, n) `exog` as further weights on β.
+
+    Those that involve no `known` group are functions of β alone, and get its own intervals.
+    """
+    fit, posterior = uncertainty.fit, uncertainty.fit.posterior
+    # What each combination inherits from β's coordinates.
+    shared = posterior.settle(posterior.shared)
+    weights = np.zeros((sums.shape[0], fit.beta_loadings.shape[1]))
+    weights[:, : shared.shape[1]] = sums @ shared
+    if exog is not None:
+        weights += exog.T @ fit.beta_loadings
+    inherited = np.einsum("nk,nk->n", weights @ uncertainty.inner_covariance, weights)
+    variance = widened = inherited
+    if np.any(known):
+        correction = inherited - fit.scale * np.einsum("nk,nk->n", weights, weights)
+        variance = widened = np.maximum(fit.scale * posterior.variance(sums, exog) + correction, 0)
+        if (wider := uncertainty.allowance.posterior) is not None:
+            widened = np.where(known, fit.scale * wider.variance(sums, exog) + correction, variance)
+    beta_df = uncertainty.approximation.bulk_df(weights)
+    df_resid = fit.coefficients.nobs - fit.freedom.total
+    base_df = np.where(known, df_resid, np.maximum(beta_df, df_resid))
+    return Errors(variance, widened, base_df, inherited * _excess(beta_df, base_df))
+
+
+def prediction_errors(
+    uncertainty: Uncertainty, rows: Rows, population: bool
+) -> tuple[Errors, Errors]:
+    """The errors of the predictions for rows, as estimates of their means and of new responses."""
+    fit = uncertainty.fit
+    known = np.any([codes >= 0 for codes in rows.codes], axis=0)
+    deviations, exog = row_deviations(fit.coefficients, rows), rows.columns[: fit.design.n_exog]
+    fitted = drawn = combination_errors(uncertainty, deviations, exog, known)
+    for k, (factor, codes) in enumerate(zip(fit.design.factors, rows.codes, strict=True)):
+        if codes.min(initial=0) >= 0:
+            continue
+        prior, allowance = fit.priors[k], uncertainty.allowance
+        columns = rows.columns[list(factor.columns)] * (codes < 0)
+        variance, extra = (
+            fit.scale * np.square(root.T @ columns).sum(axis=0)
+            for root in (prior.proper_root, allowance.noise_roots[k])
+        )
+        flat = prior.root[:, prior.flat].T
+        variance[(np.abs(flat @ columns) > 1e-12 * np.abs(flat) @ np.abs(columns)).any(0)] = np.inf
+        drawn = drawn.plus(variance, extra, allowance.df[k])
+    weights = np.ones(exog.shape[1]) if rows.weights is None else rows.weights
+    noise = np.divide(fit.scale, weights, np.full(len(weights), np.inf), where=weights > 0)
+    return fitted if population else drawn, drawn.plus(noise)

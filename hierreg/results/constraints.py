@@ -1,0 +1,71 @@
+"""Read what a user asks to test: constraints on β, and sets of groups."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from patsy import DesignInfo, PatsyError
+
+from hierreg.arrays import Floats, Ints
+from hierreg.design import Factor
+from hierreg.errors import OptionError, listing
+from hierreg.report.selection import find_groups
+
+
+def read_constraints(names: Sequence[str], given: Any) -> tuple[Floats, Floats]:
+    """(m, p) contrasts and the (m,) values that they are said to have."""
+    if isinstance(given, tuple) and len(given) == 2 and not isinstance(given[0], str):
+        given = _by_name(names, given[0]), given[1]
+    try:
+        constraint = DesignInfo(list(names)).linear_constraint(_by_name(names, given))
+    except OptionError:
+        raise
+    except (PatsyError, ValueError, TypeError, IndexError) as error:
+        raise OptionError(
+            f"The constraints cannot be read: {error}\nWrite them as in 'a = 0, b = 2 * c', or as "
+            f"a matrix with a column for each of {listing(names)}."
+        ) from None
+    contrasts, values = constraint.coefs, constraint.constants[:, 0]
+    if not (np.isfinite(contrasts).all() and np.isfinite(values).all()):
+        raise OptionError("The constraints must be finite numbers.")
+    return contrasts, values
+
+
+def _by_name(names: Sequence[str], matrix: Any) -> Any:
+    """Put a frame's or a Series' weights in β's order, with zero for the names that it lacks."""
+    if isinstance(matrix, pd.Series):
+        matrix = matrix.to_frame().T
+    if not isinstance(matrix, pd.DataFrame):
+        return matrix
+    if isinstance(matrix.columns, pd.RangeIndex):
+        return matrix.to_numpy()
+    if unknown := [name for name in matrix.columns if name not in names]:
+        raise OptionError(f"The constraints name {listing(unknown)}, but β has {listing(names)}.")
+    return matrix.reindex(columns=names, fill_value=0).to_numpy()
+
+
+def describe(names: Sequence[str], contrast: Floats, value: float) -> str:
+    """Write one constraint out, as in "a - 2*b = 0"."""
+    parts = [
+        f"{'-' if weight < 0 else '+'} {'' if abs(weight) == 1 else f'{abs(weight):g}*'}{name}"
+        for name, weight in zip(names, contrast, strict=True)
+        if weight
+    ]
+    return f"{' '.join(parts).removeprefix('+ ')} = {value + 0:g}"
+
+
+def read_groups(factor: Factor, given: Any) -> tuple[Ints, Floats]:
+    """The positions and weights of one label, of a list's mean, or of a mapping to weights."""
+    if isinstance(given, Mapping):
+        labels, weights = list(given), list(given.values())
+    else:
+        several = pd.api.types.is_list_like(given) and not isinstance(given, tuple)
+        labels = list(given) if several else [given]
+        weights = [1 / len(labels) for _ in labels]
+    if not labels or not all(isinstance(w, numbers.Real) and np.isfinite(w) for w in weights):
+        raise OptionError("Give a group's label, a list of labels, or labels with finite weights.")
+    return find_groups(factor, labels), np.array(weights, dtype=float)

@@ -1,0 +1,127 @@
+"""Predictions with their standard errors and intervals."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from hierreg.arrays import Floats
+from hierreg.design import Rows
+from hierreg.errors import OptionError
+from hierreg.inference.intervals import Errors
+from hierreg.results.base import ReadOnly, by_input_row
+from hierreg.results.core import t_quantile
+
+
+def interval(values: Floats, errors: Errors, alpha: float) -> tuple[Floats, Floats]:
+    """The lower and upper bounds around (n,) values."""
+    margin = _quantiles(alpha, errors.df) * np.sqrt(errors.widened)
+    return values - margin, values + margin
+
+
+def _quantiles(alpha: float, df: Floats) -> Floats:
+    """`t_quantile`, which takes microseconds a value; for many, a polynomial through a few."""
+    if len(df) < 1000 or not df.min() >= 1:
+        return t_quantile(alpha, df)
+    span = [1 / df.max() / 2, 1 / df.min()]
+    curve = np.polynomial.Chebyshev.interpolate(
+        lambda x: np.log(t_quantile(alpha, 1 / x)), 24, span
+    )
+    return np.asarray(np.exp(curve(1 / df)))
+
+
+class PredictionResults(ReadOnly):
+    """Predictions and their errors, as `get_prediction` returns them.
+
+    Every table has the index of the rows that were given, and NaN for those with a missing value.
+    """
+
+    def __init__(
+        self, rows: Rows, mean: Floats, errors: tuple[Errors, Errors | None], factors: Sequence[str]
+    ) -> None:
+        self._rows, self._mean, self._factors = rows, mean, factors
+        self._of_mean, self._of_obs = errors
+
+    @property
+    def predicted_mean(self) -> pd.Series:
+        """The predictions."""
+        return self._label(self._mean)
+
+    @property
+    def se_mean(self) -> pd.Series:
+        """Their standard errors at the fitted penalties, with new groups' prior variance."""
+        return self._label(np.sqrt(self._of_mean.variance))
+
+    @property
+    def se_obs(self) -> pd.Series:
+        """The standard errors as predictions of a new observation."""
+        return self._label(np.sqrt(self._errors(obs=True).variance))
+
+    @property
+    def new_groups(self) -> pd.DataFrame:
+        """For each factor, whether the row's group is one that the fit has not seen."""
+        pairs = zip(self._factors, self._rows.codes, strict=False)
+        marks = {name: self._label(1.0 * (codes < 0)).to_numpy() == 1 for name, codes in pairs}
+        return pd.DataFrame(marks, self._rows.index, dtype=bool)
+
+    def conf_int(self, obs: bool = False, alpha: float = 0.05) -> pd.DataFrame:
+        """Return intervals for the means, or for new observations.
+
+        Parameters
+        ----------
+        obs : bool
+            Whether to include the noise of a new observation.
+        alpha : float
+            One minus the level.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Lower and upper bounds in the columns 0 and 1.
+        """
+        if not isinstance(obs, bool | np.bool_):
+            raise OptionError(f"obs must be True or False, not {obs!r}. Give alpha by keyword.")
+        bounds = interval(self._mean, self._errors(obs), alpha)
+        return pd.DataFrame(
+            np.column_stack([self._label(side) for side in bounds]), self._rows.index
+        )
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return the predictions with both kinds of interval.
+
+        Parameters
+        ----------
+        alpha : float
+            One minus the level.
+
+        Returns
+        -------
+        pandas.DataFrame
+            statsmodels' columns `mean`, `mean_se`, `mean_ci_lower`, `mean_ci_upper`,
+            `obs_ci_lower` and `obs_ci_upper`, then `new_group`. The `obs` columns are NaN if the
+            model has weights and the rows have none.
+        """
+        frame = pd.DataFrame({"mean": self.predicted_mean})
+        frame["mean_se"] = self.se_mean.to_numpy()
+        for kind, errors in (("mean", self._of_mean), ("obs", self._of_obs)):
+            bounds = np.nan if errors is None else self.conf_int(kind == "obs", alpha).to_numpy()
+            frame[[f"{kind}_ci_lower", f"{kind}_ci_upper"]] = bounds
+        frame["new_group"] = self.new_groups.to_numpy(bool).any(axis=1)
+        return frame
+
+    def _errors(self, obs: bool) -> Errors:
+        errors = self._of_obs if obs else self._of_mean
+        if errors is None:
+            raise OptionError(
+                "The model has weights, so the noise of a new observation depends on its weight. "
+                "Pass weights= to get_prediction."
+            )
+        return errors
+
+    def _label(self, values: Floats) -> pd.Series:
+        return by_input_row(values.copy(), self._rows)
+
+    def __repr__(self) -> str:
+        return f"<PredictionResults: {len(self._rows.index):,} rows; see summary_frame()>"
