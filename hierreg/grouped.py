@@ -7,7 +7,7 @@ from typing import Any, Self
 from patsy import EvalEnvironment
 
 from hierreg import design
-from hierreg.sample import MemorySample, Sample
+from hierreg.sample import MemorySample, ReducedSample, Sample, merge_batches, reduce_batch
 
 
 class GroupedModel:
@@ -48,10 +48,65 @@ class GroupedModel:
     ) -> Self:
         """Build the model from a formula; see `hierreg.ridge` for the parameters."""
         env = EvalEnvironment.capture(eval_env, reference=1)
+        if design.is_dask(data):
+            from hierreg.integrations.dask_sample import read_sample
+
+            return cls._from_sample(read_sample(formula, data, env, weights, offset, missing))
         encoded = design.from_formula(
             formula, data, env=env, weights=weights, offset=offset, missing=missing
         )
         return cls._from_sample(MemorySample(*encoded))
+
+    def update(
+        self,
+        data: Any,
+        *,
+        endog: Any = None,
+        groups: Any = None,
+        exog_group: Any = None,
+        weights: Any = None,
+        offset: Any = None,
+    ) -> Self:
+        """Return a model of this one's rows and further ones, and leave this one as it is.
+
+        The new model holds no rows, only a small triangle for each group, and its fits equal those
+        on all the rows. New groups are added. Levels, means and knots stay as they were learned.
+
+        Parameters
+        ----------
+        data : DataFrame or array_like
+            The further rows, in memory or on Dask; for a model made from arrays, their `exog`.
+        endog, groups, exog_group : array_like, optional
+            For a model made from arrays, as in its constructor.
+        weights, offset : str or array_like, optional
+            Needed if the model's were arrays. By default the columns that it was built with.
+
+        Examples
+        --------
+        >>> import hierreg
+        >>> from statsmodels.datasets import grunfeld
+        >>> data = grunfeld.load_pandas().data
+        >>> model = hierreg.ridge("invest ~ value | firm", data[data["year"] < 1950])
+        >>> model.update(data[data["year"] >= 1950]).fit().nobs
+        220.0
+        """
+        encoder, old = self.sample.encoder, self.sample.batch()
+        if design.is_dask(data) and all(given is None for given in (endog, groups, exog_group)):
+            from hierreg.integrations.dask_frame import Frame
+            from hierreg.integrations.dask_sample import read_batch
+
+            batch = read_batch(encoder, Frame(data, weights, offset))
+        else:
+            encoded = encoder.encode_batch(
+                data,
+                endog=endog,
+                groups=groups,
+                exog_group=exog_group,
+                weights=weights,
+                offset=offset,
+            )
+            batch = reduce_batch(encoder.design, *encoded)
+        return self._from_sample(ReducedSample(encoder, merge_batches([old, batch])))
 
     @classmethod
     def _from_sample(cls, sample: Sample) -> Self:

@@ -6,6 +6,7 @@ from hierreg.design.formula_design import from_formula
 from hierreg.design.labels import unite_labels
 from hierreg.design.records import Design, Factor, Rows
 from hierreg.design.sample import row_labels
+from hierreg.design.table import is_dask
 
 __all__ = [
     "Design",
@@ -14,6 +15,7 @@ __all__ = [
     "Rows",
     "from_arrays",
     "from_formula",
+    "is_dask",
     "row_labels",
     "unite_labels",
 ]

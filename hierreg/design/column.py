@@ -247,9 +247,9 @@ def require_finite(values: Floats, name: str) -> None:
         )
 
 
-def count_rows(mask: Bools) -> str:
-    """Say how many rows `mask` selects."""
-    count = np.count_nonzero(mask)
+def count_rows(rows: Bools | int) -> str:
+    """Spell out a number of rows, or how many a mask selects."""
+    count = rows if isinstance(rows, int) else np.count_nonzero(rows)
     return "1 row" if count == 1 else f"{count:,} rows"
 
 

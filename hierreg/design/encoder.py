@@ -140,26 +140,53 @@ class Encoder:
         if self.arrays is not None and endog is None:
             raise DataError("Further training rows need endog=.")
         table = self._table(data, endog, groups, exog_group, False)
-        return self.encode_table(table, weights, offset, allow_empty=True)
+        rows, labels = self.encode_table(table, weights, offset, allow_empty=True)
+        ones = self.design.intercept
+        if self.arrays is not None and ones is not None and (rows.columns[ones] != 1).any():
+            raise DataError(
+                f"Column {self.design.names[ones]!r} was all ones, and so is the model's "
+                "intercept, but has other values in the new rows."
+            )
+        return rows, labels
+
+    def encode_again(self, data: Any, *, weights: Any = None, offset: Any = None) -> Rows:
+        """Read some of a formula's own training rows, with codes into the design's labels."""
+        rows, labels = self.encode_batch(data, weights=weights, offset=offset)
+        codes = []
+        for factor, lookup, own, batch in zip(
+            self.design.factors, self._group_lookups, rows.codes, labels, strict=True
+        ):
+            combined = isinstance(batch, pd.MultiIndex)
+            parts = zip(batch.codes, batch.levels, strict=True) if combined else ()
+            found = lookup.find([*parts] or [(np.arange(len(batch)), batch)], factor.name)
+            if (found < 0).any():
+                raise DataError(
+                    f"{factor.name} has groups that it did not have when the model was built, so "
+                    "the data have changed since. Build the model again, or use predict."
+                )
+            codes.append(found.take(own))
+        return replace(rows, codes=tuple(codes))
 
     def encode_table(
         self, table: Table, weights: Any, offset: Any, *, allow_empty: bool
     ) -> tuple[Rows, tuple[pd.Index, ...]]:
         """`encode_batch`, for arguments that are already gathered in a table."""
+        sample, values = self.training_sample(table, weights, offset)
+        if not allow_empty:
+            sample.require_rows()
+        coded = number_groups(self.groupings, values)
+        name = self.response.name if self.arrays else f"The response {self.response.name}"
+        endog = own_floats(values[self.response], name)
+        rows = sample.rows(self._columns(values, len(endog)), endog, [codes for codes, _ in coded])
+        return rows, tuple(labels for _, labels in coded)
+
+    def training_sample(self, table: Table, weights: Any, offset: Any) -> tuple[Sample, _Values]:
+        """The rows of a table that can be fitted, and every expression's values on them."""
         expressions = [self.response, *self._predictors, *self._groupers]
         weights = _again(weights, self.weights, "weights")
         offset = _again(offset, self.offset, "offset")
         sample = Sample(table, columns_of(expressions), weights, offset, missing=self.missing)
-        if not allow_empty:
-            sample.require_rows()
-        values = _evaluate(expressions, sample)
-        coded = number_groups(self.groupings, values)
-        rows = sample.rows(
-            self._columns(values, sample.view.size),
-            own_floats(values[self.response], self.response.name),
-            [codes for codes, _ in coded],
-        )
-        return rows, tuple(labels for _, labels in coded)
+        return sample, _evaluate(expressions, sample)
 
     def with_labels(self, labels: Sequence[pd.Index]) -> Encoder:
         """The same encoder for other groups, given as one sorted index per factor."""

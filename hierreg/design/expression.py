@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
@@ -95,9 +96,17 @@ class Expression:
         for site, (key, transform) in enumerate(program.transforms.items()):
             scope[key] = partial(transform, self.states, site)
         invalid: list[str] = []
+        with (
+            self.blamed(view),
+            np.errstate(all="ignore", invalid="call", call=lambda e, _: invalid.append(e)),
+        ):
+            return eval(program.code, scope), bool(invalid)
+
+    @contextmanager
+    def blamed(self, view: View) -> Iterator[None]:
+        """Put this expression's name to whatever goes wrong with it on some rows."""
         try:
-            with np.errstate(all="ignore", invalid="call", call=lambda e, _: invalid.append(e)):
-                return eval(program.code, scope), bool(invalid)
+            yield
         except HierregError as error:
             raise type(error)(f"In {self.name}: {error}") from None
         except Exception as error:

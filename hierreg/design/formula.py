@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import accumulate
 from math import comb
@@ -49,13 +49,17 @@ class Bar:
 
 @dataclass(frozen=True)
 class Formula:
-    """A parsed formula. `spans` holds where each expression first stands in `text`."""
+    """A parsed formula. `spans` holds where each expression first stands in `text`.
+
+    `typed` is the text as it was given, with its line breaks.
+    """
 
     text: str
     response: str
     terms: Terms
     bars: tuple[Bar, ...]
     spans: dict[str, Span]
+    typed: str = ""
 
     def error(self, message: object, span: Span | None = None) -> FormulaError:
         """An error that points at `span`, or at the whole formula."""
@@ -73,7 +77,7 @@ def parse(formula: str) -> Formula:
             f"The formula has {len(formula):,} characters; the limit is {MAX_FORMULA_LENGTH:,}. "
             "Pass so many columns as arrays."
         )
-    return _parse(re.sub(r"[\t\n\r\f\v\xa0]", " ", formula).strip())
+    return replace(_parse(re.sub(r"[\t\n\r\f\v\xa0]", " ", formula).strip()), typed=formula)
 
 
 @lru_cache(maxsize=64)

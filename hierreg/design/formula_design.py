@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from math import prod
 from typing import Any
 
 import pandas as pd
 import patsy
 from numpy.typing import NDArray
 
+from hierreg.arrays import Bools, Floats, Ints
 from hierreg.design.column import (
     finite_numbers,
     kinds_of,
@@ -20,14 +23,14 @@ from hierreg.design.encoder import Encoder, columns_of, find_levels, number_grou
 from hierreg.design.formula import Bar, Formula, parse
 from hierreg.design.labels import Lookup, factorize
 from hierreg.design.layout import Layout, Variable, fill
-from hierreg.design.learning import Learned, bind, learn, relearn
+from hierreg.design.learning import Bound, Learned, bind, learn, relearn
 from hierreg.design.records import Design, Factor, Rows
 from hierreg.design.sample import Sample, own_floats, recall
 from hierreg.design.table import Table
 from hierreg.errors import FormulaError
 
 # An expression's code, and whether it stands for groups.
-_Key = tuple[str, bool]
+Key = tuple[str, bool]
 
 
 def from_formula(
@@ -57,42 +60,84 @@ def from_formula(
     encoder : Encoder
     rows : Rows
     """
-    parsed = parse(formula)
-    table = Table(data)
-    sides = [parsed.terms, *(bar.terms for bar in parsed.bars)]
-    predictors = list(dict.fromkeys(code for terms in sides for term in terms for code in term))
-    bars = _bars_by_factor(parsed)
-    keys = [(code, False) for code in (parsed.response, *predictors)]
-    keys += [(code, True) for group in bars for code in group]
-    sample, learned = _learn_all(parsed, keys, table, env.namespace, weights, offset, missing)
+    parsed, table = parse(formula), Table(data)
+    Sample(table, (), None, None).require_rows()
+    bound = bind_all(parsed, table, env.namespace)
+    columns = columns_of(each.expression for each in bound.values())
+    sample = Sample(table, columns, weights, offset, missing=missing)
+    sample.require_rows()
+    learned, kept = learn_all(parsed, bound, sample)
+    if kept is not None:
+        sample.require_rows()
+        learned = {key: relearn(each, sample.view, kept) for key, each in learned.items()}
+    size = sample.view.size
+    encoder, endog, values, codes = assemble(parsed, learned, size, weights, offset, missing)
+    filled = fill(encoder.recipes, encoder.design.names, encoder.variables, values, size)
+    rows = sample.rows(filled, endog, codes)
+    return encoder, replace(rows, frame=table.handle(), frame_columns=encoder.data_columns)
 
-    response = learned[parsed.response, False]
+
+def bind_all(formula: Formula, table: Table, namespace: Any) -> dict[Key, Bound]:
+    """Settle the names in the response, the predictors and the grouping columns."""
+    keys = [(code, False) for code in (formula.response, *_predictors(formula))]
+    keys += [(code, True) for group in _bars_by_factor(formula) for code in group]
+    bound = {}
+    for key in dict.fromkeys(keys):
+        with pointing(formula, key[0]):
+            bound[key] = bind(key[0], table, namespace)
+    return bound
+
+
+def learn_all(
+    formula: Formula, bound: dict[Key, Bound], sample: Sample
+) -> tuple[dict[Key, Learned], Bools | None]:
+    """Evaluate expressions on a sample and narrow it; also return the rows kept, unless all."""
+    learned = {}
+    for key, each in bound.items():
+        with pointing(formula, key[0]):
+            learned[key] = learn(each, sample.table, sample.view, labels=key[1])
+    # An expression can make gaps of its own: a lag, or a bin that does not cover every value.
+    return learned, sample.narrow((key[0], each.column) for key, each in learned.items())
+
+
+def assemble(
+    formula: Formula,
+    learned: dict[Key, Learned],
+    n_rows: int,
+    weights: Any,
+    offset: Any,
+    missing: str,
+) -> tuple[Encoder, Floats, list[NDArray[Any]], list[Ints]]:
+    """Lay out the design. Of each expression it needs no more than the distinct values.
+
+    Also returns those values as read: the response's, each predictor's, and each factor's codes.
+    """
+    response = learned[formula.response, False]
     if response.categorical:
-        raise parsed.error("The response must be numeric.", parsed.spans[parsed.response])
-    endog = own_floats(response.column, f"The response {parsed.response}")
-    variables, values = [], []
-    for code in predictors:
-        with _pointing(parsed, code):
+        raise formula.error("The response must be numeric.", formula.spans[formula.response])
+    endog = own_floats(response.column, f"The response {formula.response}")
+    variables, values, contrasts = [], [], []
+    for code in _predictors(formula):
+        with pointing(formula, code):
             variable, value = _variable(learned[code, False])
         variables.append(variable)
         values.append(value)
+        contrasts.append(learned[code, False].contrast)
 
-    contrasts = [learned[code, False].contrast for code in predictors]
-    layout = Layout(parsed, variables, contrasts, sample.view.size)
-    n_exog = len(layout.add(parsed.terms))
+    layout, bars = Layout(formula, variables, contrasts, n_rows), _bars_by_factor(formula)
+    n_exog = len(layout.add(formula.terms))
     groupings = tuple(tuple(learned[code, True].expression for code in group) for group in bars)
     coded = number_groups(groupings, {each.expression: each.column for each in learned.values()})
     factors = tuple(
-        _factor(parsed, layout, ":".join(group), labels, bars[group])
+        _factor(formula, layout, ":".join(group), labels, bars[group])
         for group, (_, labels) in zip(bars, coded, strict=True)
     )
     names, recipes = tuple(layout.recipes), tuple(layout.recipes.values())
     if not names:
-        raise parsed.error("The formula has no columns to fit.")
+        raise formula.error("The formula has no columns to fit.")
     intercept = recipes.index(()) if () in recipes else None
-    design = Design(formula, parsed.response, names, n_exog, intercept, layout.terms, factors)
     encoder = Encoder(
-        design,
+        Design(formula.typed, formula.response, names, n_exog, intercept, layout.terms, factors),
         response.expression,
         tuple(variables),
         recipes,
@@ -101,12 +146,12 @@ def from_formula(
         recall(offset),
         missing,
     )
-    columns = fill(recipes, names, variables, values, sample.view.size)
-    return encoder, sample.rows(columns, endog, [codes for codes, _ in coded], table.handle())
+    return encoder, endog, values, [codes for codes, _ in coded]
 
 
 @contextmanager
-def _pointing(formula: Formula, code: str) -> Iterator[None]:
+def pointing(formula: Formula, code: str) -> Iterator[None]:
+    """Make the errors of an expression point at it in the formula."""
     try:
         yield
     except FormulaError as error:
@@ -123,34 +168,9 @@ def _bars_by_factor(formula: Formula) -> dict[tuple[str, ...], list[Bar]]:
     return bars
 
 
-def _learn_all(
-    formula: Formula,
-    keys: list[_Key],
-    table: Table,
-    namespace: Any,
-    weights: Any,
-    offset: Any,
-    missing: str,
-) -> tuple[Sample, dict[_Key, Learned]]:
-    """Settle which rows are used, and evaluate every expression on them."""
-    Sample(table, (), None, None).require_rows()
-    bound = {}
-    for key in dict.fromkeys(keys):
-        with _pointing(formula, key[0]):
-            bound[key] = bind(key[0], table, namespace)
-    columns = columns_of(each.expression for each in bound.values())
-    sample = Sample(table, columns, weights, offset, missing=missing)
-    sample.require_rows()
-    learned = {}
-    for key, each in bound.items():
-        with _pointing(formula, key[0]):
-            learned[key] = learn(each, table, sample.view, labels=key[1])
-    # An expression can make gaps of its own: a lag, or a bin that does not cover every value.
-    kept = sample.narrow((key[0], each.column) for key, each in learned.items())
-    if kept is None:
-        return sample, learned
-    sample.require_rows()
-    return sample, {key: relearn(each, sample.view, kept) for key, each in learned.items()}
+def _predictors(formula: Formula) -> list[str]:
+    sides = [formula.terms, *(bar.terms for bar in formula.bars)]
+    return list(dict.fromkeys(code for terms in sides for term in terms for code in term))
 
 
 def _variable(learned: Learned) -> tuple[Variable, NDArray[Any]]:
@@ -166,7 +186,8 @@ def _variable(learned: Learned) -> tuple[Variable, NDArray[Any]]:
     if not (learned.categorical or column.declared):
         labels = None if column.labels is None else column.used_labels()
         if labels is None or kinds_of(labels) == {"numbers"}:
-            return Variable(expression, None, column.values[0].size), finite_numbers(column, name)
+            width = prod(column.values.shape[1:])
+            return Variable(expression, None, width), finite_numbers(column, name)
         # Text that the formula itself spells, as in x.astype(str), is meant as labels.
         if expression.source is None or kinds_of(labels) != {"text"}:
             refuse_disguised_numbers(labels, name, f"; for a dummy per value, write C({name})")

@@ -103,17 +103,13 @@ def combine(parts: Sequence[Coded], names: Sequence[Any]) -> Coded:
     return codes, pd.MultiIndex(levels, level_codes, names=names, verify_integrity=False)
 
 
-def unite_labels(
-    indexes: Sequence[pd.Index], name: str = "The grouping factor"
-) -> tuple[pd.Index, tuple[Ints, ...]]:
+def unite_labels(indexes: Sequence[pd.Index]) -> tuple[pd.Index, tuple[Ints, ...]]:
     """Unite the labels that several batches of rows have for one factor.
 
     Parameters
     ----------
     indexes : sequence of pandas.Index
         At least one. Some or all may be empty.
-    name : str
-        What to call the labels if their types clash.
 
     Returns
     -------
@@ -124,7 +120,8 @@ def unite_labels(
     """
     filled = [index for index in indexes if len(index)] or [indexes[0]]
     parts = []
-    for level in range(filled[0].nlevels):
+    for level, column in enumerate(filled[0].names):
+        name = f"The grouping column {column}"
         pieces = [index.get_level_values(level) for index in filled]
         _require_one_kind(pieces, name)
         if len({piece.dtype for piece in pieces}) > 1:
@@ -173,7 +170,9 @@ class Lookup:
 
     def _find_level(self, level: int, codes: Ints, labels: pd.Index, name: str) -> Ints:
         known, kinds = self._levels[level], self._kinds[level]
-        if len(labels) and len(known) and not kinds_of(labels) <= kinds:
+        if not len(labels):
+            return codes
+        if len(known) and not kinds_of(labels) <= kinds:
             raise DataError(
                 f"{name} holds {' and '.join(kinds_of(labels))} such as {labels[:1].item()!r}, "
                 f"but the model knows {' and '.join(kinds)} such as {known[:1].item()!r}. "

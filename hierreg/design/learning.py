@@ -7,6 +7,7 @@ import re
 import warnings
 from dataclasses import dataclass, replace
 from functools import partial
+from threading import RLock
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,14 @@ from hierreg.arrays import Bools, Ints
 from hierreg.design.column import Column, as_numbers, holds_numbers
 from hierreg.design.expression import CATEGORICAL_BOX, Expression
 from hierreg.design.program import compile_source, split_categorical
-from hierreg.design.table import Table, View
+from hierreg.design.table import Table, View, is_dask
 from hierreg.errors import FormulaError, HierregError
 
 # Code that asks for NaN, or looks values up, makes missing rows on purpose.
 _MAKES_GAPS = re.compile(r"\b(nan|NA|None|map|mask|(?<!np\.)where|replace|to_numeric)\b")
 _PROBE_ROWS = 32
+# Threads that silence warnings at the same time may leave them silenced for good.
+_SILENCING = RLock()
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,8 @@ def _bind_source(name: str, source: str, table: Table, namespace: Any) -> Expres
 
 def _adopt(table: Table, name: str, value: Any) -> bool:
     """Treat a caller's variable that has a value per row as a column, which new data must have."""
+    if is_dask(value):
+        raise FormulaError(f"{name!r} is a Dask collection. Make it a column of the data.")
     shape = (len(value),) if isinstance(value, list) else getattr(value, "shape", ())
     if not isinstance(shape, tuple) or shape[:1] != (table.size,):
         return False
@@ -102,49 +107,55 @@ def learn(bound: Bound, table: Table, view: View, *, labels: bool = False) -> Le
     if expression.source is None:
         column = expression.evaluate(view)
     else:
-        expression, result, invalid = _first_run(expression, view, labels or bound.categorical)
+        expression, result, invalid = first_run(expression, view, labels or bound.categorical)
         box = result if isinstance(result, CATEGORICAL_BOX) else None
-        column = _vary(expression, gaps=True).read(result, invalid, view.size)
+        column = vary(expression, gaps=True).read(result, invalid, view.size)
         if not (labels or bound.categorical or _is_numeric(column)):
             expression.refuse_arithmetic_on_text(view)
         rowwise = _is_rowwise(expression, view, column)
-        gaps = not rowwise or _MAKES_GAPS.search(expression.source or "") is not None
-        expression = _vary(expression, rowwise=rowwise, gaps=gaps)
+        gaps = not rowwise or asks_for_gaps(expression)
+        expression = vary(expression, rowwise=rowwise, gaps=gaps)
         if not rowwise and view.size < table.size and _is_sequential(expression, view, column):
             # A lag must reach the row before, even if that row is itself left out.
-            expression = _vary(expression, states={})
+            expression = vary(expression, states={})
             column = view.select(expression.evaluate(View(table)))
         elif not gaps and column.missing is not None:
             expression.read(result, invalid, view.size)
     if bound.options is not None:
-        box = _first_run(bound.options, view, True)[1]
+        box = first_run(bound.options, view, True)[1]
     if box is None:
         return Learned(expression, column, bound.categorical)
     return Learned(expression, column, True, box.contrast, box.levels)
+
+
+def asks_for_gaps(expression: Expression) -> bool:
+    """Whether the code's text shows that a NaN in its result is meant as a missing value."""
+    return _MAKES_GAPS.search(expression.source or "") is not None
 
 
 def relearn(learned: Learned, view: View, kept: Bools) -> Learned:
     """Narrow to the rows `kept`, now those of `view`, and let transforms learn from them only."""
     if not learned.expression.states or not learned.expression.rowwise:
         return replace(learned, column=learned.column.take(kept))
-    expression = _vary(learned.expression, states={})
+    expression = vary(learned.expression, states={})
     return replace(learned, expression=expression, column=expression.evaluate(view))
 
 
-def _vary(expression: Expression, **changes: Any) -> Expression:
+def vary(expression: Expression, **changes: Any) -> Expression:
     """`dataclasses.replace`, without compiling again."""
     varied = replace(expression, **changes)
     vars(varied)["program"] = expression.program
     return varied
 
 
-def _first_run(expression: Expression, view: View, labels: bool) -> tuple[Expression, Any, bool]:
+def first_run(expression: Expression, view: View, labels: bool) -> tuple[Expression, Any, bool]:
     """Run the code on floats, unless it makes labels from integers or fails without them."""
     integers = tuple(
         name
         for name in expression.columns
         if view[name].labels is None and view[name].values.dtype.kind in "iu"
     )
+    known = dict(expression.states)
     if not (labels and integers):
         try:
             result, invalid = expression.run(view)
@@ -153,7 +164,7 @@ def _first_run(expression: Expression, view: View, labels: bool) -> tuple[Expres
         except FormulaError:
             if not integers:
                 raise
-    expression = _vary(expression, integers=integers, states={})
+    expression = vary(expression, integers=integers, states=known)
     return expression, *expression.run(view)
 
 
@@ -186,8 +197,8 @@ def _agrees(
 ) -> bool:
     """Whether evaluating on `rows` alone gives what they have in `column`."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            actual = _vary(expression, gaps=True).evaluate(View(view, rows))
+        with _SILENCING, warnings.catch_warnings(action="ignore"):
+            actual = vary(expression, gaps=True).evaluate(View(view, rows))
     except HierregError:
         return False
     expected = column.take(rows)

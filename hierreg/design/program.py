@@ -29,6 +29,25 @@ _ELEMENTWISE = (
 _STATISTICS = {"mean", "median", "std", "var", "min", "max", "sum"}
 
 
+@dataclass(frozen=True)
+class Site:
+    """One call of a stateful transform.
+
+    Attributes
+    ----------
+    source : str
+        The call as it was typed.
+    inner : range
+        The sites among its arguments.
+    data_in_options : bool
+        Whether an option, such as a spline's knots, is computed from a column.
+    """
+
+    source: str
+    inner: range
+    data_in_options: bool
+
+
 @dataclass
 class Program:
     """A compiled expression.
@@ -45,6 +64,8 @@ class Program:
         Every value other than a column or transform, by identifier.
     transforms : dict
         Each call of a stateful transform, by identifier, from left to right.
+    sites : dict of int to Site
+        The same calls, by their position in `transforms`.
     bare : bool
         Whether it only names a column, as ``Q("a b")`` does.
     elementwise : bool
@@ -60,6 +81,7 @@ class Program:
     names: dict[str, Any] = field(default_factory=dict)
     constants: dict[str, Any] = field(default_factory=dict)
     transforms: dict[str, Transform] = field(default_factory=dict)
+    sites: dict[int, Site] = field(default_factory=dict)
     bare: bool = False
     elementwise: bool = True
     summarises: bool = False
@@ -197,7 +219,7 @@ class _Binder(ast.NodeTransformer):
         is_statistic = getattr(node.func, "attr", "").removeprefix("nan") in _STATISTICS
         # A further argument may be an axis. A keyword's value may set a spline's knots, once.
         is_statistic &= len(node.args) + len(node.keywords) == (function is not _ABSENT)
-        columns_before = len(self.program.columns)
+        columns_before, site = len(self.program.columns), len(self.program.transforms)
         transform = find_transform(function)
         if transform is not None:
             node.func = self.identifier(self.program.transforms, "transform", transform)
@@ -211,9 +233,18 @@ class _Binder(ast.NodeTransformer):
         node.args = [self.visit(arg) for arg in node.args]
         node.keywords = [self.visit(keyword) for keyword in node.keywords]
         self.protected = outer
+        if transform is not None:
+            self.program.sites[site] = self.site(node, site, transform)
         if is_statistic and not self.in_keyword and len(self.program.columns) > columns_before:
             self.program.summarises = True
         return node
+
+    def site(self, call: ast.Call, position: int, transform: Transform) -> Site:
+        options = [*call.args[transform.n_arrays or len(call.args) :]]
+        options += [keyword.value for keyword in call.keywords if keyword.arg != "x"]
+        names = {getattr(node, "id", None) for option in options for node in ast.walk(option)}
+        inner = range(position + 1, len(self.program.transforms))
+        return Site(_segment(self.source, call), inner, not names.isdisjoint(self.program.columns))
 
     def function(self, node: ast.expr) -> Any:
         """What is being called, if that is a plain name or a member of a module."""

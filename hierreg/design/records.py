@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 
 from hierreg.arrays import Bools, Floats, Ints
+from hierreg.design.table import select_columns
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,9 @@ class Rows:
         Which input rows these are; None if all.
     frame : frame or None
         A shallow copy of the training data of a formula, for arguments that name a column.
+    frame_columns : tuple or None
+        The columns of `frame` that the model uses, and that a pickle keeps; None if it has no
+        others.
     """
 
     columns: Floats
@@ -102,3 +107,10 @@ class Rows:
     index: pd.Index
     used: Bools | None
     frame: Any = field(default=None, repr=False, compare=False)
+    frame_columns: tuple[Hashable, ...] | None = field(default=None, repr=False, compare=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self.frame is None or self.frame_columns is None:
+            return vars(self)
+        frame = select_columns(self.frame, self.frame_columns)
+        return vars(self) | {"frame": frame, "frame_columns": None}

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,28 @@ from hierreg.design.labels import Coded, factorize
 from hierreg.design.records import Rows
 from hierreg.design.table import Table, View
 from hierreg.errors import DataError, OptionError
+
+
+@dataclass(frozen=True)
+class Tally:
+    """How many rows there were, how many are used, and how many were left out for each cause."""
+
+    n_rows: int
+    n_used: int
+    causes: Counter[str]
+
+    def __add__(self, other: Tally) -> Tally:
+        return Tally(
+            self.n_rows + other.n_rows, self.n_used + other.n_used, self.causes + other.causes
+        )
+
+    def require_rows(self) -> None:
+        """Refuse to fit nothing."""
+        if self.n_rows == 0:
+            raise DataError("The data have no rows.")
+        if self.n_used == 0:
+            causes = [f"{cause} in {count_rows(n)}" for cause, n in self.causes.items()]
+            raise DataError(f"No row is left to fit: {'; '.join(causes[:10])}.")
 
 
 class Sample:
@@ -43,7 +67,7 @@ class Sample:
             raise OptionError(f"missing must be 'drop' or 'raise', not {missing!r}.")
         self.table, self.view, self._strict = table, View(table), missing == "raise"
         self.used: Bools | None = None
-        self._causes: list[str] = []
+        self._causes: Counter[str] = Counter()
         given = {"weights": weights, "offset": offset}
         self._extras = {k: table.argument(v, k) for k, v in given.items() if v is not None}
         needed = {f"Column {name!r}": table[name] for name in columns}
@@ -57,7 +81,7 @@ class Sample:
                 zero &= ~column.missing
             if zero.any():
                 weightless = zero
-                self._causes.append(f"weights is zero in {count_rows(zero)}")
+                self._causes["weights is zero"] = int(zero.sum())
         self.narrow(needed.items(), weightless)
 
     def narrow(
@@ -69,9 +93,12 @@ class Sample:
                 continue
             lost = column.missing if dropped is None else column.missing & ~dropped
             if lost.any():
-                self._causes.append(f"{name} is missing in {count_rows(lost)}")
                 if self._strict:
-                    raise DataError(f"{self._causes[-1]}. Fill them in, or use missing='drop'.")
+                    raise DataError(
+                        f"{name} is missing in {count_rows(lost)}. Fill them in, or use "
+                        "missing='drop'."
+                    )
+                self._causes[f"{name} is missing"] += int(np.count_nonzero(lost))
                 dropped = lost if dropped is None else dropped | lost
         if dropped is None:
             return None
@@ -83,16 +110,16 @@ class Sample:
         self.view = View(self.table, self.used.copy())
         return kept
 
+    @property
+    def tally(self) -> Tally:
+        """The count of the rows so far."""
+        return Tally(self.table.size, self.view.size, self._causes)
+
     def require_rows(self) -> None:
         """Refuse to fit nothing."""
-        if self.table.size == 0:
-            raise DataError("The data have no rows.")
-        if self.view.size == 0:
-            raise DataError(f"No row is left to fit: {'; '.join(self._causes[:10])}.")
+        self.tally.require_rows()
 
-    def rows(
-        self, columns: Floats, endog: Floats | None, codes: Iterable[Ints], frame: Any = None
-    ) -> Rows:
+    def rows(self, columns: Floats, endog: Floats | None, codes: Iterable[Ints]) -> Rows:
         """The record of these rows. It takes over the arrays, which become read-only."""
         weights, offset = self._extra("weights"), self._extra("offset")
         if weights is not None and weights.min(initial=0) < 0:
@@ -104,7 +131,7 @@ class Sample:
         for array in (columns, endog, weights, offset, self.used, *codes):
             if array is not None:
                 array.flags.writeable = False
-        return Rows(columns, endog, codes, weights, offset, self.table.index, self.used, frame)
+        return Rows(columns, endog, codes, weights, offset, self.table.index, self.used)
 
     def _extra(self, name: str) -> Floats | None:
         if name not in self._extras:
@@ -141,6 +168,11 @@ def row_labels(rows: Rows, values: Any, argument: str) -> Coded:
     if isinstance(values, str) and rows.frame is None:
         raise DataError(f"{argument}={values!r} names a column, but the model has no frame.")
     table = Table({} if rows.frame is None else rows.frame, rows.index)
+    if isinstance(values, str) and values not in table and rows.frame_columns is None:
+        raise DataError(
+            f"{argument}={values!r} is not among the columns that the model uses, and a pickled "
+            "model keeps no others. Pass the values themselves."
+        )
     column = View(table, rows.used).select(table.argument(values, argument))
     if column.missing is not None:
         raise DataError(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import pandas as pd
 
 from hierreg.arrays import Bools, Ints
 from hierreg.design.column import Column, read_column
-from hierreg.errors import DataError
+from hierreg.errors import DataError, OptionError
 
 
 class Table:
@@ -41,6 +41,11 @@ class Table:
             self.names, self.index = data.column_names, pd.RangeIndex(data.num_rows)
         elif library == "polars" and hasattr(data, "height"):
             self.names, self.index = data.columns, pd.RangeIndex(data.height)
+        elif is_dask(data):
+            raise OptionError(
+                "This is not offered for a Dask collection, or not for one that is no DataFrame. "
+                "Pass rows in memory, as from .head() or .compute(), or use map_partitions."
+            )
         else:
             raise DataError(
                 "data must be a pandas or Polars DataFrame, an Arrow table or a dict of "
@@ -115,6 +120,17 @@ class View:
         return column if self._rows is None else column.take(self._rows)
 
 
+def is_dask(data: Any) -> bool:
+    """Whether `data` is a Dask collection, found without importing Dask."""
+    return hasattr(type(data), "__dask_graph__")
+
+
+def select_columns(data: Any, names: Collection[Hashable]) -> Any:
+    """Those of `names` that are columns of a frame, as data for a `Table` with the same index."""
+    kept = [name for name in Table(data).names if name in names]
+    return data[kept] if isinstance(data, pd.DataFrame) else {name: data[name] for name in kept}
+
+
 def _is_scalar(values: Any) -> bool:
     return (
         isinstance(values, str | bytes)
@@ -136,6 +152,8 @@ def align(values: Any, index: pd.Index, name: str) -> Column:
     """Read one value per entry of `index`: a Series by its index, anything else by position."""
     if isinstance(values, Column):
         return values
+    if is_dask(values):
+        raise DataError(f"{name} is a Dask collection, but the data are in memory. Compute it.")
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         values = values.iloc[:, 0]
     if _is_scalar(values):

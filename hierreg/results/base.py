@@ -6,14 +6,14 @@ import os
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from hierreg.arrays import Floats, Ints
-from hierreg.design import Rows
+from hierreg.design import Encoder, Rows, is_dask
 from hierreg.errors import OptionError, listing
 from hierreg.fit import Coefficients
 from hierreg.inference.combinations import group_values, linear_predictor
@@ -129,16 +129,13 @@ class Results(ReadOnly, Generic[FactorT]):
 
     @property
     def fittedvalues(self) -> pd.Series:
-        """The fitted values of the rows used, deviations and offset included."""
-        rows = self._model.sample.rows("fittedvalues")
-        return by_used_row(self._fitted, rows)
+        """The fitted values of the rows used, deviations and offset included; lazy on Dask."""
+        return self._model.sample.map_rows(partial(_fitted, self._coefficients), "fittedvalues")
 
     @property
     def resid(self) -> pd.Series:
-        """The response less the fitted values, not weighted."""
-        rows = self._model.sample.rows("resid")
-        assert rows.endog is not None
-        return by_used_row(rows.endog - self._fitted, rows)
+        """The response less the fitted values, not weighted; lazy on Dask."""
+        return self._model.sample.map_rows(partial(_residuals, self._coefficients), "resid")
 
     def predict(
         self,
@@ -168,20 +165,28 @@ class Results(ReadOnly, Generic[FactorT]):
         Returns
         -------
         pandas.Series
-            With the index of `data`, and NaN for rows that have a missing value.
+            With the index of `data`, and NaN for rows that have a missing value. For rows on
+            Dask it is a lazy Dask Series.
         """
+        sample = self._model.sample
         if data is None:
-            rows = training_rows(self._model, "predict() without data", population)
-            return by_used_row(linear_predictor(self._coefficients, rows), rows)
-        rows = self._model.sample.encoder.encode(
-            data,
+            fitted = partial(_fitted, self._coefficients, population=population)
+            return sample.map_rows(fitted, "predict() without data")
+        predict = partial(
+            _predict,
+            self._coefficients,
+            sample.encoder,
             groups=groups,
             exog_group=exog_group,
-            offset=offset,
             new_groups=new_groups,
             population=population,
         )
-        return by_input_row(linear_predictor(self._coefficients, rows), rows)
+        if not is_dask(data):
+            return predict(data, offset=offset)
+        from hierreg.integrations.dask_frame import Frame
+
+        frame = Frame(data, offset=offset)
+        return frame.map(sample.encoder, lambda piece: predict(piece.data, offset=piece.offset))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit to a file that `hierreg.load` opens, in this and every later release.
@@ -205,10 +210,6 @@ class Results(ReadOnly, Generic[FactorT]):
     @abstractmethod
     def _to_state(self) -> dict[str, Any]:
         """What else there is to save, as plain values and arrays, with the "kind" of fit."""
-
-    @cached_property
-    def _fitted(self) -> Floats:
-        return linear_predictor(self._coefficients, self._model.sample.rows("fittedvalues"))
 
     @cached_property
     def _term_index(self) -> pd.Index:
@@ -235,9 +236,26 @@ class Results(ReadOnly, Generic[FactorT]):
 def training_rows(model: GroupedModel, purpose: str, population: bool) -> Rows:
     """The rows of a model; for the `population`, with every group taken as new."""
     rows = model.sample.rows(purpose)
-    if population:
-        return replace(rows, codes=tuple(np.full_like(codes, -1) for codes in rows.codes))
-    return rows
+    return _without_groups(rows) if population else rows
+
+
+def _without_groups(rows: Rows) -> Rows:
+    return replace(rows, codes=tuple(np.full_like(codes, -1) for codes in rows.codes))
+
+
+def _fitted(coefficients: Coefficients, rows: Rows, population: bool = False) -> pd.Series:
+    values = linear_predictor(coefficients, _without_groups(rows) if population else rows)
+    return by_used_row(values, rows)
+
+
+def _residuals(coefficients: Coefficients, rows: Rows) -> pd.Series:
+    assert rows.endog is not None
+    return by_used_row(rows.endog - linear_predictor(coefficients, rows), rows)
+
+
+def _predict(coefficients: Coefficients, encoder: Encoder, data: Any, **options: Any) -> pd.Series:
+    rows = encoder.encode(data, **options)
+    return by_input_row(linear_predictor(coefficients, rows), rows)
 
 
 def by_used_row(values: Floats, rows: Rows) -> pd.Series:

@@ -1,0 +1,213 @@
+"""What a stateful transform needs to know of some rows, in a form that merges with other rows'."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from inspect import signature
+from typing import Any, Protocol, Self
+
+import numpy as np
+import patsy
+
+from hierreg.arrays import Floats
+from hierreg.design.expression import Expression
+from hierreg.design.learning import first_run
+from hierreg.design.table import View
+from hierreg.design.transforms import State, Transform, find_transform
+from hierreg.errors import FormulaError
+
+_BOUNDS = ("lower_bound", "upper_bound")
+
+
+class Summary(Protocol):
+    """The part of a transform's state that one pass over the rows gives."""
+
+    def merge(self, other: Self) -> Self:
+        """The summary of the rows of both."""
+
+    def finish(self) -> tuple[State, bool]:
+        """The state, and whether it is complete; if not, it is for a further pass to build on."""
+
+
+@dataclass(frozen=True)
+class _Moments:
+    """For `center` and `standardize`."""
+
+    state: State
+
+    def merge(self, other: Self) -> Self:
+        a, b = self.state, other.state
+        count, step = a["count"] + b["count"], b["mean"] - a["mean"]
+        share = b["count"] / count
+        squares = a["squares"] + b["squares"] + step**2 * a["count"] * share
+        merged = {"count": count, "mean": a["mean"] + step * share, "squares": squares}
+        return replace(self, state=merged)
+
+    def finish(self) -> tuple[State, bool]:
+        return self.state, True
+
+
+@dataclass(frozen=True)
+class _Span:
+    """For a spline whose inner knots are given, among the `options` that also hold its bounds."""
+
+    spline: str
+    options: dict[str, Any]
+
+    def merge(self, other: Self) -> Self:
+        both = self.options, other.options
+        low, high = min(o["lower_bound"] for o in both), max(o["upper_bound"] for o in both)
+        return replace(self, options=self.options | {"lower_bound": low, "upper_bound": high})
+
+    def finish(self) -> tuple[State, bool]:
+        bounds = {name: self.options[name] for name in _BOUNDS}
+        if _is_centred(self.options):
+            return bounds, False
+        return _learn(self.spline, np.array([*bounds.values()], dtype=float), **self.options), True
+
+
+@dataclass(frozen=True)
+class _Centring:
+    """For ``constraints="center"``, which stands for the mean of a basis over `count` rows."""
+
+    state: State
+    count: int
+
+    def merge(self, other: Self) -> Self:
+        means = [each.state["constraints"] for each in (self, other)]
+        mean = np.average(means, 0, [self.count, other.count])
+        return replace(
+            self, state=self.state | {"constraints": mean}, count=self.count + other.count
+        )
+
+    def finish(self) -> tuple[State, bool]:
+        return self.state, True
+
+
+@dataclass(frozen=True)
+class _Given:
+    """For a transform whose options leave nothing to learn."""
+
+    state: State
+
+    def merge(self, other: Self) -> Self:
+        return self
+
+    def finish(self) -> tuple[State, bool]:
+        return self.state, True
+
+
+def summarise(expression: Expression, site: int, so_far: State, view: View) -> Summary | None:
+    """Summarise some rows for one of an expression's transforms, whose inner ones are learned.
+
+    `so_far` is what earlier passes found. Without a row that is of use, the result is None, unless
+    the transform needs none.
+    """
+    call = expression.program.sites[site]
+    inner = {position - site: expression.states[position] for position in call.inner}
+    alone = replace(expression, source=call.source, states=inner)
+    key, transform = next(iter(alone.program.transforms.items()))
+    alone = alone if view.size else for_no_rows(alone)
+    found: list[Summary | None] = [None]
+
+    def record(*args: Any, **kwargs: Any) -> State:
+        found.append(_summary(transform, so_far, *args, **kwargs))
+        return {}
+
+    alone.program.transforms[key] = replace(transform, learn=record, apply=_unchanged)
+    first_run(alone, view, False)
+    return found[-1]
+
+
+def for_no_rows(expression: Expression) -> Expression:
+    """A copy whose learned transforms, unlike Patsy's, also work on no rows."""
+    copy = replace(expression)
+    transforms = {} if copy.source is None else copy.program.transforms
+    for key, transform in transforms.items():
+        transforms[key] = replace(transform, apply=partial(_apply_to_no_rows, transform))
+    return copy
+
+
+def _apply_to_no_rows(transform: Transform, state: State, /, *args: Any, **kwargs: Any) -> Any:
+    arrays = args[: transform.n_arrays]
+    row = [np.full((1, *array.shape[1:]), state.get("lower_bound", 0.0)) for array in arrays]
+    return transform.apply(state, *row, *args[len(row) :], **kwargs)[:0]
+
+
+def require_summaries(expression: Expression) -> None:
+    """Refuse the transforms that, by their text alone, need all the rows at once."""
+    program = expression.program
+    for site, transform in enumerate(program.transforms.values()):
+        call = program.sites[site]
+        if transform not in _SUMMARISERS:
+            raise FormulaError(
+                f"{call.source} cannot be learned one partition at a time. Compute it as a column "
+                "first, or write it as a plain function with its parameters given."
+            )
+        if call.data_in_options:
+            raise FormulaError(
+                f"{call.source} computes an option from the data, which would differ between "
+                "partitions. Compute it beforehand and pass the numbers, as in "
+                "knots=list(data['x'].quantile([0.25, 0.5, 0.75]).compute())."
+            )
+
+
+def _unchanged(state: State, x: Floats, /, *_: Any, **__: Any) -> Floats:
+    return x
+
+
+def _summary(transform: Transform, so_far: State, /, *args: Any, **kwargs: Any) -> Summary | None:
+    return _SUMMARISERS[transform](so_far, *args, **kwargs)
+
+
+def _learn(name: str, /, *args: Any, **kwargs: Any) -> State:
+    # By name, because Patsy's functions cannot be pickled.
+    transform = find_transform(getattr(patsy, name))
+    assert transform is not None
+    return transform.learn(*args, **kwargs)
+
+
+def _is_centred(options: dict[str, Any]) -> bool:
+    return isinstance(options.get("constraints"), str)
+
+
+def _moments(so_far: State, x: Floats, /, *_: Any, **__: Any) -> Summary | None:
+    return _Moments(_learn("center", x)) if len(x) else None
+
+
+def _spline(spline: str, so_far: State, x: Floats, /, *args: Any, **kwargs: Any) -> Summary | None:
+    method = signature(getattr(patsy, spline).__patsy_stateful_transform__.transform)
+    given = list(method.bind(None, x, *args, **kwargs).arguments.items())[2:]
+    options = {name: value for name, value in given if value is not None} | so_far
+    if "knots" not in options:
+        unbounded = {name: value for name, value in options.items() if name not in _BOUNDS}
+        if n_knots := len(_learn(spline, np.linspace(0, 1), **unbounded)["knots"]):
+            raise FormulaError(
+                "the knots would be quantiles, which cannot be found exactly one partition at a "
+                f"time. Pass {n_knots} inner knots as knots=[...] in place of df=; "
+                "data['x'].quantile([...]).compute() gives approximate ones."
+            )
+    bounded = all(name in options for name in _BOUNDS)
+    if bounded and not _is_centred(options):
+        return _Span(spline, options)
+    if not len(x):
+        return None
+    if bounded:
+        return _Centring(_learn(spline, x, **options), len(x))
+    return _Span(spline, {"lower_bound": x.min(), "upper_bound": x.max()} | options)
+
+
+def _tensor(so_far: State, /, *bases: Floats, **options: Any) -> Summary | None:
+    if not _is_centred(options):
+        return _Given({"constraints": options.get("constraints")})
+    return _Centring(_learn("te", *bases, **options), len(bases[0])) if len(bases[0]) else None
+
+
+_SUMMARISERS: dict[Transform | None, Callable[..., Summary | None]] = {
+    find_transform(patsy.center): _moments,
+    find_transform(patsy.standardize): _moments,
+    find_transform(patsy.te): _tensor,
+    **{find_transform(getattr(patsy, s)): partial(_spline, s) for s in ("bs", "cr", "cc")},
+}

@@ -1,0 +1,108 @@
+"""A Dask DataFrame as partitions that the design and the results can work on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any, TypeVar
+from uuid import uuid4
+
+import pandas as pd
+
+from hierreg.design import Encoder
+from hierreg.design.partition_design import Piece
+from hierreg.errors import DataError, HierregError, OptionError
+from hierreg.extras import require
+from hierreg.integrations.dask_tree import merge_tree
+
+T = TypeVar("T")
+
+dd = require("dask.dataframe", "dask")
+
+
+@dataclass(frozen=True)
+class _Attached:
+    """Stands for a Dask Series that travels with the frame, as the column `name`."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class _Task:
+    """A function of one partition. Dask neither looks into it nor hashes it."""
+
+    function: Callable[[Piece], Any]
+    extras: tuple[Any, ...]
+    token: str = field(default_factory=lambda: uuid4().hex)
+
+    def __call__(self, data: pd.DataFrame) -> Any:
+        try:
+            return self.function(_piece(data, self.extras))
+        except HierregError as error:
+            if len(data):
+                first, last = data.index[:1].item(), data.index[-1:].item()
+                error.add_note(
+                    f"This was found, and counted, in the partition whose index runs from "
+                    f"{first!r} to {last!r}. Other partitions may have such rows too."
+                )
+            raise
+
+    def __dask_tokenize__(self) -> str:
+        return self.token
+
+
+def _piece(data: pd.DataFrame, extras: tuple[Any, ...]) -> Piece:
+    return Piece(data, *(data[e.name] if isinstance(e, _Attached) else e for e in extras))
+
+
+class Frame:
+    """A Dask DataFrame, with weights and an offset that are column names, numbers or Series."""
+
+    def __init__(self, data: Any, weights: Any = None, offset: Any = None) -> None:
+        if not isinstance(data, dd.DataFrame):
+            raise DataError(
+                f"data on Dask must be a Dask DataFrame, not {type(data).__name__}. Convert it, "
+                "as with dask.dataframe.from_dask_array or .to_frame()."
+            )
+        extras = []
+        for argument, values in {"weights": weights, "offset": offset}.items():
+            if isinstance(values, dd.Series):
+                data = data.assign(**{f"({argument})": values})
+                values = _Attached(f"({argument})")
+            elif not isinstance(values, str | Real | None):
+                raise OptionError(
+                    f"With a Dask frame, {argument} must be a column's name, a number or a Dask "
+                    f"Series, not {type(values).__name__}."
+                )
+            extras.append(values)
+        self._data, self._extras = data, tuple(extras)
+
+    @property
+    def template(self) -> Piece:
+        """The columns without rows. A Categorical has no categories if they are not known."""
+        empty = dd.utils.strip_unknown_categories(dd.utils.make_meta(self._data))
+        return _piece(empty, self._extras)
+
+    def fold(
+        self,
+        columns: Sequence[Hashable],
+        task: Callable[[Piece], T],
+        merge: Callable[[Sequence[T]], T],
+        purpose: str,
+    ) -> T:
+        """Run `task` on the `columns` of every partition, and merge the results in a tree."""
+        # Dask fuses this with the reading of a partition, so that no row leaves its worker.
+        results = self._apply(columns, task, pd.Series(dtype=object))
+        return merge_tree(results.to_delayed(), merge, purpose)
+
+    def map(self, encoder: Encoder, function: Callable[[Piece], pd.Series]) -> Any:
+        """The lazy Series that `function` makes of the columns that `encoder` reads."""
+        # A trial without rows refuses bad options and missing columns now rather than later.
+        return self._apply(encoder.data_columns, function, function(self.template))
+
+    def _apply(self, columns: Sequence[Hashable], function: Any, meta: pd.Series) -> Any:
+        extras = [getattr(extra, "name", extra) for extra in self._extras]
+        wanted = {*columns, *(name for name in extras if isinstance(name, str))}
+        used = self._data[[name for name in self._data.columns if name in wanted]]
+        return used.map_partitions(_Task(function, self._extras), meta=meta, enforce_metadata=False)

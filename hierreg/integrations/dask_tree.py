@@ -1,0 +1,70 @@
+"""Merge lazy results in a tree on whichever scheduler is in use, showing progress."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from tqdm.auto import tqdm
+from tqdm.dask import TqdmCallback
+
+from hierreg.errors import OptionError
+from hierreg.extras import require
+
+T = TypeVar("T")
+
+dask = require("dask", "dask")
+
+# More would hold more partial results in memory at once, and fewer would mean more merges.
+_FAN_IN = 4
+_QUIET_SECONDS = 2.0
+
+
+def merge_tree(leaves: Sequence[Any], merge: Callable[[Sequence[T]], T], purpose: str) -> T:
+    """Compute delayed `leaves`, and merge neighbours until one result is left."""
+    level = list(leaves)
+    step = dask.delayed(merge, name=f"hierreg-merge-{level[0].key[0]}", traverse=False)
+    while len(level) > 1:
+        level = [step(level[start : start + _FAN_IN]) for start in range(0, len(level), _FAN_IN)]
+    bar = _bar_options(purpose)
+    client: Any = getattr(dask.base.get_scheduler(), "__self__", None)
+    result: T
+    if hasattr(client, "compute"):
+        result = _compute_on_cluster(client, level[0], leaves, bar)
+    else:
+        with TqdmCallback(tqdm_class=tqdm, unit="task", **bar):
+            result = level[0].compute()
+    return result
+
+
+def _bar_options(purpose: str) -> dict[str, Any]:
+    delay = dask.config.get("hierreg.progress", True)
+    if not isinstance(delay, int | float):
+        raise OptionError(
+            "The Dask setting hierreg.progress must be True, False or the seconds before a "
+            f"progress bar appears, not {delay!r}."
+        )
+    quiet = _QUIET_SECONDS if delay is True else delay
+    return {"desc": purpose, "delay": quiet, "disable": delay is False}
+
+
+def _compute_on_cluster(client: Any, root: Any, leaves: Sequence[Any], bar: dict[str, Any]) -> Any:
+    as_completed = require("distributed", "dask").as_completed
+    # Futures of the leaves themselves would keep every partial result in the workers' memory.
+    total, *signals = client.compute([root, *map(dask.delayed(_signal), leaves)])
+    try:
+        with tqdm(total=len(signals), unit="partition", **bar) as progress:
+            for done in as_completed([total, *signals], loop=client.loop):
+                if done is total:
+                    break
+                progress.update()
+                done.release()
+            result = total.result()
+            progress.update(len(signals) - progress.n)
+        return result
+    finally:
+        client.cancel([total, *signals])
+
+
+def _signal(leaf: object) -> None:
+    """Finishes once `leaf` is computed."""
