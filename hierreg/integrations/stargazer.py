@@ -16,6 +16,8 @@ Stargazer = require("stargazer.stargazer", "tables").Stargazer
 def _model_data(res: Any) -> dict[str, Any]:
     """A fit under the keys of stargazer's own translators."""
     coefficients = res.tidy().set_index("term")
+    # Stargazer would give three stars to a p-value of NaN.
+    coefficients = coefficients.astype(object).where(coefficients.notna(), None)
     return {
         "dependent_variable": res.model.endog_names,
         "cov_names": coefficients.index.to_numpy(),

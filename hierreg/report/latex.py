@@ -21,7 +21,7 @@ _PREAMBLE = r"""\documentclass{article}
 \usepackage[margin=1in]{geometry}
 \usepackage{booktabs,longtable}
 \begin{document}"""
-_SETTINGS = r"\par\begingroup\small\setlength{\tabcolsep}{3.5pt}\setlength{\parindent}{0pt}"
+_SETTINGS = r"\par\begingroup\small\setlength{\parindent}{0pt}"
 _LONG_SETTINGS = r"\setlength{\LTleft}{0pt}\setlength{\LTpre}{0pt}\setlength{\LTpost}{0pt}"
 # A summary's table of more rows may break over pages; a lone table must fit into a float.
 _MOST_UNBROKEN_ROWS = 20
@@ -36,7 +36,8 @@ def to_latex(report: Report, page: int, document: bool) -> str:
         bodies = [_width(table.column(j)) for j in range(len(table.columns))]
         long = len(table.rows) + len(table.sections) > most_rows
         parts = (
-            "\n".join(_panel(table, part, long)) for part in panels(table, bodies, page, page // 5)
+            "\n".join(_panel(table, part, page, long))
+            for part in panels(table, bodies, page, page // 5)
         )
         note = _note(table.note) if table.note else ""
         blocks.append(_title(table.title) + "\n\\par\\medskip\n".join(parts) + note)
@@ -98,6 +99,7 @@ def _facts(report: Report, page: int) -> Iterator[str]:
     if not report.facts:
         return
     long, pairs = arrange_facts(report, page)
+    yield "\\setlength{\\tabcolsep}{4pt}%\n"
     yield "\\begin{tabular}{@{}lr@{\\qquad}lr@{}}\n\\toprule\n"
     for name, value in long:
         line = _cell(f"{name}: {value}", page)
@@ -128,13 +130,15 @@ def _head(table: Table, panel: Panel, sides: dict[int, str]) -> Iterator[str]:
     yield r"\midrule"
 
 
-def _panel(table: Table, panel: Panel, long: bool) -> Iterator[str]:
+def _panel(table: Table, panel: Panel, page: int, long: bool) -> Iterator[str]:
     sides = {j: "r" if table.is_numeric(j) else "l" for j in panel.columns}
     marks = [mark_width(table.column(j)) for j in panel.columns]
-    gaps = [rf"@{{\hspace{{{6 + 4 * size}pt}}}}" if size else "" for size in marks]
+    padding = 6 if panel.extent(panel.columns) + len(marks) <= page else 3.5
+    gaps = [rf"@{{\hspace{{{padding + 2 + 4 * size}pt}}}}" if size else "" for size in marks]
     gaps[-1] = gaps[-1] or "@{}"
     form = "".join(side + gap for side, gap in zip(sides.values(), gaps, strict=True))
     environment = "longtable" if long else "tabular"
+    yield rf"\setlength{{\tabcolsep}}{{{padding}pt}}%"
     yield rf"\begin{{{environment}}}{{@{{}}{form}}}"
     yield from _head(table, panel, sides)
     if long:

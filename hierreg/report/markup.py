@@ -23,14 +23,16 @@ _STYLE = """<style>
   font-weight: normal; }
 .hierreg.hierreg thead { border-bottom: 1px solid; }
 .hierreg.hierreg .right { text-align: right; }
-.hierreg.hierreg td.right, .hierreg.hierreg tbody th { white-space: nowrap; }
+.hierreg.hierreg td.right, .hierreg.hierreg th { white-space: nowrap; }
+.hierreg .long { width: 18em; white-space: normal; overflow-wrap: anywhere; }
 .hierreg.hierreg .span { text-align: center; padding-top: 0.3em; }
-.hierreg.hierreg .span div { border-bottom: 1px solid; }
+.hierreg.hierreg .span > div { border-bottom: 1px solid; }
 .hierreg.hierreg .section { font-style: italic; padding-top: 0.5em; }
 .hierreg.hierreg .rule { border-top: 1px solid; }
 .hierreg .mark { display: inline-block; text-align: left; }
 .hierreg p { max-width: 60em; margin: 0.4em 0; font-size: 90%; }
 </style>"""
+_LONGEST_UNWRAPPED = 36
 _MARKDOWN_SIGNS = re.compile(r"[\\`*_\[\]|$~#]")
 # Spreadsheets also take the full-width signs, and skip leading blanks.
 _FORMULA_START = re.compile(r"\s*[=+\-@＝＋－＠]")
@@ -38,6 +40,12 @@ _FORMULA_START = re.compile(r"\s*[=+\-@＝＋－＠]")
 
 def _html(cell: Cell) -> str:
     return html.escape(typeset(cell)).encode("ascii", "xmlcharrefreplace").decode()
+
+
+def _heading(cell: Cell) -> str:
+    """Headings stay on one line, unless that would push the numbers off the page."""
+    is_long = len(typeset(cell)) > _LONGEST_UNWRAPPED
+    return f'<div class="long">{_html(cell)}</div>' if is_long else _html(cell)
 
 
 def to_html(report: Report) -> str:
@@ -81,15 +89,15 @@ def _html_table(table: Table) -> Iterator[str]:
     yield "<thead>"
     if table.spans:
         spans = (
-            f'<th class="span" colspan="{len(run)}"><div>{_html(span)}</div></th>'
+            f'<th class="span" colspan="{len(run)}"><div>{_heading(span)}</div></th>'
             if span
             else "<th></th>"
             for span, run in table.runs(positions)
         )
         yield f"<tr>{''.join(spans)}</tr>"
-    headings = (f'<th scope="col"{sides[j]}>{_html(table.columns[j])}</th>' for j in positions)
+    headings = (f'<th scope="col"{sides[j]}>{_heading(table.columns[j])}</th>' for j in positions)
     yield f"<tr>{''.join(headings)}</tr>\n</thead>\n<tbody>"
-    names = (f'<th scope="row">{_html(cell)}</th>' for cell in table.column(0))
+    names = (f'<th scope="row">{_heading(cell)}</th>' for cell in table.column(0))
     columns = (_html_column(table.column(j), sides[j]) for j in positions[1:])
     for i, cells in enumerate(zip(names, *columns, strict=True)):
         if heading := table.sections.get(i):

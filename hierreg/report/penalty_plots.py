@@ -36,7 +36,7 @@ class _PenaltyAxis:
     """Places penalties on a log axis in rising order, with 0 and ∞ a step beyond its ends."""
 
     def __init__(self, index: pd.Index) -> None:
-        self.name = _PENALTIES.get(index.name, "λ")
+        self.name = _PENALTIES[index.name]
         self.order = np.argsort(index.to_numpy(dtype=float), kind="stable")
         self.lambdas = index.to_numpy(dtype=float)[self.order]
         if len(self.lambdas) < 2:
@@ -205,15 +205,19 @@ def plot_bias_variance(errors: pd.DataFrame, *, ax: Any = None) -> Figure:
     Parameters
     ----------
     errors : DataFrame
-        From `hierreg.bias_variance`, along a range of λ.
+        From `hierreg.bias_variance` with `over`.
     ax : Axes, optional
 
     Returns
     -------
     matplotlib.figure.Figure
     """
-    if not isinstance(errors, pd.DataFrame) or not set(_ERROR_PARTS) <= set(errors):
-        raise OptionError("errors must be the table that hierreg.bias_variance returns.")
+    # Without `over`, the table has the same columns but a row per point.
+    is_path = isinstance(errors, pd.DataFrame) and errors.index.name in _PENALTIES
+    if not is_path or not set(_ERROR_PARTS) <= set(errors):
+        raise OptionError(
+            "errors must come from hierreg.bias_variance with over=, as in over='lambda_delta'."
+        )
     axis = _PenaltyAxis(errors.index)
     (axes,) = canvas.make_axes(ax)
     styles = [(MAIN, "-"), ("C1", "-"), (MUTED, ":"), ("black", "-")]

@@ -69,6 +69,11 @@ class _Predictor:
         self.name = name
         self._column = None if name in flat else names.index(str(name))
         if self._column is None:
+            if outside := [key for key in encoder.data_columns if key not in self._table]:
+                raise OptionError(
+                    f"Lines over {name!r} need {listing(outside)} as columns of the data. Add "
+                    "them, and fit again."
+                )
             self.values = self._table[name].values[self._sources]
         else:
             self.values = rows.columns[self._column]
@@ -80,23 +85,16 @@ class _Predictor:
         members = members[canvas.sample(len(members), _ROWS_AVERAGED)]
         copies, xs, rows = np.tile(members, len(grid)), grid.repeat(len(members)), self._rows
         if self._column is None:
-            sources = self._sources[copies]
-            data = {
-                key: self._table[key].take(sources)
-                for key in self._encoder.data_columns
-                if key in self._table
-            }
-            columns = self._encoder.encode(
-                data | {self.name: xs},
-                offset=0.0 if self._encoder.offset else None,
-                population=True,
-            ).columns
+            sources, encoder = self._sources[copies], self._encoder
+            data = {key: self._table[key].take(sources) for key in encoder.data_columns}
+            offset = 0.0 if encoder.offset else None
+            columns = encoder.encode(data | {self.name: xs}, offset=offset).columns
         else:
             columns = rows.columns[:, copies]
             columns[self._column] = xs
         codes = tuple(np.full(len(copies), -1) if population else c[copies] for c in rows.codes)
-        offset = None if rows.offset is None else rows.offset[copies]
-        moved = replace(rows, columns=columns, codes=codes, offset=offset)
+        offsets = None if rows.offset is None else rows.offset[copies]
+        moved = replace(rows, columns=columns, codes=codes, offset=offsets)
         predicted = linear_predictor(self._coefficients, moved).reshape(len(grid), -1)
         return np.column_stack([grid, predicted.mean(axis=1)])
 

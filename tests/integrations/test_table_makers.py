@@ -27,6 +27,7 @@ def test_stargazer():
         assert f"{lasso_fit().params['x']:.3f}" in text
         assert "4 / 8" in text
         assert "nan" not in text
+    assert "{*" not in Stargazer([lasso_fit()]).render_latex().partition("Note")[0]
     table.show_confidence_intervals(True)
     low, high = fit().conf_int().loc["x"]
     assert f"({low:.3f} , {high:.3f})" in table.render_latex()

@@ -1,6 +1,5 @@
 import matplotlib
 import numpy as np
-import pandas as pd
 import pytest
 from matplotlib import pyplot as plt
 from matplotlib.figure import Figure
@@ -105,11 +104,10 @@ def test_paths_and_criteria_are_drawn_in_order_of_lambda(ax):
 
 
 def test_bias_and_variance(ax):
-    table = pd.DataFrame({"bias2": [0, 1, 4.0], "variance": [3, 1, 0.5], "noise": 1.0}, [0, 2, 9])
-    table["error"] = table.sum(axis=1)
+    table = hierreg.bias_variance(fit(), over="lambda_delta", lambdas=[0, 2, 900])
     assert plots.plot_bias_variance(table, ax=ax) is ax.figure
     assert_allclose([line.get_ydata() for line in ax.lines[:4]], table.T)
-    assert ax.get_title("right") == "lowest at λ = 2"
+    assert ax.get_title("right") == f"lowest at λ = {table['error'].idxmin():g}"
 
 
 def test_fifty_thousand_groups_take_few_marks(ax):
@@ -157,7 +155,7 @@ def test_a_lasso_has_the_plots_that_need_no_inference(ax):
         (lambda ax: fit().plot_fitted_lines("w"), "x must be"),
         (lambda ax: fit().plot_residuals("pp"), "kind must be"),
         (lambda ax: plots.plot_path(fit()), r"model\.path"),
-        (lambda ax: plots.plot_bias_variance(panel()), "bias_variance"),
+        (lambda ax: plots.plot_bias_variance(hierreg.bias_variance(fit())), "over="),
     ],
 )
 def test_what_cannot_be_plotted_is_named_and_opens_no_figure(ax, call, message):
