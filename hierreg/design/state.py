@@ -134,6 +134,10 @@ def _read_encoder(state: dict[str, Any], namespace: Any) -> dict[str, Any]:
 
 
 def _write_expression(expression: Expression) -> dict[str, Any]:
+    from hierreg.design.group_means import GroupMeans  # which holds an encoder itself
+
+    if isinstance(expression, GroupMeans):
+        return expression.to_state()
     return {
         "name": expression.name,
         "source": expression.source,
@@ -148,6 +152,10 @@ def _write_expression(expression: Expression) -> dict[str, Any]:
 
 
 def _read_expression(state: dict[str, Any], namespace: Any) -> Expression:
+    from hierreg.design.group_means import GroupMeans
+
+    if "means_of" in state:
+        return GroupMeans.from_state(state, namespace)
     return Expression(
         state["name"],
         state["source"],

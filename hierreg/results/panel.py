@@ -1,9 +1,221 @@
-"""Panel specification tests, and comparisons between fits."""
+"""Panel estimators and specification tests."""
 
 from __future__ import annotations
 
-from hierreg.results.core import RidgeCore
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+
+from hierreg.inference.uncertainty import Uncertainty
+from hierreg.report.selection import factor_position
+from hierreg.results.model_choice import ModelChoice
+
+if TYPE_CHECKING:
+    from hierreg.fit import Fit
+    from hierreg.inference.outcomes import PanelEstimates, SpecificationTest
 
 
-class Panel(RidgeCore):
-    """Panel specification tests, and comparisons between fits."""
+class Panel(ModelChoice):
+    """Panel estimators and specification tests."""
+
+    def mundlak(
+        self,
+        factor: str | None = None,
+        *,
+        terms: str | Sequence[str] | None = None,
+        slopes: bool = False,
+    ) -> Self:
+        """Refit with the predictors' group means as further terms: correlated random effects.
+
+        Partial pooling is biased where the group effects correlate with a predictor. With that
+        predictor's mean in the model, its own coefficient is the within-group effect, and that of
+        ``mean(x)`` is the between-group effect less the within-group one.
+
+        Parameters
+        ----------
+        factor : str, optional
+            Needed if there are several.
+        terms : str or sequence of str, optional
+            The predictors whose means to add; by default all. Means that add nothing, such as
+            those of period dummies in a balanced panel, are left out.
+        slopes : bool
+            Also multiply each mean by each term that varies, for slopes that depend on the means.
+
+        Returns
+        -------
+        HierarchicalRidgeResults
+            With this fit's options. It predicts a known group from its training means, and a new
+            group from the means of the rows that are passed for it.
+        """
+        from hierreg.inference.mundlak import with_means
+
+        k = factor_position(self._fit.design, factor)
+        columns = self._columns_of(terms, range(self._fit.design.n_exog), "the terms of β")
+        fit, sample = with_means(self._fit, self._model.sample, k, columns, slopes)
+        uncertainty = Uncertainty(fit, sample, **self._cov_options())
+        return type(self)(self._model._from_sample(sample), fit, uncertainty)
+
+    def mundlak_test(
+        self,
+        factor: str | None = None,
+        *,
+        terms: str | Sequence[str] | None = None,
+        slopes: bool = False,
+        cov_type: str = "cluster",
+        cov_kwds: Mapping[str, Any] | None = None,
+    ) -> SpecificationTest:
+        """Test that the group effects are uncorrelated with the predictors, robustly.
+
+        This is the joint test of the means that `mundlak` adds. On a fit that has them already,
+        it tests those.
+
+        Parameters
+        ----------
+        factor, terms, slopes
+            As in `mundlak`.
+        cov_type, cov_kwds
+            As in `HierarchicalRidge.fit`. The clusters are by default this fit's.
+
+        Returns
+        -------
+        SpecificationTest
+        """
+        from hierreg.design.group_means import mean_columns
+        from hierreg.inference.outcomes import SpecificationTest
+
+        k = factor_position(self._fit.design, factor)
+        has_means = mean_columns(self._model.sample.encoder, k) and terms is None and not slopes
+        extended = self if has_means else self.mundlak(factor, terms=terms, slopes=slopes)
+        fit, sample = extended._fit, extended._model.sample
+        if cov_kwds is None and cov_type != "nonrobust":
+            cov_kwds = self._cov_options()["cov_kwds"]
+        uncertainty = Uncertainty(fit, sample, cov_type, cov_kwds)
+        contrasts = np.eye(fit.design.n_exog)[mean_columns(sample.encoder, k)]
+        statistic, df, df_denom, pvalue = uncertainty.joint_test(
+            contrasts, np.zeros(len(contrasts))
+        )
+        return SpecificationTest(
+            f"Mundlak test ({uncertainty.cov_type})",
+            self._uncorrelated(k),
+            statistic,
+            pvalue,
+            df,
+            f"F({df}, {df_denom:.1f})",
+            df_denom,
+        )
+
+    def hausman_test(self, factor: str | None = None) -> SpecificationTest:
+        """Test that the group effects are uncorrelated with the predictors, as Hausman does.
+
+        β̂ is compared with its estimate when each group has a free intercept. The test assumes
+        that the model's covariance is right, whatever `cov_type` is; `mundlak_test` does not.
+
+        Parameters
+        ----------
+        factor : str, optional
+            Needed if there are several.
+
+        Returns
+        -------
+        SpecificationTest
+        """
+        from scipy.special import chdtrc
+
+        from hierreg.inference.outcomes import SpecificationTest
+        from hierreg.inference.panel import hausman
+
+        k = factor_position(self._fit.design, factor)
+        statistic, df = hausman(self._fit, self._model.sample, k)
+        note = "It assumes independent errors of equal variance; mundlak_test() is robust."
+        pvalue, null = float(chdtrc(df, statistic)), self._uncorrelated(k)
+        return SpecificationTest(
+            "Hausman test", null, statistic, pvalue, df, f"chi2({df})", notes=(note,)
+        )
+
+    def group_ols(self, factor: str | None = None, *, all_terms: bool = False) -> pd.DataFrame:
+        """Return each group's own least squares coefficients.
+
+        Parameters
+        ----------
+        factor : str, optional
+            Needed if there are several.
+        all_terms : bool
+            By default only the terms that vary are estimated, with the rest of the model held as
+            fitted, so that the table is `group_params` before shrinkage. If true, each group gets
+            a regression on all of β's columns, of which those constant within groups are NaN.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Groups × terms. A group with too few rows or too little variation is NaN.
+        """
+        from hierreg.inference.panel import own_corrections, own_regressions
+
+        k = factor_position(self._fit.design, factor)
+        shrunk = self._factors[k].group_params
+        if not all_terms:
+            return shrunk + own_corrections(self._fit, k)
+        own = own_regressions(self._fit, self._model.sample, k)
+        return pd.DataFrame(own, shrunk.index, self._term_index.view())
+
+    def panel_estimates(self, factor: str | None = None) -> PanelEstimates:
+        """Return the pooled, within, mean-group and partially pooled estimates of β side by side.
+
+        The first three are unpenalised, and ignore any other factors. The pooled and the within
+        estimates take this fit's `cov_type`.
+
+        Parameters
+        ----------
+        factor : str, optional
+            Needed if there are several.
+
+        Returns
+        -------
+        PanelEstimates
+        """
+        from hierreg.inference import panel
+        from hierreg.inference.outcomes import PanelEstimates
+
+        k, sample = factor_position(self._fit.design, factor), self._model.sample
+        own = self.group_ols(factor, all_terms=True)
+        n_own = int(own.notna().any(axis=1).sum())
+        if own.isna().all().any() and self._fit.design.intercept in range(own.shape[1]):
+            # The groups' intercepts then hold the effects of the columns that were left out.
+            own.iloc[:, self._fit.design.intercept] = np.nan
+        columns = {
+            "pooled": self._estimate(panel.pooled(self._fit, sample)),
+            "within": self._estimate(panel.within(self._fit, sample, k)),
+            "mean group": (own.mean(), own.sem()),
+            "partially pooled": (self.params, self.bse),
+        }
+        params, bse = (pd.DataFrame({n: pair[j] for n, pair in columns.items()}) for j in (0, 1))
+        notes = []
+        if self.cov_type == "nonrobust":
+            notes.append(
+                "The pooled and within standard errors assume independent errors, and are often "
+                "far too small. Fit with cov_type='cluster' for robust ones."
+            )
+        if n_own < len(own):
+            notes.append(
+                f"Only {n_own:,} of {len(own):,} groups can support a regression of their own, "
+                "for the mean-group estimate."
+            )
+        return PanelEstimates(params, bse, tuple(notes))
+
+    def _estimate(self, fit: Fit) -> tuple[pd.Series, pd.Series]:
+        """The coefficients and standard errors of another fit, where it identifies them."""
+        from hierreg.inference.panel import identified
+
+        known = np.where(identified(fit.solved("panel_estimates").solution), 1, np.nan)
+        errors = known
+        if not np.isnan(known).all():
+            options: dict[str, Any] = self._cov_options() | {"df_method": None}
+            errors = known * np.sqrt(
+                Uncertainty(fit, self._model.sample, **options).covariance.diagonal()
+            )
+        return self._by_term(known * fit.coefficients.beta), self._by_term(errors)
+
+    def _uncorrelated(self, k: int) -> str:
+        return f"the effects of {self._factors[k].name!r} are uncorrelated with the predictors."

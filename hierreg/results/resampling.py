@@ -1,9 +1,238 @@
-"""Simulation, bootstraps and influence."""
+"""Simulation, posterior draws, bootstraps, and intervals for the variances."""
 
 from __future__ import annotations
 
-from hierreg.results.core import RidgeCore
+import warnings
+from itertools import combinations
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from hierreg.arrays import Floats
+from hierreg.errors import ConvergenceWarning, DataError, OptionError
+from hierreg.inference.combinations import group_positions
+from hierreg.results.diagnostics import Diagnostics
+from hierreg.tuning.methods import LIKELIHOODS
+from hierreg.tuning.space import BETA, Component
+
+if TYPE_CHECKING:
+    from hierreg.inference.draws import Bootstrap, PosteriorDraws
 
 
-class Resampling(RidgeCore):
-    """Simulation, bootstraps and influence."""
+class Resampling(Diagnostics):
+    """Simulation, posterior draws, bootstraps, and intervals for the variances."""
+
+    def simulate(
+        self, nsim: int = 1, *, seed: Any = None, conditional: bool = False
+    ) -> pd.DataFrame:
+        """Draw new responses for the training rows from the fitted model.
+
+        Parameters
+        ----------
+        nsim : int
+        seed : int or numpy.random.Generator, optional
+        conditional : bool
+            Keep the fitted deviations and draw only the noise. By default the deviations are
+            drawn from their prior too, except those that have no penalty.
+
+        Returns
+        -------
+        pandas.DataFrame
+            With the index of `fittedvalues`, and a column per simulation.
+        """
+        from hierreg.inference.replicates import check_count, generator_for
+        from hierreg.inference.simulation import ResponseModel
+
+        size, generator = check_count(nsim, "nsim", 1), generator_for(seed)
+        rows, model = self._model.sample.rows("simulate"), ResponseModel(self._fit, conditional)
+        draws = np.array([model.response(rows, generator) for _ in range(size)])
+        return pd.DataFrame(draws.T, self.fittedvalues.index, copy=False)
+
+    def sample_posterior(self, size: int = 1000, *, seed: Any = None) -> PosteriorDraws:
+        """Draw β and δ jointly from their normal posterior, given the penalties and σ̂².
+
+        Parameters
+        ----------
+        size : int
+        seed : int or numpy.random.Generator, optional
+
+        Returns
+        -------
+        PosteriorDraws
+            Their covariance is the model's, whatever `cov_type` is.
+        """
+        from hierreg.inference.draws import PosteriorDraws
+        from hierreg.inference.replicates import check_count, generator_for
+
+        fit, size = self._fit, check_count(size, "size", 1)
+        errors = fit.posterior.draw(generator_for(seed), size)
+        theta = fit.coefficients.theta[:, None] + np.sqrt(fit.scale) * errors
+        params = pd.DataFrame(theta[: fit.design.n_exog].T, columns=self._term_index.view())
+        deltas, totals = (
+            {name: self._group_draws(theta, k, total) for k, name in enumerate(self.factors)}
+            for total in (False, True)
+        )
+        return PosteriorDraws(params.rename_axis("draw"), deltas, totals)
+
+    def bootstrap(
+        self,
+        n_boot: int = 999,
+        *,
+        kind: str = "parametric",
+        groups: Any = None,
+        conditional: bool = False,
+        seed: Any = None,
+        n_jobs: int = 1,
+        progress: bool | None = None,
+    ) -> Bootstrap:
+        """Refit the model to resampled data, estimating again all that the fit estimated.
+
+        Parameters
+        ----------
+        n_boot : int
+            The number of replicates.
+        kind : {"parametric", "cluster"}
+            Draw responses as `simulate` does, or draw whole clusters with replacement. The latter
+            assumes only that the clusters are independent, but needs a few dozen of them.
+        groups : str or array_like, optional
+            The clusters, which must contain the groups. By default those of the fit's covariance,
+            or else the outermost factor's groups, or else single rows.
+        conditional : bool
+            As in `simulate`.
+        seed : int or numpy.random.Generator, optional
+            The same seed gives the same numbers for any `n_jobs`.
+        n_jobs : int
+            The number of processes; -1 for all cores.
+        progress : bool, optional
+            Whether to show a progress bar. By default, in a terminal or notebook after 2 seconds.
+
+        Returns
+        -------
+        Bootstrap
+        """
+        from hierreg.inference import bootstrap
+        from hierreg.inference.replicates import Runner, check_count
+
+        fit, sample = self._fit, self._model.sample
+        size, runner = check_count(n_boot, "n_boot", 2), Runner(n_jobs, progress)
+        if not isinstance(kind, str) or kind not in ("parametric", "cluster"):
+            raise OptionError(f"kind must be 'parametric' or 'cluster', not {kind!r}.")
+        if conditional if kind == "cluster" else groups is not None:
+            raise OptionError("groups is for kind='cluster', and conditional for 'parametric'.")
+        if kind == "parametric":
+            rows = bootstrap.parametric(fit, sample, conditional, size, seed, runner)
+        else:
+            if groups is None:
+                groups = (self._cov_options()["cov_kwds"] or {}).get("groups")
+            rows = bootstrap.clustered(fit, sample, groups, size, seed, runner)
+        return self._label_replicates(kind, rows)
+
+    def variances_conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return profile likelihood intervals for the estimated prior variances and for σ².
+
+        They are never negative, and start at exactly zero where the data allow no variation.
+
+        Parameters
+        ----------
+        alpha : float
+            One minus the level.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Lower and upper bounds in the columns 0 and 1. The index is that of `prior_variances`
+            for the estimated terms, and then ("noise", "scale").
+        """
+        from scipy.special import chdtri
+
+        from hierreg.inference.draws import check_alpha
+        from hierreg.inference.refit import by_method
+        from hierreg.inference.variance_profile import VarianceProfile
+
+        check_alpha(alpha)
+        if self.method not in LIKELIHOODS or not self.scale:
+            raise OptionError(
+                "Profile intervals need a fit by REML or ML that is not exact. For other methods, "
+                "use bootstrap().variances_conf_int()."
+            )
+        self._fit.solved("An interval for the variances")
+        fit = by_method(self._fit, self._model.sample, self.method)
+        bounds, cutoff = {}, float(chdtri(1, alpha))
+        # Terms that share a variance share a profile.
+        keys = [(c, j if c.correlated else c.terms[0]) for c, j in self._estimated.values()]
+        for key in dict.fromkeys([*keys, (None, 0)]):
+            profile = VarianceProfile(fit, *key)
+            bounds[key] = [profile.bound(cutoff, side) for side in (-1, 1)]
+        return pd.DataFrame([bounds[key] for key in [*keys, (None, 0)]], self._variance_index)
+
+    @property
+    def _estimated(self) -> dict[tuple[str, str], tuple[Component, int]]:
+        """The component and position of each (block, term) whose variance is estimated."""
+        blocks = [(factor.name, factor.terms) for factor in self._factors]
+        blocks.append(("beta", self._fit.design.exog_names))
+        places = [(c, j) for c in self._fit.specification.components for j in c.terms]
+        places.sort(key=lambda place: (place[0].block, place[1]))
+        return {(blocks[c.block][0], blocks[c.block][1][j]): (c, j) for c, j in places}
+
+    @property
+    def _variance_index(self) -> pd.MultiIndex:
+        keys = [*self._estimated, ("noise", "scale")]
+        return pd.MultiIndex.from_tuples(keys, names=["block", "term"])
+
+    def _group_draws(self, theta: Floats, k: int, total: bool) -> pd.DataFrame:
+        """Label one factor's part of (t, size) draws."""
+        labels, terms = self._fit.design.factors[k].labels, self._factors[k].terms
+        groups, size = np.arange(len(labels)), theta.shape[1]
+        places = (
+            group_positions(self._coefficients, k, j, groups, total) for j in range(len(terms))
+        )
+        values = np.column_stack([theta[place].sum(axis=0).T.ravel() for place in places])
+        own = labels if isinstance(labels, pd.MultiIndex) else pd.MultiIndex.from_arrays([labels])
+        index = pd.MultiIndex(
+            [range(size), *own.levels],
+            [np.repeat(np.arange(size), len(own)), *(np.tile(codes, size) for codes in own.codes)],
+            names=["draw", *own.names],
+            verify_integrity=False,
+        )
+        return pd.DataFrame(values, index, terms, copy=False)
+
+    def _label_replicates(self, kind: str, rows: Floats) -> Bootstrap:
+        from hierreg.inference.draws import Bootstrap
+        from hierreg.inference.refit import unpack
+
+        scale, beta, of_beta, covariances = unpack(self._fit.design, rows)
+        relative = [*(part.diagonal(axis1=1, axis2=2) for part in covariances), of_beta]
+        variances = [scale * relative[c.block][:, j] for c, j in self._estimated.values()]
+        correlations = {}
+        for c in self._fit.specification.components:
+            for a, b in combinations(c.terms if c.correlated else (), 2):
+                factor, spread = (
+                    self._factors[c.block],
+                    np.sqrt(relative[c.block][:, [a, b]].prod(1)),
+                )
+                values = covariances[c.block][:, a, b] / np.where(spread > 0, spread, np.nan)
+                correlations[factor.name, factor.terms[a], factor.terms[b]] = values.clip(-1, 1)
+
+        notes = []
+        if (n_failed := int(np.isnan(scale).sum())) > len(rows) - 2:
+            raise DataError("The model could not be fitted to the resampled data.")
+        if n_failed:
+            notes.append(
+                f"{n_failed:,} of {len(rows):,} replicates could not be fitted and are left out, "
+                "as when a resample lacks every cluster in which a predictor varies."
+            )
+            warnings.warn(notes[-1], ConvergenceWarning, stacklevel=3)
+        if self._fit.priors[BETA].proper_root.any():
+            notes.append("β is penalised: the intervals show its spread, not its shrinkage bias.")
+        fitted = self.prior_variances["variance"].to_dict()
+        original = [*(fitted[key] for key in self._estimated), self.scale]
+        return Bootstrap(
+            kind,
+            pd.DataFrame(beta, columns=self._term_index.view()),
+            pd.DataFrame(np.column_stack([*variances, scale]), columns=self._variance_index),
+            pd.DataFrame(correlations, range(len(rows))),
+            self.params,
+            pd.Series(original, self._variance_index),
+            tuple(notes),
+        )

@@ -1,0 +1,106 @@
+"""Refit resampled data: for the spread of estimates, and for a likelihood ratio's null."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hierreg.arrays import Floats, Ints
+from hierreg.design import Encoder, row_labels
+from hierreg.errors import DataError, OptionError, listing
+from hierreg.fit import Fit
+from hierreg.inference.refit import Refitter, tunes_on_rows
+from hierreg.inference.replicates import Runner
+from hierreg.inference.simulation import Clustered, Parametric
+from hierreg.sample import MemorySample, Sample
+from hierreg.solver.hierarchy import find_parents
+
+
+def _chunk(refitter: Refitter) -> int:
+    """How many replicates make one task."""
+    return 250 if refitter.batched else 10
+
+
+def parametric(
+    fit: Fit, sample: Sample, conditional: bool, size: int, seed: Any, runner: Runner
+) -> Floats:
+    """(size, ·): fits, as `Refitter` writes them, of responses drawn from the model."""
+    source, refitter = Parametric(fit, sample, conditional), Refitter(fit)
+    if tunes_on_rows(fit):
+        return runner.seeded(partial(_from_rows, source, refitter, sample.encoder), size, 5, seed)
+    return runner.seeded(partial(_from_cells, source, refitter), size, _chunk(refitter), seed)
+
+
+def clustered(
+    fit: Fit, sample: Sample, groups: Any, size: int, seed: Any, runner: Runner
+) -> Floats:
+    """(size, ·): fits, as `Refitter` writes them, of resampled clusters."""
+    if tunes_on_rows(fit):
+        raise OptionError(
+            f"Under method={fit.method!r}, a cluster that is drawn twice would be predicted from "
+            "its own copy. Use kind='parametric', or hold the penalties: "
+            "model.fit(**res.penalties).bootstrap(kind='cluster')."
+        )
+    source, refitter = Clustered(sample, _clusters(fit, sample, groups)), Refitter(fit)
+    return runner.seeded(partial(_from_cells, source, refitter), size, _chunk(refitter), seed)
+
+
+def null_ratios(
+    null: Fit, full: Fit, sample: Sample, size: int, seed: Any, runner: Runner
+) -> Floats:
+    """(size,): likelihood ratios of two fits of one design, for responses drawn from the `null`."""
+    refitters = Refitter(null), Refitter(full, near=null.priors)
+    work = partial(_ratios, Parametric(null, sample), *refitters)
+    return runner.seeded(work, size, _chunk(refitters[1]), seed)
+
+
+def _from_cells(
+    source: Parametric | Clustered, refitter: Refitter, generator: np.random.Generator, size: int
+) -> Floats:
+    if refitter.batched:
+        return refitter.fit_all([source.draw(generator) for _ in range(size)])
+    return np.array([refitter.fit_one(source.draw(generator)) for _ in range(size)])
+
+
+def _from_rows(
+    source: Parametric,
+    refitter: Refitter,
+    encoder: Encoder,
+    generator: np.random.Generator,
+    size: int,
+) -> Floats:
+    samples = (MemorySample(encoder, source.draw_rows(generator)) for _ in range(size))
+    return np.array([refitter.search(sample) for sample in samples])
+
+
+def _ratios(
+    source: Parametric, null: Refitter, full: Refitter, generator: np.random.Generator, size: int
+) -> Floats:
+    data = [source.draw(generator) for _ in range(size)]
+    return np.asarray(null.fit_all(data)[:, 0] - full.fit_all(data)[:, 0])
+
+
+def _clusters(fit: Fit, sample: Sample, groups: Any) -> Ints:
+    """(n,): each row's cluster; by default its outermost group, or without groups the row."""
+    rows, factors = sample.rows("A cluster bootstrap"), fit.design.factors
+    names = [factor.name for factor in factors]
+    if groups is None and factors:
+        groups = min(factors, key=lambda factor: len(factor.labels)).name
+    if groups is None:
+        clusters: Ints = np.arange(fit.coefficients.nobs)
+    elif isinstance(groups, str) and groups in names:
+        clusters = rows.codes[names.index(groups)]
+    else:
+        clusters = row_labels(rows, groups, "groups")[0]
+    for factor, codes in zip(factors, rows.codes, strict=True):
+        if find_parents(codes, len(factor.labels), clusters) is None:
+            raise DataError(
+                f"Groups of {factor.name!r} span several clusters, which are then not independent "
+                f"and cannot be resampled. Give groups= a level that contains the groups of "
+                f"{listing(names)}, or use kind='parametric'."
+            )
+    if not clusters.any():
+        raise DataError("A cluster bootstrap needs at least two clusters. Use kind='parametric'.")
+    return clusters

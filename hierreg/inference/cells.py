@@ -1,0 +1,118 @@
+"""Fitted values, residuals and resampled groups, on the reduced cells rather than the rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from hierreg.arrays import Floats, Ints
+from hierreg.design import Rows
+from hierreg.sample import response_of
+from hierreg.solver.hierarchy import find_cells
+from hierreg.solver.kernels import combine, sweep, triangle
+from hierreg.solver.reduction import Base, Reduced
+from hierreg.solver.solution import Solution
+from hierreg.solver.system import System
+
+
+def cell_values(
+    system: System, weights: Floats, deviations: Sequence[Floats]
+) -> tuple[Floats, Floats]:
+    """Add to a (c,) combination of base columns Z times each factor's (q, G) deviations.
+
+    Returns the sum in the cells' rows, (v, n_cells), and in the remainder's, (c,).
+    """
+    reduced, v = system.reduced, system.reduced.base.n_varying
+    values = combine(weights[:, None], reduced.cells)[0]
+    for columns, deltas, codes in zip(system.columns, deviations, reduced.codes, strict=True):
+        by_cell = (columns[:v] @ deltas).take(codes, axis=1)
+        values += np.einsum("crg,cg->rg", reduced.cells[:v], by_cell)
+    return values, reduced.remainder @ weights
+
+
+def cell_residuals(solution: Solution) -> tuple[Floats, Floats]:
+    """The weighted residuals, in the shapes of `cell_values`."""
+    deviations = [-root @ u for root, u in zip(solution.roots, solution.u, strict=True)]
+    return cell_values(solution.system, solution.targets[:, 0], deviations)
+
+
+@dataclass(frozen=True)
+class ClusterCells:
+    """Reduced rows that keep each cluster's share of the remainder, so that clusters can be picked.
+
+    Attributes
+    ----------
+    base : Base
+    cells : (c, v, n_cells) array
+        Sorted by cluster.
+    codes : tuple of (n_cells,) arrays
+    counts : (n_cells,) array
+    n_cells : (n_clusters,) array
+    leftover : (c, r, m) array
+        Rows that the varying columns do not reach, in m matrices.
+    owners : (m,) array
+        The cluster of each of these matrices.
+    """
+
+    base: Base
+    cells: Floats
+    codes: tuple[Ints, ...]
+    counts: Ints
+    n_cells: Ints
+    leftover: Floats
+    owners: Ints
+
+    @classmethod
+    def from_rows(cls, reduced: Reduced, rows: Rows, clusters: Ints) -> ClusterCells:
+        """Reduce again the rows behind `reduced`, given their (n,) clusters."""
+        base, v, n_clusters = reduced.base, reduced.base.n_varying, int(clusters.max()) + 1
+        cell_of_row, n_cells, (*codes, cell_clusters) = find_cells(
+            [*rows.codes, clusters], [*reduced.n_groups, n_clusters], len(clusters)
+        )
+        work = base.fill(rows.columns, response_of(rows), rows.weights)[:, None]
+        cells = sweep(work, [0.0] * v, cell_of_row, n_cells)
+        owners = clusters
+        if len(clusters) > (len(work) - v) * n_clusters:
+            triangles = sweep(work[v:], [0.0] * (len(work) - v), clusters, n_clusters)
+            work = np.concatenate([np.zeros((v, *triangles.shape[1:])), triangles])
+            owners = np.arange(n_clusters)
+        order = np.argsort(cell_clusters, kind="stable")
+        return cls(
+            base,
+            cells.take(order, axis=2),
+            tuple(each[order] for each in codes),
+            np.bincount(cell_of_row)[order],
+            np.bincount(cell_clusters),
+            work,
+            owners,
+        )
+
+    def pick(self, clusters: Ints, *, as_new: bool) -> Reduced:
+        """The data of some clusters. With `as_new`, each pick gets groups of its own.
+
+        The weights' constant in the likelihood is left out.
+        """
+        lengths = self.n_cells[clusters]
+        pick = np.repeat(np.arange(len(clusters)), lengths)
+        shifts = self.n_cells.cumsum()[clusters] - lengths.cumsum()
+        chosen = np.arange(len(pick)) + shifts[pick]
+        # Numbered as they come, the innermost groups stay in the order of their cells.
+        numbered = [pd.factorize(c[chosen] + as_new * len(c) * pick) for c in self.codes]
+        cells, counts = self.cells.take(chosen, axis=2), self.counts[chosen]
+        repeats = np.bincount(clusters, minlength=len(self.n_cells))
+        leftovers = [self.leftover * np.sqrt(repeats)[self.owners]]
+        if not self.codes:
+            leftovers.append(cells)
+            cells, counts = sweep(cells, [0.0], 0 * pick, 1), counts.sum(keepdims=True)
+        return Reduced(
+            base=self.base,
+            cells=cells,
+            remainder=triangle(leftovers),
+            codes=tuple(codes for codes, _ in numbered),
+            n_groups=tuple(len(groups) for _, groups in numbered),
+            counts=counts,
+            log_weights=0.0,
+        )

@@ -1,0 +1,120 @@
+"""The records of bootstrap replicates and posterior draws."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from hierreg.errors import OptionError
+from hierreg.inference.outcomes import Printable
+
+if TYPE_CHECKING:
+    from hierreg.report.summary import Summary
+
+
+def check_alpha(alpha: float) -> None:
+    """Refuse what is not one minus a level."""
+    if not isinstance(alpha, float | np.floating) or not 0 < alpha < 1:
+        raise OptionError(f"alpha must lie between 0 and 1, as 0.05 does for 95%, not {alpha!r}.")
+
+
+def _percentiles(draws: pd.DataFrame, alpha: float) -> pd.DataFrame:
+    check_alpha(alpha)
+    levels = [alpha / 2, 1 - alpha / 2]
+    bounds = np.quantile(draws.dropna().to_numpy(), levels, axis=0, method="weibull")
+    return pd.DataFrame(bounds.T, draws.columns)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Bootstrap(Printable):
+    """Estimates from resampled data. Tables have a row per replicate, NaN if it had no fit.
+
+    Attributes
+    ----------
+    kind : str
+    params : pandas.DataFrame
+        β.
+    variances : pandas.DataFrame
+        The estimated prior variances by (block, term), and σ² as ("noise", "scale").
+    correlations : pandas.DataFrame
+        The estimated correlations by (block, term, other); NaN where a variance is zero.
+    original_params, original_variances : pandas.Series
+        The estimates from the data themselves.
+    notes : tuple of str
+    """
+
+    kind: str
+    params: pd.DataFrame
+    variances: pd.DataFrame
+    correlations: pd.DataFrame
+    original_params: pd.Series
+    original_variances: pd.Series
+    notes: tuple[str, ...]
+
+    @property
+    def n_failed(self) -> int:
+        """How many replicates could not be fitted. The statistics leave them out."""
+        return int(self.variances.iloc[:, -1].isna().sum())
+
+    @property
+    def bse(self) -> pd.Series:
+        """The standard deviations of β over the replicates."""
+        return self.params.std()
+
+    def cov_params(self) -> pd.DataFrame:
+        """Return the covariance of β over the replicates."""
+        return self.params.cov()
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return percentile intervals for β at the level 1 - alpha, in the columns 0 and 1."""
+        return _percentiles(self.params, alpha)
+
+    def variances_conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return percentile intervals for `variances`, in the columns 0 and 1."""
+        return _percentiles(self.variances, alpha)
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """Return a report with percentile intervals at the level 1 - alpha."""
+        from hierreg.report.cells import Cell, count, label, number
+        from hierreg.report.summary import Summary
+        from hierreg.report.tables import Table
+
+        tables = []
+        for title, draws, original in [
+            ("Global coefficients", self.params, self.original_params),
+            ("Variances", self.variances, self.original_variances),
+        ]:
+            bounds = _percentiles(draws, alpha).to_numpy()
+            numbers = np.column_stack([original, draws.mean(), draws.std(), bounds])
+            rows: list[list[Cell]] = [
+                [": ".join(key) if isinstance(key, tuple) else label(key), *map(number, row)]
+                for key, row in zip(draws.columns, numbers, strict=True)
+            ]
+            headings = ["", "estimate", "mean", "std err", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
+            tables.append(Table(title, headings, rows))
+        facts = [("Replicates", count(len(self.params))), ("Failed", count(self.n_failed))]
+        return Summary(f"{self.kind.capitalize()} bootstrap", facts, tables, self.notes)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class PosteriorDraws:
+    """Joint draws of β and δ.
+
+    Attributes
+    ----------
+    params : pandas.DataFrame
+        β, with a row per draw.
+    deltas, group_params : mapping of str to pandas.DataFrame
+        For each factor δᵢ and β + δᵢ, with a row per (draw, group) and a column per term.
+    """
+
+    params: pd.DataFrame
+    deltas: Mapping[str, pd.DataFrame]
+    group_params: Mapping[str, pd.DataFrame]
+
+    def __repr__(self) -> str:
+        return f"<{len(self.params):,} posterior draws: params, deltas, group_params>"

@@ -1,0 +1,129 @@
+"""Likelihood-ratio tests, with null distributions that allow for variances of zero."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.special import chdtrc
+
+from hierreg.errors import DataError, OptionError, listing
+from hierreg.fit import Fit
+from hierreg.inference.bootstrap import null_ratios
+from hierreg.inference.nesting import find_nesting
+from hierreg.inference.outcomes import SpecificationTest
+from hierreg.inference.refit import by_method, refit
+from hierreg.inference.replicates import Runner
+from hierreg.priors import Specification
+from hierreg.sample import Sample
+from hierreg.tuning.methods import LIKELIHOODS
+from hierreg.tuning.newton import TOLERANCE
+from hierreg.tuning.space import Component
+
+
+def compare(first: tuple[Fit, Sample], second: tuple[Fit, Sample]) -> SpecificationTest:
+    """Test the smaller of two nested models against the larger."""
+    pairs = sorted([first, second], key=lambda pair: pair[0].n_parameters)
+    (small, small_rows), (large, large_rows) = (
+        (fit, sample.rows("A likelihood-ratio test")) for fit, sample in pairs
+    )
+    nesting = find_nesting(small, small_rows, large, large_rows)
+    df = large.n_parameters - small.n_parameters
+    if not df:
+        raise OptionError("The two fits are of the same model, so there is nothing to test.")
+    method = "reml" if nesting.same_exog and "ml" not in (small.method, large.method) else "ml"
+    notes = []
+    if {small.method, large.method} != {method}:
+        reason = "" if nesting.same_exog else ", as their terms of β differ"
+        notes.append(f"The models were refitted by {method.upper()}{reason}.")
+    statistic = _ratio(*(by_method(fit, sample, method) for fit, sample in pairs))
+    pvalue, distribution = float(chdtrc(df, statistic)), f"chi2({df})"
+    if nesting.on_boundary:
+        pvalue, distribution = _mixture(statistic, df)
+        notes.append(
+            "A variance is zero under the null. The mixture is the limit for one such variance, "
+            "and conservative for more; slopes_test() simulates the distribution."
+        )
+    name, null = f"Likelihood-ratio test ({method.upper()})", "the smaller model holds."
+    return SpecificationTest(name, null, statistic, pvalue, df, distribution, None, tuple(notes))
+
+
+def zero_variances(
+    fit: Fit,
+    sample: Sample,
+    terms: Mapping[int, Sequence[int]],
+    size: int,
+    seed: Any,
+    runner: Runner,
+) -> SpecificationTest:
+    """Test that some `terms`, as positions by factor, have no deviations."""
+    method = fit.method if fit.method in LIKELIHOODS else "reml"
+    full = by_method(fit, sample, method)
+    null = refit(full.design, sample, _without(full, terms), method)
+    statistic, df = _ratio(null, full), full.n_parameters - null.n_parameters
+    pvalue, distribution = _mixture(statistic, df)
+    notes = [] if method == fit.method else ["The model was refitted by REML."]
+    # Simulation could only confirm that a p-value of 1, or one far below its resolution, is so.
+    if size and statistic and pvalue > 0.1 / (size + 1):
+        ratios = null_ratios(null, full, sample, size, seed, runner)
+        ratios = ratios[np.isfinite(ratios)]
+        pvalue = (1 + int((ratios >= statistic).sum())) / (1 + len(ratios))
+        distribution = f"{len(ratios):,} simulations"
+    elif statistic and sum(map(len, terms.values())) > 1:
+        notes.append("For several variances the mixture gives an upper bound on the p-value.")
+    factors = full.design.factors
+    described = "; ".join(
+        f"{listing([full.design.names[factors[k].columns[j]] for j in own])} across "
+        f"{factors[k].name!r}"
+        for k, own in terms.items()
+    )
+    return SpecificationTest(
+        f"Test that coefficients vary ({method.upper()} likelihood ratio)",
+        f"no variation in {described}.",
+        statistic,
+        pvalue,
+        df,
+        distribution,
+        notes=tuple(notes),
+    )
+
+
+def _without(fit: Fit, terms: Mapping[int, Sequence[int]]) -> Specification:
+    """The specification with some estimated variances at zero."""
+    components = []
+    for component in fit.specification.components:
+        kept = tuple(j for j in component.terms if j not in terms.get(component.block, ()))
+        if kept and kept != component.terms and not component.correlated:
+            raise OptionError(
+                "Under structure='scalar' the terms share one variance, so it cannot be zero for "
+                "only some of them. Test all of them, or fit with structure='diagonal'."
+            )
+        if kept:
+            components.append(
+                Component(component.block, kept, component.correlated and len(kept) > 1)
+            )
+    return replace(fit.specification, components=tuple(components))
+
+
+def _ratio(small: Fit, large: Fit) -> float:
+    statistic = 2 * (large.llf - small.llf)
+    if np.isnan(statistic):
+        raise DataError("The fit is exact, and so has no likelihood to compare.")
+    if statistic < -100 * TOLERANCE:
+        raise DataError(
+            "The larger model fits worse than the smaller, so its search ended in a local optimum. "
+            "Centre the predictors that vary, or simplify the covariance."
+        )
+    return statistic if statistic > TOLERANCE / 10 else 0.0
+
+
+def _mixture(statistic: float, df: int) -> tuple[float, str]:
+    """The p-value from equal parts of χ² on df - 1 and df, and that distribution's name.
+
+    The limit is a mixture of χ² on up to df, whose even and odd parts each weigh a half. So this is
+    the limit itself for one variance, and otherwise has the heaviest tail that the limit can have.
+    """
+    fewer = chdtrc(df - 1, statistic) if df > 1 else statistic == 0
+    return float(fewer + chdtrc(df, statistic)) / 2, f"(chi2({df - 1}) + chi2({df}))/2"

@@ -1,0 +1,93 @@
+"""Mundlak's correlated random effects: the model with its predictors' group means added."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from hierreg.arrays import Floats
+from hierreg.design import Rows
+from hierreg.design.group_means import MeanTerm, add_group_means, group_means
+from hierreg.errors import DataError
+from hierreg.fit import Fit
+from hierreg.inference.panel import nothing_to_test
+from hierreg.inference.refit import refit
+from hierreg.sample import MemorySample, Sample
+from hierreg.solver.kernels import triangle
+from hierreg.solver.prior import Prior
+
+# A mean that adds less than this share of its column's spread is rounding error in the data.
+_NEGLIGIBLE = 1e-7
+
+
+def with_means(
+    fit: Fit, sample: Sample, k: int, columns: Sequence[int], slopes: bool
+) -> tuple[Fit, Sample]:
+    """Refit with unpenalised means of some of β's `columns` over the groups of factor k.
+
+    With `slopes`, each mean also multiplies each term that varies by that factor.
+    """
+    rows, design = sample.rows("Mundlak's model"), fit.design
+    terms = _informative(rows, design.n_exog, k, [(column, None) for column in columns])
+    if not terms:
+        raise nothing_to_test(design.factors[k].name)
+    if slopes:
+        partners = [column for column in design.factors[k].columns if column != design.intercept]
+        terms += [(column, partner) for partner in partners for column, _ in terms]
+        terms = _informative(rows, design.n_exog, k, terms)
+    encoder, rows = add_group_means(sample.encoder, rows, k, terms)
+
+    # Columns that got no deviation in the fit get none in the refit.
+    factors = tuple(
+        replace(
+            fitted,
+            columns=tuple(encoder.design.names.index(n) for n in design.varying_names(fitted)),
+        )
+        for fitted in design.factors
+    )
+    *given, prior = fit.specification.given
+    prior = Prior(
+        block_diag(prior.root, np.eye(len(terms))), np.append(prior.flat, [True] * len(terms))
+    )
+    mean = np.append(fit.specification.prior_mean, np.zeros(len(terms)))
+    specification = replace(fit.specification, given=(*given, prior), prior_mean=mean)
+    extended = MemorySample(encoder, rows)
+    try:
+        design = replace(encoder.design, factors=factors)
+        return refit(design, extended, specification, fit.method), extended
+    except DataError as error:
+        raise DataError(
+            f"The model cannot take {len(terms)} group means over {len(factors[k].labels)} groups; "
+            f"choose fewer with terms=. {error}"
+        ) from error
+
+
+def _informative(rows: Rows, n_exog: int, k: int, terms: list[MeanTerm]) -> list[MeanTerm]:
+    """Leave out the terms that β's columns and the earlier terms already span.
+
+    That is so for columns that are constant within groups, and for period dummies in a balanced
+    panel, whose means are all alike.
+    """
+    exog, codes = rows.columns[:n_exog], rows.codes[k]
+    means = group_means(exog, codes, rows.weights).T
+    added = [means[j][codes] * (1 if by is None else rows.columns[by]) for j, by in terms]
+    stack = np.vstack([np.ones(len(codes)), exog, *added])
+    stack[1:] -= stack[1:].mean(axis=1, keepdims=True)
+    factor = triangle([stack])[1:, 1:]
+    spreads = np.linalg.norm(factor[:, :n_exog], axis=0)
+    spreads += 1e-7 * np.sqrt(len(codes)) * np.abs(exog).max(axis=1)
+    sizes = [spreads[j] * (1 if by is None else _rms(rows.columns[by])) for j, by in terms]
+    kept = []
+    for j, size in enumerate([*spreads, *sizes]):
+        if (norm := np.linalg.norm(factor[:, j])) > _NEGLIGIBLE * size:
+            kept.append(j)
+            direction = factor[:, j] / norm
+            factor = factor - np.outer(direction, direction @ factor)
+    return [terms[j - n_exog] for j in kept if j >= n_exog]
+
+
+def _rms(column: Floats) -> float:
+    return float(np.sqrt(column @ column / len(column)))

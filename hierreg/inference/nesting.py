@@ -1,0 +1,164 @@
+"""Check that one fit's model is a special case of another's, on the same rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from hierreg.arrays import Floats, Ints
+from hierreg.design import Rows
+from hierreg.errors import DataError, OptionError
+from hierreg.fit import Fit
+from hierreg.solver import rank
+from hierreg.solver.hierarchy import find_parents
+from hierreg.solver.reduction import choose_base, reduce_rows
+from hierreg.tuning.space import BETA
+
+# An entry of Ψ: a factor and two columns, all numbered as in the larger model.
+_Entry = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Nesting:
+    """How a smaller model lies in a larger one.
+
+    Attributes
+    ----------
+    same_exog : bool
+        Whether β has the same columns and offset in both, so that REML can compare them.
+    on_boundary : bool
+        Whether the smaller one sets to zero a variance that the larger one estimates.
+    """
+
+    same_exog: bool
+    on_boundary: bool
+
+
+def find_nesting(small: Fit, small_rows: Rows, large: Fit, large_rows: Rows) -> Nesting:
+    """Compare by values and not by names, and raise an error if the models are not nested."""
+    _check_same_rows(small_rows, large_rows)
+    for fit in (small, large):
+        if fit.priors[BETA].proper_root.any() or fit.specification.estimated_terms(BETA):
+            raise OptionError(
+                "A likelihood ratio has no χ² distribution when β is penalised. Fit both models "
+                "with lambda_beta=0, or compare their `caic`."
+            )
+        if any(prior.flat.any() for prior in fit.priors[:BETA]):
+            raise OptionError(
+                "Deviations with lambda_delta = 0 are integrated out of the likelihood, so it "
+                "cannot be compared with another. Use f_test on the larger fit, or compare `caic`."
+            )
+    columns = [_position(column, large_rows.columns) for column in small_rows.columns]
+    factors = [_same_groups(codes, large_rows.codes) for codes in small_rows.codes]
+    on_boundary = _check_covariances(
+        _covariances(small, factors, columns),
+        _covariances(
+            large, list(range(len(large_rows.codes))), list(range(len(large.design.names)))
+        ),
+    )
+    (small_x, small_known), (large_x, large_known) = map(
+        _free_and_known, (small, large), (small_rows, large_rows)
+    )
+    same_exog = (
+        len(small_x) == len(large_x)
+        and all(_position(column, large_x) >= 0 for column in small_x)
+        and np.array_equal(small_known, large_known)
+    )
+    if not same_exog and not _spans(large_x, np.vstack([small_x, small_known - large_known])):
+        raise _not_nested("the terms of β in one are not all among those of the other")
+    return Nesting(same_exog, on_boundary)
+
+
+def _not_nested(cause: str) -> OptionError:
+    return OptionError(f"The models are not nested: {cause}. Compare their `caic` instead.")
+
+
+def _check_same_rows(first: Rows, second: Rows) -> None:
+    indexes = [
+        rows.index if rows.used is None else rows.index[rows.used] for rows in (first, second)
+    ]
+    sizes = [len(index) for index in indexes]
+    if sizes[0] != sizes[1]:
+        cause = f"use different rows, {sizes[0]:,} and {sizes[1]:,} of them"
+    elif not np.array_equal(np.asarray(first.endog), np.asarray(second.endog)):
+        cause = (
+            "have different responses" if indexes[0].equals(indexes[1]) else "use different rows"
+        )
+    elif not np.array_equal(np.asarray(first.weights), np.asarray(second.weights)):
+        cause = "have different weights"
+    else:
+        return
+    raise DataError(
+        f"The fits {cause}, so their likelihoods cannot be compared. Fit both to one frame, "
+        "without the rows that miss a value in either model."
+    )
+
+
+def _position(column: Floats, columns: Floats) -> int:
+    return next((j for j, other in enumerate(columns) if np.array_equal(column, other)), -1)
+
+
+def _same_groups(codes: Ints, candidates: tuple[Ints, ...]) -> int:
+    n_groups = int(codes.max()) + 1
+    for k, other in enumerate(candidates):
+        if other.max() + 1 == n_groups and find_parents(codes, n_groups, other) is not None:
+            return k
+    return -1
+
+
+def _covariances(fit: Fit, factors: list[int], columns: list[int]) -> list[dict[_Entry, float]]:
+    """The given entries of all Ψ, and then the entries that each parameter moves."""
+    parts: list[dict[_Entry, float]] = [{}]
+    places = [[columns[column] for column in factor.columns] for factor in fit.design.factors]
+    for k, place in enumerate(places):
+        given = fit.specification.given[k].covariance()
+        for a, b in zip(*np.nonzero(given), strict=True):
+            parts[0][factors[k], place[a], place[b]] = given[a, b]
+    for component in fit.specification.components:
+        k, own = factors[component.block], [places[component.block][j] for j in component.terms]
+        if component.correlated:
+            pairs = combinations_with_replacement(own, 2)
+            parts += [{(k, a, b): 1.0, (k, b, a): 1.0} for a, b in pairs]
+        else:
+            parts.append({(k, a, a): 1.0 for a in own})
+    return parts
+
+
+def _check_covariances(small: list[dict[_Entry, float]], large: list[dict[_Entry, float]]) -> bool:
+    """Require the smaller model's Ψ to be among the larger's; say whether it is on their edge."""
+    entries = {entry: j for j, entry in enumerate({e for part in (*small, *large) for e in part})}
+    inner, outer = (np.zeros((len(parts), len(entries))) for parts in (small, large))
+    for matrix, parts in ((inner, small), (outer, large)):
+        for row, part in zip(matrix, parts, strict=True):
+            row[[entries[entry] for entry in part]] = list(part.values())
+    variances = [j for (_, a, b), j in entries.items() if a == b]
+    used = inner[:, variances].any(axis=0)
+    inner[0] -= outer[0]
+    # No two parameters move the same entry, so they are orthogonal.
+    moves = outer[1:]
+    if not np.allclose(inner @ moves.T / moves.sum(axis=1) @ moves, inner, rtol=1e-9, atol=0):
+        raise _not_nested("the deviations of one are not a special case of those of the other")
+    return bool(moves[:, variances][:, ~used].any())
+
+
+def _free_and_known(fit: Fit, rows: Rows) -> tuple[Floats, Floats]:
+    """The (f, n) columns of β's free directions, and the (n,) part of the mean that is given."""
+    prior, exog = fit.priors[BETA], rows.columns[: fit.design.n_exog]
+    flat, mean = prior.root[:, prior.flat], fit.specification.prior_mean
+    known = (mean - flat @ (flat.T @ mean)) @ exog
+    return flat.T @ exog, known if rows.offset is None else known + rows.offset
+
+
+def _spans(basis: Floats, others: Floats) -> bool:
+    """Whether (m, n) columns are all combinations of (f, n) independent ones."""
+    columns = np.vstack([basis, others])
+    base = choose_base(columns, columns[0], [], None)
+    reduced = reduce_rows(base, columns, columns[0], None, [], [])
+    combined = base.to_user[:, :-1]
+    rows = reduced.pooled @ combined
+    left = np.linalg.qr(rows[:, : len(basis)], mode="complete")[0][:, len(basis) :].T @ rows
+    return bool(
+        (np.linalg.norm(left, axis=0) <= 1e3 * rank.rounding_level(reduced, combined)).all()
+    )

@@ -1,0 +1,102 @@
+"""The small printable records that specification tests and comparisons return."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+if TYPE_CHECKING:
+    from hierreg.report.summary import Summary
+
+
+class Printable(ABC):
+    """A record that prints as its summary."""
+
+    @abstractmethod
+    def summary(self) -> Summary:
+        """Return a report, which also has `as_latex`, `as_html`, `as_markdown` and `as_csv`."""
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
+
+
+@dataclass(frozen=True, repr=False)
+class SpecificationTest(Printable):
+    """The outcome of a test. It unpacks as in statsmodels, to (statistic, pvalue, df).
+
+    Attributes
+    ----------
+    name : str
+    null : str
+        The null hypothesis, in words.
+    statistic, pvalue : float
+    df : int
+        The number of restrictions.
+    distribution : str
+        What the statistic was compared with.
+    df_denom : float or None
+        The denominator's degrees of freedom, for an F test.
+    notes : tuple of str
+    """
+
+    name: str
+    null: str
+    statistic: float
+    pvalue: float
+    df: int
+    distribution: str
+    df_denom: float | None = None
+    notes: tuple[str, ...] = ()
+
+    def __iter__(self) -> Iterator[float]:
+        return iter((self.statistic, self.pvalue, self.df))
+
+    def summary(self) -> Summary:
+        """Return a report, which also has `as_latex`, `as_html`, `as_markdown` and `as_csv`."""
+        from hierreg.report.cells import Cell, count, number, p_value
+        from hierreg.report.summary import Summary
+
+        facts: list[tuple[Cell, Cell]] = [
+            ("Statistic", number(self.statistic)),
+            ("P-value", p_value(self.pvalue)),
+            ("Restrictions", count(self.df)),
+            ("Distribution", self.distribution),
+        ]
+        return Summary(self.name, facts, [], [f"Null hypothesis: {self.null}", *self.notes])
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class PanelEstimates(Printable):
+    """β by several estimators. Tables have a row per term and a column per estimator.
+
+    Attributes
+    ----------
+    params, bse : pandas.DataFrame
+        NaN where an estimator does not identify a term.
+    notes : tuple of str
+    """
+
+    params: pd.DataFrame
+    bse: pd.DataFrame
+    notes: tuple[str, ...]
+
+    def summary(self) -> Summary:
+        """Return a report, which also has `as_latex`, `as_html`, `as_markdown` and `as_csv`."""
+        from hierreg.report.cells import Cell, Implied, Number, number
+        from hierreg.report.summary import Summary
+        from hierreg.report.tables import Table
+
+        rows: list[list[Cell]] = []
+        for (term, values), errors in zip(self.params.iterrows(), self.bse.values, strict=True):
+            rows.append([term, *("" if pd.isna(value) else number(value) for value in values)])
+            below = ("" if pd.isna(e) else Number(number(e).text, bracketed=True) for e in errors)
+            rows.append([Implied(term), *below])
+        table = Table("", ["", *self.params.columns], rows, note="Standard errors in parentheses.")
+        return Summary("Panel estimates", [], [table], self.notes)

@@ -1,0 +1,155 @@
+"""Estimators that let group effects correlate with the predictors, and Hausman's test."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import null_space
+
+from hierreg.arrays import Bools, Floats
+from hierreg.design import Design
+from hierreg.errors import DataError, OptionError
+from hierreg.fit import Fit
+from hierreg.inference.cells import cell_residuals
+from hierreg.inference.refit import refit
+from hierreg.priors import Specification
+from hierreg.sample import Sample, reduce_training_rows
+from hierreg.solver import rank
+from hierreg.solver.kernels import back_substitute, combine, householder, sweep
+from hierreg.solver.prior import Prior
+from hierreg.solver.reduction import Reduced
+from hierreg.solver.solution import Solution
+
+
+def own_corrections(fit: Fit, k: int) -> Floats:
+    """(G, q): regress each group's residuals on the terms that vary by factor k."""
+    solution = fit.solved("group_ols").solution
+    system = solution.system
+    return _least_squares(system.reduced, k, system.columns[k], cell_residuals(solution)[0])
+
+
+def own_regressions(fit: Fit, sample: Sample, k: int) -> Floats:
+    """(G, p): each group's regression on all of β's columns, apart from the other factors.
+
+    Columns that are constant within every group merge with the intercept, and are NaN.
+    """
+    design, p = fit.design, fit.design.n_exog
+    reduced = fit.solved("group_ols").solution.system.reduced
+    if reduced.base.to_user[reduced.base.n_varying :, :p].any():
+        rows, factor = sample.rows("Each group's own regression"), design.factors[k]
+        design = replace(design, factors=(replace(factor, columns=tuple(range(p))),))
+        rows = replace(rows, codes=(rows.codes[k],))
+        reduced, k = reduce_training_rows(design, rows, [len(factor.labels)]), 0
+    kept = np.ones(p, dtype=bool)
+    if design.intercept in range(p):
+        kept = ~rank.constant_within(reduced, k, list(range(p))) | (
+            np.arange(p) == design.intercept
+        )
+    to_user = reduced.base.to_user
+    response = combine(to_user[:, -1:], reduced.cells)[0]
+    coefficients = np.full((reduced.n_groups[k], p), np.nan)
+    coefficients[:, kept] = _least_squares(reduced, k, to_user[:, :p][:, kept], response)
+    return coefficients
+
+
+def _least_squares(reduced: Reduced, k: int, columns: Floats, target: Floats) -> Floats:
+    """(G, q): regress a (v, n_cells) target on (c, q) varying columns in each group of factor k."""
+    v, q = reduced.base.n_varying, columns.shape[1]
+    work = np.concatenate([combine(columns[:v], reduced.cells[:v]), target[None]])
+    top = sweep(work, [0.0] * q, reduced.codes[k], reduced.n_groups[k])
+    top[..., rank.unsupported_groups(reduced, k, columns[:v])] = np.nan
+    return np.transpose(back_substitute(top[:q], top[q:])[0])
+
+
+def pooled(fit: Fit, sample: Sample) -> Fit:
+    """Least squares without any deviations."""
+    design = replace(
+        fit.design, factors=tuple(replace(f, implicit=False) for f in fit.design.factors)
+    )
+    return _given(design, sample, [_zero(len(factor.columns)) for factor in design.factors])
+
+
+def within(fit: Fit, sample: Sample, k: int) -> Fit:
+    """Least squares with a free intercept for each group of factor k, and no other deviations."""
+    design = fit.design
+    if design.intercept is None:
+        raise OptionError(
+            "The within estimator gives each group its own intercept, but the model has none. "
+            "Add one."
+        )
+    factors, priors = list(design.factors), [_zero(len(f.columns)) for f in design.factors]
+    factors[k] = replace(factors[k], columns=(design.intercept,), blocks=((0,),))
+    priors[k] = Prior.from_lambdas(np.zeros(1))
+    return _given(replace(design, factors=tuple(factors)), sample, priors)
+
+
+def _zero(size: int) -> Prior:
+    return Prior.from_lambdas(np.full(size, np.inf))
+
+
+def _given(design: Design, sample: Sample, priors: list[Prior]) -> Fit:
+    zeros = np.zeros(design.n_exog)
+    specification = Specification((*priors, Prior.from_lambdas(zeros)), (), zeros)
+    return refit(design, sample, specification, "reml")
+
+
+def identified(solution: Solution) -> Bools:
+    """(p,): the coefficients that no flat deviations can stand in for."""
+    system = solution.system
+    sizes = np.linalg.norm(system.reduced.pooled @ system.exog, axis=0)
+    shares = np.abs(solution.flat.absorbed) * sizes[:, None]
+    return np.asarray((shares <= 1e-7 * shares.max(axis=0, initial=0)).all(axis=1))
+
+
+def hausman(fit: Fit, sample: Sample, k: int) -> tuple[float, int]:
+    """Compare β̂ with its estimate under free intercepts for factor k; the χ² and its df.
+
+    Both covariances take the same σ² and the same other priors, so their difference is positive
+    semi-definite.
+    """
+    design, factor = fit.design, fit.design.factors[k]
+    fit.solved("Hausman's test")
+    if not fit.priors[-1].flat.all() or any(prior.flat.any() for prior in fit.priors[:-1]):
+        raise OptionError(
+            "Hausman's test checks a partially pooled estimate of an unpenalised β. Fit with "
+            "lambda_beta=0 and a lambda_delta that is not 0."
+        )
+    if design.intercept not in factor.columns:
+        raise OptionError(
+            f"Hausman's test is about the groups' intercepts, which do not vary by "
+            f"{factor.name!r}. Let them vary, or use mundlak_test()."
+        )
+    is_intercept = np.equal(factor.columns, design.intercept)
+    slopes = fit.priors[k].root[~is_intercept]
+    root = np.diag(is_intercept.astype(float))
+    root[np.ix_(~is_intercept, ~is_intercept)] = householder(slopes.T).T
+    priors = [*fit.priors[:k], Prior(root, is_intercept), *fit.priors[k + 1 :]]
+    specification = replace(fit.specification, given=tuple(priors), components=())
+    free = refit(design, sample, specification, "reml")
+    if not free.scale:
+        raise DataError("With an intercept per group the fit is exact, and so has no tests.")
+    solution = free.solved("Hausman's test").solution
+
+    # In these coordinates the fit's own covariance is the identity.
+    whiten = np.linalg.inv(fit.beta_loadings)
+    absorbed = whiten @ solution.flat.absorbed
+    if absorbed.size:
+        whiten = null_space((absorbed / np.linalg.norm(absorbed, axis=0)).T).T @ whiten
+    loadings = whiten @ solution.beta_loadings
+    excess, axes = np.linalg.eigh(loadings @ loadings.T - np.eye(len(loadings)))
+    differ = excess > 1e-11 * excess.max(initial=1)
+    if not differ.any():
+        raise nothing_to_test(factor.name)
+    gaps = (whiten @ (solution.beta - fit.coefficients.beta)) @ axes[:, differ]
+    scale = solution.penalised_rss / solution.n_free(True)
+    return float(gaps**2 @ (1 / excess[differ]) / scale), int(differ.sum())
+
+
+def nothing_to_test(factor: str) -> DataError:
+    """The error for data in which the within and the pooled estimates cannot differ."""
+    return DataError(
+        f"No predictor varies both within the groups of {factor!r} and in its means between them, "
+        "beyond what the model's columns already hold. Correlation with the group effects can "
+        "then be neither tested nor adjusted for."
+    )

@@ -1,0 +1,150 @@
+"""Fit a fit's model again: by another method, under other priors, or to resampled data."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from hierreg.arrays import Floats
+from hierreg.design import Design
+from hierreg.errors import ConvergenceWarning, DataError, OptionError
+from hierreg.fit import Fit, Solved, fit_reduced, make_space, read_fit
+from hierreg.inference import batch
+from hierreg.priors import Specification
+from hierreg.sample import Sample
+from hierreg.selection import make_criterion
+from hierreg.solver.prior import Prior
+from hierreg.solver.reduction import Reduced
+from hierreg.tuning.likelihood import Likelihood
+from hierreg.tuning.methods import LIKELIHOODS, ROW_METHODS
+from hierreg.tuning.newton import ExactFitError, Iterate, descend
+from hierreg.tuning.space import Point, Space
+
+
+def tunes_on_rows(fit: Fit) -> bool:
+    """Whether the search for the penalties needs more than the reduced cells."""
+    return fit.method in ROW_METHODS and fit.search is not None
+
+
+def refit(design: Design, sample: Sample, specification: Specification, method: str) -> Fit:
+    """Search afresh, as `HierarchicalRidge.fit` does."""
+    if method == "cv":
+        raise OptionError(
+            "A refit would need the folds of cv, which the fit does not keep. Choose the penalties "
+            "by another method, or hold them: model.fit(**res.penalties)."
+        )
+    criterion = make_criterion(sample, specification, method)
+    fit = fit_reduced(design, sample.reduced, specification, method, criterion)
+    if fit.search is not None and not fit.search.converged:
+        message = "In a refit, the search for the penalties stopped short of an optimum."
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    return fit
+
+
+def by_method(fit: Fit, sample: Sample, method: str) -> Fit:
+    """The same model at the optimum of a likelihood `method`, with given penalties held."""
+    # Penalties that stand for given variances leave the other penalties off that optimum.
+    if fit.method == method and not any(p.proper_root.any() for p in fit.specification.given):
+        return fit
+    return refit(fit.design, sample, fit.specification, method)
+
+
+def point_near(space: Space, priors: Sequence[Prior], floor: float) -> Point:
+    """The point with some priors' variances, raised to `floor` sampling errors of a group."""
+    point = []
+    for component, units in zip(space.components, space.units, strict=True):
+        root = np.linalg.solve(units, priors[component.block].root[list(component.terms)])
+        rotation, sizes, _ = np.linalg.svd(root[: component.size], full_matrices=False)
+        point.append(rotation * np.maximum(sizes, floor))
+    return point
+
+
+class Refitter:
+    """Fits a model to data sets like its own, starting from priors that should be near theirs.
+
+    Each fit is one row of numbers: its deviance, then what `unpack` takes apart. A data set
+    that cannot support the model gives NaN.
+    """
+
+    def __init__(self, fit: Fit, near: Sequence[Prior] | None = None) -> None:
+        self._space = space = fit.solved("Resampling").space
+        # Every replicate must keep the columns that the fit has.
+        factors = tuple(replace(factor, implicit=False) for factor in fit.design.factors)
+        self._design = replace(fit.design, factors=factors)
+        self._specification, self._method = fit.specification, fit.method
+        # Off the boundary, so that an optimum there does not hide a better one inside.
+        self._start = point_near(space, near or fit.priors, 0.5)
+        self.batched = fit.method in LIKELIHOODS and batch.suits(space)
+        self.width = len(self._row(fit))
+
+    def fit_all(self, data: Sequence[Reduced]) -> Floats:
+        """(B, width)."""
+        rows = np.zeros((len(data), self.width))
+        left = np.ones(len(data), dtype=bool)
+        if self.batched and {d.n_groups for d in data} == {self._space.system.reduced.n_groups}:
+            optima = batch.Batch(self._space, self._method == "reml", data).descend(self._start)
+            covariances = (optima.roots @ optima.roots.swapaxes(1, 2)).reshape(len(data), -1)
+            of_beta = np.tile(self._specification.given[-1].variances(), (len(data), 1))
+            deviances = optima.deviance - [reduced.log_weights for reduced in data]
+            rows[:] = np.column_stack([deviances, optima.scale, optima.beta, of_beta, covariances])
+            left = ~optima.converged
+        for j in np.flatnonzero(left).tolist():
+            rows[j] = self.fit_one(data[j])
+        return rows
+
+    def fit_one(self, reduced: Reduced) -> Floats:
+        """(width,): by one descent if that converges, and otherwise by a full search."""
+        if self._method in LIKELIHOODS and self._specification.components:
+            with suppress(DataError, ExactFitError, np.linalg.LinAlgError):
+                space = make_space(self._design, reduced, self._specification)
+                descent = descend(Iterate(space, Likelihood(self._method == "reml"), self._start))
+                if descent.converged:
+                    return self._read(descent.end)
+        return self.search(_CellsOnly(reduced))
+
+    def search(self, sample: Sample) -> Floats:
+        """(width,): by a full search."""
+        with suppress(DataError, ArithmeticError, ConvergenceWarning), warnings.catch_warnings():
+            warnings.simplefilter("error", ConvergenceWarning)
+            return self._row(refit(self._design, sample, self._specification, self._method))
+        return np.full(self.width, np.nan)
+
+    def _read(self, end: Iterate) -> Floats:
+        solution, given = end.solution, self._specification.given
+        if any(prior.root.any() for prior in given[:-1]) or given[-1].proper_root.any():
+            solved = Solved(end.space, end.point, solution)
+            return self._row(
+                read_fit(self._design, self._specification, solved, self._method, None)
+            )
+        # With every penalty at its optimum, RSS/(n - edf) is the profiled σ², which costs nothing.
+        scale = solution.penalised_rss / solution.n_free(self._method == "reml")
+        return _pack(end.value, scale, solution.beta, [*solution.priors, solution.beta_prior])
+
+    @staticmethod
+    def _row(fit: Fit) -> Floats:
+        return _pack(-2 * fit.llf, fit.scale, fit.coefficients.beta, fit.priors)
+
+
+class _CellsOnly(Sample):
+    """Data of which only the reduced cells exist."""
+
+    def __init__(self, reduced: Reduced) -> None:
+        self.reduced = reduced
+
+
+def _pack(deviance: float, scale: float, beta: Floats, priors: Sequence[Prior]) -> Floats:
+    covariances = [prior.covariance().ravel() for prior in priors[:-1]]
+    return np.concatenate([[deviance, scale], beta, priors[-1].variances(), *covariances])
+
+
+def unpack(design: Design, rows: Floats) -> tuple[Floats, Floats, Floats, list[Floats]]:
+    """Split B fits into σ² (B,), β and its prior variances over σ² (B, p), and each Ψ (B, q, q)."""
+    sizes = [len(factor.columns) for factor in design.factors]
+    ends = np.cumsum([design.n_exog, design.n_exog, *np.square(sizes)], dtype=int)
+    beta, of_beta, *flattened = np.split(rows[:, 2:], ends[:-1], axis=1)
+    covariances = [part.reshape(-1, q, q) for part, q in zip(flattened, sizes, strict=True)]
+    return rows[:, 1], beta, of_beta, covariances

@@ -1,0 +1,99 @@
+"""Studentised residuals, and the influence of rows and groups."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from hierreg.arrays import Floats
+from hierreg.report.selection import factor_position
+from hierreg.results.model_choice import ModelChoice
+
+
+class Diagnostics(ModelChoice):
+    """Studentised residuals, and the influence of rows and groups, at the fitted penalties."""
+
+    if TYPE_CHECKING:  # from `LeaveOneOut`
+
+        @property
+        def leverage(self) -> pd.Series: ...  # noqa: D102
+        @property
+        def resid_loo(self) -> pd.Series: ...  # noqa: D102
+
+    @property
+    def resid_studentized(self) -> pd.Series:
+        """The residuals over their standard errors, σ̂√((1 - leverage)/weight).
+
+        NaN for a row that alone determines an unpenalised coefficient, and for an exact fit.
+        """
+        weights = self._model.sample.rows("resid_studentized").weights
+        precision = (1 if weights is None else weights) / (self.scale or np.nan)
+        return self.resid_loo * np.sqrt((1 - self.leverage.to_numpy()) * precision)
+
+    @property
+    def resid_studentized_external(self) -> pd.Series:
+        """As `resid_studentized`, with σ² estimated without the row itself."""
+        studentized, solution = self.resid_studentized, self._fit.solved("A residual").solution
+        n_left = solution.n_free(True) - 1
+        others = (solution.penalised_rss / (self.scale or np.nan) - studentized**2).clip(lower=0)
+        return studentized / np.sqrt(others / (n_left or np.nan))
+
+    @property
+    def cooks_distance(self) -> pd.Series:
+        """How far β and δ move without each row: the squared Mahalanobis distance over `edf`."""
+        leverage = self.leverage
+        return self.resid_studentized**2 * (leverage / (1 - leverage)).to_numpy() / self.edf
+
+    def group_cooks_distance(self, factor: str | None = None) -> pd.Series:
+        """Return how far β moves without each group, under the model's covariance.
+
+        Parameters
+        ----------
+        factor : str, optional
+            Needed if there are several.
+
+        Returns
+        -------
+        pandas.Series
+            The squared Mahalanobis distance over the number of coefficients. NaN for a group
+            without which β is not identified.
+        """
+        k = factor_position(self._fit.design, factor)
+        n_free = self._fit.solved("Cook's distance").solution.beta_loadings.any(axis=0).sum()
+        distances = np.square(self._shifts(k)).sum(axis=1) / (n_free * self.scale or np.nan)
+        return self._factors[k]._series(distances, "cooks_distance")
+
+    def group_dfbeta(self, factor: str | None = None) -> pd.DataFrame:
+        """Return β̂ less its estimate without each group.
+
+        Parameters
+        ----------
+        factor : str, optional
+            Needed if there are several.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Groups × terms. NaN for a group without which β is not identified, and for a term
+            whose deviations are unpenalised.
+        """
+        from hierreg.inference.panel import identified
+
+        k = factor_position(self._fit.design, factor)
+        shifts, solution = self._shifts(k), self._fit.solved("group_dfbeta").solution
+        changes = np.where(identified(solution), shifts @ solution.beta_loadings.T, np.nan)
+        return pd.DataFrame(changes, self._factors[k].group_sizes.index, self._term_index.view())
+
+    @cached_property
+    def _known_shifts(self) -> dict[int, Floats]:
+        return {}
+
+    def _shifts(self, k: int) -> Floats:
+        from hierreg.inference.influence import deletion_shifts
+
+        if k not in self._known_shifts:
+            self._known_shifts[k] = deletion_shifts(self._fit, self._model.sample, k)
+        return self._known_shifts[k]

@@ -1,0 +1,175 @@
+"""Comparisons between fits, and how much one fit explains."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from hierreg.errors import OptionError, listing
+from hierreg.report.selection import factor_position
+from hierreg.results.base import by_input_row
+from hierreg.results.core import RidgeCore
+
+if TYPE_CHECKING:
+    from hierreg.inference.outcomes import SpecificationTest
+
+
+class ModelChoice(RidgeCore):
+    """Comparisons between fits, and how much one fit explains."""
+
+    def compare_lr_test(self, restricted: RidgeCore) -> SpecificationTest:
+        """Test a smaller model against this one by their likelihood ratio.
+
+        Where the terms of β differ, both are refitted by ML. Where a variance is zero under the
+        null, the p-value is from a mixture of χ² distributions.
+
+        Parameters
+        ----------
+        restricted : HierarchicalRidgeResults
+            A fit of a nested model to the same rows. It may also be the larger of the two.
+
+        Returns
+        -------
+        SpecificationTest
+
+        Raises
+        ------
+        DataError
+            If the fits' rows, responses or weights differ.
+        OptionError
+            If the models are not nested.
+        """
+        from hierreg.inference.likelihood_ratio import compare
+
+        if not isinstance(restricted, RidgeCore):
+            raise OptionError(
+                f"compare_lr_test needs the results of another ridge fit, not a "
+                f"{type(restricted).__name__}."
+            )
+        return compare((restricted._fit, restricted.model.sample), (self._fit, self.model.sample))
+
+    def slopes_test(
+        self,
+        terms: str | Sequence[str] | None = None,
+        *,
+        factor: str | None = None,
+        n_boot: int = 999,
+        seed: Any = 0,
+        n_jobs: int = 1,
+        progress: bool | None = None,
+    ) -> SpecificationTest:
+        """Test whether slopes vary between groups at all.
+
+        The likelihood ratio's null distribution is simulated from the model without those
+        deviations, because a variance of zero is on the boundary, where χ² does not hold.
+
+        Parameters
+        ----------
+        terms : str or sequence of str, optional
+            By default all with an estimated variance, except the intercept, which can be named.
+        factor : str, optional
+            By default all factors.
+        n_boot : int
+            The number of simulations. With 0, or if it is far below their resolution, the p-value
+            is from a mixture of χ² distributions, which is conservative.
+        seed, n_jobs, progress
+            As in `bootstrap`, but seeded by default.
+
+        Returns
+        -------
+        SpecificationTest
+        """
+        from hierreg.inference.likelihood_ratio import zero_variances
+        from hierreg.inference.replicates import Runner, check_count
+
+        fit, design = self._fit, self._fit.design
+        fit.solved("slopes_test")
+        size, runner = check_count(n_boot, "n_boot", 0), Runner(n_jobs, progress)
+        chosen = (
+            range(len(design.factors))
+            if factor is None
+            else [factor_position(self._fit.design, factor)]
+        )
+        estimated = {
+            k: {design.factors[k].columns[j]: j for j in fit.specification.estimated_terms(k)}
+            for k in chosen
+        }
+        offered = sorted({column for own in estimated.values() for column in own})
+        columns = self._columns_of(terms, offered, "those with an estimated variance")
+        tested = {k: [own[c] for c in columns if c in own] for k, own in estimated.items()}
+        tested = {k: own for k, own in tested.items() if own}
+        if not tested:
+            raise OptionError(
+                "No slope has an estimated variance. Fit the model in which slopes vary, as in "
+                "`y ~ x | g` with lambda_delta='auto'. To test the intercept, name it."
+            )
+        return zero_variances(fit, self.model.sample, tested, size, seed, runner)
+
+    @cached_property
+    def caic(self) -> float:
+        """The conditional AIC, which compares fits by how well they predict in the same groups.
+
+        It counts `edf`, σ², and what estimating the penalties by REML or ML adds to `edf`.
+        """
+        from hierreg.inference.explained import conditional_aic
+
+        return conditional_aic(self._fit)
+
+    @property
+    def variance_shares(self) -> pd.Series:
+        """The shares of the response's variance that are due to β, each factor, and the noise."""
+        from hierreg.inference.explained import variance_parts
+
+        parts = variance_parts(self._fit, "Splitting the variance, as for R² and ICC,")
+        return pd.Series(parts / (parts.sum() or np.nan), ["beta", *self.factors, "noise"])
+
+    @property
+    def rsquared_marginal(self) -> float:
+        """The share of the variance that β explains, after Nakagawa and Schielzeth."""
+        return float(self.variance_shares.iloc[0])
+
+    @property
+    def rsquared_conditional(self) -> float:
+        """The share of the variance that β and the deviations explain together."""
+        return 1 - float(self.variance_shares.iloc[-1])
+
+    @property
+    def icc(self) -> float:
+        """The intraclass correlation: the deviations' share of the variance that β leaves."""
+        left = self.variance_shares.to_numpy()[1:]
+        return float(left[:-1].sum() / (left.sum() or np.nan))
+
+    def _columns_of(self, terms: Any, offered: Sequence[int], what: str) -> list[int]:
+        """Read a `terms` argument; by default all `offered` columns but the intercept."""
+        from hierreg.priors import by_term
+
+        design = self._fit.design
+        if terms is None:
+            return [column for column in offered if column != design.intercept]
+        try:
+            names = dict.fromkeys([terms] if isinstance(terms, str) else terms)
+            entries = by_term(names, "terms", design, offered)
+        except (TypeError, ValueError):
+            raise OptionError(
+                f"terms must be among {what}, {listing([design.names[j] for j in offered])}, "
+                f"not {terms!r}."
+            ) from None
+        return sorted(offered[j] for _, positions, _ in entries for j in positions)
+
+    def _cov_options(self) -> dict[str, Any]:
+        """The keywords that give another fit of the same rows this one's kind of covariance."""
+        uncertainty = self._uncertainty
+        clusters, groups = uncertainty._clusters, None
+        if clusters is not None and (groups := clusters.name) is None:
+            rows = self._model.sample.rows("A refit")
+            assert clusters.of_rows is not None
+            groups = by_input_row(clusters.of_rows.astype(float), rows).to_numpy()
+        return {
+            "cov_type": self.cov_type,
+            "cov_kwds": None if clusters is None else {"groups": groups},
+            "df_method": "kenward-roger" if uncertainty._kenward_roger else None,
+        }
