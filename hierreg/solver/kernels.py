@@ -130,7 +130,7 @@ def triangle(parts: Sequence[Floats]) -> Floats:
     The Cholesky factor of the cross-products is several times faster than reflections, and is
     used when the columns are so far from collinear that it keeps ten digits.
     """
-    parts = [part.reshape(len(part), -1) for part in parts]
+    parts = [part.reshape(len(part), math.prod(part.shape[1:])) for part in parts]
     if sum(part.size for part in parts) > 4096:
         gram = np.sum([_gram(part) for part in parts], axis=0)
         norms = np.sqrt(gram.diagonal())
