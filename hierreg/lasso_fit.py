@@ -17,6 +17,7 @@ from hierreg.errors import DataError, OptionError, PenaltyError, listing
 from hierreg.fit import Coefficients, make_space
 from hierreg.priors import Penalty, Specification, by_factor, specify
 from hierreg.solver import rank
+from hierreg.solver.lasso import Optimum
 from hierreg.solver.lasso_system import LassoSolution, LassoSystem, lambdas_of
 from hierreg.solver.prior import Prior
 from hierreg.solver.reduction import Reduced
@@ -117,6 +118,13 @@ def specify_lasso(
     return specification
 
 
+def with_lambdas(prior: Prior, terms: list[int], lambdas: Floats) -> Prior:
+    """Give penalties to the terms that a specification's prior leaves open."""
+    part, root, flat = Prior.from_lambdas(lambdas), prior.root.copy(), prior.flat.copy()
+    root[terms, terms], flat[terms] = part.root.diagonal(), part.flat
+    return Prior(root, flat)
+
+
 class LassoProblem:
     """Reduced rows that are to be solved under many penalties with the same flat terms.
 
@@ -131,7 +139,7 @@ class LassoProblem:
         self.system = self._space.system
         self.stacked = UserStacked(self.system)
         self._lasso: LassoSystem | None = None
-        self.start: Floats | None = None
+        self.start: Optimum | None = None
 
     def solve(self, priors: Sequence[Prior]) -> LassoSolution:
         """Minimise under each factor's penalties and then β's."""
@@ -144,13 +152,13 @@ class LassoProblem:
                     "double precision. Give larger ones, or exactly 0."
                 ) from error
         solution = self._lasso.solve(priors, self.start)
-        self.start = solution.optimum.x
+        self.start = solution.optimum
         return solution
 
-    @property
-    def total_weight(self) -> float:
-        """The sum of the rows' weights."""
-        return float(self.system.reduced.pooled[0, 0] ** 2)
+    def group_weight(self, block: int) -> float:
+        """The sum of the weights in a factor's mean group, or for `BETA` in all rows."""
+        reduced = self.system.reduced
+        return float(reduced.pooled[0, 0] ** 2 / (*reduced.n_groups, 1)[block])
 
     def scales(self, block: int) -> Floats:
         """(q,): the weighted root mean square of a block's columns; ∞ for those that have none.
@@ -163,7 +171,7 @@ class LassoProblem:
         # The first row of the triangle holds the means.
         lengths = np.linalg.norm((reduced.pooled @ columns)[int(centred) :], axis=0)
         lengths[lengths <= rank.rounding_level(reduced, columns)] = np.inf
-        return np.asarray(lengths / math.sqrt(self.total_weight))
+        return np.asarray(lengths / math.sqrt(self.group_weight(BETA)))
 
     def factors(self, block: int) -> Floats:
         """(q,): what a block's penalties are multiplied by so as not to depend on units."""
@@ -174,9 +182,8 @@ class LassoProblem:
         priors = list(self.specification.given)
         for block, strength in strengths.items():
             terms = self.specification.estimated_terms(block)
-            root = priors[block].root.copy()
-            root[terms, terms] = 1 / np.sqrt(strength * self.factors(block)[terms])
-            priors[block] = Prior(root, priors[block].flat)
+            lambdas = strength * self.factors(block)[terms]
+            priors[block] = with_lambdas(priors[block], terms, lambdas)
         return priors
 
     def coefficients(self, solution: LassoSolution) -> Coefficients:

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from patsy import EvalEnvironment
 
-from hierreg.design import Design
-from hierreg.errors import ConvergenceWarning, OptionError, PenaltyError
+from hierreg.errors import ConvergenceWarning, OptionError
 from hierreg.fit import drop_constant_columns
 from hierreg.folds import make_folds
 from hierreg.grouped import GroupedModel
 from hierreg.lasso_fit import LassoProblem, fit_statistics, specify_lasso
 from hierreg.lasso_tuning import Folds, Path, cross_validate
-from hierreg.path import N_LAMBDAS, check_over, read_lambdas
+from hierreg.path import check_over, read_lambdas
 from hierreg.results.lasso import HierarchicalLassoResults
 from hierreg.results.path import PenaltyPath
 from hierreg.tuning.space import BETA
@@ -72,10 +72,15 @@ class HierarchicalLasso(GroupedModel):
         -------
         HierarchicalLassoResults
         """
-        problem = self._problem(lambda_beta, lambda_delta, sparse, prior_mean, penalize_intercept)
-        priors, record, folds = list(problem.specification.given), None, None
-        if problem.specification.components:
-            folds = self._folds(problem.design, cv, seed)
+        design, reduced = self.sample.encoder.design, self.sample.reduced
+        specification = specify_lasso(
+            design, lambda_beta, lambda_delta, sparse, prior_mean, penalize_intercept
+        )
+        design, specification = drop_constant_columns(design, reduced, specification)
+        problem = LassoProblem(design, reduced, specification, sparse)
+        priors, record, folds = list(specification.given), None, None
+        if specification.components:
+            folds = self._folds(cv, seed)
             priors, record = cross_validate(problem, folds)
             # Where the optimum is not unique, this finds the one that given penalties would.
             problem.start = None
@@ -88,8 +93,8 @@ class HierarchicalLasso(GroupedModel):
         over: str | None = None,
         lambdas: Any = None,
         *,
-        lambda_beta: Any = None,
-        lambda_delta: Any = None,
+        lambda_beta: Any = "auto",
+        lambda_delta: Any = "auto",
         sparse: str = "both",
         prior_mean: Any = None,
         penalize_intercept: bool = False,
@@ -102,13 +107,12 @@ class HierarchicalLasso(GroupedModel):
         Parameters
         ----------
         over : {"lambda_delta", "lambda_beta"}, optional
-            The penalty that changes. By default `lambda_delta`, if it is an L1 penalty.
+            The penalty that changes; by default `lambda_delta`, if that is an L1 penalty. Its
+            terms that are "auto", by default all, share each λ.
         lambdas : array_like, optional
             Its values. By default 50, falling from the least that keeps its whole block at zero.
-        lambda_beta, lambda_delta : optional
-            The other penalty, as in `fit`. By default it is held at the value that `fit` chooses.
-        sparse, prior_mean, penalize_intercept, seed
-            As in `fit`.
+        lambda_beta, lambda_delta, sparse, prior_mean, penalize_intercept, seed
+            As in `fit`. What is "auto" in the other penalty is held at what `fit` chooses.
         standardize : bool
             Scale the changing penalty to each column, as "auto" does.
         cv : optional
@@ -124,34 +128,32 @@ class HierarchicalLasso(GroupedModel):
         if over is None:
             over = "lambda_delta" if design.factors and sparse != "beta" else "lambda_beta"
         check_over(design, over)
-        given = {"lambda_beta": lambda_beta, "lambda_delta": lambda_delta}
-        if given[over] is not None:
-            raise OptionError(f"The path runs over {over}. Give its values as `lambdas`.")
         values = None if lambdas is None else read_lambdas(lambdas)
-        penalties = {name: "auto" if value is None else value for name, value in given.items()}
-        options = sparse, prior_mean, penalize_intercept
-        problem = self._problem(*(penalties | {over: 1.0}).values(), *options)
-        priors = list(problem.specification.given)
-        if over == "lambda_beta" and priors[BETA].flat.all():
-            raise PenaltyError("lambda_beta reaches no coefficient of this model.")
-        folds = None if cv is None else self._folds(problem.design, cv, seed)
-        converged = True
-        if problem.specification.components:
-            tuning = folds or self._folds(problem.design, N_FOLDS, seed)
-            chosen, _ = cross_validate(self._problem(*penalties.values(), *options), tuning)
+        reduced, converged = self.sample.reduced, True
+        specification = specify_lasso(
+            design, lambda_beta, lambda_delta, sparse, prior_mean, penalize_intercept
+        )
+        tuned_design, tuned = drop_constant_columns(design, reduced, specification)
+        if over == "lambda_beta":
+            design, specification = tuned_design, tuned
+        folds = None if cv is None else self._folds(cv, seed)
+        if any((part.block == BETA) != (over == "lambda_beta") for part in tuned.components):
+            tuning, given = folds or self._folds(N_FOLDS, seed), list(specification.given)
+            chosen, _ = cross_validate(LassoProblem(tuned_design, reduced, tuned, sparse), tuning)
             held = slice(BETA) if over == "lambda_beta" else slice(BETA, None)
-            priors[held], converged = chosen[held], tuning.converged
-        path = Path(problem, priors, over, standardize)
-        values = path.default_lambdas(N_LAMBDAS) if values is None else values
+            given[held], converged = chosen[held], tuning.converged
+            specification = replace(specification, given=tuple(given))
+        path = Path(design, reduced, specification, sparse, over, standardize)
+        values = path.default_lambdas() if values is None else values
 
         fits, criteria = {}, {}
-        for j, part, solution, error in path.solutions(self.sample.reduced, values, folds):
+        for j, part, solution, error in path.solutions(reduced, values, folds):
             fits[j], rss, edf = part.coefficients(solution), part.rss(solution), solution.freedom()
             criteria[j] = {
                 "edf": sum(edf),
                 "edf_beta": edf[0],
                 "edf_delta": edf[1],
-                "n_nonzero": np.count_nonzero(solution.optimum.x[solution.lambdas > 0]),
+                "n_nonzero": int(np.count_nonzero(solution.optimum.x[solution.lambdas > 0])),
                 "ssr": rss,
                 "gcv": fit_statistics(fits[j].nobs, rss, sum(edf))[1],
                 **({"cv": error} if folds else {}),
@@ -159,27 +161,15 @@ class HierarchicalLasso(GroupedModel):
             }
             converged &= solution.optimum.converged
         warn_unless(converged and (folds is None or folds.converged))
-        in_order = ([part[j] for j in range(len(values))] for part in (fits, criteria))
-        return PenaltyPath.from_fits(over, values, *in_order)
-
-    def _problem(
-        self,
-        lambda_beta: Any,
-        lambda_delta: Any,
-        sparse: str,
-        prior_mean: Any,
-        penalize_intercept: bool,
-    ) -> LassoProblem:
-        design = self.sample.encoder.design
-        specification = specify_lasso(
-            design, lambda_beta, lambda_delta, sparse, prior_mean, penalize_intercept
+        order = range(len(values))
+        return PenaltyPath.from_fits(
+            over, values, [fits[j] for j in order], [criteria[j] for j in order]
         )
-        design, specification = drop_constant_columns(design, self.sample.reduced, specification)
-        return LassoProblem(design, self.sample.reduced, specification, sparse)
 
-    def _folds(self, design: Design, cv: Any, seed: int) -> Folds:
+    def _folds(self, cv: Any, seed: int) -> Folds:
         rows = self.sample.rows("Cross-validation")
-        return Folds(design, rows, make_folds(cv, rows, check_seed(seed)), self.sample.reduced)
+        folds = make_folds(cv, rows, check_seed(seed))
+        return Folds(self.sample.encoder.design, rows, folds, self.sample.reduced)
 
 
 def check_seed(seed: int) -> int:

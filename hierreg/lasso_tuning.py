@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from hierreg.arrays import Floats, Ints
 from hierreg.design import Design, Rows
-from hierreg.errors import DataError
+from hierreg.errors import DataError, PenaltyError
 from hierreg.folds import Fold
-from hierreg.lasso_fit import CrossValidation, LassoProblem, takes_l1
-from hierreg.path import default_lambdas
+from hierreg.lasso_fit import CrossValidation, LassoProblem, takes_l1, with_lambdas
+from hierreg.path import N_LAMBDAS, default_lambdas
 from hierreg.priors import Specification
 from hierreg.sample import reduce_training_rows
 from hierreg.solver.lasso_system import LassoSolution
@@ -35,17 +35,12 @@ class Folds:
 
     Attributes
     ----------
+    n_folds : int
     converged : bool
         Whether every solution so far was certified.
     """
 
-    def __init__(
-        self,
-        design: Design,
-        rows: Rows,
-        folds: Sequence[Fold],
-        whole: Reduced,
-    ) -> None:
+    def __init__(self, design: Design, rows: Rows, folds: Sequence[Fold], whole: Reduced) -> None:
         def reduce(positions: Ints) -> Reduced:
             # With the other rows at zero weight, all folds have the same cells and nesting.
             weights = np.bincount(positions, minlength=whole.nobs).astype(float)
@@ -54,27 +49,30 @@ class Folds:
                 weighted = replace(rows, weights=weights)
                 return reduce_training_rows(design, weighted, list(whole.n_groups), whole.base)
 
-        varying = [factor.columns for factor in design.factors]
-        self._design, self._training = design, [reduce(train) for train, _ in folds]
-        self._tests = [UserStacked(System(reduce(t), design.n_exog, varying)) for _, t in folds]
+        self._reduced = [(reduce(train), reduce(test)) for train, test in folds]
         self._n_tested = sum(len(test) for _, test in folds)
-        self.converged = True
+        self.n_folds, self.converged = len(folds), True
 
-    def problems(self, specification: Specification, sparse: str) -> list[LassoProblem]:
-        """Prepare to solve on each fold's training rows."""
-        problems = []
-        for number, reduced in enumerate(self._training):
+    def criterion(self, whole: LassoProblem) -> Callable[[Sequence[Prior]], float]:
+        """Return the map from penalties to the mean weighted squared error on held-out rows."""
+        design, pairs = whole.design, []
+        varying = [factor.columns for factor in design.factors]
+        for number, (train, test) in enumerate(self._reduced):
             try:
-                problems.append(LassoProblem(self._design, reduced, specification, sparse))
+                problem = LassoProblem(design, train, whole.specification, whole.sparse)
             except DataError as error:
                 raise DataError(f"In the training rows of fold {number} of cv: {error}") from error
-        return problems
+            pairs.append((problem, UserStacked(System(test, design.n_exog, varying))))
 
-    def error(self, solutions: Sequence[LassoSolution]) -> float:
-        """The mean weighted squared error on the held-out rows, given each fold's solution."""
-        self.converged &= all(solution.optimum.converged for solution in solutions)
-        pairs = zip(self._tests, solutions, strict=True)
-        return sum(test.rss(solution.theta) for test, solution in pairs) / self._n_tested
+        def held_out_error(priors: Sequence[Prior]) -> float:
+            total = 0.0
+            for problem, test in pairs:
+                solution = problem.solve(priors)
+                self.converged &= solution.optimum.converged
+                total += test.rss(solution.theta)
+            return total / self._n_tested
+
+        return held_out_error
 
 
 def cross_validate(problem: LassoProblem, folds: Folds) -> tuple[list[Prior], CrossValidation]:
@@ -82,7 +80,7 @@ def cross_validate(problem: LassoProblem, folds: Folds) -> tuple[list[Prior], Cr
     specification, sparse = problem.specification, problem.sparse
     blocks = sorted({component.block for component in specification.components})
     is_l1 = [takes_l1(sparse, block) for block in blocks]
-    group_weights = [problem.total_weight / (*problem.stacked.n_groups, 1)[b] for b in blocks]
+    group_weights = [problem.group_weight(block) for block in blocks]
     # Each ladder starts where the block is all zero, or under a ridge nearly so.
     empty, tops = problem.solve(specification.given), []
     for block, l1, weight in zip(blocks, is_l1, group_weights, strict=True):
@@ -105,91 +103,95 @@ def cross_validate(problem: LassoProblem, folds: Folds) -> tuple[list[Prior], Cr
         decades = math.log10(tops[ladder] / floor) if floor else _LOWEST_RUNG
         return min(_LOWEST_RUNG, STRIDE + math.ceil(_RUNGS_PER_DECADE * decades))
 
-    problems = folds.problems(specification, sparse)
+    def priors(rungs: Rungs) -> list[Prior]:
+        return problem.fill(dict(zip(blocks, strengths(rungs), strict=True)))
 
-    def criterion(rungs: Rungs) -> float:
-        priors = problem.fill(dict(zip(blocks, strengths(rungs), strict=True)))
-        return folds.error([part.solve(priors) for part in problems])
-
-    best, tried = climb(criterion, lowest, len(blocks))
+    criterion = folds.criterion(problem)
+    best, tried = climb(lambda rungs: criterion(priors(rungs)), lowest, len(blocks))
     order = sorted(tried, key=lambda rungs: (rungs != best, tried[rungs]))
     table, errors = np.array([strengths(r) for r in order]), np.array([tried[r] for r in order])
-    record = CrossValidation(len(problems), tuple(blocks), table, errors)
-    return problem.fill(dict(zip(blocks, table[0], strict=True))), record
+    return priors(best), CrossValidation(folds.n_folds, tuple(blocks), table, errors)
 
 
 class Path:
-    """Penalties that are one value of λ times fixed factors in β's block, or in all the others.
+    """Penalties in which the "auto" terms of β, or those of all factors, share one λ.
 
     Parameters
     ----------
-    problem : LassoProblem
-    priors : sequence of Prior
-        They give the other penalties, and the terms that stay flat.
+    design, reduced, sparse
+    specification : Specification
+        Its given priors hold the other penalty.
     over : {"lambda_beta", "lambda_delta"}
     standardize : bool
         Whether λ is meant for columns of unit scale.
     """
 
     def __init__(
-        self, problem: LassoProblem, priors: Sequence[Prior], over: str, standardize: bool
+        self,
+        design: Design,
+        reduced: Reduced,
+        specification: Specification,
+        sparse: str,
+        over: str,
+        standardize: bool = False,
     ) -> None:
-        self._problem, self._priors = problem, priors
+        blocks = [BETA] if over == "lambda_beta" else range(len(design.factors))
+        self._terms = {b: terms for b in blocks if (terms := specification.estimated_terms(b))}
+        if not self._terms:
+            raise PenaltyError(
+                f"The path runs over the terms of {over} that are 'auto', but there are none. Give "
+                "the path's values as `lambdas`."
+            )
         self._over, self._standardize = over, standardize
-        blocks = [BETA] if over == "lambda_beta" else range(len(priors) - 1)
+        self._problem = LassoProblem(design, reduced, replace(specification, components=()), sparse)
         self._factors = {
-            block: problem.factors(block) if standardize else np.ones(len(priors[block].root))
-            for block in blocks
+            block: self._problem.factors(block)[terms] if standardize else np.ones(len(terms))
+            for block, terms in self._terms.items()
         }
 
     def specification(self, value: float) -> Specification:
         """The penalties at one value of λ."""
-        priors = list(self._priors)
+        priors = list(self._problem.specification.given)
         for block, factors in self._factors.items():
-            lambdas = np.full(len(factors), np.inf)
-            np.multiply(value, factors, out=lambdas, where=np.isfinite(factors))
-            priors[block] = Prior.from_lambdas(np.where(priors[block].flat, 0, lambdas))
-        return replace(self._problem.specification, given=tuple(priors), components=())
+            lambdas = np.multiply(value, factors, out=factors.copy(), where=np.isfinite(factors))
+            priors[block] = with_lambdas(priors[block], self._terms[block], lambdas)
+        return replace(self._problem.specification, given=tuple(priors))
 
-    def default_lambdas(self, size: int) -> Floats:
-        """(size,): from the λ that just keeps the L1 block at zero, down three decades.
+    def default_lambdas(self) -> Floats:
+        """From the λ that just keeps the L1 terms at zero, down three decades.
 
         The range is longer by the ratio of the columns' scales, so that it reaches all of them.
         """
-        problem, first = self._problem, min(self._factors)
+        problem, first = self._problem, min(self._terms)
         if not takes_l1(problem.sparse, first):
             if self._standardize:
-                n_groups = (*problem.stacked.n_groups, 1)[first]
-                return np.geomspace(1e3, 1e-3, size) * problem.total_weight / n_groups
-            intercept = not self._priors[BETA].flat.any()
-            reduced = problem.system.reduced
-            return default_lambdas(problem.design, reduced, self._over, size, intercept)[::-1]
-        empty = problem.solve(self.specification(np.inf).given)
-        top, unit_top, finest = 0.0, 0.0, np.inf
-        for block, factors in self._factors.items():
-            thresholds, scales = empty.thresholds(block), self._problem.scales(block)
-            usable = ~self._priors[block].flat & np.isfinite(scales)
-            top = (thresholds / factors)[usable].max(initial=top)
-            unit_top = (thresholds / scales)[usable].max(initial=unit_top)
-            finest = (scales[usable] / factors[usable]).min(initial=finest)
-        if not top or not self._problem.rss(empty):
+                return np.geomspace(1e3, 1e-3, N_LAMBDAS) * problem.group_weight(first)
+            design, reduced = problem.design, problem.system.reduced
+            intercept = design.intercept in self._terms[first]
+            return default_lambdas(design, reduced, self._over, intercept=intercept)[::-1]
+        empty, places = problem.solve(problem.specification.given), self._terms.items()
+        thresholds = np.concatenate([empty.thresholds(block)[terms] for block, terms in places])
+        scales = np.concatenate([problem.scales(block)[terms] for block, terms in places])
+        if not (thresholds / scales).any() or not problem.rss(empty):
             raise DataError(
                 "These coefficients are zero under any penalty, so the path has no natural range. "
                 "Give `lambdas`."
             )
-        return np.geomspace(top * (1 + 1e-8), 1e-3 * unit_top * finest, size)
+        top = (thresholds / scales if self._standardize else thresholds).max()
+        bottom = 1e-3 * (thresholds / scales).max() * (1 if self._standardize else scales.min())
+        return np.geomspace(top * (1 + 1e-8), bottom, N_LAMBDAS)
 
     def solutions(
         self, reduced: Reduced, lambdas: Floats, folds: Folds | None = None
     ) -> Iterator[tuple[int, LassoProblem, LassoSolution, float]]:
         """Yield each λ's position, problem, solution and cross-validation error, largest first."""
         design, sparse = self._problem.design, self._problem.sparse
-        parts: list[LassoProblem] = []
-        for position in np.argsort(-lambdas).tolist():
-            specification = self.specification(lambdas[position])
-            # At zero the whole block is flat, which needs checks of its own.
-            if not parts or lambdas[position] == 0:
-                parts = [LassoProblem(design, reduced, specification, sparse)]
-                parts += folds.problems(specification, sparse) if folds else []
-            whole, *others = (part.solve(specification.given) for part in parts)
-            yield position, parts[0], whole, folds.error(others) if folds else math.nan
+        order = np.argsort(-lambdas)
+        # At zero the terms are flat, which makes it another problem with checks of its own.
+        for positions in filter(len, np.split(order, [np.count_nonzero(lambdas)])):
+            specification = self.specification(lambdas[positions[0]])
+            problem = LassoProblem(design, reduced, specification, sparse)
+            criterion = folds.criterion(problem) if folds else lambda _: math.nan
+            for position in positions.tolist():
+                priors = self.specification(lambdas[position]).given
+                yield position, problem, problem.solve(priors), criterion(priors)

@@ -13,7 +13,8 @@ from hierreg.errors import OptionError, listing
 from hierreg.fit import Coefficients
 from hierreg.lasso_fit import LassoFit, fit_statistics, takes_l1
 from hierreg.priors import Penalty
-from hierreg.results.base import FactorCoefficients, Results
+from hierreg.results.base import FactorCoefficients
+from hierreg.results.reporting import Tabulating
 from hierreg.solver.lasso_system import lambdas_of
 from hierreg.solver.prior import Prior
 from hierreg.storage import lasso_records
@@ -39,7 +40,7 @@ def _refuse(results: object) -> NoReturn:
     raise NoTestsError(NO_TESTS)
 
 
-class HierarchicalLassoResults(Results[FactorCoefficients]):
+class HierarchicalLassoResults(Tabulating[FactorCoefficients]):
     """A fitted hierarchical lasso, as `HierarchicalLasso.fit` returns it. It is read-only."""
 
     bse = tvalues = pvalues = conf_int = cov_params = property(_refuse)
@@ -62,7 +63,7 @@ class HierarchicalLassoResults(Results[FactorCoefficients]):
 
         There is a row for each, with the columns `block`, `term`, `group` and `coef`.
         """
-        rows = []
+        rows: list[tuple[str, str, Any, float]] = []
         for block, name, terms in self._blocks():
             if takes_l1(self.sparse, block):
                 term, group = np.nonzero(

@@ -6,12 +6,13 @@ the columns are multiplied by their roots and reflected against rows of the iden
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 from scipy.linalg import lapack
 
-from hierreg.arrays import Bools, Floats, Ints
+from hierreg.arrays import Bools, Floats
 from hierreg.solver.kernels import (
     back_substitute,
     combine,
@@ -29,10 +30,10 @@ from hierreg.solver.stacked import Stacked
 _RANK_TOLERANCE = 1e-9
 # The same for the squared lengths in the dense block, which comes from cross-products.
 _DENSE_RANK_TOLERANCE = 1e-11
-_UNDAMPED = 1e13
+_MAX_CORRECTIONS = 20
 
 
-def factorise(stacked: Stacked, roots: Floats) -> DampedChain | DampedCrossed:
+def factorise(stacked: Stacked, roots: Floats) -> Damped:
     """Factor W'W + diag(roots)⁻², for (t,) roots."""
     chain = DampedChain(stacked, roots)
     crossed = stacked.system.hierarchy.crossed if stacked.system else ()
@@ -40,29 +41,44 @@ def factorise(stacked: Stacked, roots: Floats) -> DampedChain | DampedCrossed:
     return DampedCrossed(chain, crossed) if crossed else chain
 
 
-def factorise_undamped(stacked: Stacked, chosen: Bools) -> DampedChain | DampedCrossed:
-    """Factor W'W over some (t,) `chosen` columns, with no more damping than rounding error."""
-    lengths = np.where(chosen & (stacked.norms > 0), stacked.norms, np.inf)
-    return factorise(stacked, _UNDAMPED / lengths)
+class Basis:
+    """A largest independent set `among` some (t,) columns.
 
+    Attributes
+    ----------
+    kept : (t,) bool array
+        Among crossed factors, only their number means anything.
+    """
 
-def independent_columns(stacked: Stacked, among: Bools) -> Bools:
-    """(t,): a largest set of linearly independent columns `among` some."""
-    factor = factorise_undamped(stacked, among)
-    kept = factor.pivots > _UNDAMPED * _RANK_TOLERANCE
-    if isinstance(factor, DampedCrossed) and (kept != among).any():
-        # What is left of the dependent columns would blur the rank of the dense block.
-        factor = factorise_undamped(stacked, kept)
-    if isinstance(factor, DampedCrossed):
-        kept[factor.redundant()] = False
-    return kept
+    def __init__(self, stacked: Stacked, among: Bools) -> None:
+        self._stacked = stacked
+        self._roots = 1 / np.where(among & (stacked.norms > 0), stacked.norms, np.inf)
+        # This much damping keeps the rounding error of a dependent column from explaining others.
+        first = factorise(stacked, 1e13 * self._roots)
+        self.kept = first.pivots > 1e13 * _RANK_TOLERANCE
+        if isinstance(first, DampedCrossed):
+            self.kept = self.factor.moving
+
+    @property
+    def rank(self) -> int:
+        """The number of columns kept."""
+        return int(self.kept.sum())
+
+    @cached_property
+    def factor(self) -> Damped:
+        """The factorisation of the kept columns, with no damping to speak of."""
+        factor = factorise(self._stacked, 1e20 * self._roots * self.kept)
+        if isinstance(factor, DampedCrossed):
+            factor.drop_redundant()
+        return factor
 
 
 class DampedChain:
     """The triangular factor R of the nested factors, innermost first, and the global block."""
 
     def __init__(self, stacked: Stacked, roots: Floats) -> None:
-        self.stacked = stacked
+        self.stacked, self.moving = stacked, roots > 0
+        self.all_roots = roots
         beta_roots, self.roots = stacked.split(roots)
         system, v = stacked.system, stacked.n_varying
         self.levels = (
@@ -84,7 +100,7 @@ class DampedChain:
                 n_parents = self.levels[position + 1][1].n_groups
                 blocks = sweep(blocks, [0.0] * v, level.ancestors[0], n_parents)
 
-        self._moving = moving = np.flatnonzero(beta_roots)
+        self._global = moving = np.flatnonzero(beta_roots)
         rows = stacked.shared[:, moving]
         if system:
             rows = np.concatenate([rows, triangle(leftovers) @ stacked.exog[:, moving]])
@@ -100,7 +116,7 @@ class DampedChain:
         """(t,): the size of R's diagonal."""
         pivots = np.zeros(self.stacked.starts[-1])
         beta, deviations = self.stacked.split(pivots)
-        beta[self._moving] = np.abs(self._factor.diagonal())
+        beta[self._global] = np.abs(self._factor.diagonal())
         for (k, _), triangles in zip(self.levels, self.triangles, strict=True):
             deviations[k][:] = triangles.diagonal().T
         return pivots
@@ -155,6 +171,8 @@ class DampedCrossed:
 
     Attributes
     ----------
+    moving : (t,) bool array
+        As many coefficients as the factorisation has columns.
     pivots : (t,) array
         The chain's, and those of the crossed groups' own triangles.
     """
@@ -164,12 +182,13 @@ class DampedCrossed:
 
         from hierreg.solver.crossed import cross_product
 
-        self._chain, stacked = chain, chain.stacked
+        self._chain = chain
+        self.stacked = stacked = chain.stacked
         size, v = stacked.starts[-1], stacked.n_varying
-        self.pivots = chain.pivots
+        self.pivots, self.moving = chain.pivots, chain.moving.copy()
         positions = [part.astype(np.intp) for part in stacked.split(np.arange(float(size)))[1]]
 
-        def gather(entries: list[tuple[Floats, int, int]]) -> sparse.csr_array:
+        def gather(entries: Sequence[tuple[Floats, int, int]]) -> sparse.csr_array:
             """Sum (q_a, q_b, cells) products into a (t, t) matrix, at factors a and b."""
             total = sparse.csr_array((size, size))
             for values, a, b in entries:
@@ -201,7 +220,7 @@ class DampedCrossed:
             sums = segment_sum(products, codes, stacked.n_groups[k]).swapaxes(0, 1)
             to_beta[:, positions[k]] = combine(stacked.exog @ chain.inverse, sums)
 
-        self._moving = moving = np.concatenate([positions[k][chain.roots[k] > 0] for k in crossed])
+        self._dense = moving = np.concatenate([positions[k][chain.roots[k] > 0] for k in crossed])
         self._coupling, self._to_beta = gather(couplings)[:, moving], to_beta[:, moving]
         pairs = [(a, b) for a in crossed for b in crossed if a != b]
         gram = gather([(inner(whitened[a], whitened[b]), a, b) for a, b in pairs])
@@ -209,12 +228,15 @@ class DampedCrossed:
         used = self._coupling[np.flatnonzero(np.diff(self._coupling.indptr))]
         self._schur -= cross_product(used, used) + self._to_beta.T @ self._to_beta
 
-    def redundant(self) -> Ints:
-        """The positions of crossed columns that are combinations of the other columns."""
+    def drop_redundant(self) -> None:
+        """Hold still those orthonormal crossed columns that the other columns span."""
         _, order, rank, _ = lapack.dpstrf(self._schur, tol=_DENSE_RANK_TOLERANCE)
+        kept = order[: max(rank, 1)] - 1
+        self.moving[self._dense] = False
+        self._dense, self._schur = self._dense[kept], self._schur[np.ix_(kept, kept)]
+        self._coupling, self._to_beta = self._coupling[:, kept], self._to_beta[:, kept]
         # LAPACK does not hold the first pivot to the tolerance.
-        rank *= self._schur.diagonal().max() > _DENSE_RANK_TOLERANCE
-        return np.asarray(self._moving[order[rank:] - 1])
+        self.moving[self._dense] = self._schur[0, 0] > _DENSE_RANK_TOLERANCE
 
     @cached_property
     def _cholesky(self) -> Floats:
@@ -226,17 +248,39 @@ class DampedCrossed:
         raise np.linalg.LinAlgError("the crossed factors' block is not finite")
 
     def solve(self, right: Floats) -> Floats:
-        """(t,): (W'W + D)⁻¹right."""
-        split, k = self._chain.stacked.split, len(self._to_beta)
-        half = self._chain.forward(right)
+        """(t,): (W'W + D)⁻¹right. Conjugate gradients win back what cross-products have lost."""
+        direction = self._substitute(right)
+        if self._cholesky.diagonal().min() > 1e-3:
+            return direction
+        stacked, roots = self.stacked, self._chain.all_roots
+        damping = np.divide(1, roots**2, out=np.zeros_like(roots), where=roots > 0)
+        step, size = np.zeros_like(right), float(right @ direction)
+        enough = 1e-12 * size
+        for _ in range(_MAX_CORRECTIONS):
+            if not size > enough:
+                break
+            fitted = stacked.times(direction)
+            length = size / (fitted @ fitted + damping @ direction**2)
+            step += length * direction
+            right = right - length * (stacked.transposed(fitted) + damping * direction)
+            guess, before = self._substitute(right), size
+            size = float(right @ guess)
+            direction = guess + size / before * direction
+        return step
+
+    def _substitute(self, right: Floats) -> Floats:
+        split, k = self.stacked.split, len(self._to_beta)
+        half, crossed = self._chain.forward(right), np.zeros_like(right)
         for j, whitener in self._whiteners.items():
             split(half)[1][j][:] = np.einsum("abg,bg->ag", whitener, split(right)[1][j])
-        pull = half[self._moving] - self._coupling.T @ half - half[:k] @ self._to_beta
-        dense = lapack.dpotrs(self._cholesky, pull)[0]
+        pull = half[self._dense] - self._coupling.T @ half - half[:k] @ self._to_beta
+        crossed[self._dense] = dense = lapack.dpotrs(self._cholesky, pull)[0]
         half -= self._coupling @ dense
         half[:k] -= self._to_beta @ dense
-        half[self._moving] = dense
         step = self._chain.backward(half)
         for j, whitener in self._whiteners.items():
-            split(step)[1][j][:] = np.einsum("abg,ag->bg", whitener, split(half)[1][j])
+            split(step)[1][j][:] = np.einsum("abg,ag->bg", whitener, split(crossed)[1][j])
         return step
+
+
+Damped = DampedChain | DampedCrossed

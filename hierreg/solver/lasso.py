@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hierreg.arrays import Bools, Floats
-from hierreg.solver.damped import factorise
+from hierreg.solver.damped import Damped, factorise
 from hierreg.solver.stacked import Stacked
 
 # The duality gap that counts as converged, as a share of the loss.
@@ -39,8 +39,8 @@ class Optimum:
     converged : bool
     tight : (t,) bool array
         The coefficients whose gradient reaches their penalty: all that any optimum can use.
-    n_steps : int
-        Factorisations.
+    factor : Damped
+        That of the last step, which serves again for the first step under the next penalties.
     """
 
     x: Floats
@@ -49,16 +49,16 @@ class Optimum:
     gap: float
     converged: bool
     tight: Bools
-    n_steps: int
+    factor: Damped
 
 
 def minimise(
-    stacked: Stacked, response: Floats, lambdas: Floats, start: Floats | None = None
+    stacked: Stacked, response: Floats, lambdas: Floats, start: Optimum | None = None
 ) -> Optimum:
-    """Solve for an (m,) response and (t,) penalties from 0 to ∞, from a nearby (t,) `start`."""
+    """Solve for an (m,) response and (t,) penalties from 0 to ∞, from a nearby `start`."""
     problem = _Problem(stacked, response, lambdas)
-    x = np.zeros(len(lambdas)) if start is None else start * problem.allowed
-    best = problem.exchange(x, np.sign(x), patience=3)
+    x = np.zeros(len(lambdas)) if start is None else start.x * problem.allowed
+    best = problem.exchange(x, np.sign(x), patience=3, factor=start.factor if start else None)
     if not best.converged:
         for x, signs in problem.central_path():
             found = problem.exchange(x, signs, patience=1)
@@ -79,7 +79,6 @@ class _Problem:
         self.free = self.allowed & ~self.penalised
         self.norms = np.where(self.allowed, stacked.norms, 1)
         self.floor = _ROUNDING * float(np.linalg.norm(response)) or 1e-100
-        self.n_steps = 0
 
     def _noise(self, residual: Floats) -> Floats:
         """(t,): how well the gradient is known."""
@@ -95,38 +94,50 @@ class _Problem:
         force = _DAMPING * self.bounds + self._noise(residual)
         return force / (np.abs(x) + self._resolution(residual))
 
-    def exchange(self, x: Floats, signs: Floats, patience: int) -> Optimum:
+    def exchange(
+        self, x: Floats, signs: Floats, patience: int, factor: Damped | None = None
+    ) -> Optimum:
         """Solve under some signs, change all that prove wrong, and repeat while they get fewer."""
-        stacked, fewest, stalled = self.stacked, np.inf, 0
+        stacked, fewest, stalled = self.stacked, len(x) + 1, 0
         signs = signs * self.penalised
-        for _ in range(_MAX_EXCHANGES):
+        for number in range(_MAX_EXCHANGES):
             moving = self.free | (signs != 0)
             x = x * moving
             residual = self.response - stacked.times(x)
             gradient = stacked.transposed(residual)
-            factor = factorise(stacked, moving / np.sqrt(self._damping(x, residual)))
-            self.n_steps += 1
+            if number or not (
+                factor and factor.stacked is stacked and (factor.moving == moving).all()
+            ):
+                factor = factorise(stacked, moving / np.sqrt(self._damping(x, residual)))
             # The first pass is off by the damping, and further ones refine it.
             for margin in (100 * _DAMPING, *[TOLERANCE / 10] * 4):
                 step = factor.solve(gradient - self.bounds * signs)
-                # Updated, not recomputed: x cannot hold all the digits that the gradient needs.
-                x, residual = x + step, residual - stacked.times(step)
+                x = x + step
+                if np.abs(step) @ self.norms > 10 * np.abs(x) @ self.norms:
+                    # Back from a long way along dependent columns, where digits were lost.
+                    residual = self.response - stacked.times(x)
+                else:
+                    # Updated, since x cannot hold all the digits that the gradient needs.
+                    residual = residual - stacked.times(step)
                 gradient = stacked.transposed(residual)
                 limit = self.bounds * (1 + margin) + self._noise(residual)
                 entering = self.penalised & ~moving & (np.abs(gradient) > limit)
                 leaving = (signs != 0) & (signs * x <= _ROUNDING * self._resolution(residual))
-                if n_wrong := np.count_nonzero(entering | leaving):
+                if n_wrong := int(np.count_nonzero(entering | leaving)):
                     break
-                if margin < TOLERANCE and (found := self.certify(x, residual, gradient)).converged:
-                    return found
+                if margin < TOLERANCE:
+                    found = self.certify(x, residual, gradient, factor)
+                    if found.converged:
+                        return found
             stalled = 0 if n_wrong < fewest else stalled + 1
             fewest = min(fewest, n_wrong)
             if stalled >= patience:
                 break
             signs = np.where(entering, np.sign(gradient), signs * ~leaving)
-        return self.certify(x, residual, gradient)
+        assert factor is not None
+        return self.certify(x, residual, gradient, factor)
 
-    def certify(self, x: Floats, residual: Floats, gradient: Floats) -> Optimum:
+    def certify(self, x: Floats, residual: Floats, gradient: Floats, factor: Damped) -> Optimum:
         """Bound the excess loss at x by a dual point: `residual`, shrunk until it is feasible."""
         actual, size = self.response - self.stacked.times(x), np.abs(gradient) * self.allowed
         noise = self._noise(residual)
@@ -140,7 +151,7 @@ class _Problem:
         converged = gap <= TOLERANCE * loss + min(rounding, 1e-6 * loss + self.floor**2)
         tight = self.allowed & (size + noise >= self.bounds * (1 - 100 * TOLERANCE))
         # Adding zero turns -0.0 into 0.0.
-        return Optimum(x + 0.0, gradient, loss, gap, converged, tight | (x != 0), self.n_steps)
+        return Optimum(x + 0.0, gradient, loss, gap, converged, tight | (x != 0), factor)
 
     def central_path(self) -> Iterator[tuple[Floats, Floats]]:
         """Follow Mehrotra's predictor-corrector steps; near the end, yield x and its likely signs.
@@ -168,7 +179,6 @@ class _Problem:
             curvature = self._damping(x, residual)
             curvature[chosen] += barrier
             factor = factorise(stacked, self.allowed / np.sqrt(curvature))
-            self.n_steps += 1
             gradient = stacked.transposed(residual)
             gradient[chosen] -= (slacks[1] - slacks[0]) / 2
 

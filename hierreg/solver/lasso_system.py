@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from hierreg.arrays import Bools, Floats
-from hierreg.solver.damped import factorise_undamped, independent_columns
+from hierreg.solver.damped import Basis
 from hierreg.solver.freedom import degrees_of_freedom
 from hierreg.solver.lasso import Optimum, minimise
 from hierreg.solver.posterior import Posterior, null_directions, settle, stack
@@ -76,13 +76,13 @@ class LassoSystem:
         return Solution(self.system, self.flat, _flat_only(beta_prior), priors)
 
     def suits(self, priors: Sequence[Prior]) -> bool:
-        """Whether `priors`, with the same flat terms, have the ridge penalties that it was made for."""
+        """Whether `priors` have the ridge penalties that it was made for."""
         ridge = {"beta": slice(-1), "delta": slice(-1, None), "both": slice(0)}[self.sparse]
         pairs = zip(self.priors[ridge], priors[ridge], strict=True)
         return all(np.array_equal(old.root, new.root) for old, new in pairs)
 
-    def solve(self, priors: Sequence[Prior], start: Floats | None = None) -> LassoSolution:
-        """Minimise under the L1 penalties in `priors`, from the `optimum.x` of a nearby solution."""
+    def solve(self, priors: Sequence[Prior], start: Optimum | None = None) -> LassoSolution:
+        """Minimise under the L1 penalties in `priors`, from a nearby solution."""
         lambdas = np.zeros(self.stacked.starts[-1])
         beta, deviations = self.stacked.split(lambdas)
         if self.sparse != "delta":
@@ -134,38 +134,34 @@ class LassoSolution:
     def _active(self) -> Bools:
         return np.asarray((self.optimum.x != 0) | (self.lambdas == 0))
 
-    @cached_property
-    def _basis(self) -> Bools:
-        return independent_columns(self.lasso.stacked, self._active)
-
     @property
     def unique(self) -> bool:
-        """Whether the optimum is surely unique: no penalised column that it may use is redundant."""
+        """Whether no penalised column that an optimum may use is redundant, so there is one."""
         free, tight = self.lambdas == 0, self.optimum.tight & (self.lambdas > 0)
-        ranks = [independent_columns(self.lasso.stacked, m).sum() for m in (free, free | tight)]
+        ranks = [Basis(self.lasso.stacked, m).rank for m in (free, free | tight)]
         return bool(ranks[1] - ranks[0] == tight.sum())
 
     def freedom(self) -> tuple[float, float]:
-        """β's and δ's shares of Σ dŷ/dy. Without a ridge, that is the rank of the columns in use."""
+        """β's and δ's shares of Σ dŷ/dy. Without a ridge it is the rank of the columns in use."""
         lasso, stacked, k = self.lasso, self.lasso.stacked, self.lasso.stacked.starts[0]
+        basis = Basis(stacked, self._active)
         if lasso.eliminates:
-            return self._freedom_beside_ridge_deviations()
-        shrunk = 0.0
-        if len(lasso.prior_rows):
-            factor = factorise_undamped(stacked, self._basis)
-            for j in range(lasso.n_flat, k):
-                shrunk += float(factor.solve(np.eye(1, len(self._basis), j)[0])[j])
+            return self._freedom_beside_ridge_deviations(basis.kept)
+        ridge = [j for j in range(k - len(lasso.prior_rows), k) if basis.kept[j]]
+        shrunk = sum(
+            float(basis.factor.solve(np.eye(1, len(self.lambdas), j)[0])[j]) for j in ridge
+        )
         # A direction that β and δ share counts for β, as it does in a ridge fit with a flat β.
-        alone = self._active & (np.arange(len(self._basis)) < k)
-        rank = (alone if self._basis[alone].all() else independent_columns(stacked, alone)).sum()
-        absorbed = lasso.flat.absorbed.shape[1]
-        return float(rank + absorbed - shrunk), float(self._basis.sum() - rank - absorbed)
+        alone = self._active & (np.arange(len(self.lambdas)) < k)
+        n_global = int(alone.sum()) if basis.kept[alone].all() else Basis(stacked, alone).rank
+        n_global += lasso.flat.absorbed.shape[1]
+        return float(n_global - shrunk), float(basis.rank - n_global)
 
-    def _freedom_beside_ridge_deviations(self) -> tuple[float, float]:
+    def _freedom_beside_ridge_deviations(self, basis: Bools) -> tuple[float, float]:
         """Those of the ridge fit in which the chosen β are flat and the others are absent."""
         lasso, (*priors, beta_prior) = self.lasso, self.lasso.priors
         chosen = beta_prior.flat.copy()
-        chosen[~beta_prior.flat] = self._basis[lasso.n_flat :]
+        chosen[~beta_prior.flat] = basis[lasso.n_flat :]
         beta_prior = Prior.from_lambdas(np.where(chosen, 0, np.inf))
         flat = FlatPart(lasso.system, beta_prior, priors, np.zeros(len(chosen)))
         solution = Solution(lasso.system, flat, beta_prior, priors)

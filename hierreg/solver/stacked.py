@@ -80,7 +80,7 @@ class Stacked:
         for k, columns in enumerate(self.columns):
             squares = np.square(combine(columns, self.cells[: self.n_varying])).sum(axis=1)
             parts.append(self._by_group(squares, k).ravel())
-        return np.sqrt(np.concatenate(parts))
+        return np.asarray(np.sqrt(np.concatenate(parts)))
 
     @cached_property
     def grouped(self) -> tuple[Floats, Floats]:
