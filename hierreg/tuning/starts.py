@@ -122,7 +122,7 @@ class Alternatives:
             if self._is_weak(best) or imbalance * self.reach[j] > _ONE_SCALE:
                 yield from self._scan(best.end, j, 0.3 / largest)
         if self._is_weak(best):
-            yield from self._lower_rank(best.end)
+            yield from self._through_largest(best.end)
         if len(self._entangled) > 1:
             yield from self._leave_one_out(best.end)
 
@@ -167,13 +167,21 @@ class Alternatives:
             if iterate is not best and iterate.value < min(values[k], values[k + 2]) - 1e-6:
                 yield iterate
 
-    def _lower_rank(self, best: Iterate) -> Iterator[Iterate]:
-        """A few informative groups can lie on a line or plane, which makes a narrow optimum."""
-        for j, root in enumerate(best.point):
-            axes, sizes, _ = np.linalg.svd(root)
-            if (n_axes := int((sizes > 1).sum())) > 1:
-                sizes[n_axes - 1 :] = 0
-                if (start := best.try_point(_with(best.point, j, axes * sizes))) is not None:
+    def _through_largest(self, best: Iterate) -> Iterator[Iterate]:
+        """The few largest groups always lie in a plane, which can make a narrow optimum."""
+        solution, reduced = best.solution, self.space.system.reduced
+        sigma = np.sqrt(solution.penalised_rss / reduced.nobs)
+        for j, component in enumerate(self.space.components):
+            k, size = component.block, component.size
+            if size == 1 or np.abs(best.point[j]).max() < 10:
+                continue
+            largest = np.argsort(-np.bincount(reduced.codes[k], reduced.counts))[:size]
+            deviations = (solution.roots[k] @ solution.u[k][:, largest])[list(component.terms)]
+            deviations = np.linalg.solve(self.space.units[j], deviations) / sigma
+            for count in range(2, len(largest) + 1):
+                root = np.zeros((size, size))
+                root[:, :count] = deviations[:, :count] - deviations[:, :count].mean(1)[:, None]
+                if (start := best.try_point(_with(best.point, j, root))) is not None:
                     yield start
 
     def _leave_one_out(self, best: Iterate) -> Iterator[Iterate]:
