@@ -62,6 +62,7 @@ def adjust(batch: Batch, cov_type: str) -> Adjusted:
     unit = identity(k) * np.ones(len(leverages))
     unit[..., heavy[saturated]] *= 2
 
+    adjusted: Floats
     if cov_type == "CR2":
         adjusted = plain + _integral(batch, unit, float(leverages.max()))
         variances = plain[1:].copy()

@@ -51,7 +51,7 @@ class Allowance:
     @classmethod
     def from_fit(cls, fit: Fit) -> Allowance:
         """Widen each estimated component of Ψ̂."""
-        noise_roots = [np.zeros((len(factor.columns), 0)) for factor in fit.design.factors]
+        noise_roots: list[Floats] = [np.zeros((len(f.columns), 0)) for f in fit.design.factors]
         df = np.full(len(noise_roots), fit.coefficients.nobs - fit.freedom.total)
         if not estimates_deviations(fit):
             return cls(None, noise_roots, df)

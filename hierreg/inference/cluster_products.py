@@ -13,7 +13,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,7 +22,7 @@ from hierreg.arrays import Floats, Ints
 from hierreg.inference import stacks
 from hierreg.inference.clusters import Clusters
 from hierreg.sample import Sample, response_of
-from hierreg.solver.kernels import CACHE_SIZE, combine, inner
+from hierreg.solver.kernels import CACHE_SIZE, combine, inner, pieces
 from hierreg.solver.solution import Solution
 
 if TYPE_CHECKING:
@@ -78,19 +77,18 @@ def batches(solution: Solution, sample: Sample, clusters: Clusters) -> Iterator[
     within = _residual_products(solution, sample, clusters, us)
     fitted = {k: us[k] * ~solution.priors[k].flat[:, None] for k in clusters.of_groups}
     step = max(32, CACHE_SIZE // max(1, within[..., 0].size))
-    edges = [*range(0, clusters.size, step), clusters.size]
     system = _Blocks if len(fitted) == 1 and len(us) == 1 else _Sparse
     coupled = system(solution, clusters, fitted) if fitted else None
-    for start, stop in pairwise(edges):
-        own = np.ascontiguousarray(within[..., start:stop])
+    for chosen in pieces(clusters.size, step):
+        own = np.ascontiguousarray(within[..., chosen])
         if coupled is None:
             yield Batch(own, own[:, :0], None, 1.0, partial(np.multiply, own[:, :0]))
             continue
-        part = slice(*np.searchsorted(coupled.codes, [start, stop]))
-        codes = coupled.codes[part] - start
+        part = slice(*np.searchsorted(coupled.codes, [chosen.start, chosen.stop]))
+        codes = coupled.codes[part] - chosen.start
         largest = 1 + float(np.bincount(codes, coupled.traces[part]).max())
         columns = np.ascontiguousarray(coupled.fitted[..., part])
-        one_each = len(codes) == stop - start
+        one_each = len(codes) == own.shape[2]
         yield Batch(
             own, columns, None if one_each else codes, largest, coupled.solver(part, columns)
         )
@@ -101,8 +99,8 @@ def _residual_products(
 ) -> Floats:
     """(1 + k, k, J): r'r, given each factor's (1 + k, q, G) fit to C."""
     reduced = solution.system.reduced
-    blocks, codes, members = reduced.cells, reduced.codes, clusters.of_cells
-    if members is None:
+    blocks, codes, members = clusters.cells, reduced.codes, clusters.of_cells
+    if blocks is None:
         rows = sample.rows("A cluster-robust covariance")
         blocks = reduced.base.fill(rows.columns, response_of(rows), rows.weights)[:, None]
         codes, members = rows.codes, clusters.of_rows

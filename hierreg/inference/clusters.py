@@ -34,15 +34,18 @@ class Clusters:
         J.
     of_groups : dict of int to (G,) array
         Each group's cluster, for the factors whose deviations are not held at zero.
-    of_cells, of_rows : array or None
-        Each cell's cluster if the reduced cells suffice, and otherwise each row's.
+    cells, of_cells : (c, r, n_cells) and (n_cells,) arrays, or None
+        Reduced rows that hold all of X, and each cell's cluster.
+    of_rows : (n,) array or None
+        Where there are no such cells, each row's cluster.
     """
 
     name: str | None
     size: int
     of_groups: dict[int, Ints]
-    of_cells: Ints | None
-    of_rows: Ints | None
+    cells: Floats | None = None
+    of_cells: Ints | None = None
+    of_rows: Ints | None = None
 
 
 def find_clusters(fit: Fit, sample: Sample, cov_kwds: Mapping[str, Any]) -> Clusters:
@@ -62,18 +65,12 @@ def find_clusters(fit: Fit, sample: Sample, cov_kwds: Mapping[str, Any]) -> Clus
     name = groups if isinstance(groups, str) else None
     factor = None if name is None or name not in names else names.index(name)
 
-    of_cells = of_rows = None
     if factor is None:
         rows = sample.rows("Clustering by something other than a factor of the model")
-        of_rows, labels = row_labels(rows, groups, _ARGUMENT)
-        size, members, codes = len(labels), of_rows, rows.codes
+        members, labels = row_labels(rows, groups, _ARGUMENT)
+        size, codes = len(labels), rows.codes
     else:
         size, members, codes = reduced.n_groups[factor], reduced.codes[factor], reduced.codes
-        if _lie_in_cells(reduced.remainder, solution.targets[:, 1:]):
-            of_cells = members
-        else:
-            purpose = "A cluster-robust covariance with predictors that have no deviation"
-            of_rows = sample.rows(purpose).codes[factor]
 
     of_groups = {}
     for k in active:
@@ -86,7 +83,14 @@ def find_clusters(fit: Fit, sample: Sample, cov_kwds: Mapping[str, Any]) -> Clus
             )
         of_groups[k] = parents
     _check_sizes(size, solution.beta_loadings.shape[1], bool(solution.flat.absorbed.size))
-    return Clusters(name, size, of_groups, of_cells, of_rows)
+    if factor is None:
+        return Clusters(name, size, of_groups, of_rows=members)
+    if _lie_in_cells(reduced.remainder, solution.targets[:, 1:]):
+        return Clusters(name, size, of_groups, cells=reduced.cells, of_cells=members)
+    purpose = "A cluster-robust covariance with predictors that have no deviation"
+    if (cells := sample.whole_cells(purpose)) is not None:
+        return Clusters(name, size, of_groups, cells=cells, of_cells=members)
+    return Clusters(name, size, of_groups, of_rows=sample.rows(purpose).codes[factor])
 
 
 def _lie_in_cells(remainder: Floats, exog: Floats) -> bool:

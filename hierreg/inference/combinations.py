@@ -40,7 +40,8 @@ def combinations(coefficients: Coefficients, positions: Ints, weights: Floats) -
 def row_deviations(coefficients: Coefficients, rows: Rows) -> csr_array:
     """(n, t): the Z part of the rows' design, which is zero for new groups."""
     n = rows.columns.shape[1]
-    positions, weights = [np.zeros((0, n), dtype=np.intp)], [np.zeros((0, n))]
+    positions: list[Ints] = [np.zeros((0, n), dtype=np.intp)]
+    weights: list[Floats] = [np.zeros((0, n))]
     for k, (factor, codes) in enumerate(zip(coefficients.design.factors, rows.codes, strict=True)):
         term_starts = coefficients.starts[k] + len(factor.labels) * np.arange(len(factor.columns))
         positions.append(term_starts[:, None] + np.maximum(codes, 0))
@@ -49,7 +50,7 @@ def row_deviations(coefficients: Coefficients, rows: Rows) -> csr_array:
 
 
 def row_variance(fit: Fit, rows: Rows) -> Floats:
-    """(n,): the variance of `linear_predictor` over σ², without the prior variance of new groups."""
+    """(n,): the variance of `linear_predictor` over σ², without new groups' prior variance."""
     exog = rows.columns[: fit.design.n_exog]
     return fit.posterior.variance(row_deviations(fit.coefficients, rows), exog)
 
@@ -97,4 +98,5 @@ def group_sums(coefficients: Coefficients, k: int, groups: Ints, total: bool) ->
 def group_errors(fit: Fit, k: int, groups: Ints, total: bool) -> Floats:
     """(n, q): the standard errors of `group_values`, from the joint covariance."""
     variances = fit.posterior.variance(group_sums(fit.coefficients, k, groups, total))
-    return np.sqrt(fit.scale * variances).reshape(-1, len(fit.design.factors[k].columns))
+    errors: Floats = np.sqrt(fit.scale * variances)
+    return errors.reshape(-1, len(fit.design.factors[k].columns))

@@ -1,41 +1,44 @@
-"""The expected information on the estimated variances of the deviations."""
+"""How the errors of the estimated variances of the deviations carry over to β."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hierreg.arrays import Floats
 from hierreg.fit import Solved
 from hierreg.solver.kernels import householder
-from hierreg.tuning.likelihood import LikelihoodSlope
-from hierreg.tuning.space import Chart
+from hierreg.solver.solution import Solution
+from hierreg.tuning.likelihood import Likelihood, LikelihoodSlope
+from hierreg.tuning.newton import Iterate
+from hierreg.tuning.space import BETA, Chart
 
 # Beside the spread of the groups' own estimates, on which scale the derivatives change.
 _STEP = 1e-7
-
-
-def error_parts(information: Floats, floor: float = 1e-9) -> Floats:
-    """(·, m): independent errors of unit variance, for estimates with an (m, m) information.
-
-    Directions in which the criterion is flat are left out: they change nothing that is estimable.
-    """
-    values, vectors = np.linalg.eigh(information)
-    curved = values > floor * values.max(initial=1)
-    return np.asarray((vectors[:, curved] / np.sqrt(values[curved])).T)
+# With this many groups per term, a covariance's errors add under 2% to the variance of β.
+_MANY_GROUPS = 50
 
 
 @dataclass(frozen=True)
-class Expected:
-    """What the REML errors of Ψ's entries do to β, when those entries are free to be negative.
+class Sensitivity:
+    """The errors of Ψ̂ as m independent parts of unit variance, and what they do.
+
+    β is in the k coordinates where its covariance is σ²I. Its own penalty counts as known.
 
     Attributes
     ----------
-    slopes, scale_slopes, n_free
-        As in `Satterthwaite`.
+    slopes : (m, k, k) array
+        How much each part changes that covariance, over σ².
+    scale_slopes : (m,) array
+        How much each part changes log σ².
+    n_free : float
+        The degrees of freedom that σ² has given the penalties.
     shift : (k, k) array
-        The covariance, over σ², of the change that those errors cause in β's k coordinates.
+        The covariance, over σ², of the change that the parts cause in β itself.
     """
 
     slopes: Floats
@@ -44,48 +47,96 @@ class Expected:
     shift: Floats
 
     @classmethod
-    def from_solved(cls, solved: Solved) -> Expected:
-        """Differentiate the analytic first derivatives once more, by differences.
-
-        That serves nested and crossed factors alike, at one factorisation per variance parameter.
-        """
-        space, solution, chart = solved.space, solved.solution, Chart(solved.space, solved.point)
-        frames, exog = chart.frames, solution.targets[:, 1:]
-        slope = LikelihoodSlope(solution, frames, restricted=True)
+    def observed(cls, solved: Solved, restricted: bool, with_shift: bool) -> Sensitivity:
+        """From the likelihood's curvature at its optimum, where zero variances stay zero."""
+        space = solved.space
+        end = Iterate(space, Likelihood(restricted), solved.point, solved.solution)
+        chart, slope = end.chart, end.slope
+        assert isinstance(slope, LikelihoodSlope)
         slopes = slope.couplings[:, 1:, 1:]
-        n_entries, traces = len(slopes), slope.gradient + slope.misfit
-        kept = np.flatnonzero(chart.selector[:, :n_entries].any(axis=1))
+        kept = np.flatnonzero(chart.selector[:, : len(slopes)].any(axis=1))
+        parts = _error_parts(end.hessian(exact=True)[np.ix_(kept, kept)] / 2, floor=1e-9)
+        changes = chart.jacobian[kept]
 
+        pairs = zip(space.components, space.n_groups, strict=True)
+        scarce = _by_axis(chart, [with_shift and n < _MANY_GROUPS * c.size for c, n in pairs])
+        few = scarce[chart.rows[kept]] & changes.any(axis=1)
+        steps = _STEP * np.eye(len(chart.rows))[kept[few]]
+        moved = [_slopes(space.solve(chart.move(step)), solved, chart) for step in steps]
+        shift = _shift(slopes, moved, changes[few], parts[:, few])
+        by_part = np.tensordot(parts @ changes[:, : len(slopes)], slopes, axes=1)
+        return cls(by_part, -parts @ changes @ slope.misfit / slope.n_free, slope.n_free, shift)
+
+    @classmethod
+    def expected(cls, solved: Solved) -> Sensitivity:
+        """From REML's expected curvature, with the entries of Ψ free to leave the boundary.
+
+        Differences of the analytic first derivatives serve nested and crossed factors alike, at
+        one factorisation per parameter.
+        """
+        space, chart = solved.space, Chart(solved.space, solved.point)
+        slope = LikelihoodSlope(solved.solution, chart.frames, restricted=True)
+        slopes, traces = slope.couplings[:, 1:, 1:], slope.gradient + slope.misfit
         # Each axis is stretched to where the groups' own estimates spread along it.
         variances = chart.selector[chart.rows == chart.columns] / 2
-        counts = np.repeat(space.n_groups, [component.size for component in space.components])
-        stretches = np.sqrt(counts / np.maximum(variances @ traces, 1e-20))
-        changes, trace_changes, slope_changes = [], [], []
-        for parameter in kept:
+        stretches = np.sqrt(_by_axis(chart, space.n_groups) / np.maximum(variances @ traces, 1e-20))
+        directions, moved_traces, moved = [], [], []
+        for a, b, entries in zip(chart.rows, chart.columns, chart.selector, strict=True):
+            if not entries[: len(slopes)].any():
+                continue
             # Ψ can always grow, so parameter (a, b) adds the square of the sum of those axes.
-            a, b = chart.rows[parameter], chart.columns[parameter]
-            line = stretches * np.isin(np.arange(len(counts)), [a, b])
-            changes.append(
-                line**2 @ variances + (a != b) * line[a] * line[b] * chart.selector[parameter]
-            )
-            moved = space.solve(chart.point(_widened(chart, np.sqrt(_STEP) * line)))
-            other = LikelihoodSlope(moved, frames, restricted=True)
-            trace_changes.append(other.gradient + other.misfit - traces)
-            pairs = zip(frames, moved.scores(frames[:-1], exog).loadings, strict=False)
-            slope_changes.append(np.concatenate([f.outer_sum(part) for f, part in pairs]) - slopes)
+            line = stretches * np.isin(np.arange(len(stretches)), [a, b])
+            directions.append(line**2 @ variances + (a != b) * line[a] * line[b] * entries)
+            solution = space.solve(chart.point(_widened(chart, np.sqrt(_STEP) * line)))
+            other = LikelihoodSlope(solution, chart.frames, restricted=True)
+            moved_traces.append(other.gradient + other.misfit)
+            moved.append(_slopes(solution, solved, chart))
 
-        directions = np.array(changes)
-        totals = directions @ traces
-        squares = -np.array(trace_changes) @ directions.T / _STEP  # tr(P dV P dV')
+        changes = np.array(directions)
+        totals = changes @ traces  # tr(P dV)
+        squares = (traces - moved_traces) @ changes.T / _STEP  # tr(P dV P dV')
         information = (squares + squares.T) / 4 - np.outer(totals, totals) / (2 * slope.n_free)
         sizes = np.sqrt(squares.diagonal())
-        parts = error_parts(information / sizes / sizes[:, None], floor=10 * _STEP) / sizes
-        by_entry = parts @ directions[:, :n_entries]
-        by_part = np.tensordot(by_entry, slopes, axes=1)
-        # U'V⁻¹dV V⁻¹dV V⁻¹U is minus half the change in U'V⁻¹dV V⁻¹U.
-        twice = np.tensordot(parts.T @ by_entry, np.array(slope_changes), axes=2) / (-2 * _STEP)
-        shift = twice - (by_part @ by_part).sum(axis=0)
+        parts = _error_parts(information / sizes / sizes[:, None], floor=10 * _STEP) / sizes
+        by_part = np.tensordot(parts @ changes[:, : len(slopes)], slopes, axes=1)
+        shift = _shift(slopes, moved, changes, parts)
         return cls(by_part, -parts @ totals / slope.n_free, slope.n_free, shift)
+
+
+def _error_parts(information: Floats, floor: float) -> Floats:
+    """(m, s): independent errors of unit variance, for estimates with an (s, s) information.
+
+    Directions in which the criterion is flat are left out: they change nothing that is estimable.
+    """
+    values, vectors = np.linalg.eigh(information)
+    curved = values > floor * values.max(initial=1)
+    return np.asarray((vectors[:, curved] / np.sqrt(values[curved])).T)
+
+
+def _slopes(solution: Solution, solved: Solved, chart: Chart) -> Floats:
+    """(entries, k, k): U'V⁻¹dV V⁻¹U for the fit's own U, under the V of another `solution`."""
+    frames = chart.frames[:BETA]
+    loadings = solution.scores(frames, solved.solution.targets[:, 1:]).loadings
+    return np.concatenate([f.outer_sum(part) for f, part in zip(frames, loadings, strict=True)])
+
+
+def _shift(slopes: Floats, moved: list[Floats], changes: Floats, parts: Floats) -> Floats:
+    """(k, k): U'V⁻¹dV P dV V⁻¹U summed over (m, s) parts of (s, entries) changes of Ψ.
+
+    `moved` holds the `slopes` after a step along each change.
+    """
+    by_entry = parts @ changes[:, : len(slopes)]
+    by_part = np.tensordot(by_entry, slopes, axes=1)
+    shift = -(by_part @ by_part).sum(axis=0)
+    for weights, after in zip(parts.T @ by_entry, moved, strict=True):
+        # U'V⁻¹dV V⁻¹dV V⁻¹U is minus half the derivative of U'V⁻¹dV V⁻¹U.
+        shift -= np.tensordot(weights, after - slopes, axes=1) / (2 * _STEP)
+    return np.asarray(shift)
+
+
+def _by_axis(chart: Chart, values: Sequence[Any]) -> NDArray[Any]:
+    """Repeat a value per component for each of its axes."""
+    return np.repeat(values, [component.size for component in chart.space.components])
 
 
 def _widened(chart: Chart, line: Floats) -> list[Floats]:

@@ -16,7 +16,7 @@ from hierreg.inference.adjustments import adjust
 from hierreg.inference.cluster_products import batches
 from hierreg.inference.clusters import Clusters
 from hierreg.inference.stacks import products
-from hierreg.solver.kernels import CACHE_SIZE, combine
+from hierreg.solver.kernels import CACHE_SIZE, combine, pieces
 
 if TYPE_CHECKING:
     from hierreg.sample import Sample
@@ -77,14 +77,17 @@ class Sandwich:
             moments = [self._moments(row[None]) for row in unit]
             means, spreads = (np.ravel(part) for part in zip(*moments, strict=True))
         else:
-            mean, spread = (part.reshape(self.assumed.size, -1) for part in self._kept)
+            mean = self._kept[0].ravel()
+            spread = self._kept[1].reshape(len(mean), len(mean))
             means, spreads = np.empty((2, len(unit)))
-            step = CACHE_SIZE // max(1, len(mean))
-            for rows in (slice(start, start + step) for start in range(0, len(unit), step)):
-                pairs = np.einsum("na,nb->nab", unit[rows], unit[rows]).reshape(-1, len(mean))
-                means[rows] = pairs @ mean[:, 0]
+            for rows in pieces(len(unit), CACHE_SIZE // max(1, len(mean))):
+                piece = unit[rows]
+                pairs = (piece[:, :, None] * piece[:, None]).reshape(len(piece), len(mean))
+                means[rows] = pairs @ mean
                 spreads[rows] = np.einsum("ns,ns->n", pairs @ spread, pairs)
-        return np.divide(means**2, spreads, np.full(len(unit), self.df_resid), where=spreads > 0)
+        df = np.full(len(unit), self.df_resid)
+        np.divide(means**2, spreads, out=df, where=spreads > 0)
+        return df
 
     def bulk_df(self, weights: Floats) -> Floats:
         """`df`, or past `MAX_KEPT` coefficients the harmonic mean of the coordinates' own."""

@@ -9,9 +9,7 @@ import numpy as np
 
 from hierreg.arrays import Floats
 from hierreg.fit import Fit
-from hierreg.inference.information import Expected, error_parts
-from hierreg.tuning.likelihood import Likelihood, LikelihoodSlope
-from hierreg.tuning.newton import Iterate
+from hierreg.inference.information import Sensitivity
 from hierreg.tuning.space import BETA
 
 
@@ -21,70 +19,56 @@ def estimates_deviations(fit: Fit) -> bool:
 
 
 @dataclass(frozen=True)
-class Satterthwaite:
-    """The sampling error of β's estimated covariance, in independent parts of unit variance.
-
-    It is written in the K coordinates of `Fit.beta_loadings`, where the model's covariance is σ²I.
-    The penalty of β counts as known.
+class Satterthwaite(Sensitivity):
+    """The model's covariance of β, and the degrees of freedom that its sampling error leaves.
 
     Attributes
     ----------
     covariance : (K, K) array
-    slopes : (m, k, k) array
-        How much each part changes the covariance of the first k coordinates, over σ².
-    scale_slopes : (m,) array
-        How much each part changes log σ².
-    n_free : float
-        The degrees of freedom that σ² has given the penalties.
+        In the coordinates of `Fit.beta_loadings`, of which `Sensitivity` has the first k.
+    shift : (k, k) array
+        Zero unless the degrees of freedom are to make up for it.
     """
 
     covariance: Floats
-    slopes: Floats
-    scale_slopes: Floats
-    n_free: float
 
     @classmethod
-    def from_fit(cls, fit: Fit) -> Self:
+    def from_fit(cls, fit: Fit, with_shift: bool) -> Self:
         """Use the likelihood's curvature at its optimum, and elsewhere the expected curvature."""
-        if not estimates_deviations(fit) or fit.method not in ("reml", "ml"):
-            return cls._from_expected(fit, inflation=0)
-        solved = fit.solved("Satterthwaite's approximation")
-        end = Iterate(solved.space, Likelihood(fit.method == "reml"), solved.point, solved.solution)
-        slope = end.slope
-        assert isinstance(slope, LikelihoodSlope)
-        n_entries = len(slope.couplings)
-        kept = end.chart.selector[:, :n_entries].any(axis=1)
-        information = end.hessian(exact=True)[np.ix_(kept, kept)] / 2
-        parts = error_parts(information) @ end.chart.jacobian[kept]
-        slopes = np.tensordot(parts[:, :n_entries], slope.couplings[:, 1:, 1:], axes=1)
-        covariance = fit.scale * np.eye(fit.beta_loadings.shape[1])
-        return cls(covariance, slopes, -parts @ slope.misfit / slope.n_free, slope.n_free)
-
-    @classmethod
-    def _from_expected(cls, fit: Fit, inflation: float) -> Self:
         covariance = fit.scale * np.eye(fit.beta_loadings.shape[1])
         if not estimates_deviations(fit):
             df_resid = fit.coefficients.nobs - fit.freedom.total
-            return cls(covariance, np.zeros((0, 0, 0)), np.zeros(0), df_resid)
-        expected = Expected.from_solved(fit.solved("A small-sample correction"))
-        k = len(expected.shift)
-        covariance[:k, :k] += inflation * fit.scale * expected.shift
-        return cls(covariance, expected.slopes, expected.scale_slopes, expected.n_free)
+            return cls(np.zeros((0, 0, 0)), np.zeros(0), df_resid, np.zeros((0, 0)), covariance)
+        solved = fit.solved("Satterthwaite's approximation")
+        if fit.method in ("reml", "ml"):
+            found = Sensitivity.observed(solved, fit.method == "reml", with_shift)
+        else:
+            found = Sensitivity.expected(solved)
+        shift = found.shift * with_shift
+        return cls(found.slopes, found.scale_slopes, found.n_free, shift, covariance)
 
     def df(self, weights: Floats) -> Floats:
         """(n,): the degrees of freedom of (n, K) contrasts."""
-        variances = np.einsum("nk,nk->n", weights, weights)
-        variances += variances == 0
-        weights, spread = weights[:, : self.slopes.shape[1]], np.zeros(len(weights))
+        spread = np.zeros(len(weights))
         for slope, scale_slope in zip(self.slopes, self.scale_slopes, strict=True):
-            changes = np.einsum("nk,nk->n", weights @ slope, weights) / variances
-            spread += np.square(changes + scale_slope)
-        return np.asarray(self.n_free / (1 + self.n_free * spread / 2))
+            spread += np.square(_relative(slope, weights) + scale_slope)
+        df = self.n_free / (1 + self.n_free * spread / 2)
+        # Adding 0.8 s to 1/df widens a 95% interval as much as adding 2s to the variance does.
+        lowered = df / (1 + 0.8 * df * self.material_shift(weights))
+        return np.asarray(np.maximum(lowered, np.minimum(df, 1)))
+
+    def material_shift(self, weights: Floats) -> Floats:
+        """(n,): the share s that `shift` adds to the variances of contrasts, where it matters.
+
+        Below 4% it costs less than a point of coverage and is left out; from 6% it counts in full.
+        """
+        share = np.maximum(_relative(self.shift, weights), 0)
+        return np.asarray(np.clip(3 * (share - 0.04), 0, share))
 
     bulk_df = df
 
     def joint(self, weights: Floats) -> tuple[float, float]:
-        """The factor on F and its denominator df, which gives F the mean of its t² (Fai, Cornelius)."""
+        """The factor on F, and the denominator df that gives it the right mean (Fai, Cornelius)."""
         df = self.df(np.linalg.svd(weights, full_matrices=False)[2])
         if df.min() <= 2:
             return 1.0, float(df.min())
@@ -105,9 +89,12 @@ class KenwardRoger(Satterthwaite):
     """Satterthwaite's parts under the expected information, with an inflated covariance."""
 
     @classmethod
-    def from_fit(cls, fit: Fit) -> Self:
-        """Add the error that estimating Ψ causes in β, and as much again for the plug-in's bias."""
-        return cls._from_expected(fit, inflation=2)
+    def from_reml(cls, fit: Fit) -> Self:
+        """Add the shift to the covariance, and as much again for the plug-in's bias."""
+        found = Sensitivity.expected(fit.solved("Kenward and Roger's correction"))
+        k, covariance = len(found.shift), fit.scale * np.eye(fit.beta_loadings.shape[1])
+        covariance[:k, :k] += 2 * fit.scale * found.shift
+        return cls(found.slopes, found.scale_slopes, found.n_free, 0 * found.shift, covariance)
 
     def joint(self, weights: Floats) -> tuple[float, float]:
         """The factor on F and its denominator df that match two moments, as in the 1997 paper."""
@@ -126,3 +113,9 @@ class KenwardRoger(Satterthwaite):
         if not (2.01 < df < np.inf and factor > 0):
             return super().joint(weights)
         return float(factor), float(df)
+
+
+def _relative(matrix: Floats, weights: Floats) -> Floats:
+    """(n,): a (k, k) matrix's quadratic forms in (n, K) contrasts, over their squared lengths."""
+    lengths, leading = np.einsum("nk,nk->n", weights, weights), weights[:, : len(matrix)]
+    return np.asarray(np.einsum("nk,nk->n", leading @ matrix, leading) / (lengths + (lengths == 0)))

@@ -56,6 +56,8 @@ class Uncertainty:
     cov_type : str
         With "cluster" spelled "CR2".
     n_clusters : int or None
+    asked_df_method : str or None
+        The argument as it was given.
     """
 
     def __init__(
@@ -70,6 +72,7 @@ class Uncertainty:
         self.fit, self._sample = fit, sample
         self.cov_type = "CR2" if cov_type == "cluster" else cov_type
         self._kenward_roger = df_method == "kenward-roger" and estimates_deviations(fit)
+        self.asked_df_method = df_method
         if self._kenward_roger and fit.method != "reml":
             raise OptionError(
                 f"df_method='kenward-roger' is derived for REML estimates, not method="
@@ -77,9 +80,8 @@ class Uncertainty:
             )
         clusters = None if cov_type == "nonrobust" else find_clusters(fit, sample, cov_kwds or {})
         self._clusters = clusters
-        self._cluster_name, self.n_clusters = (
-            (clusters.name, clusters.size) if clusters else (None, None)
-        )
+        self._cluster_name = clusters.name if clusters else None
+        self.n_clusters = clusters.size if clusters else None
 
     @property
     def df_method(self) -> str:
@@ -95,7 +97,9 @@ class Uncertainty:
         """The covariance and its sampling error, in the coordinates of `Fit.beta_loadings`."""
         if self._clusters is not None:
             return Sandwich.from_fit(self.fit, self._sample, self._clusters, self.cov_type)
-        return (KenwardRoger if self._kenward_roger else Satterthwaite).from_fit(self.fit)
+        if self._kenward_roger:
+            return KenwardRoger.from_reml(self.fit)
+        return Satterthwaite.from_fit(self.fit, with_shift=self.asked_df_method is None)
 
     @cached_property
     def allowance(self) -> Allowance:
@@ -182,17 +186,21 @@ class Uncertainty:
             notes.append(
                 f"Standard errors of β are cluster-robust ({self.cov_type}), over "
                 f"{self.n_clusters:,} clusters{by}."
+                + (" Those of the deviations rest on the model." if fit.design.factors else "")
             )
-            if names := self._resting_on_one_cluster():
-                notes.append(
-                    f"Not robust for {listing(names)}: the part of the variance that rests on a "
-                    "single cluster's own estimate is taken from the model."
-                )
         elif any(prior.proper_root.any() for prior in given[:BETA]):
             notes.append(
                 "Intervals are conditional on the given lambda_delta: they take σ²/λ for the true "
                 "variance of the deviations, and are too narrow if the groups differ more."
             )
+        elif estimates_deviations(fit) and fit.method != "reml":
+            notes.append(
+                "ML variances are biased down, so with few groups the intervals are too narrow."
+                if fit.method == "ml"
+                else "Intervals take σ²/λ for the variance of the deviations, though lambda_delta "
+                "was chosen for prediction. cov_type='cluster' does without that."
+            )
+        notes += self._notes_on_coefficients()
         if not fit.priors[BETA].flat.all():
             estimated = bool(fit.specification.estimated_terms(BETA))
             notes.append(
@@ -200,22 +208,31 @@ class Uncertainty:
                 f"{'estimated' if estimated else 'given'} lambda_beta and on the prior mean. They "
                 "cover less often for coefficients far from that mean."
             )
-        if fit.method == "ml" and fit.specification.components and not self.n_clusters:
-            notes.append("ML variances are biased down, so with few groups intervals are narrow.")
         return notes
 
-    def _resting_on_one_cluster(self) -> list[str]:
-        assert isinstance(self.approximation, Sandwich)
-        loadings = self.fit.beta_loadings
-        lone = np.square(loadings @ self.approximation.lone).sum(axis=1)
-        affected = lone > 1e-8 * np.square(loadings).sum(axis=1)
-        return [self.fit.design.names[j] for j in np.flatnonzero(affected)]
+    def _notes_on_coefficients(self) -> list[str]:
+        loadings, approximation = self.fit.beta_loadings, self.approximation
+        if isinstance(approximation, Sandwich):
+            lone = np.square(loadings @ approximation.lone).sum(axis=1)
+            affected = lone > 1e-8 * np.square(loadings).sum(axis=1)
+            note = (
+                "Not robust for {}: the part of the variance that rests on a single cluster's own "
+                "estimate is taken from the model."
+            )
+        else:
+            affected = approximation.material_shift(loadings) > 0
+            note = (
+                "The degrees of freedom of {} are set below Satterthwaite's, for the error that "
+                "estimating the prior variances from few groups adds."
+            )
+        names = [self.fit.design.names[j] for j in np.flatnonzero(affected)]
+        return [note.format(listing(names))] if names else []
 
     def to_state(self) -> dict[str, Any]:
         """Compute everything, as plain values and arrays for saving."""
         return {
             "cov_type": self.cov_type,
-            "kenward_roger": self._kenward_roger,
+            "df_method": self.asked_df_method,
             "cluster_name": self._cluster_name,
             "n_clusters": self.n_clusters,
             "df_params": self.df_params,
@@ -226,8 +243,8 @@ class Uncertainty:
     @classmethod
     def from_state(cls, fit: Fit, sample: Sample, state: dict[str, Any]) -> Uncertainty:
         """Undo `to_state`."""
-        loaded = cls(fit, sample)
-        loaded.cov_type, loaded._kenward_roger = state["cov_type"], state["kenward_roger"]
+        loaded = cls(fit, sample, df_method=state["df_method"])
+        loaded.cov_type = state["cov_type"]
         loaded._cluster_name, loaded.n_clusters = state["cluster_name"], state["n_clusters"]
         loaded.df_params = state["df_params"]
         model_based = KenwardRoger if loaded._kenward_roger else Satterthwaite

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -66,6 +67,6 @@ def read_groups(factor: Factor, given: Any) -> tuple[Ints, Floats]:
         several = pd.api.types.is_list_like(given) and not isinstance(given, tuple)
         labels = list(given) if several else [given]
         weights = [1 / len(labels) for _ in labels]
-    if not labels or not all(isinstance(w, numbers.Real) and np.isfinite(w) for w in weights):
+    if not labels or not all(isinstance(w, numbers.Real) and math.isfinite(w) for w in weights):
         raise OptionError("Give a group's label, a list of labels, or labels with finite weights.")
     return find_groups(factor, labels), np.array(weights, dtype=float)

@@ -16,6 +16,7 @@ from scipy.signal import lfilter
 from scipy.stats import norm
 
 import hierreg
+from hierreg.inference.uncertainty import Uncertainty
 
 BETA = np.array([1.0, 0.5, -0.5])
 BAND = 93.5, 96.5
@@ -65,29 +66,35 @@ def _inside(truth, bounds):
     return (lower <= truth) & (truth <= upper)
 
 
+def _with_options(results, **options):
+    """What `fit` would return for other options of inference, without searching again."""
+    uncertainty = Uncertainty(results._fit, results.model.sample, **options)
+    return hierreg.HierarchicalRidgeResults(results.model, results._fit, uncertainty)
+
+
 def one_draw(rng, scenario, n_groups):
     """The share of each kind of interval that covers."""
     frame, further, own = simulate(rng, scenario, n_groups)
-    model = hierreg.ridge("y ~ x + w + (x | g)", frame)
-    fits = {"default": model.fit(), "CR2": model.fit(cov_type="CR2")}
-    if not scenario.misspecified:
-        fits["Kenward-Roger"] = model.fit(df_method="kenward-roger")
-    covered = {("singular fits", ""): fits["default"].singular}
+    default = hierreg.ridge("y ~ x + w + (x | g)", frame).fit()
+    fits = {"default": default, "CR2": _with_options(default, cov_type="CR2")}
+    for method in () if scenario.misspecified else ("satterthwaite", "kenward-roger"):
+        fits[method] = _with_options(default, df_method=method)
+    covered = {("singular fits", ""): default.singular}
     for name, fit in fits.items():
         for term, hit in zip(fit.params.index, _inside(BETA, fit.conf_int()), strict=True):
             covered[name, term] = hit
     if scenario.misspecified:
         return covered
 
-    groups = fits["default"].group_intervals()
+    groups = default.group_intervals()
     covered["β + δ", ""] = _inside(own.ravel(), groups[["lower", "upper"]]).mean()
     errors = np.abs(groups["estimate"] - own.ravel())
     covered["β + δ", "±1.96 se"] = (errors <= norm.ppf(0.975) * groups["se"]).mean()
-    predicted = fits["default"].get_prediction(further)
+    predicted = default.get_prediction(further)
     for kind, column in [("mean", "mean"), ("observation", "y")]:
         hits = _inside(further[column].to_numpy(), predicted.conf_int(obs=column == "y"))
         covered["known group", kind], covered["new group", kind] = hits.reshape(2, -1).mean(axis=1)
-    population = fits["default"].get_prediction(further, population=True).conf_int()
+    population = default.get_prediction(further, population=True).conf_int()
     truth = BETA[0] + further[["x", "w"]].to_numpy() @ BETA[1:]
     covered["population", "mean"] = _inside(truth, population).mean()
     return covered

@@ -71,8 +71,11 @@ class DenseModel:
         total = np.einsum("ijst,ijts", moments, moments) + np.einsum("ijss,ijtt", moments, moments)
         return len(contrasts) * (len(contrasts) + 1) / total
 
-    def kenward_roger(self):
-        """The adjusted covariance of β and each coefficient's df, for full covariances."""
+    def kenward_roger(self, observed=False):
+        """The adjusted covariance of β and each coefficient's df, for full covariances.
+
+        With the `observed` information, the df are Satterthwaite's.
+        """
         changes = [np.eye(len(self.y))]
         for factor, terms in self.problem.varying.items():
             for a, b in zip(*np.triu_indices(len(terms)), strict=True):
@@ -80,7 +83,12 @@ class DenseModel:
                 entry[a, b] = entry[b, a] = 1
                 changes.append(by_factor(self.problem, factor, entry))
         projected = (self.precision - self.precision @ self.x @ self.estimator) @ np.array(changes)
-        errors = np.linalg.inv(np.einsum("iab,jba->ij", projected, projected) / 2)
+        information = np.einsum("iab,jba->ij", projected, projected) / 2
+        if observed:
+            score = self.precision @ self.resid
+            misfit = (np.array(changes) @ score) @ (projected @ score).T / self.scale
+            information = misfit - information
+        errors = np.linalg.inv(information)
         moved = self.estimator @ np.array(changes)
         shift = np.einsum("ij,ian,jnb->ab", errors, moved, projected @ self.estimator.T)
         slopes = np.einsum("ian,an->ai", moved, self.estimator)

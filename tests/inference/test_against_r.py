@@ -1,4 +1,4 @@
-"""Degrees of freedom, robust errors and joint tests equal lmerTest's, pbkrtest's, clubSandwich's."""
+"""Small-sample inference on real data equals that of lmerTest, pbkrtest and clubSandwich."""
 
 import json
 from functools import cache

@@ -75,7 +75,7 @@ def test_balanced_groups_give_the_exact_analysis_of_means(df_method, n_groups):
 
 def test_penalties_from_cross_validation_are_not_taken_as_known():
     problem = Problem(panel(), ["Intercept", "x2"], {"g": ["Intercept"]})
-    results = problem.model().fit(method="gcv")
+    results = problem.model().fit(method="gcv", df_method="satterthwaite")
     assert_allclose(results.df_params, DenseModel(problem, results).kenward_roger()[1], rtol=1e-5)
 
 
@@ -139,6 +139,7 @@ def test_an_exact_fit_has_no_tests(options):
         ({"lambda_delta": 2}, "conditional on the given lambda_delta"),
         ({"lambda_beta": 2}, "conditional on the given lambda_beta"),
         ({"lambda_beta": "auto"}, "conditional on the estimated lambda_beta"),
+        ({"method": "gcv"}, "chosen for prediction"),
         ({"cov_type": "CR3"}, "(CR3), over 14 clusters of 'g'"),
     ],
 )
@@ -146,3 +147,30 @@ def test_notes_say_what_intervals_rest_on(options, phrase):
     model = hierreg.ridge("y ~ x1 | g", panel())
     assert phrase in " ".join(model.fit(**options).notes)
     assert phrase not in " ".join(model.fit().notes)
+
+
+def balanced_with_a_group_covariate(n_groups):
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(n_groups), 4)
+    x, (intercepts, slopes, w) = np.tile([-3, -1, 1, 3], n_groups), rng.normal(size=(3, n_groups))
+    y = 9 * (intercepts[g] + slopes[g] * x) + rng.normal(size=len(g))
+    frame = pd.DataFrame({"y": y, "x": x, "w": w[g], "g": g})
+    return Problem(frame, ["Intercept", "x", "w"], {"g": ["Intercept", "x"]})
+
+
+def test_the_default_allows_for_a_coefficient_that_leans_on_a_correlation():
+    problem = balanced_with_a_group_covariate(8)
+    default, plain = (problem.model().fit(df_method=name) for name in (None, "satterthwaite"))
+    inflated, df = DenseModel(problem, plain).kenward_roger(observed=True)
+    share = (inflated[2, 2] / plain.bse["w"] ** 2 - 1) / 2
+    assert share > 0.1
+    assert plain.df_params["w"] == pytest.approx(df[2], rel=1e-3)
+    assert 1 / default.df_params["w"] == pytest.approx(1 / df[2] + 0.8 * share, rel=1e-3)
+    assert_allclose(default.bse, plain.bse)
+    assert default.df_params["x"] == plain.df_params["x"]
+    assert "'w' are set below Satterthwaite's" in " ".join(default.notes)
+    assert not plain.notes
+
+
+def test_with_more_groups_the_default_is_satterthwaites():
+    model = balanced_with_a_group_covariate(40).model()
+    assert model.fit().df_params.equals(model.fit(df_method="satterthwaite").df_params)

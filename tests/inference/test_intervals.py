@@ -109,9 +109,8 @@ def test_a_weighted_model_needs_the_weight_of_a_new_observation():
 
 
 def test_intervals_for_groups_and_their_differences():
-    problem = Problem(
-        panel(), ["Intercept", "x1"], dict.fromkeys(["g", "g:c"], ["Intercept", "x1"])
-    )
+    terms = ["Intercept", "x1"]
+    problem = Problem(panel(), ["Intercept", "x1"], {"g": terms, "g:c": terms})
     results, dense = given_fit(problem)
     axes, labels = np.eye(len(dense.theta)), results.factors["g:c"].deltas.index
     own = axes[dense.places["g:c"]]
@@ -186,6 +185,7 @@ def test_intervals_do_not_depend_on_a_predictors_origin():
         ("y ~ x1 + x2 + (x1 || g)", {"df_method": "kenward-roger"}),
         ("y ~ x1 + x2 + (1 | g/b)", {"cov_type": "CR2", "cov_kwds": {"groups": "region"}}),
         ("y ~ x1 + x2 + (1 | g)", {"cov_type": "CR1", "lambda_delta": 0}),
+        ("y ~ x1 + x2 + level | g", {}),
         ("y ~ x1 + x2 | g", {"cov_type": "CR3", "lambda_beta": 1, "structure": "scalar"}),
         ("y ~ x1 + x2 + bs(w, 19) + (1 | g)", {"cov_type": "CR0"}),
     ],
