@@ -1,5 +1,8 @@
 """Hierarchical ridge regression with formulas, in the style of statsmodels."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from hierreg.errors import (
     ConvergenceWarning,
     DataError,
@@ -10,8 +13,11 @@ from hierreg.errors import (
     PenaltyError,
     StorageError,
 )
+from hierreg.loading import load
 from hierreg.model import HierarchicalRidge, ridge
 from hierreg.results.core import FactorResults
+from hierreg.results.path import PenaltyPath
+from hierreg.results.prediction import PredictionResults
 from hierreg.results.ridge import HierarchicalRidgeResults
 
 __version__ = "0.1.0"
@@ -21,29 +27,51 @@ __all__ = [
     "DataError",
     "FactorResults",
     "FormulaError",
+    "HierarchicalLasso",
+    "HierarchicalLassoResults",
     "HierarchicalRidge",
     "HierarchicalRidgeResults",
     "HierregError",
     "LimitError",
     "OptionError",
     "PenaltyError",
+    "PenaltyPath",
+    "PredictionResults",
     "StorageError",
+    "bias_variance",
+    "compare",
+    "lasso",
+    "load",
+    "plots",
     "ridge",
 ]
 
-_ON_FIRST_USE = {
-    "HierarchicalLasso": "hierreg.lasso_model",
-    "HierarchicalLassoResults": "hierreg.results.lasso",
-    "bias_variance": "hierreg.tradeoff",
-    "compare": "hierreg.report.comparison",
-    "lasso": "hierreg.lasso_model",
-    "load": "hierreg.loading",
-}
+# What a ridge fit does not need is imported on first use.
+if TYPE_CHECKING:
+    from hierreg import plots
+    from hierreg.integrations.sklearn import (
+        HierarchicalRidgeRegressor as HierarchicalRidgeRegressor,
+    )
+    from hierreg.lasso_model import HierarchicalLasso, lasso
+    from hierreg.report.comparison import compare
+    from hierreg.results.lasso import HierarchicalLassoResults
+    from hierreg.tradeoff import bias_variance
+else:
+    _MODULES = {
+        "HierarchicalLasso": "lasso_model",
+        "HierarchicalLassoResults": "results.lasso",
+        "HierarchicalRidgeRegressor": "integrations.sklearn",
+        "bias_variance": "tradeoff",
+        "compare": "report.comparison",
+        "lasso": "lasso_model",
+        "plots": "plots",
+    }
 
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'hierreg' has no attribute {name!r}")
+        module = import_module(f"hierreg.{_MODULES[name]}")
+        return module if name == "plots" else getattr(module, name)
 
-def __getattr__(name: str) -> object:
-    from importlib import import_module
-
-    if name not in _ON_FIRST_USE:
-        raise AttributeError(f"module 'hierreg' has no attribute {name!r}")
-    return getattr(import_module(_ON_FIRST_USE[name]), name)
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -1,0 +1,80 @@
+"""Fits that between them use every part of the file format.
+
+`python -m tests.storage.examples` writes them as the fixtures of a new format version. Those of a
+released version are never written again.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import hierreg
+from hierreg.storage.archive import FORMAT_VERSION
+
+
+def shops():
+    """Made without a random generator, whose stream may change between NumPy releases."""
+    row = np.arange(144)
+    x, z, noise = (np.sin(row**2 * step) for step in (0.37, 0.91, 1.63))
+    shop, week = row % 12, row // 12 % 6
+    return pd.DataFrame(
+        {
+            "y": x * (1 + np.cos(shop)) + np.sin(3 * shop) + np.cos(shop // 3) + week / 3 + noise,
+            "x": x,
+            "z": z,
+            "w": 1 + row % 5 / 2,
+            "kind": np.array(["new", "old", "used"])[row // 7 % 3],
+            "shop": [f"Café {j}" for j in shop],
+            "region": shop // 3,
+            "week": pd.Timestamp("2024-01-01", tz="UTC") + pd.to_timedelta(7 * week, unit="D"),
+        }
+    )
+
+
+EXAMPLES = {
+    "splines": lambda d: hierreg.ridge(
+        "y ~ bs(z, df=4) + C(kind, Sum) + center(x) + (center(x) | shop)", d, weights="w"
+    ).fit(),
+    "nested": lambda d: hierreg.ridge("y ~ x + region | region / shop", d).fit(method="ml"),
+    "crossed": lambda d: hierreg.ridge("y ~ x + (x | shop) + (1 | week)", d, offset="z").fit(),
+    "within": lambda d: hierreg.ridge("y ~ np.exp(x) + (1 | shop)", d).fit(lambda_delta=0),
+    "no_groups": lambda d: hierreg.ridge("y ~ x + z", d).fit(
+        lambda_beta="auto", prior_mean={"x": 1}
+    ),
+    "clustered": lambda d: hierreg.ridge("y ~ x | shop", d).fit(cov_type="cluster"),
+    "kenward_roger": lambda d: hierreg.ridge("y ~ x || shop", d).fit(df_method="kenward-roger"),
+    "lasso": lambda d: hierreg.lasso("y ~ x + z | shop", d).fit(),
+}
+
+
+def snapshot(res):
+    """The summary, and every kind of number that a loaded fit must reproduce."""
+    new = shops().iloc[:9].assign(shop=["Café 0", "Café 1", "elsewhere"] * 3)
+    tables = {"params": res.params, "predict": res.predict(new)}
+    tables |= {f"group_params {name}": f.group_params for name, f in res.factors.items()}
+    if isinstance(res, hierreg.HierarchicalRidgeResults):
+        tables |= {
+            "conf_int": res.conf_int(),
+            "prior_variances": res.prior_variances,
+            "intervals": res.get_prediction(new).summary_frame(),
+            "statistics": [res.llf, res.aic, res.edf, res.scale, res.gcv, res.singular, res.nobs],
+            "f_test": res.f_test(np.eye(len(res.params))).pvalue
+            if res.cov_type == "nonrobust"
+            else 0,
+        }
+        tables |= {f"group_bse {name}": f.group_bse for name, f in res.factors.items()}
+    numbers = {key: np.asarray(table, dtype=float).tolist() for key, table in tables.items()}
+    return {"summary": str(res.summary()), **numbers}
+
+
+if __name__ == "__main__":
+    folder = Path(__file__).with_name(f"version_{FORMAT_VERSION}")
+    folder.mkdir()
+    expected = {}
+    for name, make in EXAMPLES.items():
+        fitted = make(shops())
+        fitted.save(folder / f"{name}.hierreg")
+        expected[name] = {key: value for key, value in snapshot(fitted).items() if key != "summary"}
+    (folder / "expected.json").write_text(json.dumps(expected) + "\n")

@@ -1,0 +1,125 @@
+"""Saving, loading, pickling and copying fits."""
+
+import copy
+import json
+import os
+import pickle
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import hierreg
+from tests.storage.examples import EXAMPLES, shops, snapshot
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture(scope="module")
+def fits():
+    return {name: make(shops()) for name, make in EXAMPLES.items()}
+
+
+@pytest.fixture
+def saved(fits, tmp_path):
+    fits["splines"].save(tmp_path / "fit.hierreg")
+    return tmp_path / "fit.hierreg"
+
+
+def test_a_new_process_gets_the_same_results(fits, tmp_path):
+    for name, res in fits.items():
+        res.save(tmp_path / name)
+    script = (
+        "import json, pathlib, sys, hierreg; from tests.storage.examples import snapshot;"
+        "print(json.dumps({p.name: snapshot(hierreg.load(p))"
+        " for p in pathlib.Path(sys.argv[1]).iterdir()}))"
+    )
+    output = subprocess.check_output([sys.executable, "-c", script, tmp_path], cwd=HERE.parents[1])
+    for name, loaded in json.loads(output).items():
+        expected = snapshot(fits[name])
+        assert loaded.pop("summary") == expected.pop("summary")
+        for key, values in expected.items():
+            assert_allclose(loaded[key], values, rtol=1e-12, err_msg=f"{name}: {key}")
+
+
+@pytest.mark.parametrize(
+    "path", sorted(HERE.glob("version_*/*.hierreg")), ids=lambda p: f"{p.parent.name}-{p.stem}"
+)
+def test_files_of_every_format_version_open_whole(path, tmp_path):
+    expected = json.loads(path.with_name("expected.json").read_text())[path.stem]
+    hierreg.load(path).save(tmp_path / "again")
+    for loaded in map(snapshot, [hierreg.load(path), hierreg.load(tmp_path / "again")]):
+        assert loaded["summary"]
+        for key, values in expected.items():
+            assert_allclose(loaded[key], values, rtol=1e-9, atol=1e-12, err_msg=key)
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda res: pickle.loads(pickle.dumps(res))])
+def test_results_survive_pickle_and_deepcopy(fits, clone):
+    for res in fits.values():
+        twin = clone(res)
+        assert twin.resid.equals(res.resid)
+        assert json.dumps(snapshot(twin)) == json.dumps(snapshot(res))
+
+
+def test_the_file_holds_no_pickle_and_does_not_grow_with_the_rows(tmp_path):
+    data = shops()
+    for name, rows in {"few": data, "many": pd.concat([data] * 20)}.items():
+        EXAMPLES["crossed"](rows).save(tmp_path / name)
+    assert (tmp_path / "many").stat().st_size < 1.05 * (tmp_path / "few").stat().st_size
+    with np.load(tmp_path / "many", allow_pickle=False) as arrays:
+        assert not any(np.isin(data.y, arrays[name]).any() for name in arrays if name.isdigit())
+
+
+def test_what_needs_the_rows_says_so(saved):
+    res = hierreg.load(saved)
+    for ask in (
+        lambda: res.resid,
+        lambda: res.fittedvalues,
+        res.predict,
+        res.model.fit,
+        lambda: res.loo,
+    ):
+        with pytest.raises(hierreg.OptionError, match="needs the training rows"):
+            ask()
+
+
+def test_damage_gets_a_clear_error(saved):
+    content = saved.read_bytes()
+    flipped = bytearray(content)
+    flipped[content.rindex(b"NUMPY") + 40] ^= 1
+    for broken in (
+        b"",
+        content[:20],
+        content[: len(content) // 2],
+        content[:-1],
+        flipped,
+        b"y,x\n1,2",
+    ):
+        saved.write_bytes(broken)
+        with pytest.raises(hierreg.StorageError, match="truncated, damaged, or not"):
+            hierreg.load(saved)
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    with zipfile.ZipFile(tmp_path / "new", "w") as archive:
+        archive.writestr("fit.json", json.dumps({"version": 99, "state": {"$array": "?"}}))
+    with pytest.raises(hierreg.StorageError, match=r"version 99.*Upgrade"):
+        hierreg.load(tmp_path / "new")
+
+
+def test_a_failed_save_leaves_the_old_file(fits, saved, monkeypatch):
+    def full_disk(_):
+        raise OSError(28, "No space left on device")
+
+    before = saved.read_bytes()
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match=r"No space.*fit\.hierreg"):
+        fits["crossed"].save(saved)
+    assert saved.read_bytes() == before
+    assert list(saved.parent.iterdir()) == [saved]
