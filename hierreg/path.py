@@ -164,6 +164,9 @@ def trace_path(
             unconverged.append(value)
         edf, edf_beta = fit.freedom.total, float(fit.freedom.beta.sum())
         row = {"edf": edf, "edf_beta": edf_beta, "edf_delta": edf - edf_beta}
-        table.append(row | {name: measure(fit) for name, measure in measures.items()})
+        row |= {name: measure(fit) for name, measure in measures.items()}
+        if value == 0:  # Flat priors change what the likelihood is of, so it does not compare.
+            row |= {name: math.nan for name in LIKELIHOODS if name in row}
+        table.append(row)
         coefficients.append(fit.coefficients)
     return PenaltyPath.from_fits(over, lambdas, coefficients, table), unconverged

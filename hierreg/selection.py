@@ -103,9 +103,9 @@ def leave_group_out(sample: Sample) -> LeaveGroupOut:
     if crossed and n_cells * c > reduced.nobs:
         lines = _row_lines(sample, rows)
     else:
-        # With every column taken as varying, each cell keeps all of its own cross-products.
-        whole = _reduce(replace(reduced.base, n_varying=c), rows, slice(None))[0]
-        lines = Lines.from_reduced(replace(whole, remainder=0 * whole.remainder))
+        # With every predictor taken as varying, the cells pool only what no coefficient can fit.
+        whole = _reduce(replace(reduced.base, n_varying=c - 1), rows, slice(None))[0]
+        lines = Lines.from_reduced(whole)
     if crossed and (largest := np.bincount(lines.codes[k]).max()) > MAX_CROSSED_GROUP_ROWS:
         raise LimitError(
             f"With crossed factors, a group that is left out may have {MAX_CROSSED_GROUP_ROWS:,} "

@@ -58,6 +58,11 @@ class LeaveOneOut(RidgeCore):
     def notes(self) -> list[str]:
         """What a reader of the estimates must know; the summary ends with these."""
         notes, fit = super().notes, self._fit
+        if fit.search is not None and self.df_resid < 0.01:
+            notes.append(
+                "The chosen penalties are so small that the fit passes through every row. Its "
+                "noise variance is all but zero, so its intervals and tests are too confident."
+            )
         if fit.search is None or fit.method in LIKELIHOODS:
             return notes
         if not fit.search.identified:

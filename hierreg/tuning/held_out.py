@@ -53,7 +53,7 @@ class LeaveGroupOut(PredictionError):
     Parameters
     ----------
     lines : Lines
-        Each cell's lines must have all the cross-products of its rows.
+        Each cell's lines must have all of its rows' cross-products with the predictors.
     factor : int
         One that is nested in no other.
     """

@@ -6,6 +6,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from hierreg.arrays import Floats
 from hierreg.solver.entries import Frame
 from hierreg.solver.solution import Solution
 from hierreg.tuning.likelihood import LikelihoodSlope
@@ -27,4 +30,9 @@ class KnownScale:
         """Its derivatives, given one frame for each factor and then one for β."""
         profiled = LikelihoodSlope(solution, frames, restricted=True)
         excess = solution.penalised_rss / profiled.n_free / self.scale - 1
-        return PlainSlope(profiled.gradient - excess * profiled.misfit, profiled.hessian)
+
+        def hessian() -> Floats:
+            # With the profiling undone, it is exact where the profiled σ² is the given one.
+            return profiled.hessian() + np.outer(profiled.misfit, profiled.misfit) / profiled.n_free
+
+        return PlainSlope(profiled.gradient - excess * profiled.misfit, hessian)

@@ -183,7 +183,7 @@ class Smoother:
         ]
         columns = np.concatenate(members) - self.posterior.n_exog
         grids = np.broadcast_arrays(members[0][:, None], columns)
-        return [grid.reshape(len(grid), -1) for grid in grids]
+        return [np.array(grid).reshape(len(grid), -1) for grid in grids]
 
     def _in_u(self, frames: Sequence[Frame]) -> list[Floats]:
         """Each frame's (q, d) directions in terms of u."""

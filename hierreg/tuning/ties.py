@@ -16,7 +16,7 @@ from hierreg.arrays import Floats
 from hierreg.solver.entries import Frame
 from hierreg.solver.solution import Solution
 from hierreg.tuning.likelihood import Likelihood
-from hierreg.tuning.newton import Iterate, descend
+from hierreg.tuning.newton import Descent, Iterate, descend
 from hierreg.tuning.prediction_error import PlainSlope, PredictionError
 from hierreg.tuning.search import SearchRecord, search
 from hierreg.tuning.space import Space
@@ -73,13 +73,25 @@ def search_error(space: Space, criterion: PredictionError) -> tuple[Iterate, Sea
     settled, record = search(space, _WithTrace(criterion))
     end = Iterate(space, _Alone(criterion), settled.point, settled.solution)
     last = descend(end, _LAST_STEPS)
-    rounding = 1e-9 * max(space.system.reduced.nobs, last.curvatures[-1])
-    if last.converged and last.n_steps < _LAST_STEPS and last.curvatures[0] > rounding:
-        end = last.end
+    record = replace(record, identified=_is_minimum(last))
+    if record.identified:
+        end, shortfall = last.end, max(last.shortfall, 0.0)
         singular = bool((end.chart.lengths < 1e-7).any())
-        record = replace(record, converged=True, shortfall=max(last.shortfall, 0.0))
-        record = replace(record, singular=singular, identified=True)
-    else:
-        record = replace(record, identified=False)
+        record = replace(record, converged=True, shortfall=shortfall, singular=singular)
     optima = tuple(value - settled.value + end.value for value in record.optima)
     return end, replace(record, n_steps=record.n_steps + last.n_steps, optima=optima)
+
+
+def _is_minimum(descent: Descent) -> bool:
+    """Whether a descent came to rest where the criterion rises in every direction."""
+    end, least = descent.end, descent.curvatures[0]
+    rounding = 1e-9 * max(end.space.system.reduced.nobs, descent.curvatures[-1])
+    if not (descent.converged and descent.n_steps < _LAST_STEPS and least > rounding):
+        return False
+    # Under a huge variance rounding can pass for curvature, so the values must confirm it.
+    for j, root in enumerate(end.point):
+        if np.abs(root).max() > 100:
+            wider = end.try_point([*end.point[:j], 1.1 * root, *end.point[j + 1 :]])
+            if wider is None or wider.value - end.value < least * 0.1**2 / 20:
+                return False
+    return True
