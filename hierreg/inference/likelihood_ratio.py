@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,13 +13,11 @@ from hierreg.fit import Fit
 from hierreg.inference.bootstrap import null_ratios
 from hierreg.inference.nesting import find_nesting
 from hierreg.inference.outcomes import SpecificationTest
-from hierreg.inference.refit import by_method, refit
+from hierreg.inference.refit import by_method, refit, without_variances
 from hierreg.inference.replicates import Runner
-from hierreg.priors import Specification
 from hierreg.sample import Sample
 from hierreg.tuning.methods import LIKELIHOODS
 from hierreg.tuning.newton import TOLERANCE
-from hierreg.tuning.space import Component
 
 
 def compare(first: tuple[Fit, Sample], second: tuple[Fit, Sample]) -> SpecificationTest:
@@ -61,7 +58,7 @@ def zero_variances(
     """Test that some `terms`, as positions by factor, have no deviations."""
     method = fit.method if fit.method in LIKELIHOODS else "reml"
     full = by_method(fit, sample, method)
-    null = refit(full.design, sample, _without(full, terms), method)
+    null = refit(full.design, sample, without_variances(full, terms), method)
     statistic, df = _ratio(null, full), full.n_parameters - null.n_parameters
     pvalue, distribution = _mixture(statistic, df)
     notes = [] if method == fit.method else ["The model was refitted by REML."]
@@ -88,23 +85,6 @@ def zero_variances(
         distribution,
         notes=tuple(notes),
     )
-
-
-def _without(fit: Fit, terms: Mapping[int, Sequence[int]]) -> Specification:
-    """The specification with some estimated variances at zero."""
-    components = []
-    for component in fit.specification.components:
-        kept = tuple(j for j in component.terms if j not in terms.get(component.block, ()))
-        if kept and kept != component.terms and not component.correlated:
-            raise OptionError(
-                "Under structure='scalar' the terms share one variance, so it cannot be zero for "
-                "only some of them. Test all of them, or fit with structure='diagonal'."
-            )
-        if kept:
-            components.append(
-                Component(component.block, kept, component.correlated and len(kept) > 1)
-            )
-    return replace(fit.specification, components=tuple(components))
 
 
 def _ratio(small: Fit, large: Fit) -> float:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -22,7 +22,7 @@ from hierreg.solver.reduction import Reduced
 from hierreg.tuning.likelihood import Likelihood
 from hierreg.tuning.methods import LIKELIHOODS, ROW_METHODS
 from hierreg.tuning.newton import ExactFitError, Iterate, descend
-from hierreg.tuning.space import Point, Space
+from hierreg.tuning.space import Component, Point, Space
 
 
 def tunes_on_rows(fit: Fit) -> bool:
@@ -51,6 +51,23 @@ def by_method(fit: Fit, sample: Sample, method: str) -> Fit:
     if fit.method == method and not any(p.proper_root.any() for p in fit.specification.given):
         return fit
     return refit(fit.design, sample, fit.specification, method)
+
+
+def without_variances(fit: Fit, terms: Mapping[int, Sequence[int]]) -> Specification:
+    """The specification with some estimated variances at zero."""
+    components = []
+    for component in fit.specification.components:
+        kept = tuple(j for j in component.terms if j not in terms.get(component.block, ()))
+        if kept and kept != component.terms and not component.correlated:
+            raise OptionError(
+                "Under structure='scalar' the terms share one variance, so it cannot be zero for "
+                "only some of them. Test all of them, or fit with structure='diagonal'."
+            )
+        if kept:
+            components.append(
+                Component(component.block, kept, component.correlated and len(kept) > 1)
+            )
+    return replace(fit.specification, components=tuple(components))
 
 
 def point_near(space: Space, priors: Sequence[Prior], floor: float) -> Point:

@@ -19,13 +19,13 @@ from scipy.optimize import brentq
 from hierreg.arrays import Floats
 from hierreg.errors import ConvergenceWarning
 from hierreg.fit import Fit
-from hierreg.inference.refit import point_near
+from hierreg.inference.refit import point_near, without_variances
 from hierreg.solver.entries import Frame
 from hierreg.solver.prior import Prior
 from hierreg.solver.solution import Solution
 from hierreg.tuning.likelihood import Likelihood
 from hierreg.tuning.newton import ExactFitError, Iterate, descend
-from hierreg.tuning.space import Component
+from hierreg.tuning.space import Component, Space
 
 # A variance that can be e to this power times smaller, or larger, has no bound on that side.
 _MAX_LOG_RATIO = 30.0
@@ -117,12 +117,12 @@ class VarianceProfile:
 
     def bound(self, cutoff: float, side: int) -> float:
         """Where the deviance has risen by `cutoff`, below (-1) or above (+1) the estimate."""
-        if side < 0 and not self.estimate:
+        if side < 0 and (not self.estimate or self._rise_at_zero() <= cutoff):
             return 0.0
         visit = cache(self._visit)
 
         def excess(log_target: float) -> float:
-            variance, rise = visit(log_target)
+            variance, rise, _ = visit(log_target)
             beyond = side * (variance - self.estimate) > 0
             return math.sqrt(max(rise, 0) * beyond) - math.sqrt(cutoff)
 
@@ -137,13 +137,29 @@ class VarianceProfile:
                     return math.inf if outwards > 0 else 0.0
         except ExactFitError:
             return 0.0
-        return visit(brentq(excess, near, far, xtol=1e-7))[0]
+        variance, _, shortfall = visit(brentq(excess, near, far, xtol=1e-7))
+        if shortfall > 1e-3:
+            warnings.warn(
+                "A search along the profile likelihood stopped short, so an interval may be too "
+                "narrow. Compare with bootstrap().",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        return variance
+
+    def _rise_at_zero(self) -> float:
+        if self._place is None:
+            return math.inf
+        rest = without_variances(self._fit, {self._place[0]: self._terms})
+        space = Space(self._space.system, rest.given, rest.components, rest.prior_mean)
+        end = Iterate(space, self._likelihood, point_near(space, self._fit.priors, 0.3))
+        return (descend(end).end if space.components else end).value - self._least
 
     def _eased(self, priors: Sequence[Prior], floor: float) -> list[Prior]:
         return self._space.priors(point_near(self._space, priors, floor))
 
-    def _visit(self, log_target: float) -> tuple[float, float]:
-        """A point of the profile near a variance: its own variance, and the deviance's rise."""
+    def _visit(self, log_target: float) -> tuple[float, float, float]:
+        """A point of the profile near a variance: its own, the deviance's rise, and its error."""
         space, target = self._space, math.exp(log_target)
         pulled = _Pulled(self._likelihood, self._place, 10 * self._n_units + 50, target)
         priors = self._eased(self._fit.priors, 0.1)
@@ -151,16 +167,9 @@ class VarianceProfile:
             block, term = self._place
             present = self._scale * priors[block].variances()[term]
             priors[block].root[self._terms] *= math.sqrt(target / present)
-        end = Iterate(space, pulled, point_near(space, priors, 0.0))
+        end, shortfall = Iterate(space, pulled, point_near(space, priors, 0.0)), 0.0
         if space.components:
             descent = descend(end)
-            end = descent.end
-            if descent.shortfall > 1e-3:
-                warnings.warn(
-                    "A search along the profile likelihood stopped short, so an interval may be "
-                    "too narrow. Compare with bootstrap().",
-                    ConvergenceWarning,
-                    stacklevel=2,
-                )
+            end, shortfall = descent.end, descent.shortfall
         variance, deviance = pulled.on_profile(end.solution)
-        return variance, deviance - self._least
+        return variance, deviance - self._least, shortfall

@@ -99,7 +99,8 @@ class ModelChoice(RidgeCore):
             for k in chosen
         }
         offered = sorted({column for own in estimated.values() for column in own})
-        columns = self._columns_of(terms, offered, "those with an estimated variance")
+        what = "those with an estimated variance"
+        columns = self._columns_of(terms, offered, what) if offered else []
         tested = {k: [own[c] for c in columns if c in own] for k, own in estimated.items()}
         tested = {k: own for k, own in tested.items() if own}
         if not tested:

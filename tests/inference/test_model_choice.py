@@ -185,6 +185,28 @@ def test_the_reml_profile_of_a_balanced_design_is_that_of_its_mean_squares():
     assert_allclose([rise(bound) for bound in bounds], stats.chi2.ppf(0.9, 1), rtol=1e-5)
 
 
+@pytest.mark.parametrize("seed", [2, 7])
+def test_reml_bounds_of_correlated_terms_lie_on_the_dense_profile(seed):
+    problem = random_problem(np.random.default_rng(seed), "one", n=35, max_terms=2)
+    res, z, cutoff = problem.model().fit(), problem.z("a"), stats.chi2.ppf(0.95, 1)
+
+    def deviance(free, term, variance):
+        root = np.array([[np.sqrt(variance), 0], free[:2]])[[term, 1 - term]]
+        spread = z @ np.kron(np.eye(z.shape[1] // 2), root)
+        lower = np.linalg.cholesky(np.diag(np.exp(free[2]) / problem.w) + spread @ spread.T)
+        rows = np.linalg.solve(lower, np.column_stack([problem.x, problem.y]))
+        *pivots, last = np.abs(np.linalg.qr(rows, mode="r").diagonal())
+        logdet = 2 * np.log([*lower.diagonal(), *pivots]).sum()
+        return logdet + last**2 + (35 - len(pivots)) * np.log(2 * np.pi)
+
+    bounds = res.variances_conf_int().to_numpy()[:2]
+    assert (bounds == 0).sum() == 1
+    for (term, _), bound in np.ndenumerate(bounds):
+        ends = [optimize.minimize(deviance, [sign, 0.5, 0], (term, bound)) for sign in (-1, 1)]
+        rise = min(end.fun for end in ends) + 2 * res.llf
+        assert rise < cutoff if bound == 0 else rise == pytest.approx(cutoff, abs=1e-4)
+
+
 def test_profile_intervals_follow_the_units_and_cover_shared_variances():
     base = fit_case("sleepstudy").variances_conf_int()
     data = SLEEP.assign(Days=SLEEP.Days * 1e6, Reaction=SLEEP.Reaction + 1e8)
