@@ -56,6 +56,15 @@ def _piece(data: pd.DataFrame, extras: tuple[Any, ...]) -> Piece:
     return Piece(data, *(data[e.name] if isinstance(e, _Attached) else e for e in extras))
 
 
+def require_formula(encoder: Encoder) -> None:
+    """Refuse a model made from arrays, whose other arguments would not be partitioned."""
+    if encoder.arrays is not None:
+        raise OptionError(
+            "A model made from arrays takes no Dask frames. Build it with hierreg.ridge and a "
+            "formula."
+        )
+
+
 class Frame:
     """A Dask DataFrame, with weights and an offset that are column names, numbers or Series."""
 
@@ -98,6 +107,7 @@ class Frame:
 
     def map(self, encoder: Encoder, function: Callable[[Piece], pd.Series]) -> Any:
         """The lazy Series that `function` makes of the columns that `encoder` reads."""
+        require_formula(encoder)
         # A trial without rows refuses bad options and missing columns now rather than later.
         return self._apply(encoder.data_columns, function, function(self.template))
 

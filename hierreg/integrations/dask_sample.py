@@ -14,7 +14,7 @@ from hierreg.arrays import Floats
 from hierreg.design import Encoder, Rows
 from hierreg.design.partition_design import Piece, from_partitions, tally_rows
 from hierreg.errors import DataError, OptionError
-from hierreg.integrations.dask_frame import Frame
+from hierreg.integrations.dask_frame import Frame, require_formula
 from hierreg.sample import Batch, ReducedSample, merge_batches, reduce_batch
 from hierreg.solver.merging import recentre
 
@@ -69,6 +69,7 @@ def read_sample(
 
 def read_batch(encoder: Encoder, frame: Frame, whole: bool | None = None) -> Batch:
     """Reduce every partition where it lies, and merge the results."""
+    require_formula(encoder)
     # The tasks need none of the groups that the model has so far.
     lean = encoder.with_labels([pd.Index([]) for _ in encoder.groupings])
     task = partial(_reduce, lean, whole)

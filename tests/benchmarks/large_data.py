@@ -1,7 +1,7 @@
 """Time a fit from Parquet on a local cluster against Dask's own reading and summing by group.
 
 Run ``python -m tests.benchmarks.large_data``. The data take 28 bytes a row in the system's
-temporary folder, and are deleted afterwards.
+temporary folder, and are deleted afterwards. The faster of Dask's two ways to sum is the baseline.
 """
 
 import argparse
@@ -43,6 +43,11 @@ def write(folder, n_files, file_rows, n_groups):
 
 
 def sum_by_group(files, formula):
+    # With many files Dask would by default shuffle the partial sums; this merges them in a tree.
+    dd.read_parquet(files, columns=COLUMNS).groupby("g").sum(split_out=1).compute()
+
+
+def sum_by_group_as_dask_chooses(files, formula):
     dd.read_parquet(files, columns=COLUMNS).groupby("g").sum().compute()
 
 
@@ -101,7 +106,7 @@ def main():
     parser.add_argument("--formula", default="y ~ x1 + x2 | g")
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--memory", default="1.5GB", help="each worker's limit")
-    parser.add_argument("--runs", type=int, default=2)
+    parser.add_argument("--runs", type=int, default=1)
     options = parser.parse_args()
 
     counts = [max(1, round(rows / options.file_rows)) for rows in options.rows]
@@ -116,7 +121,8 @@ def main():
     with tempfile.TemporaryDirectory() as folder, dask.config.set({"hierreg.progress": False}):
         files = write(Path(folder), max(counts), options.file_rows, options.groups)
         for count in counts:
-            baseline = measure(sum_by_group, files[:count], options)[0]
+            sums = sum_by_group, sum_by_group_as_dask_chooses
+            baseline = min(measure(job, files[:count], options)[0] for job in sums)
             seconds, client, worker = measure(fit, files[:count], options)
             print(
                 f"| {count * options.file_rows:,} | {baseline:.1f} | {seconds:.1f} | "

@@ -3,7 +3,7 @@
 import pickle
 import subprocess
 import sys
-from itertools import pairwise
+from itertools import count, pairwise
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ dask = pytest.importorskip("dask")
 dd = pytest.importorskip("dask.dataframe")
 
 DATA = sales()
+SERIALS = count()
 BOUNDS = (0, 0, 1, 50, 50, 120, 200, 201, 330, 450, 560, 600, 600)
 
 
@@ -27,12 +28,14 @@ class Source:
     def __init__(self, frame=DATA):
         self.reads = reads = []
 
-        def read(bounds, columns=None):
+        def read(bounds, serial, columns=None):
             reads.append(columns)
             return frame.iloc[slice(*bounds)][columns or list(frame)]
 
         with dask.config.set({"dataframe.convert-string": False}):
-            self.frame = dd.from_map(read, list(pairwise(BOUNDS)), meta=frame[:0])
+            # Without a serial number, Dask would hand out an earlier frame that looks the same.
+            serial = [next(SERIALS)]
+            self.frame = dd.from_map(read, list(pairwise(BOUNDS)), args=serial, meta=frame[:0])
 
     @property
     def passes(self):
@@ -73,7 +76,7 @@ def test_equal_to_memory_reading_little(formula, passes):
         {"method": "gcv", "structure": "scalar"},
         {"df_method": "kenward-roger"},
         *({"cov_type": name} for name in ["CR0", "CR1", "CR2", "CR3"]),
-        {"cov_type": "cluster", "cov_kwds": {"groups": "store"}},
+        {"cov_type": "cluster", "cov_kwds": {"groups": "region"}},
     ],
     ids=str,
 )
@@ -81,6 +84,15 @@ def test_estimated_penalties_and_errors(models, options):
     actual, expected = (model.fit(**options) for model in models)
     assert_same_fit(actual, expected, 1e-6)
     assert str(actual.summary()) == str(expected.summary())
+
+
+def test_robust_errors_read_again_once_and_only_if_they_must():
+    for formula, passes in ("y ~ x | store", 1), ("y ~ x + (1 | store)", 2):
+        source = Source()
+        model = hierreg.ridge(formula, source.frame)
+        for cov_type in "CR1", "CR2":
+            assert model.fit(cov_type=cov_type).bse.notna().all()
+        assert source.passes == passes
 
 
 def test_saving_and_pickling(models, tmp_path):
@@ -129,10 +141,23 @@ def test_predictions_join_their_frame(models):
         actual.predict(lazy.drop(columns="x"))
 
 
+def test_group_means_predict_known_groups_only():
+    res = hierreg.ridge("y ~ x + (1 | store)", DATA).fit().mundlak()
+    frame = Source().frame
+    assert_series_equal(res.predict(frame, new_groups="raise").compute(), res.predict(DATA))
+    with pytest.raises(OptionError, match="differ between partitions"):
+        res.predict(frame)
+    for data in DATA, frame:
+        with pytest.raises(OptionError, match="cannot take further rows"):
+            res.model.update(data)
+
+
 def test_data_that_changed_since_the_fit():
     data = DATA.copy()
-    res = hierreg.ridge("y ~ x | region", Source(data).frame).fit(lambda_delta=1)
-    data["region"] += 1
+    res = hierreg.ridge("y ~ x + (1 | region)", Source(data).frame).fit(lambda_delta=1)
+    data["region"] = data["region"] // 2 + 10
+    with pytest.raises(DataError, match="data have changed"):
+        res.model.fit(cov_type="cluster")
     with pytest.raises(DataError, match="the data have changed"):
         res.resid.compute()
 
@@ -202,6 +227,7 @@ def test_refusals_read_nothing():
     frame = source.frame
     model = hierreg.ridge("y ~ x | store", frame)
     res, series = model.fit(), frame["x"]
+    arrays = hierreg.HierarchicalRidge(DATA["y"], DATA[["x"]])
     source.reads.clear()
     for call, error, message in [
         (lambda: model.fit(method="loo"), OptionError, "not offered on Dask"),
@@ -216,6 +242,8 @@ def test_refusals_read_nothing():
         (lambda: hierreg.ridge("y ~ x", series), DataError, "must be a Dask DataFrame"),
         (lambda: hierreg.ridge("y ~ series + z", frame) and series, FormulaError, "Dask collec"),
         (lambda: hierreg.ridge("y ~ bs(x, df=5)", frame), FormulaError, "inner knots"),
+        (lambda: arrays.fit().predict(frame[["x"]]), OptionError, "takes no Dask frames"),
+        (lambda: arrays.update(frame[["x"]]), OptionError, "takes no Dask frames"),
         (lambda: hierreg.HierarchicalRidge(frame["y"], frame[["x"]]), HierregError, "Dask"),
     ]:
         with pytest.raises(error, match=message):
