@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from hierreg.design.column import Column, as_numbers, read_column
-from hierreg.design.table import Table, align, common_index
+from hierreg.design.table import Table, align, common_index, is_dask
 from hierreg.errors import DataError
 
 # An argument's columns, each with its name if it has one.
@@ -25,6 +25,11 @@ def group_key(name: str) -> str:
 
 def split(values: Any, argument: str) -> Named:
     """The columns of a vector, matrix, frame or mapping."""
+    if is_dask(values):
+        raise DataError(
+            f"{argument} is a Dask collection. Pass a Dask DataFrame and a formula to "
+            "hierreg.ridge, or compute it."
+        )
     pairs: list[tuple[Any, Any]]
     if isinstance(values, pd.DataFrame | Mapping):
         pairs = list(values.items())
