@@ -17,7 +17,7 @@ from hierreg.storage.archive import FORMAT_VERSION
 def shops():
     """Made without a random generator, whose stream may change between NumPy releases."""
     row = np.arange(144)
-    x, z, noise = (np.sin(row**2 * step) for step in (0.37, 0.91, 1.63))
+    x, z, noise = (np.sin((row**2 + 1) * step) for step in (0.37, 0.91, 1.63))
     shop, week = row % 12, row // 12 % 6
     return pd.DataFrame(
         {
@@ -41,7 +41,7 @@ EXAMPLES = {
     "crossed": lambda d: hierreg.ridge("y ~ x + (x | shop) + (1 | week)", d, offset="z").fit(),
     "within": lambda d: hierreg.ridge("y ~ np.exp(x) + (1 | shop)", d).fit(lambda_delta=0),
     "no_groups": lambda d: hierreg.ridge("y ~ x + z", d).fit(
-        lambda_beta="auto", prior_mean={"x": 1}
+        lambda_beta="auto", prior_mean={"x": 3}
     ),
     "clustered": lambda d: hierreg.ridge("y ~ x | shop", d).fit(cov_type="cluster"),
     "kenward_roger": lambda d: hierreg.ridge("y ~ x || shop", d).fit(df_method="kenward-roger"),
