@@ -167,16 +167,11 @@ class HierarchicalLasso(GroupedModel):
         )
 
     def _folds(self, cv: Any, seed: int) -> Folds:
+        if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
+            raise OptionError(f"seed must be a whole number, zero or positive, not {seed!r}.")
         rows = self.sample.rows("Cross-validation")
-        folds = make_folds(cv, rows, check_seed(seed))
+        folds = make_folds(cv, rows, seed)
         return Folds(self.sample.encoder.design, rows, folds, self.sample.reduced)
-
-
-def check_seed(seed: int) -> int:
-    """Refuse a seed that would not make the result repeatable."""
-    if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
-        raise OptionError(f"seed must be a whole number, zero or positive, not {seed!r}.")
-    return seed
 
 
 def warn_unless(converged: bool) -> None:

@@ -139,8 +139,8 @@ class Path:
         self._terms = {b: terms for b in blocks if (terms := specification.estimated_terms(b))}
         if not self._terms:
             raise PenaltyError(
-                f"The path runs over the terms of {over} that are 'auto', but there are none. Give "
-                "the path's values as `lambdas`."
+                f"The path runs over the terms of {over} that are 'auto', but there are none. "
+                "Values of the path go in `lambdas`, and the intercept needs penalize_intercept."
             )
         self._over, self._standardize = over, standardize
         self._problem = LassoProblem(design, reduced, replace(specification, components=()), sparse)

@@ -22,8 +22,9 @@ from hierreg.inference.bias_variance import (
     with_response,
 )
 from hierreg.inference.combinations import linear_predictor
+from hierreg.inference.replicates import generator_for
 from hierreg.lasso_fit import LassoProblem, specify_lasso
-from hierreg.lasso_model import check_seed, warn_unless
+from hierreg.lasso_model import warn_unless
 from hierreg.lasso_tuning import Path
 from hierreg.model import HierarchicalRidge
 from hierreg.path import check_over, default_lambdas, read_lambdas
@@ -101,7 +102,7 @@ def bias_variance(
     else:
         if not isinstance(n_simulations, numbers.Integral) or n_simulations < 2:
             raise OptionError(f"n_simulations must be 2 or more, not {n_simulations!r}.")
-        values, parts = study.simulate(over, values, int(n_simulations), check_seed(seed))
+        values, parts = study.simulate(over, values, int(n_simulations), seed)
         warn_unless(study.converged)
 
     noise = study.scale / (np.ones(1) if points.weights is None else points.weights)
@@ -170,7 +171,7 @@ class _Study:
             else:
                 yield from ((j, found) for j, _, found, _ in path.solutions(reduced, lambdas))
 
-        n_values, generator = 1 if lambdas is None else len(lambdas), np.random.default_rng(seed)
+        n_values, generator = 1 if lambdas is None else len(lambdas), generator_for(seed)
         moments = [Moments(self.truth, self.points, over is not None) for _ in range(n_values)]
         for _ in range(size):
             response = generator.normal(self.signal, np.sqrt(self.scale))
@@ -201,6 +202,11 @@ def _read_truth(results: AnyResults, truth: Any) -> tuple[Coefficients, float]:
     """The true θ, in the columns that the model has before a fit drops any, and σ²."""
     design = results.model.sample.encoder.design
     if isinstance(truth, AnyResults):
+        if np.isnan(truth.scale):
+            raise OptionError(
+                "The fit leaves no degree of freedom to estimate σ² from, so it cannot be the "
+                "truth. State one, as in truth={'params': ..., 'deltas': ..., 'scale': ...}."
+            )
         deltas = {name: factor.deltas for name, factor in truth.factors.items()}
         truth = {"params": truth.params, "deltas": deltas, "scale": truth.scale}
     if not isinstance(truth, Mapping) or set(truth) - {"deltas"} != {"params", "scale"}:

@@ -97,11 +97,12 @@ class HierarchicalLassoResults(Tabulating[FactorCoefficients]):
         keys, rows = [], []
         for block, name, terms in self._blocks():
             l1, counts = takes_l1(self.sparse, block), self._moved(block).sum(axis=1).tolist()
-            for penalty, count in zip(lambdas_of(self._fit.priors[block]), counts, strict=True):
+            lambdas = lambdas_of(self._fit.priors[block]).tolist()
+            for penalty, count in zip(lambdas, counts, strict=True):
                 ratio = (
                     np.inf if not penalty else 0.0 if penalty == np.inf else self.scale / penalty
                 )
-                spread = (2 * ratio, 8 * ratio**2) if l1 else (np.sqrt(ratio), ratio)
+                spread = (2 * ratio, 8 * ratio * ratio) if l1 else (ratio**0.5, ratio)
                 kind = "flat" if not penalty else "laplace" if l1 else "normal"
                 rows.append((kind, penalty, *spread, count))
             keys += [(name, term) for term in terms]

@@ -27,7 +27,7 @@ from hierreg.solver.kernels import (
 from hierreg.solver.stacked import Stacked
 
 # A column is independent if this share of its length is left after elimination.
-_RANK_TOLERANCE = 1e-9
+_RANK_TOLERANCE = 1e-8
 # The same for the squared lengths in the dense block, which comes from cross-products.
 _DENSE_RANK_TOLERANCE = 1e-11
 _MAX_CORRECTIONS = 20
@@ -54,8 +54,8 @@ class Basis:
         self._stacked = stacked
         self._roots = 1 / np.where(among & (stacked.norms > 0), stacked.norms, np.inf)
         # This much damping keeps the rounding error of a dependent column from explaining others.
-        first = factorise(stacked, 1e13 * self._roots)
-        self.kept = first.pivots > 1e13 * _RANK_TOLERANCE
+        first = factorise(stacked, 1e14 * self._roots)
+        self.kept = first.pivots > 1e14 * _RANK_TOLERANCE
         if isinstance(first, DampedCrossed):
             self.kept = self.factor.moving
 

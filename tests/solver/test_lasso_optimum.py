@@ -1,12 +1,14 @@
 """The lasso against its optimality conditions and scikit-learn."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from sklearn.linear_model import Lasso
 
 import hierreg
 from hierreg.solver import lasso
-from tests.lasso_oracle import DenseLasso, lasso_model, theta_of
+from tests.lasso_oracle import DenseLasso, lasso_model, stacked_design, theta_of
 from tests.oracle import LAYOUTS, DenseFit, random_problem
 
 GROUPED = [layout for layout in LAYOUTS if layout != "none"]
@@ -73,6 +75,20 @@ def test_awkward_predictors_converge(layout, change):
         res = fit(problem, *lambdas)
         assert res.converged
         assert DenseLasso(problem, *lambdas).violation(theta_of(res, problem)) < 1e-7
+
+
+def test_degrees_of_freedom_far_from_zero_equal_the_exact_rank():
+    rng = np.random.default_rng(9)
+    problem = random_problem(rng, "nested")
+    problem.frame = AWKWARD["epoch"](problem.frame)
+    res = fit(problem, *10 ** rng.uniform(-3, 2, 2))
+    used = stacked_design(problem)[:, theta_of(res, problem) != 0]
+    columns, rank = [np.array([Fraction(value) for value in column]) for column in used.T], 0
+    while columns:
+        if (pivot := columns.pop()).any():
+            j, rank = pivot.nonzero()[0][0], rank + 1
+            columns = [column - column[j] / pivot[j] * pivot for column in columns]
+    assert res.edf == rank < used.shape[1]
 
 
 def full_problem(layout, n=200):
