@@ -102,7 +102,8 @@ class HierarchicalRidge(GroupedModel):
         cov_kwds : mapping, optional
             ``{"groups": ...}`` names the clusters; by default the outermost factor's groups.
         df_method : {"satterthwaite", "kenward-roger"}, optional
-            The small-sample correction of tests and intervals for β.
+            The small-sample correction of tests and intervals for β. By default Satterthwaite's,
+            lowered where few groups make it undercover; "satterthwaite" is exactly lmerTest's.
 
         Returns
         -------

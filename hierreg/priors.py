@@ -280,7 +280,7 @@ def read_square(value: Any, label: str, names: list[str]) -> Floats:
         raise PenaltyError(
             f"{label} must be positive semi-definite, but has a negative eigenvalue."
         )
-    return np.asarray(matrix + matrix.T) / 2
+    return np.asarray((matrix + matrix.T) / 2)
 
 
 def _read_matrix(value: Any, label: str, names: list[str]) -> Prior:

@@ -60,6 +60,8 @@ class LeaveGroupOut(PredictionError):
 
     def __init__(self, lines: Lines, factor: int) -> None:
         self.lines, self.factor = lines, factor
+        # It often favours infinite variances, from which a few groups' likelihood barely holds it.
+        self.trace = max(self.trace, 0.1 / max(10, int(lines.codes[factor].max()) + 1))
 
     def errors(self, solution: Solution) -> NestedGroupErrors | CrossedGroupErrors:
         """The errors under the priors of a solution to all rows."""

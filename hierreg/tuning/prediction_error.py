@@ -47,6 +47,8 @@ class PlainSlope:
 class PredictionError(ABC):
     """n times the logarithm of a mean squared error, which puts it on the scale of a deviance."""
 
+    # The weight with which REML settles ties. Much less would drown in a differenced Hessian.
+    trace = 1e-4
     _latest: tuple[Solution, Errors] | None = None
 
     @abstractmethod

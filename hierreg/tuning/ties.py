@@ -7,6 +7,7 @@ criterion has a minimum of its own nearby, a few more steps remove the trace.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -22,10 +23,10 @@ from hierreg.tuning.search import SearchRecord, search
 from hierreg.tuning.space import Space
 
 _REML = Likelihood(restricted=True)
-# The weight of REML's deviance. Much less would drown in the rounding of a differenced Hessian.
-_TRACE = 1e-4
 # Newton's method reaches a nearby minimum in fewer steps than this.
-_LAST_STEPS = 8
+_LAST_STEPS = 6
+# Towards λ = 0 each step lengthens a root by a third, so that this many more than double it.
+_RUNAWAY_STEPS = 3
 
 
 class UnpredictableError(ArithmeticError):
@@ -40,16 +41,17 @@ class _WithTrace:
     criterion: PredictionError
 
     def value(self, solution: Solution) -> float:
-        return self.criterion.value(solution) + _TRACE * _REML.value(solution)
+        return self.criterion.value(solution) + self.criterion.trace * _REML.value(solution)
 
     def slope(self, solution: Solution, frames: Sequence[Frame]) -> PlainSlope:
         own, reml = self.criterion.slope(solution, frames), _REML.slope(solution, frames)
+        trace = self.criterion.trace
 
         def hessian() -> Floats | None:
             approximation = own.hessian()
-            return None if approximation is None else approximation + _TRACE * reml.hessian()
+            return None if approximation is None else approximation + trace * reml.hessian()
 
-        return PlainSlope(own.gradient + _TRACE * reml.gradient, hessian)
+        return PlainSlope(own.gradient + trace * reml.gradient, hessian)
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ def search_error(space: Space, criterion: PredictionError) -> tuple[Iterate, Sea
         raise UnpredictableError(unpredictable.tolist())
     settled, record = search(space, _WithTrace(criterion))
     end = Iterate(space, _Alone(criterion), settled.point, settled.solution)
-    last = descend(end, _LAST_STEPS)
+    last = _go_on(end)
     record = replace(record, identified=_is_minimum(last))
     if record.identified:
         end, shortfall = last.end, max(last.shortfall, 0.0)
@@ -82,11 +84,24 @@ def search_error(space: Space, criterion: PredictionError) -> tuple[Iterate, Sea
     return end, replace(record, n_steps=record.n_steps + last.n_steps, optima=optima)
 
 
+def _go_on(start: Iterate) -> Descent:
+    """Descend to a minimum nearby; the shortfall is infinite if there is none."""
+    first = descend(start, _RUNAWAY_STEPS)
+    if first.n_steps < _RUNAWAY_STEPS:
+        return first
+    pairs = zip(first.end.point, start.point, strict=True)
+    if any(np.linalg.norm(new) > 2 * np.maximum(1, np.linalg.norm(old)) for new, old in pairs):
+        return replace(first, shortfall=math.inf)
+    second = descend(first.end, _LAST_STEPS)
+    shortfall = second.shortfall if second.n_steps < _LAST_STEPS else math.inf
+    return replace(second, n_steps=first.n_steps + second.n_steps, shortfall=shortfall)
+
+
 def _is_minimum(descent: Descent) -> bool:
     """Whether a descent came to rest where the criterion rises in every direction."""
     end, least = descent.end, descent.curvatures[0]
     rounding = 1e-9 * max(end.space.system.reduced.nobs, descent.curvatures[-1])
-    if not (descent.converged and descent.n_steps < _LAST_STEPS and least > rounding):
+    if not (descent.converged and least > rounding):
         return False
     # Under a huge variance rounding can pass for curvature, so the values must confirm it.
     for j, root in enumerate(end.point):
