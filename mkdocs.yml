@@ -1,0 +1,98 @@
+site_name: hierreg
+site_description: Hierarchical ridge regression with formulas, in the style of statsmodels
+# Pages are files, so that the built site also opens without a server.
+use_directory_urls: false
+exclude_docs: |
+  hooks.py
+  templates/
+  __pycache__/
+hooks:
+  - docs/hooks.py
+extra_css:
+  - style.css
+
+nav:
+  - Home: index.md
+  - Tutorial: tutorial.md
+  - From statsmodels, lme4 or fixest: coming-from.md
+  - Fitting:
+      - formulas.md
+      - data.md
+      - method.md
+      - penalties.md
+      - lasso.md
+      - large-data.md
+      - scikit-learn.md
+  - Using a fit:
+      - inference.md
+      - panel.md
+      - resampling.md
+      - bias-variance.md
+      - reports.md
+      - plots.md
+      - saving.md
+  - API reference:
+      - api/models.md
+      - api/ridge-results.md
+      - api/lasso-results.md
+      - api/records.md
+      - api/reports.md
+      - api/errors.md
+  - About:
+      - limits.md
+      - performance.md
+      - architecture.md
+      - changelog.md
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false
+  features:
+    - content.code.copy
+    - navigation.footer
+    - navigation.sections
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+
+markdown_extensions:
+  - pymdownx.arithmatex:
+      generic: true
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+
+plugins:
+  - search
+  - mkdocstrings:
+      custom_templates: docs/templates
+      handlers:
+        python:
+          paths: [.]
+          options:
+            docstring_style: numpy
+            docstring_section_style: list
+            # Docstrings name the types, and describe like parameters together.
+            docstring_options:
+              warn_missing_types: false
+            filters: ["!^_"]
+            inherited_members: true
+            merge_init_into_class: true
+            separate_signature: true
+            line_length: 80
+            show_bases: false
+            show_labels: false
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_symbol_type_heading: true
+            show_symbol_type_toc: true
