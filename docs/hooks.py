@@ -18,6 +18,7 @@ def on_page_content(content: str, **_: object) -> str:
 
 def _mathml(match: re.Match[str]) -> str:
     tag, tex = match.groups()
-    math = convert(html.unescape(tex), display="block" if tag == "div" else "inline")
+    tex = re.sub(r"\\[lr]Vert", r"\\|", html.unescape(tex))  # Else only the opening bar stretches.
+    math = convert(tex, display="block" if tag == "div" else "inline")
     math = math.replace("<mi>&#x0007E;</mi>", "<mo>∼</mo>")  # \sim is a relation, not a letter.
     return f'<{tag} class="math">{math}</{tag}>'
