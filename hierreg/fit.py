@@ -226,8 +226,8 @@ def fit_reduced(
         ) from None
     except np.linalg.LinAlgError as error:
         raise DataError(
-            "The penalties of the crossed factors are too small for their deviations to be told "
-            "apart in double precision. Give larger ones, or exactly 0."
+            "With crossed factors, a penalty must be 0 or at least 1e-16 of a group's sum of "
+            "squares in its column. Centre or rescale the varying predictors, or give a larger one."
         ) from error
 
 

@@ -12,7 +12,7 @@ from scipy.linalg import cho_solve, lapack, null_space, solve_triangular
 
 from hierreg.arrays import Floats, Ints
 from hierreg.solver.entries import Frame
-from hierreg.solver.kernels import invert_triangle, sweep, triangle
+from hierreg.solver.kernels import invert_triangle, pieces, sweep, triangle
 from hierreg.solver.nested import Level, Nested
 from hierreg.solver.prior import Prior
 from hierreg.solver.reduction import Reduced
@@ -21,6 +21,8 @@ from hierreg.solver.reduction import Reduced
 _TINY = 1e-40
 # A Cholesky pivot this much smaller than its diagonal entry has lost too many digits.
 _CANCELLED = 1e-6
+# The most that a group's sum of squares may exceed its penalty by.
+_MAX_STIFFNESS = 1e16
 # Numbers in one dense piece of a sparse matrix.
 _PIECE_SIZE = 2**22
 
@@ -117,12 +119,17 @@ class Crossed:
         self.chain = Nested(rows.innermost, no_rows, levels[:n_chain], self.priors[:n_chain])
         self._chain_design = rows.design(0, levels[:n_chain], roots[:n_chain])
         self._dense_design = rows.design(n_chain, levels[n_chain:], roots[n_chain:])
+        designs = self._chain_design, self._dense_design
+        sizes = np.concatenate([np.bincount(z.indices, z.data**2, z.shape[1]) for z in designs])
+        if (sizes * self.penalised).max() > _MAX_STIFFNESS:
+            raise np.linalg.LinAlgError("a penalty is below the cross-products' rounding error")
+        self.stiff = bool(sizes.max() > 1 / _CANCELLED)
         self._chain_factor = self.chain.inverse_factor()
         dense_rows = self._dense_design.T.tocsr()
         self._coupling = (dense_rows @ self._chain_design @ self._chain_factor).T.tocsr()
 
         self.gram = (dense_rows @ self._dense_design).toarray()
-        own_sizes = self.gram.diagonal() + self.penalised[self.split :]
+        self.own_sizes = sizes[self.split :] + self.penalised[self.split :]
         self.gram -= cross_product(self._coupling, self._coupling)
         self._pins, self._shifts = self._find_free_shifts()
         schur = self.gram + self._pins.T @ self._pins if len(self._pins) else self.gram.copy()
@@ -130,7 +137,7 @@ class Crossed:
         self.factor, failed = lapack.dpotrf(schur.T, overwrite_a=True)
         if failed:
             raise np.linalg.LinAlgError("the crossed factors' block is not positive definite")
-        self._stiff = self._restore_pivots(own_sizes)
+        self.stiff |= self._restore_pivots()
         self.logdet = self.chain.logdet + 2 * float(np.log(self.factor.diagonal()).sum())
 
     def _find_free_shifts(self) -> tuple[Floats, Floats]:
@@ -165,9 +172,9 @@ class Crossed:
                 shifts = np.column_stack([shifts, shift])
         return np.reshape(pins, (len(pins), len(self.gram))), shifts
 
-    def _restore_pivots(self, own_sizes: Floats) -> bool:
+    def _restore_pivots(self) -> bool:
         """Recompute from rows the few pivots that cancelled, as under very large variances."""
-        cancelled = np.flatnonzero(self.factor.diagonal() ** 2 < _CANCELLED * own_sizes)
+        cancelled = np.flatnonzero(self.factor.diagonal() ** 2 < _CANCELLED * self.own_sizes)
         for piece in np.array_split(cancelled, 1 + len(cancelled) // 32):
             if not len(piece):
                 return False
@@ -179,7 +186,7 @@ class Crossed:
             correction = triangle([self._fitted(u).T, u.T * self.penalised, (self._pins @ dense).T])
             correction *= np.where(correction.diagonal() < 0, -1, 1)[:, None]
             self.factor[piece] = correction @ self.factor[piece]
-            if (self.factor.diagonal()[piece] ** 2 <= 1e-20 * own_sizes[piece]).any():
+            if (self.factor.diagonal()[piece] ** 2 <= 1e-20 * self.own_sizes[piece]).any():
                 raise np.linalg.LinAlgError("the crossed factors' block is singular")
         return True
 
@@ -187,6 +194,11 @@ class Crossed:
     def response(self) -> sparse.csr_array:
         """(chain's u, d): how the chain's best u moves with the dense block's u."""
         return -(self._chain_factor @ self._coupling)
+
+    @cached_property
+    def dense_root(self) -> Floats:
+        """(d, d): an upper triangular D with DD' the inverse of the Schur complement."""
+        return np.ascontiguousarray(invert_triangle(self.factor))
 
     @cached_property
     def dense_covariance(self) -> Floats:
@@ -203,7 +215,7 @@ class Crossed:
     def whiten(self, targets: Floats) -> tuple[Floats, Floats]:
         """Fit the deviations to (m, k) targets; return u (all u, k) and the residuals (m, k)."""
         u, residuals = np.zeros((self.starts[-1], targets.shape[1])), targets
-        for _ in range(4 if self._stiff else 1):
+        for _ in range(4 if self.stiff else 1):
             pull = self.penalised[:, None] * u
             chain = self._chain_factor.T @ (self._chain_design.T @ residuals - pull[: self.split])
             right = self._dense_design.T @ residuals - pull[self.split :] - self._coupling.T @ chain
@@ -252,7 +264,7 @@ class Crossed:
         d = len(self.factor)
         local = sparse.vstack([self._chain_factor, sparse.csr_array((d, self.split))])
         reach = sparse.vstack([self.response, sparse.eye_array(d)])
-        return sparse.csr_array(local), sparse.csr_array(reach), invert_triangle(self.factor)
+        return sparse.csr_array(local), sparse.csr_array(reach), self.dense_root
 
     def scores(self, frames: Sequence[Frame], targets: Floats) -> CrossedScores:
         """Form the products with V⁻¹ that derivatives and degrees of freedom need."""
@@ -296,23 +308,23 @@ class CrossedScores:
 
     def blocks(self, k: int) -> Floats:
         """(d, d, G): each group's own block of Z'V⁻¹Z, for factor k."""
-        crossed, covariance = self._crossed, self._crossed.dense_covariance
+        crossed = self._crossed
         if k < crossed.n_chain:
             responses, blocks = self._responses(k), self._chain.blocks(k).copy()
-            step = max(1, _PIECE_SIZE // len(covariance))
-            for start in range(0, blocks.shape[2], step):
-                pieces = [rows[start : start + step] for rows in responses]
-                for a, left in enumerate(pieces):
-                    spread = (left.toarray() if _is_dense(left) else left) @ covariance
-                    for b, right in enumerate(pieces):
-                        blocks[a, b, start : start + step] -= right.multiply(spread).sum(axis=1)
+            step = _PIECE_SIZE // (len(crossed.factor) * max(1, len(responses)))
+            for groups in pieces(blocks.shape[2], step) if responses else ():
+                parts = (rows[groups] for rows in responses)
+                # Squaring last keeps the digits that a quadratic form would lose.
+                spread = np.array([_filled(part) @ crossed.dense_root for part in parts])
+                blocks[:, :, groups] -= np.einsum("agd,bgd->abg", spread, spread)
             return blocks
+        covariance = crossed.dense_covariance
         place = slice(crossed.starts[k] - crossed.split, crossed.starts[k + 1] - crossed.split)
         index = np.arange(place.start, place.stop).reshape(-1, crossed.levels[k].n_groups)
         blocks = -covariance[index[:, None], index]
         # One minus a variance near one cancels; the same number as a product does not.
         product = np.einsum("ij,ij->i", covariance[place], crossed.gram[place])
-        weak = crossed.gram.diagonal()[place] < 1
+        weak = crossed.own_sizes[place] < 2
         diagonal = np.where(weak, product, 1 - covariance.diagonal()[place])
         blocks[np.diag_indices(len(index))] = diagonal.reshape(index.shape)
         return np.asarray(
@@ -321,7 +333,7 @@ class CrossedScores:
 
     def total(self, k: int) -> Floats:
         """(d, d): the sum of `blocks`, which for the chain is cheaper than the blocks are."""
-        if k >= self._crossed.n_chain:
+        if k >= self._crossed.n_chain or self._crossed.stiff:
             return np.asarray(self.blocks(k).sum(axis=2))
         responses, total = self._responses(k), self._chain.total(k)
         for a, left in enumerate(responses):
@@ -342,8 +354,12 @@ class CrossedScores:
         return np.asarray(residuals.T @ residuals + (u.T * crossed.penalised) @ u)
 
 
+def _filled(matrix: sparse.csr_array) -> sparse.csr_array | Floats:
+    """Fill the matrix in if BLAS would then beat a sparse product."""
+    return matrix.toarray() if _is_dense(matrix) else matrix
+
+
 def _is_dense(matrix: sparse.csr_array) -> bool:
-    """Whether BLAS on the filled-in matrix beats a sparse product."""
     return bool(matrix.nnz > 0.04 * matrix.shape[0] * matrix.shape[1])
 
 
@@ -352,8 +368,7 @@ def cross_product(left: sparse.csr_array, right: sparse.csr_array) -> Floats:
     if not _is_dense(left):
         return np.asarray((left.T.tocsr() @ right).toarray())
     product = np.zeros((left.shape[1], right.shape[1]))
-    step = max(1, _PIECE_SIZE // len(product))
-    for start in range(0, left.shape[0], step):
-        piece = left[start : start + step].toarray()
-        product += piece.T @ (piece if right is left else right[start : start + step].toarray())
+    for rows in pieces(left.shape[0], _PIECE_SIZE // len(product)):
+        piece = left[rows].toarray()
+        product += piece.T @ (piece if right is left else right[rows].toarray())
     return product

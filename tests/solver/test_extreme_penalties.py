@@ -121,3 +121,20 @@ def test_zero_penalties_that_cannot_be_told_apart(factors):
     data = FIRMS.assign(late=FIRMS.year > 1944, late_firm=FIRMS.year + 100 * (FIRMS.firm > "G"))
     with pytest.raises(hierreg.DataError, match="cannot be told apart"):
         hierreg.ridge(f"invest ~ value + (1 | {factors})", data).fit(lambda_delta=0)
+
+
+@settings(max_examples=60)
+@given(st.integers(0, 2**32 - 1), st.sampled_from(["crossed", "mixed", "interaction"]))
+def test_crossed_factors_under_a_negligible_penalty_are_right_or_refused(seed, layout):
+    rng = np.random.default_rng(seed)
+    problem = random_problem(rng, layout)
+    size = 10 ** rng.uniform(4, 9)
+    problem.frame["x1"] = size * (1 + problem.frame.x1 / 1000)
+    design = np.sqrt(problem.w)[:, None] * np.hstack([problem.x, *map(problem.z, problem.varying)])
+    stacked = np.vstack([design, np.eye(design.shape[1])[len(problem.exog) :]])
+    try:
+        edf = problem.model().fit(lambda_delta=1).edf
+    except hierreg.DataError as error:
+        assert size > 3e6 and "Centre or rescale" in str(error)
+    else:
+        assert_allclose(edf, np.square(np.linalg.qr(stacked)[0][: len(design)]).sum(), atol=1e-6)
