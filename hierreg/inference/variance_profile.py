@@ -75,9 +75,10 @@ class _Pulled:
 class _PulledSlope:
     """The pull is a function of h = log(ψ · penalised RSS) alone."""
 
+    exact = False
+
     def __init__(self, pulled: _Pulled, solution: Solution, frames: Sequence[Frame]) -> None:
         self._plain = plain = pulled.likelihood.slope(solution, frames)
-        self.exact = plain.exact
         by_frame: list[Floats] = [np.zeros(frame.n_entries) for frame in frames]
         if pulled.place is not None:
             block, term = pulled.place

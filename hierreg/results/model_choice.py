@@ -172,5 +172,5 @@ class ModelChoice(RidgeCore):
         return {
             "cov_type": self.cov_type,
             "cov_kwds": None if clusters is None else {"groups": groups},
-            "df_method": "kenward-roger" if uncertainty._kenward_roger else None,
+            "df_method": uncertainty.asked_df_method,
         }
