@@ -20,6 +20,7 @@ from hierreg.solver.prior import Prior
 from hierreg.solver.reduction import Reduced
 from hierreg.solver.solution import Solution
 from hierreg.solver.system import System
+from hierreg.solver.threads import one_blas_thread
 from hierreg.tuning.criterion import Criterion
 from hierreg.tuning.likelihood import Likelihood
 from hierreg.tuning.methods import minimise
@@ -199,6 +200,7 @@ def make_space(design: Design, reduced: Reduced, specification: Specification) -
         ) from error
 
 
+@one_blas_thread()
 def fit_reduced(
     design: Design,
     reduced: Reduced,

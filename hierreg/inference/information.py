@@ -18,7 +18,7 @@ from hierreg.tuning.newton import Iterate
 from hierreg.tuning.space import BETA, Chart
 
 # Beside the spread of the groups' own estimates, on which scale the derivatives change.
-_STEP = 1e-7
+_STEP = 1e-4
 # With this many groups per term, a covariance's errors add under 2% to the variance of β.
 _MANY_GROUPS = 50
 
@@ -62,7 +62,10 @@ class Sensitivity:
         scarce = _by_axis(chart, [with_shift and n < _MANY_GROUPS * c.size for c, n in pairs])
         few = scarce[chart.rows[kept]] & changes.any(axis=1)
         steps = _STEP * np.eye(len(chart.rows))[kept[few]]
-        moved = [_slopes(space.solve(chart.move(step)), solved, chart) for step in steps]
+        moved = [
+            _rate(slopes, *(_slopes(space.solve(chart.move(s)), solved, chart) for s in (h, 2 * h)))
+            for h in steps
+        ]
         shift = _shift(slopes, moved, changes[few], parts[:, few])
         by_part = np.tensordot(parts @ changes[:, : len(slopes)], slopes, axes=1)
         return cls(by_part, -parts @ changes @ slope.misfit / slope.n_free, slope.n_free, shift)
@@ -72,7 +75,7 @@ class Sensitivity:
         """From REML's expected curvature, with the entries of Ψ free to leave the boundary.
 
         Differences of the analytic first derivatives serve nested and crossed factors alike, at
-        one factorisation per parameter.
+        two factorisations per parameter.
         """
         space, chart = solved.space, Chart(solved.space, solved.point)
         slope = LikelihoodSlope(solved.solution, chart.frames, restricted=True)
@@ -87,20 +90,26 @@ class Sensitivity:
             # Ψ can always grow, so parameter (a, b) adds the square of the sum of those axes.
             line = stretches * np.isin(np.arange(len(stretches)), [a, b])
             directions.append(line**2 @ variances + (a != b) * line[a] * line[b] * entries)
-            solution = space.solve(chart.point(_widened(chart, np.sqrt(_STEP) * line)))
-            other = LikelihoodSlope(solution, chart.frames, restricted=True)
-            moved_traces.append(other.gradient + other.misfit)
-            moved.append(_slopes(solution, solved, chart))
+            widened = (_widened(chart, np.sqrt(step) * line) for step in (_STEP, 2 * _STEP))
+            solutions = [space.solve(chart.point(roots)) for roots in widened]
+            others = [LikelihoodSlope(s, chart.frames, restricted=True) for s in solutions]
+            moved_traces.append(_rate(traces, *(other.gradient + other.misfit for other in others)))
+            moved.append(_rate(slopes, *(_slopes(s, solved, chart) for s in solutions)))
 
         changes = np.array(directions)
         totals = changes @ traces  # tr(P dV)
-        squares = (traces - moved_traces) @ changes.T / _STEP  # tr(P dV P dV')
+        squares = -np.array(moved_traces) @ changes.T  # tr(P dV P dV')
         information = (squares + squares.T) / 4 - np.outer(totals, totals) / (2 * slope.n_free)
         sizes = np.sqrt(squares.diagonal())
-        parts = _error_parts(information / sizes / sizes[:, None], floor=10 * _STEP) / sizes
+        parts = _error_parts(information / sizes / sizes[:, None], floor=1e-6) / sizes
         by_part = np.tensordot(parts @ changes[:, : len(slopes)], slopes, axes=1)
         shift = _shift(slopes, moved, changes, parts)
         return cls(by_part, -parts @ totals / slope.n_free, slope.n_free, shift)
+
+
+def _rate(here: Floats, one_step: Floats, two_steps: Floats) -> Floats:
+    """A derivative to second order, which allows a step long enough to dwarf rounding error."""
+    return (4 * one_step - two_steps - 3 * here) / (2 * _STEP)
 
 
 def _error_parts(information: Floats, floor: float) -> Floats:
@@ -123,14 +132,14 @@ def _slopes(solution: Solution, solved: Solved, chart: Chart) -> Floats:
 def _shift(slopes: Floats, moved: list[Floats], changes: Floats, parts: Floats) -> Floats:
     """(k, k): U'V⁻¹dV P dV V⁻¹U summed over (m, s) parts of (s, entries) changes of Ψ.
 
-    `moved` holds the `slopes` after a step along each change.
+    `moved` holds the derivative of the `slopes` along each change.
     """
     by_entry = parts @ changes[:, : len(slopes)]
     by_part = np.tensordot(by_entry, slopes, axes=1)
     shift = -(by_part @ by_part).sum(axis=0)
-    for weights, after in zip(parts.T @ by_entry, moved, strict=True):
+    for weights, rate in zip(parts.T @ by_entry, moved, strict=True):
         # U'V⁻¹dV V⁻¹dV V⁻¹U is minus half the derivative of U'V⁻¹dV V⁻¹U.
-        shift -= np.tensordot(weights, after - slopes, axes=1) / (2 * _STEP)
+        shift -= np.tensordot(weights, rate, axes=1) / 2
     return np.asarray(shift)
 
 

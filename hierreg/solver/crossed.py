@@ -16,6 +16,7 @@ from hierreg.solver.kernels import invert_triangle, pieces, sweep, triangle
 from hierreg.solver.nested import Level, Nested
 from hierreg.solver.prior import Prior
 from hierreg.solver.reduction import Reduced
+from hierreg.solver.threads import all_blas_threads
 
 # A zero standard deviation is raised to this, so that u still holds the direction's score.
 _TINY = 1e-40
@@ -134,7 +135,8 @@ class Crossed:
         self._pins, self._shifts = self._find_free_shifts()
         schur = self.gram + self._pins.T @ self._pins if len(self._pins) else self.gram.copy()
         schur[np.diag_indices_from(schur)] += self.penalised[self.split :]
-        self.factor, failed = lapack.dpotrf(schur.T, overwrite_a=True)
+        with all_blas_threads():
+            self.factor, failed = lapack.dpotrf(schur.T, overwrite_a=True)
         if failed:
             raise np.linalg.LinAlgError("the crossed factors' block is not positive definite")
         self.stiff |= self._restore_pivots()
@@ -198,15 +200,14 @@ class Crossed:
     @cached_property
     def dense_root(self) -> Floats:
         """(d, d): an upper triangular D with DD' the inverse of the Schur complement."""
-        return np.ascontiguousarray(invert_triangle(self.factor))
+        with all_blas_threads():
+            return np.ascontiguousarray(invert_triangle(self.factor))
 
     @cached_property
     def dense_covariance(self) -> Floats:
-        """(d, d): the inverse of the Schur complement."""
-        upper = lapack.dpotri(self.factor)[0]
-        covariance: Floats = upper + upper.T
-        np.fill_diagonal(covariance, upper.diagonal())
-        return np.ascontiguousarray(covariance.T)
+        """(d, d): the lower triangle of the inverse of the Schur complement; the rest is zero."""
+        with all_blas_threads():
+            return np.asarray(lapack.dpotri(self.factor)[0].T)
 
     def _fitted(self, u: Floats) -> Floats:
         chain, dense = u[: self.split], u[self.split :]
@@ -321,11 +322,15 @@ class CrossedScores:
         covariance = crossed.dense_covariance
         place = slice(crossed.starts[k] - crossed.split, crossed.starts[k + 1] - crossed.split)
         index = np.arange(place.start, place.stop).reshape(-1, crossed.levels[k].n_groups)
-        blocks = -covariance[index[:, None], index]
+        pairs = index[:, None], index
+        blocks = -covariance[np.maximum(*pairs), np.minimum(*pairs)]
+        diagonal = 1 - covariance.diagonal()[place]
         # One minus a variance near one cancels; the same number as a product does not.
-        product = np.einsum("ij,ij->i", covariance[place], crossed.gram[place])
-        weak = crossed.own_sizes[place] < 2
-        diagonal = np.where(weak, product, 1 - covariance.diagonal()[place])
+        weak = np.flatnonzero(crossed.own_sizes[place] < 1.001)
+        at = weak + place.start
+        lines = covariance[at] + covariance[:, at].T
+        lines[np.arange(len(at)), at] /= 2
+        diagonal[weak] = np.einsum("ij,ij->i", lines, crossed.gram[at])
         blocks[np.diag_indices(len(index))] = diagonal.reshape(index.shape)
         return np.asarray(
             np.einsum("ax,by,xyg->abg", self._from_u[k], self._from_u[k], blocks, optimize=True)
@@ -336,9 +341,13 @@ class CrossedScores:
         if k >= self._crossed.n_chain or self._crossed.stiff:
             return np.asarray(self.blocks(k).sum(axis=2))
         responses, total = self._responses(k), self._chain.total(k)
+        lower = self._crossed.dense_covariance
         for a, left in enumerate(responses):
             for b, right in enumerate(responses[: a + 1]):
-                total[a, b] -= np.vdot(cross_product(left, right), self._crossed.dense_covariance)
+                product = cross_product(left, right)
+                if a != b:
+                    product = (product + product.T) / 2
+                total[a, b] -= 2 * np.vdot(product, lower) - product.diagonal() @ lower.diagonal()
                 total[b, a] = total[a, b]
         return total
 

@@ -43,6 +43,20 @@ def inner(left: Floats, right: Floats) -> Floats:
     return products
 
 
+def cross_products(stack: Floats, weights: Floats, n_left: int) -> Floats:
+    """Form each group's (n_left, m) leading cross-products of (c, m) combinations of columns."""
+    n_columns, n_rows, n_groups = stack.shape
+    products = np.empty((n_left, weights.shape[1], n_groups))
+    for groups in _cached_pieces(n_groups, n_columns * n_rows):
+        combined = (weights.T @ stack[..., groups].swapaxes(0, 1)).swapaxes(0, 1)
+        np.einsum("arg,brg->abg", combined[:n_left], combined, out=products[..., groups])
+    return products
+
+
+def _cached_pieces(n_groups: int, size: int) -> list[slice]:
+    return pieces(n_groups, max(1024, CACHE_SIZE // max(1, size)))
+
+
 def sweep(
     work: Floats, ridge: Sequence[float], codes: Ints | None = None, n_groups: int = 0
 ) -> Floats:
@@ -67,13 +81,30 @@ def sweep(
         The top block, upper triangular in its first d columns.
     """
     n_columns, n_rows, n = work.shape
-    top = np.zeros((n_columns, len(ridge), n if codes is None else n_groups))
+    top = np.empty((n_columns, len(ridge), n if codes is None else n_groups))
     if codes is not None:
         _reflect(work, top, ridge, codes)
     else:
-        for groups in pieces(n, max(1024, CACHE_SIZE // max(1, n_columns * n_rows))):
+        for groups in _cached_pieces(n, n_columns * n_rows):
             _reflect(work[..., groups], top[..., groups], ridge, None)
+    work[: len(ridge)] = 0
     return top
+
+
+def eliminate(stack: Floats, leading: Floats, ridge: Sequence[float]) -> tuple[Floats, Floats]:
+    """`sweep` a (c, r, G) stack with d combinations of its first v columns put in front.
+
+    `leading` is (v, d). Returns the (d + c, d, G) top block and the (c, r, G) rows left over.
+    """
+    (n_columns, n_rows, n_groups), (v, d) = stack.shape, leading.shape
+    top, left_over = np.empty((d + n_columns, d, n_groups)), np.empty(stack.shape)
+    for groups in _cached_pieces(n_groups, (d + n_columns) * n_rows):
+        work = np.empty((d + n_columns, n_rows, groups.stop - groups.start))
+        work[d:] = stack[..., groups]
+        np.matmul(leading.T, work[d : d + v].reshape(v, -1), out=work[:d].reshape(d, -1))
+        _reflect(work, top[..., groups], ridge, None)
+        left_over[..., groups] = work[d:]
+    return top, left_over
 
 
 def _reflect(work: Floats, top: Floats, ridge: Sequence[float], codes: Ints | None) -> None:
@@ -81,22 +112,26 @@ def _reflect(work: Floats, top: Floats, ridge: Sequence[float], codes: Ints | No
     width = max(1, CACHE_SIZE // max(1, n_rows * n))
     for j, prior in enumerate(ridge):
         pivot, row = work[j], top[:, j]
+        row[:j] = 0
         for start in range(j, n_columns, width):
-            dots = np.einsum("rn,crn->cn", pivot, work[start : start + width])
-            row[start : start + width] = (
-                dots if codes is None else segment_sum(dots, codes, top.shape[2])
-            )
+            columns, dots = work[start : start + width], row[start : start + width]
+            if codes is None:
+                np.einsum("rn,crn->cn", pivot, columns, out=dots)
+            else:
+                dots[:] = segment_sum(np.einsum("rn,crn->cn", pivot, columns), codes, len(row[j]))
         norm = np.sqrt(prior + row[j])
         divisor = norm if prior else np.where(row[j] > _NEGLIGIBLE, norm, np.inf)
         row[j] = norm
-        row[j + 1 :] /= divisor
+        row[j + 1 :] *= 1 / divisor
         gain = 1 / (prior + divisor)
         for start in range(j + 1, n_columns, width):
             step = row[start : start + width] * gain
-            if codes is not None:
-                step = step.take(codes, axis=1, mode="clip")
-            work[start : start + width] -= step[:, None] * pivot
-    work[: len(ridge)] = 0
+            if codes is None:
+                work[start : start + width] -= step[:, None] * pivot
+                continue
+            for rows in pieces(n, CACHE_SIZE // n_rows):
+                taken = step.take(codes[rows], axis=1, mode="clip")
+                work[start : start + width, :, rows] -= taken[:, None] * pivot[:, rows]
 
 
 def back_substitute(pivots: Floats, right: Floats) -> Floats:

@@ -14,6 +14,8 @@ from hierreg.solver.entries import Frame, entry_slices, kronecker_sum
 from hierreg.solver.kernels import (
     back_substitute,
     combine,
+    cross_products,
+    eliminate,
     forward_substitute,
     inner,
     segment_sum,
@@ -74,14 +76,9 @@ class Nested:
         self.logdet = 0.0
         for k, (level, prior) in enumerate(zip(levels, priors, strict=True)):
             q = len(prior.root)
-            work = np.empty((q + len(blocks), *blocks.shape[1:]))
-            weights = (level.columns @ prior.root).T
-            np.matmul(weights, blocks[:v].reshape(v, -1), out=work[:q].reshape(q, -1))
-            work[q:] = blocks
-            top = sweep(work, (1.0 - prior.flat).tolist())
+            top, blocks = eliminate(blocks, level.columns @ prior.root, (1.0 - prior.flat).tolist())
             self.pivots.append(top[:q])
             self.couplings.append(top[q:])
-            blocks = work[q:]
             self.passed.append(blocks)
             with np.errstate(divide="ignore"):
                 self.logdet += 2 * sum(float(np.log(top[j, j]).sum()) for j in range(q))
@@ -203,9 +200,11 @@ class NestedScores:
             # The varying columns ride along for as long as ancestors are still to be eliminated.
             n_carried = v if level.ancestors else 0
             carried = np.concatenate([np.eye(len(targets), n_carried), targets], axis=1)
-            own = combine(directions[k], nested.passed[k][:v])
-            products = inner(own, combine(carried, nested.passed[k]))
-            related, shared = [inner(own, own)], []
+            own = np.zeros((len(targets), directions[k].shape[1]))
+            own[:v] = directions[k]
+            d = own.shape[1]
+            products = cross_products(nested.passed[k], np.concatenate([own, carried], axis=1), d)
+            related, shared, products = [products[:, :d]], [], products[:, d:]
             for above, codes in enumerate(level.ancestors, k + 1):
                 root = nested.levels[above].columns @ nested.priors[above].root
                 pivots = nested.pivots[above].take(codes, axis=2)

@@ -13,6 +13,7 @@ from hierreg.arrays import Floats, Ints
 from hierreg.errors import LimitError
 from hierreg.solver.hierarchy import find_cells
 from hierreg.solver.kernels import CACHE_SIZE, sweep, triangle
+from hierreg.solver.threads import one_blas_thread
 
 # A fit holds about ten arrays of this many numbers.
 MAX_REDUCED_SIZE = 200_000_000
@@ -54,15 +55,24 @@ class Base:
             weights[0, self.intercept] = 1
         return weights
 
-    def fill(self, columns: Floats, response: Floats, weights: Floats | None) -> Floats:
-        """Return the (c, n) base columns of some rows, times the roots of their weights."""
-        rows = np.empty((len(self.centres) + 1, len(response)))
-        rows[0] = 1
-        for row, source, centre in zip(rows[1:], self.sources, self.centres, strict=False):
-            np.subtract(columns[source], centre, out=row)
-        np.subtract(response, self.centres[-1], out=rows[-1])
-        if weights is not None:
-            rows *= np.sqrt(weights)
+    def fill(
+        self, columns: Floats, response: Floats, weights: Floats | None, picks: Ints | None = None
+    ) -> Floats:
+        """Return the (c, n) base columns of some rows, times the roots of their weights.
+
+        With (m,) `picks`, return the (c, m) of the rows at those positions; n picks a zero row.
+        """
+        n, roots = len(response), None if weights is None else np.sqrt(weights)
+        rows = np.empty((len(self.centres) + 1, n if picks is None else len(picks)))
+        # Picking is much faster from a line that has just been written, and so is in the cache.
+        line = np.zeros(0 if picks is None else n + 1)
+        sources = [1.0, *(columns[source] for source in self.sources), response]
+        for row, values, centre in zip(rows, sources, [0.0, *self.centres], strict=True):
+            filled = np.subtract(values, centre, out=row if picks is None else line[:n])
+            if roots is not None:
+                filled *= roots
+            if picks is not None:
+                line.take(picks, mode="clip", out=row)
         return rows
 
 
@@ -121,6 +131,7 @@ def choose_base(
     return Base(sources, centres, len(leading) + 1, intercept)
 
 
+@one_blas_thread()
 def reduce_rows(
     base: Base,
     columns: Floats,
@@ -130,9 +141,9 @@ def reduce_rows(
     n_groups: Sequence[int],
 ) -> Reduced:
     """Reduce (k, n) columns and an (n,) response, given each factor's (n,) codes."""
-    n = len(response)
+    n, n_columns = len(response), len(base.centres) + 1
     cell_of_row, n_cells, cell_codes = find_cells(codes, n_groups, n)
-    if (size := n_cells * base.n_varying * (len(base.centres) + 1)) > MAX_REDUCED_SIZE:
+    if (size := n_cells * base.n_varying * n_columns) > MAX_REDUCED_SIZE:
         raise LimitError(
             f"Groups × varying columns × all columns is {size:,}, and the limit is "
             f"{MAX_REDUCED_SIZE:,}. Let fewer terms vary, as in `y ~ x1 + x2 + (x1 | g)`."
@@ -144,15 +155,16 @@ def reduce_rows(
     for start in range(0, n, batch_size):
         batch = slice(start, start + batch_size)
         batch_weights = None if weights is None else weights[batch]
-        work = base.fill(columns[:, batch], response[batch], batch_weights)
-        work, owners = _bundle(work, cell_of_row[batch], n_cells, base.n_varying)
+        picks, owners = _bundle(cell_of_row[batch], n_cells, n_columns * base.n_varying)
+        work = base.fill(columns[:, batch], response[batch], batch_weights, picks)
+        work = work.reshape(n_columns, -1, len(owners))
         cells.append(sweep(work, no_prior, owners, n_cells))
         remainders.append(triangle([work[base.n_varying :]]).T)
     if len(cells) > 1:
         work = np.concatenate(cells, axis=1)
         cells = [sweep(work, no_prior)]
         remainders.append(triangle([work[base.n_varying :]]).T)
-    remainder = np.zeros((len(work), len(work)))
+    remainder = np.zeros((n_columns, n_columns))
     remainder[base.n_varying :, base.n_varying :] = triangle(remainders)
     return Reduced(
         base=base,
@@ -165,25 +177,28 @@ def reduce_rows(
     )
 
 
-def _bundle(rows: Floats, cells: Ints, n_cells: int, n_varying: int) -> tuple[Floats, Ints]:
-    """Regroup (c, n) rows into (c, r, m) bundles of r rows of one cell, padded with zeros.
+def _bundle(cells: Ints, n_cells: int, n_products: int) -> tuple[Ints | None, Ints]:
+    """Arrange n rows in m bundles of r rows of one cell, if there are enough products to sum.
 
     Sums within a bundle are plain array arithmetic, which is several times faster than sums by
-    cell. Also returns the (m,) cell of each bundle.
+    cell. Returns the (r·m,) positions of the rows, with n for padding, and each bundle's cell.
     """
-    n_columns, n = rows.shape
+    n = len(cells)
     size = min(32, math.isqrt(4 * n // n_cells))
-    if size < 4 or n_columns * n_varying < 16 or n < 4096:
-        return rows[:, None], cells
+    if size < 4 or n_products < 16 or n < 4096:
+        return None, cells
     # Sorting each row's position along with its cell is faster than argsort.
-    order = np.sort(cells << 32 | np.arange(n)) & (2**32 - 1)
+    shift, position = n.bit_length(), np.arange(n)
+    order = cells << shift
+    order |= position
+    order = order.astype(np.min_scalar_type(n_cells << shift), copy=False)
+    order.sort()
+    order &= 2**shift - 1
     counts = np.bincount(cells, minlength=n_cells)
     n_bundles = -(-counts // size)
     padding = n_bundles * size - counts
-    slots = np.arange(n) + np.repeat(np.cumsum(padding) - padding, counts)
-    sources = np.full(n + padding.sum(), n)
-    sources[slots] = order
-    sources = sources.reshape(-1, size).T.copy()
-    bundles = rows.take(sources, axis=1, mode="clip")
-    bundles.reshape(n_columns, -1)[:, np.flatnonzero(sources == n)] = 0
-    return bundles, np.repeat(np.arange(n_cells), n_bundles)
+    position += np.repeat(np.cumsum(padding) - padding, counts)
+    picks = np.full(n + padding.sum(), n, dtype=order.dtype)
+    picks[position] = order
+    by_slot = picks.reshape(-1, size).T.astype(np.intp, order="C")
+    return by_slot.ravel(), np.repeat(np.arange(n_cells), n_bundles)

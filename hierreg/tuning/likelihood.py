@@ -86,10 +86,11 @@ class LikelihoodSlope:
 
     def information(self) -> list[Floats]:
         """For each frame, Z'PZ summed over groups: what β leaves for the deviations to explain."""
-        return [
+        by_factor: list[Floats] = [
             expected - _gram(loadings[:, self._n_traced : self._n_targets])
             for expected, loadings in zip(self.expected, self._scores.loadings, strict=False)
-        ] + [self._beta_left.T @ self._beta_left]
+        ]
+        return [*by_factor, self._beta_left.T @ self._beta_left]
 
     @cached_property
     def couplings(self) -> Floats:

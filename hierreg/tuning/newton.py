@@ -17,8 +17,6 @@ MAX_STEPS = 200
 TOLERANCE = 1e-5
 # A standard deviation this small beside the groups' sampling error is zero.
 _ZERO = 1e-5
-# After a Newton step this short, the error left is about its square.
-_SHORT_STEP = 1e-4
 
 
 class ExactFitError(ArithmeticError):
@@ -64,7 +62,15 @@ class Iterate:
         """The Hessian in the chart. Unless `exact`, an approximation will do if it is cheaper."""
         chart, slope = self.chart, self.slope
         by_entries = slope.hessian() if slope.exact or not exact else None
-        changes = self._differences() if by_entries is None else chart.jacobian @ by_entries
+        if by_entries is None:
+            try:
+                changes = self._differences()
+            except np.linalg.LinAlgError:
+                # At the edge of what the factorisation resolves, the approximation must do.
+                if (by_entries := slope.hessian()) is None:
+                    raise
+        if by_entries is not None:
+            changes = chart.jacobian @ by_entries
         hessian = changes @ chart.jacobian.T
         return (hessian + hessian.T) / 2 + chart.bend(slope.gradient)
 
@@ -94,12 +100,15 @@ class Descent:
         The fall in the criterion that the last gradient and Hessian still promised.
     curvatures : (n_parameters,) array
         That Hessian's eigenvalues, ascending.
+    ridge : bool
+        Whether it shows a direction in which the criterion is flat.
     """
 
     end: Iterate
     n_steps: int
     shortfall: float
     curvatures: Floats
+    ridge: bool
 
     @property
     def converged(self) -> bool:
@@ -109,29 +118,53 @@ class Descent:
 
 def descend(current: Iterate, max_steps: int = MAX_STEPS) -> Descent:
     """Take Newton steps, downhill along negative curvature too, until none is left to take."""
-    radius, n_steps = 1.0, 0
-    while n_steps < max_steps:
-        n_steps += 1
+    radius = 1.0
+    # After a Newton step this short, the error left is about its square.
+    short_step = 2e-3 if current.space.system.reduced.nobs > 50_000 else 2e-4
+    for n_steps in range(1, max_steps + 1):
         # An approximate Hessian is quick on large data. Where it is slow to converge, the data
         # are weak, and it could not tell a saddle from a minimum either.
-        curvatures, vectors = np.linalg.eigh(current.hessian(exact=n_steps > 8))
-        slopes = vectors.T @ current.gradient
-        noise = 1e-11 * max(1, np.abs(curvatures).max())
-        moves = np.clip(-slopes / np.maximum(np.abs(curvatures), noise), -radius, radius)
-        concave = curvatures < -100 * noise
-        moves[concave] = np.copysign(np.maximum(np.abs(moves), 0.3), moves)[concave]
-        shortfall = float(-slopes @ moves - curvatures @ moves**2 / 2)
-        short = np.abs(moves) < _SHORT_STEP
+        hessian = current.hessian(exact=n_steps > 8)
+        chart, by_entries = current.chart, current.slope.gradient
+        curvatures, vectors = np.linalg.eigh(hessian)
+        moves, shortfall = _newton_moves(vectors.T @ current.gradient, curvatures, radius)
+        short = np.abs(moves) < short_step
+        if short.all() and (last := _finish(current, vectors @ moves, strict=True)):
+            # The cubic term that the step revealed says how much gradient it has left.
+            surprise = current.value - last.value - shortfall
+            left = min(shortfall, 3 * surprise**2 / max(shortfall, _rounding(current)))
+            if left < TOLERANCE:
+                current, shortfall = last, left
+                break
         following, size = None, 0.0
-        if shortfall > (TOLERANCE / 10 if short.all() else 1e-12):
+        if shortfall > 1e-12:
             following, size = _line_search(current, vectors @ moves, shortfall)
         if following is None:
-            current = _finish(current, vectors @ (moves * short))
+            current = _finish(current, vectors @ (moves * short), strict=False) or current
             break
         current = following
         # Turning a huge variance's axis can be nearly free, and is then a long way in the chart.
         radius = max(1.0, np.abs(moves).max() * (3 if size == 1 else size))
-    return Descent(current, n_steps, shortfall, curvatures)
+    return Descent(current, n_steps, shortfall, curvatures, _has_ridge(chart, hessian, by_entries))
+
+
+def _newton_moves(slopes: Floats, curvatures: Floats, radius: float) -> tuple[Floats, float]:
+    """The moves along the Hessian's eigenvectors, and the fall that they promise."""
+    noise = 1e-11 * max(1, np.abs(curvatures).max())
+    moves = np.clip(-slopes / np.maximum(np.abs(curvatures), noise), -radius, radius)
+    moves = np.where(
+        curvatures < -100 * noise, np.copysign(np.maximum(np.abs(moves), 0.3), moves), moves
+    )
+    return moves, float(-slopes @ moves - curvatures @ moves**2 / 2)
+
+
+def _has_ridge(chart: Chart, hessian: Floats, by_entries: Floats) -> bool:
+    """Whether some change of Ψ has no effect at all, once the chart's own bend is taken out."""
+    lengths = chart.lengths[chart.columns]
+    inside = np.flatnonzero(lengths > 0.01)
+    straight = (hessian - chart.bend(by_entries))[inside[:, None], inside]
+    curvatures = np.abs(np.linalg.eigvalsh(straight / lengths[inside] / lengths[inside, None]))
+    return bool((curvatures < 1e-9 * curvatures.max(initial=1)).any())
 
 
 def _rounding(current: Iterate) -> float:
@@ -150,13 +183,17 @@ def _line_search(current: Iterate, step: Floats, promised: float) -> tuple[Itera
     return None, 0
 
 
-def _finish(current: Iterate, step: Floats) -> Iterate:
-    """Take the last step, and put variances that are all but zero on the boundary."""
+def _finish(current: Iterate, step: Floats, strict: bool) -> Iterate | None:
+    """Take a last step, and put variances that are all but zero on the boundary.
+
+    If `strict`, decline while a small variance is still changing by much of its own size.
+    """
     chart = current.chart
-    vanishing = chart.lengths[chart.columns] < 10 * _SHORT_STEP
-    onto_boundary = -chart.lengths[chart.columns] * (chart.rows == chart.columns)
-    vanishing &= np.abs(step - onto_boundary) < _ZERO
-    if not step.any() and not vanishing.any():
-        return current
-    last = current.try_point(chart.move(np.where(vanishing, onto_boundary, step)))
-    return last if last is not None and last.value < current.value + TOLERANCE else current
+    lengths, diagonal = chart.lengths[chart.columns], chart.rows == chart.columns
+    onto_boundary = -lengths * diagonal
+    vanishing = (lengths < 100 * _ZERO) & (np.abs(step - onto_boundary) < _ZERO)
+    if strict and (diagonal & ~vanishing & (np.abs(step) > 0.01 * lengths)).any():
+        return None
+    step = np.where(vanishing, onto_boundary, step)
+    last = current.try_point(chart.move(step)) if step.any() else current
+    return last if last is not None and last.value < current.value + TOLERANCE else None

@@ -11,7 +11,7 @@ from hierreg.tuning.criterion import Criterion
 from hierreg.tuning.likelihood import Likelihood, LikelihoodSlope
 from hierreg.tuning.newton import TOLERANCE, Descent, Iterate, descend
 from hierreg.tuning.space import BETA, Component, Space
-from hierreg.tuning.starts import Alternatives, generous_point, match_moments
+from hierreg.tuning.starts import Alternatives, match_moments, noise_ratio, typical_point
 
 # How often a better optimum may prompt a further look around it.
 _MAX_ROUNDS = 4
@@ -56,20 +56,24 @@ def search(space: Space, criterion: Criterion) -> tuple[Iterate, SearchRecord]:
     """Minimise a criterion over the estimated components."""
     descents = _explore(descend(_first_start(space, criterion)), Alternatives(space))
     best = reduce(_better, descents)
+    if isinstance(criterion, Likelihood):
+        _check_noise(best.end)
+        if not best.converged:
+            noise_ratio(best.end)  # An exact fit has no optimum to converge to.
     record = SearchRecord(
         converged=best.converged,
         shortfall=max(best.shortfall, 0.0),
         n_steps=sum(descent.n_steps for descent in descents),
         optima=tuple(descent.end.value for descent in descents),
-        singular=bool((best.end.chart.lengths < 1e-7).any()),
-        identified=_is_identified(best) and not space.collinear,
+        singular=best.end.chart.singular,
+        identified=not (best.ridge or space.collinear),
     )
     return best.end, record
 
 
 def _first_start(space: Space, criterion: Criterion) -> Iterate:
     likelihood = criterion if isinstance(criterion, Likelihood) else Likelihood(restricted=True)
-    start = Iterate(space, likelihood, generous_point(space))
+    start = Iterate(space, likelihood, typical_point(space))
     _check_information(start)
     start = match_moments(start)
     if likelihood is criterion:
@@ -116,18 +120,16 @@ def _check_information(start: Iterate) -> None:
             raise UnidentifiedError(component, tuple(terms.tolist()))
 
 
-def _is_identified(best: Descent) -> bool:
-    """Look for a ridge of optima, and refuse one along which σ² changes."""
-    end, largest = best.end, max(1, best.curvatures[-1])
-    if best.curvatures[0] > 1e-4 + 1e-9 * largest:
-        return True
+def _check_noise(end: Iterate) -> None:
+    """Refuse a ridge of optima along which σ² changes, which needs groups with no rows to spare."""
+    solution = end.solution
+    if solution.system.reduced.counts.max() > sum(len(prior.root) for prior in solution.priors):
+        return
+    # Where σ² goes to zero the criterion flattens too, but there it has a proper limit.
+    if solution.system.hierarchy.crossed or solution.rss < 1e-4 * solution.penalised_rss:
+        return
+    assert isinstance(end.slope, LikelihoodSlope)
     curvatures, vectors = np.linalg.eigh(end.hessian(exact=True))
-    ridge = vectors[:, np.abs(curvatures) < (1e-9 if end.slope.exact else 1e-6) * largest]
-    system, solution = end.space.system, end.solution
-    no_spare_rows = system.reduced.counts.max() <= sum(len(p.root) for p in solution.priors)
-    if no_spare_rows and isinstance(end.slope, LikelihoodSlope):
-        change = np.linalg.norm(ridge.T @ end.chart.jacobian @ end.slope.misfit) / end.slope.n_free
-        # Where σ² goes to zero the criterion flattens too, but there it has a proper limit.
-        if change > 1e-3 and solution.rss > 1e-4 * solution.penalised_rss:
-            raise UnidentifiedError(None)
-    return not ridge.size
+    ridge = vectors[:, np.abs(curvatures) < 1e-5 * max(1, curvatures[-1])]
+    if np.linalg.norm(ridge.T @ end.chart.jacobian @ end.slope.misfit) > 1e-3 * end.slope.n_free:
+        raise UnidentifiedError(None)

@@ -195,6 +195,11 @@ class Chart:
         self.frames = [*map(Frame, directions, space.correlated)]
         self.rows, self.columns, self.selector = space.parameters
 
+    @property
+    def singular(self) -> bool:
+        """Whether some variance is zero or some correlation is ±1."""
+        return bool((self.lengths < 1e-7).any())
+
     def restrict(self, matrices: Sequence[Floats]) -> list[Floats]:
         """From a (d, d) matrix per frame to each component's block; shared variances sum."""
         blocks = []

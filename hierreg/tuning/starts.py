@@ -20,11 +20,11 @@ _ONE_SCALE = 3.0
 _WEAK = 20.0
 
 
-def generous_point(space: Space) -> Point:
-    """Let each term explain as much as the noise does, which is generous for most data."""
+def typical_point(space: Space) -> Point:
+    """Let each term explain a quarter of what the noise does, as is typical."""
     nobs = space.system.reduced.nobs
     pairs = zip(space.components, space.n_groups, strict=True)
-    return [np.eye(component.size) * np.sqrt(nobs / n_groups) for component, n_groups in pairs]
+    return [np.eye(component.size) * np.sqrt(nobs / n_groups / 4) for component, n_groups in pairs]
 
 
 def match_moments(current: Iterate) -> Iterate:
@@ -37,19 +37,12 @@ def match_moments(current: Iterate) -> Iterate:
         chart, slope = current.chart, current.slope
         assert isinstance(slope, LikelihoodSlope)
         expected, observed = chart.restrict(slope.expected), chart.restrict(slope.observed)
-        # Unlike the profiled σ², RSS / (n - edf) is not inflated by a prior that is far too small.
-        rows_left, misfit_left = (
-            slope.n_free - chart.lengths**2 @ np.concatenate([block.diagonal() for block in blocks])
-            for blocks in (expected, observed)
-        )
-        if rows_left < 0.5:
+        if (ratio := noise_ratio(current)) is None:
             break
-        if misfit_left < 1e-11 * slope.n_free:
-            raise ExactFitError
         roots, largest_change = [], 0.0
         for j, root in enumerate(chart.local_roots(np.zeros(len(chart.rows)))):
             count = current.space.n_groups[j] * len(current.space.units[j]) / len(root)
-            spread = observed[j] * rows_left / misfit_left
+            spread = observed[j] / ratio
             new_root, change = _moment_step(root, expected[j] / count, spread / count)
             roots.append(new_root)
             largest_change = max(largest_change, change)
@@ -60,6 +53,24 @@ def match_moments(current: Iterate) -> Iterate:
         if largest_change < 4:
             break
     return current
+
+
+def noise_ratio(current: Iterate) -> float | None:
+    """RSS / (n - edf) over the profiled σ², which a prior that is far too small inflates.
+
+    It is None if no rows are left to measure it by. Raises ExactFitError if it is all but zero.
+    """
+    chart, slope = current.chart, current.slope
+    assert isinstance(slope, LikelihoodSlope)
+    rows_left, misfit_left = (
+        slope.n_free - chart.lengths**2 @ np.concatenate([b.diagonal() for b in chart.restrict(m)])
+        for m in (slope.expected, slope.observed)
+    )
+    if rows_left < 0.5:
+        return None
+    if misfit_left < 1e-11 * slope.n_free:
+        raise ExactFitError
+    return float(misfit_left / rows_left)
 
 
 def _moment_step(root: Floats, expected: Floats, observed: Floats) -> tuple[Floats, float]:
@@ -107,7 +118,7 @@ class Alternatives:
         if len(self._entangled) < 2 and not self._is_weak(first):
             return
         for inflation in (1, 1e4):
-            pairs = zip(generous_point(self.space), self.reach, strict=True)
+            pairs = zip(typical_point(self.space), self.reach, strict=True)
             start = first.end.try_point([root * reach * inflation for root, reach in pairs])
             if start is not None:
                 yield match_moments(start) if isinstance(start.criterion, Likelihood) else start
@@ -127,7 +138,7 @@ class Alternatives:
             yield from self._leave_one_out(best.end)
 
     def _imbalance(self, j: int) -> tuple[float, float]:
-        """Ratios of group precisions' roots: the mean row's to the median, the largest to the mean."""
+        """Ratios of groups' sizes, as roots: the mean row's over the median, largest over mean."""
         component, reduced = self.space.components[j], self.space.system.reduced
         if component.block == BETA:
             return 1.0, 1.0
@@ -145,10 +156,10 @@ class Alternatives:
         """Rescale one component over all the sizes that matter, and yield the other valleys."""
         root = best.point[j]
         size = float(np.linalg.norm(root, 2))
-        shape = np.eye(len(root))
+        shape: Floats = np.eye(len(root))
         if size > lowest:
             shape = np.linalg.cholesky(root @ root.T / size**2 + 1e-4 * shape)
-        highest = 10 * max(size, self.reach[j] * generous_point(self.space)[j][0, 0])
+        highest = 10 * max(size, self.reach[j] * typical_point(self.space)[j][0, 0])
         trials: list[tuple[float, Iterate]] = [(size, best)]
         trial_size = lowest
         # Past the largest standard error there is one valley at most, so follow it while it falls.

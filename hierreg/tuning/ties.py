@@ -78,8 +78,7 @@ def search_error(space: Space, criterion: PredictionError) -> tuple[Iterate, Sea
     record = replace(record, identified=_is_minimum(last))
     if record.identified:
         end, shortfall = last.end, max(last.shortfall, 0.0)
-        singular = bool((end.chart.lengths < 1e-7).any())
-        record = replace(record, converged=True, shortfall=shortfall, singular=singular)
+        record = replace(record, converged=True, shortfall=shortfall, singular=end.chart.singular)
     optima = tuple(value - settled.value + end.value for value in record.optima)
     return end, replace(record, n_steps=record.n_steps + last.n_steps, optima=optima)
 

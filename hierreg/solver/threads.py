@@ -1,0 +1,51 @@
+"""Keep BLAS to one thread for the small and thin matrices of most fits.
+
+NumPy and SciPy each bring a pool of threads. On such matrices they gain nothing, and one pool
+spins while the other works.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from threading import Lock, local
+from typing import Any
+
+# The limit is the whole process's, so only one caller at a time may set and restore it.
+_LIMIT_HELD = Lock()
+_holder = local()
+
+
+@cache
+def _pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Limit BLAS within the block, unless another caller already has."""
+    if not _LIMIT_HELD.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _pools().limit(limits=1) as _holder.limit:
+            yield
+    finally:
+        _holder.limit = None
+        _LIMIT_HELD.release()
+
+
+@contextmanager
+def all_blas_threads() -> Iterator[None]:
+    """Lift this thread's limit for one large factorisation."""
+    if (limit := getattr(_holder, "limit", None)) is None:
+        yield
+        return
+    limit.restore_original_limits()
+    try:
+        yield
+    finally:
+        _pools().limit(limits=1)
