@@ -7,7 +7,7 @@ from typing import Any, Self
 from patsy import EvalEnvironment
 
 from hierreg import design
-from hierreg.sample import MemorySample, ReducedSample, Sample, merge_batches, reduce_batch
+from hierreg.fitting.sample import MemorySample, ReducedSample, Sample, merge_batches, reduce_batch
 
 
 class GroupedModel:

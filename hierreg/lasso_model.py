@@ -10,12 +10,12 @@ import numpy as np
 from patsy import EvalEnvironment
 
 from hierreg.errors import ConvergenceWarning, OptionError
-from hierreg.fit import drop_constant_columns
-from hierreg.folds import make_folds
+from hierreg.fitting.fit import drop_constant_columns
+from hierreg.fitting.folds import make_folds
+from hierreg.fitting.lasso_fit import LassoProblem, fit_statistics, specify_lasso
+from hierreg.fitting.lasso_tuning import Folds, Path, cross_validate
+from hierreg.fitting.path import check_over, read_lambdas
 from hierreg.grouped import GroupedModel
-from hierreg.lasso_fit import LassoProblem, fit_statistics, specify_lasso
-from hierreg.lasso_tuning import Folds, Path, cross_validate
-from hierreg.path import check_over, read_lambdas
 from hierreg.results.lasso import HierarchicalLassoResults
 from hierreg.results.path import PenaltyPath
 from hierreg.tuning.space import BETA

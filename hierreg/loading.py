@@ -8,9 +8,9 @@ from typing import Any
 from patsy import EvalEnvironment
 
 from hierreg.design import Encoder
+from hierreg.fitting.sample import Sample
 from hierreg.model import HierarchicalRidge
 from hierreg.results.ridge import HierarchicalRidgeResults
-from hierreg.sample import Sample
 from hierreg.storage import archive, records
 
 

@@ -8,18 +8,18 @@ from typing import Any
 
 from patsy import EvalEnvironment
 
-from hierreg import checks
 from hierreg.errors import ConvergenceWarning, OptionError, listing
-from hierreg.folds import Fold, make_folds
+from hierreg.fitting import checks
+from hierreg.fitting.folds import Fold, make_folds
+from hierreg.fitting.path import check_over, default_lambdas, read_lambdas, trace_path
+from hierreg.fitting.selection import fit_sample, make_criterion
+from hierreg.fitting.variances import fit_variances, read_variances
 from hierreg.grouped import GroupedModel
 from hierreg.inference.uncertainty import Uncertainty
-from hierreg.path import check_over, default_lambdas, read_lambdas, trace_path
 from hierreg.priors import specify
 from hierreg.results.path import PenaltyPath
 from hierreg.results.ridge import HierarchicalRidgeResults
-from hierreg.selection import fit_sample, make_criterion
 from hierreg.tuning.methods import check_method
-from hierreg.variances import fit_variances, read_variances
 
 _DEFAULT_FOLDS = 5
 

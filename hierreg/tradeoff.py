@@ -13,7 +13,11 @@ import pandas as pd
 from hierreg.arrays import Floats
 from hierreg.design import Design, Factor, Rows
 from hierreg.errors import DataError, OptionError, listing
-from hierreg.fit import Coefficients
+from hierreg.fitting.fit import Coefficients
+from hierreg.fitting.lasso_fit import LassoProblem, specify_lasso
+from hierreg.fitting.lasso_tuning import Path
+from hierreg.fitting.path import check_over, default_lambdas, read_lambdas
+from hierreg.fitting.sample import Sample
 from hierreg.inference.bias_variance import (
     Moments,
     as_rows,
@@ -23,15 +27,11 @@ from hierreg.inference.bias_variance import (
 )
 from hierreg.inference.combinations import linear_predictor
 from hierreg.inference.replicates import generator_for
-from hierreg.lasso_fit import LassoProblem, specify_lasso
 from hierreg.lasso_model import warn_unless
-from hierreg.lasso_tuning import Path
 from hierreg.model import HierarchicalRidge
-from hierreg.path import check_over, default_lambdas, read_lambdas
 from hierreg.results.base import by_input_row, by_used_row
 from hierreg.results.lasso import HierarchicalLassoResults
 from hierreg.results.ridge import HierarchicalRidgeResults
-from hierreg.sample import Sample
 from hierreg.solver.lasso_system import LassoSolution
 from hierreg.solver.reduction import Reduced
 from hierreg.tuning.space import BETA

@@ -15,8 +15,8 @@ import matplotlib.pyplot as plt
 import pytest
 
 import hierreg
-from hierreg import checks, sample, selection
 from hierreg.design import limits
+from hierreg.fitting import checks, sample, selection
 from hierreg.inference import clusters, sandwich
 from hierreg.solver import reduction
 

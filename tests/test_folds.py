@@ -6,7 +6,7 @@ import pytest
 from sklearn.model_selection import GroupKFold, KFold, PredefinedSplit, StratifiedKFold
 
 import hierreg
-from hierreg.folds import make_folds
+from hierreg.fitting.folds import make_folds
 
 pytestmark = pytest.mark.filterwarnings("error")
 

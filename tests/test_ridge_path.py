@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import hierreg
-from hierreg import sample
+from hierreg.fitting import sample
 from tests.oracle import DenseFit, dense_llf, random_problem
 from tests.reference.cases import load_dataset
 

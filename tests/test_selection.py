@@ -13,8 +13,8 @@ from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import GroupKFold, TimeSeriesSplit
 
 import hierreg
-from hierreg import selection
-from hierreg.fit import fit_reduced
+from hierreg.fitting import selection
+from hierreg.fitting.fit import fit_reduced
 from hierreg.priors import specify
 from hierreg.tuning.methods import criterion_for
 from tests.reference.cases import load_dataset

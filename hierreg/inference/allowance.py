@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from hierreg.arrays import Floats
-from hierreg.fit import Fit
+from hierreg.fitting.fit import Fit
 from hierreg.inference.information import joined_root
 from hierreg.inference.satterthwaite import estimates_deviations
 from hierreg.solver.posterior import Posterior

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from hierreg.arrays import Floats
 from hierreg.design import Rows
-from hierreg.fit import Coefficients, Fit
+from hierreg.fitting.fit import Coefficients, Fit
 from hierreg.inference.combinations import linear_predictor, row_deviations
 from hierreg.solver.kernels import pieces
 from hierreg.solver.reduction import Reduced

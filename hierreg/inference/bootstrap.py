@@ -10,11 +10,11 @@ import numpy as np
 from hierreg.arrays import Floats, Ints
 from hierreg.design import Encoder, row_labels
 from hierreg.errors import DataError, OptionError, listing
-from hierreg.fit import Fit
+from hierreg.fitting.fit import Fit
+from hierreg.fitting.sample import MemorySample, Sample
 from hierreg.inference.refit import Refitter, tunes_on_rows
 from hierreg.inference.replicates import Runner
 from hierreg.inference.simulation import Clustered, Parametric
-from hierreg.sample import MemorySample, Sample
 from hierreg.solver.hierarchy import find_parents
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from hierreg.arrays import Floats, Ints
 from hierreg.design import Rows
-from hierreg.sample import response_of
+from hierreg.fitting.sample import response_of
 from hierreg.solver.hierarchy import find_cells
 from hierreg.solver.kernels import combine, sweep, triangle
 from hierreg.solver.reduction import Base, Reduced

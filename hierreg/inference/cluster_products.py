@@ -19,9 +19,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hierreg.arrays import Floats, Ints
+from hierreg.fitting.sample import Sample, response_of
 from hierreg.inference import stacks
 from hierreg.inference.clusters import Clusters
-from hierreg.sample import Sample, response_of
 from hierreg.solver.kernels import CACHE_SIZE, combine, inner, pieces
 from hierreg.solver.solution import Solution
 

@@ -11,11 +11,11 @@ import numpy as np
 from hierreg.arrays import Floats, Ints
 from hierreg.design import row_labels
 from hierreg.errors import DataError, LimitError, OptionError, listing
-from hierreg.fit import Fit
+from hierreg.fitting.fit import Fit
 from hierreg.solver.hierarchy import find_parents
 
 if TYPE_CHECKING:
-    from hierreg.sample import Sample
+    from hierreg.fitting.sample import Sample
 
 # Clusters × coefficients²; a few arrays of this size are held.
 MAX_CLUSTER_PRODUCTS = 100_000_000

@@ -8,7 +8,7 @@ import numpy as np
 
 from hierreg.arrays import Floats, Ints
 from hierreg.design import Rows
-from hierreg.fit import Coefficients, Fit
+from hierreg.fitting.fit import Coefficients, Fit
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

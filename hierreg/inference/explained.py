@@ -8,7 +8,7 @@ import numpy as np
 
 from hierreg.arrays import Floats
 from hierreg.errors import OptionError
-from hierreg.fit import Fit
+from hierreg.fitting.fit import Fit
 from hierreg.inference.cells import cell_residuals
 from hierreg.solver.solution import Solution
 from hierreg.tuning.likelihood import Likelihood, LikelihoodSlope

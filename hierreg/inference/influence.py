@@ -11,11 +11,11 @@ import numpy as np
 from hierreg.arrays import Floats, Ints
 from hierreg.design import Design
 from hierreg.errors import DataError
-from hierreg.fit import Fit, make_space
+from hierreg.fitting.fit import Fit, make_space
+from hierreg.fitting.sample import Sample, response_of
 from hierreg.inference.cells import ClusterCells
 from hierreg.inference.replicates import Runner
 from hierreg.priors import Specification
-from hierreg.sample import Sample, response_of
 from hierreg.solver.hierarchy import find_cells
 from hierreg.solver.kernels import combine, sweep
 from hierreg.solver.nested import Nested

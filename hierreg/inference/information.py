@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hierreg.arrays import Floats
-from hierreg.fit import Solved
+from hierreg.fitting.fit import Solved
 from hierreg.solver.kernels import householder
 from hierreg.solver.solution import Solution
 from hierreg.tuning.likelihood import Likelihood, LikelihoodSlope

@@ -9,13 +9,13 @@ import numpy as np
 from scipy.special import chdtrc
 
 from hierreg.errors import DataError, OptionError, listing
-from hierreg.fit import Fit
+from hierreg.fitting.fit import Fit
+from hierreg.fitting.sample import Sample
 from hierreg.inference.bootstrap import null_ratios
 from hierreg.inference.nesting import find_nesting
 from hierreg.inference.outcomes import SpecificationTest
 from hierreg.inference.refit import by_method, refit, without_variances
 from hierreg.inference.replicates import Runner
-from hierreg.sample import Sample
 from hierreg.tuning.methods import LIKELIHOODS
 from hierreg.tuning.newton import TOLERANCE
 

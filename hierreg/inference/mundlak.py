@@ -12,10 +12,10 @@ from hierreg.arrays import Floats
 from hierreg.design import Rows
 from hierreg.design.group_means import MeanTerm, add_group_means, group_means
 from hierreg.errors import DataError
-from hierreg.fit import Fit
+from hierreg.fitting.fit import Fit
+from hierreg.fitting.sample import MemorySample, Sample
 from hierreg.inference.panel import nothing_to_test
 from hierreg.inference.refit import refit
-from hierreg.sample import MemorySample, Sample
 from hierreg.solver.kernels import triangle
 from hierreg.solver.prior import Prior
 

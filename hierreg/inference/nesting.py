@@ -10,7 +10,7 @@ import numpy as np
 from hierreg.arrays import Floats, Ints
 from hierreg.design import Rows
 from hierreg.errors import DataError, OptionError
-from hierreg.fit import Fit
+from hierreg.fitting.fit import Fit
 from hierreg.solver import rank
 from hierreg.solver.hierarchy import find_parents
 from hierreg.solver.reduction import choose_base, reduce_rows

@@ -10,11 +10,11 @@ from scipy.linalg import null_space
 from hierreg.arrays import Bools, Floats
 from hierreg.design import Design
 from hierreg.errors import DataError, OptionError
-from hierreg.fit import Fit
+from hierreg.fitting.fit import Fit
+from hierreg.fitting.sample import Sample, reduce_training_rows
 from hierreg.inference.cells import cell_residuals
 from hierreg.inference.refit import refit
 from hierreg.priors import Specification
-from hierreg.sample import Sample, reduce_training_rows
 from hierreg.solver import rank
 from hierreg.solver.kernels import back_substitute, combine, householder, sweep
 from hierreg.solver.prior import Prior

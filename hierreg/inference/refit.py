@@ -12,11 +12,11 @@ import numpy as np
 from hierreg.arrays import Floats
 from hierreg.design import Design
 from hierreg.errors import ConvergenceWarning, DataError, OptionError
-from hierreg.fit import Fit, Solved, fit_reduced, make_space, read_fit
+from hierreg.fitting.fit import Fit, Solved, fit_reduced, make_space, read_fit
+from hierreg.fitting.sample import Sample
+from hierreg.fitting.selection import make_criterion
 from hierreg.inference import batch
 from hierreg.priors import Specification
-from hierreg.sample import Sample
-from hierreg.selection import make_criterion
 from hierreg.solver.prior import Prior
 from hierreg.solver.reduction import Reduced
 from hierreg.tuning.likelihood import Likelihood

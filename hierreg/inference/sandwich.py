@@ -11,7 +11,7 @@ import numpy as np
 
 from hierreg.arrays import Floats
 from hierreg.errors import DataError, LimitError
-from hierreg.fit import Fit, needs_rows
+from hierreg.fitting.fit import Fit, needs_rows
 from hierreg.inference.adjustments import adjust
 from hierreg.inference.cluster_products import batches
 from hierreg.inference.clusters import Clusters
@@ -19,7 +19,7 @@ from hierreg.inference.stacks import products
 from hierreg.solver.kernels import CACHE_SIZE, combine, pieces
 
 if TYPE_CHECKING:
-    from hierreg.sample import Sample
+    from hierreg.fitting.sample import Sample
 
 # The moments of m contrasts are m⁴ numbers. Up to this many coefficients, all are kept.
 MAX_KEPT = 20

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from hierreg.arrays import Floats
-from hierreg.fit import Fit
+from hierreg.fitting.fit import Fit
 from hierreg.inference.information import Sensitivity
 from hierreg.tuning.space import BETA
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from hierreg.arrays import Floats, Ints
 from hierreg.design import Rows
-from hierreg.fit import Fit
+from hierreg.fitting.fit import Fit
+from hierreg.fitting.sample import Sample, reduce_training_rows
 from hierreg.inference.cells import ClusterCells, cell_values
 from hierreg.inference.combinations import linear_predictor
 from hierreg.inference.refit import tunes_on_rows
-from hierreg.sample import Sample, reduce_training_rows
 from hierreg.solver.reduction import Reduced
 
 

@@ -12,7 +12,7 @@ from scipy.linalg import qr
 
 from hierreg.arrays import Floats
 from hierreg.errors import DataError, OptionError, listing
-from hierreg.fit import Fit
+from hierreg.fitting.fit import Fit
 from hierreg.inference.allowance import Allowance
 from hierreg.inference.clusters import find_clusters
 from hierreg.inference.sandwich import Sandwich
@@ -20,7 +20,7 @@ from hierreg.inference.satterthwaite import KenwardRoger, Satterthwaite, estimat
 from hierreg.tuning.space import BETA
 
 if TYPE_CHECKING:
-    from hierreg.sample import Sample
+    from hierreg.fitting.sample import Sample
 
 COV_TYPES = ("nonrobust", "cluster", "CR0", "CR1", "CR2", "CR3")
 DF_METHODS = ("satterthwaite", "kenward-roger")

@@ -18,7 +18,7 @@ from scipy.optimize import brentq
 
 from hierreg.arrays import Floats
 from hierreg.errors import ConvergenceWarning
-from hierreg.fit import Fit
+from hierreg.fitting.fit import Fit
 from hierreg.inference.refit import point_near, without_variances
 from hierreg.solver.entries import Frame
 from hierreg.solver.prior import Prior

@@ -14,8 +14,8 @@ from hierreg.arrays import Floats
 from hierreg.design import Encoder, Rows
 from hierreg.design.partition_design import Piece, from_partitions, tally_rows
 from hierreg.errors import DataError, OptionError
+from hierreg.fitting.sample import Batch, ReducedSample, merge_batches, reduce_batch
 from hierreg.integrations.dask_frame import Frame, require_formula
-from hierreg.sample import Batch, ReducedSample, merge_batches, reduce_batch
 from hierreg.solver.merging import recentre
 
 

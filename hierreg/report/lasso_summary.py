@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hierreg.errors import listing
-from hierreg.lasso_fit import takes_l1
+from hierreg.fitting.lasso_fit import takes_l1
 from hierreg.report.cells import LAMBDA, Cell, count, fixed, number
 from hierreg.report.parts import Options, data_facts, group_tables
 from hierreg.report.summary import Summary

@@ -12,7 +12,7 @@ import pandas as pd
 from hierreg.arrays import Floats, Ints
 from hierreg.design import Design
 from hierreg.errors import OptionError, listing
-from hierreg.fit import Coefficients
+from hierreg.fitting.fit import Coefficients
 from hierreg.inference.combinations import group_values
 from hierreg.report.cells import Cell, check_digits, count, label, number
 from hierreg.report.selection import extremes, find_groups, is_count, position, renaming

@@ -15,7 +15,7 @@ import pandas as pd
 from hierreg.arrays import Floats, Ints
 from hierreg.design import Encoder, Rows, is_dask
 from hierreg.errors import OptionError, listing
-from hierreg.fit import Coefficients
+from hierreg.fitting.fit import Coefficients
 from hierreg.inference.combinations import group_values, linear_predictor
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from hierreg.arrays import Floats
 from hierreg.errors import OptionError
-from hierreg.fit import Fit
+from hierreg.fitting.fit import Fit
 from hierreg.inference.combinations import group_errors
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.priors import Penalty

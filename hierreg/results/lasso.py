@@ -10,8 +10,8 @@ import pandas as pd
 
 from hierreg.arrays import Bools
 from hierreg.errors import OptionError, listing
-from hierreg.fit import Coefficients
-from hierreg.lasso_fit import LassoFit, fit_statistics, takes_l1
+from hierreg.fitting.fit import Coefficients
+from hierreg.fitting.lasso_fit import LassoFit, fit_statistics, takes_l1
 from hierreg.priors import Penalty
 from hierreg.results.base import FactorCoefficients
 from hierreg.results.reporting import Tabulating

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from hierreg.arrays import Floats
+from hierreg.fitting.selection import leave_group_out
 from hierreg.inference.combinations import row_variance
 from hierreg.results.base import NoSingleFactorError, by_used_row
 from hierreg.results.core import RidgeCore
-from hierreg.selection import leave_group_out
 from hierreg.tuning.methods import LIKELIHOODS
 from hierreg.tuning.prediction_error import UNPREDICTABLE
 from hierreg.tuning.space import BETA

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from hierreg.design import Design
 from hierreg.errors import listing
-from hierreg.fit import Fit
+from hierreg.fitting.fit import Fit
 from hierreg.tuning.space import BETA
 
 

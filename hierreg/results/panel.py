@@ -13,7 +13,7 @@ from hierreg.report.selection import factor_position
 from hierreg.results.model_choice import ModelChoice
 
 if TYPE_CHECKING:
-    from hierreg.fit import Fit
+    from hierreg.fitting.fit import Fit
     from hierreg.inference.outcomes import PanelEstimates, SpecificationTest
 
 

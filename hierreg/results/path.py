@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from hierreg.arrays import Floats
-from hierreg.fit import Coefficients
+from hierreg.fitting.fit import Coefficients
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Self
 
-from hierreg.fit import Coefficients
+from hierreg.fitting.fit import Coefficients
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.results.hypotheses import Hypotheses
 from hierreg.results.leave_one_out import LeaveOneOut

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from hierreg.fit import Coefficients
-from hierreg.lasso_fit import CrossValidation, LassoFit
+from hierreg.fitting.fit import Coefficients
+from hierreg.fitting.lasso_fit import CrossValidation, LassoFit
 from hierreg.solver.prior import Prior
 from hierreg.storage.records import State
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from hierreg.design import Design
-from hierreg.fit import Coefficients, Fit
+from hierreg.fitting.fit import Coefficients, Fit
 from hierreg.priors import Specification
 from hierreg.solver.freedom import Freedom
 from hierreg.solver.posterior import Posterior

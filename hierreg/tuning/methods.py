@@ -12,7 +12,7 @@ from hierreg.tuning.space import Space
 from hierreg.tuning.ties import search_error
 
 LIKELIHOODS = ("reml", "ml")
-# These are built from the rows, by `hierreg.selection`.
+# These are built from the rows, by `hierreg.fitting.selection`.
 ROW_METHODS = ("loo", "logo", "cv")
 METHODS = (*LIKELIHOODS, "gcv", *ROW_METHODS)
 

@@ -8,6 +8,7 @@ the peak that tracemalloc sees in a further run.
 
 import argparse
 import io
+import os
 import subprocess
 import sys
 import tempfile
@@ -116,7 +117,11 @@ def import_milliseconds():
         "import time, numpy, scipy.linalg, pandas, patsy; start = time.perf_counter();"
         "import hierreg; print(1000 * (time.perf_counter() - start))"
     )
-    return min(float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(3))
+    # As installed, with bytecode; the first run writes it.
+    with tempfile.TemporaryDirectory() as cache:
+        env = os.environ | {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
+        command = [sys.executable, "-c", script]
+        return min(float(subprocess.check_output(command, env=env)) for _ in range(4))
 
 
 def main():

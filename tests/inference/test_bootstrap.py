@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import hierreg
-from hierreg.fit import fit_reduced, make_space
+from hierreg.fitting.fit import fit_reduced, make_space
 from hierreg.inference.cells import ClusterCells
 from hierreg.inference.refit import Refitter, unpack
 from hierreg.inference.simulation import Clustered, Parametric

@@ -6,8 +6,8 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import hierreg
+from hierreg.fitting.sample import Sample
 from hierreg.inference import cluster_products
-from hierreg.sample import Sample
 from tests.inference.dense_inference import DenseModel, panel
 from tests.oracle import Problem, random_problem
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from hierreg.fit import make_space
+from hierreg.fitting.fit import make_space
 from hierreg.priors import specify
 from hierreg.tuning.likelihood import Likelihood
 from hierreg.tuning.newton import Iterate

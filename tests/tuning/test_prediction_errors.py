@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from hierreg.fit import make_space
-from hierreg.folds import make_folds
+from hierreg.fitting.fit import make_space
+from hierreg.fitting.folds import make_folds
+from hierreg.fitting.selection import make_criterion
 from hierreg.priors import specify
-from hierreg.selection import make_criterion
 from hierreg.tuning.known_scale import KnownScale
 from hierreg.tuning.newton import Iterate
 from tests.oracle import LAYOUTS, DenseFit, random_problem

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hierreg import checks
 from hierreg.arrays import Ints
 from hierreg.design import Design, Rows
 from hierreg.errors import DataError, LimitError, OptionError, listing
-from hierreg.fit import Fit, drop_constant_columns, fit_reduced
-from hierreg.folds import Fold, outermost
+from hierreg.fitting import checks
+from hierreg.fitting.fit import Fit, drop_constant_columns, fit_reduced
+from hierreg.fitting.folds import Fold, outermost
+from hierreg.fitting.sample import Sample, response_of
 from hierreg.priors import Specification
-from hierreg.sample import Sample, response_of
 from hierreg.solver.hierarchy import find_hierarchy
 from hierreg.solver.prior import Prior
 from hierreg.solver.reduction import MAX_REDUCED_SIZE, Base, Reduced, reduce_rows

@@ -9,16 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from hierreg import checks
 from hierreg.arrays import Floats
 from hierreg.design import Design
 from hierreg.errors import OptionError, PenaltyError, listing
-from hierreg.fit import Fit
-from hierreg.folds import Fold
+from hierreg.fitting import checks
+from hierreg.fitting.fit import Fit
+from hierreg.fitting.folds import Fold
+from hierreg.fitting.sample import Sample
+from hierreg.fitting.selection import (
+    fit_sample,
+    leave_group_out,
+    leave_row_out,
+    make_criterion,
+    over_folds,
+)
 from hierreg.priors import Specification
 from hierreg.results.path import PenaltyPath
-from hierreg.sample import Sample
-from hierreg.selection import fit_sample, leave_group_out, leave_row_out, make_criterion, over_folds
 from hierreg.solver.kernels import combine, segment_sum
 from hierreg.solver.prior import Prior
 from hierreg.solver.reduction import Reduced

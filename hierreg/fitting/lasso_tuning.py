@@ -11,11 +11,11 @@ import numpy as np
 from hierreg.arrays import Floats, Ints
 from hierreg.design import Design, Rows
 from hierreg.errors import DataError, PenaltyError
-from hierreg.folds import Fold
-from hierreg.lasso_fit import CrossValidation, LassoProblem, takes_l1, with_lambdas
-from hierreg.path import N_LAMBDAS, default_lambdas
+from hierreg.fitting.folds import Fold
+from hierreg.fitting.lasso_fit import CrossValidation, LassoProblem, takes_l1, with_lambdas
+from hierreg.fitting.path import N_LAMBDAS, default_lambdas
+from hierreg.fitting.sample import reduce_training_rows
 from hierreg.priors import Specification
-from hierreg.sample import reduce_training_rows
 from hierreg.solver.lasso_system import LassoSolution
 from hierreg.solver.prior import Prior
 from hierreg.solver.reduction import Reduced

@@ -8,10 +8,10 @@ from functools import cached_property
 
 import numpy as np
 
-from hierreg import checks
 from hierreg.arrays import Floats, Ints
 from hierreg.design import Design
 from hierreg.errors import DataError, OptionError
+from hierreg.fitting import checks
 from hierreg.priors import Specification
 from hierreg.solver import rank
 from hierreg.solver.freedom import Freedom, degrees_of_freedom

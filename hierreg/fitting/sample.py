@@ -15,7 +15,7 @@ import pandas as pd
 from hierreg.arrays import Floats
 from hierreg.design import Design, Encoder, Rows, unite_labels
 from hierreg.errors import OptionError
-from hierreg.fit import needs_rows
+from hierreg.fitting.fit import needs_rows
 from hierreg.solver.hierarchy import find_cells
 from hierreg.solver.merging import merge, pool
 from hierreg.solver.reduction import Base, Reduced, choose_base, reduce_rows

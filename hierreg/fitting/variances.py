@@ -14,7 +14,9 @@ import pandas as pd
 from hierreg.arrays import Bools
 from hierreg.design import Design
 from hierreg.errors import DataError, PenaltyError, listing
-from hierreg.fit import Fit
+from hierreg.fitting.fit import Fit
+from hierreg.fitting.sample import Sample
+from hierreg.fitting.selection import fit_sample
 from hierreg.priors import (
     Penalty,
     Specification,
@@ -24,8 +26,6 @@ from hierreg.priors import (
     read_number,
     read_square,
 )
-from hierreg.sample import Sample
-from hierreg.selection import fit_sample
 from hierreg.solver.prior import Prior
 from hierreg.tuning.criterion import Criterion
 from hierreg.tuning.known_scale import KnownScale

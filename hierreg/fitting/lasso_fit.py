@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hierreg import checks
 from hierreg.arrays import Floats
 from hierreg.design import Design
 from hierreg.errors import DataError, OptionError, PenaltyError, listing
-from hierreg.fit import Coefficients, make_space
+from hierreg.fitting import checks
+from hierreg.fitting.fit import Coefficients, make_space
 from hierreg.priors import Penalty, Specification, by_factor, specify
 from hierreg.solver import rank
 from hierreg.solver.lasso import Optimum
