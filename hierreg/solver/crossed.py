@@ -129,11 +129,17 @@ class Crossed:
         dense_rows = self._dense_design.T.tocsr()
         self._coupling = (dense_rows @ self._chain_design @ self._chain_factor).T.tocsr()
 
-        self.gram = (dense_rows @ self._dense_design).toarray()
-        self.own_sizes = sizes[self.split :] + self.penalised[self.split :]
-        self.gram -= cross_product(self._coupling, self._coupling)
-        self._pins, self._shifts = self._find_free_shifts()
-        schur = self.gram + self._pins.T @ self._pins if len(self._pins) else self.gram.copy()
+        # The one d × d array, which becomes the Schur complement and then its factor.
+        schur = cross_product(self._coupling, self._coupling)
+        schur *= -1
+        own = (dense_rows @ self._dense_design).tocoo()
+        schur[own.row, own.col] += own.data
+        self._own_sizes = sizes[self.split :] + self.penalised[self.split :]
+        self._weak = np.flatnonzero(self._own_sizes < 1.000001)
+        self._weak_rows = schur[self._weak]
+        self._pins, self._shifts = self._find_free_shifts(schur.diagonal())
+        if len(self._pins):
+            schur += self._pins.T @ self._pins
         schur[np.diag_indices_from(schur)] += self.penalised[self.split :]
         with all_blas_threads():
             self.factor, failed = lapack.dpotrf(schur.T, overwrite_a=True)
@@ -142,10 +148,11 @@ class Crossed:
         self.stiff |= self._restore_pivots()
         self.logdet = self.chain.logdet + 2 * float(np.log(self.factor.diagonal()).sum())
 
-    def _find_free_shifts(self) -> tuple[Floats, Floats]:
+    def _find_free_shifts(self, sizes: Floats) -> tuple[Floats, Floats]:
         """Find the terms that are flat in two factors, so that one can gain what the other loses.
 
-        Returns rows (s, d) that pin each such shift, and the shifts themselves (all u, s).
+        Returns rows (s, d) that pin each such shift, on the scale of the (d,) `sizes`, and
+        the shifts themselves (all u, s).
         """
         shifts = np.zeros((self.starts[-1], 0))
         earlier: list[int] = []
@@ -169,14 +176,14 @@ class Crossed:
                     shift[place] = np.repeat(terms, self.levels[j].n_groups)
                 pin = np.zeros_like(shift)
                 pin[place] = shift[place] / np.linalg.norm(shift[place])
-                pin *= np.sqrt(pin[self.split :] ** 2 @ self.gram.diagonal())
+                pin *= np.sqrt(pin[self.split :] ** 2 @ sizes)
                 pins.append(pin[self.split :])
                 shifts = np.column_stack([shifts, shift])
-        return np.reshape(pins, (len(pins), len(self.gram))), shifts
+        return np.reshape(pins, (len(pins), len(sizes))), shifts
 
     def _restore_pivots(self) -> bool:
         """Recompute from rows the few pivots that cancelled, as under very large variances."""
-        cancelled = np.flatnonzero(self.factor.diagonal() ** 2 < _CANCELLED * self.own_sizes)
+        cancelled = np.flatnonzero(self.factor.diagonal() ** 2 < _CANCELLED * self._own_sizes)
         for piece in np.array_split(cancelled, 1 + len(cancelled) // 32):
             if not len(piece):
                 return False
@@ -188,7 +195,7 @@ class Crossed:
             correction = triangle([self._fitted(u).T, u.T * self.penalised, (self._pins @ dense).T])
             correction *= np.where(correction.diagonal() < 0, -1, 1)[:, None]
             self.factor[piece] = correction @ self.factor[piece]
-            if (self.factor.diagonal()[piece] ** 2 <= 1e-20 * self.own_sizes[piece]).any():
+            if (self.factor.diagonal()[piece] ** 2 <= 1e-20 * self._own_sizes[piece]).any():
                 raise np.linalg.LinAlgError("the crossed factors' block is singular")
         return True
 
@@ -201,13 +208,26 @@ class Crossed:
     def dense_root(self) -> Floats:
         """(d, d): an upper triangular D with DD' the inverse of the Schur complement."""
         with all_blas_threads():
-            return np.ascontiguousarray(invert_triangle(self.factor))
+            return invert_triangle(self.factor)
 
     @cached_property
     def dense_covariance(self) -> Floats:
         """(d, d): the lower triangle of the inverse of the Schur complement; the rest is zero."""
         with all_blas_threads():
             return np.asarray(lapack.dpotri(self.factor)[0].T)
+
+    def explained(self, k: int) -> Floats:
+        """(q, q, G): each group's block of I - Cov(u | β)/σ², for factor k of the dense block."""
+        covariance, weak = self.dense_covariance, self._weak
+        diagonal = 1 - covariance.diagonal()
+        # One minus a variance near one cancels; the same number as a product does not.
+        products = np.einsum("ij,ij->i", covariance[weak] + covariance[:, weak].T, self._weak_rows)
+        diagonal[weak] = products - covariance[weak, weak] * self._weak_rows[range(len(weak)), weak]
+        index = np.arange(self.starts[k], self.starts[k + 1]) - self.split
+        index = index.reshape(-1, self.levels[k].n_groups)
+        blocks = -covariance[np.maximum(index[:, None], index), np.minimum(index[:, None], index)]
+        blocks[np.diag_indices(len(index))] = diagonal[index]
+        return blocks
 
     def _fitted(self, u: Floats) -> Floats:
         chain, dense = u[: self.split], u[self.split :]
@@ -312,26 +332,15 @@ class CrossedScores:
         crossed = self._crossed
         if k < crossed.n_chain:
             responses, blocks = self._responses(k), self._chain.blocks(k).copy()
-            step = _PIECE_SIZE // (len(crossed.factor) * max(1, len(responses)))
-            for groups in pieces(blocks.shape[2], step) if responses else ():
-                parts = (rows[groups] for rows in responses)
-                # Squaring last keeps the digits that a quadratic form would lose.
-                spread = np.array([_filled(part) @ crossed.dense_root for part in parts])
-                blocks[:, :, groups] -= np.einsum("agd,bgd->abg", spread, spread)
+            for columns in pieces(len(crossed.factor), 256) if responses else ():
+                # The root is triangular, and squaring last keeps the digits of large variances.
+                root = np.ascontiguousarray(crossed.dense_root[: columns.stop, columns])
+                for groups in pieces(blocks.shape[2], _PIECE_SIZE // (256 * len(responses))):
+                    parts = (rows[groups, : columns.stop] for rows in responses)
+                    spread = np.array([_filled(part) @ root for part in parts])
+                    blocks[:, :, groups] -= np.einsum("agd,bgd->abg", spread, spread)
             return blocks
-        covariance = crossed.dense_covariance
-        place = slice(crossed.starts[k] - crossed.split, crossed.starts[k + 1] - crossed.split)
-        index = np.arange(place.start, place.stop).reshape(-1, crossed.levels[k].n_groups)
-        pairs = index[:, None], index
-        blocks = -covariance[np.maximum(*pairs), np.minimum(*pairs)]
-        diagonal = 1 - covariance.diagonal()[place]
-        # One minus a variance near one cancels; the same number as a product does not.
-        weak = np.flatnonzero(crossed.own_sizes[place] < 1.001)
-        at = weak + place.start
-        lines = covariance[at] + covariance[:, at].T
-        lines[np.arange(len(at)), at] /= 2
-        diagonal[weak] = np.einsum("ij,ij->i", lines, crossed.gram[at])
-        blocks[np.diag_indices(len(index))] = diagonal.reshape(index.shape)
+        blocks = crossed.explained(k)
         return np.asarray(
             np.einsum("ax,by,xyg->abg", self._from_u[k], self._from_u[k], blocks, optimize=True)
         )

@@ -54,8 +54,7 @@ class UnidentifiedError(ArithmeticError):
 
 def search(space: Space, criterion: Criterion) -> tuple[Iterate, SearchRecord]:
     """Minimise a criterion over the estimated components."""
-    descents = _explore(descend(_first_start(space, criterion)), Alternatives(space))
-    best = reduce(_better, descents)
+    best, optima, n_steps = _explore(descend(_first_start(space, criterion)), Alternatives(space))
     if isinstance(criterion, Likelihood):
         _check_noise(best.end)
         if not best.converged:
@@ -63,8 +62,8 @@ def search(space: Space, criterion: Criterion) -> tuple[Iterate, SearchRecord]:
     record = SearchRecord(
         converged=best.converged,
         shortfall=max(best.shortfall, 0.0),
-        n_steps=sum(descent.n_steps for descent in descents),
-        optima=tuple(descent.end.value for descent in descents),
+        n_steps=n_steps,
+        optima=optima,
         singular=best.end.chart.singular,
         identified=not (best.ridge or space.collinear),
     )
@@ -81,19 +80,31 @@ def _first_start(space: Space, criterion: Criterion) -> Iterate:
     return Iterate(space, criterion, start.point, start.solution)
 
 
-def _explore(first: Descent, alternatives: Alternatives) -> list[Descent]:
-    """Descend from the other side too, and from around each optimum for as long as that pays."""
-    descents = [first, *map(descend, alternatives.unpooled(first))]
-    explored: list[float] = []
-    for current in descents.copy():
+def _explore(first: Descent, alternatives: Alternatives) -> tuple[Descent, tuple[float, ...], int]:
+    """Descend from the other side too, and from around each optimum for as long as that pays.
+
+    Returns the best descent, the value that each reached, and the number of steps in all.
+    """
+    optima, n_steps, explored = [first.end.value], first.n_steps, list[float]()
+
+    def counted(start: Iterate) -> Descent:
+        nonlocal n_steps
+        descent = descend(start)
+        optima.append(descent.end.value)
+        n_steps += descent.n_steps
+        return descent
+
+    def settle(current: Descent) -> Descent:
         for _ in range(_MAX_ROUNDS):
             if any(abs(current.end.value - value) < 10 * TOLERANCE for value in explored):
                 break
             explored.append(current.end.value)
-            nearby = [descend(start) for start in alternatives.around(current)]
-            current = reduce(_better, nearby, current)
-            descents += nearby
-    return descents
+            current = reduce(_better, map(counted, alternatives.around(current)), current)
+        return current
+
+    # One at a time, since each descent holds a factorisation.
+    others = (settle(counted(start)) for start in alternatives.unpooled(first))
+    return reduce(_better, others, settle(first)), tuple(optima), n_steps
 
 
 def _better(held: Descent, other: Descent) -> Descent:

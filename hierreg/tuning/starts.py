@@ -117,7 +117,7 @@ class Alternatives:
         """Come from the other side: large variances that offset each other, and little noise."""
         if len(self._entangled) < 2 and not self._is_weak(first):
             return
-        for inflation in (1, 1e4):
+        for inflation in (1, 1e4) if self._entangled else (1e4,):
             pairs = zip(typical_point(self.space), self.reach, strict=True)
             start = first.end.try_point([root * reach * inflation for root, reach in pairs])
             if start is not None:
@@ -160,23 +160,22 @@ class Alternatives:
         if size > lowest:
             shape = np.linalg.cholesky(root @ root.T / size**2 + 1e-4 * shape)
         highest = 10 * max(size, self.reach[j] * typical_point(self.space)[j][0, 0])
-        trials: list[tuple[float, Iterate]] = [(size, best)]
-        trial_size = lowest
+        values = {size: best.value}
+        trial_size, falling = lowest, False
         # Past the largest standard error there is one valley at most, so follow it while it falls.
-        while trial_size < 1e15 and (
-            trial_size < highest or (len(trials) > 2 and trials[-1][1].value < trials[-2][1].value)
-        ):
+        while trial_size < (1e15 if falling else highest):
             if not 0.6 * size < trial_size < size / 0.6:
                 trial = best.try_point(_with(best.point, j, shape * trial_size))
                 if trial is None:
                     break
-                trials.append((trial_size, trial))
+                falling = trial.value < values[max(values)]
+                values[trial_size] = trial.value
             trial_size *= 2.5
-        iterates = [iterate for _, iterate in sorted(trials, key=lambda pair: pair[0])]
-        values = np.array([np.inf, *(iterate.value for iterate in iterates), np.inf])
-        for k, iterate in enumerate(iterates):
-            if iterate is not best and iterate.value < min(values[k], values[k + 2]) - 1e-6:
-                yield iterate
+        sizes = sorted(values)
+        padded = [np.inf, *(values[each] for each in sizes), np.inf]
+        for k, valley in enumerate(sizes):
+            if valley != size and values[valley] < min(padded[k], padded[k + 2]) - 1e-6:
+                yield Iterate(self.space, best.criterion, _with(best.point, j, shape * valley))
 
     def _through_largest(self, best: Iterate) -> Iterator[Iterate]:
         """The few largest groups always lie in a plane, which can make a narrow optimum."""
