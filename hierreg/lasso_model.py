@@ -2,25 +2,18 @@
 
 from __future__ import annotations
 
-import warnings
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from patsy import EvalEnvironment
 
-from hierreg.errors import ConvergenceWarning, OptionError
-from hierreg.fitting.fit import drop_constant_columns
-from hierreg.fitting.folds import make_folds
-from hierreg.fitting.lasso_fit import LassoProblem, fit_statistics, specify_lasso
-from hierreg.fitting.lasso_tuning import Folds, Path, cross_validate
-from hierreg.fitting.path import check_over, read_lambdas
+from hierreg.fitting.folds import N_FOLDS
+from hierreg.fitting.lasso_fit import specify_lasso
+from hierreg.fitting.lasso_path import trace_lasso
+from hierreg.fitting.lasso_tuning import fit_lasso
+from hierreg.fitting.path import check_over
 from hierreg.grouped import GroupedModel
 from hierreg.results.lasso import HierarchicalLassoResults
 from hierreg.results.path import PenaltyPath
-from hierreg.tuning.space import BETA
-
-N_FOLDS = 5
 
 
 class HierarchicalLasso(GroupedModel):
@@ -72,20 +65,11 @@ class HierarchicalLasso(GroupedModel):
         -------
         HierarchicalLassoResults
         """
-        design, reduced = self.sample.encoder.design, self.sample.reduced
+        design = self.sample.encoder.design
         specification = specify_lasso(
             design, lambda_beta, lambda_delta, sparse, prior_mean, penalize_intercept
         )
-        design, specification = drop_constant_columns(design, reduced, specification)
-        problem = LassoProblem(design, reduced, specification, sparse)
-        priors, record, folds = list(specification.given), None, None
-        if specification.components:
-            folds = self._folds(cv, seed)
-            priors, record = cross_validate(problem, folds)
-            # Where the optimum is not unique, this finds the one that given penalties would.
-            problem.start = None
-        fit = problem.fit(priors, record)
-        warn_unless(fit.converged and (folds is None or folds.converged))
+        fit = fit_lasso(self.sample, specification, sparse, cv, seed)
         return HierarchicalLassoResults(self, fit)
 
     def path(
@@ -128,61 +112,13 @@ class HierarchicalLasso(GroupedModel):
         if over is None:
             over = "lambda_delta" if design.factors and sparse != "beta" else "lambda_beta"
         check_over(design, over)
-        values = None if lambdas is None else read_lambdas(lambdas)
-        reduced, converged = self.sample.reduced, True
         specification = specify_lasso(
             design, lambda_beta, lambda_delta, sparse, prior_mean, penalize_intercept
         )
-        tuned_design, tuned = drop_constant_columns(design, reduced, specification)
-        if over == "lambda_beta":
-            design, specification = tuned_design, tuned
-        folds = None if cv is None else self._folds(cv, seed)
-        if any((part.block == BETA) != (over == "lambda_beta") for part in tuned.components):
-            tuning, given = folds or self._folds(N_FOLDS, seed), list(specification.given)
-            chosen, _ = cross_validate(LassoProblem(tuned_design, reduced, tuned, sparse), tuning)
-            held = slice(BETA) if over == "lambda_beta" else slice(BETA, None)
-            given[held], converged = chosen[held], tuning.converged
-            specification = replace(specification, given=tuple(given))
-        path = Path(design, reduced, specification, sparse, over, standardize)
-        values = path.default_lambdas() if values is None else values
-
-        fits, criteria = {}, {}
-        for j, part, solution, error in path.solutions(reduced, values, folds):
-            fits[j], rss, edf = part.coefficients(solution), part.rss(solution), solution.freedom()
-            criteria[j] = {
-                "edf": sum(edf),
-                "edf_beta": edf[0],
-                "edf_delta": edf[1],
-                "n_nonzero": int(np.count_nonzero(solution.optimum.x[solution.lambdas > 0])),
-                "ssr": rss,
-                "gcv": fit_statistics(fits[j].nobs, rss, sum(edf))[1],
-                **({"cv": error} if folds else {}),
-                "duality_gap": solution.optimum.gap,
-            }
-            converged &= solution.optimum.converged
-        warn_unless(converged and (folds is None or folds.converged))
-        order = range(len(values))
-        return PenaltyPath.from_fits(
-            over, values, [fits[j] for j in order], [criteria[j] for j in order]
+        trace = trace_lasso(
+            self.sample, specification, sparse, over, lambdas, standardize, cv, seed
         )
-
-    def _folds(self, cv: Any, seed: int) -> Folds:
-        if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
-            raise OptionError(f"seed must be a whole number, zero or positive, not {seed!r}.")
-        rows = self.sample.rows("Cross-validation")
-        folds = make_folds(cv, rows, seed)
-        return Folds(self.sample.encoder.design, rows, folds, self.sample.reduced)
-
-
-def warn_unless(converged: bool) -> None:
-    """Warn the caller of a public function that some solution lacks its certificate."""
-    if not converged:
-        warnings.warn(
-            "The duality gap of a lasso solution did not close, so it may be short of the optimum. "
-            "Centring the predictors and giving them similar units may help.",
-            ConvergenceWarning,
-            stacklevel=3,
-        )
+        return PenaltyPath._from_trace(trace)
 
 
 def lasso(

@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from patsy import EvalEnvironment
 
-from hierreg.errors import ConvergenceWarning, OptionError, listing
-from hierreg.fitting import checks
-from hierreg.fitting.folds import Fold, make_folds
-from hierreg.fitting.path import check_over, default_lambdas, read_lambdas, trace_path
-from hierreg.fitting.selection import fit_sample, make_criterion
-from hierreg.fitting.variances import fit_variances, read_variances
+from hierreg.fitting.path import check_over
+from hierreg.fitting.ridge_fit import fit_ridge, read_method
+from hierreg.fitting.ridge_path import trace_ridge
+from hierreg.fitting.variances import read_variances
 from hierreg.grouped import GroupedModel
-from hierreg.inference.uncertainty import Uncertainty
+from hierreg.inference.uncertainty import Uncertainty, check_cov_options
 from hierreg.priors import specify
 from hierreg.results.path import PenaltyPath
 from hierreg.results.ridge import HierarchicalRidgeResults
-from hierreg.tuning.methods import check_method
-
-_DEFAULT_FOLDS = 5
 
 
 class HierarchicalRidge(GroupedModel):
@@ -58,7 +52,7 @@ class HierarchicalRidge(GroupedModel):
         structure: str | Mapping[str, str] | None = None,
         prior_mean: Any = None,
         penalize_intercept: bool = False,
-        method: str = "reml",
+        method: str | None = None,
         cv: Any = None,
         cov_type: str = "nonrobust",
         cov_kwds: Mapping[str, Any] | None = None,
@@ -89,63 +83,36 @@ class HierarchicalRidge(GroupedModel):
             β₀, towards which β is shrunk. Zero by default.
         penalize_intercept : bool
             Whether a single `lambda_beta` reaches the global intercept.
-        method : {"reml", "ml", "gcv", "loo", "logo", "cv"}
+        method : {"reml", "ml", "gcv", "loo", "logo", "cv"}, optional
             The criterion that chooses the penalties: restricted or full likelihood, generalised
             cross-validation, or the error from leaving out one row, one group, or each fold of
-            `cv` (five random ones by default).
+            `cv` (five random ones if there is none). By default "reml", or "cv" if `cv` is given.
         cv : int, str, array_like, iterable of (train, test), or splitter, optional
             Choose the penalties by the error over these folds: a number of seeded random folds, a
             column or labels whose values are each held out, pairs of row positions, or a
-            scikit-learn splitter. It sets `method` to "cv".
+            scikit-learn splitter. No other `method` than "cv" goes with it.
         cov_type : {"nonrobust", "cluster", "CR0", "CR1", "CR2", "CR3"}
             The covariance of β. "cluster" is "CR2".
         cov_kwds : mapping, optional
             ``{"groups": ...}`` names the clusters; by default the outermost factor's groups.
         df_method : {"satterthwaite", "kenward-roger"}, optional
-            The small-sample correction of tests and intervals for β. By default Satterthwaite's,
-            lowered where few groups make it undercover; "satterthwaite" is exactly lmerTest's.
+            The small-sample correction of tests and intervals for β. By default Satterthwaite's
+            degrees of freedom, lowered where few groups make them undercover; "satterthwaite" is
+            the plain approximation.
 
         Returns
         -------
         HierarchicalRidgeResults
         """
-        sample, design = self.sample, self.sample.encoder.design
+        design, method = self.sample.encoder.design, read_method(method, cv)
+        check_cov_options(design, method, cov_type, cov_kwds, df_method)
         specification = specify(
             design, lambda_beta, lambda_delta, structure, prior_mean, penalize_intercept
         )
-        variances = None
-        if variance_beta is not None or variance_delta is not None:
-            variances = read_variances(
-                design,
-                specification,
-                (lambda_beta, lambda_delta),
-                (variance_beta, variance_delta),
-                penalize_intercept,
-            )
-            specification = variances.specification
-        checks.check_sizes(design, specification)
-        check_method(method)
-        if cv is not None and method not in ("reml", "cv"):
-            raise OptionError(f"cv and method={method!r} both choose the penalties. Give only one.")
-        if cv is not None and not specification.components:
-            raise OptionError(
-                "cv chooses the penalties that are 'auto', but there are none. For the error of "
-                "given penalties over folds, use path(lambdas=..., cv=...)."
-            )
-        method = method if cv is None else "cv"
-        criterion = make_criterion(sample, specification, method, self._folds(method, cv))
-        if variances is None:
-            fit = fit_sample(sample, specification, method, criterion)
-        else:
-            fit = fit_variances(sample, variances, method, criterion)
-        if fit.search is not None and not fit.search.converged:
-            warnings.warn(
-                "The search for the penalties stopped short of an optimum; see `search` on the "
-                "results. A simpler covariance, as with `||`, may help.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
-        uncertainty = Uncertainty(fit, sample, cov_type, cov_kwds, df_method)
+        lambdas, given = (lambda_beta, lambda_delta), (variance_beta, variance_delta)
+        variances = read_variances(design, specification, lambdas, given, penalize_intercept)
+        fit = fit_ridge(self.sample, specification, variances, method, cv)
+        uncertainty = Uncertainty(fit, self.sample, cov_type, cov_kwds, df_method)
         return HierarchicalRidgeResults(self, fit, uncertainty)
 
     def path(
@@ -185,33 +152,15 @@ class HierarchicalRidge(GroupedModel):
         -------
         PenaltyPath
         """
-        sample, design = self.sample, self.sample.encoder.design
+        design = self.sample.encoder.design
         check_over(design, over)
-        check_method(method)
         if lambda_beta is None:
             lambda_beta = "auto" if over == "lambda_beta" else 0.0
         specification = specify(
             design, lambda_beta, lambda_delta, structure, prior_mean, penalize_intercept
         )
-        if lambdas is None:
-            lambdas = default_lambdas(design, sample.reduced, over, intercept=penalize_intercept)
-        folds = self._folds(method, cv)
-        path, unconverged = trace_path(
-            sample, specification, over, read_lambdas(lambdas), method, criteria, folds
-        )
-        if unconverged:
-            warnings.warn(
-                f"The search for the other penalties stopped short of an optimum at {over} = "
-                f"{listing(unconverged)}.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
-        return path
-
-    def _folds(self, method: str, cv: Any) -> list[Fold]:
-        if cv is None and method != "cv":
-            return []
-        return make_folds(_DEFAULT_FOLDS if cv is None else cv, self.sample.rows("cv"))
+        trace = trace_ridge(self.sample, specification, over, lambdas, method, criteria, cv)
+        return PenaltyPath._from_trace(trace)
 
 
 def ridge(

@@ -67,15 +67,27 @@ class Specification:
 
     def keep_terms(self, block: int, kept: Sequence[int]) -> Specification:
         """Leave out of a factor all but the `kept` terms; the others must be estimated ones."""
-        prior, components = self.given[block], []
+        prior = self.given[block]
+        smaller = Prior(prior.root[np.ix_(kept, kept)], prior.flat[list(kept)])
+        return self._with_block(block, smaller, {term: j for j, term in enumerate(kept)})
+
+    def with_prior(self, block: int, terms: Sequence[int], part: Prior) -> Specification:
+        """Give some of a block's terms a prior of their own, so that they are not estimated."""
+        root, flat = self.given[block].root.copy(), self.given[block].flat.copy()
+        root[np.ix_(terms, terms)], flat[list(terms)] = part.root, part.flat
+        others = set(range(len(flat))).difference(terms)
+        return self._with_block(block, Prior(root, flat), {term: term for term in others})
+
+    def _with_block(self, block: int, prior: Prior, places: Mapping[int, int]) -> Specification:
+        """Replace a block's prior. Only the terms that have new `places` stay estimated."""
+        given, components = list(self.given), []
+        given[block] = prior
         for component in self.components:
             if component.block == block:
-                terms = tuple(kept.index(term) for term in component.terms if term in kept)
+                terms = tuple(places[term] for term in component.terms if term in places)
                 component = Component(block, terms, component.correlated and len(terms) > 1)
             if component.terms:
                 components.append(component)
-        given = list(self.given)
-        given[block] = Prior(prior.root[np.ix_(kept, kept)], prior.flat[list(kept)])
         return replace(self, given=tuple(given), components=tuple(components))
 
 
@@ -105,13 +117,14 @@ def specify(
     return Specification((*given, prior), tuple(components), read_prior_mean(design, prior_mean))
 
 
-def _is_mapping(value: Any) -> bool:
+def is_mapping(value: Any) -> bool:
+    """Whether a prior is written by name."""
     return isinstance(value, Mapping | pd.Series)
 
 
 def is_matrix(value: Any) -> bool:
     """Whether a prior is written as an array, rather than as one value or by name."""
-    return not _is_mapping(value) and (isinstance(value, list | tuple) or np.ndim(value) > 0)
+    return not is_mapping(value) and (isinstance(value, list | tuple) or np.ndim(value) > 0)
 
 
 def by_factor(
@@ -124,7 +137,7 @@ def by_factor(
             f"{label} was given, but the model has no groups. Add them with `| group`, or "
             f"put a prior on the global coefficients with {label.replace('delta', 'beta')}."
         )
-    if not _is_mapping(value):
+    if not is_mapping(value):
         return [value] * len(names)
     value = dict(value)
     terms = [_positions(design, factor.columns) for factor in design.factors]
@@ -135,7 +148,7 @@ def by_factor(
             f"{label} names {listing(unknown)}, but the terms that vary are {listing(list(known))} "
             f"and the factors are {listing(names)}."
         )
-    nested = any(_is_mapping(entry) or isinstance(entry, Penalty) for entry in value.values())
+    nested = any(is_mapping(entry) or isinstance(entry, Penalty) for entry in value.values())
     if all(key in names for key in value) and (nested or not all(is_term.values())):
         return [value.get(name, missing) for name in names]
     if unclear := [key for key in value if key in names]:
@@ -147,7 +160,7 @@ def by_factor(
 
 
 def _is_empty(value: Any) -> bool:
-    return _is_mapping(value) and not len(value)
+    return is_mapping(value) and not len(value)
 
 
 def _structures(design: Design, structure: Any) -> list[str | None]:
@@ -235,7 +248,7 @@ def _read(
             )
         order = [value.terms.index(name) for name in names]
         return Prior(value.prior.root[np.ix_(order, order)], value.prior.flat[order]), []
-    if _is_mapping(value):
+    if is_mapping(value):
         lambdas = np.full(len(names), default)
         entries = by_term(value, label, design, columns)
         for key, positions, entry in entries:
@@ -297,7 +310,7 @@ def read_prior_mean(design: Design, value: Any) -> Floats:
     """Read β₀ from None, a mapping by term, or one value per coefficient."""
     mean = np.zeros(design.n_exog)
     entries: list[tuple[str, tuple[int, ...], Any]] = []
-    if _is_mapping(value):
+    if is_mapping(value):
         entries = by_term(value, "prior_mean", design, range(design.n_exog))
     elif value is not None:
         if np.shape(np.array(value, dtype=object)) != mean.shape:

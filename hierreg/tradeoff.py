@@ -14,8 +14,8 @@ from hierreg.arrays import Floats
 from hierreg.design import Design, Factor, Rows
 from hierreg.errors import DataError, OptionError, listing
 from hierreg.fitting.fit import Coefficients
-from hierreg.fitting.lasso_fit import LassoProblem, specify_lasso
-from hierreg.fitting.lasso_tuning import Path
+from hierreg.fitting.lasso_fit import LassoProblem, specify_lasso, warn_unless
+from hierreg.fitting.lasso_path import Path
 from hierreg.fitting.path import check_over, default_lambdas, read_lambdas
 from hierreg.fitting.sample import Sample
 from hierreg.inference.bias_variance import (
@@ -27,7 +27,6 @@ from hierreg.inference.bias_variance import (
 )
 from hierreg.inference.combinations import linear_predictor
 from hierreg.inference.replicates import generator_for
-from hierreg.lasso_model import warn_unless
 from hierreg.model import HierarchicalRidge
 from hierreg.results.base import by_input_row, by_used_row
 from hierreg.results.lasso import HierarchicalLassoResults
@@ -103,7 +102,6 @@ def bias_variance(
         if not isinstance(n_simulations, numbers.Integral) or n_simulations < 2:
             raise OptionError(f"n_simulations must be 2 or more, not {n_simulations!r}.")
         values, parts = study.simulate(over, values, int(n_simulations), seed)
-        warn_unless(study.converged)
 
     noise = study.scale / (np.ones(1) if points.weights is None else points.weights)
     if over is None:
@@ -126,7 +124,6 @@ class _Study:
         self.encoder, self.reduced = results.model.sample.encoder, results.model.sample.reduced
         self.training = as_rows(self.reduced)
         self.signal = linear_predictor(truth, self.training)
-        self.converged = True
         flat = np.flatnonzero(results._fit.priors[BETA].flat_share)
         self.options: dict[str, Any] = results.penalties
         self.options["penalize_intercept"] = truth.design.intercept not in flat
@@ -141,9 +138,7 @@ class _Study:
         if over is not None:
             if lambdas is None:
                 intercept = self.options["penalize_intercept"]
-                lambdas = default_lambdas(
-                    self.truth.design, self.reduced, over, intercept=intercept
-                )
+                lambdas = default_lambdas(self.truth.design, self.reduced, over, intercept)
             changes = [{over: value} for value in lambdas.tolist()]
         for change in changes:
             fit = model.fit(**self.options | change)._fit
@@ -173,11 +168,13 @@ class _Study:
 
         n_values, generator = 1 if lambdas is None else len(lambdas), generator_for(seed)
         moments = [Moments(self.truth, self.points, over is not None) for _ in range(n_values)]
+        converged = True
         for _ in range(size):
             response = generator.normal(self.signal, np.sqrt(self.scale))
             for j, solution in solutions(with_response(self.reduced, response)):
                 moments[j].add(solution.theta)
-                self.converged &= solution.optimum.converged
+                converged &= solution.optimum.converged
+        warn_unless(converged)
         return lambdas, [part.split() for part in moments]
 
 

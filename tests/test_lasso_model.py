@@ -200,7 +200,7 @@ def test_predicts_and_stores_as_ridge_does(data, res, tmp_path):
         ("fit", {"lambda_beta": -1}, "zero or positive"),
         ("fit", {"seed": None}, "seed"),
         ("fit", {"lambda_delta": 0, "cv": "g"}, "fold 0"),
-        ("path", {"lambda_delta": 1}, "runs over"),
+        ("path", {"lambda_delta": 1}, "there are none"),
         ("path", {"over": "alpha"}, "over must be"),
     ],
 )

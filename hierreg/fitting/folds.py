@@ -1,21 +1,26 @@
-"""From the ways in which a user can describe cross-validation folds to positions of rows."""
+"""From the ways in which a user can describe cross-validation folds to each fold's rows."""
 
 from __future__ import annotations
 
 import inspect
 import numbers
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from hierreg.arrays import Ints
-from hierreg.design import Rows, row_labels
-from hierreg.errors import OptionError
+from hierreg.design import Design, Rows, row_labels
+from hierreg.errors import DataError, OptionError
+from hierreg.fitting.sample import reduce_training_rows
 from hierreg.solver.hierarchy import find_parents, finest_first
+from hierreg.solver.reduction import Reduced
 
 Fold = tuple[Ints, Ints]
 
+N_FOLDS = 5
 _FORMS = (
     "a number of folds, a column's name, a label for each row, (train, test) pairs of row "
     "positions, or a scikit-learn splitter"
@@ -36,6 +41,8 @@ def make_folds(cv: Any, rows: Rows, seed: int = 0) -> list[Fold]:
     seed : int
         For the random folds.
     """
+    if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
+        raise OptionError(f"seed must be a whole number, zero or positive, not {seed!r}.")
     if isinstance(cv, numbers.Integral) and not isinstance(cv, bool):
         folds = _hold_out_each(_deal(int(cv), rows, seed))
     elif hasattr(cv, "split") and not isinstance(cv, str | bytes) and not hasattr(cv, "shape"):
@@ -57,6 +64,42 @@ def make_folds(cv: Any, rows: Rows, seed: int = 0) -> list[Fold]:
         if np.isin(test, train, kind="table").any():
             raise OptionError(f"Fold {number} of cv tests on rows that it also trains on.")
     return folds
+
+
+@dataclass(frozen=True)
+class ReducedFold:
+    """A fold's training rows and its `n_test` test rows, each in the cells of all rows."""
+
+    train: Reduced
+    test: Reduced
+    n_test: int
+
+
+def reduce_fold(design: Design, rows: Rows, whole: Reduced, fold: Fold) -> ReducedFold:
+    """Reduce a fold once for all penalties, given the reduction of the `whole` of the rows.
+
+    The other rows stay at zero weight, so that every fold has the same groups and nesting, and a
+    group without training rows gets no deviation.
+    """
+
+    def reduce(positions: Ints) -> Reduced:
+        weights = np.bincount(positions, minlength=whole.nobs).astype(float)
+        weights *= 1 if rows.weights is None else rows.weights
+        with np.errstate(divide="ignore"):
+            weighted = replace(rows, weights=weights)
+            return reduce_training_rows(design, weighted, list(whole.n_groups), whole.base)
+
+    train, test = fold
+    return ReducedFold(reduce(train), reduce(test), len(test))
+
+
+@contextmanager
+def naming_fold(number: int) -> Iterator[None]:
+    """Say which fold's training rows a `DataError` is about."""
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"In the training rows of fold {number} of cv: {error}") from None
 
 
 def outermost(codes: Sequence[Ints]) -> int:

@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from hierreg.arrays import Floats
 from hierreg.design import Design
-from hierreg.errors import DataError, OptionError, PenaltyError, listing
+from hierreg.errors import ConvergenceWarning, DataError, OptionError, PenaltyError, listing
 from hierreg.fitting import checks
 from hierreg.fitting.fit import Coefficients, make_space
-from hierreg.priors import Penalty, Specification, by_factor, specify
+from hierreg.priors import Penalty, Specification, by_factor, is_matrix, specify
 from hierreg.solver import rank
 from hierreg.solver.lasso import Optimum
 from hierreg.solver.lasso_system import LassoSolution, LassoSystem, lambdas_of
 from hierreg.solver.prior import Prior
 from hierreg.solver.reduction import Reduced
 from hierreg.solver.stacked import UserStacked
+from hierreg.solver.threads import one_blas_thread
 from hierreg.tuning.space import BETA
 
 SPARSE = ("both", "beta", "delta")
@@ -104,8 +105,7 @@ def specify_lasso(
         )
     values = [("delta", k, value) for k, value in enumerate(by_factor(design, lambda_delta))]
     for name, block, value in [*values, ("beta", BETA, lambda_beta)]:
-        is_matrix = isinstance(value, list | tuple | Penalty) or np.ndim(value) > 0
-        if takes_l1(sparse, block) and is_matrix and not isinstance(value, Mapping | pd.Series):
+        if takes_l1(sparse, block) and (is_matrix(value) or isinstance(value, Penalty)):
             raise PenaltyError(
                 f"lambda_{name} is an L1 penalty here, so it must be a number, 'auto' or a dict by "
                 "term. A matrix or a ridge fit's penalty suits only the block that `sparse` leaves "
@@ -118,11 +118,15 @@ def specify_lasso(
     return specification
 
 
-def with_lambdas(prior: Prior, terms: list[int], lambdas: Floats) -> Prior:
-    """Give penalties to the terms that a specification's prior leaves open."""
-    part, root, flat = Prior.from_lambdas(lambdas), prior.root.copy(), prior.flat.copy()
-    root[terms, terms], flat[terms] = part.root.diagonal(), part.flat
-    return Prior(root, flat)
+def warn_unless(converged: bool) -> None:
+    """Warn the caller of the public function above that some solution lacks its certificate."""
+    if not converged:
+        warnings.warn(
+            "The duality gap of a lasso solution did not close, so it may be short of the optimum. "
+            "Centring the predictors and giving them similar units may help.",
+            ConvergenceWarning,
+            stacklevel=4,
+        )
 
 
 class LassoProblem:
@@ -141,6 +145,7 @@ class LassoProblem:
         self._lasso: LassoSystem | None = None
         self.start: Optimum | None = None
 
+    @one_blas_thread()
     def solve(self, priors: Sequence[Prior]) -> LassoSolution:
         """Minimise under each factor's penalties and then β's."""
         if self._lasso is None or not self._lasso.suits(priors):
@@ -179,12 +184,12 @@ class LassoProblem:
 
     def fill(self, strengths: Mapping[int, float]) -> list[Prior]:
         """Give each block's "auto" terms a penalty, which is its strength on unit-scale columns."""
-        priors = list(self.specification.given)
+        filled = self.specification
         for block, strength in strengths.items():
             terms = self.specification.estimated_terms(block)
-            lambdas = strength * self.factors(block)[terms]
-            priors[block] = with_lambdas(priors[block], terms, lambdas)
-        return priors
+            part = Prior.from_lambdas(strength * self.factors(block)[terms])
+            filled = filled.with_prior(block, terms, part)
+        return list(filled.given)
 
     def coefficients(self, solution: LassoSolution) -> Coefficients:
         """What is needed to predict from a solution."""
@@ -195,6 +200,7 @@ class LassoProblem:
         rss = self.stacked.rss(solution.theta)
         return rss if rss > self._space.rounding_rss else 0.0
 
+    @one_blas_thread()
     def fit(self, priors: Sequence[Prior], record: CrossValidation | None) -> LassoFit:
         """Solve, and collect the numbers that the results show."""
         solution = self.solve(priors)

@@ -1,28 +1,29 @@
-"""Choose a lasso's penalties by cross-validation, and follow its solutions along a path."""
+"""Choose a lasso's penalties by cross-validation."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from hierreg.arrays import Floats, Ints
-from hierreg.design import Design, Rows
-from hierreg.errors import DataError, PenaltyError
-from hierreg.fitting.folds import Fold
-from hierreg.fitting.lasso_fit import CrossValidation, LassoProblem, takes_l1, with_lambdas
-from hierreg.fitting.path import N_LAMBDAS, default_lambdas
-from hierreg.fitting.sample import reduce_training_rows
+from hierreg.fitting.fit import drop_constant_columns
+from hierreg.fitting.folds import make_folds, naming_fold, reduce_fold
+from hierreg.fitting.lasso_fit import (
+    CrossValidation,
+    LassoFit,
+    LassoProblem,
+    takes_l1,
+    warn_unless,
+)
+from hierreg.fitting.sample import Sample
 from hierreg.priors import Specification
-from hierreg.solver.lasso_system import LassoSolution
 from hierreg.solver.prior import Prior
-from hierreg.solver.reduction import Reduced
 from hierreg.solver.stacked import UserStacked
 from hierreg.solver.system import System
+from hierreg.solver.threads import one_blas_thread
 from hierreg.tuning.ladder import STRIDE, Rungs, climb
-from hierreg.tuning.space import BETA
 
 _RUNGS_PER_DECADE = 8
 _LOWEST_RUNG = 10 * _RUNGS_PER_DECADE
@@ -40,29 +41,21 @@ class Folds:
         Whether every solution so far was certified.
     """
 
-    def __init__(self, design: Design, rows: Rows, folds: Sequence[Fold], whole: Reduced) -> None:
-        def reduce(positions: Ints) -> Reduced:
-            # With the other rows at zero weight, all folds have the same cells and nesting.
-            weights = np.bincount(positions, minlength=whole.nobs).astype(float)
-            weights *= 1 if rows.weights is None else rows.weights
-            with np.errstate(divide="ignore"):
-                weighted = replace(rows, weights=weights)
-                return reduce_training_rows(design, weighted, list(whole.n_groups), whole.base)
-
-        self._reduced = [(reduce(train), reduce(test)) for train, test in folds]
-        self._n_tested = sum(len(test) for _, test in folds)
+    def __init__(self, sample: Sample, cv: Any, seed: int) -> None:
+        design, rows = sample.encoder.design, sample.rows("Cross-validation")
+        folds = make_folds(cv, rows, seed)
+        self._reduced = [reduce_fold(design, rows, sample.reduced, fold) for fold in folds]
+        self._n_tested = sum(fold.n_test for fold in self._reduced)
         self.n_folds, self.converged = len(folds), True
 
     def criterion(self, whole: LassoProblem) -> Callable[[Sequence[Prior]], float]:
         """Return the map from penalties to the mean weighted squared error on held-out rows."""
         design, pairs = whole.design, []
         varying = [factor.columns for factor in design.factors]
-        for number, (train, test) in enumerate(self._reduced):
-            try:
-                problem = LassoProblem(design, train, whole.specification, whole.sparse)
-            except DataError as error:
-                raise DataError(f"In the training rows of fold {number} of cv: {error}") from error
-            pairs.append((problem, UserStacked(System(test, design.n_exog, varying))))
+        for number, fold in enumerate(self._reduced):
+            with naming_fold(number):
+                problem = LassoProblem(design, fold.train, whole.specification, whole.sparse)
+            pairs.append((problem, UserStacked(System(fold.test, design.n_exog, varying))))
 
         def held_out_error(priors: Sequence[Prior]) -> float:
             total = 0.0
@@ -75,6 +68,7 @@ class Folds:
         return held_out_error
 
 
+@one_blas_thread()
 def cross_validate(problem: LassoProblem, folds: Folds) -> tuple[list[Prior], CrossValidation]:
     """Choose one strength for the "auto" terms of each block; return the priors and the record."""
     specification, sparse = problem.specification, problem.sparse
@@ -113,85 +107,19 @@ def cross_validate(problem: LassoProblem, folds: Folds) -> tuple[list[Prior], Cr
     return priors(best), CrossValidation(folds.n_folds, tuple(blocks), table, errors)
 
 
-class Path:
-    """Penalties in which the "auto" terms of β, or those of all factors, share one λ.
-
-    Parameters
-    ----------
-    design, reduced, sparse
-    specification : Specification
-        Its given priors hold the other penalty.
-    over : {"lambda_beta", "lambda_delta"}
-    standardize : bool
-        Whether λ is meant for columns of unit scale.
-    """
-
-    def __init__(
-        self,
-        design: Design,
-        reduced: Reduced,
-        specification: Specification,
-        sparse: str,
-        over: str,
-        standardize: bool = False,
-    ) -> None:
-        blocks = [BETA] if over == "lambda_beta" else range(len(design.factors))
-        self._terms = {b: terms for b in blocks if (terms := specification.estimated_terms(b))}
-        if not self._terms:
-            raise PenaltyError(
-                f"The path runs over the terms of {over} that are 'auto', but there are none. "
-                "Values of the path go in `lambdas`, and the intercept needs penalize_intercept."
-            )
-        self._over, self._standardize = over, standardize
-        self._problem = LassoProblem(design, reduced, replace(specification, components=()), sparse)
-        self._factors = {
-            block: self._problem.factors(block)[terms] if standardize else np.ones(len(terms))
-            for block, terms in self._terms.items()
-        }
-
-    def specification(self, value: float) -> Specification:
-        """The penalties at one value of λ."""
-        priors = list(self._problem.specification.given)
-        for block, factors in self._factors.items():
-            lambdas = np.multiply(value, factors, out=factors.copy(), where=np.isfinite(factors))
-            priors[block] = with_lambdas(priors[block], self._terms[block], lambdas)
-        return replace(self._problem.specification, given=tuple(priors))
-
-    def default_lambdas(self) -> Floats:
-        """From the λ that just keeps the L1 terms at zero, down three decades.
-
-        The range is longer by the ratio of the columns' scales, so that it reaches all of them.
-        """
-        problem, first = self._problem, min(self._terms)
-        if not takes_l1(problem.sparse, first):
-            if self._standardize:
-                return np.geomspace(1e3, 1e-3, N_LAMBDAS) * problem.group_weight(first)
-            design, reduced = problem.design, problem.system.reduced
-            intercept = design.intercept in self._terms[first]
-            return default_lambdas(design, reduced, self._over, intercept=intercept)[::-1]
-        empty, places = problem.solve(problem.specification.given), self._terms.items()
-        thresholds = np.concatenate([empty.thresholds(block)[terms] for block, terms in places])
-        scales = np.concatenate([problem.scales(block)[terms] for block, terms in places])
-        if not (thresholds / scales).any() or not problem.rss(empty):
-            raise DataError(
-                "These coefficients are zero under any penalty, so the path has no natural range. "
-                "Give `lambdas`."
-            )
-        top = (thresholds / scales if self._standardize else thresholds).max()
-        bottom = 1e-3 * (thresholds / scales).max() * (1 if self._standardize else scales.min())
-        return np.geomspace(top * (1 + 1e-8), bottom, N_LAMBDAS)
-
-    def solutions(
-        self, reduced: Reduced, lambdas: Floats, folds: Folds | None = None
-    ) -> Iterator[tuple[int, LassoProblem, LassoSolution, float]]:
-        """Yield each λ's position, problem, solution and cross-validation error, largest first."""
-        design, sparse = self._problem.design, self._problem.sparse
-        order = np.argsort(-lambdas)
-        # At zero the terms are flat, which makes it another problem with checks of its own.
-        for positions in filter(len, np.split(order, [np.count_nonzero(lambdas)])):
-            specification = self.specification(lambdas[positions[0]])
-            problem = LassoProblem(design, reduced, specification, sparse)
-            criterion = folds.criterion(problem) if folds else lambda _: math.nan
-            for position in positions.tolist():
-                priors = self.specification(lambdas[position]).given
-                yield position, problem, problem.solve(priors), criterion(priors)
+def fit_lasso(
+    sample: Sample, specification: Specification, sparse: str, cv: Any, seed: int
+) -> LassoFit:
+    """Choose what is "auto" over the folds of `cv`, and fit all rows under the result."""
+    reduced = sample.reduced
+    design, specification = drop_constant_columns(sample.encoder.design, reduced, specification)
+    problem = LassoProblem(design, reduced, specification, sparse)
+    priors, record, tuned = list(specification.given), None, True
+    if specification.components:
+        folds = Folds(sample, cv, seed)
+        priors, record = cross_validate(problem, folds)
+        # Where the optimum is not unique, this finds the one that given penalties would.
+        problem.start, tuned = None, folds.converged
+    fit = problem.fit(priors, record)
+    warn_unless(fit.converged and tuned)
+    return fit

@@ -1,41 +1,35 @@
-"""Fits along a range of one penalty."""
+"""What ridge and lasso paths share: the terms that change, the values, and the record."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from hierreg.arrays import Floats
 from hierreg.design import Design
-from hierreg.errors import OptionError, PenaltyError, listing
-from hierreg.fitting import checks
-from hierreg.fitting.fit import Fit
-from hierreg.fitting.folds import Fold
-from hierreg.fitting.sample import Sample
-from hierreg.fitting.selection import (
-    fit_sample,
-    leave_group_out,
-    leave_row_out,
-    make_criterion,
-    over_folds,
-)
+from hierreg.errors import OptionError, PenaltyError
+from hierreg.fitting.fit import Coefficients
 from hierreg.priors import Specification
-from hierreg.results.path import PenaltyPath
 from hierreg.solver.kernels import combine, segment_sum
-from hierreg.solver.prior import Prior
 from hierreg.solver.reduction import Reduced
-from hierreg.tuning.likelihood import Likelihood
-from hierreg.tuning.methods import LIKELIHOODS, METHODS
-from hierreg.tuning.prediction_error import PredictionError
 from hierreg.tuning.space import BETA
 
 N_LAMBDAS = 50
 # The default range reaches this far past the smallest and the largest sum of squares.
 _MARGIN = 100
+
+
+@dataclass(frozen=True)
+class Trace:
+    """The coefficients and the criteria, by name, at each of the `lambdas` of `over`."""
+
+    over: str
+    lambdas: Floats
+    coefficients: Sequence[Coefficients]
+    criteria: Sequence[dict[str, float]]
 
 
 def check_over(design: Design, over: str) -> None:
@@ -48,16 +42,13 @@ def check_over(design: Design, over: str) -> None:
         )
 
 
-def default_lambdas(
-    design: Design, reduced: Reduced, over: str, size: int = N_LAMBDAS, intercept: bool = False
-) -> Floats:
-    """(size,): a geometric range of a ridge penalty, from almost no shrinkage to almost all.
+def default_lambdas(design: Design, reduced: Reduced, over: str, intercept: bool) -> Floats:
+    """A geometric range of a ridge penalty, from almost no shrinkage to almost all.
 
     A direction with the sum of squares d keeps the share d/(d + λ) of its estimate, so the range
     brackets the eigenvalues of X'X, or of the mean group's Z'Z. With `intercept`, lambda_beta
     reaches the intercept too.
     """
-    check_over(design, over)
     to_user, spectra = reduced.base.to_user, []
     if over == "lambda_beta":
         rows = reduced.pooled @ to_user[:, : design.n_exog]
@@ -74,7 +65,7 @@ def default_lambdas(
         spectra.append(np.quantile(segment_sum(squares, reduced.codes[k], n_groups), [0.1, 0.9]))
     sizes = np.concatenate(spectra)
     sizes = sizes[sizes > 1e-24 * sizes.max()] if sizes.any() else np.ones(1)
-    return np.geomspace(sizes.min() / _MARGIN, sizes.max() * _MARGIN, size)
+    return np.geomspace(sizes.min() / _MARGIN, sizes.max() * _MARGIN, N_LAMBDAS)
 
 
 def read_lambdas(lambdas: Any) -> Floats:
@@ -90,89 +81,13 @@ def read_lambdas(lambdas: Any) -> Floats:
     return values
 
 
-def _fill(specification: Specification, over: str, value: float) -> Specification:
-    """Give one λ to the terms of `over` that were to be estimated."""
-    given, components = list(specification.given), []
-    for component in specification.components:
-        if (component.block == BETA) != (over == "lambda_beta"):
-            components.append(component)
-            continue
-        terms, prior = list(component.terms), given[component.block]
-        root, flat = prior.root.copy(), prior.flat.copy()
-        filled = Prior.from_lambdas(np.full(len(terms), value))
-        root[np.ix_(terms, terms)], flat[terms] = filled.root, filled.flat
-        given[component.block] = Prior(root, flat)
-    if len(components) == len(specification.components):
+def path_terms(specification: Specification, over: str) -> dict[int, list[int]]:
+    """The terms that share each λ of a path, by block: those of `over` that are "auto"."""
+    blocks = [BETA] if over == "lambda_beta" else range(len(specification.given) - 1)
+    found = {block: terms for block in blocks if (terms := specification.estimated_terms(block))}
+    if not found:
         raise PenaltyError(
-            f"The path changes the terms whose {over} is 'auto', but there are none. Leave {over} "
-            "out, or mark some terms 'auto'."
+            f"The path changes the terms whose {over} is 'auto', but there are none. Values of the "
+            "path go in `lambdas`, and the intercept needs penalize_intercept."
         )
-    return replace(specification, given=tuple(given), components=tuple(components))
-
-
-def _choose_criteria(sample: Sample, fit: Fit, criteria: Any, has_folds: bool) -> list[str]:
-    """Check the names asked for; by default all that the data allow and that are quick."""
-    if criteria is not None:
-        names = list(criteria) if isinstance(criteria, list | tuple) else [criteria]
-        if unknown := [name for name in names if not isinstance(name, str) or name not in METHODS]:
-            raise OptionError(f"criteria may list {listing(METHODS)}, not {listing(unknown)}.")
-        if "cv" in names and not has_folds:
-            raise OptionError("The criterion 'cv' needs folds: pass cv= too.")
-        return names
-    try:
-        sample.rows("A path")
-    except OptionError:
-        return [*LIKELIHOODS, "gcv"]
-    hierarchy = fit.solved("A path").solution.system.hierarchy
-    nested = bool(hierarchy.chain) and not hierarchy.crossed
-    return [*LIKELIHOODS, "gcv", "loo", *["logo"] * nested, *["cv"] * has_folds]
-
-
-def _measure(name: str, sample: Sample, fit: Fit, folds: Sequence[Fold]) -> Callable[[Fit], float]:
-    """One criterion as a function of a path's fits, of which `fit` is the least penalised."""
-    from hierreg.tuning.leave_out import Generalised
-
-    if name in LIKELIHOODS:
-        deviance = Likelihood(restricted=name == "reml").value
-        return lambda at: deviance(at.solved("A path").solution) if at.scale else math.nan
-    criterion: PredictionError
-    if name == "cv":
-        criterion = over_folds(sample, fit.design, fit.priors[BETA], folds)
-    elif name == "gcv":
-        criterion = Generalised()
-    else:
-        criterion = leave_row_out(sample) if name == "loo" else leave_group_out(sample)
-    return lambda at: criterion.errors(at.solved("A path").solution).mean
-
-
-def trace_path(
-    sample: Sample,
-    specification: Specification,
-    over: str,
-    lambdas: Floats,
-    method: str,
-    criteria: Any,
-    folds: Sequence[Fold],
-) -> tuple[PenaltyPath, list[float]]:
-    """Fit at each of the `lambdas`; also return those at which a search stopped short."""
-    least = _fill(specification, over, lambdas.min())
-    checks.check_sizes(sample.encoder.design, least)
-    chooser = make_criterion(sample, least, method, folds)
-    first = fit_sample(sample, least, method, chooser)
-    names = _choose_criteria(sample, first, criteria, bool(folds))
-    measures = {name: _measure(name, sample, first, folds) for name in names}
-    coefficients, table, unconverged = [], [], []
-    for value in lambdas.tolist():
-        fit = first
-        if value > lambdas.min():
-            fit = fit_sample(sample, _fill(specification, over, value), method, chooser)
-        if fit.search is not None and not fit.search.converged:
-            unconverged.append(value)
-        edf, edf_beta = fit.freedom.total, float(fit.freedom.beta.sum())
-        row = {"edf": edf, "edf_beta": edf_beta, "edf_delta": edf - edf_beta}
-        row |= {name: measure(fit) for name, measure in measures.items()}
-        if value == 0:  # Flat priors change what the likelihood is of, so it does not compare.
-            row |= {name: math.nan for name in LIKELIHOODS if name in row}
-        table.append(row)
-        coefficients.append(fit.coefficients)
-    return PenaltyPath.from_fits(over, lambdas, coefficients, table), unconverged
+    return found

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hierreg.arrays import Ints
 from hierreg.design import Design, Rows
 from hierreg.errors import DataError, LimitError, OptionError, listing
 from hierreg.fitting import checks
 from hierreg.fitting.fit import Fit, drop_constant_columns, fit_reduced
-from hierreg.fitting.folds import Fold, outermost
-from hierreg.fitting.sample import Sample, response_of
+from hierreg.fitting.folds import N_FOLDS, Fold, make_folds, naming_fold, outermost, reduce_fold
+from hierreg.fitting.sample import Sample, reduce_training_rows, response_of
 from hierreg.priors import Specification
 from hierreg.solver.hierarchy import find_hierarchy
 from hierreg.solver.prior import Prior
-from hierreg.solver.reduction import MAX_REDUCED_SIZE, Base, Reduced, reduce_rows
+from hierreg.solver.reduction import MAX_REDUCED_SIZE
 from hierreg.solver.system import System
 from hierreg.tuning.criterion import Criterion
 from hierreg.tuning.methods import ROW_METHODS, criterion_for
@@ -32,6 +31,13 @@ if TYPE_CHECKING:
 
 # With crossed factors, leaving a group out factors a dense matrix over its rows.
 MAX_CROSSED_GROUP_ROWS = 6_000
+
+
+def read_folds(sample: Sample, method: str, cv: Any) -> list[Fold]:
+    """The folds that `cv` describes, or that `method` needs; otherwise none."""
+    if cv is None and method != "cv":
+        return []
+    return make_folds(N_FOLDS if cv is None else cv, sample.rows("Cross-validation"))
 
 
 def make_criterion(
@@ -104,7 +110,8 @@ def leave_group_out(sample: Sample) -> LeaveGroupOut:
         lines = _row_lines(sample, rows)
     else:
         # With every predictor taken as varying, the cells pool only what no coefficient can fit.
-        whole = _reduce(replace(reduced.base, n_varying=c - 1), rows, slice(None))[0]
+        base = replace(reduced.base, n_varying=c - 1)
+        whole = reduce_training_rows(sample.encoder.design, rows, list(reduced.n_groups), base)
         lines = Lines.from_reduced(whole)
     if crossed and (largest := np.bincount(lines.codes[k]).max()) > MAX_CROSSED_GROUP_ROWS:
         raise LimitError(
@@ -121,34 +128,15 @@ def over_folds(
     from hierreg.tuning.held_out import OverFolds, Split
     from hierreg.tuning.smoother import Lines
 
-    rows, base, splits = sample.rows("Cross-validation"), sample.reduced.base, []
+    rows, splits = sample.rows("Cross-validation"), []
     varying = [factor.columns for factor in design.factors]
     # Deviations always get a proper prior in a fold, so that only β can be left undetermined.
     priors = [Prior.from_lambdas(np.ones(len(columns))) for columns in varying]
     checked = Specification((*priors, beta_prior), (), np.zeros(design.n_exog))
-    for number, (train, test) in enumerate(folds):
-        trained, seen = _reduce(base, rows, train)
-        system = System(trained, design.n_exog, varying)
-        try:
+    for number, fold in enumerate(folds):
+        reduced = reduce_fold(design, rows, sample.reduced, fold)
+        system = System(reduced.train, design.n_exog, varying)
+        with naming_fold(number):
             checks.check_system(design, system, checked)
-        except DataError as error:
-            raise DataError(f"In the training rows of fold {number} of cv: {error}") from None
-        tested, held_out = _reduce(base, rows, test)
-        lines, codes = Lines.from_reduced(tested), []
-        for factor, known, asked, own in zip(
-            design.factors, seen, held_out, lines.codes, strict=True
-        ):
-            positions = np.full(len(factor.labels), -1)
-            positions[known] = np.arange(len(known))
-            codes.append(positions[asked[own]])
-        splits.append(Split(system, Lines(lines.values, tuple(codes)), len(test)))
+        splits.append(Split(system, Lines.from_reduced(reduced.test), reduced.n_test))
     return OverFolds(splits)
-
-
-def _reduce(base: Base, rows: Rows, chosen: Ints | slice) -> tuple[Reduced, list[Ints]]:
-    """Reduce some rows, numbering afresh the groups that occur; also return those groups."""
-    found = [np.unique(codes[chosen], return_inverse=True) for codes in rows.codes]
-    groups, codes = [part[0] for part in found], [part[1] for part in found]
-    weights = None if rows.weights is None else rows.weights[chosen]
-    columns, response = rows.columns[:, chosen], response_of(rows)[chosen]
-    return reduce_rows(base, columns, response, weights, codes, list(map(len, groups))), groups

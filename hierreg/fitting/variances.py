@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from hierreg.arrays import Bools
 from hierreg.design import Design
@@ -22,6 +21,7 @@ from hierreg.priors import (
     Specification,
     by_factor,
     by_term,
+    is_mapping,
     is_matrix,
     read_number,
     read_square,
@@ -29,7 +29,7 @@ from hierreg.priors import (
 from hierreg.solver.prior import Prior
 from hierreg.tuning.criterion import Criterion
 from hierreg.tuning.known_scale import KnownScale
-from hierreg.tuning.space import BETA, Component
+from hierreg.tuning.space import BETA
 
 # σ² is sought down to this share of the response's variance.
 _SMALLEST_SCALE = 1e-20
@@ -65,14 +65,16 @@ def read_variances(
     lambdas: tuple[Any, Any],
     variances: tuple[Any, Any],
     penalize_intercept: bool,
-) -> Variances:
-    """Lay the (β, δ) `variances` over the `specification` that the (β, δ) `lambdas` made."""
+) -> Variances | None:
+    """Lay the (β, δ) `variances`, if any, over the `specification` of the (β, δ) `lambdas`."""
+    if all(value is None for value in variances):
+        return None
     n_factors = len(design.factors)
     penalties = [*by_factor(design, lambdas[1]), lambdas[0]]
     values = [None] * n_factors
     if variances[1] is not None:
         values = by_factor(design, variances[1], "variance_delta", missing=None)
-    given, components, absolute = list(specification.given), list(specification.components), []
+    absolute = []
     for k, value in enumerate([*values, variances[0]]):
         block, side = (k, "delta") if k < n_factors else (BETA, "beta")
         columns = design.factors[k].columns if k < n_factors else range(design.n_exog)
@@ -82,15 +84,9 @@ def read_variances(
         if not terms.any():
             continue
         _refuse_both(penalties[k], side, design, columns, terms, exempt)
-        root, flat = given[k].root.copy(), np.where(terms, prior.flat, given[k].flat)
-        root[np.ix_(terms, terms)] = prior.root[np.ix_(terms, terms)]
-        given[k] = Prior(root, flat)
-        for j, component in enumerate(components):
-            if component.block == block:
-                kept = tuple(term for term in component.terms if not terms[term])
-                components[j] = Component(block, kept, component.correlated and len(kept) > 1)
-    left = tuple(component for component in components if component.terms)
-    return Variances(replace(specification, given=tuple(given), components=left), tuple(absolute))
+        part = Prior(prior.root[np.ix_(terms, terms)], prior.flat[terms])
+        specification = specification.with_prior(block, np.flatnonzero(terms).tolist(), part)
+    return Variances(specification, tuple(absolute))
 
 
 def _read(
@@ -103,7 +99,7 @@ def _read(
     if is_matrix(value):
         return _read_covariance(value, side, design, columns), np.ones(len(columns), dtype=bool)
     entries: list[tuple[str, Sequence[int], Any]] = []
-    if isinstance(value, Mapping | pd.Series):
+    if is_mapping(value):
         named = by_term(value, label, design, columns)
         entries = [(f"{label}[{key!r}]", positions, entry) for key, positions, entry in named]
     elif value is not None:
@@ -144,7 +140,7 @@ def _refuse_both(
 ) -> None:
     """A single λ goes to the terms without a variance; any other overlap is a contradiction."""
     label, both = f"lambda_{side}", terms.copy()
-    if isinstance(penalty, Mapping | pd.Series):
+    if is_mapping(penalty):
         named = [j for _, part, _ in by_term(penalty, label, design, columns) for j in part]
         both &= np.isin(np.arange(len(terms)), named)
     elif not (isinstance(penalty, Penalty) or is_matrix(penalty)):

@@ -229,6 +229,7 @@ class HierarchicalLassoResults(Tabulating[FactorCoefficients]):
         title: str | None = None,
         *,
         digits: int = 4,
+        terms: Sequence[str] | None = None,
         groups: Any = None,
         sort_by: str | None = None,
         ascending: bool = True,
@@ -238,7 +239,7 @@ class HierarchicalLassoResults(Tabulating[FactorCoefficients]):
 
         Parameters
         ----------
-        yname, xname, title, digits, groups, sort_by, ascending, total
+        yname, xname, title, digits, terms, groups, sort_by, ascending, total
             As in `HierarchicalRidgeResults.summary`. By default, the groups shown under an L1
             penalty are those that deviate.
 
@@ -250,9 +251,8 @@ class HierarchicalLassoResults(Tabulating[FactorCoefficients]):
         from hierreg.report.lasso_summary import summarise
         from hierreg.report.parts import Options
 
-        return summarise(
-            self, title, Options(yname, xname, digits, groups, sort_by, ascending, total)
-        )
+        options = Options(yname, xname, digits, groups, sort_by, ascending, total, terms)
+        return summarise(self, title, options)
 
     def _blocks(self) -> list[tuple[int, str, list[str]]]:
         """The position, name and terms of β and then of each factor."""

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from hierreg.arrays import Floats
-from hierreg.fitting.fit import Coefficients
+from hierreg.fitting.path import Trace
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,15 +34,9 @@ class PenaltyPath:
     criteria: pd.DataFrame
 
     @classmethod
-    def from_fits(
-        cls,
-        over: str,
-        lambdas: Floats,
-        fits: Sequence[Coefficients],
-        criteria: Sequence[dict[str, float]],
-    ) -> PenaltyPath:
-        """Label the coefficients and criteria at each of the `lambdas`."""
-        index, design = pd.Index(lambdas, name=over), fits[0].design
+    def _from_trace(cls, trace: Trace) -> PenaltyPath:
+        over, fits = trace.over, trace.coefficients
+        index, design = pd.Index(trace.lambdas, name=over), fits[0].design
         deltas = {}
         for k, factor in enumerate(design.factors):
             groups = factor.labels
@@ -58,7 +51,7 @@ class PenaltyPath:
             values = np.concatenate([fit.deviations(k).T for fit in fits])
             deltas[factor.name] = pd.DataFrame(values, keys, design.varying_names(factor))
         params = pd.DataFrame(np.array([fit.beta for fit in fits]), index, design.exog_names)
-        return cls(over, params, deltas, pd.DataFrame(criteria, index.view()))
+        return cls(over, params, deltas, pd.DataFrame(trace.criteria, index.view()))
 
     @property
     def lambdas(self) -> Floats:

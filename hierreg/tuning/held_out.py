@@ -176,7 +176,7 @@ class CrossedGroupErrors:
 
 @dataclass(frozen=True)
 class Split:
-    """One fold: its reduced training rows, and its `n_test` test rows in their groups' codes."""
+    """One fold: its reduced training rows, and its `n_test` test rows."""
 
     train: System
     test: Lines

@@ -36,7 +36,7 @@ class Lines:
     values : (c, m) array
         In base columns.
     codes : tuple of (m,) arrays
-        Each line's group in each factor; -1 marks one that the fit has not seen.
+        Each line's group in each factor.
     """
 
     values: Floats
@@ -116,9 +116,8 @@ class Smoother:
             to_u = self.system.columns[k] @ self._priors[k].root
             v = self.system.reduced.base.n_varying
             values.append(lines.values[:v].T @ to_u[:v])
-            values[-1][codes < 0] = 0
             starts = self.places[k].start + self._n_groups[k] * np.arange(to_u.shape[1])
-            positions.append(np.maximum(codes, 0)[:, None] + starts)
+            positions.append(codes[:, None] + starts)
         data = np.concatenate(values, axis=1)
         parts = data.ravel(), np.concatenate(positions, axis=1).ravel()
         pointers = data.shape[1] * np.arange(m + 1)

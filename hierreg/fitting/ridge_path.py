@@ -1,0 +1,122 @@
+"""Ridge fits along a range of one penalty."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from hierreg.errors import ConvergenceWarning, OptionError, listing
+from hierreg.fitting import checks
+from hierreg.fitting.fit import Fit
+from hierreg.fitting.folds import Fold
+from hierreg.fitting.path import Trace, default_lambdas, path_terms, read_lambdas
+from hierreg.fitting.sample import Sample
+from hierreg.fitting.selection import (
+    fit_sample,
+    leave_group_out,
+    leave_row_out,
+    make_criterion,
+    over_folds,
+    read_folds,
+)
+from hierreg.priors import Specification
+from hierreg.solver.prior import Prior
+from hierreg.solver.threads import one_blas_thread
+from hierreg.tuning.likelihood import Likelihood
+from hierreg.tuning.methods import LIKELIHOODS, METHODS, check_method
+from hierreg.tuning.prediction_error import PredictionError
+from hierreg.tuning.space import BETA
+
+
+def _choose_criteria(sample: Sample, fit: Fit, criteria: Any, has_folds: bool) -> list[str]:
+    """Check the names asked for; by default all that the data allow and that are quick."""
+    if criteria is not None:
+        names = list(criteria) if isinstance(criteria, list | tuple) else [criteria]
+        if unknown := [name for name in names if not isinstance(name, str) or name not in METHODS]:
+            raise OptionError(f"criteria may list {listing(METHODS)}, not {listing(unknown)}.")
+        if "cv" in names and not has_folds:
+            raise OptionError("The criterion 'cv' needs folds: pass cv= too.")
+        return names
+    try:
+        sample.rows("A path")
+    except OptionError:
+        return [*LIKELIHOODS, "gcv"]
+    hierarchy = fit.solved("A path").solution.system.hierarchy
+    nested = bool(hierarchy.chain) and not hierarchy.crossed
+    return [*LIKELIHOODS, "gcv", "loo", *["logo"] * nested, *["cv"] * has_folds]
+
+
+def _measure(name: str, sample: Sample, fit: Fit, folds: Sequence[Fold]) -> Callable[[Fit], float]:
+    """One criterion as a function of a path's fits, of which `fit` is the least penalised."""
+    from hierreg.tuning.leave_out import Generalised
+
+    if name in LIKELIHOODS:
+        deviance = Likelihood(restricted=name == "reml").value
+        return lambda at: deviance(at.solved("A path").solution) if at.scale else math.nan
+    criterion: PredictionError
+    if name == "cv":
+        criterion = over_folds(sample, fit.design, fit.priors[BETA], folds)
+    elif name == "gcv":
+        criterion = Generalised()
+    else:
+        criterion = leave_row_out(sample) if name == "loo" else leave_group_out(sample)
+    return lambda at: criterion.errors(at.solved("A path").solution).mean
+
+
+def _fill(specification: Specification, over: str, value: float) -> Specification:
+    """Give one λ to the terms of `over` that were to be estimated."""
+    for block, terms in path_terms(specification, over).items():
+        part = Prior.from_lambdas(np.full(len(terms), value))
+        specification = specification.with_prior(block, terms, part)
+    return specification
+
+
+def trace_ridge(
+    sample: Sample,
+    specification: Specification,
+    over: str,
+    values: Any,
+    method: str,
+    criteria: Any,
+    cv: Any,
+) -> Trace:
+    """Fit at each of the `values`, and warn the public method's caller of any failed search."""
+    check_method(method)
+    design = sample.encoder.design
+    if values is None:
+        intercept = design.intercept in path_terms(specification, over).get(BETA, ())
+        values = default_lambdas(design, sample.reduced, over, intercept)
+    lambdas, folds = read_lambdas(values), read_folds(sample, method, cv)
+    least = _fill(specification, over, lambdas.min())
+    checks.check_sizes(design, least)
+    chooser = make_criterion(sample, least, method, folds)
+    first = fit_sample(sample, least, method, chooser)
+    names = _choose_criteria(sample, first, criteria, bool(folds))
+    measures = {name: _measure(name, sample, first, folds) for name in names}
+    coefficients, table, unconverged = [], [], []
+    for value in lambdas.tolist():
+        fit = first
+        if value > lambdas.min():
+            fit = fit_sample(sample, _fill(specification, over, value), method, chooser)
+        if fit.search is not None and not fit.search.converged:
+            unconverged.append(value)
+        edf, edf_beta = fit.freedom.total, float(fit.freedom.beta.sum())
+        row = {"edf": edf, "edf_beta": edf_beta, "edf_delta": edf - edf_beta}
+        with one_blas_thread():
+            row |= {name: measure(fit) for name, measure in measures.items()}
+        if value == 0:  # Flat priors change what the likelihood is of, so it does not compare.
+            row |= {name: math.nan for name in LIKELIHOODS if name in row}
+        table.append(row)
+        coefficients.append(fit.coefficients)
+    if unconverged:
+        warnings.warn(
+            f"The search for the other penalties stopped short of an optimum at {over} = "
+            f"{listing(unconverged)}.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+    return Trace(over, lambdas, coefficients, table)
