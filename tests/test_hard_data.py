@@ -182,3 +182,32 @@ def test_a_thousand_predictors():
     res = hierreg.ridge(f"y ~ {' + '.join(x)} + (1 | g)", data).fit(lambda_delta=np.inf)
     expected = np.linalg.lstsq(np.c_[np.ones(1500), x], data.y, rcond=None)[0]
     assert_allclose(res.params, expected, atol=1e-10)
+
+
+def test_sizes_past_double_precision_are_refused():
+    data = panel()
+    for column, unit in [("x", 1e-150), ("x", 1e130), ("y", 1e150)]:
+        with pytest.raises(hierreg.DataError, match=f"'{column}' lie outside"):
+            hierreg.ridge("y ~ x | g", data.assign(**{column: data[column] * unit})).fit()
+    with pytest.raises(hierreg.PenaltyError, match="'x' is below 1e-24"):
+        hierreg.ridge("y ~ x | g", data.eval("x = 1e15 * x")).fit(lambda_delta=1)
+
+
+def test_one_group_on_a_far_larger_scale():
+    data = panel()
+    data.loc[data.g == 0, "x"] *= 1e8
+    res = hierreg.ridge("y ~ x + (x || g)", data).fit()
+    grid = [{"Intercept": a, "x": b} for a in (0.5, 2, 8) for b in np.logspace(-1, 17, 37)]
+    assert res.converged
+    assert res.llf >= max(res.model.fit(lambda_delta=penalty).llf for penalty in grid)
+
+
+def test_an_exact_fit_by_a_contrived_covariance_is_not_an_estimate():
+    rng = np.random.default_rng(211)
+    problem = random_problem(rng, "deep", max_terms=2)
+    noise = rng.normal(size=len(problem.frame))
+    designs = map(problem.z, problem.varying)
+    effects = (z @ rng.normal(size=z.shape[1]) * rng.choice([0, 0.3, 1, 10]) for z in designs)
+    problem.frame["y"] = noise + sum(effects)
+    res = problem.model().fit(method="ml")
+    assert res.converged and 0.1 < res.scale < 10

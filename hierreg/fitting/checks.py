@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from hierreg.design import Design
-from hierreg.errors import DataError, LimitError, listing
+from hierreg.errors import DataError, LimitError, PenaltyError, listing
 from hierreg.priors import Specification
 from hierreg.solver import rank
+from hierreg.solver.reduction import Reduced
 from hierreg.solver.system import System
 from hierreg.tuning.search import UnidentifiedError
 from hierreg.tuning.space import BETA
@@ -37,6 +38,24 @@ def check_sizes(design: Design, specification: Specification) -> None:
         )
 
 
+def check_magnitudes(design: Design, reduced: Reduced) -> None:
+    """Refuse columns whose squares would overflow or vanish."""
+    base = reduced.base
+    with np.errstate(all="ignore"):
+        spreads = np.abs(reduced.pooled).max(axis=0)
+    sizes = np.maximum(spreads, np.abs(np.append(0, base.centres)))
+    if len(extreme := np.flatnonzero(~((sizes == 0) | ((sizes > 1e-110) & (sizes < 1e110))))):
+        names = [
+            "the weights",
+            *(repr(design.names[j]) for j in base.sources),
+            repr(design.endog_name),
+        ]
+        raise DataError(
+            f"The values of {names[extreme[0]]} lie outside 1e-100 to 1e100 in size, too near the "
+            "ends of double precision to be squared. Rescale them."
+        )
+
+
 def check_system(design: Design, system: System, specification: Specification) -> None:
     """Apply the checks that need the reduced rows."""
     if system.n_dense > MAX_DENSE_COEFFICIENTS:
@@ -49,6 +68,7 @@ def check_system(design: Design, system: System, specification: Specification) -
     _check_collinearity(design, system, specification)
     for k in range(len(design.factors)):
         _check_flat_deviations(design, system, specification, k)
+        _check_resolution(design, system, specification, k)
         if specification.estimated_terms(k):
             _check_groups(design, system, specification, k)
 
@@ -83,6 +103,17 @@ def _check_flat_deviations(
             f"{len(groups):,} of the {len(factor.labels):,} groups of {factor.name!r} have too few "
             f"rows or too little variation for that: {listing(factor.labels[groups].tolist())}. "
             "Give a positive penalty, or leave those groups out."
+        )
+
+
+def _check_resolution(design: Design, system: System, specification: Specification, k: int) -> None:
+    root, factor = specification.given[k].proper_root, design.factors[k]
+    sizes = np.abs(system.reduced.pooled @ system.columns[k]).max(axis=0) * np.abs(root).max(axis=1)
+    if sizes.max() > 1e12 * np.sqrt(len(factor.labels)):
+        raise PenaltyError(
+            f"lambda_delta for {design.varying_names(factor)[sizes.argmax()]!r} is below 1e-24 of "
+            "a group's sum of squares in that column, where rounding error outweighs it. Give "
+            "exactly 0 for no pooling, or rescale the column."
         )
 
 

@@ -209,6 +209,7 @@ def fit_reduced(
     criterion: Criterion,
 ) -> Fit:
     """Estimate what is to be estimated by the `criterion` that `method` names, and solve."""
+    checks.check_magnitudes(design, reduced)
     design, specification = drop_constant_columns(design, reduced, specification)
     space = make_space(design, reduced, specification)
     try:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import reduce
 
@@ -9,7 +11,7 @@ import numpy as np
 
 from hierreg.tuning.criterion import Criterion
 from hierreg.tuning.likelihood import Likelihood, LikelihoodSlope
-from hierreg.tuning.newton import TOLERANCE, Descent, Iterate, descend
+from hierreg.tuning.newton import TOLERANCE, Descent, ExactFitError, Iterate, descend
 from hierreg.tuning.space import BETA, Component, Space
 from hierreg.tuning.starts import Alternatives, match_moments, noise_ratio, typical_point
 
@@ -87,24 +89,32 @@ def _explore(first: Descent, alternatives: Alternatives) -> tuple[Descent, tuple
     """
     optima, n_steps, explored = [first.end.value], first.n_steps, list[float]()
 
-    def counted(start: Iterate) -> Descent:
+    def descents(starts: Iterator[Iterate]) -> Iterator[Descent]:
         nonlocal n_steps
-        descent = descend(start)
-        optima.append(descent.end.value)
-        n_steps += descent.n_steps
-        return descent
+        # With no rows to spare, some far-fetched Ψ fits exactly; that is no estimate.
+        with suppress(ExactFitError) if _is_saturated(first.end.space) else nullcontext():
+            for descent in map(descend, starts):
+                optima.append(descent.end.value)
+                n_steps += descent.n_steps
+                yield descent
 
     def settle(current: Descent) -> Descent:
         for _ in range(_MAX_ROUNDS):
             if any(abs(current.end.value - value) < 10 * TOLERANCE for value in explored):
                 break
             explored.append(current.end.value)
-            current = reduce(_better, map(counted, alternatives.around(current)), current)
+            current = reduce(_better, descents(alternatives.around(current)), current)
         return current
 
     # One at a time, since each descent holds a factorisation.
-    others = (settle(counted(start)) for start in alternatives.unpooled(first))
+    others = map(settle, descents(alternatives.unpooled(first)))
     return reduce(_better, others, settle(first)), tuple(optima), n_steps
+
+
+def _is_saturated(space: Space) -> bool:
+    system = space.system
+    n_deviations = sum(level.n_groups * level.columns.shape[1] for level in system.levels)
+    return bool(n_deviations + system.exog.shape[1] >= system.reduced.nobs)
 
 
 def _better(held: Descent, other: Descent) -> Descent:
@@ -115,20 +125,28 @@ def _better(held: Descent, other: Descent) -> Descent:
 
 def _check_information(start: Iterate) -> None:
     """Refuse components whose deviations flat coefficients can stand in for."""
-    space, chart = start.space, start.chart
-    assert isinstance(start.slope, LikelihoodSlope)
-    blocks = chart.restrict(start.slope.information())
+    if (error := _absorbed(start, 1e-11)) is None:
+        return
+    # One group may just dwarf the others, which then show at a far larger variance.
+    wider = start.try_point([1e7 * root for root in start.point])
+    if wider is None or _absorbed(wider, 1e-6) is not None:
+        raise error
+
+
+def _absorbed(iterate: Iterate, tolerance: float) -> UnidentifiedError | None:
+    space, chart = iterate.space, iterate.chart
+    assert isinstance(iterate.slope, LikelihoodSlope)
+    blocks = chart.restrict(iterate.slope.information())
     for j, (component, information) in enumerate(zip(space.components, blocks, strict=True)):
-        if component.block == BETA:
-            continue
         values, vectors = np.linalg.eigh(information / space.n_groups[j])
-        if values[0] < 1e-11:
+        if component.block != BETA and values[0] < tolerance:
             terms = np.array(component.terms)
             if component.correlated:
                 direction = space.units[j] @ chart.axes[j] @ vectors[:, 0]
                 shares = np.abs(direction / space.units[j].diagonal())
                 terms = terms[shares > 1e-4 * shares.max()]
-            raise UnidentifiedError(component, tuple(terms.tolist()))
+            return UnidentifiedError(component, tuple(terms.tolist()))
+    return None
 
 
 def _check_noise(end: Iterate) -> None:

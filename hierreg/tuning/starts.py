@@ -131,9 +131,10 @@ class Alternatives:
         for j in range(len(self.space.components)):
             imbalance, largest = self._imbalance(j)
             if self._is_weak(best) or imbalance * self.reach[j] > _ONE_SCALE:
-                yield from self._scan(best.end, j, 0.3 / largest)
+                yield from self._scan(best.end, j, 0.3 / largest, imbalance * self.reach[j])
         if self._is_weak(best):
             yield from self._through_largest(best.end)
+            yield from self._single_axes(best.end)
         if len(self._entangled) > 1:
             yield from self._leave_one_out(best.end)
 
@@ -152,14 +153,14 @@ class Alternatives:
         median = np.partition(sizes, len(sizes) // 2)[len(sizes) // 2]
         return np.sqrt(sizes @ sizes / sizes.sum() / median), np.sqrt(sizes.max() / sizes.mean())
 
-    def _scan(self, best: Iterate, j: int, lowest: float) -> Iterator[Iterate]:
+    def _scan(self, best: Iterate, j: int, lowest: float, reach: float) -> Iterator[Iterate]:
         """Rescale one component over all the sizes that matter, and yield the other valleys."""
         root = best.point[j]
         size = float(np.linalg.norm(root, 2))
         shape: Floats = np.eye(len(root))
         if size > lowest:
             shape = np.linalg.cholesky(root @ root.T / size**2 + 1e-4 * shape)
-        highest = 10 * max(size, self.reach[j] * typical_point(self.space)[j][0, 0])
+        highest = 10 * max(size, reach * typical_point(self.space)[j][0, 0])
         values = {size: best.value}
         trial_size, falling = lowest, False
         # Past the largest standard error there is one valley at most, so follow it while it falls.
@@ -193,6 +194,16 @@ class Alternatives:
                 root[:, :count] = deviations[:, :count] - deviations[:, :count].mean(1)[:, None]
                 if (start := best.try_point(_with(best.point, j, root))) is not None:
                     yield start
+
+    def _single_axes(self, best: Iterate) -> Iterator[Iterate]:
+        """With hardly more groups than terms, any one axis may carry all of a covariance."""
+        for j, root in enumerate(best.point):
+            if len(root) > 1 and self.space.n_groups[j] <= 2 * len(root):
+                axes, sizes, _ = np.linalg.svd(root)
+                for axis in axes.T:
+                    single = np.outer(axis, np.eye(len(root))[0]) * max(1, sizes[0])
+                    if (start := best.try_point(_with(best.point, j, single))) is not None:
+                        yield start
 
     def _leave_one_out(self, best: Iterate) -> Iterator[Iterate]:
         """Without one of several offsetting variances, the others may shrink too."""
