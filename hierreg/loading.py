@@ -7,11 +7,10 @@ from typing import Any
 
 from patsy import EvalEnvironment
 
-from hierreg.design import Encoder
 from hierreg.fitting.sample import Sample
 from hierreg.model import HierarchicalRidge
 from hierreg.results.ridge import HierarchicalRidgeResults
-from hierreg.storage import archive, records
+from hierreg.storage import archive, encoders, records
 
 
 def load(path: str | os.PathLike[str], eval_env: int | EvalEnvironment = 0) -> Any:
@@ -37,7 +36,8 @@ def load(path: str | os.PathLike[str], eval_env: int | EvalEnvironment = 0) -> A
         If the file is damaged, or comes from a newer hierreg.
     """
     state = archive.read(path)
-    encoder = Encoder.from_state(state["encoder"], EvalEnvironment.capture(eval_env, reference=1))
+    namespace = EvalEnvironment.capture(eval_env, reference=1).namespace
+    encoder = encoders.read_encoder(state["encoder"], namespace)
     sample = Sample(encoder, state["n_dropped"])
     coefficients = records.read_coefficients(state["coefficients"], encoder.design)
     if state["kind"] == "lasso":

@@ -5,7 +5,7 @@ from hierreg.design.encoder import Encoder
 from hierreg.design.formula_design import from_formula
 from hierreg.design.labels import unite_labels
 from hierreg.design.records import Design, Factor, Rows
-from hierreg.design.sample import row_labels
+from hierreg.design.selection import row_labels
 from hierreg.design.table import is_dask
 
 __all__ = [

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from hierreg.design.column import Column, as_numbers, read_column
 from hierreg.design.table import Table, align, common_index, is_dask
@@ -16,6 +17,8 @@ from hierreg.errors import DataError
 # An argument's columns, each with its name if it has one.
 Named = list[tuple[str | None, Any]]
 ENDOG = "(endog)"
+_NARROW = 6
+_BLOCK_SIZE = 32_768
 
 
 def group_key(name: str) -> str:
@@ -44,8 +47,9 @@ def split(values: Any, argument: str) -> Named:
     elif getattr(values, "ndim", 1) > 2:
         raise DataError(f"{argument} must have one or two dimensions, not {values.ndim}.")
     elif getattr(values, "ndim", 1) == 2:
-        matrix = values if isinstance(values, np.ma.MaskedArray) else np.asarray(values)
-        pairs = [(None, column) for column in matrix.T]
+        columns = values.T if np.ma.isMaskedArray(values) else _transposed(np.asarray(values))
+        known = getattr(getattr(values, "design_info", None), "column_names", [None] * len(columns))
+        pairs = list(zip(known, columns, strict=True))
     else:
         name = getattr(values, "name", None)
         pairs = [(None if name == "" else name, values)]
@@ -55,6 +59,19 @@ def split(values: Any, argument: str) -> Named:
         repeated = next(name for name in names if names.count(name) > 1)
         raise DataError(f"{argument} has several columns named {repeated!r}. Rename or drop some.")
     return named
+
+
+def _transposed(matrix: NDArray[Any]) -> NDArray[Any]:
+    """A matrix's columns, as rows that can be read without passing over all the others."""
+    n_rows, n_columns = matrix.shape
+    if matrix.flags.f_contiguous or n_columns <= _NARROW:
+        return matrix.T
+    columns = np.empty((n_columns, n_rows), matrix.dtype)
+    # Blocks stay in the cache, which makes this up to twice as fast as one copy.
+    step = max(_BLOCK_SIZE // n_columns, 64)
+    for start in range(0, n_rows, step):
+        columns[:, start : start + step] = matrix[start : start + step].T
+    return columns
 
 
 def _is_row(value: Any, argument: str) -> bool:

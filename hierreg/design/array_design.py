@@ -26,7 +26,7 @@ from hierreg.design.expression import Expression
 from hierreg.design.layout import Part, Variable
 from hierreg.design.limits import check_size
 from hierreg.design.records import Design, Factor, Rows
-from hierreg.design.sample import Sample, recall
+from hierreg.design.selection import recall, require_rows
 from hierreg.design.table import Table
 from hierreg.errors import DataError, OptionError
 
@@ -74,7 +74,7 @@ def from_arrays(
         for position, (name, _) in enumerate(grouping, 1)
     )
     index = index_of([(endog_name, response)], fixed, grouping)
-    Sample(Table({}, index), (), None, None).require_rows()
+    require_rows(len(index))
 
     columns = _Columns(index)
     exog_names = columns.add(fixed, "exog")
@@ -101,6 +101,10 @@ def from_arrays(
     )
     labelled = any(name is not None for name, _ in fixed)
     ones = None if columns.ones in exog_names else columns.ones
+    keyed = {
+        group_key(name): values for name, (_, values) in zip(factor_names, grouping, strict=True)
+    }
+    table = Table({ENDOG: response, **columns.values, **keyed}, index)
     encoder = Encoder(
         design,
         Expression(design.endog_name, None, (ENDOG,)),
@@ -110,12 +114,9 @@ def from_arrays(
         recall(weights),
         recall(offset),
         missing,
+        tuple(name for name in factor_names if table[group_key(name)].declared),
         ArraySpec(exog_names, factor_names, varying, labelled, ones),
     )
-    keyed = {
-        group_key(name): values for name, (_, values) in zip(factor_names, grouping, strict=True)
-    }
-    table = Table({ENDOG: response, **columns.values, **keyed}, index)
     rows, labels = encoder.encode_table(table, weights, offset, allow_empty=False)
     return encoder.with_labels(labels), rows
 

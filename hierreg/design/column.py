@@ -20,7 +20,18 @@ from hierreg.errors import DataError
 _NUMBER_AS_TEXT = re.compile(
     r"\s*[-+−(]?[$€£¥]?\s?[-+−]?[.,]?\d[\d.,'’_\s]*([eE][-+]?\d+)?\s?[%$€£¥]?[-)]?\s*"
 )
-_DATE_AS_TEXT = re.compile(r"\s*(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{2,4})([ T].*)?")
+_NUMBER_WITH_UNIT = re.compile(r"\s*[-+−]?\d+([.,]\d+\s?|\s)[^\d\s]{1,5}\s*")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
+_DATE_FORMS = (
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?",
+    r"\d\d?([-/.])\d\d?\2\d{2,4}",
+    r"(19|20)\d\d[-/](0[1-9]|1[0-2])",
+    rf"(\d\d?[-. ]*)?{_MONTH}[- ]?(\d\d?,? )?(\d\d|\d{{4}})",
+    r"\d\d:\d\d(:\d\d)?",
+)
+_DATE_AS_TEXT = re.compile(rf"\s*({'|'.join(_DATE_FORMS)})([ T].*)?", re.IGNORECASE)
+# So few numbers with a unit, such as "10 mg" and "20 mg", are the levels of an experiment.
+_MAX_DOSES = 20
 # In order: a bool is also a number, and a datetime also a date.
 _KINDS: tuple[tuple[Any, str], ...] = (
     (str, "text"),
@@ -53,6 +64,8 @@ class Column:
         Whether the column was a Categorical, whose order of labels counts, and an ordered one.
     finite : bool
         True if there is known to be no infinite value.
+    digits : int
+        The binary digits that floats had before they became float64.
     """
 
     values: NDArray[Any]
@@ -61,6 +74,7 @@ class Column:
     declared: bool = False
     ordered: bool = False
     finite: bool = True
+    digits: int = 53
 
     def take(self, rows: Bools | Ints) -> Column:
         """Select rows, by mask or by position."""
@@ -88,13 +102,13 @@ def read_column(values: Any, name: str) -> Column:
         raise DataError(f"{name} holds complex numbers. Use the real or the imaginary part.")
     if kind not in "fiub":
         return _read_labels(values, name)
-    missing = None
+    missing, digits = None, 24 if getattr(values.dtype, "itemsize", 8) == 4 else 53
     if not isinstance(values, np.ndarray):
         missing = _if_any(np.asarray(values.isna()))
         dtype = {"f": np.float64, "i": np.int64, "u": np.uint64, "b": np.bool_}[kind]
         values = values.to_numpy(dtype=dtype, na_value=np.nan if kind == "f" else dtype(0))
     if kind == "f":
-        return _read_floats(values.astype(np.float64, copy=False))
+        return _read_floats(values.astype(np.float64, copy=False), digits)
     if kind == "i" or (kind == "u" and values.max(initial=0) <= np.iinfo(np.int64).max):
         values = values.astype(np.int64, copy=False)
     return Column(values, None, missing)
@@ -149,10 +163,10 @@ def by_row(mask: Bools) -> Bools:
     return mask if mask.ndim == 1 else np.asarray(mask.any(axis=1))
 
 
-def _read_floats(values: Floats) -> Column:
+def _read_floats(values: Floats, digits: int) -> Column:
     if all_finite(values):
-        return Column(values)
-    return Column(values, None, _if_any(by_row(np.isnan(values))), finite=False)
+        return Column(values, digits=digits)
+    return Column(values, None, _if_any(by_row(np.isnan(values))), finite=False, digits=digits)
 
 
 def _read_labels(values: Any, name: str) -> Column:
@@ -163,7 +177,8 @@ def _read_labels(values: Any, name: str) -> Column:
         )
     except (TypeError, NotImplementedError):
         raise DataError(
-            f"{name} holds lists or other containers. Give each row one number or label."
+            f"{name} holds lists or other containers, or objects that cannot be labels. Give "
+            "each row one number or label."
         ) from None
     labels = plain_index(uniques)
     if labels.dtype == object and labels.hasnans:  # Decimal("NaN")
@@ -272,7 +287,7 @@ def refuse_disguised_numbers(labels: pd.Index, name: str, alternative: str) -> N
             f"{name} holds dates or times, such as {sample[0]!r}. Make it a number in the unit "
             f"that you want, as in {example}{alternative}."
         )
-    if mostly(_NUMBER_AS_TEXT):
+    if mostly(_NUMBER_AS_TEXT) or (len(labels) > _MAX_DOSES and mostly(_NUMBER_WITH_UNIT)):
         # Show first what kept the column from being read as numbers.
         sample.sort(key=lambda label: _NUMBER_AS_TEXT.fullmatch(str(label)) is not None)
         raise DataError(

@@ -15,11 +15,10 @@ from hierreg.arrays import Bools, Floats, Ints
 from hierreg.design.arguments import ArraySpec
 from hierreg.design.column import Column, count_rows, finite_numbers
 from hierreg.design.expression import Expression
-from hierreg.design.labels import Coded, Lookup, combine, factorize
+from hierreg.design.labels import Coded, Lookup, check_spelling, combine, factorize
 from hierreg.design.layout import Recipe, Variable, fill
 from hierreg.design.records import Design, Rows
-from hierreg.design.sample import Sample, own_floats
-from hierreg.design.state import read_state, write_state
+from hierreg.design.selection import Selection, own_floats
 from hierreg.design.table import Table
 from hierreg.errors import DataError, OptionError
 
@@ -42,6 +41,8 @@ class Encoder:
     weights, offset : str or bool
         The column's name, or else whether an array was given.
     missing : {"drop", "raise"}
+    verbatim : tuple of str
+        The grouping columns that were Categoricals, whose spelling is therefore not questioned.
     arrays : ArraySpec or None
         Where the columns are among the arguments, for a model made from arrays.
     """
@@ -54,6 +55,7 @@ class Encoder:
     weights: str | bool
     offset: str | bool
     missing: str
+    verbatim: tuple[str, ...]
     arrays: ArraySpec | None = None
 
     @property
@@ -102,13 +104,13 @@ class Encoder:
             weights = self.weights
         expressions = [*self._predictors, *(() if population else self._groupers)]
         offset = _again(offset, self.offset, "offset")
-        sample = Sample(table, columns_of(expressions), weights, offset, training=False)
-        values = _evaluate(expressions, sample)
+        selection = Selection(table, columns_of(expressions), weights, offset, training=False)
+        values = _evaluate(expressions, selection)
         if population:
-            codes: list[Ints] = [np.full(sample.view.size, -1, np.intp) for _ in self.groupings]
+            codes: list[Ints] = [np.full(selection.view.size, -1, np.intp) for _ in self.groupings]
         else:
             codes = self._find_groups(values, new_groups == "raise")
-        return sample.rows(self._columns(values, sample.view.size), None, codes)
+        return selection.rows(self._columns(values, selection.view.size), None, codes)
 
     def encode_batch(
         self,
@@ -171,45 +173,31 @@ class Encoder:
         self, table: Table, weights: Any, offset: Any, *, allow_empty: bool
     ) -> tuple[Rows, tuple[pd.Index, ...]]:
         """`encode_batch`, for arguments that are already gathered in a table."""
-        sample, values = self.training_sample(table, weights, offset)
+        selection, values = self.select_training(table, weights, offset)
         if not allow_empty:
-            sample.require_rows()
+            selection.require_rows()
         coded = number_groups(self.groupings, values)
         name = self.response.name if self.arrays else f"The response {self.response.name}"
         endog = own_floats(values[self.response], name)
-        rows = sample.rows(self._columns(values, len(endog)), endog, [codes for codes, _ in coded])
+        rows = selection.rows(
+            self._columns(values, len(endog)), endog, [codes for codes, _ in coded]
+        )
         return rows, tuple(labels for _, labels in coded)
 
-    def training_sample(self, table: Table, weights: Any, offset: Any) -> tuple[Sample, _Values]:
+    def select_training(self, table: Table, weights: Any, offset: Any) -> tuple[Selection, _Values]:
         """The rows of a table that can be fitted, and every expression's values on them."""
         expressions = [self.response, *self._predictors, *self._groupers]
         weights = _again(weights, self.weights, "weights")
         offset = _again(offset, self.offset, "offset")
-        sample = Sample(table, columns_of(expressions), weights, offset, missing=self.missing)
-        return sample, _evaluate(expressions, sample)
+        selection = Selection(table, columns_of(expressions), weights, offset, missing=self.missing)
+        return selection, _evaluate(expressions, selection)
 
     def with_labels(self, labels: Sequence[pd.Index]) -> Encoder:
         """The same encoder for other groups, given as one sorted index per factor."""
+        check_spelling(labels, self.verbatim)
         pairs = zip(self.design.factors, labels, strict=True)
         factors = tuple(replace(factor, labels=index) for factor, index in pairs)
         return replace(self, design=replace(self.design, factors=factors))
-
-    def to_state(self) -> dict[str, Any]:
-        """Describe the encoder in JSON values and NumPy arrays that hold no objects."""
-        return write_state(self.__getstate__())
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any], env: Any = None) -> Encoder:
-        """Rebuild an encoder from `to_state`.
-
-        Parameters
-        ----------
-        state : dict
-            Trusted: it names modules to import and holds code to run.
-        env : patsy.EvalEnvironment or mapping, optional
-            Where to find the caller's functions that could not be stored.
-        """
-        return cls(**read_state(state, {} if env is None else getattr(env, "namespace", env)))
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -264,7 +252,12 @@ class Encoder:
         ):
             parts = [coded[part] for part in grouping]
             found.append(lookup.find(parts, factor.name))
-            if refuse_new and (new := found[-1] < 0).any():
+            if not (new := found[-1] < 0).any():
+                continue
+            for level, part in enumerate(grouping):
+                if not values[part].declared:
+                    lookup.refuse_respelled(level, coded[part][1], part.name)
+            if refuse_new:
                 raise DataError(
                     f"{factor.name} has groups that the model has not seen in {count_rows(new)}, "
                     f"such as {_first(parts, new)}. new_groups='prior' predicts them from β."
@@ -314,11 +307,11 @@ def _again(given: Any, trained: str | bool, argument: str) -> Any:
     return (trained or None) if given is None else given
 
 
-def _evaluate(expressions: Sequence[Expression], sample: Sample) -> _Values:
+def _evaluate(expressions: Sequence[Expression], selection: Selection) -> _Values:
     for expression in expressions:
         expression.require_rowwise()
-    if sample.view.size == 0:
+    if selection.view.size == 0:
         return dict.fromkeys(expressions, Column(np.empty(0)))
-    values = {expression: expression.evaluate(sample.view) for expression in expressions}
-    kept = sample.narrow((expression.name, column) for expression, column in values.items())
+    values = {expression: expression.evaluate(selection.view) for expression in expressions}
+    kept = selection.narrow((expression.name, column) for expression, column in values.items())
     return values if kept is None else {key: column.take(kept) for key, column in values.items()}

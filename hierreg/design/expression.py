@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 import patsy.builtins
 
-from hierreg.design.codec import Unavailable, picklable
 from hierreg.design.column import (
     Column,
     as_numbers,
@@ -22,6 +21,7 @@ from hierreg.design.column import (
     require_finite,
 )
 from hierreg.design.labels import is_whole
+from hierreg.design.portable import Unavailable, picklable
 from hierreg.design.program import Program, compile_source
 from hierreg.design.table import View
 from hierreg.design.transforms import State

@@ -225,6 +225,8 @@ class _Algebra:
                 operand.value = self.evaluate(operand, None, depth)
                 operand.type, operand.args = "KNOWN", []
                 sizes.append(len(operand.value.terms))
+        if node.type == "**" and sizes == [1]:
+            raise PatsyError("This is the term itself. For a power write I(x**2).", node)
         if node.type == "**" and node.args[1].type == "NUMBER":
             power = int(min(sizes[0], max(1, float(node.args[1].token.extra))))
             if power > MAX_INTERACTION_ORDER:

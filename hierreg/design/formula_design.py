@@ -21,11 +21,12 @@ from hierreg.design.column import (
 )
 from hierreg.design.encoder import Encoder, columns_of, find_levels, number_groups
 from hierreg.design.formula import Bar, Formula, parse
-from hierreg.design.labels import Lookup, factorize
+from hierreg.design.labels import Lookup, check_spelling, factorize
 from hierreg.design.layout import Layout, Variable, fill
 from hierreg.design.learning import Bound, Learned, bind, learn, relearn
 from hierreg.design.records import Design, Factor, Rows
-from hierreg.design.sample import Sample, own_floats, recall
+from hierreg.design.selection import Selection, own_floats, recall, require_rows
+from hierreg.design.spelling import Spellings
 from hierreg.design.table import Table
 from hierreg.errors import FormulaError
 
@@ -61,19 +62,19 @@ def from_formula(
     rows : Rows
     """
     parsed, table = parse(formula), Table(data)
-    Sample(table, (), None, None).require_rows()
+    require_rows(table.size)
     bound = bind_all(parsed, table, env.namespace)
     columns = columns_of(each.expression for each in bound.values())
-    sample = Sample(table, columns, weights, offset, missing=missing)
-    sample.require_rows()
-    learned, kept = learn_all(parsed, bound, sample)
+    selection = Selection(table, columns, weights, offset, missing=missing)
+    selection.require_rows()
+    learned, kept = learn_all(parsed, bound, selection)
     if kept is not None:
-        sample.require_rows()
-        learned = {key: relearn(each, sample.view, kept) for key, each in learned.items()}
-    size = sample.view.size
+        selection.require_rows()
+        learned = {key: relearn(each, selection.view, kept) for key, each in learned.items()}
+    size = selection.view.size
     encoder, endog, values, codes = assemble(parsed, learned, size, weights, offset, missing)
     filled = fill(encoder.recipes, encoder.design.names, encoder.variables, values, size)
-    rows = sample.rows(filled, endog, codes)
+    rows = selection.rows(filled, endog, codes)
     return encoder, replace(rows, frame=table.handle(), frame_columns=encoder.data_columns)
 
 
@@ -89,15 +90,15 @@ def bind_all(formula: Formula, table: Table, namespace: Any) -> dict[Key, Bound]
 
 
 def learn_all(
-    formula: Formula, bound: dict[Key, Bound], sample: Sample
+    formula: Formula, bound: dict[Key, Bound], selection: Selection
 ) -> tuple[dict[Key, Learned], Bools | None]:
-    """Evaluate expressions on a sample and narrow it; also return the rows kept, unless all."""
+    """Evaluate expressions on a selection and narrow it; also return the rows kept, unless all."""
     learned = {}
     for key, each in bound.items():
         with pointing(formula, key[0]):
-            learned[key] = learn(each, sample.table, sample.view, labels=key[1])
+            learned[key] = learn(each, selection.table, selection.view, labels=key[1])
     # An expression can make gaps of its own: a lag, or a bin that does not cover every value.
-    return learned, sample.narrow((key[0], each.column) for key, each in learned.items())
+    return learned, selection.narrow((key[0], each.column) for key, each in learned.items())
 
 
 def assemble(
@@ -128,6 +129,8 @@ def assemble(
     n_exog = len(layout.add(formula.terms))
     groupings = tuple(tuple(learned[code, True].expression for code in group) for group in bars)
     coded = number_groups(groupings, {each.expression: each.column for each in learned.values()})
+    verbatim = tuple(code for (code, groups), e in learned.items() if groups and e.column.declared)
+    check_spelling([labels for _, labels in coded], verbatim)
     factors = tuple(
         _factor(formula, layout, ":".join(group), labels, bars[group])
         for group, (_, labels) in zip(bars, coded, strict=True)
@@ -145,6 +148,7 @@ def assemble(
         recall(weights),
         recall(offset),
         missing,
+        verbatim,
     )
     return encoder, endog, values, [codes for codes, _ in coded]
 
@@ -192,6 +196,8 @@ def _variable(learned: Learned) -> tuple[Variable, NDArray[Any]]:
         if expression.source is None or kinds_of(labels) != {"text"}:
             refuse_disguised_numbers(labels, name, f"; for a dummy per value, write C({name})")
     codes, levels = factorize(column, name, keep_order=True)
+    if not column.declared:
+        Spellings(levels).require_distinct(name)
     return Variable(expression, levels), codes
 
 

@@ -84,21 +84,6 @@ class GroupMeans(Expression):
             result[new] = group_means(columns, codes, None).take(codes, axis=0)
         return result
 
-    def to_state(self) -> dict[str, Any]:
-        """Describe the means as `Encoder.to_state` does the rest."""
-        return {
-            "means_of": self.encoder.to_state(),
-            "factor": self.factor,
-            "sources": list(self.sources),
-            "means": self.means,
-        }
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any], namespace: Any) -> GroupMeans:
-        """Undo `to_state`."""
-        encoder = Encoder.from_state(state["means_of"], namespace)
-        return cls.over(encoder, state["factor"], state["sources"], state["means"])
-
 
 class _FinalEncoder(Encoder):
     """An encoder with group means, which further training rows would put out of date."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from hierreg.arrays import Ints
 from hierreg.design.column import Column, kinds_of, plain_index, read_column
+from hierreg.design.spelling import AS_MEANT, Spellings
 from hierreg.errors import DataError
 
 # Each row's position in some labels, and those labels.
@@ -26,6 +28,8 @@ def factorize(column: Column, name: str, *, keep_order: bool = False) -> Coded:
         raise DataError(f"{name} must be one column to be used as labels.")
     if column.labels is None:
         codes, uniques = _factorize_numbers(column.values)
+        if uniques.dtype.kind == "f":
+            _require_exact(uniques, column.digits, name)
         return codes, pd.Index(uniques, copy=False)
     codes, used = _compact(column.values.astype(np.intp), len(column.labels))
     labels = column.labels if len(used) == len(column.labels) else plain_index(column.labels[used])
@@ -46,6 +50,15 @@ def _factorize_numbers(values: NDArray[Any]) -> tuple[Ints, NDArray[Any]]:
     codes, uniques = pd.factorize(values)
     order = np.argsort(uniques)
     return _inverse(order).take(codes), uniques[order]
+
+
+def _require_exact(ids: NDArray[Any], digits: int, name: str) -> None:
+    if (coarse := np.isfinite(ids) & (np.abs(ids) >= 2.0**digits)).any():
+        raise DataError(
+            f"{name} holds floats such as {ids[coarse][0]:.17g}, too coarse for such long ids: "
+            "different ids may have become one. Read the column as text or integers, as with "
+            f"read_csv's dtype='Int64'. {AS_MEANT}"
+        )
 
 
 def _compact(codes: Ints, size: int) -> tuple[Ints, Ints]:
@@ -103,6 +116,18 @@ def combine(parts: Sequence[Coded], names: Sequence[Any]) -> Coded:
     return codes, pd.MultiIndex(levels, level_codes, names=names, verify_integrity=False)
 
 
+def check_spelling(indexes: Sequence[pd.Index], verbatim: Container[str]) -> None:
+    """Refuse doubtful labels in each column of some factors, unless it is named in `verbatim`."""
+    columns = {level.name: level for labels in indexes for level in _levels(labels)}
+    for name, labels in columns.items():
+        if name not in verbatim and labels.dtype.kind == "O":
+            Spellings(labels).require_distinct(f"The grouping column {name}")
+
+
+def _levels(labels: pd.Index) -> list[pd.Index]:
+    return list(labels.levels) if isinstance(labels, pd.MultiIndex) else [labels]
+
+
 def unite_labels(indexes: Sequence[pd.Index]) -> tuple[pd.Index, tuple[Ints, ...]]:
     """Unite the labels that several batches of rows have for one factor.
 
@@ -149,11 +174,10 @@ class Lookup:
     """Finds the positions of rows' labels among fixed labels, which may be combinations."""
 
     def __init__(self, labels: pd.Index) -> None:
-        combined = isinstance(labels, pd.MultiIndex)
-        self._levels = list(labels.levels) if combined else [labels]
+        self._levels = _levels(labels)
         self._kinds = [kinds_of(level) for level in self._levels]
         self._keys = []
-        if combined:
+        if len(self._levels) > 1:
             codes = labels.codes[0].astype(np.intp)
             for level, more in zip(self._levels[1:], labels.codes[1:], strict=True):
                 codes, keys = pd.factorize(codes * len(level) + more)
@@ -167,6 +191,15 @@ class Lookup:
             known = (codes >= 0) & (more >= 0)
             codes = keys.get_indexer(np.where(known, codes * len(level) + more, -1))
         return codes
+
+    def refuse_respelled(self, level: int, labels: pd.Index, name: str) -> None:
+        """Refuse distinct `labels` that are new to a level only by their spelling."""
+        if labels.dtype.kind == "O":
+            self._spellings[level].require_new(labels, f"The grouping column {name}")
+
+    @cached_property
+    def _spellings(self) -> list[Spellings]:
+        return [Spellings(level) for level in self._levels]
 
     def _find_level(self, level: int, codes: Ints, labels: pd.Index, name: str) -> Ints:
         known, kinds = self._levels[level], self._kinds[level]

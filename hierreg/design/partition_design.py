@@ -22,7 +22,7 @@ from hierreg.design.expression import Expression
 from hierreg.design.formula import Formula, parse
 from hierreg.design.formula_design import Key, assemble, bind_all, learn_all, pointing
 from hierreg.design.learning import Bound, Learned, asks_for_gaps, learn
-from hierreg.design.sample import Sample, Tally
+from hierreg.design.selection import Selection, Tally
 from hierreg.design.summaries import Summary, for_no_rows, require_summaries, summarise
 from hierreg.design.table import Table, View
 from hierreg.design.transforms import State
@@ -75,7 +75,7 @@ def from_partitions(
     table = Table(data)
     bound = bind_all(parsed, table, env.namespace)
     columns = columns_of(each.expression for each in bound.values())
-    Sample(table, columns, weights, offset, missing=missing)
+    Selection(table, columns, weights, offset, missing=missing)
     for (code, _), each in bound.items():
         with pointing(parsed, code):
             _require_partitionwise(each)
@@ -95,7 +95,7 @@ def _add_up(tallies: Sequence[Tally]) -> Tally:
 
 
 def _tally(encoder: Encoder, piece: Piece) -> Tally:
-    return encoder.training_sample(Table(piece.data), piece.weights, piece.offset)[0].tally
+    return encoder.select_training(Table(piece.data), piece.weights, piece.offset)[0].tally
 
 
 def _require_partitionwise(bound: Bound) -> None:
@@ -202,25 +202,25 @@ class _Pass:
         return columns_of(each.expression for each in self.bound.values())
 
     def __call__(self, piece: Piece) -> _Findings:
-        sample = Sample(Table(piece.data), self.columns, *piece[1:], missing=self.missing)
-        if sample.view.size:
-            sample.narrow([(mask.name, mask.evaluate(sample.view)) for mask in self.masks])
-        if not sample.view.size:
-            return _Findings(sample.tally)
+        selection = Selection(Table(piece.data), self.columns, *piece[1:], missing=self.missing)
+        if selection.view.size:
+            selection.narrow([(mask.name, mask.evaluate(selection.view)) for mask in self.masks])
+        if not selection.view.size:
+            return _Findings(selection.tally)
         watched = {key: self.bound[key] for key in self.watched}
-        learned, kept = learn_all(self.formula, watched, sample)
+        learned, kept = learn_all(self.formula, watched, selection)
         for (code, _), each in learned.items():
             if not each.expression.rowwise:
                 raise self.formula.error(_not_rowwise(each.expression), self.formula.spans[code])
-        if not sample.view.size:
-            return _Findings(sample.tally)
+        if not selection.view.size:
+            return _Findings(selection.tally)
         seen = {}
         for key, each in learned.items():
             column = each.column if kept is None else each.column.take(kept)
             # The groups' labels are collected later, with their rows.
             column = column.take(np.arange(0)) if key[1] else distinct(column, each.categorical)
             seen[key] = replace(each, column=column)
-        return _Findings(sample.tally, seen, self.summarise(sample.view))
+        return _Findings(selection.tally, seen, self.summarise(selection.view))
 
     def summarise(self, view: View) -> dict[_Site, Summary]:
         summaries = {}

@@ -26,6 +26,14 @@ _ELEMENTWISE = (
     *(ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.Mod, ast.FloorDiv, ast.BitAnd, ast.BitOr),
     *(ast.unaryop, ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Load),
 )
+_FROM_R = {
+    **{name: f"np.{name}(x), after import numpy as np" for name in ("log", "exp", "sqrt")},
+    "factor": "C(x)",
+    "scale": "standardize(x)",
+    "poly": "x + I(x**2)",
+    "ns": "cr(x, df=4, constraints='center')",
+    "offset": "offset='x' as an argument",
+}
 _STATISTICS = {"mean", "median", "std", "var", "min", "max", "sum"}
 
 
@@ -163,6 +171,12 @@ def _segment(source: str, node: ast.expr) -> str:
     return source.encode()[node.col_offset : node.end_col_offset].decode()
 
 
+def _counted(value: Any) -> Any:
+    """Booleans as 0 and 1, since NumPy takes the sum of two conditions to be their "or"."""
+    is_boolean = getattr(getattr(value, "dtype", None), "kind", None) == "b"
+    return value.astype(np.float64) if is_boolean else value
+
+
 class _Binder(ast.NodeTransformer):
     """Gives every use of a name its own meaning, so that a column cannot shadow a function."""
 
@@ -196,7 +210,11 @@ class _Binder(ast.NodeTransformer):
         if isinstance(node.op, ast.BitOr | ast.BitAnd) and not self.protected:
             operands = (side for side in (node.left, node.right) if isinstance(side, ast.Name))
             self.program.bitwise.update(side.id for side in operands if side.id in self.columns)
-        return self.generic_visit(node)
+        self.generic_visit(node)
+        if isinstance(node.op, ast.Add | ast.Sub):
+            # One operand that counts makes the other count too.
+            node.right = ast.Call(self.constant(_counted), [node.right], [])
+        return node
 
     def visit_keyword(self, node: ast.keyword) -> ast.AST:
         outer, self.in_keyword = self.in_keyword, True
@@ -289,6 +307,8 @@ class _Binder(ast.NodeTransformer):
         if name in _BUILT_IN:
             return self.constant(_BUILT_IN[name])
         hint = _unknown_name_hint(self.source, getattr(self.columns, "names", ()))
+        if name in _FROM_R and f"{name}(" in self.source:
+            hint = f" Write {_FROM_R[name]}."
         raise FormulaError(f"{name!r} is neither a column of the data nor a defined name.{hint}")
 
     def constant(self, value: Any) -> ast.Name:

@@ -113,7 +113,7 @@ def summarise(expression: Expression, site: int, so_far: State, view: View) -> S
     found: list[Summary | None] = [None]
 
     def record(*args: Any, **kwargs: Any) -> State:
-        found.append(_summary(transform, so_far, *args, **kwargs))
+        found.append(_SUMMARISERS[transform](so_far, *args, **kwargs))
         return {}
 
     alone.program.transforms[key] = replace(transform, learn=record, apply=_unchanged)
@@ -156,10 +156,6 @@ def require_summaries(expression: Expression) -> None:
 
 def _unchanged(state: State, x: Floats, /, *_: Any, **__: Any) -> Floats:
     return x
-
-
-def _summary(transform: Transform, so_far: State, /, *args: Any, **kwargs: Any) -> Summary | None:
-    return _SUMMARISERS[transform](so_far, *args, **kwargs)
 
 
 def _learn(name: str, /, *args: Any, **kwargs: Any) -> State:

@@ -19,7 +19,7 @@ import pandas as pd
 import patsy
 
 from hierreg.arrays import Floats
-from hierreg.design.column import all_finite, by_row, count_rows
+from hierreg.design.column import all_finite, by_row, count_rows, refuse_disguised_numbers
 from hierreg.design.limits import check_size
 from hierreg.errors import DataError
 
@@ -43,7 +43,7 @@ class Transform:
         if self.n_arrays == 1 and "x" in kwargs:
             args = (kwargs.pop("x"), *args)
         given = args[: self.n_arrays]
-        arrays = [np.asarray(array, dtype=np.float64) for array in given]
+        arrays = [_floats(array) for array in given]
         usable = None
         if not all(map(all_finite, arrays)):
             # One undefined row must stay one row, not spoil what is learned for all of them.
@@ -63,6 +63,13 @@ class Transform:
         if given and isinstance(given[0], pd.Series) and result.ndim == 1:
             return pd.Series(result, index=given[0].index)
         return result
+
+
+def _floats(values: Any) -> Floats:
+    if getattr(getattr(values, "dtype", None), "kind", "f") in "mM":
+        # NumPy would count them in the dtype's unit, which new rows need not share.
+        refuse_disguised_numbers(pd.Index(values), "its argument", "")
+    return np.asarray(values, dtype=np.float64)
 
 
 def _moments(x: Floats, *_: Any, **__: Any) -> State:
@@ -95,25 +102,41 @@ def _learn_spline(function: Any, /, x: Floats, *args: Any, **kwargs: Any) -> Sta
     method = signature(function.__patsy_stateful_transform__.transform)
     options = method.bind(None, x, *args, **kwargs).arguments
     check_size(options.get("df") or 0, len(x), "The spline", "Use a smaller df.")
-    spline = _memorize(function, x, *args, **kwargs)
     if function is patsy.bs:
+        # Patsy takes each quantile by itself, which is quick only on sorted values.
+        spline = _memorize(function, np.sort(x, axis=0), *args, **kwargs)
         ends = int(spline._degree) + 1
         state = {"degree": ends - 1, "include_intercept": bool(options.get("include_intercept"))}
     else:
-        ends = 1
+        spline, ends = _memorize(function, x, *args, **kwargs), 1
         state = {"constraints": spline._constraints}
     knots = np.asarray(spline._all_knots, dtype=np.float64)
     return {**state, "knots": knots[ends:-ends], "lower_bound": knots[0], "upper_bound": knots[-1]}
 
 
-def _apply_spline(function: Any, state: State, /, x: Floats, *_: Any, **__: Any) -> Any:
-    low, high = state["lower_bound"], state["upper_bound"]
-    if function is patsy.bs and (outside := (x < low) | (x > high)).any():
+def _apply_b_spline(state: State, /, x: Floats, *_: Any, **__: Any) -> Any:
+    """Patsy's basis, from one pass over the rows where Patsy makes one for each column."""
+    from scipy.interpolate import BSpline
+
+    low, high, order = state["lower_bound"], state["upper_bound"], state["degree"] + 1
+    x = x.reshape(len(x))
+    if (outside := (x < low) | (x > high)).any():
         raise DataError(
             f"the spline is defined from {low:g} to {high:g}, which leaves out "
             f"{count_rows(outside)}. Fit with a wider lower_bound= and upper_bound=, or use "
             "cr(), which extrapolates."
         )
+    if low == high:
+        raise DataError("its argument is constant, and so has no spline. Leave it out.")
+    if high in state["knots"]:
+        # On such a knot the whole basis would be zero, and so fit the top like the bottom.
+        x = np.minimum(x, np.nextafter(high, low))
+    knots = np.concatenate([[low] * order, state["knots"], [high] * order])
+    chosen = np.eye(len(knots) - order)[:, 0 if state["include_intercept"] else 1 :]
+    return BSpline(knots, chosen, order - 1)(x)
+
+
+def _apply_cubic_spline(function: Any, state: State, /, x: Floats, *_: Any, **__: Any) -> Any:
     return function(x, **state)
 
 
@@ -141,9 +164,10 @@ _BUILT_IN = {
     patsy.center: Transform(_moments, _center),
     patsy.standardize: Transform(_moments, _standardize),
     patsy.te: Transform(_learn_tensor, _apply_tensor, None),
+    patsy.bs: Transform(partial(_learn_spline, patsy.bs), _apply_b_spline),
     **{
-        spline: Transform(partial(_learn_spline, spline), partial(_apply_spline, spline))
-        for spline in (patsy.bs, patsy.cr, patsy.cc)
+        spline: Transform(partial(_learn_spline, spline), partial(_apply_cubic_spline, spline))
+        for spline in (patsy.cr, patsy.cc)
     },
 }
 

@@ -170,6 +170,8 @@ class Results(ReadOnly, Generic[FactorT]):
         """
         sample = self._model.sample
         if data is None:
+            if any(given is not None for given in (groups, exog_group, offset)):
+                raise OptionError("groups, exog_group and offset describe new rows: pass data too.")
             fitted = partial(_fitted, self._coefficients, population=population)
             return sample.map_rows(fitted, "predict() without data")
         predict = partial(
@@ -204,10 +206,10 @@ class Results(ReadOnly, Generic[FactorT]):
         ----------
         path : str or path-like
         """
-        from hierreg.storage import archive, records
+        from hierreg.storage import archive, encoders, records
 
         shared = {
-            "encoder": self._model.sample.encoder.to_state(),
+            "encoder": encoders.write_encoder(self._model.sample.encoder),
             "n_dropped": self.n_dropped,
             "coefficients": records.write_coefficients(self._coefficients),
         }

@@ -5,7 +5,8 @@ import pandas as pd
 import patsy
 import pytest
 
-from hierreg.design import Encoder, from_formula
+from hierreg.design import from_formula
+from hierreg.storage.encoders import read_encoder, write_encoder
 
 
 @pytest.fixture
@@ -49,9 +50,9 @@ def reload():
             arrays.append(array)
             return {"array": len(arrays) - 1}
 
-        state = encoder.to_state()
+        state = write_encoder(encoder)
         text = json.dumps(state, default=set_aside, allow_nan=False)
         state = json.loads(text, object_hook=lambda d: arrays[d["array"]] if "array" in d else d)
-        return Encoder.from_state(state, env)
+        return read_encoder(state, env or {})
 
     return reload

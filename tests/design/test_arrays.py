@@ -2,10 +2,12 @@
 
 import numpy as np
 import pandas as pd
+import patsy
 import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 
+from hierreg import HierarchicalRidge
 from hierreg.design import from_arrays
 from hierreg.errors import DataError, OptionError
 
@@ -135,3 +137,21 @@ def test_options_that_need_others():
         from_arrays([1, 2], [1, 2], None, [1, 1])
     with pytest.raises(OptionError, match="not names"):
         from_arrays([1, 2], [1, 2], weights="w")
+
+
+def test_a_wide_matrix_in_row_order():
+    exog = np.random.default_rng(0).normal(size=(1001, 90))
+    assert_array_equal(from_arrays(exog[:, 0], exog)[1].columns, exog.T)
+
+
+def test_patsys_matrices_keep_their_names(frame):
+    encoder, _ = from_arrays(*patsy.dmatrices("z ~ f + x", frame))
+    assert encoder.design.endog_name == "z"
+    assert encoder.design.names == ("Intercept", "f[T.b]", "f[T.c]", "x")
+
+
+def test_arguments_for_new_rows_are_not_ignored_without_them(frame):
+    res = HierarchicalRidge(frame.y, frame.x, frame.g).fit(lambda_delta=1)
+    for given in ({"groups": frame.g[::-1]}, {"offset": frame.z}):
+        with pytest.raises(OptionError, match="pass data too"):
+            res.predict(**given)

@@ -205,7 +205,7 @@ def test_unused_levels_are_left_out_and_the_order_is_kept(build, frame):
 
 
 def test_labels_that_look_missing_are_labels(build):
-    labels = ["", "NA", "Nan", "None", "nan"]
+    labels = ["NA", "Nan", "None", "null", "undefined"]
     encoder, rows = build("y ~ g | g", {"y": range(5), "g": labels})
     assert rows.used is None
     assert encoder.design.factors[0].labels.tolist() == labels

@@ -267,3 +267,45 @@ def test_a_design_larger_than_memory_is_refused(build, frame, monkeypatch):
     assert build("y ~ f", frame)[1].columns.shape == (3, len(frame))
     with pytest.raises(LimitError, match=r"With x.*memory"):
         build("y ~ f + x", frame)
+
+
+def test_a_sum_of_conditions_counts_them(build, frame):
+    data = frame.assign(a=frame.x > 2, b=frame.z > 0)
+    encoder, rows = build("y ~ 0 + I(a + b) + I((x > 2) - (z > 0))", data)
+    a, b = data.a.astype(int), data.b.astype(int)
+    assert_array_equal(rows.columns, [a + b, a - b])
+    assert_array_equal(encoder.encode(data[:1]).columns, rows.columns[:, :1])
+
+
+@pytest.mark.parametrize(
+    ("side", "words"),
+    [("x + x**2", r"I\(x\*\*2\)"), ("log(x)", "np.log"), ("factor(k)", r"C\(x\)")],
+)
+def test_habits_from_elsewhere_are_told_what_to_write(build, frame, side, words):
+    with pytest.raises(FormulaError, match=words):
+        build(f"y ~ {side}", frame)
+
+
+@pytest.mark.parametrize("term", ["center(t)", "bs(t, df=4)", "standardize(t - t.min())"])
+@pytest.mark.parametrize("zone", [None, "UTC"])
+def test_transforms_do_not_count_dates_in_the_unit_of_their_dtype(build, frame, term, zone):
+    with pytest.raises(DataError, match="dates or times"):
+        build(f"y ~ {term}", frame.assign(t=pd.date_range("2020", periods=60, tz=zone)))
+
+
+@pytest.mark.parametrize(
+    "options",
+    ["df=4, degree=0", "df=3, degree=1", "df=7, include_intercept=True", "knots=[2.5, 1.5, 1.5]"],
+)
+def test_b_splines_are_patsys(build, frame, options):
+    side = f"0 + bs(x, {options})"
+    assert_allclose(
+        build(f"y ~ {side}", frame)[1].columns.T, patsy.dmatrix(side, frame), atol=1e-14
+    )
+
+
+def test_a_spline_is_continuous_at_a_knot_on_its_upper_bound(build, frame):
+    encoder, _ = build("y ~ 0 + bs(x, df=5)", frame.assign(x=frame.x.clip(upper=2)))
+    top, below = encoder.encode({"x": [2, 2 - 1e-9]}).columns.T
+    assert_allclose(top, below, atol=1e-7)
+    assert top.sum() == pytest.approx(1)

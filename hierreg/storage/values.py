@@ -8,15 +8,10 @@ from __future__ import annotations
 
 import datetime
 import math
-import pickle
-import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
-from importlib import import_module
-from types import ModuleType
 from typing import Any
 from uuid import UUID
 
@@ -24,11 +19,7 @@ import numpy as np
 import pandas as pd
 
 from hierreg.design.column import plain_index
-from hierreg.errors import StorageError
-
-
-class Unavailable:
-    """Stands for a value of the caller's that could not be stored or found again."""
+from hierreg.design.portable import import_from, import_path
 
 
 def pack(value: Any) -> Any:
@@ -52,7 +43,7 @@ def pack(value: Any) -> Any:
     for tag, (cls, write, _) in _TYPES.items():
         if isinstance(value, cls) and not hasattr(value, "default_factory"):
             return _tag(tag, pack(write(value)))
-    return _tag("import", _import_path(value))
+    return _tag("import", import_path(value))
 
 
 def unpack(packed: Any) -> Any:
@@ -120,26 +111,6 @@ def _index(values: Any, names: list[Any]) -> pd.Index:
     return plain_index(_objects(values) if isinstance(values, list) else values).rename(names[0])
 
 
-def _import_path(value: Any) -> list[str]:
-    if isinstance(value, ModuleType) and value.__name__ != "__main__":
-        return [value.__name__, ""]
-    # Patsy's transforms carry the name of their class, and ufuncs may not name their module.
-    for module in ("patsy.builtins", "numpy", "scipy.special", getattr(value, "__module__", "")):
-        if callable(value) and module in sys.modules and module != "__main__":
-            members = vars(sys.modules[module])
-            own = getattr(value, "__name__", "")
-            names = (
-                [own] if members.get(own) is value else [n for n in members if members[n] is value]
-            )
-            if names:
-                return [module, names[0]]
-    raise StorageError(f"A value of type {type(value).__name__} cannot be stored.")
-
-
-def _import(module: str, name: str) -> Any:
-    return getattr(import_module(module), name) if name else import_module(module)
-
-
 def _spread(function: Callable[..., Any]) -> Callable[[list[Any]], Any]:
     return lambda parts: function(*parts)
 
@@ -182,7 +153,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "float": float,
     "numpy scalar": lambda array: array[0],
     "enum": _spread(getattr),
-    "import": _spread(_import),
+    "import": _spread(import_from),
     "index": _spread(_index),
     "zoned index": _spread(_zoned_index),
     "multi-index": _spread(lambda levels, codes, names: pd.MultiIndex(levels, codes, names=names)),
@@ -191,31 +162,3 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     ),
     "period index": _spread(_period_index),
 }
-
-
-@dataclass(frozen=True)
-class _Call:
-    """Unpickles as the result of a call."""
-
-    function: Callable[..., Any]
-    arguments: tuple[Any, ...]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self.function, self.arguments
-
-
-def picklable(value: Any) -> Any:
-    """A stand-in that unpickles as `value`, even if that is a module or a local function."""
-    if isinstance(value, ModuleType) or hasattr(value, "__patsy_stateful_transform__"):
-        try:
-            return _Call(_import, tuple(_import_path(value)))
-        except StorageError:
-            pass
-    # Whatever plain pickle accepts is left to the pickler at work, which may be cloudpickle.
-    for pickler in ("pickle", "cloudpickle", "joblib.externals.cloudpickle"):
-        try:
-            dumped = import_module(pickler).dumps(value)
-        except Exception:  # Pickling runs the value's own code.
-            continue
-        return value if pickler == "pickle" else _Call(pickle.loads, (dumped,))
-    return Unavailable()

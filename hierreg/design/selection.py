@@ -13,8 +13,15 @@ from hierreg.arrays import Bools, Floats, Ints
 from hierreg.design.column import Column, as_numbers, count_rows, finite_numbers
 from hierreg.design.labels import Coded, factorize
 from hierreg.design.records import Rows
+from hierreg.design.spelling import Spellings
 from hierreg.design.table import Table, View
 from hierreg.errors import DataError, OptionError
+
+
+def require_rows(n_rows: int) -> None:
+    """Refuse empty data, whose columns have no types to go by."""
+    if n_rows == 0:
+        raise DataError("The data have no rows.")
 
 
 @dataclass(frozen=True)
@@ -32,14 +39,13 @@ class Tally:
 
     def require_rows(self) -> None:
         """Refuse to fit nothing."""
-        if self.n_rows == 0:
-            raise DataError("The data have no rows.")
+        require_rows(self.n_rows)
         if self.n_used == 0:
             causes = [f"{cause} in {count_rows(n)}" for cause, n in self.causes.items()]
             raise DataError(f"No row is left to fit: {'; '.join(causes[:10])}.")
 
 
-class Sample:
+class Selection:
     """The rows of a table that have everything a model needs.
 
     Parameters
@@ -107,7 +113,7 @@ class Sample:
             self.used = kept.copy()
         else:
             self.used[self.used.copy()] = kept
-        self.view = View(self.table, self.used.copy())
+        self.view = View(self.table, np.flatnonzero(self.used))
         return kept
 
     @property
@@ -179,7 +185,10 @@ def row_labels(rows: Rows, values: Any, argument: str) -> Coded:
             f"{argument} is missing in {count_rows(column.missing)} of the fit. Fill them in, "
             "or remove those rows before fitting."
         )
-    return factorize(column, argument)
+    codes, labels = factorize(column, argument)
+    if not column.declared:
+        Spellings(labels).require_distinct(argument)
+    return codes, labels
 
 
 def recall(argument: Any) -> str | bool:

@@ -12,39 +12,40 @@ from typing import Any
 import numpy as np
 
 from hierreg.design.arguments import ArraySpec
-from hierreg.design.codec import Unavailable, pack, unpack
+from hierreg.design.encoder import Encoder
 from hierreg.design.expression import Expression
+from hierreg.design.group_means import GroupMeans
 from hierreg.design.layout import Part, Variable
+from hierreg.design.portable import Unavailable
 from hierreg.design.records import Design, Factor
 from hierreg.errors import StorageError
+from hierreg.storage.values import pack, unpack
 
-VERSION = 1
 # Anything longer is data rather than a constant, and is stored by name only.
 _MAX_CONSTANT_SIZE = 100_000
 
 
-def write_state(encoder: dict[str, Any]) -> dict[str, Any]:
-    """Describe the fields of an `Encoder`."""
-    design, spec = encoder["design"], encoder["arrays"]
-    groupers = list(dict.fromkeys(part for parts in encoder["groupings"] for part in parts))
+def write_encoder(encoder: Encoder) -> dict[str, Any]:
+    """Describe an encoder in JSON values and NumPy arrays that hold no objects."""
+    design, spec = encoder.design, encoder.arrays
+    groupers = list(dict.fromkeys(part for parts in encoder.groupings for part in parts))
     return {
-        "version": VERSION,
         "formula": design.formula,
-        "response": _write_expression(encoder["response"]),
+        "response": _write_expression(encoder.response),
         "variables": [
             {
                 "expression": _write_expression(v.expression),
                 "levels": pack(v.levels),
                 "width": v.width,
             }
-            for v in encoder["variables"]
+            for v in encoder.variables
         ],
         "columns": [
             {
                 "name": name,
                 "parts": [[p.variable, p.index, p.scores and list(p.scores)] for p in recipe],
             }
-            for name, recipe in zip(design.names, encoder["recipes"], strict=True)
+            for name, recipe in zip(design.names, encoder.recipes, strict=True)
         ],
         "n_exog": design.n_exog,
         "intercept": design.intercept,
@@ -59,11 +60,12 @@ def write_state(encoder: dict[str, Any]) -> dict[str, Any]:
                 "blocks": [list(block) for block in factor.blocks],
                 "implicit": factor.implicit,
             }
-            for factor, parts in zip(design.factors, encoder["groupings"], strict=True)
+            for factor, parts in zip(design.factors, encoder.groupings, strict=True)
         ],
-        "weights": encoder["weights"],
-        "offset": encoder["offset"],
-        "missing": encoder["missing"],
+        "weights": encoder.weights,
+        "offset": encoder.offset,
+        "missing": encoder.missing,
+        "verbatim": list(encoder.verbatim),
         "arrays": spec
         and {
             "exog": list(spec.exog),
@@ -75,17 +77,18 @@ def write_state(encoder: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def read_state(state: dict[str, Any], namespace: Any) -> dict[str, Any]:
-    """The fields of the `Encoder` that `write_state` described."""
+def read_encoder(state: dict[str, Any], namespace: Any) -> Encoder:
+    """Undo `write_encoder`, with `namespace` for the caller's values that could not be stored.
+
+    The state is trusted: it names modules to import and holds code to run.
+    """
     try:
-        if state["version"] <= VERSION:
-            return _read_encoder(state, namespace)
+        return _read_encoder(state, namespace)
     except (LookupError, TypeError, ValueError, AttributeError, ImportError) as error:
         raise StorageError(f"The stored design cannot be read: {error!r}") from error
-    raise StorageError("The design was stored by a newer version of hierreg. Upgrade to read it.")
 
 
-def _read_encoder(state: dict[str, Any], namespace: Any) -> dict[str, Any]:
+def _read_encoder(state: dict[str, Any], namespace: Any) -> Encoder:
     response = _read_expression(state["response"], namespace)
     groupers = [_read_expression(part, namespace) for part in state["groupers"]]
     factors = tuple(
@@ -99,8 +102,8 @@ def _read_encoder(state: dict[str, Any], namespace: Any) -> dict[str, Any]:
         for f in state["factors"]
     )
     spec = state["arrays"]
-    return {
-        "design": Design(
+    return Encoder(
+        design=Design(
             state["formula"],
             response.name,
             tuple(column["name"] for column in state["columns"]),
@@ -109,20 +112,21 @@ def _read_encoder(state: dict[str, Any], namespace: Any) -> dict[str, Any]:
             {name: tuple(columns) for name, columns in state["terms"]},
             factors,
         ),
-        "response": response,
-        "variables": tuple(
+        response=response,
+        variables=tuple(
             Variable(_read_expression(v["expression"], namespace), unpack(v["levels"]), v["width"])
             for v in state["variables"]
         ),
-        "recipes": tuple(
+        recipes=tuple(
             tuple(Part(v, index, scores and tuple(scores)) for v, index, scores in column["parts"])
             for column in state["columns"]
         ),
-        "groupings": tuple(tuple(groupers[i] for i in f["groupers"]) for f in state["factors"]),
-        "weights": state["weights"],
-        "offset": state["offset"],
-        "missing": state["missing"],
-        "arrays": spec
+        groupings=tuple(tuple(groupers[i] for i in f["groupers"]) for f in state["factors"]),
+        weights=state["weights"],
+        offset=state["offset"],
+        missing=state["missing"],
+        verbatim=tuple(state["verbatim"]),
+        arrays=spec
         and ArraySpec(
             tuple(spec["exog"]),
             tuple(spec["groups"]),
@@ -130,14 +134,17 @@ def _read_encoder(state: dict[str, Any], namespace: Any) -> dict[str, Any]:
             spec["labelled"],
             spec["ones"],
         ),
-    }
+    )
 
 
 def _write_expression(expression: Expression) -> dict[str, Any]:
-    from hierreg.design.group_means import GroupMeans  # which holds an encoder itself
-
     if isinstance(expression, GroupMeans):
-        return expression.to_state()
+        return {
+            "means_of": write_encoder(expression.encoder),
+            "factor": expression.factor,
+            "sources": list(expression.sources),
+            "means": expression.means,
+        }
     return {
         "name": expression.name,
         "source": expression.source,
@@ -152,10 +159,9 @@ def _write_expression(expression: Expression) -> dict[str, Any]:
 
 
 def _read_expression(state: dict[str, Any], namespace: Any) -> Expression:
-    from hierreg.design.group_means import GroupMeans
-
     if "means_of" in state:
-        return GroupMeans.from_state(state, namespace)
+        encoder = _read_encoder(state["means_of"], namespace)
+        return GroupMeans.over(encoder, state["factor"], state["sources"], state["means"])
     return Expression(
         state["name"],
         state["source"],

@@ -1,0 +1,68 @@
+"""Carry the modules and functions that a formula uses to another process."""
+
+from __future__ import annotations
+
+import pickle
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from hierreg.errors import StorageError
+
+
+class Unavailable:
+    """Stands for a value of the caller's that could not be stored or found again."""
+
+
+def import_path(value: Any) -> list[str]:
+    """The module that `value` is or comes from, and its name there; or a `StorageError`."""
+    if isinstance(value, ModuleType) and value.__name__ != "__main__":
+        return [value.__name__, ""]
+    # Patsy's transforms carry the name of their class, and ufuncs may not name their module.
+    for module in ("patsy.builtins", "numpy", "scipy.special", getattr(value, "__module__", "")):
+        if callable(value) and module in sys.modules and module != "__main__":
+            members = vars(sys.modules[module])
+            own = getattr(value, "__name__", "")
+            names = (
+                [own] if members.get(own) is value else [n for n in members if members[n] is value]
+            )
+            if names:
+                return [module, names[0]]
+    raise StorageError(f"A value of type {type(value).__name__} cannot be stored.")
+
+
+def import_from(module: str, name: str) -> Any:
+    """Undo `import_path`."""
+    return getattr(import_module(module), name) if name else import_module(module)
+
+
+@dataclass(frozen=True)
+class _Call:
+    """Unpickles as the result of a call."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.function, self.arguments
+
+
+def picklable(value: Any) -> Any:
+    """A stand-in that unpickles as `value`, even if that is a module or a local function."""
+    if isinstance(value, ModuleType) or hasattr(value, "__patsy_stateful_transform__"):
+        try:
+            return _Call(import_from, tuple(import_path(value)))
+        except StorageError:
+            pass
+    # Whatever plain pickle accepts is left to the pickler at work, which may be cloudpickle.
+    # joblib bundles cloudpickle before version 1.6, and depends on it since.
+    for pickler in ("pickle", "cloudpickle", "joblib.externals.cloudpickle"):
+        try:
+            dumped = import_module(pickler).dumps(value)
+        except Exception:  # Pickling runs the value's own code.
+            continue
+        return value if pickler == "pickle" else _Call(pickle.loads, (dumped,))
+    return Unavailable()
