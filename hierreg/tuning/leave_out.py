@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hierreg.arrays import Floats
+from hierreg.arrays import Floats, Ints
 from hierreg.solver.entries import Frame
 from hierreg.solver.freedom import degrees_of_freedom
 from hierreg.solver.posterior import Posterior
@@ -62,41 +62,38 @@ class LeaveRowOut(PredictionError):
     """The mean squared error of predicting each of the weighted `rows` from all others."""
 
     def __init__(self, rows: Lines) -> None:
-        self.rows = rows
+        # In the order of their finest groups, the rows pass over the coefficients in one sweep.
+        finest = max(rows.codes, key=np.max, default=np.zeros(rows.values.shape[1]))
+        self._order = order = np.argsort(finest)
+        self._rows = Lines(rows.values.take(order, axis=1), tuple(c[order] for c in rows.codes))
 
     def errors(self, solution: Solution) -> RowErrors:
         """The errors under the priors of a solution to all rows."""
-        return RowErrors(Smoother(solution), self.rows)
+        return RowErrors(Smoother(solution), self._rows, self._order)
 
 
 class RowErrors:
-    """Each row's residual over one minus its leverage.
+    """Each row's residual over one minus its leverage; `positions` number the rows for users."""
 
-    Attributes
-    ----------
-    values : (n,) array
-        Weighted; NaN for a row that the others cannot predict.
-    """
-
-    def __init__(self, smoother: Smoother, rows: Lines) -> None:
+    def __init__(self, smoother: Smoother, rows: Lines, positions: Ints) -> None:
         self._smoother, self._design = smoother, smoother.design(rows)
-        left = 1 - smoother.posterior.variance(self._design.deviations, rows.values)
+        left = 1 - smoother.leverages(self._design)
         self._left = np.where(left > UNPREDICTABLE, left, np.nan)
-        self.values = -self._design.times(smoother.estimate) / self._left
-        self.unpredictable = np.flatnonzero(np.isnan(self._left))
-        self.mean = float(np.mean(self.values**2))
+        self._errors = -self._design.times(smoother.estimate) / self._left
+        self.unpredictable = np.sort(positions[np.isnan(self._left)])
+        self.mean = float(np.mean(self._errors**2))
 
     def gradient(self, frames: Sequence[Frame]) -> Floats:
         """(n_entries,)."""
         smoother, design = self._smoother, self._design
-        pull = smoother.apply(design.pull(self.values / self._left))
+        pull = smoother.apply(design.pull(self._errors / self._left))
         of_residuals = smoother.entries(frames, smoother.paired(pull, smoother.estimate))
-        weighted = design.scaled(self.values / np.sqrt(self._left))
+        weighted = design.scaled(self._errors / np.sqrt(self._left))
         of_leverages = smoother.entries(frames, smoother.sandwich(weighted))
-        return 2 * (of_leverages - of_residuals) / len(self.values)
+        return 2 * (of_leverages - of_residuals) / len(self._errors)
 
     def gauss_newton(self, frames: Sequence[Frame]) -> Floats:
         """(n_entries, n_entries): GCV's, which treats all rows' leverages as equal."""
         lines = self._smoother.design(Lines.from_reduced(self._smoother.system.reduced))
         squares = self._smoother.gauss_newton(lines, frames)
-        return np.asarray(squares / len(self.values) / self._left.mean() ** 2)
+        return np.asarray(squares / len(self._errors) / self._left.mean() ** 2)

@@ -9,15 +9,16 @@ its relative accuracy from the largest variances down to those that stand in for
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import blas
 
 from hierreg.arrays import Floats, Ints
 from hierreg.solver.entries import Frame
-from hierreg.solver.kernels import householder, invert_triangle
+from hierreg.solver.kernels import CACHE_SIZE, householder, invert_triangle, pieces
 from hierreg.solver.posterior import Posterior
 from hierreg.solver.prior import Prior
 from hierreg.solver.reduction import Reduced
@@ -107,20 +108,23 @@ class Smoother:
         local, reach = _pad(local, c, len(root)), _pad(reach, c, len(root))
         shared, no_null = np.ascontiguousarray(stacked[:, 1:]), stacked[:, :0]
         self.posterior = Posterior(shared, local, reach, dense, no_null, c)
+        # A line has one entry in W for each term of each factor, which is that term's slot.
+        self._n_terms = [len(prior.root) for prior in self._priors[:-1]]
+        self._factor_of_slot = np.repeat(np.arange(len(us)), self._n_terms)
 
     def design(self, lines: Lines) -> LineDesign:
         """W for some lines."""
-        m = lines.values.shape[1]
-        values, positions = [np.zeros((m, 0))], [np.zeros((m, 0), dtype=np.intp)]
+        v, m = self.system.reduced.base.n_varying, lines.values.shape[1]
+        to_u = np.empty((v, len(self._factor_of_slot)))
+        positions = np.empty((m, len(self._factor_of_slot)), dtype=np.intp)
         for k, codes in enumerate(lines.codes):
-            to_u = self.system.columns[k] @ self._priors[k].root
-            v = self.system.reduced.base.n_varying
-            values.append(lines.values[:v].T @ to_u[:v])
-            starts = self.places[k].start + self._n_groups[k] * np.arange(to_u.shape[1])
-            positions.append(codes[:, None] + starts)
-        data = np.concatenate(values, axis=1)
-        parts = data.ravel(), np.concatenate(positions, axis=1).ravel()
-        pointers = data.shape[1] * np.arange(m + 1)
+            slots = np.flatnonzero(self._factor_of_slot == k)
+            to_u[:, slots] = self.system.columns[k][:v] @ self._priors[k].root
+            for term, slot in enumerate(slots.tolist()):
+                start = self.places[k].start + term * self._n_groups[k]
+                np.add(codes, start, out=positions[:, slot])
+        parts = (lines.values[:v].T @ to_u).ravel(), positions.ravel()
+        pointers = positions.shape[1] * np.arange(m + 1)
         shape = m, len(self.estimate)
         return LineDesign(lines.values, sparse.csr_array((*parts, pointers), shape=shape))
 
@@ -138,6 +142,34 @@ class Smoother:
         """(t, d): the part of C's root that comes from the crossed factors."""
         return np.asarray(self.posterior.reach @ self.posterior.dense)
 
+    @cached_property
+    def local_loadings(self) -> Floats:
+        """(t, slots): the part of C's root that comes from the nested factors.
+
+        A u loads only on its own group's errors and its ancestors', so one column for each term
+        holds those of all groups.
+        """
+        local, slots = self.posterior.local, np.eye(len(self._factor_of_slot))
+        return np.asarray(local @ slots[self._slots[: local.shape[1]]])
+
+    @cached_property
+    def _slots(self) -> Ints:
+        """The slot of each of the factors' u, in the order of elimination."""
+        parts = (
+            np.flatnonzero(self._factor_of_slot == k).repeat(self._n_groups[k])
+            for k in self.system.order
+        )
+        return np.concatenate([np.zeros(0, dtype=np.intp), *parts])
+
+    def leverages(self, design: LineDesign) -> Floats:
+        """(m,): the diagonal of WCW'."""
+        parts = [self.posterior.shared, self.local_loadings, self.crossed_loadings]
+        root, leverages = np.column_stack(parts), np.empty(design.values.shape[1])
+        for lines in pieces(len(leverages), max(1024, 4 * CACHE_SIZE // max(1, root.shape[1]))):
+            loadings = design.part(lines).times(root)
+            np.einsum("ij,ij->i", loadings, loadings, out=leverages[lines])
+        return leverages
+
     def paired(self, left: Floats, right: Floats) -> list[Floats]:
         """For each block, sum u_left·u_right' over its groups and the columns of two (t, ...)."""
         sums: list[Floats] = []
@@ -153,36 +185,26 @@ class Smoother:
         other, so half of it, from each group to its ancestors, multiplies U without any fill.
         """
         shared, local, z = self.posterior.shared, self.posterior.local, design.deviations
-        by_shared, by_local = design.times(shared), z @ local
-        loadings, pulled, gram = shared, z.T @ by_shared, by_shared.T @ by_shared
-        if self.posterior.dense.size:
-            crossed = self.crossed_loadings
+        by_shared, by_local = design.times(shared), z @ self.local_loadings
+        pulled, gram = z.T @ by_shared, by_shared.T @ by_shared
+        loadings, spread = shared, shared @ gram
+        if (dense := self.posterior.dense).size:
+            # The crossed loadings are sparse but for their square factor, so that goes last.
+            reach, crossed = self.posterior.reach, self.crossed_loadings
             loadings = np.column_stack([shared, crossed])
             pulled = np.column_stack([pulled, (z.T @ z) @ crossed])
-            lower = crossed.T @ pulled
-            gram = np.concatenate([np.column_stack([gram, lower[:, : len(gram)].T]), lower])
-        sums = self.paired(2 * (local @ (local.T @ pulled)) + loadings @ gram, loadings)
-        links = by_local.T @ by_local
-        spread = sparse.csr_array(local @ (sparse.triu(links) + sparse.triu(links, 1)))
-        for k in self.system.hierarchy.chain:
-            rows, columns = self._ancestry(k)
-            left, right = (
-                part[rows.ravel(), columns.ravel()].reshape(rows.shape) for part in (spread, local)
-            )
-            sums[k] += left @ right.T
-        return sums
+            lower = blas.dtrmm(1, dense, reach.T @ pulled, trans_a=True)
+            upper = np.column_stack([gram, lower[:, : len(gram)].T])
+            spread = shared @ upper + reach @ blas.dtrmm(1, dense, lower)
+        sums = self.paired(2 * (local @ (local.T @ pulled)) + spread, loadings)
 
-    def _ancestry(self, k: int) -> list[Ints]:
-        """Two (q, ·) arrays: the entries of `local` that link factor k to its ancestors."""
-        chain, n_groups = self.system.hierarchy.chain, self._n_groups[k]
-        codes = [np.arange(n_groups), *self.system.levels[chain.index(k)].ancestors]
-        members = [
-            np.arange(self.places[j].start, self.places[j].stop, self._n_groups[j])[:, None] + own
-            for j, own in zip(chain[chain.index(k) :], codes, strict=True)
-        ]
-        columns = np.concatenate(members) - self.posterior.n_exog
-        grids = np.broadcast_arrays(members[0][:, None], columns)
-        return [np.array(grid).reshape(len(grid), -1) for grid in grids]
+        # A link within a group counts once, one to an ancestor twice, and one to a child never.
+        depths = np.argsort(self.system.order)[self._factor_of_slot]
+        counts = 1 + np.sign(depths - depths[:, None])
+        links = design.with_entries(by_local).T @ by_local
+        links = links[len(design.values) :][: local.shape[1]]
+        links *= counts[self._slots[: len(links)]]
+        return [*map(np.add, sums, self.paired(local @ links, self.local_loadings))]
 
     def _in_u(self, frames: Sequence[Frame]) -> list[Floats]:
         """Each frame's (q, d) directions in terms of u."""
@@ -231,10 +253,17 @@ class LineDesign:
 
     def scaled(self, factors: Floats) -> LineDesign:
         """Multiply the lines by (m,) factors."""
+        entries = self.deviations.data.reshape(len(factors), -1) * factors[:, None]
+        return LineDesign(self.values * factors, self.with_entries(entries))
+
+    def with_entries(self, entries: Floats) -> sparse.csr_array:
+        """Put other (m, slots) numbers in the places of those of `deviations`."""
         z = self.deviations
-        data = (z.data.reshape(len(factors), -1) * factors[:, None]).ravel()
-        deviations = sparse.csr_array((data, z.indices, z.indptr), shape=z.shape)
-        return replace(self, values=self.values * factors, deviations=deviations)
+        return sparse.csr_array((entries.ravel(), z.indices, z.indptr), shape=z.shape)
+
+    def part(self, lines: slice) -> LineDesign:
+        """Only some of the lines."""
+        return LineDesign(self.values[:, lines], self.deviations[lines])
 
 
 def _without_zeros(prior: Prior, whitener: Floats) -> Prior:

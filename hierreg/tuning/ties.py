@@ -73,7 +73,9 @@ def search_error(space: Space, criterion: PredictionError) -> tuple[Iterate, Sea
     if len(unpredictable := criterion.errors(moderate).unpredictable):
         raise UnpredictableError(unpredictable.tolist())
     settled, record = search(space, _WithTrace(criterion))
-    end = Iterate(space, _Alone(criterion), settled.point, settled.solution)
+    end = Iterate(space, criterion, settled.point, settled.solution)
+    if not _is_steep(end, criterion.trace):
+        end = Iterate(space, _Alone(criterion), settled.point, settled.solution)
     last = _go_on(end)
     record = replace(record, identified=_is_minimum(last))
     if record.identified:
@@ -81,6 +83,17 @@ def search_error(space: Space, criterion: PredictionError) -> tuple[Iterate, Sea
         record = replace(record, converged=True, shortfall=shortfall, singular=end.chart.singular)
     optima = tuple(value - settled.value + end.value for value in record.optima)
     return end, replace(record, n_steps=record.n_steps + last.n_steps, optima=optima)
+
+
+def _is_steep(end: Iterate, trace: float) -> bool:
+    """Whether the approximate Hessian already rules out a plateau, which saves differencing.
+
+    On a plateau the curvature is about that of the trace of REML, which grows with the groups.
+    """
+    if end.slope.hessian() is None:
+        return False
+    least = np.linalg.eigvalsh(end.hessian(exact=False))[0]
+    return bool(least > 100 * max(1, trace * max(end.space.n_groups)))
 
 
 def _go_on(start: Iterate) -> Descent:
