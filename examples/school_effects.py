@@ -26,7 +26,7 @@ print(res.compare_lr_test(adjusted))
 print(res.variance_shares.round(3).to_string())
 
 # GCSE scores are centred, so a school's intercept is what it adds for a pupil of average intake.
-effects = res.group_intervals(SCHOOL, deviations=True).xs("Intercept", level="term")
+effects = res.group_intervals(SCHOOL, total=False).xs("Intercept", level="term")
 effects["pupils"] = res.factors[SCHOOL].group_sizes
 effects.to_csv("schools.csv")
 above, below = (effects["lower"] > 0).sum(), (effects["upper"] < 0).sum()

@@ -18,7 +18,7 @@ import numpy as np
 
 from hierreg.arrays import Floats
 from hierreg.inference.cluster_products import Batch
-from hierreg.inference.stacks import identity, products, solve
+from hierreg.inference.stacks import products, solve
 
 # Where U and V commute, the adjustment is this power of I - U'V⁻¹U.
 POWERS = {"CR0": 0.0, "CR1": 0.0, "CR2": -0.5, "CR3": -1.0}
@@ -59,18 +59,19 @@ def adjust(batch: Batch, cov_type: str) -> Adjusted:
     saturated = lone.any(axis=1)
     leverages[heavy] = np.where(saturated, 0, values.max(axis=1, initial=0))
     # This keeps the saturated clusters invertible until their turn comes below.
-    unit = identity(k) * np.ones(len(leverages))
+    unit = np.empty_like(plain[1:])
+    unit[:] = np.eye(k)[:, :, None]
     unit[..., heavy[saturated]] *= 2
 
     adjusted: Floats
     if cov_type == "CR2":
         adjusted = plain + _integral(batch, unit, float(leverages.max()))
-        variances = plain[1:].copy()
+        variances = plain[1:].copy("K")
     elif cov_type == "CR3":
         adjusted = solve(unit - plain[1:], plain)
-        variances = adjusted[1:].copy()
+        variances = adjusted[1:].copy("K")
     else:
-        adjusted, variances = plain.copy(), plain[1:] - products(plain[1:], plain[1:])
+        adjusted, variances = plain.copy("K"), plain[1:] - products(plain[1:], plain[1:])
 
     for place in np.flatnonzero(saturated):
         cluster, seen = heavy[place], ~lone[place]
@@ -81,17 +82,29 @@ def adjust(batch: Batch, cov_type: str) -> Adjusted:
 
 
 def _integral(batch: Batch, unit: Floats, leverage: float) -> Floats:
-    """(1 + k, k, J): U'V⁻¹(A - I)C, by the midpoint rule in asinh(t).
-
-    The integrand's poles lie at ±it for t between √(1 - leverage) and V's largest eigenvalue. The
-    substitution moves them all π/2 off the real line, so the error is about exp(-π²/step).
-    """
-    digits = math.log(max(10 * leverage / _TOLERANCE, 100))
-    lowest, step = math.sqrt(1 - leverage), math.pi**2 / digits
-    # Past the last pole the integrand falls as t⁻⁴.
-    end = math.asinh(batch.largest / lowest) + digits / 3
+    """(1 + k, k, J): U'V⁻¹(A - I)C."""
     total = np.zeros_like(batch.within)
-    for node in np.arange(step / 2, end + step / 2, step):
-        once, twice = batch.damped(lowest * math.sinh(node))
-        total += math.cosh(node) * products(solve(unit - once[1:], once), twice)
-    return total * (2 / math.pi * lowest * step)
+    for t, weight in zip(*_quadrature(leverage, batch.largest), strict=True):
+        once, twice = batch.damped(t)
+        total += products(solve(unit - once[1:], once), weight * twice)
+    return total
+
+
+def _quadrature(leverage: float, largest: float) -> tuple[Floats, Floats]:
+    """Nodes and weights for (2/π) ∫₀^∞ dt, with poles at ±it for √(1 - leverage) ≤ t ≤ `largest`.
+
+    Under t ∝ sc(u), Jacobi's function, the integrand is periodic and its poles all lie at least π/2
+    off the real line, so the midpoint rule errs by about exp(-π²/step).
+    """
+    from scipy.special import ellipj, ellipkm1
+
+    digits = math.log(max(10 * leverage / _TOLERANCE, 100))
+    lowest = math.sqrt(1 - leverage)
+    ratio = lowest / largest
+    length, depth = ellipkm1(ratio**2), ellipkm1(max(1 - ratio**2, 1e-16))
+    n = math.ceil(digits * length / (2 * math.pi * depth))
+    # The upper nodes mirror the lower, where `ellipj` is accurate however large V is.
+    sn, cn, dn, _ = ellipj((np.arange((n + 1) // 2) + 0.5) * length / n, 1 - ratio**2)
+    nodes = np.concatenate([lowest * sn / cn, largest * cn / sn])
+    rates = np.concatenate([lowest * dn / cn**2, largest * dn / sn**2])
+    return nodes[:n], rates[:n] * (2 / math.pi * length / n)

@@ -80,7 +80,7 @@ def batches(solution: Solution, sample: Sample, clusters: Clusters) -> Iterator[
     system = _Blocks if len(fitted) == 1 and len(us) == 1 else _Sparse
     coupled = system(solution, clusters, fitted) if fitted else None
     for chosen in pieces(clusters.size, step):
-        own = np.ascontiguousarray(within[..., chosen])
+        own = stacks.arranged(within[..., chosen])
         if coupled is None:
             yield Batch(own, own[:, :0], None, 1.0, partial(np.multiply, own[:, :0]))
             continue

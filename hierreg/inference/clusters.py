@@ -47,6 +47,15 @@ class Clusters:
     of_cells: Ints | None = None
     of_rows: Ints | None = None
 
+    def argument(self, sample: Sample) -> str | Ints:
+        """The clusters as a user could give them: by name, or with a label per input row."""
+        if self.name is not None:
+            return self.name
+        rows = sample.rows("A refit")
+        labels = np.zeros(len(rows.index), dtype=np.intp)
+        labels[slice(None) if rows.used is None else rows.used] = self.of_rows
+        return labels
+
 
 def find_clusters(fit: Fit, sample: Sample, cov_kwds: Mapping[str, Any]) -> Clusters:
     """Read `cov_kwds`, and refuse clusters for which no valid covariance exists."""
@@ -56,11 +65,6 @@ def find_clusters(fit: Fit, sample: Sample, cov_kwds: Mapping[str, Any]) -> Clus
     active = [k for k in range(len(names)) if estimated(k) or given[k].root.any()]
     groups = cov_kwds.get("groups")
     if groups is None:
-        if not names:
-            raise OptionError(
-                "The model has no groups to cluster by. Name the clusters, as in "
-                "cov_kwds={'groups': 'firm'}."
-            )
         groups = names[min(active or range(len(names)), key=lambda k: reduced.n_groups[k])]
     name = groups if isinstance(groups, str) else None
     factor = None if name is None or name not in names else names.index(name)

@@ -7,13 +7,39 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hierreg.arrays import Bools, Floats
+from hierreg.arrays import Bools, Floats, Ints
 from hierreg.design import Rows
-from hierreg.inference.combinations import row_deviations
+from hierreg.errors import OptionError
+from hierreg.fitting.fit import Fit
+from hierreg.inference.combinations import group_sums, row_deviations
 from hierreg.inference.uncertainty import Uncertainty
+from hierreg.solver.kernels import CACHE_SIZE, pieces
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
+
+# The temporaries of this many rows stay in the cache.
+_ROWS = CACHE_SIZE // 4
+
+
+def check_alpha(alpha: float) -> None:
+    """Refuse what is not one minus a level."""
+    if not isinstance(alpha, float | np.floating) or not 0 < alpha < 1:
+        raise OptionError(f"alpha must lie between 0 and 1, as 0.05 does for 95%, not {alpha!r}.")
+
+
+def t_quantile(alpha: float, df: Floats) -> Floats:
+    """(n,): the multiples of standard errors that give two-sided intervals of level 1 - alpha."""
+    from scipy.special import stdtrit
+
+    check_alpha(alpha)
+    if len(df) < 1000 or not df.min() >= 1:
+        return np.asarray(-stdtrit(df, alpha / 2))
+    # A quantile takes a microsecond, so many are read off a polynomial through a few.
+    curve = np.polynomial.Chebyshev.interpolate(
+        lambda x: np.log(-stdtrit(1 / x, alpha / 2)), 24, [1 / df.max() / 2, 1 / df.min()]
+    ).trim(1e-13)
+    return np.concatenate([np.exp(curve(1 / df[part])) for part in pieces(len(df), _ROWS)])
 
 
 @dataclass(frozen=True)
@@ -39,6 +65,15 @@ class Errors:
     wobble: Floats
 
     @property
+    def se(self) -> Floats:
+        """The standard errors at the fitted penalties."""
+        return np.sqrt(self.variance)
+
+    def margin(self, alpha: float) -> Floats:
+        """The half-widths of intervals of level 1 - alpha."""
+        return t_quantile(alpha, self.df) * np.sqrt(self.widened)
+
+    @property
     def df(self) -> Floats:
         """Satterthwaite's degrees of freedom for `widened`."""
         usable = (self.widened > 0) & np.isfinite(self.widened)
@@ -59,6 +94,35 @@ def _excess(df: Floats | float, base_df: Floats) -> Floats:
         return np.asarray(np.sqrt(np.fmax(np.divide(1, df) - 1 / base_df, 0)))
 
 
+def group_errors(uncertainty: Uncertainty, k: int, groups: Ints, total: bool) -> Floats:
+    """(n, q): the standard errors of `group_values`, as `combination_errors` has them."""
+    fit = uncertainty.fit
+    sums = group_sums(fit.coefficients, k, groups, total)
+    variances = fit.scale * fit.posterior.variance(sums)
+    if uncertainty.replaces_covariance:
+        variances = np.maximum(variances + _inherited(uncertainty, _loadings(fit, sums))[1], 0)
+    return np.sqrt(variances).reshape(-1, len(fit.design.factors[k].columns))
+
+
+def _loadings(fit: Fit, sums: csr_array, exog: Floats | None = None) -> Floats:
+    """(n, K): what combinations of θ inherit from each of β's coordinates."""
+    shared = fit.posterior.settle(fit.posterior.shared)
+    weights = np.zeros((sums.shape[0], fit.beta_loadings.shape[1]), order="F")
+    weights[:, : shared.shape[1]] = sums @ shared
+    if exog is not None:
+        weights += (fit.beta_loadings.T @ exog).T
+    return weights
+
+
+def _inherited(uncertainty: Uncertainty, weights: Floats) -> tuple[Floats, Floats | float]:
+    """The (n,) variances due to (n, K) `_loadings`, and by how much they exceed the model's."""
+    modelled = uncertainty.fit.scale * np.einsum("nk,nk->n", weights, weights)
+    if not uncertainty.replaces_covariance:
+        return modelled, 0.0
+    variances = np.einsum("nk,nk->n", weights @ uncertainty.inner_covariance, weights)
+    return variances, variances - modelled
+
+
 def combination_errors(
     uncertainty: Uncertainty,
     sums: csr_array,
@@ -70,20 +134,16 @@ def combination_errors(
     Those that involve no `known` group are functions of β alone, and get its own intervals.
     """
     fit, posterior = uncertainty.fit, uncertainty.fit.posterior
-    # What each combination inherits from β's coordinates.
-    shared = posterior.settle(posterior.shared)
-    weights = np.zeros((sums.shape[0], fit.beta_loadings.shape[1]))
-    weights[:, : shared.shape[1]] = sums @ shared
-    if exog is not None:
-        weights += exog.T @ fit.beta_loadings
-    inherited = np.einsum("nk,nk->n", weights @ uncertainty.inner_covariance, weights)
+    weights = _loadings(fit, sums, exog)
+    inherited, correction = _inherited(uncertainty, weights)
     variance = widened = inherited
     if np.any(known):
-        correction = inherited - fit.scale * np.einsum("nk,nk->n", weights, weights)
         variance = widened = np.maximum(fit.scale * posterior.variance(sums, exog) + correction, 0)
         if (wider := uncertainty.allowance.posterior) is not None:
             widened = np.where(known, fit.scale * wider.variance(sums, exog) + correction, variance)
-    beta_df = uncertainty.approximation.bulk_df(weights)
+    beta_df = np.empty(len(weights))
+    for part in pieces(len(weights), _ROWS):
+        beta_df[part] = uncertainty.approximation.bulk_df(weights[part])
     df_resid = fit.coefficients.nobs - fit.freedom.total
     base_df = np.where(known, df_resid, np.maximum(beta_df, df_resid))
     return Errors(variance, widened, base_df, inherited * _excess(beta_df, base_df))

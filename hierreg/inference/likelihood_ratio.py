@@ -3,24 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy.special import chdtrc
 
-from hierreg.errors import DataError, OptionError, listing
+from hierreg.errors import DataError, OptionError
 from hierreg.fitting.fit import Fit
 from hierreg.fitting.sample import Sample
 from hierreg.inference.bootstrap import null_ratios
 from hierreg.inference.nesting import find_nesting
-from hierreg.inference.outcomes import SpecificationTest
 from hierreg.inference.refit import by_method, refit, without_variances
 from hierreg.inference.replicates import Runner
 from hierreg.tuning.methods import LIKELIHOODS
 from hierreg.tuning.newton import TOLERANCE
 
 
-def compare(first: tuple[Fit, Sample], second: tuple[Fit, Sample]) -> SpecificationTest:
+@dataclass(frozen=True)
+class Ratio:
+    """Twice a difference of log-likelihoods by `method`, and how it was judged."""
+
+    method: str
+    statistic: float
+    df: int
+    pvalue: float
+    distribution: str
+    notes: list[str]
+
+
+def compare(first: tuple[Fit, Sample], second: tuple[Fit, Sample]) -> Ratio:
     """Test the smaller of two nested models against the larger."""
     pairs = sorted([first, second], key=lambda pair: pair[0].n_parameters)
     (small, small_rows), (large, large_rows) = (
@@ -43,8 +55,7 @@ def compare(first: tuple[Fit, Sample], second: tuple[Fit, Sample]) -> Specificat
             "A variance is zero under the null. The mixture is the limit for one such variance, "
             "and conservative for more; slopes_test() simulates the distribution."
         )
-    name, null = f"Likelihood-ratio test ({method.upper()})", "the smaller model holds."
-    return SpecificationTest(name, null, statistic, pvalue, df, distribution, None, tuple(notes))
+    return Ratio(method, statistic, df, pvalue, distribution, notes)
 
 
 def zero_variances(
@@ -54,7 +65,7 @@ def zero_variances(
     size: int,
     seed: Any,
     runner: Runner,
-) -> SpecificationTest:
+) -> Ratio:
     """Test that some `terms`, as positions by factor, have no deviations."""
     method = fit.method if fit.method in LIKELIHOODS else "reml"
     full = by_method(fit, sample, method)
@@ -70,21 +81,7 @@ def zero_variances(
         distribution = f"{len(ratios):,} simulations"
     elif statistic and sum(map(len, terms.values())) > 1:
         notes.append("For several variances the mixture gives an upper bound on the p-value.")
-    factors = full.design.factors
-    described = "; ".join(
-        f"{listing([full.design.names[factors[k].columns[j]] for j in own])} across "
-        f"{factors[k].name!r}"
-        for k, own in terms.items()
-    )
-    return SpecificationTest(
-        f"Test that coefficients vary ({method.upper()} likelihood ratio)",
-        f"no variation in {described}.",
-        statistic,
-        pvalue,
-        df,
-        distribution,
-        notes=tuple(notes),
-    )
+    return Ratio(method, statistic, df, pvalue, distribution, notes)
 
 
 def _ratio(small: Fit, large: Fit) -> float:

@@ -74,8 +74,7 @@ class Sandwich:
         """(n,): the degrees of freedom of (n, K) contrasts."""
         unit = _unit_rows(weights)
         if self._kept is None:
-            moments = [self._moments(row[None]) for row in unit]
-            means, spreads = (np.ravel(part) for part in zip(*moments, strict=True))
+            means, spreads = self._own_moments(unit)
         else:
             mean = self._kept[0].ravel()
             spread = self._kept[1].reshape(len(mean), len(mean))
@@ -135,6 +134,11 @@ class Sandwich:
         for _ in range(4):
             spread = np.tensordot(spread, weights, axes=(0, 1))
         return weights @ mean @ weights.T, spread
+
+    def _own_moments(self, weights: Floats) -> tuple[Floats, Floats]:
+        """(n,) each: `_from_clusters` for each of (n, K) contrasts alone."""
+        moments = [self._from_clusters(row[None]) for row in weights]
+        return tuple(np.ravel(part) for part in zip(*moments, strict=True))
 
     def _from_clusters(self, weights: Floats) -> tuple[Floats, Floats]:
         """Σⱼ Pⱼⱼ (m, m) and Σᵢⱼ Pᵢⱼ ⊗ Pᵢⱼ (m, m, m, m), for (m, K) contrasts.

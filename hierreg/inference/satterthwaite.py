@@ -49,10 +49,11 @@ class Satterthwaite(Sensitivity):
 
     def df(self, weights: Floats) -> Floats:
         """(n,): the degrees of freedom of (n, K) contrasts."""
-        spread = np.zeros(len(weights))
-        for slope, scale_slope in zip(self.slopes, self.scale_slopes, strict=True):
-            spread += np.square(_relative(slope, weights) + scale_slope)
+        relative = _relative(self.slopes, weights) + self.scale_slopes[:, None]
+        spread = np.einsum("mn,mn->n", relative, relative)
         df = self.n_free / (1 + self.n_free * spread / 2)
+        if not self.shift.any():
+            return np.asarray(df)
         # Adding 0.8 s to 1/df widens a 95% interval as much as adding 2s to the variance does.
         lowered = df / (1 + 0.8 * df * self.material_shift(weights))
         return np.asarray(np.maximum(lowered, np.minimum(df, 1)))
@@ -62,7 +63,7 @@ class Satterthwaite(Sensitivity):
 
         Below 4% it costs less than a point of coverage and is left out; from 6% it counts in full.
         """
-        share = np.maximum(_relative(self.shift, weights), 0)
+        share = np.maximum(_relative(self.shift[None], weights)[0], 0)
         return np.asarray(np.clip(3 * (share - 0.04), 0, share))
 
     bulk_df = df
@@ -115,7 +116,10 @@ class KenwardRoger(Satterthwaite):
         return float(factor), float(df)
 
 
-def _relative(matrix: Floats, weights: Floats) -> Floats:
-    """(n,): a (k, k) matrix's quadratic forms in (n, K) contrasts, over their squared lengths."""
-    lengths, leading = np.einsum("nk,nk->n", weights, weights), weights[:, : len(matrix)]
-    return np.asarray(np.einsum("nk,nk->n", leading @ matrix, leading) / (lengths + (lengths == 0)))
+def _relative(matrices: Floats, weights: Floats) -> Floats:
+    """(m, n): quadratic forms of (m, k, k) matrices in (n, K) contrasts, over their lengths²."""
+    lengths, leading = np.einsum("nk,nk->n", weights, weights), weights.T[: matrices.shape[1]]
+    forms = np.empty((len(matrices), len(weights)))
+    for form, matrix in zip(forms, matrices, strict=True):
+        np.einsum("kn,kn->n", matrix @ leading, leading, out=form)
+    return np.asarray(forms / (lengths + (lengths == 0)))

@@ -14,6 +14,13 @@ from hierreg.solver.kernels import inner
 _SMALL = 6
 
 
+def arranged(stack: Floats) -> Floats:
+    """Lay a stack out in memory for `solve` and `products`: large matrices one after another."""
+    if len(stack) <= _SMALL:
+        return np.ascontiguousarray(stack)
+    return np.ascontiguousarray(stack.transpose(2, 0, 1)).transpose(1, 2, 0)
+
+
 def solve(matrices: NDArray[Any], right: NDArray[Any]) -> NDArray[Any]:
     """Solve symmetric (q, q, J) systems, with a positive definite real part, for (m, q, J)."""
     q = len(matrices)
@@ -33,8 +40,9 @@ def products(left: Floats, right: Floats) -> Floats:
     """Form each left'right from (a, r, J) and (b, r, J), giving (a, b, J)."""
     if len(left) <= _SMALL:
         return inner(left, right)
-    by_cluster = [np.ascontiguousarray(np.moveaxis(part, 2, 0)) for part in (left, right)]
-    return np.moveaxis(by_cluster[0] @ by_cluster[1].swapaxes(1, 2), 0, 2)
+    return (arranged(left).transpose(2, 0, 1) @ arranged(right).transpose(2, 1, 0)).transpose(
+        1, 2, 0
+    )
 
 
 def summed_products(left: Floats, right: Floats, codes: Ints | None, n_clusters: int) -> Floats:
@@ -52,8 +60,3 @@ def summed_products(left: Floats, right: Floats, codes: Ints | None, n_clusters:
         members.data = column.ravel()
         total[:] = (members @ dense).T
     return sums
-
-
-def identity(order: int) -> Floats:
-    """(order, order, 1)."""
-    return np.eye(order)[:, :, None]

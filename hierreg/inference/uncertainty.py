@@ -11,6 +11,7 @@ import numpy as np
 from scipy.linalg import qr
 
 from hierreg.arrays import Floats
+from hierreg.design import Design
 from hierreg.errors import DataError, OptionError, listing
 from hierreg.fitting.fit import Fit
 from hierreg.inference.allowance import Allowance
@@ -24,10 +25,13 @@ if TYPE_CHECKING:
 
 COV_TYPES = ("nonrobust", "cluster", "CR0", "CR1", "CR2", "CR3")
 DF_METHODS = ("satterthwaite", "kenward-roger")
+_GROUPS_NOTE = " Those of the groups rest on the model, but for the part that comes from β."
 
 
-def check_options(cov_type: Any, cov_kwds: Any, df_method: Any) -> None:
-    """Refuse the options that are wrong whatever the fit."""
+def check_cov_options(
+    design: Design, method: str, cov_type: Any, cov_kwds: Any, df_method: Any
+) -> None:
+    """Refuse the options that are wrong whatever the search for the penalties finds."""
     if not isinstance(cov_type, str) or cov_type not in COV_TYPES:
         raise OptionError(f"cov_type must be one of {listing(COV_TYPES)}, not {cov_type!r}.")
     if df_method is not None and (not isinstance(df_method, str) or df_method not in DF_METHODS):
@@ -45,6 +49,16 @@ def check_options(cov_type: Any, cov_kwds: Any, df_method: Any) -> None:
         raise OptionError(
             f"df_method='kenward-roger' corrects the model's own covariance, and cov_type="
             f"{cov_type!r} has degrees of freedom of its own. Leave one of them out."
+        )
+    if df_method == "kenward-roger" and method != "reml":
+        raise OptionError(
+            f"df_method='kenward-roger' is derived for REML estimates, not method={method!r}. "
+            "Use method='reml', or the default df_method."
+        )
+    if cov_type != "nonrobust" and not design.factors and (cov_kwds or {}).get("groups") is None:
+        raise OptionError(
+            "The model has no groups to cluster by. Name the clusters, as in "
+            "cov_kwds={'groups': 'firm'}."
         )
 
 
@@ -68,20 +82,29 @@ class Uncertainty:
         cov_kwds: Mapping[str, Any] | None = None,
         df_method: str | None = None,
     ) -> None:
-        check_options(cov_type, cov_kwds, df_method)
+        check_cov_options(fit.design, fit.method, cov_type, cov_kwds, df_method)
         self.fit, self._sample = fit, sample
         self.cov_type = "CR2" if cov_type == "cluster" else cov_type
         self._kenward_roger = df_method == "kenward-roger" and estimates_deviations(fit)
         self.asked_df_method = df_method
-        if self._kenward_roger and fit.method != "reml":
-            raise OptionError(
-                f"df_method='kenward-roger' is derived for REML estimates, not method="
-                f"{fit.method!r}. Use method='reml', or the default df_method."
-            )
         clusters = None if cov_type == "nonrobust" else find_clusters(fit, sample, cov_kwds or {})
         self._clusters = clusters
         self._cluster_name = clusters.name if clusters else None
         self.n_clusters = clusters.size if clusters else None
+
+    @property
+    def cov_kwds(self) -> dict[str, Any]:
+        """What gives another fit of the same rows the same clusters."""
+        return {} if self._clusters is None else {"groups": self._clusters.argument(self._sample)}
+
+    def for_refit(self, fit: Fit, sample: Sample) -> Uncertainty:
+        """The same options, for another fit of the same rows."""
+        return Uncertainty(fit, sample, self.cov_type, self.cov_kwds, self.asked_df_method)
+
+    @property
+    def replaces_covariance(self) -> bool:
+        """Whether the covariance of β is other than the model's own."""
+        return bool(self.n_clusters) or self._kenward_roger
 
     @property
     def df_method(self) -> str:
@@ -109,7 +132,7 @@ class Uncertainty:
     @property
     def inner_covariance(self) -> Floats:
         """(K, K): the covariance of those coordinates."""
-        if self.n_clusters or self._kenward_roger:
+        if self.replaces_covariance:
             return self.approximation.covariance
         return self.fit.scale * np.eye(self.fit.beta_loadings.shape[1])
 
@@ -185,8 +208,7 @@ class Uncertainty:
             by = f" of {self._cluster_name!r}" if self._cluster_name else ""
             notes.append(
                 f"Standard errors of β are cluster-robust ({self.cov_type}), over "
-                f"{self.n_clusters:,} clusters{by}."
-                + (" Those of the deviations rest on the model." if fit.design.factors else "")
+                f"{self.n_clusters:,} clusters{by}." + (_GROUPS_NOTE if fit.design.factors else "")
             )
         elif any(prior.proper_root.any() for prior in given[:BETA]):
             notes.append(

@@ -1,4 +1,4 @@
-"""Read what a user asks to test: constraints on β, and sets of groups."""
+"""Read what a user asks to test: constraints on β, sets of terms, and sets of groups."""
 
 from __future__ import annotations
 
@@ -12,9 +12,10 @@ import pandas as pd
 from patsy import DesignInfo, PatsyError
 
 from hierreg.arrays import Floats, Ints
-from hierreg.design import Factor
+from hierreg.design import Design, Factor
+from hierreg.design.lookup import find_groups
 from hierreg.errors import OptionError, listing
-from hierreg.report.selection import find_groups
+from hierreg.priors import by_term
 
 
 def read_constraints(names: Sequence[str], given: Any) -> tuple[Floats, Floats]:
@@ -57,6 +58,21 @@ def describe(names: Sequence[str], contrast: Floats, value: float) -> str:
         if weight
     ]
     return f"{' '.join(parts).removeprefix('+ ')} = {value + 0:g}"
+
+
+def read_terms(design: Design, terms: Any, offered: Sequence[int], what: str) -> list[int]:
+    """The columns that a `terms` argument names; by default all `offered` but the intercept."""
+    if terms is None:
+        return [column for column in offered if column != design.intercept]
+    try:
+        names = dict.fromkeys([terms] if isinstance(terms, str) else terms)
+        entries = by_term(names, "terms", design, offered)
+    except (TypeError, ValueError):
+        raise OptionError(
+            f"terms must be among {what}, {listing([design.names[j] for j in offered])}, "
+            f"not {terms!r}."
+        ) from None
+    return sorted(offered[j] for _, positions, _ in entries for j in positions)
 
 
 def read_groups(factor: Factor, given: Any) -> tuple[Ints, Floats]:

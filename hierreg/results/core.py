@@ -10,9 +10,8 @@ import numpy as np
 import pandas as pd
 
 from hierreg.arrays import Floats
-from hierreg.errors import OptionError
 from hierreg.fitting.fit import Fit
-from hierreg.inference.combinations import group_errors
+from hierreg.inference.intervals import group_errors, t_quantile
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.priors import Penalty
 from hierreg.results.base import FactorCoefficients, Results
@@ -28,9 +27,9 @@ if TYPE_CHECKING:
 class FactorResults(FactorCoefficients):
     """The results for one grouping factor. Tables have a row per group and a column per term."""
 
-    def __init__(self, fit: Fit, position: int) -> None:
-        super().__init__(fit.coefficients, position)
-        self._fit = fit
+    def __init__(self, uncertainty: Uncertainty, position: int) -> None:
+        super().__init__(uncertainty.fit.coefficients, position)
+        self._fit, self._uncertainty = uncertainty.fit, uncertainty
 
     @property
     def deltas_bse(self) -> pd.DataFrame:
@@ -65,18 +64,18 @@ class FactorResults(FactorCoefficients):
 
     @cached_property
     def _delta_errors(self) -> Floats:
-        return group_errors(self._fit, self._position, self._all, total=False)
+        return group_errors(self._uncertainty, self._position, self._all, total=False)
 
     @cached_property
     def _total_errors(self) -> Floats:
-        return group_errors(self._fit, self._position, self._all, total=True)
+        return group_errors(self._uncertainty, self._position, self._all, total=True)
 
 
 class RidgeCore(Results[FactorResults]):
     """The part of `HierarchicalRidgeResults` that its other parts build on."""
 
     def __init__(self, model: GroupedModel, fit: Fit, uncertainty: Uncertainty) -> None:
-        factors = [FactorResults(fit, k) for k in range(len(fit.design.factors))]
+        factors = [FactorResults(uncertainty, k) for k in range(len(fit.design.factors))]
         super().__init__(model, fit.coefficients, factors)
         self._fit, self._uncertainty = fit, uncertainty
 
@@ -273,12 +272,3 @@ class RidgeCore(Results[FactorResults]):
 def _in_outcome_units(relative: Floats, fit: Fit) -> Floats:
     """Multiply variances by σ̂², keeping flat priors infinite even for an exact fit."""
     return np.multiply(relative, fit.scale, out=relative.copy(), where=np.isfinite(relative))
-
-
-def t_quantile(alpha: float, df: Floats | float) -> Floats:
-    """The multiple of a standard error that gives a two-sided interval of level 1 - alpha."""
-    from scipy.special import stdtrit
-
-    if not isinstance(alpha, float | np.floating) or not 0 < alpha < 1:
-        raise OptionError(f"alpha must lie between 0 and 1, as 0.05 does for 95%, not {alpha!r}.")
-    return np.asarray(-stdtrit(df, alpha / 2))

@@ -3,25 +3,17 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from hierreg.arrays import Floats
-from hierreg.report.selection import factor_position
-from hierreg.results.model_choice import ModelChoice
+from hierreg.design.lookup import factor_position
+from hierreg.results.leave_one_out import LeaveOneOut
 
 
-class Diagnostics(ModelChoice):
+class Diagnostics(LeaveOneOut):
     """Studentised residuals, and the influence of rows and groups, at the fitted penalties."""
-
-    if TYPE_CHECKING:  # from `LeaveOneOut`
-
-        @property
-        def leverage(self) -> pd.Series: ...  # noqa: D102
-        @property
-        def resid_loo(self) -> pd.Series: ...  # noqa: D102
 
     @property
     def resid_studentized(self) -> pd.Series:

@@ -11,14 +11,14 @@ import numpy as np
 import pandas as pd
 
 from hierreg.arrays import Floats
+from hierreg.design.lookup import factor_position
 from hierreg.errors import DataError, LimitError, OptionError
 from hierreg.inference.combinations import group_sums, linear_predictor
 from hierreg.inference.intervals import combination_errors, prediction_errors
-from hierreg.report.selection import factor_position
 from hierreg.results.base import training_rows
 from hierreg.results.constraints import describe, read_constraints, read_groups
 from hierreg.results.core import RidgeCore
-from hierreg.results.prediction import PredictionResults, interval
+from hierreg.results.prediction import PredictionResults
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -137,7 +137,7 @@ class Hypotheses(RidgeCore):
         return WaldTestResults(None, "F", None, table=table[order])
 
     def group_intervals(
-        self, factor: str | None = None, *, alpha: float = 0.05, deviations: bool = False
+        self, factor: str | None = None, *, alpha: float = 0.05, total: bool = True
     ) -> pd.DataFrame:
         """Return intervals for the groups' coefficients β + δᵢ.
 
@@ -147,19 +147,19 @@ class Hypotheses(RidgeCore):
             Needed if the model has several.
         alpha : float
             One minus the level.
-        deviations : bool
-            Give the intervals for δᵢ instead.
+        total : bool
+            False gives the intervals for δᵢ instead.
 
         Returns
         -------
         pandas.DataFrame
             A row per group and term, with the columns `estimate`, `se`, `se_adjusted`, `df`,
-            `lower` and `upper`. `se` takes the penalties as known. `se_adjusted`, which the
-            intervals use, allows for their being estimates.
+            `lower` and `upper`. `se` is `group_bse` or `deltas_bse`, and takes the penalties as
+            known. `se_adjusted`, which the intervals use, allows for their being estimates.
         """
-        k = self._factor_position(factor)
+        k = factor_position(self._fit.design, factor)
         labels, terms = self._fit.design.factors[k].labels, self._factors[k].terms
-        sums = group_sums(self._coefficients, k, np.arange(len(labels)), total=not deviations)
+        sums = group_sums(self._coefficients, k, np.arange(len(labels)), total)
         groups = pd.MultiIndex.from_frame(labels.to_frame()).repeat(len(terms))
         index = pd.MultiIndex(
             [*groups.levels, terms],
@@ -191,7 +191,7 @@ class Hypotheses(RidgeCore):
         from scipy import sparse
         from scipy.special import stdtr
 
-        k = self._factor_position(factor)
+        k = factor_position(self._fit.design, factor)
         sides = [read_groups(self._fit.design.factors[k], side) for side in (first, second)]
         groups, weights = np.r_[sides[0][0], sides[1][0]], np.r_[sides[0][1], -sides[1][1]]
         terms = self._factors[k].terms
@@ -255,15 +255,16 @@ class Hypotheses(RidgeCore):
             [] if population else list(self.factors),
         )
 
-    def _factor_position(self, name: str | None) -> int:
-        return factor_position(self._fit.design, name)
-
     def _interval_table(self, sums: csr_array, index: pd.Index, alpha: float) -> pd.DataFrame:
         estimates: Floats = sums @ self._coefficients.theta
         errors = combination_errors(self._uncertainty, sums)
-        columns = [estimates, np.sqrt(errors.variance), np.sqrt(errors.widened), errors.df]
-        return pd.DataFrame(
-            np.column_stack([*columns, *interval(estimates, errors, alpha)]),
-            index,
-            ["estimate", "se", "se_adjusted", "df", "lower", "upper"],
-        )
+        margins = errors.margin(alpha)
+        columns = {
+            "estimate": estimates,
+            "se": errors.se,
+            "se_adjusted": np.sqrt(errors.widened),
+            "df": errors.df,
+            "lower": estimates - margins,
+            "upper": estimates + margins,
+        }
+        return pd.DataFrame(columns, index)

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from hierreg.design.lookup import factor_position
 from hierreg.errors import OptionError, listing
-from hierreg.report.selection import factor_position
-from hierreg.results.base import by_input_row
+from hierreg.results.constraints import read_terms
 from hierreg.results.core import RidgeCore
 
 if TYPE_CHECKING:
-    from hierreg.inference.outcomes import SpecificationTest
+    from hierreg.inference.likelihood_ratio import Ratio
+    from hierreg.results.outcomes import SpecificationTest
 
 
 class ModelChoice(RidgeCore):
@@ -50,7 +51,9 @@ class ModelChoice(RidgeCore):
                 f"compare_lr_test needs the results of another ridge fit, not a "
                 f"{type(restricted).__name__}."
             )
-        return compare((restricted._fit, restricted.model.sample), (self._fit, self.model.sample))
+        ratio = compare((restricted._fit, restricted.model.sample), (self._fit, self.model.sample))
+        name = f"Likelihood-ratio test ({ratio.method.upper()})"
+        return _labelled(ratio, name, "the smaller model holds.")
 
     def slopes_test(
         self,
@@ -89,18 +92,14 @@ class ModelChoice(RidgeCore):
         fit, design = self._fit, self._fit.design
         fit.solved("slopes_test")
         size, runner = check_count(n_boot, "n_boot", 0), Runner(n_jobs, progress)
-        chosen = (
-            range(len(design.factors))
-            if factor is None
-            else [factor_position(self._fit.design, factor)]
-        )
+        chosen = range(len(design.factors)) if factor is None else [factor_position(design, factor)]
         estimated = {
             k: {design.factors[k].columns[j]: j for j in fit.specification.estimated_terms(k)}
             for k in chosen
         }
         offered = sorted({column for own in estimated.values() for column in own})
         what = "those with an estimated variance"
-        columns = self._columns_of(terms, offered, what) if offered else []
+        columns = read_terms(design, terms, offered, what) if offered else []
         tested = {k: [own[c] for c in columns if c in own] for k, own in estimated.items()}
         tested = {k: own for k, own in tested.items() if own}
         if not tested:
@@ -108,7 +107,13 @@ class ModelChoice(RidgeCore):
                 "No slope has an estimated variance. Fit the model in which slopes vary, as in "
                 "`y ~ x | g` with lambda_delta='auto'. To test the intercept, name it."
             )
-        return zero_variances(fit, self.model.sample, tested, size, seed, runner)
+        ratio = zero_variances(fit, self.model.sample, tested, size, seed, runner)
+        described = "; ".join(
+            f"{listing([self._factors[k].terms[j] for j in own])} across {self._factors[k].name!r}"
+            for k, own in tested.items()
+        )
+        name = f"Test that coefficients vary ({ratio.method.upper()} likelihood ratio)"
+        return _labelled(ratio, name, f"no variation in {described}.")
 
     @cached_property
     def caic(self) -> float:
@@ -144,33 +149,9 @@ class ModelChoice(RidgeCore):
         left = self.variance_shares.to_numpy()[1:]
         return float(left[:-1].sum() / (left.sum() or np.nan))
 
-    def _columns_of(self, terms: Any, offered: Sequence[int], what: str) -> list[int]:
-        """Read a `terms` argument; by default all `offered` columns but the intercept."""
-        from hierreg.priors import by_term
 
-        design = self._fit.design
-        if terms is None:
-            return [column for column in offered if column != design.intercept]
-        try:
-            names = dict.fromkeys([terms] if isinstance(terms, str) else terms)
-            entries = by_term(names, "terms", design, offered)
-        except (TypeError, ValueError):
-            raise OptionError(
-                f"terms must be among {what}, {listing([design.names[j] for j in offered])}, "
-                f"not {terms!r}."
-            ) from None
-        return sorted(offered[j] for _, positions, _ in entries for j in positions)
+def _labelled(ratio: Ratio, name: str, null: str) -> SpecificationTest:
+    from hierreg.results.outcomes import SpecificationTest
 
-    def _cov_options(self) -> dict[str, Any]:
-        """The keywords that give another fit of the same rows this one's kind of covariance."""
-        uncertainty = self._uncertainty
-        clusters, groups = uncertainty._clusters, None
-        if clusters is not None and (groups := clusters.name) is None:
-            rows = self._model.sample.rows("A refit")
-            assert clusters.of_rows is not None
-            groups = by_input_row(clusters.of_rows.astype(float), rows).to_numpy()
-        return {
-            "cov_type": self.cov_type,
-            "cov_kwds": None if clusters is None else {"groups": groups},
-            "df_method": uncertainty.asked_df_method,
-        }
+    numbers = ratio.statistic, ratio.pvalue, ratio.df
+    return SpecificationTest(name, null, *numbers, ratio.distribution, notes=tuple(ratio.notes))

@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
+from hierreg.design.lookup import factor_position
 from hierreg.inference.uncertainty import Uncertainty
-from hierreg.report.selection import factor_position
-from hierreg.results.model_choice import ModelChoice
+from hierreg.results.constraints import read_terms
+from hierreg.results.core import RidgeCore
 
 if TYPE_CHECKING:
     from hierreg.fitting.fit import Fit
-    from hierreg.inference.outcomes import PanelEstimates, SpecificationTest
+    from hierreg.results.outcomes import PanelEstimates, SpecificationTest
 
 
-class Panel(ModelChoice):
+class Panel(RidgeCore):
     """Panel estimators and specification tests."""
 
     def mundlak(
@@ -51,10 +52,11 @@ class Panel(ModelChoice):
         """
         from hierreg.inference.mundlak import with_means
 
-        k = factor_position(self._fit.design, factor)
-        columns = self._columns_of(terms, range(self._fit.design.n_exog), "the terms of β")
+        design = self._fit.design
+        k = factor_position(design, factor)
+        columns = read_terms(design, terms, range(design.n_exog), "the terms of β")
         fit, sample = with_means(self._fit, self._model.sample, k, columns, slopes)
-        uncertainty = Uncertainty(fit, sample, **self._cov_options())
+        uncertainty = self._uncertainty.for_refit(fit, sample)
         return type(self)(self._model._from_sample(sample), fit, uncertainty)
 
     def mundlak_test(
@@ -83,14 +85,14 @@ class Panel(ModelChoice):
         SpecificationTest
         """
         from hierreg.design.group_means import mean_columns
-        from hierreg.inference.outcomes import SpecificationTest
+        from hierreg.results.outcomes import SpecificationTest
 
         k = factor_position(self._fit.design, factor)
         has_means = mean_columns(self._model.sample.encoder, k) and terms is None and not slopes
         extended = self if has_means else self.mundlak(factor, terms=terms, slopes=slopes)
         fit, sample = extended._fit, extended._model.sample
         if cov_kwds is None and cov_type != "nonrobust":
-            cov_kwds = self._cov_options()["cov_kwds"]
+            cov_kwds = self._uncertainty.cov_kwds
         uncertainty = Uncertainty(fit, sample, cov_type, cov_kwds)
         contrasts = np.eye(fit.design.n_exog)[mean_columns(sample.encoder, k)]
         statistic, df, df_denom, pvalue = uncertainty.joint_test(
@@ -123,8 +125,8 @@ class Panel(ModelChoice):
         """
         from scipy.special import chdtrc
 
-        from hierreg.inference.outcomes import SpecificationTest
         from hierreg.inference.panel import hausman
+        from hierreg.results.outcomes import SpecificationTest
 
         k = factor_position(self._fit.design, factor)
         statistic, df = hausman(self._fit, self._model.sample, k)
@@ -176,7 +178,7 @@ class Panel(ModelChoice):
         PanelEstimates
         """
         from hierreg.inference import panel
-        from hierreg.inference.outcomes import PanelEstimates
+        from hierreg.results.outcomes import PanelEstimates
 
         k, sample = factor_position(self._fit.design, factor), self._model.sample
         own = self.group_ols(factor, all_terms=True)
@@ -211,10 +213,8 @@ class Panel(ModelChoice):
         known = np.where(identified(fit.solved("panel_estimates").solution), 1, np.nan)
         errors = known
         if not np.isnan(known).all():
-            options: dict[str, Any] = self._cov_options() | {"df_method": None}
-            errors = known * np.sqrt(
-                Uncertainty(fit, self._model.sample, **options).covariance.diagonal()
-            )
+            uncertainty = self._uncertainty.for_refit(fit, self._model.sample)
+            errors = known * np.sqrt(uncertainty.covariance.diagonal())
         return self._by_term(known * fit.coefficients.beta), self._by_term(errors)
 
     def _uncorrelated(self, k: int) -> str:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,24 +13,12 @@ from hierreg.design import Rows
 from hierreg.errors import OptionError
 from hierreg.inference.intervals import Errors
 from hierreg.results.base import ReadOnly, by_input_row
-from hierreg.results.core import t_quantile
 
 
 def interval(values: Floats, errors: Errors, alpha: float) -> tuple[Floats, Floats]:
     """The lower and upper bounds around (n,) values."""
-    margin = _quantiles(alpha, errors.df) * np.sqrt(errors.widened)
+    margin = errors.margin(alpha)
     return values - margin, values + margin
-
-
-def _quantiles(alpha: float, df: Floats) -> Floats:
-    """`t_quantile`, which takes microseconds a value; for many, a polynomial through a few."""
-    if len(df) < 1000 or not df.min() >= 1:
-        return t_quantile(alpha, df)
-    span = [1 / df.max() / 2, 1 / df.min()]
-    curve = np.polynomial.Chebyshev.interpolate(
-        lambda x: np.log(t_quantile(alpha, 1 / x)), 24, span
-    )
-    return np.asarray(np.exp(curve(1 / df)))
 
 
 class PredictionResults(ReadOnly):
@@ -52,18 +41,18 @@ class PredictionResults(ReadOnly):
     @property
     def se_mean(self) -> pd.Series:
         """Their standard errors at the fitted penalties, with new groups' prior variance."""
-        return self._label(np.sqrt(self._of_mean.variance))
+        return self._label(self._of_mean.se)
 
     @property
     def se_obs(self) -> pd.Series:
         """The standard errors as predictions of a new observation."""
-        return self._label(np.sqrt(self._errors(obs=True).variance))
+        return self._label(self._errors(obs=True).se)
 
     @property
     def new_groups(self) -> pd.DataFrame:
         """For each factor, whether the row's group is one that the fit has not seen."""
         pairs = zip(self._factors, self._rows.codes, strict=False)
-        marks = {name: self._label(1.0 * (codes < 0)).to_numpy() == 1 for name, codes in pairs}
+        marks = {name: self._aligned(1.0 * (codes < 0)) == 1 for name, codes in pairs}
         return pd.DataFrame(marks, self._rows.index, dtype=bool)
 
     def conf_int(self, obs: bool = False, alpha: float = 0.05) -> pd.DataFrame:
@@ -83,10 +72,7 @@ class PredictionResults(ReadOnly):
         """
         if not isinstance(obs, bool | np.bool_):
             raise OptionError(f"obs must be True or False, not {obs!r}. Give alpha by keyword.")
-        bounds = interval(self._mean, self._errors(obs), alpha)
-        return pd.DataFrame(
-            np.column_stack([self._label(side) for side in bounds]), self._rows.index
-        )
+        return self._table(dict(enumerate(self._bounds(self._errors(obs), alpha))))
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the predictions with both kinds of interval.
@@ -103,13 +89,14 @@ class PredictionResults(ReadOnly):
             `obs_ci_lower` and `obs_ci_upper`, then `new_group`. The `obs` columns are NaN if the
             model has weights and the rows have none.
         """
-        frame = pd.DataFrame({"mean": self.predicted_mean})
-        frame["mean_se"] = self.se_mean.to_numpy()
+        columns = {"mean": self._mean, "mean_se": self._of_mean.se}
         for kind, errors in (("mean", self._of_mean), ("obs", self._of_obs)):
-            bounds = np.nan if errors is None else self.conf_int(kind == "obs", alpha).to_numpy()
-            frame[[f"{kind}_ci_lower", f"{kind}_ci_upper"]] = bounds
-        frame["new_group"] = self.new_groups.to_numpy(bool).any(axis=1)
-        return frame
+            columns[f"{kind}_ci_lower"], columns[f"{kind}_ci_upper"] = self._bounds(errors, alpha)
+        return self._table(columns).assign(new_group=self.new_groups.to_numpy(bool).any(axis=1))
+
+    def _bounds(self, errors: Errors | None, alpha: float) -> tuple[Floats, Floats]:
+        margin = np.nan if errors is None else errors.margin(alpha)
+        return self._mean - margin, self._mean + margin
 
     def _errors(self, obs: bool) -> Errors:
         errors = self._of_obs if obs else self._of_mean
@@ -122,6 +109,13 @@ class PredictionResults(ReadOnly):
 
     def _label(self, values: Floats) -> pd.Series:
         return by_input_row(values.copy(), self._rows)
+
+    def _aligned(self, values: Floats) -> Floats:
+        return by_input_row(values, self._rows).to_numpy()
+
+    def _table(self, columns: Mapping[Any, Floats]) -> pd.DataFrame:
+        aligned = [self._aligned(values) for values in columns.values()]
+        return pd.DataFrame(np.array(aligned).T, self._rows.index, list(columns), copy=False)
 
     def __repr__(self) -> str:
         return f"<PredictionResults: {len(self._rows.index):,} rows; see summary_frame()>"

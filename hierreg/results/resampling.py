@@ -12,15 +12,16 @@ import pandas as pd
 from hierreg.arrays import Floats
 from hierreg.errors import ConvergenceWarning, DataError, OptionError
 from hierreg.inference.combinations import group_positions
-from hierreg.results.diagnostics import Diagnostics
+from hierreg.inference.intervals import check_alpha
+from hierreg.results.core import RidgeCore
 from hierreg.tuning.methods import LIKELIHOODS
 from hierreg.tuning.space import BETA, Component
 
 if TYPE_CHECKING:
-    from hierreg.inference.draws import Bootstrap, PosteriorDraws
+    from hierreg.results.draws import Bootstrap, PosteriorDraws
 
 
-class Resampling(Diagnostics):
+class Resampling(RidgeCore):
     """Simulation, posterior draws, bootstraps, and intervals for the variances."""
 
     def simulate(
@@ -62,8 +63,8 @@ class Resampling(Diagnostics):
         PosteriorDraws
             Their covariance is the model's, whatever `cov_type` is.
         """
-        from hierreg.inference.draws import PosteriorDraws
         from hierreg.inference.replicates import check_count, generator_for
+        from hierreg.results.draws import PosteriorDraws
 
         fit, size = self._fit, check_count(size, "size", 1)
         errors = fit.posterior.draw(generator_for(seed), size)
@@ -124,7 +125,7 @@ class Resampling(Diagnostics):
             rows = bootstrap.parametric(fit, sample, conditional, size, seed, runner)
         else:
             if groups is None:
-                groups = (self._cov_options()["cov_kwds"] or {}).get("groups")
+                groups = self._uncertainty.cov_kwds.get("groups")
             rows = bootstrap.clustered(fit, sample, groups, size, seed, runner)
         return self._label_replicates(kind, rows)
 
@@ -146,7 +147,6 @@ class Resampling(Diagnostics):
         """
         from scipy.special import chdtri
 
-        from hierreg.inference.draws import check_alpha
         from hierreg.inference.refit import by_method
         from hierreg.inference.variance_profile import VarianceProfile
 
@@ -198,8 +198,8 @@ class Resampling(Diagnostics):
         return pd.DataFrame(values, index, terms, copy=False)
 
     def _label_replicates(self, kind: str, rows: Floats) -> Bootstrap:
-        from hierreg.inference.draws import Bootstrap
         from hierreg.inference.refit import unpack
+        from hierreg.results.draws import Bootstrap
 
         scale, beta, of_beta, covariances = unpack(self._fit.design, rows)
         relative = [*(part.diagonal(axis1=1, axis2=2) for part in covariances), of_beta]
@@ -207,10 +207,8 @@ class Resampling(Diagnostics):
         correlations = {}
         for c in self._fit.specification.components:
             for a, b in combinations(c.terms if c.correlated else (), 2):
-                factor, spread = (
-                    self._factors[c.block],
-                    np.sqrt(relative[c.block][:, [a, b]].prod(1)),
-                )
+                factor = self._factors[c.block]
+                spread = np.sqrt(relative[c.block][:, a] * relative[c.block][:, b])
                 values = covariances[c.block][:, a, b] / np.where(spread > 0, spread, np.nan)
                 correlations[factor.name, factor.terms[a], factor.terms[b]] = values.clip(-1, 1)
 

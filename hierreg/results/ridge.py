@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 from hierreg.fitting.fit import Coefficients
 from hierreg.inference.uncertainty import Uncertainty
+from hierreg.results.diagnostics import Diagnostics
 from hierreg.results.hypotheses import Hypotheses
-from hierreg.results.leave_one_out import LeaveOneOut
+from hierreg.results.model_choice import ModelChoice
 from hierreg.results.panel import Panel
 from hierreg.results.reporting import Reporting
 from hierreg.results.resampling import Resampling
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from hierreg.grouped import GroupedModel
 
 
-class HierarchicalRidgeResults(Reporting, Hypotheses, LeaveOneOut, Panel, Resampling):
+class HierarchicalRidgeResults(Reporting, Hypotheses, Panel, ModelChoice, Resampling, Diagnostics):
     """A fitted hierarchical ridge regression, as `HierarchicalRidge.fit` returns it.
 
     It is read-only, and whatever is costly is computed on first use.

@@ -118,7 +118,7 @@ def test_intervals_for_groups_and_their_differences():
     quantile = stats.t.ppf(0.975, results.df_resid)
     for table, sums in [
         (results.group_intervals("g:c"), np.concatenate(totals)),
-        (results.group_intervals("g:c", deviations=True), np.concatenate(own)),
+        (results.group_intervals("g:c", total=False), np.concatenate(own)),
         (results.compare_groups(labels[0], labels[5], "g:c"), totals[0] - totals[5]),
         (
             results.compare_groups(labels[:2], {labels[3]: 2}, "g:c"),

@@ -5,12 +5,12 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
-if TYPE_CHECKING:
-    from hierreg.report.summary import Summary
+from hierreg.report.cells import Cell, Implied, Number, count, number, p_value
+from hierreg.report.summary import Summary
+from hierreg.report.tables import Table
 
 
 class Printable(ABC):
@@ -60,9 +60,6 @@ class SpecificationTest(Printable):
 
     def summary(self) -> Summary:
         """Return a report, which also has `as_latex`, `as_html`, `as_markdown` and `as_csv`."""
-        from hierreg.report.cells import Cell, count, number, p_value
-        from hierreg.report.summary import Summary
-
         facts: list[tuple[Cell, Cell]] = [
             ("Statistic", number(self.statistic)),
             ("P-value", p_value(self.pvalue)),
@@ -89,10 +86,6 @@ class PanelEstimates(Printable):
 
     def summary(self) -> Summary:
         """Return a report, which also has `as_latex`, `as_html`, `as_markdown` and `as_csv`."""
-        from hierreg.report.cells import Cell, Implied, Number, number
-        from hierreg.report.summary import Summary
-        from hierreg.report.tables import Table
-
         rows: list[list[Cell]] = []
         for (term, values), errors in zip(self.params.iterrows(), self.bse.values, strict=True):
             rows.append([term, *("" if pd.isna(value) else number(value) for value in values)])

@@ -4,22 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from hierreg.errors import OptionError
-from hierreg.inference.outcomes import Printable
-
-if TYPE_CHECKING:
-    from hierreg.report.summary import Summary
-
-
-def check_alpha(alpha: float) -> None:
-    """Refuse what is not one minus a level."""
-    if not isinstance(alpha, float | np.floating) or not 0 < alpha < 1:
-        raise OptionError(f"alpha must lie between 0 and 1, as 0.05 does for 95%, not {alpha!r}.")
+from hierreg.inference.intervals import check_alpha
+from hierreg.report.cells import Cell, count, label, number
+from hierreg.report.summary import Summary
+from hierreg.report.tables import Table
+from hierreg.results.outcomes import Printable
 
 
 def _percentiles(draws: pd.DataFrame, alpha: float) -> pd.DataFrame:
@@ -79,10 +72,6 @@ class Bootstrap(Printable):
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Return a report with percentile intervals at the level 1 - alpha."""
-        from hierreg.report.cells import Cell, count, label, number
-        from hierreg.report.summary import Summary
-        from hierreg.report.tables import Table
-
         tables = []
         for title, draws, original in [
             ("Global coefficients", self.params, self.original_params),
