@@ -59,17 +59,15 @@ by_state = res.group_intervals().xs("price", level="term").sort_values("estimate
 print(by_state[["estimate", "lower", "upper"]].iloc[[0, 1, 2, -3, -2, -1]].round(2))
 res.plot_caterpillar("price", total=True).savefig("elasticities.png")
 
-summary = res.summary(
-    title="Elasticities by state", xname=names, digits=3, groups="all", sort_by="price", total=True
-)
+summary = res.summary(xname=names, digits=3, groups="all", sort_by="price", total=True)
 document = [
     r"\documentclass{article}",
     r"\usepackage[margin=1in]{geometry}",
     r"\usepackage{booktabs, longtable}",
     r"\begin{document}",
-    comparison.as_latex(),
+    comparison.as_latex(width=100),
     r"\clearpage",
-    summary.as_latex(width=100),
+    summary.only("Coefficients").as_latex(width=100),
     r"\end{document}",
 ]
 Path("elasticities.tex").write_text("\n".join(document), encoding="utf-8")

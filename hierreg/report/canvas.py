@@ -10,11 +10,12 @@ import numpy as np
 
 from hierreg.arrays import Floats, Ints
 from hierreg.design import Design
+from hierreg.design.lookup import find_groups, position
 from hierreg.errors import OptionError
 from hierreg.extras import require
 from hierreg.report.cells import label, plain
 from hierreg.report.layout import wrap
-from hierreg.report.selection import find_groups, is_count, position
+from hierreg.report.selection import is_count
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -98,13 +99,15 @@ def tag(value: object) -> str:
 
 
 def caption(axes: Axes, words: str) -> None:
-    """Say above the axes what part of the data they show."""
-    axes.set_title(words, loc="right", fontsize="small", color="0.35")
+    """Say what part of the data the axes show, below them so that the title stays the user's."""
+    place: dict[str, Any] = {"xy": (0.5, 0), "xycoords": axes.xaxis.label, "xytext": (0, -3)}
+    look: dict[str, Any] = {"ha": "center", "va": "top", "fontsize": "small", "color": "0.35"}
+    axes.annotate(words, textcoords="offset points", **place, **look)
 
 
 def share(shown: int, size: int, name: str) -> str:
-    """Such as "100 of 5,000 groups of store"."""
-    return f"{shown:,} of " * (shown < size) + f"{size:,} groups of {tag(name)}"
+    """Such as "100 of 5,000 groups (store)"."""
+    return f"{shown:,} of " * (shown < size) + f"{size:,} groups ({tag(name)})"
 
 
 def faintness(n: int) -> float:

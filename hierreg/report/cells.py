@@ -4,9 +4,14 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
 
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hierreg.arrays import Floats
 from hierreg.errors import OptionError
 
 # Control characters, line separators, bidirectional overrides and lone surrogates.
@@ -21,7 +26,7 @@ class Number:
     Attributes
     ----------
     text : str
-        As `float` reads it.
+        As `float` reads it, or a bound such as "<1e-300".
     stars : int
     bracketed : bool
         Whether it stands in parentheses, as a standard error below its estimate does.
@@ -95,6 +100,46 @@ def number(value: float, digits: int = 4, error: float = 0.0) -> Number:
     return Number(f"{value:.{digits - 1}e}")
 
 
+def evenly(values: ArrayLike, digits: int, errors: ArrayLike = 0.0) -> list[Number]:
+    """Round to shared decimals if there are such, and else each value to its own `digits`.
+
+    Exact zeros stay 0, and nothing else is rounded to zero.
+    """
+    decimals = shared_decimals(values, digits, errors)
+    return [
+        Number(f"{value:.{decimals}f}")
+        if decimals is not None and abs(value) >= 10**-decimals
+        else number(value, digits, error)
+        for value, error in zip(*(a.tolist() for a in _paired(values, errors)), strict=True)
+    ]
+
+
+def shared_decimals(
+    values: ArrayLike, digits: int, errors: ArrayLike = 0.0, extra: int = 3
+) -> int | None:
+    """The decimals that give each value its `digits`; None if some get over `extra` more.
+
+    A value below all the standard errors needs no more decimals than those do.
+    """
+    sizes, spreads = _paired(np.abs(values), errors)
+    kept = np.isfinite(sizes) & (sizes > 0)
+    if not kept.any():
+        return None
+    sizes, spreads = sizes[kept], spreads[kept]
+    finest = min(spreads[spreads > 0].tolist(), default=0.0)
+    smallest, top = max(sizes.min(), min(finest, sizes.max())), sizes.argmax()
+    texts = number(smallest, digits, finest).text, number(sizes[top], digits, spreads[top]).text
+    if any("e" in text for text in texts):
+        return None
+    decimals, needed = (len(text.partition(".")[2]) for text in texts)
+    needed = needed or min(0, digits - len(texts[1]))
+    return decimals if decimals <= max(0, needed + extra) else None
+
+
+def _paired(values: ArrayLike, errors: ArrayLike) -> Sequence[Floats]:
+    return np.broadcast_arrays(np.asarray(values, dtype=float), np.asarray(errors, dtype=float))
+
+
 def fixed(value: float, decimals: int) -> Number:
     """Round a quantity without units, such as t or a correlation, to `decimals` places."""
     return Number(f"{value:z.{decimals}f}") if abs(value) < 1e7 else number(value)
@@ -106,10 +151,10 @@ def count(value: float) -> Number:
 
 
 def p_value(value: float) -> Number:
-    """Three decimals, or two significant digits where those say more."""
-    if value >= 0.01 or not value > 0:
-        return fixed(value, 3)
-    return Number(f"{value:.4f}" if value >= 0.001 else f"{value:.1e}")
+    """Three decimals, or two significant digits for a value that those would hide."""
+    if value < 1e-300:
+        return Number("<1e-300")
+    return Number(f"{value:.1e}" if value < 0.001 else f"{value:.3f}")
 
 
 def label(value: object) -> str:

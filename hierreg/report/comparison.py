@@ -7,11 +7,23 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from hierreg.errors import OptionError, listing
-from hierreg.report.cells import Cell, Implied, check_digits, count, fixed, number
-from hierreg.report.selection import renaming
+from hierreg.errors import OptionError
+from hierreg.report.cells import (
+    Cell,
+    Implied,
+    Number,
+    Symbol,
+    check_digits,
+    count,
+    evenly,
+    fixed,
+    number,
+    shared_decimals,
+)
+from hierreg.report.selection import chosen_terms, renaming
 from hierreg.report.summary import Summary
 from hierreg.report.tables import Table
 from hierreg.report.tidy import coefficient_frame, statistics
@@ -74,13 +86,14 @@ def compare(
     stars : bool or list of float
         Add a star for each level that a p-value is below. True means 0.1, 0.05 and 0.01.
     digits : int
-        Significant digits.
+        Significant digits. The estimates share their decimals where they are of like size.
     terms : list of str, optional
         The coefficients to show, in this order.
     xname : mapping, optional
         New names for terms, factors and responses. Terms of different fits that get the same name
         share a row.
     title : str
+        A heading above the table.
     notes : bool
         Whether to end with the fits' own `notes`, such as that a fit is singular.
 
@@ -92,17 +105,18 @@ def compare(
     check_digits(digits)
     levels, columns = _star_levels(stars), _read_columns(fits, names)
     known = list(dict.fromkeys(term for column in columns for term in column.coefficients.index))
-    terms = known if terms is None else [terms] if isinstance(terms, str) else list(terms)
-    if unknown := [term for term in terms if term not in known]:
-        raise OptionError(f"No fit has the terms {listing(unknown)}, only {listing(known)}.")
+    terms = chosen_terms(terms, known)
     others = [n for c in columns for n in (c.response, *c.groups, *(t for _, t in c.priors.index))]
     labels = renaming(xname, known, others)
 
-    blocks = [
+    blocks: list[tuple[Cell, Iterator[Row]]] = [
         ("", _estimates(columns, terms, labels, digits, levels)),
         ("", _statistics(columns, digits)),
-        ("Penalty (lambda)", _priors(columns, "lambda", labels, digits)),
-        ("Prior variance", _priors(columns, "variance", labels, digits)),
+        (
+            Symbol("Penalty (lambda)", "Penalty (λ)"),
+            _priors(columns, "lambda", terms, labels, digits),
+        ),
+        ("Prior variance", _priors(columns, "variance", terms, labels, digits)),
         ("", _sizes(columns, labels)),
     ]
     rows: list[Row] = []
@@ -115,7 +129,7 @@ def compare(
     note = "Standard errors in parentheses."
     note += ",".join(f" {'*' * i} p<{level:g}" for i, level in enumerate(levels, 1))
     spans = ["", *(labels[column.response] for column in columns)]
-    table = Table("", ["", *(column.name for column in columns)], rows, spans, sections, note, True)
+    table = Table("", ["", *(column.name for column in columns)], rows, spans, sections, note)
     return Summary(title, [], [table], _notes(columns) if notes else [])
 
 
@@ -151,26 +165,37 @@ def _estimates(
     digits: int,
     levels: list[float],
 ) -> Iterator[Row]:
-    cells: list[dict[str, tuple[Cell, Cell]]] = [{} for _ in columns]
-    for own, column in zip(cells, columns, strict=True):
-        frame = column.coefficients[["estimate", "std_error", "p_value"]]
-        for term, estimate, error, p in frame[frame.index.isin(terms)].itertuples():
-            if labels[term] in own:
-                raise OptionError(f"Two terms of the fit {column.name} are named {labels[term]!r}.")
-            own[labels[term]] = (
-                replace(number(estimate, digits, error), stars=sum(p < level for level in levels)),
-                "" if math.isnan(error) else replace(number(error, digits), bracketed=True),
-            )
-    for name in dict.fromkeys(labels[term] for term in terms):
-        estimates, errors = zip(*(own.get(name, ("", "")) for own in cells), strict=True)
-        yield [name, *estimates]
-        yield [Implied(f"{name} std err"), *errors]
+    """Two rows for each term, with the same decimals throughout or else in each pair of rows."""
+    names = list(dict.fromkeys(labels[term] for term in terms))
+    frames = []
+    for column in columns:
+        frame = column.coefficients[column.coefficients.index.isin(terms)].rename(index=labels)
+        if twice := frame.index[frame.index.duplicated()].tolist():
+            raise OptionError(f"Two terms of the fit {column.name} are named {twice[0]!r}.")
+        frames.append(frame[["estimate", "std_error", "p_value"]].reindex(names).to_numpy(float))
+    table = np.stack(frames, axis=2)  # (terms, 3, fits)
+    is_alike = shared_decimals(table[:, :2], digits, table[:, 1:2], extra=2) is not None
+    rounded = iter(
+        cell
+        for part in ([table] if is_alike else table[:, None])
+        for cell in evenly(part[:, :2].ravel(), digits, part[:, [1, 1]].ravel())
+    )
+    for name, p_values in zip(names, table[:, 2].tolist(), strict=True):
+        above = [replace(next(rounded), stars=sum(p < a for a in levels)) for p in p_values]
+        below = [replace(next(rounded), bracketed=True) for _ in columns]
+        yield [name, *_blanked(above)]
+        yield [Implied(f"{name} std err"), *_blanked(below)]
+
+
+def _blanked(cells: Iterable[Number]) -> Row:
+    """What a fit does not have leaves its cell empty."""
+    return ["" if cell.text == "nan" else cell for cell in cells]
 
 
 def _statistics(columns: list[_Column], digits: int) -> Iterator[Row]:
     facts = [column.statistics for column in columns]
     yield ["Effective df", *(fixed(f["edf"], 2) if "edf" in f else "" for f in facts)]
-    yield ["Residual SD", *(number(f["sigma"], digits) if "sigma" in f else "" for f in facts)]
+    yield ["Residual SD", *_blanked(evenly([f.get("sigma", math.nan) for f in facts], digits))]
     # The two kinds cannot be compared, so they never share a row.
     for kind in ("ML", "REML"):
         cells = (fixed(f["llf"], 2) if f.get("likelihood") == kind else "" for f in facts)
@@ -178,7 +203,7 @@ def _statistics(columns: list[_Column], digits: int) -> Iterator[Row]:
 
 
 def _priors(
-    columns: list[_Column], quantity: str, labels: dict[str, str], digits: int
+    columns: list[_Column], quantity: str, terms: Sequence[str], labels: dict[str, str], digits: int
 ) -> Iterator[Row]:
     """A row for each prior that is not flat on β; one for all of β's where they are alike."""
     values = [column.priors[quantity].to_dict() for column in columns]
@@ -186,7 +211,7 @@ def _priors(
         key
         for column in columns
         for key, penalty in column.priors["lambda"].items()
-        if key[0] != "beta" or penalty
+        if key[0] != "beta" or (penalty and key[1] in terms)
     ]
     cells: dict[tuple[str, str], tuple[Cell, ...]] = {
         key: tuple(number(own[key], digits) if key in own else "" for own in values)

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hierreg.arrays import Floats, Ints
+from hierreg.design.lookup import factor_position, find_groups
 from hierreg.errors import OptionError
 from hierreg.inference.combinations import group_values
 from hierreg.report import canvas
 from hierreg.report.canvas import ACCENT, MAIN, MUTED, tag, text
-from hierreg.report.selection import extremes, factor_position, find_groups, is_count
+from hierreg.report.selection import extremes, is_count
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -53,6 +54,7 @@ def plot_caterpillar(
     alpha : float
         One minus the level of the intervals. A lasso fit has none.
     ax : Axes or list of Axes, optional
+        Where to draw, one for each panel. By default a new figure.
 
     Returns
     -------
@@ -136,6 +138,7 @@ def plot_shrinkage(
     groups : int, list or "all", optional
         Show a sample of so many, or these labels. By default up to 100.
     ax : Axes, optional
+        Where to draw. By default a new figure.
 
     Returns
     -------
@@ -187,14 +190,33 @@ def _shrink_in_plane(
     (start,) = axes.plot(*own.T, "o", color=MUTED, markerfacecolor="white", markersize=size)
     (end,) = axes.plot(*shrunk.T, "o", color=MAIN, markersize=size)
     (centre,) = axes.plot(*pooled, "P", color=ACCENT, markersize=11, markeredgecolor="white")
-    for name, point in zip(names, own, strict=False):
-        axes.annotate(name, tuple(point), (4, 4), textcoords="offset points", fontsize=8)
     axes.margins(0.08)
     axes.set(xlabel=text(terms[0]), ylabel=text(terms[1]))
     for j, key in enumerate(["xlim", "ylim"]):
         if limits := _limits(own[:, j], shrunk[:, j], pooled[j]):
             axes.set(**{key: limits})
+    _name_points(axes, names, own, shrunk)
     canvas.add_legend(axes, [(start, "own OLS"), (end, "β + δ"), (centre, "β")], outside=True)
+
+
+def _name_points(axes: Axes, names: list[str], own: Floats, shrunk: Floats) -> None:
+    """Name each group at its own fit, or if that is off the edge at its shrunk one."""
+    low, high = np.transpose([axes.get_xlim(), axes.get_ylim()])
+    is_seen = ((own >= low) & (own <= high)).all(axis=1, keepdims=True)
+    points = np.where(is_seen, own, shrunk)[: len(names)]
+    order = np.argsort(points[:, 1])
+    for i, height in zip(order, canvas.spread_out(points[order, 1], low[1], high[1]), strict=True):
+        # A name runs away from its line, unless it would cross the edge.
+        along, reach = (points[i, 0] - low[0]) / (high[0] - low[0]), 0.03 + 0.014 * len(names[i])
+        on_left = along > 1 - reach or (along > reach and shrunk[i, 0] > points[i, 0])
+        x = points[i, 0] + (-0.03 if on_left else 0.03) * (high[0] - low[0])
+        _name(axes, names[i], tuple(points[i]), (x, height), on_left)
+
+
+def _name(axes: Axes, name: str, point: Any, place: Any, on_left: bool) -> None:
+    leader = {"arrowstyle": "-", "color": "0.8", "linewidth": 0.6, "relpos": (int(on_left), 0.5)}
+    side = "right" if on_left else "left"
+    axes.annotate(name, point, place, ha=side, va="center", fontsize=8, arrowprops=leader)
 
 
 def _shrink_on_line(
@@ -208,7 +230,7 @@ def _shrink_on_line(
     axes.plot(*starts.T, "o", color=MUTED, markerfacecolor="white", markersize=size)
     axes.plot(*ends.T, "o", color=MAIN, markersize=size)
     axes.plot(2, pooled[0], "P", color=ACCENT, markersize=11, markeredgecolor="white")
-    axes.set_xticks([0, 1, 2], ["own OLS", "partially pooled (β + δ)", "pooled (β)"])
+    axes.set_xticks([0, 1, 2], ["own\nOLS", "partially pooled\n(β + δ)", "pooled\n(β)"])
     axes.set(xlim=(-0.9 if names else -0.2, 2.2), ylabel=text(terms[0]))
     if limits := _limits(own[:, 0], shrunk[:, 0], pooled[0]):
         axes.set_ylim(limits)
@@ -217,6 +239,4 @@ def _shrink_on_line(
     order = order[(own[order, 0] >= low) & (own[order, 0] <= high)]
     heights = canvas.spread_out(own[order, 0], low, high)
     for i, height in zip(order, heights, strict=True):
-        leader = {"arrowstyle": "-", "color": "0.8", "linewidth": 0.6, "relpos": (1, 0.5)}
-        place = (0, own[i, 0]), (-0.15, height)
-        axes.annotate(names[i], *place, ha="right", va="center", fontsize=8, arrowprops=leader)
+        _name(axes, names[i], (0, own[i, 0]), (-0.15, height), on_left=True)

@@ -10,7 +10,7 @@ import numpy as np
 
 from hierreg.errors import listing
 from hierreg.fitting.lasso_fit import takes_l1
-from hierreg.report.cells import LAMBDA, Cell, count, fixed, number
+from hierreg.report.cells import LAMBDA, Cell, count, evenly, fixed, number
 from hierreg.report.parts import Options, data_facts, group_tables
 from hierreg.report.summary import Summary
 from hierreg.report.tables import Table
@@ -27,13 +27,13 @@ def summarise(res: HierarchicalLassoResults, title: str | None, options: Options
     """Describe a fit: header, non-zero β, priors, the groups that deviate, notes."""
     names = options.names(res._coefficients.design)
     tables = [
-        _global_table(res, names, options.digits),
-        _prior_table(res, names, options.digits),
+        _global_table(res, names, options),
+        _prior_table(res, names, options),
         *_group_tables(res, options),
     ]
     if title is None:
         title = "Hierarchical " * bool(res.factors) + "Lasso Regression Results"
-    return Summary(title, _facts(res, options), [t for t in tables if t.rows], res.notes)
+    return Summary(title, _facts(res, options), [t for t in tables if t.rows or t.note], res.notes)
 
 
 def _facts(res: HierarchicalLassoResults, options: Options) -> list[tuple[Cell, Cell]]:
@@ -53,7 +53,7 @@ def _facts(res: HierarchicalLassoResults, options: Options) -> list[tuple[Cell, 
     ]
 
 
-def _shown_terms(res: HierarchicalLassoResults) -> list[bool]:
+def _nonzero(res: HierarchicalLassoResults) -> list[bool]:
     """Which of β's terms are not simply zero under an L1 penalty."""
     if not takes_l1(res.sparse, BETA):
         return [True] * len(res.params)
@@ -61,25 +61,29 @@ def _shown_terms(res: HierarchicalLassoResults) -> list[bool]:
     return shown
 
 
-def _global_table(res: HierarchicalLassoResults, names: dict[str, str], digits: int) -> Table:
-    entries = list(zip(res.params.items(), _shown_terms(res), strict=True))
-    rows: list[list[Cell]] = [[names[t], number(coef, digits)] for (t, coef), on in entries if on]
-    zeros = [names[term] for (term, _), shown in entries if not shown]
-    note = f"Exactly zero: {listing(zeros, _MOST_IN_FULL // 2)}." if zeros else ""
+def _global_table(res: HierarchicalLassoResults, names: dict[str, str], options: Options) -> Table:
+    chosen, note = options.shown_terms(res._coefficients.design)
+    params, nonzero = res.params.iloc[chosen], np.array(_nonzero(res), dtype=bool)[chosen]
+    coefs = evenly(params[nonzero], options.digits)
+    rows = list(zip(map(names.__getitem__, params.index[nonzero]), coefs, strict=True))
+    if zeros := [names[term] for term in params.index[~nonzero]]:
+        note = f"Exactly zero: {listing(zeros, _MOST_IN_FULL // 2)}. {note}".strip()
     return Table("Global coefficients", ["", "coef"], rows, note=note)
 
 
-def _prior_table(res: HierarchicalLassoResults, names: dict[str, str], digits: int) -> Table:
+def _prior_table(res: HierarchicalLassoResults, names: dict[str, str], options: Options) -> Table:
     means, values = res._fit.prior_mean, iter(res.prior_variances.to_numpy().tolist())
-    shown = _shown_terms(res) if len(means) > _MOST_IN_FULL else [True] * len(means)
+    chosen, digits = options.shown_terms(res._coefficients.design)[0], options.digits
+    nonzero = _nonzero(res)
+    shown = {j for j in chosen if nonzero[j] or len(chosen) <= _MOST_IN_FULL}
     rows: list[list[Cell]] = []
     sections = {}
     for block, name, terms in res._blocks():
-        if terms:
+        if terms and (block != BETA or shown):
             heading = "Global coefficients" if block == BETA else f"Deviations by {names[name]}"
             sections[len(rows)] = heading
         for j, (term, (kind, penalty, *spread, n)) in enumerate(zip(terms, values, strict=False)):
-            if block != BETA or shown[j]:
+            if block != BETA or j in shown:
                 mean = [means[j] if block == BETA else 0.0] if means.any() else []
                 cells = (number(value, digits) for value in (penalty, *mean, *spread))
                 rows.append(["  " + names[term], *cells, count(n), kind.replace("lap", "Lap")])
@@ -90,7 +94,9 @@ def _prior_table(res: HierarchicalLassoResults, names: dict[str, str], digits: i
         [*headings, "prior"],
         rows,
         sections=sections,
-        note="" if all(shown) else "For the terms that are zero, see res.prior_variances.",
+        note=""
+        if len(shown) == len(chosen)
+        else "For the terms that are zero, see res.prior_variances.",
     )
 
 

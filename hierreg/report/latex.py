@@ -8,11 +8,11 @@ from hierreg.report.cells import Cell, Number, typeset
 from hierreg.report.latex_text import UNICODE_MACRO, escape
 from hierreg.report.layout import (
     Panel,
+    aligned,
     arrange_facts,
-    body_width,
     mark_width,
-    missing_decimals,
     panels,
+    width,
     wrap,
 )
 from hierreg.report.tables import Report, Table
@@ -26,6 +26,8 @@ _LONG_SETTINGS = r"\setlength{\LTleft}{0pt}\setlength{\LTpre}{0pt}\setlength{\LT
 # A summary's table of more rows may break over pages; a lone table must fit into a float.
 _MOST_UNBROKEN_ROWS = 20
 _MOST_ROWS_ON_A_PAGE = 45
+# How many more digits fit on a line in \footnotesize than in \small.
+_FOOTNOTESIZE_GAIN = 1.07
 
 
 def to_latex(report: Report, page: int, document: bool) -> str:
@@ -33,14 +35,9 @@ def to_latex(report: Report, page: int, document: bool) -> str:
     most_rows = _MOST_UNBROKEN_ROWS if report.facts else _MOST_ROWS_ON_A_PAGE
     blocks = [_title(report.title) + "".join(_facts(report, page))]
     for table in report.tables:
-        bodies = [_width(table.column(j)) for j in range(len(table.columns))]
-        long = len(table.rows) + len(table.sections) > most_rows
-        parts = (
-            "\n".join(_panel(table, part, page, long))
-            for part in panels(table, bodies, page, page // 5)
-        )
+        body = _table(table, page, long=len(table.rows) + len(table.sections) > most_rows)
         note = _note(table.note) if table.note else ""
-        blocks.append(_title(table.title) + "\n\\par\\medskip\n".join(parts) + note)
+        blocks.append(_title(table.title) + body + note)
     body = "\n\\par\\bigskip\n".join(filter(None, blocks)) + "".join(map(_note, report.notes))
     lines = [
         r"% Needs \usepackage{booktabs,longtable}.",
@@ -55,10 +52,23 @@ def to_latex(report: Report, page: int, document: bool) -> str:
     return "\n".join(filter(None, lines)) + "\n"
 
 
+def _table(table: Table, page: int, long: bool) -> str:
+    """A table that is too wide gets smaller type, before its labels break or it is split."""
+    bodies = [_width(table.column(j)) for j in range(len(table.columns))]
+    parts = panels(table, bodies, page, page // 4)
+    is_wide = len(parts) > 1 or parts[0].widths[0] < bodies[0]
+    if is_wide:
+        page = int(page * _FOOTNOTESIZE_GAIN)
+        parts = panels(table, bodies, page, page // 4)
+    text = "\n\\par\\medskip\n".join("\n".join(_panel(table, p, page, long)) for p in parts)
+    return f"{{\\footnotesize\n{text}\\par}}" if is_wide else text
+
+
 def _width(cells: Sequence[Cell]) -> int:
-    """A column's width, given that a power of ten is longer than an "e"."""
-    has_power = any(isinstance(cell, Number) and "e" in cell.text for cell in cells)
-    return body_width(cells) + has_power
+    """A column's width in digits: a power of ten is wider than its text, and stars are narrower."""
+    texts = [cell.text for cell in cells if isinstance(cell, Number)]
+    power = max((("e" in text) + ("e-" in text) for text in texts), default=0)
+    return max(map(width, aligned(cells)), default=0) + power - (mark_width(cells) > 2)
 
 
 def _title(text: str) -> str:
@@ -71,24 +81,27 @@ def _note(text: str) -> str:
 
 def _digits(text: str) -> str:
     mantissa, _, exponent = text.partition("e")
+    if mantissa == "<1":
+        return f"{{<}}10^{{{exponent}}}"
     if exponent:
         return rf"{mantissa}{{\times}}10^{{{int(exponent)}}}"
     return text.replace("inf", r"\infty").replace("nan", r"\mathrm{nan}")
 
 
-def _cell(cell: Cell, limit: int | None = None, side: str = "l", base: str = "t") -> str:
-    """Typeset a cell; text wider than `limit` is stacked in lines."""
+def _cell(cell: Cell, limit: int | None = None, side: str = "l") -> str:
+    """Typeset a cell; text wider than `limit` is stacked in lines, the last beside the numbers."""
     if isinstance(cell, Number):
         # Marks hang into the margin, so that they leave the decimal points in line.
         mark = f"^{{{cell.mark}}}" if cell.stars else cell.mark
         text = f"${'(' * cell.bracketed}{_digits(cell.text)}$"
         return rf"{text}\rlap{{${mark}$}}" if mark else text
-    lines = (
-        [escape(line) for line in wrap(typeset(cell), limit)] if limit else [escape(typeset(cell))]
-    )
+    text = typeset(cell)
+    if text.startswith("  "):
+        return r"\enspace " + _cell(text.lstrip(), limit and max(2, limit - 1), side)
+    lines = [escape(line) for line in (wrap(text, limit) if limit else [text])]
     if len(lines) == 1:
         return lines[0]
-    return rf"\begin{{tabular}}[{base}]{{@{{}}{side}@{{}}}}" + r"\\".join(lines) + r"\end{tabular}"
+    return rf"\begin{{tabular}}[b]{{@{{}}{side}@{{}}}}" + r"\\".join(lines) + r"\end{tabular}"
 
 
 def _row(cells: Sequence[str], end: str = r"\\") -> str:
@@ -109,32 +122,25 @@ def _facts(report: Report, page: int) -> Iterator[str]:
     yield "\\bottomrule\n\\end{tabular}"
 
 
-def _column(cells: Sequence[Cell], limit: int) -> list[str]:
-    return [
-        _cell(cell, limit) + (rf"\hphantom{{{missing}}}" if missing else "")
-        for cell, missing in zip(cells, missing_decimals(cells), strict=True)
-    ]
-
-
 def _head(table: Table, panel: Panel, sides: dict[int, str]) -> Iterator[str]:
     yield r"\toprule"
     if table.spans:
         spans, rules, start = [], "", 1
         for span, run in table.runs(panel.columns):
-            text = _cell(span, panel.extent(run), "c", "b")
+            text = _cell(span, panel.extent(run), "c")
             spans.append(rf"\multicolumn{{{len(run)}}}{{c}}{{{text}}}" if span else "")
             rules += rf"\cmidrule(lr){{{start}-{start + len(run) - 1}}}" if span else ""
             start += len(run)
         yield _row(spans) + rules
-    yield _row([_cell(table.columns[j], size, sides[j], "b") for j, size in panel.widths.items()])
+    yield _row([_cell(table.columns[j], size, sides[j]) for j, size in panel.widths.items()])
     yield r"\midrule"
 
 
 def _panel(table: Table, panel: Panel, page: int, long: bool) -> Iterator[str]:
-    sides = {j: "r" if table.is_numeric(j) else "l" for j in panel.columns}
+    sides = {j: "r" if j else "l" for j in panel.columns}
     marks = [mark_width(table.column(j)) for j in panel.columns]
-    padding = 6 if panel.extent(panel.columns) + len(marks) <= page else 3.5
-    gaps = [rf"@{{\hspace{{{padding + 2 + 4 * size}pt}}}}" if size else "" for size in marks]
+    padding = 6 if panel.extent(panel.columns) + 2 * len(marks) <= page else 3.5
+    gaps = [rf"@{{\hspace{{{0.4 * n + padding / 6:.2f}em}}}}" if n else "" for n in marks]
     gaps[-1] = gaps[-1] or "@{}"
     form = "".join(side + gap for side, gap in zip(sides.values(), gaps, strict=True))
     environment = "longtable" if long else "tabular"
@@ -143,7 +149,7 @@ def _panel(table: Table, panel: Panel, page: int, long: bool) -> Iterator[str]:
     yield from _head(table, panel, sides)
     if long:
         yield "\\endhead\n\\bottomrule\n\\endfoot"
-    columns = (_column(table.column(j), size) for j, size in panel.widths.items())
+    columns = ([_cell(cell, size) for cell in table.column(j)] for j, size in panel.widths.items())
     for i, cells in enumerate(zip(*columns, strict=True)):
         if heading := table.sections.get(i):
             text = _cell(heading, panel.extent(panel.columns))

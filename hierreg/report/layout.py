@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import sys
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from hierreg.report.tables import Report, Table
 
 GAP = 2
 _WIDEST_HEADING = 22
-_WIDEST_TEXT = 30
+_WIDEST_UNBROKEN = 9
 # A line may break after a space, before a bracket, or after a sign that joins names.
 _PIECES = re.compile(r"\[?[^ \[:,/_]*[:,/_]* *")
 
@@ -27,6 +26,12 @@ def width(text: str) -> int:
         return len(text)
     shown = (char for char in text if unicodedata.category(char) not in ("Mn", "Me", "Cf"))
     return sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in shown)
+
+
+def pad(text: str, size: int, right: bool) -> str:
+    """Fill text up to `size` columns, flush right or left."""
+    blank = " " * (size - width(text))
+    return blank + text if right else text + blank
 
 
 def wrap(text: str, limit: int) -> list[str]:
@@ -44,45 +49,18 @@ def wrap(text: str, limit: int) -> list[str]:
     return [line.rstrip() for line in lines]
 
 
-def missing_decimals(cells: Sequence[Cell]) -> list[str]:
-    """For each cell, the unseen ".00" that would line up the decimal points of a column.
-
-    A column with words or exponents, or one that this would widen much, stays flush right.
-    """
-    texts = [cell.text if isinstance(cell, Number) else "" for cell in cells]
-    wholes = [len(text.partition(".")[0]) for text in texts]
-    tails = [len(text) - whole for text, whole in zip(texts, wholes, strict=True)]
-    if (
-        not any(tails)
-        or any(
-            "e" in text or (not text and str(cell)) for text, cell in zip(texts, cells, strict=True)
-        )
-        or max(wholes) + max(tails) > max(map(len, texts)) + 1
-    ):
-        return [""] * len(cells)
-    longest = ".".ljust(max(tails), "0")
-    return [longest[tail:] if text else "" for text, tail in zip(texts, tails, strict=True)]
-
-
 def mark_width(cells: Sequence[Cell]) -> int:
     """The room that stars and closing parentheses take to the right of a column."""
     return max((len(cell.mark) for cell in cells if isinstance(cell, Number)), default=0)
 
 
 def aligned(cells: Sequence[Cell]) -> list[str]:
-    """A column as text, padded so that its decimal points line up when set flush right."""
+    """A column as text, padded so that its last digits line up when set flush right."""
     marks = mark_width(cells)
     return [
-        str(cell) + " " * (len(missing) + marks - len(cell.mark))
-        if isinstance(cell, Number)
-        else plain(cell) + " " * marks
-        for cell, missing in zip(cells, missing_decimals(cells), strict=True)
+        str(cell) + " " * (marks - len(cell.mark)) if isinstance(cell, Number) else plain(cell)
+        for cell in cells
     ]
-
-
-def body_width(cells: Sequence[Cell]) -> int:
-    """The width of a column without its heading."""
-    return max(map(width, aligned(cells)), default=0)
 
 
 @dataclass(frozen=True)
@@ -104,39 +82,53 @@ class Panel:
 def panels(table: Table, bodies: Sequence[int], page: int, least: int) -> list[Panel]:
     """Share a page among columns whose cells are `bodies` wide; the rest go to further panels.
 
-    The labels give way, down to the `least` width, if that saves a panel.
+    If that saves a panel, headings break between words, and then the labels give way, down to
+    the `least` width.
     """
-    widths = {}
-    for j, body in enumerate(bodies):
-        if j and not table.is_numeric(j):
-            body = min(body, _WIDEST_TEXT)
-        widths[j] = max(body, min(width(plain(table.columns[j])), _WIDEST_HEADING))
-    whole, runs = Panel(widths), table.runs(range(1, len(bodies)))
-    for span, run in runs:
-        widths[run[0]] += max(0, min(width(plain(span)), _WIDEST_HEADING) - whole.extent(run))
+    others = range(1, len(bodies))
+    whole = _measure(table, bodies, broken=False)
+    if whole.extent(whole.columns) > page:
+        whole = _measure(table, bodies, broken=True)
+    labels = whole.widths[0]
+    shares = [list(others)]
+    if others and whole.extent(others) > page - min(labels, least) - GAP:
+        room = page - min(labels, page // 3) - GAP
+        # Columns under one heading stay together if they can.
+        units = [
+            unit
+            for _, run in table.runs(others)
+            for unit in ([run] if whole.extent(run) <= room else [[j] for j in run])
+        ]
+        # The narrowest panels that are no more in number are the most even ones.
+        fewest = len(_fill(units, whole, room))
+        trials = (_fill(units, whole, size) for size in range(room + 1))
+        shares = next(trial for trial in trials if len(trial) == fewest)
+    labels = min(labels, max(page - max(map(whole.extent, shares)) - GAP, 2))
+    return [Panel({0: labels} | {j: whole.widths[j] for j in share}) for share in shares]
 
-    room = page - min(widths[0], least) - GAP
-    if whole.extent(range(1, len(bodies))) > room:
-        room = page - min(widths[0], page // 3) - GAP
+
+def _measure(table: Table, bodies: Sequence[int], broken: bool) -> Panel:
+    """All columns, each wide enough for its heading, or if `broken` for half of it."""
+
+    def need(heading: Cell) -> int:
+        text = plain(heading)
+        if broken and " " in text and width(text) > _WIDEST_UNBROKEN:
+            return min(max(width(text) // 2, *map(width, text.split(" "))), _WIDEST_HEADING)
+        return min(width(text), _WIDEST_HEADING)
+
+    whole = Panel({j: max(body, need(table.columns[j])) for j, body in enumerate(bodies)})
+    for span, run in table.runs(whole.columns[1:]):
+        whole.widths[run[0]] += max(0, min(width(plain(span)), _WIDEST_HEADING) - whole.extent(run))
+    return whole
+
+
+def _fill(units: Sequence[list[int]], whole: Panel, room: int) -> list[list[int]]:
     shares: list[list[int]] = [[]]
-    for _, run in runs:
-        for unit in [run] if whole.extent(run) <= room else [[j] for j in run]:
-            if shares[-1] and whole.extent(shares[-1] + unit) > room:
-                shares.append([])
-            shares[-1] += unit
-    widths[0] = min(widths[0], max(page - max(map(whole.extent, shares)) - GAP, 2))
-    return [Panel({j: widths[j] for j in [0, *share]}) for share in shares]
-
-
-def page_width(report: Report, usual: int) -> int:
-    """The `usual` width, or more if that would split a table that is to stay whole."""
-    for table in report.tables:
-        if table.whole:
-            bodies = [body_width(table.column(j)) for j in range(len(table.columns))]
-            if len(panels(table, bodies, usual, usual // 4)) > 1:
-                (panel,) = panels(table, bodies, sys.maxsize, 0)
-                usual = panel.extent(panel.columns)
-    return usual
+    for unit in units:
+        if shares[-1] and whole.extent(shares[-1] + unit) > room:
+            shares.append([])
+        shares[-1] += unit
+    return shares
 
 
 def arrange_facts(report: Report, page: int) -> tuple[list[Fact], list[tuple[Fact, Fact]]]:

@@ -9,14 +9,14 @@ import re
 from collections.abc import Iterator, Sequence
 
 from hierreg.report.cells import Cell, Implied, Number, plain, typeset
-from hierreg.report.layout import arrange_facts, mark_width, missing_decimals
+from hierreg.report.layout import arrange_facts, mark_width, pad, width
 from hierreg.report.tables import Report, Table
 
 # Colours are inherited, so that dark notebooks work. The doubled class outranks Jupyter's rules.
 _STYLE = """<style>
 .hierreg { overflow-x: auto; font-variant-numeric: tabular-nums; }
 .hierreg.hierreg table { border-collapse: collapse; table-layout: auto; margin: 1em 0 0;
-  border-top: 2px solid; border-bottom: 2px solid; }
+  min-width: 26em;  border-top: 2px solid; border-bottom: 2px solid; }
 .hierreg.hierreg caption { caption-side: top; text-align: left; font-weight: bold;
   color: inherit; padding: 0.3em 0; }
 .hierreg.hierreg th, .hierreg.hierreg td { padding: 0.15em 0.7em; text-align: left;
@@ -33,7 +33,10 @@ _STYLE = """<style>
 .hierreg p { max-width: 60em; margin: 0.4em 0; font-size: 90%; }
 </style>"""
 _LONGEST_UNWRAPPED = 36
-_MARKDOWN_SIGNS = re.compile(r"[\\`*_\[\]|$~#]")
+_MARKDOWN_SIGNS = re.compile(r"[\\`*_\[\]|#]")
+# Not every renderer takes a backslash before these: formulas, strike-through, attributes,
+# citations, links, and what would start a list.
+_MARKDOWN_ENTITIES = re.compile(r"[$^{@]|~(?! )|(?<! )~|:(?=//)|(?<=www)\.|^[+-](?=[ -])")
 # Spreadsheets also take the full-width signs, and skip leading blanks.
 _FORMULA_START = re.compile(r"\s*[=+\-@＝＋－＠]")
 
@@ -44,8 +47,8 @@ def _html(cell: Cell) -> str:
 
 def _heading(cell: Cell) -> str:
     """Headings stay on one line, unless that would push the numbers off the page."""
-    is_long = len(typeset(cell)) > _LONGEST_UNWRAPPED
-    return f'<div class="long">{_html(cell)}</div>' if is_long else _html(cell)
+    text = re.sub("^  +", "&emsp;", _html(cell))
+    return f'<div class="long">{text}</div>' if len(typeset(cell)) > _LONGEST_UNWRAPPED else text
 
 
 def to_html(report: Report) -> str:
@@ -69,20 +72,22 @@ def to_html(report: Report) -> str:
     return "\n".join([*lines, "</div>"])
 
 
-def _html_column(cells: Sequence[Cell], side: str) -> Iterator[str]:
-    marks = mark_width(cells)
-    for cell, missing in zip(cells, missing_decimals(cells), strict=True):
-        text, mark = _html(cell), ""
-        if isinstance(cell, Number):
-            text, mark = "(" * cell.bracketed + cell.text, cell.mark
-        if room := marks + len(missing) - missing.count(".") / 2:
-            text += f'<span class="mark" style="width:{room:g}ch">{mark}</span>'
-        yield f"<td{side}>{text}</td>"
+def _spacer(marks: int, mark: str = "") -> str:
+    """The room for stars and parentheses, which keeps a column's last digits in line."""
+    return f'<span class="mark" style="width:{marks}ch">{mark}</span>' if marks else ""
+
+
+def _html_cell(cell: Cell, marks: int) -> str:
+    text, mark = _html(cell), ""
+    if isinstance(cell, Number):
+        text, mark = "(" * cell.bracketed + html.escape(cell.text), cell.mark
+    return f'<td class="right">{text}{_spacer(marks, mark)}</td>'
 
 
 def _html_table(table: Table) -> Iterator[str]:
     positions = range(len(table.columns))
-    sides = [' class="right"' * table.is_numeric(j) for j in positions]
+    sides = [' class="right"' * (j > 0) for j in positions]
+    marks = [mark_width(table.column(j)) for j in positions]
     yield "<table>"
     if table.title:
         yield f"<caption>{_html(table.title)}</caption>"
@@ -95,10 +100,13 @@ def _html_table(table: Table) -> Iterator[str]:
             for span, run in table.runs(positions)
         )
         yield f"<tr>{''.join(spans)}</tr>"
-    headings = (f'<th scope="col"{sides[j]}>{_heading(table.columns[j])}</th>' for j in positions)
+    headings = (
+        f'<th scope="col"{sides[j]}>{_heading(table.columns[j])}{_spacer(marks[j])}</th>'
+        for j in positions
+    )
     yield f"<tr>{''.join(headings)}</tr>\n</thead>\n<tbody>"
     names = (f'<th scope="row">{_heading(cell)}</th>' for cell in table.column(0))
-    columns = (_html_column(table.column(j), sides[j]) for j in positions[1:])
+    columns = ([_html_cell(cell, marks[j]) for cell in table.column(j)] for j in positions[1:])
     for i, cells in enumerate(zip(names, *columns, strict=True)):
         if heading := table.sections.get(i):
             yield f'<tr><th class="section" colspan="{len(cells)}">{_html(heading)}</th></tr>'
@@ -118,28 +126,34 @@ def _joined_headings(table: Table) -> list[Cell]:
 
 
 def _markdown(cell: Cell) -> str:
-    return html.escape(_MARKDOWN_SIGNS.sub(r"\\\g<0>", typeset(cell)), quote=False)
+    text = html.escape(_MARKDOWN_SIGNS.sub(r"\\\g<0>", typeset(cell)), quote=False)
+    text = _MARKDOWN_ENTITIES.sub(lambda found: f"&#{ord(found[0])};", text)
+    return re.sub("^  +", "&emsp;", re.sub(r"^(\d+)([.)] )", r"\1\\\2", text))
+
+
+def _pipe_table(rows: Sequence[Sequence[str]]) -> str:
+    """The first row is the heading. Cells are padded, so that the source reads as a table too."""
+    sizes = [max(3, min(max(map(width, column)), 40)) for column in zip(*rows, strict=True)]
+    rule = ["-" * (size - 1) + ":" if j else ":".ljust(size, "-") for j, size in enumerate(sizes)]
+    return "\n".join(
+        "| " + " | ".join(pad(cell, sizes[j], j > 0) for j, cell in enumerate(row)) + " |"
+        for row in (rows[0], rule, *rows[1:])
+    )
 
 
 def to_markdown(report: Report) -> str:
     """Write pipe tables."""
-
-    def row(cells: Sequence[Cell]) -> str:
-        return "| " + " | ".join(map(_markdown, cells)) + " |"
-
     blocks = [f"### {_markdown(report.title)}"] if report.title else []
     if report.facts:
-        blocks.append("\n".join([row(["", ""]), "|:--|--:|", *map(row, report.facts)]))
+        blocks.append(_pipe_table([["", ""], *([*map(_markdown, f)] for f in report.facts)]))
     for table in report.tables:
-        size = len(table.columns)
-        sides = ("--:" if table.is_numeric(j) else ":--" for j in range(size))
-        lines = [row(_joined_headings(table)), "|" + "|".join(sides) + "|"]
+        rows = [[*map(_markdown, _joined_headings(table))]]
         for i, cells in enumerate(table.rows):
             if heading := table.sections.get(i):
-                lines.append(f"| *{_markdown(heading).strip()}* |" + " |" * (size - 1))
-            lines.append(row(cells))
+                rows.append([f"*{_markdown(heading).strip()}*", *[""] * (len(cells) - 1)])
+            rows.append([*map(_markdown, cells)])
         title = f"#### {_markdown(table.title)}" if table.title else ""
-        blocks += [title, "\n".join(lines), _markdown(table.note)]
+        blocks += [title, _pipe_table(rows), _markdown(table.note)]
     blocks.append("\n".join(f"- {_markdown(note)}" for note in report.notes))
     return "\n\n".join(filter(None, blocks)) + "\n"
 

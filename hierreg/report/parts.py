@@ -11,11 +11,12 @@ import pandas as pd
 
 from hierreg.arrays import Floats, Ints
 from hierreg.design import Design
+from hierreg.design.lookup import find_groups, position
 from hierreg.errors import OptionError, listing
 from hierreg.fitting.fit import Coefficients
 from hierreg.inference.combinations import group_values
-from hierreg.report.cells import Cell, check_digits, count, label, number
-from hierreg.report.selection import extremes, find_groups, is_count, position, renaming
+from hierreg.report.cells import Cell, check_digits, count, evenly, label
+from hierreg.report.selection import chosen_terms, extremes, is_count, renaming
 from hierreg.report.tables import Table
 
 _MOST_GROUPS_IN_FULL = 60
@@ -36,14 +37,23 @@ class Options:
     sort_by: str | None = None
     ascending: bool = True
     total: bool = False
+    terms: Any = None
 
     def __post_init__(self) -> None:
         check_digits(self.digits)
 
     def names(self, design: Design) -> dict[str, str]:
-        """What to call each column and factor."""
-        others = *design.names, *(factor.name for factor in design.factors)
+        """What to call each column and factor, and the response."""
+        others = *design.names, *(factor.name for factor in design.factors), design.endog_name
         return renaming(self.xname, design.exog_names, others)
+
+    def shown_terms(self, design: Design) -> tuple[list[int], str]:
+        """The positions in β of the terms to show, and a remark if those are not all."""
+        known = design.exog_names
+        places = {term: j for j, term in enumerate(known)}
+        shown = [places[term] for term in chosen_terms(self.terms, known)]
+        n_hidden = len(known) - len(shown)
+        return shown, f"Not shown: {n_hidden:,} of {len(known):,} terms." if n_hidden else ""
 
 
 def data_facts(
@@ -51,9 +61,10 @@ def data_facts(
 ) -> list[tuple[Cell, Cell]]:
     """The formula, the response, and the numbers of rows and groups."""
     names = options.names(design)
+    response = names[design.endog_name] if options.yname is None else str(options.yname)
     return [
         *([("Formula", " ".join(design.formula.split()))] if design.formula else []),
-        ("Dep. Variable", design.endog_name if options.yname is None else str(options.yname)),
+        ("Dep. Variable", response),
         ("No. Observations", count(nobs)),
         ("Rows dropped", count(n_dropped)),
         *((f"Groups ({names[f.name]})", count(len(f.labels))) for f in design.factors),
@@ -137,9 +148,9 @@ def _group_table(
         [count(size) for size in coefficients.group_sizes[k][shown]],
     ]
     for value, spread in zip(values.T.tolist(), spreads.T.tolist(), strict=True):
-        columns.append([number(v, digits, s) for v, s in zip(value, spread, strict=True)])
+        columns.append([*evenly(value, digits, spread)])
         if errors is not None:
-            columns.append([number(s, digits) for s in spread])
+            columns.append([*evenly(spread, digits)])
     pair = ["coef" if options.total else "delta", "std err"]
     kind = "Coefficients" if options.total else "Deviations from the global coefficients"
     return Table(

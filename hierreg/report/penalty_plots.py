@@ -92,6 +92,7 @@ def plot_path(
     block : str, optional
         "beta", or a factor's name for its deviations. By default what the penalty acts on.
     ax : Axes or list of Axes, optional
+        Where to draw, one for each panel. By default a new figure.
 
     Returns
     -------
@@ -178,6 +179,7 @@ def plot_criterion(
         Columns of ``path.criteria``, a panel for each. By default all the criteria, or
         one for each of `ax`.
     ax : Axes or list of Axes, optional
+        Where to draw, one for each panel. By default a new figure.
 
     Returns
     -------
@@ -207,6 +209,7 @@ def plot_bias_variance(errors: pd.DataFrame, *, ax: Any = None) -> Figure:
     errors : DataFrame
         From `hierreg.bias_variance` with `over`.
     ax : Axes, optional
+        Where to draw. By default a new figure.
 
     Returns
     -------
@@ -226,7 +229,10 @@ def plot_bias_variance(errors: pd.DataFrame, *, ax: Any = None) -> Figure:
         values = errors[column].to_numpy()[axis.order]
         entries.append((axes.plot(axis.places, values, color=colour, linestyle=dashes)[0], name))
     axis.mark_lowest(axes, errors["error"].to_numpy()[axis.order])
-    axes.set(ylabel="expected squared error", ylim=(0, None))
+    # Start at zero without fixing the limits, which a panel that shares the axis may have to widen.
+    axes.update_datalim([(axis.places[0], 0)])
+    entries[0][0].sticky_edges.y.append(0)
+    axes.set_ylabel("expected squared error")
     canvas.add_legend(axes, entries[::-1], outside=True)
     axis.set_up(axes)
     return canvas.figure_of(axes)

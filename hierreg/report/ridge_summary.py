@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hierreg.inference.combinations import group_errors
-from hierreg.report.cells import LAMBDA, Cell, count, fixed, number, p_value
+from hierreg.inference.intervals import group_errors
+from hierreg.report.cells import LAMBDA, Cell, count, evenly, fixed, number, p_value
 from hierreg.report.parts import Options, data_facts, group_tables
 from hierreg.report.summary import Summary
 from hierreg.report.tables import Table
@@ -24,10 +25,10 @@ def summarise(res: RidgeCore, title: str | None, alpha: float, options: Options)
     fit = res._fit
     names = options.names(fit.design)
     tables = [
-        _global_table(res, alpha, names, options.digits),
-        _prior_table(res, names, options.digits),
+        _global_table(res, alpha, names, options),
+        _prior_table(res, names, options),
         *(_correlation_table(res, k, names) for k in range(len(fit.design.factors))),
-        *group_tables(fit.coefficients, options, partial(group_errors, fit)),
+        *group_tables(fit.coefficients, options, partial(group_errors, res._uncertainty)),
     ]
     if title is None:
         title = "Hierarchical " * bool(res.factors) + "Ridge Regression Results"
@@ -55,28 +56,31 @@ def _facts(res: RidgeCore, options: Options) -> list[tuple[Cell, Cell]]:
     ]
 
 
-def _global_table(res: RidgeCore, alpha: float, names: dict[str, str], digits: int) -> Table:
-    bounds = res.conf_int(alpha).to_numpy().T
-    columns = res.params, res.bse, res.df_params, res.tvalues, res.pvalues, *bounds
-    rows: list[list[Cell]] = [
-        [
-            names[term],
-            number(coef, digits, error),
-            number(error, digits),
-            fixed(df, 1 if df < 1000 else 0),
-            fixed(t, 2) if abs(t) < 1e4 else number(t, 3),
-            p_value(p),
-            number(low, digits, error),
-            number(high, digits, error),
-        ]
-        for term, coef, error, df, t, p, low, high in zip(res.params.index, *columns, strict=True)
+def _global_table(res: RidgeCore, alpha: float, names: dict[str, str], options: Options) -> Table:
+    digits, (shown, note) = options.digits, options.shown_terms(res._fit.design)
+    coefs, errors, dfs, ts, ps = (
+        series.to_numpy()[shown]
+        for series in (res.params, res.bse, res.df_params, res.tvalues, res.pvalues)
+    )
+    bounds = evenly(res.conf_int(alpha).to_numpy()[shown].ravel(), digits, errors.repeat(2))
+    columns: list[Sequence[Cell]] = [
+        [names[term] for term in res.params.index[shown]],
+        # However uncertain it is, a global coefficient keeps its own digits.
+        evenly(coefs, digits, np.minimum(errors, np.abs(coefs))),
+        evenly(errors, digits),
+        [fixed(df, 1 if df < 1000 else 0) for df in dfs],
+        [fixed(t, 2) if abs(t) < 1e4 else number(t, 3) for t in ts],
+        [p_value(p) for p in ps],
+        bounds[::2],
+        bounds[1::2],
     ]
     level = f"[{alpha / 2:.10g}", f"{1 - alpha / 2:.10g}]"
-    return Table("Global coefficients", ["", "coef", "std err", "df", "t", "P>|t|", *level], rows)
+    headings = ["", "coef", "std err", "df", "t", "P>|t|", *level]
+    return Table("Global coefficients", headings, list(zip(*columns, strict=True)), note=note)
 
 
-def _prior_table(res: RidgeCore, names: dict[str, str], digits: int) -> Table:
-    fit = res._fit
+def _prior_table(res: RidgeCore, names: dict[str, str], options: Options) -> Table:
+    fit, digits = res._fit, options.digits
     design, means = fit.design, fit.specification.prior_mean
     blocks = [(BETA, "Global coefficients", design.exog_names)]
     for k, factor in enumerate(design.factors):
@@ -86,12 +90,14 @@ def _prior_table(res: RidgeCore, names: dict[str, str], digits: int) -> Table:
     sections = {}
     for block, heading, terms in blocks:
         estimated = fit.specification.estimated_terms(block)
-        entries = [(names[term], next(values)) for term in terms]
+        entries = [(j, names[term], next(values)) for j, term in enumerate(terms)]
         if block == BETA and len(terms) > 1 and fit.priors[BETA].flat.all():
-            entries = [(f"all {len(terms)} terms", [0.0, math.inf, res.edf_beta])]
+            entries = [(0, f"all {len(terms)} terms", [0.0, math.inf, res.edf_beta])]
+        elif block == BETA:
+            entries = [entries[j] for j in options.shown_terms(design)[0]]
         if entries:
             sections[len(rows)] = heading
-        for j, (name, (penalty, variance, edf)) in enumerate(entries):
+        for j, name, (penalty, variance, edf) in entries:
             mean = [number(means[j] if block == BETA else 0.0, digits)] if means.any() else []
             spread = (number(value, digits) for value in (variance, math.sqrt(variance)))
             source = "estimated" if j in estimated else "given" if penalty else "flat"

@@ -10,12 +10,12 @@ import numpy as np
 
 from hierreg.arrays import Floats, Ints
 from hierreg.design import Rows
+from hierreg.design.lookup import factor_position
 from hierreg.design.table import Table
 from hierreg.errors import OptionError, listing
 from hierreg.inference.combinations import linear_predictor
 from hierreg.report import canvas
 from hierreg.report.canvas import ACCENT, MAIN, MUTED, tag, text
-from hierreg.report.selection import factor_position
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from hierreg.results.base import Results
 
 _MOST_LINES = 100
+_MOST_NAMED_LINES = 2 * canvas.MOST_COLOURS
 _MOST_POINTS = 3000
 _POINTS_ON_A_LINE = 40
 _ROWS_AVERAGED = 500
@@ -110,7 +111,7 @@ def plot_fitted_lines(
     """Plot each group's fitted line over one predictor, with the line of β alone.
 
     A line is the group's mean prediction when `x` changes and the other predictors stay as they
-    are. Up to ten groups get a colour each, and their residuals as points around their lines.
+    are. Up to 20 groups are named, and have their residuals as points around their lines.
 
     Parameters
     ----------
@@ -122,6 +123,7 @@ def plot_fitted_lines(
     groups : int, list or "all", optional
         Show a sample of so many, or these labels. By default up to 100.
     ax : Axes, optional
+        Where to draw. By default a new figure.
 
     Returns
     -------
@@ -148,7 +150,7 @@ def plot_fitted_lines(
 
     (axes,) = canvas.make_axes(ax, size=(7.4, 4.6))
     entries = []
-    if len(shown) <= canvas.MOST_COLOURS:
+    if len(shown) <= _MOST_NAMED_LINES:
         resid = res.resid.to_numpy()
         for i, (group, own, line) in enumerate(
             zip(owner.labels[shown], members, lines, strict=True)
@@ -156,8 +158,10 @@ def plot_fitted_lines(
             own = own[canvas.sample(len(own), _MOST_POINTS // len(shown))]
             heights = np.interp(xs[own], *line.T) + resid[own]
             opacity = min(0.6, 2 * canvas.faintness(len(picked)))
-            axes.scatter(xs[own], heights, s=13, color=f"C{i}", alpha=opacity, linewidths=0)
-            (drawn,) = axes.plot(*line.T, color=f"C{i}", marker="o" * (len(line) == 1))
+            # Once the colours repeat, the shapes change.
+            shape, dashes = ("o", "-") if i < canvas.MOST_COLOURS else ("^", ":")
+            axes.scatter(xs[own], heights, 13, f"C{i}", marker=shape, alpha=opacity, linewidths=0)
+            (drawn,) = axes.plot(*line.T, color=f"C{i}", ls=dashes, marker=shape * (len(line) == 1))
             entries.append((drawn, tag(group)))
     else:
         entries.append((canvas.add_lines(axes, lines), "a group"))
@@ -183,6 +187,7 @@ def plot_residuals(res: Any, kind: str | Sequence[str] | None = None, *, ax: Any
         values, and residuals against leverage, which a lasso fit lacks. By default all, or one
         for each of `ax`.
     ax : Axes or list of Axes, optional
+        Where to draw, one for each panel. By default a new figure.
 
     Returns
     -------

@@ -5,9 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from numbers import Integral
 
-from hierreg.errors import OptionError
+from hierreg.errors import OptionError, listing
 from hierreg.report.latex import to_latex
-from hierreg.report.layout import page_width
 from hierreg.report.markup import to_csv, to_html, to_markdown
 from hierreg.report.tables import Report
 from hierreg.report.text import to_text
@@ -17,16 +16,29 @@ from hierreg.report.text import to_text
 class Summary(Report):
     """Tables of results. They print as text, and Jupyter shows them as HTML."""
 
-    def as_text(self, width: int | None = None) -> str:
+    def only(self, start: str) -> Summary:
+        """Return some of the tables alone, without the header and the notes.
+
+        Parameters
+        ----------
+        start : str
+            How their titles start, such as "Global", "Penalties" or "Deviations".
+        """
+        tables = [table for table in self.tables if table.title.startswith(str(start))]
+        if not tables:
+            titles = listing([table.title for table in self.tables])
+            raise OptionError(f"No title starts with {start!r}. The tables are {titles}.")
+        return Summary("", [], tables)
+
+    def as_text(self, width: int = 80) -> str:
         """Return fixed-width text.
 
         Parameters
         ----------
-        width : int, optional
-            The most columns on a line; a wider table continues in panels below itself. By default
-            80, or for a comparison what its fits need.
+        width : int
+            The most columns on a line; a wider table continues in panels below itself.
         """
-        return to_text(self, self._page(width, 80))
+        return to_text(self, _checked(width))
 
     def as_latex(self, width: int | None = None, document: bool = False) -> str:
         """Return LaTeX that needs the packages booktabs and longtable.
@@ -39,7 +51,8 @@ class Summary(Report):
         document : bool
             Add a preamble, so that the text compiles by itself.
         """
-        return to_latex(self, self._page(width, 100 if document else 81), document)
+        usual = 100 if document else 78
+        return to_latex(self, _checked(usual if width is None else width), document)
 
     def as_html(self) -> str:
         """Return an HTML fragment with its own styles."""
@@ -59,9 +72,8 @@ class Summary(Report):
     def _repr_html_(self) -> str:
         return self.as_html()
 
-    def _page(self, width: int | None, usual: int) -> int:
-        if width is None:
-            return page_width(self, usual)
-        if not isinstance(width, Integral) or width < 60:
-            raise OptionError(f"width must be a whole number of at least 60, not {width!r}.")
-        return int(width)
+
+def _checked(width: int) -> int:
+    if not isinstance(width, Integral) or width < 60:
+        raise OptionError(f"width must be a whole number of at least 60, not {width!r}.")
+    return int(width)

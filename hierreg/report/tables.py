@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from hierreg.report.cells import Cell, Number
+from hierreg.report.cells import Cell
 
 
 @dataclass(frozen=True)
 class Table:
-    """A table whose first column labels the rows.
+    """A table whose first column labels the rows. The other columns are set flush right.
 
     Attributes
     ----------
@@ -21,29 +21,22 @@ class Table:
     rows : sequence of sequences of cells
     spans : sequence of str
         If any, a heading above each column's own. Equal neighbours share theirs.
-    sections : mapping of int to str
+    sections : mapping of int to cell
         A subheading to put before the row at each position; an empty one is just a rule.
     note : str
         A remark to go right below the table.
-    whole : bool
-        Whether the columns stay side by side beyond the usual width, unless the user sets one.
     """
 
     title: str
     columns: Sequence[Cell]
     rows: Sequence[Sequence[Cell]]
     spans: Sequence[str] = ()
-    sections: Mapping[int, str] = field(default_factory=dict)
+    sections: Mapping[int, Cell] = field(default_factory=dict)
     note: str = ""
-    whole: bool = False
 
     def column(self, position: int) -> list[Cell]:
         """The cells below a heading."""
         return [row[position] for row in self.rows]
-
-    def is_numeric(self, position: int) -> bool:
-        """Whether a column holds numbers, and so is set flush right."""
-        return any(isinstance(row[position], Number) for row in self.rows)
 
     def runs(self, positions: Sequence[int]) -> list[tuple[str, list[int]]]:
         """Each upper heading with the columns that it spans; other columns stand alone."""

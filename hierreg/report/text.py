@@ -5,32 +5,46 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
-from hierreg.report.cells import plain
-from hierreg.report.layout import GAP, Fact, Panel, aligned, arrange_facts, panels, width, wrap
+from hierreg.report.cells import Cell, Number, plain
+from hierreg.report.layout import (
+    GAP,
+    Fact,
+    Panel,
+    aligned,
+    arrange_facts,
+    mark_width,
+    pad,
+    panels,
+    width,
+    wrap,
+)
 from hierreg.report.tables import Report, Table
 
-_MOST_STRETCH = 5
+_MOST_STRETCH = 18
+_LEAST_PAGE = 64
 
 
 def to_text(report: Report, page: int) -> str:
     """Write lines of at most `page` columns."""
-    tables = []
+    layouts = []
     for table in report.tables:
         texts = [aligned(table.column(j)) for j in range(len(table.columns))]
         bodies = [max(map(width, column), default=0) for column in texts]
         parts = panels(table, bodies, page, least=page // 4 if table.spans else 4)
-        tables.append((table, texts, [_stretched(part, page) for part in parts]))
+        layouts.append((table, texts, parts))
     if not report.facts:
-        extents = (part.extent(part.columns) for _, _, parts in tables for part in parts)
-        page = min(page, max([page // 2, *extents]))
+        # A lone table is no wider than it needs to be.
+        extents = (p.extent(p.columns) + GAP * len(p.columns) for *_, ps in layouts for p in ps)
+        page = min(page, max([_LEAST_PAGE, *extents]))
 
     lines = [_centre(line, page) for line in wrap(plain(report.title), page) if line]
     if report.facts:
         lines += ["=" * page, *_facts(report, page)]
-    for table, texts, parts in tables:
+    for table, texts, parts in layouts:
         lines += ["=" * page, *(wrap(plain(table.title), page) if table.title else [])]
         for i, part in enumerate(parts):
-            lines += ["-" * page] * bool(i) + list(_panel(table, texts, part, page))
+            lines += ["-" * page] * bool(i)
+            lines += _panel(table, texts, _stretched(part, page), page)
         if table.note:
             lines += ["-" * page, *wrap(plain(table.note), page)]
     lines.append("=" * page)
@@ -42,28 +56,16 @@ def to_text(report: Report, page: int) -> str:
 
 
 def _stretched(panel: Panel, page: int) -> Panel:
-    spare, others = max(0, page - panel.extent(panel.columns)), len(panel.widths) - 1
-    share = min(spare // max(1, others), _MOST_STRETCH)
-    widths = {j: size + share for j, size in panel.widths.items()}
-    leftover = spare - share * others
-    return Panel(widths | {0: panel.widths[0] + (leftover if leftover < page // 4 else 0)})
-
-
-def _pad(text: str, size: int, right: bool) -> str:
-    blank = " " * (size - width(text))
-    return blank + text if right else text + blank
+    """Spread the columns to the right margin, unless they are too few for the eye to follow."""
+    spare = max(0, page - panel.extent(panel.columns))
+    share, leftover = divmod(spare, max(1, len(panel.widths) - 1))
+    if share > _MOST_STRETCH:
+        share, leftover = _MOST_STRETCH // 2, 0
+    return Panel({j: size + (share if j else leftover) for j, size in panel.widths.items()})
 
 
 def _centre(text: str, size: int) -> str:
-    return _pad(" " * ((size - width(text)) // 2) + text, size, right=False)
-
-
-def _banner(text: str, size: int) -> str:
-    """A heading over several columns, with dashes that show how far it reaches."""
-    spare = size - width(text) - 2
-    if not text or spare < 2:
-        return _pad(text, size, right=True)
-    return f"{'-' * (spare // 2)} {text} {'-' * (spare - spare // 2)}"
+    return pad(" " * ((size - width(text)) // 2) + text, size, right=False)
 
 
 def _hanging(lead: str, text: str, page: int) -> list[str]:
@@ -76,7 +78,7 @@ def _hanging(lead: str, text: str, page: int) -> list[str]:
 def _facts(report: Report, page: int) -> Iterator[str]:
     def half(fact: Fact) -> str:
         name = plain(fact[0]) + ":" * bool(fact[0])
-        return name + _pad(plain(fact[1]), page // 2 - GAP - width(name), right=True)
+        return name + pad(plain(fact[1]), page // 2 - GAP - width(name), right=True)
 
     long, pairs = arrange_facts(report, page)
     for name, value in long:
@@ -87,13 +89,19 @@ def _facts(report: Report, page: int) -> Iterator[str]:
 
 def _panel(table: Table, texts: Sequence[Sequence[str]], panel: Panel, page: int) -> Iterator[str]:
     sizes = list(panel.widths.values())
-    flush_right = [j > 0 and table.is_numeric(j) for j in panel.columns]
+    marks = [mark_width(table.column(j)) for j in panel.columns]
+    flush_right = [j > 0 for j in panel.columns]
 
-    def lines(cells: Sequence[str], upwards: bool = False) -> list[str]:
-        step = -1 if upwards else 1
-        stacks = [wrap(cell, size)[::step] for cell, size in zip(cells, sizes, strict=True)]
+    def lines(cells: Sequence[Cell], shown: Sequence[str], upwards: bool = False) -> list[str]:
+        step, stacks = -1 if upwards else 1, []
+        for cell, text, size, mark in zip(cells, shown, sizes, marks, strict=True):
+            stack = wrap(text, size)[::step]
+            if mark and not isinstance(cell, Number):
+                # Words end where the digits do, if they have the room.
+                stack = [line + " " * min(mark, size - max(map(width, stack))) for line in stack]
+            stacks.append(stack)
         rows = zip_longest(*stacks, fillvalue="")
-        return [(" " * GAP).join(map(_pad, row, sizes, flush_right)) for row in rows][::step]
+        return [(" " * GAP).join(map(pad, row, sizes, flush_right)) for row in rows][::step]
 
     if table.spans:
         runs = table.runs(panel.columns)
@@ -102,10 +110,13 @@ def _panel(table: Table, texts: Sequence[Sequence[str]], panel: Panel, page: int
             wrap(plain(span), size)[::-1] for (span, _), size in zip(runs, extents, strict=True)
         ]
         for row in reversed(list(zip_longest(*stacks, fillvalue=""))):
-            yield (" " * GAP).join(map(_banner, row, extents))
-    yield from lines([plain(table.columns[j]) for j in panel.columns], upwards=True)
+            yield (" " * GAP).join(map(_centre, row, extents))
+        rules = (("-" if span else " ") * n for (span, _), n in zip(runs, extents, strict=True))
+        yield (" " * GAP).join(rules)
+    headings = [table.columns[j] for j in panel.columns]
+    yield from lines(headings, [plain(heading) for heading in headings], upwards=True)
     yield "-" * page
-    for i in range(len(table.rows)):
+    for i, row_cells in enumerate(table.rows):
         if i in table.sections:
             heading = plain(table.sections[i])
             yield from wrap(heading, page) if heading else ["-" * page]
@@ -114,4 +125,4 @@ def _panel(table: Table, texts: Sequence[Sequence[str]], panel: Panel, page: int
             # A whole name on a line of its own is easier to read, and to search for.
             yield from wrap(name, page)
             name = ""
-        yield from lines([name, *cells])
+        yield from lines([row_cells[j] for j in panel.columns], [name, *cells])

@@ -3,28 +3,43 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from hierreg.arrays import Floats, Ints
-from hierreg.inference.combinations import group_errors, group_sums, group_values
-from hierreg.report import group_plots, row_plots, tidy
-from hierreg.report.selection import position
+from hierreg.design.lookup import position
+from hierreg.inference.combinations import group_sums, group_values
+from hierreg.inference.intervals import combination_errors
 from hierreg.results.base import FactorT, Results
 from hierreg.results.core import FactorResults, RidgeCore
 
 if TYPE_CHECKING:
+    from hierreg.report import group_plots, row_plots
     from hierreg.report.summary import Summary
+
+
+class _Plot:
+    """The function of the same name in `hierreg.plots` as a method, imported on first use."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, res: object, owner: type) -> Any:
+        return getattr(import_module("hierreg.plots"), self._name).__get__(res, owner)
 
 
 class Tabulating(Results[FactorT]):
     """The tidy tables and plots that ridge and lasso fits share."""
 
-    plot_caterpillar = group_plots.plot_caterpillar
-    plot_fitted_lines = row_plots.plot_fitted_lines
-    plot_residuals = row_plots.plot_residuals
+    if TYPE_CHECKING:
+        plot_caterpillar = group_plots.plot_caterpillar
+        plot_fitted_lines = row_plots.plot_fitted_lines
+        plot_residuals = row_plots.plot_residuals
+    else:
+        plot_caterpillar, plot_fitted_lines, plot_residuals = _Plot(), _Plot(), _Plot()
 
     def tidy(self, what: str = "params", alpha: float = 0.05) -> pd.DataFrame:
         """Return coefficients in long form, one to a row.
@@ -43,12 +58,16 @@ class Tabulating(Results[FactorT]):
             `statistic` and `p_value`, and the groups have `factor` and `group`. A lasso fit has
             NaN for all but the estimates.
         """
+        from hierreg.report import tidy
+
         if position(what, ["params", "deltas", "group_params"], "what") == 0:
             return tidy.coefficient_frame(self, alpha)
         return tidy.group_frame(self, what == "group_params", alpha)
 
     def glance(self) -> pd.DataFrame:
         """Return the fit statistics as one row; `pandas.concat` stacks those of several fits."""
+        from hierreg.report import tidy
+
         return pd.DataFrame([tidy.statistics(self)])
 
     # maketables reads a ridge fit as it reads statsmodels'; these let it read a lasso fit.
@@ -76,7 +95,10 @@ class Tabulating(Results[FactorT]):
 class Reporting(RidgeCore, Tabulating[FactorResults]):
     """The summary, tidy tables and plots of a ridge fit."""
 
-    plot_shrinkage = group_plots.plot_shrinkage
+    if TYPE_CHECKING:
+        plot_shrinkage = group_plots.plot_shrinkage
+    else:
+        plot_shrinkage = _Plot()
 
     def summary(
         self,
@@ -86,6 +108,7 @@ class Reporting(RidgeCore, Tabulating[FactorResults]):
         alpha: float = 0.05,
         *,
         digits: int = 4,
+        terms: Sequence[str] | None = None,
         groups: Any = None,
         sort_by: str | None = None,
         ascending: bool = True,
@@ -98,13 +121,15 @@ class Reporting(RidgeCore, Tabulating[FactorResults]):
         yname : str, optional
             What to call the response.
         xname : list or mapping, optional
-            A name for each of β's terms, or new names for some terms and factors.
+            A name for each of β's terms, or new names for some terms, factors and the response.
         title : str, optional
             Replaces the title.
         alpha : float
             One minus the level of the intervals.
         digits : int
-            Significant digits. An estimate gets more where its standard error is smaller still.
+            Significant digits. A column shares its decimals where its numbers are of like size.
+        terms : list of str, optional
+            The global coefficients to show, in this order.
         groups : "all", int, list or mapping, optional
             The groups to show: all, so many extremes (0 for none), or these labels in this order.
             A mapping chooses for each factor. By default all of up to 60, or else 10 extremes.
@@ -123,18 +148,13 @@ class Reporting(RidgeCore, Tabulating[FactorResults]):
         from hierreg.report.parts import Options
         from hierreg.report.ridge_summary import summarise
 
-        options = Options(yname, xname, digits, groups, sort_by, ascending, total)
+        options = Options(yname, xname, digits, groups, sort_by, ascending, total, terms)
         return summarise(self, title, alpha, options)
 
     def _group_estimates(
         self, k: int, groups: Ints, total: bool, alpha: float
     ) -> tuple[Floats, Floats, Floats]:
-        from hierreg.inference.intervals import combination_errors
-        from hierreg.results.prediction import interval
-
         values = group_values(self._coefficients, k, groups, total)
         sums = group_sums(self._coefficients, k, groups, total)
-        _, margins = interval(
-            np.zeros(values.size), combination_errors(self._uncertainty, sums), alpha
-        )
-        return values, group_errors(self._fit, k, groups, total), margins.reshape(values.shape)
+        errors = combination_errors(self._uncertainty, sums)
+        return values, errors.se.reshape(values.shape), errors.margin(alpha).reshape(values.shape)

@@ -70,8 +70,18 @@ def test_mixedlm_shows_only_its_coefficients():
     assert len(set(rows["Log-likelihood (REML)"])) == 1
 
 
-def test_many_fits_stay_side_by_side():
-    assert str(hierreg.compare([fit()] * 9)).count("Observations") == 1
+def test_many_fits_continue_in_even_panels_unless_given_the_width():
+    comparison = hierreg.compare([fit()] * 8, stars=True)
+    lines = str(comparison).splitlines()
+    assert max(map(len, lines)) <= 80
+    assert [line.count("96") for line in lines if line.startswith("Observations")] == [4, 4]
+    assert comparison.as_text(160).count("Observations") == 1
+
+
+def test_hidden_terms_take_their_penalties_along():
+    rows = read(hierreg.compare([fit(lambda_beta=2, lambda_delta=5)], terms=["x"]))
+    assert "z" not in rows
+    assert "x | g" in rows
 
 
 @pytest.mark.parametrize(
@@ -106,7 +116,7 @@ def test_tidy_groups_cover_every_factor(what):
         own = tidy[tidy["factor"] == name]
         for row in own.itertuples():
             assert row.estimate == getattr(factor, what)[row.term][row.group]
-        intervals = res.group_intervals(name, alpha=0.2, deviations=what == "deltas")
+        intervals = res.group_intervals(name, alpha=0.2, total=what != "deltas")
         own = own.sort_values(["group", "term"])[["std_error", "conf_low", "conf_high"]]
         assert_allclose(own, intervals[["se", "lower", "upper"]], atol=1e-12)
 

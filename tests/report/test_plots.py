@@ -20,6 +20,10 @@ def ax():
     plt.close("all")
 
 
+def caption(axes):
+    return axes.texts[-1].get_text()
+
+
 def segments(axes):
     return axes.collections[0].get_segments()
 
@@ -28,7 +32,7 @@ def segments(axes):
 def test_caterpillar_draws_each_group_at_its_label(ax, total):
     res = fit()
     assert res.plot_caterpillar("x", total=total, alpha=0.2, ax=ax) is ax.figure
-    table = res.group_intervals(alpha=0.2, deviations=not total).xs("x", level="term")
+    table = res.group_intervals(alpha=0.2, total=total).xs("x", level="term")
     table = table.sort_values("estimate")
     assert [tick.get_text() for tick in ax.get_yticklabels()] == [str(g) for g in table.index]
     assert_allclose(ax.lines[0].get_xdata(), table["estimate"])
@@ -86,7 +90,7 @@ def test_residual_panels(ax):
     expected = np.c_[norm.ppf((np.arange(96) + 0.5) / 96), np.sort(residuals)]
     assert_allclose(qq.lines[0].get_xydata(), expected)
     worst = res.cooks_distance.nlargest(3).index
-    assert {text.get_text() for text in leverage.texts} == {str(row) for row in worst}
+    assert {text.get_text() for text in leverage.texts[:-1]} == {str(row) for row in worst}
 
 
 def test_paths_and_criteria_are_drawn_in_order_of_lambda(ax):
@@ -100,14 +104,14 @@ def test_paths_and_criteria_are_drawn_in_order_of_lambda(ax):
     assert [text.get_text() for text in beta.get_legend().get_texts()] == ["x", "z"]
     _, gcv = plots.plot_criterion(path).axes
     assert_allclose(gcv.lines[0].get_ydata(), path.criteria["gcv"][::-1])
-    assert gcv.get_title("right") == f"lowest at λ = {path.criteria['gcv'].idxmin():g}"
+    assert caption(gcv) == f"lowest at λ = {path.criteria['gcv'].idxmin():g}"
 
 
 def test_bias_and_variance(ax):
     table = hierreg.bias_variance(fit(), over="lambda_delta", lambdas=[0, 2, 900])
     assert plots.plot_bias_variance(table, ax=ax) is ax.figure
     assert_allclose([line.get_ydata() for line in ax.lines[:4]], table.T)
-    assert ax.get_title("right") == f"lowest at λ = {table['error'].idxmin():g}"
+    assert caption(ax) == f"lowest at λ = {table['error'].idxmin():g}"
 
 
 def test_fifty_thousand_groups_take_few_marks(ax):
@@ -117,7 +121,7 @@ def test_fifty_thousand_groups_take_few_marks(ax):
     for figure in [*drawn, plots.plot_path(path)]:
         for axes in figure.axes:
             assert 100 <= len(segments(axes)) <= 150
-            assert "of 50,000 groups" in axes.get_title("right")
+            assert "of 50,000 groups" in caption(axes)
     assert_allclose(drawn[0].axes[1].lines[0].get_xdata(), np.sort(res.deltas["x"]))
     fitted, qq = res.plot_residuals(["fitted", "qq"]).axes
     assert fitted.collections[0].get_array().sum() == res.nobs
@@ -136,7 +140,7 @@ def test_a_lasso_has_the_plots_that_need_no_inference(ax):
     res = lasso_fit()
     res.plot_caterpillar("x", ax=ax)
     assert_allclose(ax.lines[0].get_xdata(), np.sort(res.deltas["x"]))
-    assert "interval" not in ax.get_title("right")
+    assert "interval" not in caption(ax)
     assert len(res.plot_residuals().axes) == 3
     assert len(res.plot_fitted_lines().axes[0].lines) == 9
 
@@ -162,3 +166,26 @@ def test_what_cannot_be_plotted_is_named_and_opens_no_figure(ax, call, message):
     with pytest.raises(hierreg.OptionError, match=message):
         call(ax)
     assert not plt.get_fignums()
+
+
+def test_names_caption_and_title_do_not_overprint():
+    figure = fit("y ~ x | g", n_groups=18).plot_shrinkage()
+    (axes,) = figure.axes
+    title = axes.set_title("A title that reaches from one side of the axes to the other")
+    figure.draw_without_rendering()
+    assert len(axes.texts) == 18 + 1
+    artists = [title, axes.xaxis.label, axes.texts[-1], axes.get_legend()]
+    boxes = [artist.get_window_extent() for artist in artists]
+    assert all(box.count_overlaps(boxes) == 1 for box in boxes)
+    assert all(figure.bbox.contains(*box.min) for box in boxes)
+    plt.close(figure)
+
+
+def test_bias_and_variance_fit_a_shared_axis():
+    table = hierreg.bias_variance(fit(), over="lambda_delta", lambdas=LAMBDAS)
+    left, right = Figure().subplots(1, 2, sharey=True)
+    plots.plot_bias_variance(table, ax=left)
+    plots.plot_bias_variance(5 * table, ax=right)
+    low, high = right.get_ylim()
+    assert low == 0
+    assert high > 5 * table["error"].max()

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import hierreg
-from hierreg.report.cells import number
+from hierreg.report.cells import evenly, number
 from tests.reference.cases import load_dataset
-from tests.report.fits import fit, numbers, panel
+from tests.report.fits import fit, lasso_fit, numbers, panel
 
 
 def facts(summary):
@@ -31,7 +31,7 @@ def test_sleepstudy_shows_the_numbers_that_lme4_publishes():
     assert [numbers(row)[1:3] for row in priors.rows[1:]] == [[612.1, 24.74], [35.07, 5.922]]
     assert numbers(correlations.rows[0]) == [0.066]
     assert deltas.rows[0][0] == "308"
-    assert numbers(deltas.rows[0])[1::2] == [2.259, 9.199]
+    assert numbers(deltas.rows[0])[1::2] == [2.26, 9.199]
     assert facts(summary)["Log-Likelihood (REML)"] == "-871.81"
     assert facts(summary)["Residual SD (sigma)"] == "25.59"
 
@@ -41,6 +41,48 @@ def test_numbers_keep_their_digits_at_any_scale(size, sign, digits):
     text = number(sign * size, digits).text
     assert float(text) == pytest.approx(sign * size, rel=5.001 * 10.0**-digits, abs=0)
     assert len(text) <= max(8, digits + 7)
+
+
+@given(st.lists(st.floats(-1e12, 1e12, allow_subnormal=False), max_size=6), st.integers(1, 9))
+def test_shared_decimals_lose_no_digits(values, digits):
+    shown = [float(cell.text) for cell in evenly(values, digits)]
+    assert shown == pytest.approx(values, rel=5.001 * 10.0**-digits, abs=0)
+
+
+def test_a_column_shares_its_decimals_and_rounds_nothing_to_zero():
+    def texts(*arguments):
+        return [cell.text for cell in evenly(*arguments)]
+
+    assert texts([12.3456, -0.5, 0, np.inf], 3) == ["12.346", "-0.500", "0", "inf"]
+    assert texts([123456, 0.5], 3) == ["123456", "0.500"]
+    assert texts([1.5, 0.0123, 2e-9], 3, 0.4) == ["1.500", "0.012", "2.00e-09"]
+    assert texts([0.00123, 0.00456], 3, 50) == ["0.00123", "0.00456"]
+
+
+def test_an_underflowed_p_value_is_a_bound():
+    summary = fit("I(y + 1e9 * x) ~ x").summary()
+    assert "<1e-300" in str(summary)
+    assert "&lt;1e-300" in summary.as_html()
+    assert "{<}10^{-300}" in summary.as_latex()
+
+
+@pytest.mark.parametrize("make", [lambda: fit(lambda_beta=2), lasso_fit])
+def test_terms_choose_the_global_coefficients(make):
+    res = make()
+    beta, priors, *_ = res.summary(terms=["z", "Intercept"], digits=10).tables
+    assert_allclose([numbers(row)[0] for row in beta.rows], res.params[["z", "Intercept"]])
+    assert beta.note == "Not shown: 1 of 3 terms."
+    assert sorted(row[0].strip() for row in priors.rows) == ["Intercept", "Intercept", "x", "z"]
+    with pytest.raises(hierreg.OptionError, match="terms must be one of"):
+        res.summary(terms=["w"])
+
+
+def test_a_table_can_be_had_alone():
+    alone = fit().summary().only("Deviations")
+    assert shown_groups(alone) == list("01234567")
+    assert alone.as_latex().count(r"\begin{tabular}") == 1
+    with pytest.raises(hierreg.OptionError, match="'Global coefficients'"):
+        fit().summary().only("Groups")
 
 
 def test_a_huge_intercept_still_resolves_its_interval():
@@ -85,6 +127,7 @@ def test_names_and_level():
     assert [row[0] for row in summary.tables[0].rows] == ["Intercept", "Price", "z"]
     assert_allclose(numbers(summary.tables[0].rows[1])[-2:], fit().conf_int(0.1).loc["x"])
     assert all(word in str(summary) for word in ("Sales", "Demand", "by Store", "[0.05", "0.95]"))
+    assert facts(fit().summary(xname={"y": "Sales"}))["Dep. Variable"] == "Sales"
     assert fit().summary(xname=["a", "b", "c"]).tables[-1].spans[2:] == ["a", "a", "b", "b"]
 
 
@@ -161,6 +204,7 @@ def test_a_stored_fit_prints_the_same(tmp_path):
 def test_a_summary_imports_no_heavy_package():
     code = (
         "import sys, hierreg\n"
+        "assert 'hierreg.report' not in sys.modules\n"
         "data = {'y': [1, 3, 2, 6, 9, 7], 'g': [0, 0, 0, 1, 1, 1]}\n"
         "str(hierreg.ridge('y ~ 1 | g', data).fit().summary())\n"
         "print({'statsmodels', 'matplotlib', 'scipy.stats'} & set(sys.modules))"

@@ -1,5 +1,4 @@
 import csv
-import html
 import io
 import re
 import shutil
@@ -7,6 +6,7 @@ import subprocess
 import unicodedata
 from html.parser import HTMLParser
 
+import markdown
 import pytest
 
 import hierreg
@@ -72,15 +72,24 @@ def test_html_labels_are_text():
 
 
 def test_markdown_labels_are_text():
-    tables = re.findall(r"(?:^\|.*\n)+", reports()[0].as_markdown(), flags=re.MULTILINE)
-    found = set()
-    for table in tables:
-        rows = [re.findall(r"\|((?:\\.|[^|\\])+)", line) for line in table.splitlines()]
-        assert len({len(row) for row in rows}) == 1
-        found |= {row[0].strip() for row in rows}
-    literal = {cell for cell in found if not re.search(r"[<>*_\[`$]", re.sub(r"\\.", "", cell))}
-    read = {html.unescape(re.sub(r"\\(.)", r"\1", cell)) for cell in literal}
-    assert {label.strip() for label in AWKWARD_LABELS} <= read
+    labels = [*AWKWARD_LABELS, "~~a~~", "![a](b)", "`a|b`", "a\\", "{: .a}", "1. a", "- a", "---"]
+    for label in labels:
+        summary = Summary(label, [], [Table("", ["a", "b"], [[label, label]], note=label)], [label])
+        rendered = markdown.markdown(summary.as_markdown(), extensions=["tables", "attr_list"])
+        page = Page(rendered)
+        assert page.tags == {"h3", "table", "thead", "tbody", "tr", "th", "td", "p", "ul", "li"}
+        text = label.strip()
+        assert [cell for cell in page.cells if cell] == [text, "a", "b", text, 3 * text]
+
+
+def test_numbers_end_where_their_headings_do():
+    lines = str(fit().summary()).splitlines()
+    for start, n_rows in ("coef", 3), ("g ", 8):
+        i = next(i for i, line in enumerate(lines) if line.lstrip().startswith(start))
+        ends = [word.end() for word in re.finditer(r"std err|\S+", lines[i])][start != "coef" :]
+        assert ends[-1] == 80
+        for row in lines[i + 2 : i + 2 + n_rows]:
+            assert [word.end() for word in re.finditer(r"\S+", row)][1:] == ends
 
 
 def test_csv_has_no_formulas_and_keeps_negative_numbers():
@@ -128,6 +137,15 @@ def test_latex_compiles_with_any_label(engine, tmp_path):
     log, pages = typeset(source, engine, tmp_path)
     assert "Missing character" not in log
     assert all(label in "".join(pages) for label in ("<b>", "R & 5%", "a|b", "[a]", "U+5317"))
+
+
+def test_many_fits_and_long_names_keep_to_the_latex_page(tmp_path):
+    names = {"x": "Logarithm of the real price of a pack in neighbouring states"}
+    tables = [hierreg.compare([fit()] * n, stars=True, xname=names) for n in (3, 5, 9)]
+    body = "".join(table.as_latex() for table in [*tables, fit().summary(xname=names)])
+    start = r"\documentclass{article}\usepackage{booktabs,longtable}\begin{document}"
+    log, _ = typeset(f"{start}\n{body}\\end{{document}}", "pdflatex", tmp_path)
+    assert r"Overfull \hbox" not in log
 
 
 def test_a_long_latex_table_breaks_over_pages_with_its_headings(tmp_path):
