@@ -52,6 +52,8 @@ class Expression:
     categories : dict
         The columns that the code sees as Categoricals, with their labels and whether these are
         ordered.
+    clocks : dict
+        The columns of timestamps or durations, with the unit and the time zone that the code sees.
     rowwise : bool
         Whether each row's value depends on that row only.
     gaps : bool
@@ -65,6 +67,7 @@ class Expression:
     states: dict[int, State] = field(default_factory=dict)
     integers: tuple[Hashable, ...] = ()
     categories: dict[Hashable, tuple[pd.Index, bool]] = field(default_factory=dict)
+    clocks: dict[Hashable, tuple[str, str]] = field(default_factory=dict)
     rowwise: bool = True
     gaps: bool = False
 
@@ -153,6 +156,14 @@ class Expression:
             unseen = labels.dropna().unique().difference(known, sort=False)
             categories = known.append(unseen) if len(unseen) else known
             return pd.Series(pd.Categorical(labels, categories, ordered))
+        if name in self.clocks and (clock := clock_of(column)):
+            unit, zone = self.clocks[name]
+            if clock[1] != zone:
+                raise DataError(
+                    f"Column {name!r} has the time zone {clock[1]}, but had {zone} in the fit, "
+                    f"which may change {self.name}. Use .dt.tz_convert or .dt.tz_localize."
+                )
+            return pd.Series(_labels_by_row(column)).dt.as_unit(unit)
         if column.labels is not None and not holds_numbers(column):
             return pd.Series(_labels_by_row(column))
         values = as_numbers(column, f"Column {name!r}")
@@ -183,6 +194,13 @@ class Expression:
     def __getstate__(self) -> dict[str, Any]:
         state = {key: value for key, value in vars(self).items() if key != "program"}
         return state | {"names": {name: picklable(value) for name, value in self.names.items()}}
+
+
+def clock_of(column: Column) -> tuple[str, str] | None:
+    """The unit and the time zone of a column of timestamps or durations."""
+    if not isinstance(column.labels, pd.DatetimeIndex | pd.TimedeltaIndex):
+        return None
+    return column.labels.unit, str(getattr(column.labels, "tz", None))
 
 
 def _labels_by_row(column: Column) -> Any:

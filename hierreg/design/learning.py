@@ -15,7 +15,7 @@ import pandas as pd
 
 from hierreg.arrays import Bools, Ints
 from hierreg.design.column import Column, as_numbers, holds_numbers
-from hierreg.design.expression import CATEGORICAL_BOX, Expression
+from hierreg.design.expression import CATEGORICAL_BOX, Expression, clock_of
 from hierreg.design.program import compile_source, split_categorical
 from hierreg.design.table import Table, View, is_dask
 from hierreg.errors import FormulaError, HierregError
@@ -85,7 +85,8 @@ def _bind_source(name: str, source: str, table: Table, namespace: Any) -> Expres
         for column in columns
         if table[column].declared
     }
-    return Expression(name, source, columns, names, categories=categories)
+    clocks = {column: clock for column in columns if (clock := clock_of(table[column]))}
+    return Expression(name, source, columns, names, categories=categories, clocks=clocks)
 
 
 def _adopt(table: Table, name: str, value: Any) -> bool:

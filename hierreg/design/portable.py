@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+import reprlib
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -31,7 +32,10 @@ def import_path(value: Any) -> list[str]:
             )
             if names:
                 return [module, names[0]]
-    raise StorageError(f"A value of type {type(value).__name__} cannot be stored.")
+    raise StorageError(
+        f"{reprlib.repr(value)} cannot be stored: it is no plain value, and cannot be imported "
+        "from a module. If it is a label or the class of one, convert the labels to text."
+    )
 
 
 def import_from(module: str, name: str) -> Any:

@@ -172,7 +172,7 @@ def _segment(source: str, node: ast.expr) -> str:
 
 
 def _counted(value: Any) -> Any:
-    """Booleans as 0 and 1, since NumPy takes the sum of two conditions to be their "or"."""
+    """Booleans as 0 and 1, since in NumPy their sum is "or" and their exp is a float16."""
     is_boolean = getattr(getattr(value, "dtype", None), "kind", None) == "b"
     return value.astype(np.float64) if is_boolean else value
 
@@ -213,7 +213,7 @@ class _Binder(ast.NodeTransformer):
         self.generic_visit(node)
         if isinstance(node.op, ast.Add | ast.Sub):
             # One operand that counts makes the other count too.
-            node.right = ast.Call(self.constant(_counted), [node.right], [])
+            node.right = self.counted(node.right)
         return node
 
     def visit_keyword(self, node: ast.keyword) -> ast.AST:
@@ -249,6 +249,8 @@ class _Binder(ast.NodeTransformer):
             self.program.elementwise = False
         outer, self.protected = self.protected, self.protected or is_identity
         node.args = [self.visit(arg) for arg in node.args]
+        if is_ufunc and not any("?->" in types for types in function.types):
+            node.args = [a if isinstance(a, ast.Starred) else self.counted(a) for a in node.args]
         node.keywords = [self.visit(keyword) for keyword in node.keywords]
         self.protected = outer
         if transform is not None:
@@ -310,6 +312,9 @@ class _Binder(ast.NodeTransformer):
         if name in _FROM_R and f"{name}(" in self.source:
             hint = f" Write {_FROM_R[name]}."
         raise FormulaError(f"{name!r} is neither a column of the data nor a defined name.{hint}")
+
+    def counted(self, node: ast.expr) -> ast.Call:
+        return ast.Call(self.constant(_counted), [node], [])
 
     def constant(self, value: Any) -> ast.Name:
         return self.identifier(self.program.constants, "constant", value)

@@ -49,9 +49,10 @@ class Spellings:
         return set(self._labels)
 
     def _plain(self, labels: Sequence[str]) -> list[str]:
-        texts = [s if s.isascii() else normalize("NFKC", s).translate(_TYPOGRAPHY) for s in labels]
-        texts = [" ".join(text.split()).rstrip(".") for text in texts]
-        return texts if self._keep_case else [s.casefold() if len(s) > 1 else s for s in texts]
+        # Generators, so that each step's strings are freed at once.
+        texts = (s if s.isascii() else normalize("NFKC", s).translate(_TYPOGRAPHY) for s in labels)
+        trimmed = (" ".join(text.split()).rstrip(".") for text in texts)
+        return [s if self._keep_case or len(s) < 2 else s.casefold() for s in trimmed]
 
     def _refuse_variants(self, labels: Sequence[str], keys: Sequence[str], name: str) -> None:
         for label, key in zip(labels, keys, strict=True):

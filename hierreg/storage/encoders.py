@@ -153,6 +153,7 @@ def _write_expression(expression: Expression) -> dict[str, Any]:
         "transforms": [[site, _write_values(state)] for site, state in expression.states.items()],
         "integers": pack(list(expression.integers)),
         "categories": pack([[name, *rest] for name, rest in expression.categories.items()]),
+        "clocks": pack(expression.clocks),
         "rowwise": expression.rowwise,
         "gaps": expression.gaps,
     }
@@ -170,6 +171,7 @@ def _read_expression(state: dict[str, Any], namespace: Any) -> Expression:
         {site: _read_values(learned, {}) for site, learned in state["transforms"]},
         tuple(unpack(state["integers"])),
         {name: (labels, ordered) for name, labels, ordered in unpack(state["categories"])},
+        unpack(state["clocks"]),
         state["rowwise"],
         state["gaps"],
     )

@@ -126,7 +126,8 @@ def _only(index: pd.Index) -> Any:
 # Tag: the class, how to write it, and how to read that. Subclasses come before their bases.
 _TYPES: dict[str, tuple[Any, Callable[[Any], Any], Callable[[Any], Any]]] = {
     "tuple": (tuple, list, tuple),
-    "set": (set | frozenset, list, set),
+    "set": (set, list, set),
+    "frozenset": (frozenset, list, frozenset),
     "dict": (dict, lambda d: [list(item) for item in d.items()], dict),
     "range": (range, lambda r: [r.start, r.stop, r.step], _spread(range)),
     "bytes": (bytes, bytes.hex, bytes.fromhex),

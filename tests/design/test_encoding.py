@@ -203,3 +203,12 @@ def test_an_encoder_takes_in_new_groups(build, frame):
         encoder.encode_batch(new.assign(x=np.nan))
     with pytest.raises(DataError, match="mixes numbers and text"):
         unite_labels([union, pd.Index(["5"])])
+
+
+def test_terms_see_timestamps_by_the_clock_of_the_fit(build, reload, frame):
+    data = frame.assign(t=pd.date_range("2020", periods=60, freq="D", tz="UTC", unit="ms"))
+    encoder, rows = build("y ~ t.astype('int64') + t.dt.day", data)
+    for each in (encoder, reload(encoder)):
+        assert_array_equal(each.encode(data.assign(t=data.t.dt.as_unit("s"))).columns, rows.columns)
+        with pytest.raises(DataError, match="time zone America/Lima, but had UTC"):
+            each.encode(data.assign(t=data.t.dt.tz_convert("America/Lima")))

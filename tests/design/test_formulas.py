@@ -271,9 +271,9 @@ def test_a_design_larger_than_memory_is_refused(build, frame, monkeypatch):
 
 def test_a_sum_of_conditions_counts_them(build, frame):
     data = frame.assign(a=frame.x > 2, b=frame.z > 0)
-    encoder, rows = build("y ~ 0 + I(a + b) + I((x > 2) - (z > 0))", data)
+    encoder, rows = build("y ~ 0 + I(a + b) + I((x > 2) - (z > 0)) + np.exp(a)", data)
     a, b = data.a.astype(int), data.b.astype(int)
-    assert_array_equal(rows.columns, [a + b, a - b])
+    assert_array_equal(rows.columns, [a + b, a - b, np.exp(a)])
     assert_array_equal(encoder.encode(data[:1]).columns, rows.columns[:, :1])
 
 

@@ -43,6 +43,7 @@ LABELS = {
     "decimals": [Decimal("0.10"), Decimal("2.5")],
     "uuids": [UUID(int=1), UUID(int=2**100)],
     "tuples": [("a", DAYS[0]), ("a", DAYS[1]), ("b", DAYS[0])],
+    "sets": [frozenset([1]), frozenset([1, 2])],
     "enums": [HTTPMethod.GET, HTTPMethod.PUT],
 }
 
