@@ -90,6 +90,7 @@ class HierarchicalRidgeRegressor(base.RegressorMixin, base.BaseEstimator):  # ty
         columns = self._columns(X, reset=True)
         y = validation.column_or_1d(y, warn=True)
         y = validation.check_array(y, ensure_2d=False, dtype=float, input_name="y")
+        validation.check_consistent_length(columns, y)
         weights = None if sample_weight is None else np.asarray(sample_weight)
         if self.formula is None:
             arrays = self._arrays(columns)
@@ -173,6 +174,11 @@ class HierarchicalRidgeRegressor(base.RegressorMixin, base.BaseEstimator):  # ty
         while response in columns:
             response += "_"
         right_side = re.sub(r"^\s*\w*\s*~", "", formula).strip()
+        if re.match(r"[^~'\"]*\)\s*~", right_side):
+            raise OptionError(
+                "formula takes the right-hand side only. To transform y, use "
+                "sklearn.compose.TransformedTargetRegressor."
+            )
         # The caller is a pipeline or a worker process, whose names mean nothing to the formula.
         env = EvalEnvironment([{"np": np, "pd": pd}])
         data = columns.assign(**{response: y})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from heapq import nlargest
 
 from hierreg.report.cells import Cell, Number, typeset
 from hierreg.report.latex_text import UNICODE_MACRO, escape
@@ -148,6 +149,12 @@ def _panel(table: Table, panel: Panel, page: int, long: bool) -> Iterator[str]:
     yield rf"\begin{{{environment}}}{{@{{}}{form}}}"
     yield from _head(table, panel, sides)
     if long:
+        # Unprinted rows of the widest cells put the headings in line on LaTeX's first run.
+        widest = (
+            [_cell(cell, size) for cell in nlargest(3, table.column(j), lambda c: width(str(c)))]
+            for j, size in panel.widths.items()
+        )
+        yield from (_row(cells, r"\kill") for cells in zip(*widest, strict=True))
         yield "\\endhead\n\\bottomrule\n\\endfoot"
     columns = ([_cell(cell, size) for cell in table.column(j)] for j, size in panel.widths.items())
     for i, cells in enumerate(zip(*columns, strict=True)):

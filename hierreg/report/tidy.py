@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -69,7 +70,11 @@ def group_frame(res: Tabulating[Any], total: bool, alpha: float) -> pd.DataFrame
 
 def statistics(res: Any) -> dict[str, Any]:
     """The fit statistics that a hierreg or statsmodels fit has."""
-    found = {name: getattr(res, name) for name in _STATISTICS if hasattr(res, name)}
+    found: dict[str, Any] = {}
+    for name in _STATISTICS:
+        # statsmodels' robust fits declare a likelihood that they do not have.
+        with suppress(AttributeError, NotImplementedError):
+            found[name] = getattr(res, name)
     if not hasattr(res, "factors"):
         return _from_statsmodels(res, found)
     found["sigma"] = math.sqrt(res.scale)
@@ -83,10 +88,13 @@ def statistics(res: Any) -> dict[str, Any]:
 
 def _from_statsmodels(res: Any, found: dict[str, Any]) -> dict[str, Any]:
     found |= {"nobs": found.get("nobs", len(res.model.endog)), "method": type(res.model).__name__}
-    if "llf" in found:
+    # A quantile regression has a sum of squares, but NaN for a likelihood and 1 for a scale.
+    has_likelihood = not math.isnan(found.get("llf", math.nan))
+    is_least_squares = has_likelihood and hasattr(res, "ssr")
+    if has_likelihood:
         found["likelihood"] = "REML" if getattr(res, "reml", False) else "ML"
-    if hasattr(res, "ssr"):
+    if is_least_squares:
         found["edf"] = res.nobs - res.df_resid
-    if hasattr(res, "ssr") or hasattr(res, "cov_re"):
+    if is_least_squares or hasattr(res, "cov_re"):
         found["sigma"] = math.sqrt(res.scale)
     return found

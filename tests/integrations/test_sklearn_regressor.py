@@ -99,3 +99,9 @@ def test_missing_values_are_refused(options):
         Regressor(**options).fit(gaps, Y)
     with pytest.raises(hierreg.DataError, match="missing"):
         Regressor(**options).fit(X, Y).predict(gaps)
+
+
+def test_a_formula_cannot_transform_the_response():
+    regressor = hierreg.HierarchicalRidgeRegressor(formula="np.log(y) ~ x0")
+    with pytest.raises(hierreg.OptionError, match="TransformedTargetRegressor"):
+        regressor.fit([[1.0], [2.0], [4.0]], [1.0, 2.0, 3.0])

@@ -70,6 +70,13 @@ def test_mixedlm_shows_only_its_coefficients():
     assert len(set(rows["Log-likelihood (REML)"])) == 1
 
 
+def test_fits_without_a_likelihood_or_residual_sd_show_none():
+    others = [smf.rlm("y ~ x", panel()).fit(), smf.quantreg("y ~ x", panel()).fit()]
+    rows = read(hierreg.compare(others, digits=12))
+    assert_allclose(floats(rows["x"]), [res.params["x"] for res in others])
+    assert not {"Residual SD", "Effective df", "Log-likelihood (ML)"} & set(rows)
+
+
 def test_many_fits_continue_in_even_panels_unless_given_the_width():
     comparison = hierreg.compare([fit()] * 8, stars=True)
     lines = str(comparison).splitlines()

@@ -12,7 +12,7 @@ import pytest
 import hierreg
 from hierreg.report.summary import Summary
 from hierreg.report.tables import Table
-from tests.report.fits import AWKWARD_LABELS, AWKWARD_TERM, LONG_TERM, awkward_fit, fit
+from tests.report.fits import AWKWARD_LABELS, AWKWARD_TERM, LONG_TERM, awkward_fit, fit, panel
 
 
 class Page(HTMLParser):
@@ -155,3 +155,11 @@ def test_a_long_latex_table_breaks_over_pages_with_its_headings(tmp_path):
     assert len(pages) > 3
     assert all("std err" in page for page in pages)
     assert re.search(r"^\s*199\s+4\s", pages[-1], flags=re.MULTILINE)
+
+
+def test_a_long_latex_table_is_in_line_after_one_run(tmp_path):
+    data = panel(50, 4).assign(g=lambda d: "District of Columbia " + d["g"].astype(str))
+    summary = hierreg.ridge("y ~ x | g", data).fit().summary().only("Deviations")
+    source = summary.as_latex(document=True)
+    first, _, third = (typeset(source, "pdflatex", tmp_path)[1] for _ in range(3))
+    assert first == third
