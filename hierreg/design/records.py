@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from hierreg.arrays import Bools, Floats, Ints
+from hierreg.errors import DataError
 from hierreg.design.table import select_columns
 
 
@@ -35,6 +36,13 @@ class Factor:
     columns: tuple[int, ...]
     blocks: tuple[tuple[int, ...], ...]
     implicit: bool
+
+    def __post_init__(self) -> None:
+        if self.name == "beta":
+            raise DataError(
+                "A grouping factor cannot be named 'beta', which labels the global coefficients in "
+                'the results. Rename the column, or write Q("beta") in the formula.'
+            )
 
 
 @dataclass(frozen=True)

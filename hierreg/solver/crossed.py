@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add, mul
 
 import numpy as np
 from scipy import sparse
@@ -227,7 +228,7 @@ class Crossed:
         index = index.reshape(-1, self.levels[k].n_groups)
         blocks = -covariance[np.maximum(index[:, None], index), np.minimum(index[:, None], index)]
         blocks[np.diag_indices(len(index))] = diagonal[index]
-        return blocks
+        return np.asarray(blocks)
 
     def _fitted(self, u: Floats) -> Floats:
         chain, dense = u[: self.split], u[self.split :]
@@ -321,11 +322,10 @@ class CrossedScores:
     def _responses(self, k: int) -> list[sparse.csr_array]:
         """For each direction of chain factor k, its (G, d) rows of Z'V⁻¹ times the dense block."""
         crossed = self._crossed
-        rows = crossed.response[crossed.starts[k] : crossed.starts[k + 1]]
-        identity = sparse.eye_array(crossed.levels[k].n_groups)
-        return [
-            sparse.csr_array(sparse.kron(line[None], identity)) @ rows for line in self._from_u[k]
-        ]
+        n_groups = crossed.levels[k].n_groups
+        firsts = range(crossed.starts[k], crossed.starts[k + 1], n_groups)
+        by_axis = [crossed.response[first : first + n_groups] for first in firsts]
+        return [reduce(add, map(mul, by_axis, line)) for line in self._from_u[k]]
 
     def blocks(self, k: int) -> Floats:
         """(d, d, G): each group's own block of Z'V⁻¹Z, for factor k."""

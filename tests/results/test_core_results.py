@@ -62,3 +62,10 @@ def test_no_global_terms():
     res = hierreg.ridge("invest ~ 0 + (1 | firm)", FIRMS).fit(lambda_delta=5)
     assert_allclose(res.group_params.Intercept, FIRMS.groupby("firm").invest.sum() / 25)
     assert res.model.fit().converged and res.conf_int().shape == (0, 2)
+
+
+def test_a_factor_cannot_share_the_global_blocks_name():
+    data = FIRMS.rename(columns={"firm": "beta"})
+    with pytest.raises(hierreg.DataError, match="named 'beta'"):
+        hierreg.ridge("invest ~ value | beta", data)
+    assert hierreg.ridge('invest ~ value | Q("beta")', data).fit().prior_variances.index.is_unique
