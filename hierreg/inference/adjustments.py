@@ -12,7 +12,7 @@ So only matrices of order k are inverted, however many rows and groups a cluster
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -83,11 +83,49 @@ def adjust(batch: Batch, cov_type: str) -> Adjusted:
 
 def _integral(batch: Batch, unit: Floats, leverage: float) -> Floats:
     """(1 + k, k, J): U'V⁻¹(A - I)C."""
+    nodes, weights = _quadrature(leverage, batch.largest)
+    k, q = len(unit), batch.fitted.shape[1]
+    if batch.codes is None and k > 2 * q + 6:
+        return _integral_of_few(batch, unit[0, 0], nodes, weights)
     total = np.zeros_like(batch.within)
-    for t, weight in zip(*_quadrature(leverage, batch.largest), strict=True):
+    for t, weight in zip(nodes, weights, strict=True):
         once, twice = batch.damped(t)
         total += products(solve(unit - once[1:], once), weight * twice)
     return total
+
+
+def _integral_of_few(batch: Batch, unit: Floats, nodes: Floats, weights: Floats) -> Floats:
+    """`_integral` where a cluster has few deviations beside k, by Woodbury's identity.
+
+    In the eigenvectors of r'r, U'RU is diagonal plus a'·once, and U'(V² + t²)⁻¹U is that diagonal
+    plus a'·twice. So each node inverts a matrix of order q. Arrays here lead with the clusters.
+    """
+    values, axes = np.linalg.eigh(batch.within[1:].T)
+    fitted = batch.fitted.T[..., 1:] @ axes  # (J, q, k)
+    within_e = batch.within[0].T[:, None] @ axes
+    turned = replace(batch, fitted=np.concatenate([batch.fitted[:1], fitted.T]))
+    n, q, k = fitted.shape
+    diagonal, score, lefts, rights = np.zeros((n, 1, k)), np.zeros((n, 1, k)), [], []
+    remainder = np.zeros_like(fitted)
+    for t, weight in zip(nodes, weights, strict=True):
+        once, twice = (part.T for part in turned.damped_fitted(t))
+        once_e, once = once[..., :1].swapaxes(1, 2), once[..., 1:]
+        own = values[:, None] / (1 + t * t)
+        gain = 1 / (unit[:, None, None] - own)
+        left = fitted * gain
+        core = np.linalg.inv(np.eye(q) - once @ left.swapaxes(1, 2))
+        # (I - U'RU)⁻¹U'(V² + t²)⁻¹U is the diagonal gain·own, plus left'right.
+        right = core @ (once * (gain * own) + twice)
+        of_e = within_e / (1 + t * t) + once_e @ fitted
+        score += weight * (of_e * gain * own + of_e @ left.swapaxes(1, 2) @ right)
+        diagonal += weight * gain * own * own
+        lefts.append(left)
+        rights.append(weight * right)
+        remainder -= weight * twice
+    left, right = np.concatenate([*lefts, fitted], 1), np.concatenate([*rights, remainder], 1)
+    links = axes * diagonal + axes @ left.swapaxes(1, 2) @ right
+    total: Floats = np.concatenate([score, links], axis=1) @ axes.swapaxes(1, 2)
+    return total.transpose(1, 2, 0)
 
 
 def _quadrature(leverage: float, largest: float) -> tuple[Floats, Floats]:

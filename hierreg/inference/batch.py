@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -78,8 +79,8 @@ class Batch:
         self._remainder = combine(targets, np.array([reduced.remainder for reduced in data]).T)
         self._n_free = np.array([r.nobs for r in data]) - restricted * len(flat.columns.T)
 
-        ends = np.cumsum([component.size for component in space.components])
-        self._places = [slice(e - c.size, e) for c, e in zip(space.components, ends, strict=True)]
+        ends = np.cumsum([component.size for component in space.components]).tolist()
+        self._places = [slice(*pair) for pair in pairwise([0, *ends])]
         blocks = block_diag(*(np.tri(component.size) for component in space.components))
         self._rows, self._columns = np.nonzero(blocks)
         units = np.eye(blocks.size).reshape(-1, *blocks.shape)

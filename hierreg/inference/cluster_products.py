@@ -12,7 +12,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -28,7 +27,7 @@ from hierreg.solver.solution import Solution
 if TYPE_CHECKING:
     from scipy.sparse import csc_array
 
-_Shifted = Callable[[complex], NDArray[Any]]
+_Shifted = Callable[[complex, Floats], NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class Batch:
     largest : float
         A bound on the finite eigenvalues of V.
     solve : callable
-        From z to (S + z)⁻¹a, shaped as `fitted`.
+        From z and a to (S + z)⁻¹a, shaped as `fitted`.
     """
 
     within: Floats
@@ -61,11 +60,15 @@ class Batch:
 
     def damped(self, t: float) -> tuple[Floats, Floats]:
         """(1 + k, k, J) and (k, k, J): U'V(V² + t²)⁻¹C and U'(V² + t²)⁻¹U."""
-        z = complex(1, t)
-        spread = self.solve(z) * (t * t / z)
+        once, twice = self.damped_fitted(t)
         within = self.within / (1 + t * t)
-        real = within + self._with_fitted(self.fitted + spread.real)
-        return real, within[1:] - self._with_fitted(spread[1:].imag / t)
+        return within + self._with_fitted(once), within[1:] + self._with_fitted(twice)
+
+    def damped_fitted(self, t: float) -> tuple[Floats, Floats]:
+        """(1 + k, q, n) and (k, q, n): what multiplies a' in each part of `damped`."""
+        z = complex(1, t)
+        spread = self.solve(z, self.fitted) * (t * t / z)
+        return self.fitted + spread.real, spread[1:].imag / -t
 
     def _with_fitted(self, other: Floats) -> Floats:
         return stacks.summed_products(other, self.fitted[1:], self.codes, self.within.shape[2])
@@ -82,16 +85,14 @@ def batches(solution: Solution, sample: Sample, clusters: Clusters) -> Iterator[
     for chosen in pieces(clusters.size, step):
         own = stacks.arranged(within[..., chosen])
         if coupled is None:
-            yield Batch(own, own[:, :0], None, 1.0, partial(np.multiply, own[:, :0]))
+            yield Batch(own, own[:, :0], None, 1.0, np.multiply)
             continue
         part = slice(*np.searchsorted(coupled.codes, [chosen.start, chosen.stop]))
         codes = coupled.codes[part] - chosen.start
         largest = 1 + float(np.bincount(codes, coupled.traces[part]).max())
         columns = np.ascontiguousarray(coupled.fitted[..., part])
         one_each = len(codes) == own.shape[2]
-        yield Batch(
-            own, columns, None if one_each else codes, largest, coupled.solver(part, columns)
-        )
+        yield Batch(own, columns, None if one_each else codes, largest, coupled.solver(part))
 
 
 def _residual_products(
@@ -130,9 +131,9 @@ class _Blocks:
         self._penalised = np.diag(1.0 - solution.priors[0].flat)[:, :, None]
         self.traces = (self._gram * self._penalised).sum(axis=(0, 1))
 
-    def solver(self, part: slice, fitted: Floats) -> _Shifted:
+    def solver(self, part: slice) -> _Shifted:
         gram = self._gram[..., part]
-        return lambda z: stacks.solve(gram + z * self._penalised, fitted)
+        return lambda z, fitted: stacks.solve(gram + z * self._penalised, fitted)
 
 
 class _Sparse:
@@ -162,17 +163,16 @@ class _Sparse:
         self._penalised = np.concatenate(penalised)[order]
         self.traces = self._gram.diagonal() * self._penalised
 
-    def solver(self, part: slice, fitted: Floats) -> _Shifted:
+    def solver(self, part: slice) -> _Shifted:
         from scipy import sparse
         from scipy.sparse.linalg import splu
 
         gram, penalised = self._gram[part, part], sparse.diags_array(self._penalised[part])
-        right = fitted[:, 0].T.astype(complex)
 
-        def solve(z: complex) -> NDArray[Any]:
+        def solve(z: complex, fitted: Floats) -> NDArray[Any]:
             # In this order, and without pivoting, nested factors cause no fill.
             shifted = sparse.csc_matrix(gram + z * penalised)
             factor = splu(shifted, permc_spec="NATURAL", diag_pivot_thresh=0, relax=1, panel_size=1)
-            return np.asarray(factor.solve(right).T[:, None])
+            return np.asarray(factor.solve(fitted[:, 0].T.astype(complex)).T[:, None])
 
         return solve

@@ -48,9 +48,10 @@ class Clusters:
     of_rows: Ints | None = None
 
     def argument(self, sample: Sample) -> str | Ints:
-        """The clusters as a user could give them: by name, or with a label per input row."""
-        if self.name is not None:
+        """The clusters as a user could give them: a factor's name, or a label per input row."""
+        if self.name in [factor.name for factor in sample.encoder.design.factors]:
             return self.name
+        assert self.of_rows is not None
         rows = sample.rows("A refit")
         labels = np.zeros(len(rows.index), dtype=np.intp)
         labels[slice(None) if rows.used is None else rows.used] = self.of_rows
@@ -70,9 +71,8 @@ def find_clusters(fit: Fit, sample: Sample, cov_kwds: Mapping[str, Any]) -> Clus
     factor = None if name is None or name not in names else names.index(name)
 
     if factor is None:
-        rows = sample.rows("Clustering by something other than a factor of the model")
-        members, labels = row_labels(rows, groups, _ARGUMENT)
-        size, codes = len(labels), rows.codes
+        members, size = read_labels(sample, groups)
+        codes = sample.rows("Clustering").codes
     else:
         size, members, codes = reduced.n_groups[factor], reduced.codes[factor], reduced.codes
 
@@ -83,7 +83,8 @@ def find_clusters(fit: Fit, sample: Sample, cov_kwds: Mapping[str, Any]) -> Clus
                 f"Groups of {names[k]!r} span several clusters{f' of {name!r}' if name else ''}. "
                 "Their deviations tie those clusters together, so no cluster-robust covariance "
                 f"is valid. Give {_ARGUMENT} a level that contains the groups of "
-                f"{listing([names[j] for j in active])}, or make {names[k]!r} a fixed factor."
+                f"{listing([names[j] for j in active])}, make {names[k]!r} a fixed factor, or "
+                "use cov_type='nonrobust'."
             )
         of_groups[k] = parents
     _check_sizes(size, solution.beta_loadings.shape[1], bool(solution.flat.absorbed.size))
@@ -95,6 +96,13 @@ def find_clusters(fit: Fit, sample: Sample, cov_kwds: Mapping[str, Any]) -> Clus
     if (cells := sample.whole_cells(purpose)) is not None:
         return Clusters(name, size, of_groups, cells=cells, of_cells=members)
     return Clusters(name, size, of_groups, of_rows=sample.rows(purpose).codes[factor])
+
+
+def read_labels(sample: Sample, groups: Any) -> tuple[Ints, int]:
+    """Each row's cluster, (n,), and their number, from a column's name or from labels."""
+    rows = sample.rows("Clustering by something other than a factor of the model")
+    members, labels = row_labels(rows, groups, _ARGUMENT)
+    return members, len(labels)
 
 
 def _lie_in_cells(remainder: Floats, exog: Floats) -> bool:

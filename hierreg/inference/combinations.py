@@ -52,7 +52,23 @@ def row_deviations(coefficients: Coefficients, rows: Rows) -> csr_array:
 def row_variance(fit: Fit, rows: Rows) -> Floats:
     """(n,): the variance of `linear_predictor` over σ², without new groups' prior variance."""
     exog = rows.columns[: fit.design.n_exog]
-    return fit.posterior.variance(row_deviations(fit.coefficients, rows), exog)
+    deviations = row_deviations(fit.coefficients, rows)
+    return fit.posterior.variance(deviations, exog, row_slots(fit, rows))
+
+
+def row_slots(fit: Fit, rows: Rows) -> Ints | None:
+    """`Posterior.variance`'s slots for many rows, if each reaches one group per nested factor."""
+    factors, codes = fit.design.factors, rows.codes
+    # The errors run from the innermost factor outwards, by term and then by group.
+    sizes = sorted((len(f.labels) for f in factors for _ in f.columns), reverse=True)
+    nested = fit.posterior.local.shape[1] == sum(sizes)
+    if not (sizes and nested and len(codes[0]) >= sizes[0]):
+        return None
+    # New rows may put a group under another parent than the fit saw.
+    for (inner, outer), parents in fit.coefficients.parents.items():
+        if ((parents[codes[inner]] != codes[outer]) & (codes[inner] >= 0)).any():
+            return None
+    return np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
 
 
 def group_positions(
@@ -93,10 +109,3 @@ def group_sums(coefficients: Coefficients, k: int, groups: Ints, total: bool) ->
     parts = [combinations(coefficients, place, np.ones(place.shape)) for place in positions]
     by_group = np.arange(len(terms) * len(groups)).reshape(len(terms), -1).T.ravel()
     return vstack(parts, format="csr")[by_group]
-
-
-def group_errors(fit: Fit, k: int, groups: Ints, total: bool) -> Floats:
-    """(n, q): the standard errors of `group_values`, from the joint covariance."""
-    variances = fit.posterior.variance(group_sums(fit.coefficients, k, groups, total))
-    errors: Floats = np.sqrt(fit.scale * variances)
-    return errors.reshape(-1, len(fit.design.factors[k].columns))

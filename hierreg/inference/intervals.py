@@ -11,7 +11,7 @@ from hierreg.arrays import Bools, Floats, Ints
 from hierreg.design import Rows
 from hierreg.errors import OptionError
 from hierreg.fitting.fit import Fit
-from hierreg.inference.combinations import group_sums, row_deviations
+from hierreg.inference.combinations import group_sums, row_deviations, row_slots
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.solver.kernels import CACHE_SIZE, pieces
 
@@ -101,7 +101,8 @@ def group_errors(uncertainty: Uncertainty, k: int, groups: Ints, total: bool) ->
     variances = fit.scale * fit.posterior.variance(sums)
     if uncertainty.replaces_covariance:
         variances = np.maximum(variances + _inherited(uncertainty, _loadings(fit, sums))[1], 0)
-    return np.sqrt(variances).reshape(-1, len(fit.design.factors[k].columns))
+    errors: Floats = np.sqrt(variances)
+    return errors.reshape(-1, len(fit.design.factors[k].columns))
 
 
 def _loadings(fit: Fit, sums: csr_array, exog: Floats | None = None) -> Floats:
@@ -128,6 +129,7 @@ def combination_errors(
     sums: csr_array,
     exog: Floats | None = None,
     known: Bools | bool = True,
+    slots: Ints | None = None,
 ) -> Errors:
     """The errors of (n, t) combinations of θ, plus (p, n) `exog` as further weights on β.
 
@@ -138,9 +140,11 @@ def combination_errors(
     inherited, correction = _inherited(uncertainty, weights)
     variance = widened = inherited
     if np.any(known):
-        variance = widened = np.maximum(fit.scale * posterior.variance(sums, exog) + correction, 0)
+        modelled = fit.scale * posterior.variance(sums, exog, slots)
+        variance = widened = np.maximum(modelled + correction, 0)
         if (wider := uncertainty.allowance.posterior) is not None:
-            widened = np.where(known, fit.scale * wider.variance(sums, exog) + correction, variance)
+            modelled = fit.scale * wider.variance(sums, exog, slots)
+            widened = np.where(known, modelled + correction, variance)
     beta_df = np.empty(len(weights))
     for part in pieces(len(weights), _ROWS):
         beta_df[part] = uncertainty.approximation.bulk_df(weights[part])
@@ -156,7 +160,7 @@ def prediction_errors(
     fit = uncertainty.fit
     known = np.any([codes >= 0 for codes in rows.codes], axis=0)
     deviations, exog = row_deviations(fit.coefficients, rows), rows.columns[: fit.design.n_exog]
-    fitted = drawn = combination_errors(uncertainty, deviations, exog, known)
+    fitted = drawn = combination_errors(uncertainty, deviations, exog, known, row_slots(fit, rows))
     for k, (factor, codes) in enumerate(zip(fit.design.factors, rows.codes, strict=True)):
         if codes.min(initial=0) >= 0:
             continue

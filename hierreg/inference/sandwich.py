@@ -56,7 +56,7 @@ class Sandwich:
         solution = fit.solved("A cluster-robust covariance").solution
         parts = [adjust(batch, cov_type) for batch in batches(solution, sample, clusters)]
         scores, variances, links, unseen = (
-            np.concatenate([getattr(part, field.name) for part in parts], axis=-1)
+            np.concatenate([np.ascontiguousarray(getattr(part, field.name)) for part in parts], -1)
             for field in fields(parts[0])
         )
         k, axes = len(scores), np.eye(fit.beta_loadings.shape[1])
@@ -137,20 +137,32 @@ class Sandwich:
 
     def _own_moments(self, weights: Floats) -> tuple[Floats, Floats]:
         """(n,) each: `_from_clusters` for each of (n, K) contrasts alone."""
-        moments = [self._from_clusters(row[None]) for row in weights]
-        return tuple(np.ravel(part) for part in zip(*moments, strict=True))
+        means, spreads = np.empty((2, len(weights)))
+        for rows in pieces(len(weights), MAX_CONSTRAINTS):
+            own, links, assumed = self._by_cluster(weights[rows])
+            for one in pieces(len(own), 1):
+                mean, spread = self._summed(own[one, one], links[one], assumed[one, one])
+                means[rows][one], spreads[rows][one] = mean.item(), spread.item()
+        return means, spreads
 
     def _from_clusters(self, weights: Floats) -> tuple[Floats, Floats]:
         """Σⱼ Pⱼⱼ (m, m) and Σᵢⱼ Pᵢⱼ ⊗ Pᵢⱼ (m, m, m, m), for (m, K) contrasts.
 
         Pᵢⱼ is the covariance of the scores of clusters i and j under the model.
         """
+        return self._summed(*self._by_cluster(weights))
+
+    def _by_cluster(self, weights: Floats) -> tuple[Floats, Floats, Floats]:
+        """The (m, m, J) variances, (m, k, J) links and (m, m) `assumed` of (m, K) contrasts."""
         if self.variances is None or self.links is None:
             raise needs_rows(f"A cluster-robust test on more than {MAX_KEPT} coefficients")
-        m, (k, _, n_clusters) = len(weights), self.links.shape
-        scored, assumed = weights[:, :k], weights @ self.assumed @ weights.T
+        scored = weights[:, : len(self.links)]
         own = scored @ combine(scored.T, self.variances)
-        links = np.ascontiguousarray((scored @ self.links).swapaxes(0, 1))  # (m, k, J)
+        links = np.ascontiguousarray((scored @ self.links).swapaxes(0, 1))
+        return own, links, weights @ self.assumed @ weights.T
+
+    def _summed(self, own: Floats, links: Floats, assumed: Floats) -> tuple[Floats, Floats]:
+        m, k, n_clusters = links.shape
         spread = _squares(own) + np.multiply.outer(assumed, assumed) / self.df_resid
         # The sum over all pairs less those with i = j would cancel for a leverage near one.
         for cluster in np.flatnonzero(np.abs(links).max(axis=(0, 1), initial=0) > 3):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -40,9 +41,8 @@ def products(left: Floats, right: Floats) -> Floats:
     """Form each left'right from (a, r, J) and (b, r, J), giving (a, b, J)."""
     if len(left) <= _SMALL:
         return inner(left, right)
-    return (arranged(left).transpose(2, 0, 1) @ arranged(right).transpose(2, 1, 0)).transpose(
-        1, 2, 0
-    )
+    by_cluster = arranged(left).transpose(2, 0, 1) @ arranged(right).transpose(2, 1, 0)
+    return by_cluster.transpose(1, 2, 0)
 
 
 def summed_products(left: Floats, right: Floats, codes: Ints | None, n_clusters: int) -> Floats:
@@ -51,6 +51,8 @@ def summed_products(left: Floats, right: Floats, codes: Ints | None, n_clusters:
 
     if codes is None:
         return products(left, right)
+    if len(left) > _SMALL:
+        return _summed_large(left, right, codes, n_clusters)
     size = left.shape[1] * left.shape[2]
     dense = np.ascontiguousarray(right.reshape(len(right), size).T)
     parts = np.ones(size), np.tile(codes, left.shape[1]), np.arange(size + 1)
@@ -60,3 +62,14 @@ def summed_products(left: Floats, right: Floats, codes: Ints | None, n_clusters:
         members.data = column.ravel()
         total[:] = (members @ dense).T
     return sums
+
+
+def _summed_large(left: Floats, right: Floats, codes: Ints, n_clusters: int) -> Floats:
+    """`summed_products` by a call to BLAS per cluster, which large matrices repay."""
+    order = np.argsort(codes, kind="stable")
+    ends = np.bincount(codes, minlength=n_clusters).cumsum() * left.shape[1]
+    left, right = (part.T[order].reshape(-1, len(part)) for part in (left, right))
+    sums = np.empty((n_clusters, left.shape[1], right.shape[1]))
+    for total, (start, end) in zip(sums, pairwise([0, *ends.tolist()]), strict=True):
+        np.matmul(left[start:end].T, right[start:end], out=total)
+    return sums.transpose(1, 2, 0)

@@ -11,11 +11,11 @@ import numpy as np
 from scipy.linalg import qr
 
 from hierreg.arrays import Floats
-from hierreg.design import Design
 from hierreg.errors import DataError, OptionError, listing
 from hierreg.fitting.fit import Fit
 from hierreg.inference.allowance import Allowance
 from hierreg.inference.clusters import find_clusters
+from hierreg.inference.options import check_cov_options as check_cov_options
 from hierreg.inference.sandwich import Sandwich
 from hierreg.inference.satterthwaite import KenwardRoger, Satterthwaite, estimates_deviations
 from hierreg.tuning.space import BETA
@@ -23,43 +23,7 @@ from hierreg.tuning.space import BETA
 if TYPE_CHECKING:
     from hierreg.fitting.sample import Sample
 
-COV_TYPES = ("nonrobust", "cluster", "CR0", "CR1", "CR2", "CR3")
-DF_METHODS = ("satterthwaite", "kenward-roger")
 _GROUPS_NOTE = " Those of the groups rest on the model, but for the part that comes from β."
-
-
-def check_cov_options(
-    design: Design, method: str, cov_type: Any, cov_kwds: Any, df_method: Any
-) -> None:
-    """Refuse the options that are wrong whatever the search for the penalties finds."""
-    if not isinstance(cov_type, str) or cov_type not in COV_TYPES:
-        raise OptionError(f"cov_type must be one of {listing(COV_TYPES)}, not {cov_type!r}.")
-    if df_method is not None and (not isinstance(df_method, str) or df_method not in DF_METHODS):
-        raise OptionError(f"df_method must be one of {listing(DF_METHODS)}, not {df_method!r}.")
-    if cov_kwds is not None and not isinstance(cov_kwds, Mapping):
-        raise OptionError(
-            f"cov_kwds must be a mapping such as {{'groups': 'firm'}}, not a "
-            f"{type(cov_kwds).__name__}."
-        )
-    if unknown := [key for key in cov_kwds or () if key != "groups"]:
-        raise OptionError(f"cov_kwds takes only 'groups', not {listing(unknown)}.")
-    if cov_type == "nonrobust" and cov_kwds:
-        raise OptionError("cov_kwds names clusters, which need cov_type='cluster'.")
-    if cov_type != "nonrobust" and df_method == "kenward-roger":
-        raise OptionError(
-            f"df_method='kenward-roger' corrects the model's own covariance, and cov_type="
-            f"{cov_type!r} has degrees of freedom of its own. Leave one of them out."
-        )
-    if df_method == "kenward-roger" and method != "reml":
-        raise OptionError(
-            f"df_method='kenward-roger' is derived for REML estimates, not method={method!r}. "
-            "Use method='reml', or the default df_method."
-        )
-    if cov_type != "nonrobust" and not design.factors and (cov_kwds or {}).get("groups") is None:
-        raise OptionError(
-            "The model has no groups to cluster by. Name the clusters, as in "
-            "cov_kwds={'groups': 'firm'}."
-        )
 
 
 class Uncertainty:
@@ -99,7 +63,9 @@ class Uncertainty:
 
     def for_refit(self, fit: Fit, sample: Sample) -> Uncertainty:
         """The same options, for another fit of the same rows."""
-        return Uncertainty(fit, sample, self.cov_type, self.cov_kwds, self.asked_df_method)
+        other = Uncertainty(fit, sample, self.cov_type, self.cov_kwds, self.asked_df_method)
+        other._cluster_name = self._cluster_name
+        return other
 
     @property
     def replaces_covariance(self) -> bool:

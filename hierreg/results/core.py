@@ -269,6 +269,20 @@ class RidgeCore(Results[FactorResults]):
         return self.nobs * self.ssr / self.df_resid**2 if self.df_resid > 0 else math.nan
 
 
+def product_index(outer: pd.Index, inner: pd.Index) -> pd.MultiIndex:
+    """Every pair of labels, with the levels of both. `MultiIndex.from_product` would nest them."""
+    first, second = (
+        index if isinstance(index, pd.MultiIndex) else pd.MultiIndex.from_arrays([index])
+        for index in (outer, inner)
+    )
+    codes = [np.repeat(each, len(second)) for each in first.codes]
+    codes += [np.tile(each, len(first)) for each in second.codes]
+    names = [*first.names, *second.names]
+    return pd.MultiIndex(
+        [*first.levels, *second.levels], codes, names=names, verify_integrity=False
+    )
+
+
 def _in_outcome_units(relative: Floats, fit: Fit) -> Floats:
     """Multiply variances by σ̂², keeping flat priors infinite even for an exact fit."""
     return np.multiply(relative, fit.scale, out=relative.copy(), where=np.isfinite(relative))

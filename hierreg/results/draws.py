@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from hierreg.inference.intervals import check_alpha
-from hierreg.report.cells import Cell, count, label, number
+from hierreg.report.cells import Cell, count, evenly, label
 from hierreg.report.summary import Summary
 from hierreg.report.tables import Table
 from hierreg.results.outcomes import Printable
@@ -77,10 +77,11 @@ class Bootstrap(Printable):
             ("Global coefficients", self.params, self.original_params),
             ("Variances", self.variances, self.original_variances),
         ]:
-            bounds = _percentiles(draws, alpha).to_numpy()
-            numbers = np.column_stack([original, draws.mean(), draws.std(), bounds])
+            numbers = np.column_stack(
+                [original, draws.mean(), draws.std(), _percentiles(draws, alpha)]
+            )
             rows: list[list[Cell]] = [
-                [": ".join(key) if isinstance(key, tuple) else label(key), *map(number, row)]
+                [": ".join(key) if isinstance(key, tuple) else label(key), *evenly(row, 4, row[2])]
                 for key, row in zip(draws.columns, numbers, strict=True)
             ]
             headings = ["", "estimate", "mean", "std err", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]

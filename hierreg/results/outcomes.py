@@ -88,7 +88,8 @@ class PanelEstimates(Printable):
         """Return a report, which also has `as_latex`, `as_html`, `as_markdown` and `as_csv`."""
         rows: list[list[Cell]] = []
         for (term, values), errors in zip(self.params.iterrows(), self.bse.values, strict=True):
-            rows.append([term, *("" if pd.isna(value) else number(value) for value in values)])
+            pairs = zip(values, errors, strict=True)
+            rows.append([term, *("" if pd.isna(v) else number(v, 4, e) for v, e in pairs)])
             below = ("" if pd.isna(e) else Number(number(e).text, bracketed=True) for e in errors)
             rows.append([Implied(term), *below])
         table = Table("", ["", *self.params.columns], rows, note="Standard errors in parentheses.")

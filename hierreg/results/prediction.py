@@ -15,12 +15,6 @@ from hierreg.inference.intervals import Errors
 from hierreg.results.base import ReadOnly, by_input_row
 
 
-def interval(values: Floats, errors: Errors, alpha: float) -> tuple[Floats, Floats]:
-    """The lower and upper bounds around (n,) values."""
-    margin = errors.margin(alpha)
-    return values - margin, values + margin
-
-
 class PredictionResults(ReadOnly):
     """Predictions and their errors, as `get_prediction` returns them.
 
@@ -111,7 +105,7 @@ class PredictionResults(ReadOnly):
         return by_input_row(values.copy(), self._rows)
 
     def _aligned(self, values: Floats) -> Floats:
-        return by_input_row(values, self._rows).to_numpy()
+        return np.asarray(by_input_row(values, self._rows))
 
     def _table(self, columns: Mapping[Any, Floats]) -> pd.DataFrame:
         aligned = [self._aligned(values) for values in columns.values()]

@@ -13,7 +13,7 @@ from hierreg.arrays import Floats
 from hierreg.errors import ConvergenceWarning, DataError, OptionError
 from hierreg.inference.combinations import group_positions
 from hierreg.inference.intervals import check_alpha
-from hierreg.results.core import RidgeCore
+from hierreg.results.core import RidgeCore, product_index
 from hierreg.tuning.methods import LIKELIHOODS
 from hierreg.tuning.space import BETA, Component
 
@@ -188,13 +188,7 @@ class Resampling(RidgeCore):
             group_positions(self._coefficients, k, j, groups, total) for j in range(len(terms))
         )
         values = np.column_stack([theta[place].sum(axis=0).T.ravel() for place in places])
-        own = labels if isinstance(labels, pd.MultiIndex) else pd.MultiIndex.from_arrays([labels])
-        index = pd.MultiIndex(
-            [range(size), *own.levels],
-            [np.repeat(np.arange(size), len(own)), *(np.tile(codes, size) for codes in own.codes)],
-            names=["draw", *own.names],
-            verify_integrity=False,
-        )
+        index = product_index(pd.RangeIndex(size, name="draw"), labels)
         return pd.DataFrame(values, index, terms, copy=False)
 
     def _label_replicates(self, kind: str, rows: Floats) -> Bootstrap:

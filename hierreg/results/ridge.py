@@ -8,6 +8,7 @@ from hierreg.fitting.fit import Coefficients
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.results.diagnostics import Diagnostics
 from hierreg.results.hypotheses import Hypotheses
+from hierreg.results.intervals import Intervals
 from hierreg.results.model_choice import ModelChoice
 from hierreg.results.panel import Panel
 from hierreg.results.reporting import Reporting
@@ -18,7 +19,9 @@ if TYPE_CHECKING:
     from hierreg.grouped import GroupedModel
 
 
-class HierarchicalRidgeResults(Reporting, Hypotheses, Panel, ModelChoice, Resampling, Diagnostics):
+class HierarchicalRidgeResults(
+    Reporting, Hypotheses, Intervals, Panel, ModelChoice, Resampling, Diagnostics
+):
     """A fitted hierarchical ridge regression, as `HierarchicalRidge.fit` returns it.
 
     It is read-only, and whatever is costly is computed on first use.

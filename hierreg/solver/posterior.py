@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hierreg.arrays import Floats
+from hierreg.arrays import Floats, Ints
 from hierreg.solver.kernels import CACHE_SIZE, householder, pieces
 from hierreg.solver.solution import Solution
 
@@ -99,22 +99,35 @@ class Posterior:
         """(p, ·): L with Cov(β) = σ²LL'. Its first k columns are those of `shared`."""
         return self._dense_loadings[0][: self.n_exog]
 
-    def variance(self, combinations: csr_array, exog: Floats | None = None) -> Floats:
+    def variance(
+        self, combinations: csr_array, exog: Floats | None = None, slots: Ints | None = None
+    ) -> Floats:
         """(n,): the variances of (n, t) linear combinations of θ.
 
         Dense weights on β are faster as a separate (p, n) array `exog`, which is added to them.
+        `slots` numbers the columns of `local` so that no combination reaches two with the same
+        number. Those can then share one dense column, which is faster for many combinations.
         """
-        added, subtracted = self._dense_loadings
+        from scipy.sparse import csr_array
+
+        (added, subtracted), local = self._dense_loadings, self.local
         n = combinations.shape[0]
         variances = np.zeros(n)
-        per_row = added.shape[1] + self.local.nnz * combinations.nnz // max(1, n * len(added))
+        if slots is not None:
+            parts = local.data, slots[local.indices], local.indptr
+            folded = csr_array(parts, shape=(len(added), slots.max() + 1)).toarray()
+            added = np.column_stack([added, folded])
+        per_row = added.shape[1] + local.nnz * combinations.nnz // max(1, n * len(added))
         for rows in pieces(n, _PIECE_SIZE // max(1, per_row)):
             piece = combinations[rows]
-            dense, own = piece @ added, piece @ self.local
+            dense = piece @ added
             if exog is not None:
                 dense += exog[:, rows].T @ added[: self.n_exog]
-            own.data **= 2
-            variances[rows] = _squares(dense) + own @ np.ones(own.shape[1])
+            variances[rows] = _squares(dense)
+            if slots is None:
+                own = piece @ local
+                own.data **= 2
+                variances[rows] += own @ np.ones(own.shape[1])
             if subtracted.size:
                 variances[rows] -= _squares(piece @ subtracted)
         if self.dense.size:

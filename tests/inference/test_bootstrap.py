@@ -9,10 +9,13 @@ from scipy import stats
 
 import hierreg
 from hierreg.fitting.fit import fit_reduced, make_space
+from hierreg.inference.batch import Batch
 from hierreg.inference.cells import ClusterCells
-from hierreg.inference.refit import Refitter, unpack
+from hierreg.inference.refit import Refitter, point_near, unpack
 from hierreg.inference.simulation import Clustered, Parametric
 from hierreg.tuning.methods import criterion_for
+from hierreg.tuning.newton import Iterate, descend
+from tests.inference.dense_inference import panel
 from tests.oracle import DenseFit, random_problem
 from tests.reference.cases import fit_case, load_dataset
 from tests.reference.panel_cases import PANEL
@@ -128,6 +131,25 @@ def test_batched_and_warm_refits_equal_a_full_search(case):
         ]  # fmt: skip
         for found in (refitter.fit_all(data), [refitter.fit_one(reduced) for reduced in data]):
             assert_allclose(found, searched, rtol=1e-4, atol=1e-7)
+
+
+@pytest.mark.parametrize("method", ["reml", "ml"])
+@pytest.mark.parametrize("structure", ["full", "diagonal", "scalar"])
+def test_the_batch_converges_by_itself_on_the_one_likelihood(structure, method):
+    """The refitter would hide a batch that never converges, by falling back."""
+    model = hierreg.ridge("y ~ x1 + x2 + level + (x1 + x2 | g)", panel(), "w")
+    fit, generator = model.fit(structure=structure, method=method)._fit, np.random.default_rng(0)
+    space, source = fit.solved("").space, Parametric(fit, model.sample)
+    data = [source.draw(generator) for _ in range(5)]
+    optima = Batch(space, method == "reml", data).descend(point_near(space, fit.priors, 0.5))
+    assert optima.converged.all()
+    for j, reduced in enumerate(data):
+        own = make_space(fit.design, reduced, fit.specification)
+        priors = [replace(fit.priors[0], root=optima.roots[j]), fit.priors[1]]
+        at_end = Iterate(own, criterion_for(method), point_near(own, priors, 0.0))
+        assert_allclose(optima.deviance[j] - reduced.log_weights, at_end.value, rtol=1e-10)
+        assert_allclose(optima.beta[j], at_end.solution.beta, atol=1e-7)
+        assert descend(at_end).end.value > at_end.value - 1e-7
 
 
 def test_the_parametric_bootstrap_agrees_with_bootmer():

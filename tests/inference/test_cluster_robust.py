@@ -1,5 +1,7 @@
 """Cluster-robust covariances equal their definitions, or are refused."""
 
+import pickle
+
 import numpy as np
 import pytest
 import statsmodels.formula.api as smf
@@ -56,12 +58,24 @@ def test_clusters_in_several_batches(varying, monkeypatch):
     assert_matches_definition(Problem(frame, ["Intercept", "x1"], varying), "pair", "CR2")
 
 
-def test_many_coefficients():
+@pytest.mark.parametrize("n_varying", [0, 2, 10])
+def test_many_coefficients(n_varying):
     frame = panel(n=120, n_groups=20)
-    names = [f"z{j}" for j in range(22)]
-    frame[names] = np.random.default_rng(1).normal(size=(len(frame), len(names)))
-    problem = Problem(frame, ["Intercept", *names], {"g": ["Intercept", *names[:7]]})
-    assert_matches_definition(problem, "g", "CR2", lambda_delta=3)
+    names = ["Intercept", *(f"z{j}" for j in range(22))]
+    frame[names[1:]] = np.random.default_rng(1).normal(size=(len(frame), 22))
+    problem = Problem(frame, names, {"g": names[:n_varying]} if n_varying else {}, weights="w")
+    assert_matches_definition(problem, "g", "CR2", lambda_delta=3 if n_varying else "auto")
+
+
+@pytest.mark.parametrize("n_extra", [0, 12])
+@pytest.mark.parametrize("penalty", [1e-8, 1e-14, 1e-20])
+def test_a_vanishing_penalty_gives_the_within_estimator(penalty, n_extra):
+    frame, extra = panel(), [f"z{j}" for j in range(n_extra)]
+    frame[extra] = np.random.default_rng(1).normal(size=(len(frame), n_extra))
+    model = hierreg.ridge(" + ".join(["y ~ x1 + x2", *extra, "(1 | g)"]), frame)
+    near, limit = (model.fit(lambda_delta=value, cov_type="CR2") for value in (penalty, 0))
+    assert_allclose(near.bse[1:], limit.bse[1:], rtol=1e-6)
+    assert_allclose(near.df_params[1:], limit.df_params[1:], rtol=1e-6)
 
 
 @pytest.mark.parametrize("cov_type", TYPES)
@@ -197,3 +211,16 @@ def test_bad_options_fail_inside_fit(formula, options, message):
     model = hierreg.ridge(formula, panel())
     with pytest.raises(hierreg.HierregError, match=message):
         model.fit(**{"cov_type": "cluster"} | options)
+
+
+@pytest.mark.parametrize("by_name", [True, False])
+def test_refits_keep_the_clusters_through_missing_rows_and_pickles(by_name):
+    frame = panel().set_axis([3] * 150)
+    frame.iloc[[2, 9], 0] = np.nan
+    options = {"cov_type": "CR3", "cov_kwds": {"groups": "region" if by_name else [*frame.region]}}
+    results = pickle.loads(pickle.dumps(hierreg.ridge("y ~ x1 + (1 | g)", frame).fit(**options)))
+    kept = frame.dropna().assign(mean=lambda rows: rows.groupby("g").x1.transform("mean"))
+    by_hand = hierreg.ridge("y ~ x1 + mean + (1 | g)", kept)
+    expected = by_hand.fit(cov_type="CR3", cov_kwds={"groups": "region"})
+    assert_allclose(results.mundlak().bse, expected.bse, rtol=1e-6)
+    assert ("of 'region'" in " ".join(results.mundlak().notes)) == by_name

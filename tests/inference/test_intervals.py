@@ -59,6 +59,31 @@ def test_predictions_under_given_penalties_are_exact(layout, seed):
         assert table["new_group"].tolist() == marked.tolist()
 
 
+def test_new_rows_may_put_a_group_under_another_parent():
+    frame, terms = panel(), ["Intercept", "x1"]
+    results, dense = given_fit(Problem(frame, terms, {"g": terms, "region": terms}))
+    moved = frame.assign(region=(frame.region + 1) % 5)
+    design = dense.design.copy()
+    places = dense.places["region"]
+    design[:, places] = np.roll(design[:, places], 1, axis=1)
+    assert_allclose(results.get_prediction(moved).se_mean ** 2, variances(dense, design))
+
+
+@pytest.mark.parametrize("options", [{}, {"df_method": "kenward-roger"}, {"cov_type": "CR2"}])
+def test_a_group_coefficient_has_one_standard_error(options):
+    results = hierreg.ridge("y ~ x2 + x1 + (x1 | g)", panel()).fit(**options)
+    assert_allclose(results.group_intervals()["se"].unstack(), results.group_bse)
+    assert_allclose(results.group_intervals(total=False)["se"].unstack(), results.deltas_bse)
+    at_zero = results.get_prediction({"g": range(14), "x1": [0] * 14, "x2": [0] * 14})
+    assert_allclose(at_zero.se_mean, results.group_bse["Intercept"])
+
+
+def test_a_coefficient_that_does_not_vary_has_the_robust_error_of_beta():
+    model = hierreg.ridge("y ~ x1 | g", panel())
+    results = model.fit(lambda_delta={"Intercept": 1, "x1": np.inf}, cov_type="CR2")
+    assert_allclose(results.group_bse["x1"], results.bse["x1"])
+
+
 def test_without_groups_predictions_are_those_of_least_squares():
     frame = panel()
     ours = hierreg.ridge("y ~ x1 + C(b)", frame).fit().get_prediction().summary_frame()
