@@ -74,6 +74,8 @@ def test_a_group_coefficient_has_one_standard_error(options):
     results = hierreg.ridge("y ~ x2 + x1 + (x1 | g)", panel()).fit(**options)
     assert_allclose(results.group_intervals()["se"].unstack(), results.group_bse)
     assert_allclose(results.group_intervals(total=False)["se"].unstack(), results.deltas_bse)
+    tidy = results.tidy("group_params").pivot(index="group", columns="term", values="std_error")
+    assert_allclose(tidy, results.group_bse)
     at_zero = results.get_prediction({"g": range(14), "x1": [0] * 14, "x2": [0] * 14})
     assert_allclose(at_zero.se_mean, results.group_bse["Intercept"])
 
