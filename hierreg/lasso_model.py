@@ -6,7 +6,6 @@ from typing import Any
 
 from patsy import EvalEnvironment
 
-from hierreg.fitting.folds import N_FOLDS
 from hierreg.fitting.lasso_fit import specify_lasso
 from hierreg.fitting.lasso_path import trace_lasso
 from hierreg.fitting.lasso_tuning import fit_lasso
@@ -31,7 +30,7 @@ class HierarchicalLasso(GroupedModel):
         sparse: str = "both",
         prior_mean: Any = None,
         penalize_intercept: bool = False,
-        cv: Any = N_FOLDS,
+        cv: Any = None,
         seed: int = 0,
     ) -> HierarchicalLassoResults:
         """Choose the penalties that are "auto" by cross-validation, and minimise under them.
@@ -55,9 +54,9 @@ class HierarchicalLasso(GroupedModel):
             β₀, at which β stays unless the data say otherwise. Zero by default.
         penalize_intercept : bool
             Whether a single `lambda_beta` reaches the global intercept.
-        cv : int, str, array_like, iterable of pairs, or splitter
-            A number of random folds, over which each group's rows are spread; a column or a label
-            per row; (train, test) positions; or a scikit-learn splitter.
+        cv : int, str, array_like, iterable of pairs, or splitter, optional
+            A number of random folds, five by default, over which each group's rows are spread; a
+            column or a label per row; (train, test) positions; or a scikit-learn splitter.
         seed : int
             For the random folds.
 

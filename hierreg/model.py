@@ -117,7 +117,7 @@ class HierarchicalRidge(GroupedModel):
 
     def path(
         self,
-        over: str = "lambda_delta",
+        over: str | None = None,
         lambdas: Any = None,
         *,
         lambda_beta: Any = None,
@@ -135,8 +135,9 @@ class HierarchicalRidge(GroupedModel):
 
         Parameters
         ----------
-        over : {"lambda_delta", "lambda_beta"}
-            The penalty that changes. Its terms that are "auto", by default all, share each λ.
+        over : {"lambda_delta", "lambda_beta"}, optional
+            The penalty that changes; by default `lambda_delta`, if the model has groups. Its terms
+            that are "auto", by default all, share each λ.
         lambdas : array_like, optional
             By default 50 values, from almost no shrinkage to almost all.
         lambda_beta, lambda_delta, structure, prior_mean, penalize_intercept, method
@@ -153,6 +154,8 @@ class HierarchicalRidge(GroupedModel):
         PenaltyPath
         """
         design = self.sample.encoder.design
+        if over is None:
+            over = "lambda_delta" if design.factors else "lambda_beta"
         check_over(design, over)
         if lambda_beta is None:
             lambda_beta = "auto" if over == "lambda_beta" else 0.0

@@ -186,6 +186,10 @@ def _read_points(sample: Sample, data: Any, extras: dict[str, Any]) -> Rows:
     points = sample.encoder.encode(data, **extras)
     if not points.columns.shape[1]:
         raise DataError("data has no row without a missing value.")
+    if points.weights is not None and (n_zero := np.count_nonzero(points.weights == 0)):
+        raise DataError(
+            f"{n_zero:,} of the points have the weight 0, and so infinite noise. Leave them out."
+        )
     for factor, codes in zip(sample.encoder.design.factors, points.codes, strict=True):
         if n_new := np.count_nonzero(codes < 0):
             raise DataError(

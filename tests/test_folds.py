@@ -74,3 +74,11 @@ def test_a_splitter_gets_the_outermost_groups_only_if_it_wants_them(rows):
 def test_bad_folds(rows, cv, message):
     with pytest.raises(hierreg.HierregError, match=message):
         make_folds(cv, rows)
+
+
+@pytest.mark.parametrize(
+    ("cv", "message"), [(KFold, "not its class"), ((HALF == 0, HALF == 1), "one pair")]
+)
+def test_near_misses_are_told_what_to_write(rows, cv, message):
+    with pytest.raises(hierreg.OptionError, match=message):
+        make_folds(cv, rows)

@@ -201,6 +201,8 @@ def test_predicts_and_stores_as_ridge_does(data, res, tmp_path):
         ("fit", {"seed": None}, "seed"),
         ("fit", {"lambda_delta": 0, "cv": "g"}, "fold 0"),
         ("path", {"lambda_delta": 1}, "there are none"),
+        ("fit", {"lambda_beta": 1, "lambda_delta": 1, "cv": 3}, "there are none"),
+        ("path", {"standardize": "no"}, "True or False"),
         ("path", {"over": "alpha"}, "over must be"),
     ],
 )

@@ -94,3 +94,10 @@ def test_the_default_range_covers_the_shrinkage(over, units, monkeypatch):
 def test_bad_paths(sleep, options, message):
     with pytest.raises(hierreg.HierregError, match=message):
         sleep.path(**options)
+
+
+def test_without_groups_the_path_is_over_lambda_beta():
+    model = hierreg.ridge("Reaction ~ Days", load_dataset("lme4/sleepstudy"))
+    path = model.path(lambdas=[300], criteria=np.array(["gcv"]))
+    assert path.over == "lambda_beta"
+    assert path.criteria["gcv"].item() == pytest.approx(model.fit(lambda_beta=300).gcv)

@@ -17,6 +17,7 @@ from hierreg.fitting import selection
 from hierreg.fitting.fit import fit_reduced
 from hierreg.priors import specify
 from hierreg.tuning.methods import criterion_for
+from hierreg.tuning.newton import Iterate
 from tests.reference.cases import load_dataset
 
 MGCV = json.loads((Path(__file__).parent / "reference" / "mgcv.json").read_text())
@@ -189,3 +190,15 @@ def test_logo_needs_groups_within_its_limits(frame, monkeypatch):
     monkeypatch.setattr(selection, "MAX_CROSSED_GROUP_ROWS", 3)
     with pytest.raises(hierreg.LimitError, match="cv='g'"):
         hierreg.ridge("y ~ x + (1 | g) + (1 | h)", frame.assign(h=frame.x > 0)).fit(method="logo")
+
+
+def test_a_steep_minimum_is_found_without_differences(monkeypatch):
+    rng = np.random.default_rng(0)
+    groups = rng.integers(1000, size=5000)
+    frame = pd.DataFrame({"g": groups, "y": rng.normal(size=1000)[groups] + rng.normal(size=5000)})
+    model = hierreg.ridge("y ~ 1 | g", frame)
+    monkeypatch.delattr(Iterate, "_differences")
+    res = model.fit(method="loo")
+    chosen = res.prior_variances.loc[("g", "Intercept"), "lambda"]
+    assert res.search.identified
+    assert all(model.fit(lambda_delta=chosen * step).loo > res.loo for step in (0.999, 1.001))

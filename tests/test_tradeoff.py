@@ -159,3 +159,9 @@ def test_bad_input_is_named(panel, options, message):
     res = hierreg.ridge("y ~ x | g", panel).fit(lambda_delta=2)
     with pytest.raises(hierreg.HierregError, match=message):
         hierreg.bias_variance(res, **options)
+
+
+def test_a_point_without_weight_is_refused():
+    frame = pd.DataFrame({"y": [1.0, 3, 2, 5], "w": [1, 1, 0, 1]})
+    with pytest.raises(hierreg.DataError, match="weight 0"):
+        hierreg.bias_variance(hierreg.ridge("y ~ 1", frame, weights="w").fit(), frame)

@@ -159,3 +159,11 @@ def test_penalties_pass_to_other_data(kind):
         hierreg.ridge("y ~ x + (1 | g)", other).fit(**first.penalties)
     with pytest.raises(hierreg.PenaltyError, match="not variances"):
         res.model.fit(variance_delta=first.penalties["lambda_delta"])
+
+
+def test_a_covariance_without_a_term_that_cannot_deviate_gives_back_the_fit(data):
+    odd = data.assign(odd=data.Subject.astype(int) % 2)
+    model = hierreg.ridge("Reaction ~ odd + Days | Subject", odd)
+    res = model.fit()
+    assert list(res.cov_delta) == ["Intercept", "Days"]
+    assert_allclose(model.fit(variance_delta=res.cov_delta).deltas, res.deltas, rtol=1e-5)

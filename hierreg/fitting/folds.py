@@ -10,21 +10,32 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from hierreg.arrays import Ints
 from hierreg.design import Design, Rows, row_labels
 from hierreg.errors import DataError, OptionError
 from hierreg.fitting.sample import reduce_training_rows
+from hierreg.priors import Specification
 from hierreg.solver.hierarchy import find_parents, finest_first
 from hierreg.solver.reduction import Reduced
 
 Fold = tuple[Ints, Ints]
 
-N_FOLDS = 5
+_N_FOLDS = 5
 _FORMS = (
     "a number of folds, a column's name, a label for each row, (train, test) pairs of row "
     "positions, or a scikit-learn splitter"
 )
+
+
+def check_cv_is_used(cv: Any, specification: Specification) -> None:
+    """Refuse folds for a fit that has nothing to choose by them."""
+    if cv is not None and not specification.components:
+        raise OptionError(
+            "cv chooses the penalties that are 'auto', but there are none. For the error of "
+            "given penalties over folds, use path(lambdas=..., cv=...)."
+        )
 
 
 def make_folds(cv: Any, rows: Rows, seed: int = 0) -> list[Fold]:
@@ -32,17 +43,19 @@ def make_folds(cv: Any, rows: Rows, seed: int = 0) -> list[Fold]:
 
     Parameters
     ----------
-    cv : int, str, array_like, iterable of pairs, or splitter
-        A number of random folds, over which each group's rows are spread evenly. A column's name
-        or a label for each input row, of which each value is held out in turn. Pairs of (train,
-        test) positions or masks in the input data. Or an object with scikit-learn's `split`, which
-        gets the usable rows, and, if it asks for groups, those that "logo" leaves out.
+    cv : None, int, str, array_like, iterable of pairs, or splitter
+        A number of random folds, five by default, over which each group's rows are spread evenly.
+        A column's name or a label for each input row, of which each value is held out in turn.
+        Pairs of (train, test) positions or masks in the input data. Or an object with
+        scikit-learn's `split`, which gets the usable rows, and, if it asks for groups, those that
+        "logo" leaves out.
     rows : Rows
     seed : int
         For the random folds.
     """
     if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
         raise OptionError(f"seed must be a whole number, zero or positive, not {seed!r}.")
+    cv = _N_FOLDS if cv is None else cv
     if isinstance(cv, numbers.Integral) and not isinstance(cv, bool):
         folds = _hold_out_each(_deal(int(cv), rows, seed))
     elif hasattr(cv, "split") and not isinstance(cv, str | bytes) and not hasattr(cv, "shape"):
@@ -51,6 +64,8 @@ def make_folds(cv: Any, rows: Rows, seed: int = 0) -> list[Fold]:
         raise OptionError(f"cv must be {_FORMS}, not {cv!r}.")
     else:
         cv = list(cv) if isinstance(cv, Iterator) else cv
+        if isinstance(cv, tuple) and len(cv) == 2 and isinstance(cv[0], np.ndarray | pd.Series):
+            raise OptionError("cv is one pair of row positions. Write cv=[(train, test)].")
         if isinstance(cv, list | tuple) and (not cv or _is_pair(cv[0])):
             folds = _from_pairs(cv, len(rows.index), rows.used)
         else:
@@ -129,6 +144,8 @@ def _hold_out_each(labels: Ints) -> list[Fold]:
 
 
 def _from_splitter(splitter: Any, rows: Rows) -> list[Fold]:
+    if isinstance(splitter, type):
+        raise OptionError(f"cv must be a splitter, not its class. Write {splitter.__name__}(...).")
     if hasattr(splitter, "get_metadata_routing"):
         wants_groups = bool(splitter.get_metadata_routing().consumes("split", ["groups"]))
     else:

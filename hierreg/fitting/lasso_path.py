@@ -11,9 +11,8 @@ import numpy as np
 
 from hierreg.arrays import Floats
 from hierreg.design import Design
-from hierreg.errors import DataError
+from hierreg.errors import DataError, OptionError
 from hierreg.fitting.fit import drop_constant_columns
-from hierreg.fitting.folds import N_FOLDS
 from hierreg.fitting.lasso_fit import (
     LassoProblem,
     fit_statistics,
@@ -119,6 +118,8 @@ def trace_lasso(
     seed: int,
 ) -> Trace:
     """Solve at each of the `values`, with what is "auto" in the other penalty chosen first."""
+    if not isinstance(standardize, bool | np.bool_):
+        raise OptionError(f"standardize must be True or False, not {standardize!r}.")
     design, reduced, converged = sample.encoder.design, sample.reduced, True
     lambdas = None if values is None else read_lambdas(values)
     tuned_design, tuned = drop_constant_columns(design, reduced, specification)
@@ -127,7 +128,7 @@ def trace_lasso(
     changing = path_terms(specification, over)
     folds = None if cv is None else Folds(sample, cv, seed)
     if held := {component.block for component in tuned.components}.difference(changing):
-        tuning, given = folds or Folds(sample, N_FOLDS, seed), list(specification.given)
+        tuning, given = folds or Folds(sample, None, seed), list(specification.given)
         chosen, _ = cross_validate(LassoProblem(tuned_design, reduced, tuned, sparse), tuning)
         for block in held:
             given[block] = chosen[block]

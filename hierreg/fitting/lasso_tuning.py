@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hierreg.fitting.fit import drop_constant_columns
-from hierreg.fitting.folds import make_folds, naming_fold, reduce_fold
+from hierreg.fitting.folds import check_cv_is_used, make_folds, naming_fold, reduce_fold
 from hierreg.fitting.lasso_fit import (
     CrossValidation,
     LassoFit,
@@ -29,6 +29,8 @@ _RUNGS_PER_DECADE = 8
 _LOWEST_RUNG = 10 * _RUNGS_PER_DECADE
 # An L1 penalty that moves a typical coefficient by this many standard errors is as good as none.
 _NEGLIGIBLE_SHIFT = 0.01
+# A fall in the summed squared errors by this many rows' worth is far below their noise.
+_NEGLIGIBLE_GAIN = 0.5
 
 
 class Folds:
@@ -101,7 +103,8 @@ def cross_validate(problem: LassoProblem, folds: Folds) -> tuple[list[Prior], Cr
         return problem.fill(dict(zip(blocks, strengths(rungs), strict=True)))
 
     criterion = folds.criterion(problem)
-    best, tried = climb(lambda rungs: criterion(priors(rungs)), lowest, len(blocks))
+    resolution = _NEGLIGIBLE_GAIN / problem.system.reduced.nobs
+    best, tried = climb(lambda rungs: criterion(priors(rungs)), lowest, len(blocks), resolution)
     order = sorted(tried, key=lambda rungs: (rungs != best, tried[rungs]))
     table, errors = np.array([strengths(r) for r in order]), np.array([tried[r] for r in order])
     return priors(best), CrossValidation(folds.n_folds, tuple(blocks), table, errors)
@@ -111,6 +114,7 @@ def fit_lasso(
     sample: Sample, specification: Specification, sparse: str, cv: Any, seed: int
 ) -> LassoFit:
     """Choose what is "auto" over the folds of `cv`, and fit all rows under the result."""
+    check_cv_is_used(cv, specification)
     reduced = sample.reduced
     design, specification = drop_constant_columns(sample.encoder.design, reduced, specification)
     problem = LassoProblem(design, reduced, specification, sparse)

@@ -8,6 +8,7 @@ from typing import Any
 from hierreg.errors import ConvergenceWarning, OptionError
 from hierreg.fitting import checks
 from hierreg.fitting.fit import Fit
+from hierreg.fitting.folds import check_cv_is_used
 from hierreg.fitting.sample import Sample
 from hierreg.fitting.selection import fit_sample, make_criterion, read_folds
 from hierreg.fitting.variances import Variances, fit_variances
@@ -32,11 +33,7 @@ def fit_ridge(
     if variances is not None:
         specification = variances.specification
     checks.check_sizes(sample.encoder.design, specification)
-    if cv is not None and not specification.components:
-        raise OptionError(
-            "cv chooses the penalties that are 'auto', but there are none. For the error of "
-            "given penalties over folds, use path(lambdas=..., cv=...)."
-        )
+    check_cv_is_used(cv, specification)
     criterion = make_criterion(sample, specification, method, read_folds(sample, method, cv))
     if variances is None:
         fit = fit_sample(sample, specification, method, criterion)

@@ -35,7 +35,8 @@ from hierreg.tuning.space import BETA
 def _choose_criteria(sample: Sample, fit: Fit, criteria: Any, has_folds: bool) -> list[str]:
     """Check the names asked for; by default all that the data allow and that are quick."""
     if criteria is not None:
-        names = list(criteria) if isinstance(criteria, list | tuple) else [criteria]
+        is_one = isinstance(criteria, str) or not np.iterable(criteria)
+        names = [criteria] if is_one else list(criteria)
         if unknown := [name for name in names if not isinstance(name, str) or name not in METHODS]:
             raise OptionError(f"criteria may list {listing(METHODS)}, not {listing(unknown)}.")
         if "cv" in names and not has_folds:

@@ -12,7 +12,7 @@ from hierreg.design import Design, Rows
 from hierreg.errors import DataError, LimitError, OptionError, listing
 from hierreg.fitting import checks
 from hierreg.fitting.fit import Fit, drop_constant_columns, fit_reduced
-from hierreg.fitting.folds import N_FOLDS, Fold, make_folds, naming_fold, outermost, reduce_fold
+from hierreg.fitting.folds import Fold, make_folds, naming_fold, outermost, reduce_fold
 from hierreg.fitting.sample import Sample, reduce_training_rows, response_of
 from hierreg.priors import Specification
 from hierreg.solver.hierarchy import find_hierarchy
@@ -37,7 +37,7 @@ def read_folds(sample: Sample, method: str, cv: Any) -> list[Fold]:
     """The folds that `cv` describes, or that `method` needs; otherwise none."""
     if cv is None and method != "cv":
         return []
-    return make_folds(N_FOLDS if cv is None else cv, sample.rows("Cross-validation"))
+    return make_folds(cv, sample.rows("Cross-validation"))
 
 
 def make_criterion(

@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from hierreg.arrays import Bools
 from hierreg.design import Design
@@ -84,20 +85,23 @@ def read_variances(
         if not terms.any():
             continue
         _refuse_both(penalties[k], side, design, columns, terms, exempt)
-        part = Prior(prior.root[np.ix_(terms, terms)], prior.flat[terms])
-        specification = specification.with_prior(block, np.flatnonzero(terms).tolist(), part)
+        specification = specification.with_prior(block, np.flatnonzero(terms).tolist(), prior)
     return Variances(specification, tuple(absolute))
 
 
 def _read(
     value: Any, side: str, design: Design, columns: Sequence[int], exempt: int | None
 ) -> tuple[Prior, Bools]:
-    """Read one block's variances: their prior for σ² = 1, and which terms have one."""
+    """Read one block's variances: the prior for σ² = 1 of the terms that have one, and those."""
     label, variances = f"variance_{side}", np.full(len(columns), np.nan)
     if isinstance(value, Penalty):
         raise PenaltyError(f"A fit's penalties are not variances. Pass them as lambda_{side}.")
     if is_matrix(value):
-        return _read_covariance(value, side, design, columns), np.ones(len(columns), dtype=bool)
+        names, terms = [design.names[j] for j in columns], np.ones(len(columns), dtype=bool)
+        # A fit's `cov_delta` lacks the terms that could not deviate.
+        if isinstance(value, pd.DataFrame) and set() < set(value.columns) < set(names):
+            terms = np.isin(names, value.columns)
+        return _read_covariance(value, side, np.compress(terms, names).tolist()), terms
     entries: list[tuple[str, Sequence[int], Any]] = []
     if is_mapping(value):
         named = by_term(value, label, design, columns)
@@ -109,13 +113,14 @@ def _read(
         # Deviations are estimated unless told otherwise, but β is not.
         if math.isnan(number) and side == "beta":
             raise PenaltyError(f"{name} is 'auto'. To estimate it, write that in lambda_beta.")
-    flat = np.isinf(variances)
-    root = np.diag(np.sqrt(np.where(np.isfinite(variances), variances, 1)))
-    return Prior(root, flat), ~np.isnan(variances)
+    terms = ~np.isnan(variances)
+    flat = np.isinf(variances[terms])
+    root = np.diag(np.sqrt(np.where(flat, 1, variances[terms])))
+    return Prior(root, flat), terms
 
 
-def _read_covariance(value: Any, side: str, design: Design, columns: Sequence[int]) -> Prior:
-    matrix = read_square(value, f"variance_{side}", [design.names[j] for j in columns])
+def _read_covariance(value: Any, side: str, names: list[str]) -> Prior:
+    matrix = read_square(value, f"variance_{side}", names)
     flat = np.isinf(matrix.diagonal())
     root = np.diag(np.sqrt(np.where(flat, 1, matrix.diagonal())))
     coupled = ~flat & (np.count_nonzero(matrix[:, ~flat], axis=1) > 1)

@@ -20,6 +20,7 @@ from hierreg.solver.kernels import (
     householder,
     inner,
     invert_triangle,
+    pieces,
     segment_sum,
     sweep,
     triangle,
@@ -31,6 +32,7 @@ _RANK_TOLERANCE = 1e-8
 # The same for the squared lengths in the dense block, which comes from cross-products.
 _DENSE_RANK_TOLERANCE = 1e-11
 _MAX_CORRECTIONS = 20
+_TERMS_AT_ONCE = 4
 
 
 def factorise(stacked: Stacked, roots: Floats) -> Damped:
@@ -47,7 +49,8 @@ class Basis:
     Attributes
     ----------
     kept : (t,) bool array
-        Among crossed factors, only their number means anything.
+        Among crossed factors, these are stand-ins, and may be fewer than `rank`.
+    rank : int
     """
 
     def __init__(self, stacked: Stacked, among: Bools) -> None:
@@ -56,13 +59,23 @@ class Basis:
         # This much damping keeps the rounding error of a dependent column from explaining others.
         first = factorise(stacked, 1e14 * self._roots)
         self.kept = first.pivots > 1e14 * _RANK_TOLERANCE
+        self.rank = int(self.kept.sum())
         if isinstance(first, DampedCrossed):
             self.kept = self.factor.moving
+            n_dropped = self.rank - int(self.kept.sum())
+            self.rank += self._count_missed(n_dropped) - n_dropped
 
-    @property
-    def rank(self) -> int:
-        """The number of columns kept."""
-        return int(self.kept.sum())
+    def _count_missed(self, most: int) -> int:
+        """The rank that cross-products lost, from what `factor` leaves of random combinations."""
+        stacked, generator = self._stacked, np.random.default_rng(0)
+        residuals, count = list[Floats](), 0
+        while count < most and len(residuals) < count + 2:
+            rows = stacked.times(self._roots * generator.standard_normal(len(self._roots)))
+            for _ in range(3):
+                rows -= stacked.times(self.factor.solve(stacked.transposed(rows)))
+            residuals.append(rows)
+            count = int(np.linalg.matrix_rank(np.array(residuals), _RANK_TOLERANCE))
+        return count
 
     @cached_property
     def factor(self) -> Damped:
@@ -91,7 +104,12 @@ class DampedChain:
             q = len(self.roots[k])
             own = combine(level.columns, blocks[:v]) * self.roots[k][:, None]
             work = np.concatenate([own, blocks])
-            top = sweep(work, [1.0] * q)
+            top = np.zeros((len(work), q, work.shape[2]))
+            for terms in pieces(q, _TERMS_AT_ONCE):
+                # The blocks are triangles, so the first terms reach only their first rows.
+                depth = 1 + level.columns[:, : terms.stop].nonzero()[0].max(initial=0)
+                ridge = [1.0] * (terms.stop - terms.start)
+                top[terms.start :, terms] = sweep(work[terms.start :, :depth], ridge)
             self.triangles.append(top[:q])
             self.couplings.append(top[q:])
             blocks = work[q:]

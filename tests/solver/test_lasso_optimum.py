@@ -3,6 +3,7 @@
 from fractions import Fraction
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.linear_model import Lasso
 
@@ -77,9 +78,12 @@ def test_awkward_predictors_converge(layout, change):
         assert DenseLasso(problem, *lambdas).violation(theta_of(res, problem)) < 1e-7
 
 
-def test_degrees_of_freedom_far_from_zero_equal_the_exact_rank():
-    rng = np.random.default_rng(9)
-    problem = random_problem(rng, "nested")
+@pytest.mark.parametrize(
+    ("layout", "seed"), [("nested", 9), ("three crossed", 30), ("three crossed", 108)]
+)
+def test_degrees_of_freedom_far_from_zero_equal_the_exact_rank(layout, seed):
+    rng = np.random.default_rng(seed)
+    problem = random_problem(rng, layout)
     problem.frame = AWKWARD["epoch"](problem.frame)
     res = fit(problem, *10 ** rng.uniform(-3, 2, 2))
     used = stacked_design(problem)[:, theta_of(res, problem) != 0]
@@ -164,3 +168,19 @@ def test_a_solver_cut_short_warns_and_its_gap_bounds_the_excess(monkeypatch):
         short = fit(problem, 1.0, 1.0)
     assert not short.converged
     assert 0 < short.objective - best.objective <= short.duality_gap
+
+
+@pytest.mark.parametrize("bars", ["({0} | a)", "({0} | a) + (x8 + x2 | a:b)"])
+def test_many_varying_terms_in_any_order(bars):
+    rng = np.random.default_rng(0)
+    names = [f"x{j}" for j in range(9)]
+    frame = pd.DataFrame(rng.normal(size=(150, 10)), columns=[*names, "y"])
+    frame["a"], frame["b"] = rng.integers(5, size=150), rng.integers(2, size=150)
+    formula = "y ~ x0 + " + bars.format(" + ".join(rng.permutation(names)))
+    res = hierreg.lasso(formula, frame).fit(lambda_beta=0, lambda_delta=2)
+    columns = frame[names].assign(Intercept=1.0).mul(2 * res.resid, axis=0)
+    for name, factor in res.factors.items():
+        pull = columns.groupby([frame[key] for key in name.split(":")]).sum()[factor.terms]
+        pull, signs = pull.to_numpy(), np.sign(factor.deltas.to_numpy())
+        np.testing.assert_allclose(pull[signs != 0], 2 * signs[signs != 0], rtol=1e-7)
+        assert np.abs(pull).max() < 2 + 1e-7
