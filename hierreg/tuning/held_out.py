@@ -83,7 +83,7 @@ class NestedGroupErrors:
 
     def __init__(self, smoother: Smoother, lines: Lines, factor: int) -> None:
         self._smoother, self._lines, self._groups = smoother, lines, lines.codes[factor]
-        system, shared = smoother.system, smoother.posterior.shared
+        system, shared = smoother.system, smoother.shared
         n_groups, self._nobs = system.reduced.n_groups[factor], system.reduced.nobs
         # The group of each u's prior row; β's own belong to none.
         self._owners = np.full(len(shared), -1)
@@ -105,7 +105,7 @@ class NestedGroupErrors:
 
     def gradient(self, frames: Sequence[Frame]) -> Floats:
         """(n_entries,): each group's errors against the fit to the others, summed over groups."""
-        smoother, shared = self._smoother, self._smoother.posterior.shared
+        smoother, shared = self._smoother, self._smoother.shared
         pulls = segment_sum(self._exog.T * self._errors, self._groups, len(self._left)).T
         pulls = np.linalg.solve(self._left, pulls[:, :, None])[:, :, 0]
         # Sum over all pairs of a left-out group and a u, and take back each group's own u.
@@ -134,8 +134,8 @@ class CrossedGroupErrors:
     def __init__(self, smoother: Smoother, lines: Lines, factor: int) -> None:
         self._smoother, self._design = smoother, smoother.design(lines)
         self._groups, self._nobs = lines.codes[factor], smoother.system.reduced.nobs
-        z, posterior = self._design.deviations, smoother.posterior
-        by_shared, by_local = self._design.times(posterior.shared), z @ posterior.local
+        z = self._design.deviations
+        by_shared, by_local = self._design.times(smoother.shared), z @ smoother.local
         residuals = -self._design.times(smoother.estimate)
         self._errors, self._weights = np.full((2, len(residuals)), np.nan)
         order = np.argsort(self._groups, kind="stable")

@@ -19,7 +19,6 @@ from scipy.linalg import blas
 from hierreg.arrays import Floats, Ints
 from hierreg.solver.entries import Frame
 from hierreg.solver.kernels import CACHE_SIZE, householder, invert_triangle, pieces
-from hierreg.solver.posterior import Posterior
 from hierreg.solver.prior import Prior
 from hierreg.solver.reduction import Reduced
 from hierreg.solver.solution import Solution
@@ -64,8 +63,8 @@ class Smoother:
     ----------
     estimate : (t,) array
     penalised : (t,) bool array
-    posterior : Posterior
-        Its covariance is C.
+    shared, local, reach, dense
+        The parts of a root of C, as in a `Posterior`.
     places : list of slice
         Where each block's u are, by term and then by group.
     """
@@ -104,10 +103,9 @@ class Smoother:
         self.penalised = np.zeros(len(stacked), dtype=bool)
         for place, prior, n_groups in zip(self.places, self._priors, self._n_groups, strict=True):
             self.penalised[place] = np.repeat(~prior.flat, n_groups)
-        local, reach, dense = elimination.covariance_parts()
-        local, reach = _pad(local, c, len(root)), _pad(reach, c, len(root))
-        shared, no_null = np.ascontiguousarray(stacked[:, 1:]), stacked[:, :0]
-        self.posterior = Posterior(shared, local, reach, dense, no_null, c)
+        local, reach, self.dense = elimination.covariance_parts()
+        self.local, self.reach = _pad(local, c, len(root)), _pad(reach, c, len(root))
+        self.shared = np.ascontiguousarray(stacked[:, 1:])
         # A line has one entry in W for each term of each factor, which is that term's slot.
         self._n_terms = [len(prior.root) for prior in self._priors[:-1]]
         self._factor_of_slot = np.repeat(np.arange(len(us)), self._n_terms)
@@ -130,17 +128,16 @@ class Smoother:
 
     def apply(self, vectors: Floats) -> Floats:
         """C times (t, ...) vectors."""
-        shared, local = self.posterior.shared, self.posterior.local
+        shared, local, reach, dense = self.shared, self.local, self.reach, self.dense
         product = shared @ (shared.T @ vectors) + local @ (local.T @ vectors)
-        if (dense := self.posterior.dense).size:
-            reach = self.posterior.reach
+        if dense.size:
             product += reach @ (dense @ (dense.T @ (reach.T @ vectors)))
         return np.asarray(product)
 
     @cached_property
     def crossed_loadings(self) -> Floats:
         """(t, d): the part of C's root that comes from the crossed factors."""
-        return np.asarray(self.posterior.reach @ self.posterior.dense)
+        return np.asarray(self.reach @ self.dense)
 
     @cached_property
     def local_loadings(self) -> Floats:
@@ -149,7 +146,7 @@ class Smoother:
         A u loads only on its own group's errors and its ancestors', so one column for each term
         holds those of all groups.
         """
-        local, slots = self.posterior.local, np.eye(len(self._factor_of_slot))
+        local, slots = self.local, np.eye(len(self._factor_of_slot))
         return np.asarray(local @ slots[self._slots[: local.shape[1]]])
 
     @cached_property
@@ -163,7 +160,7 @@ class Smoother:
 
     def leverages(self, design: LineDesign) -> Floats:
         """(m,): the diagonal of WCW'."""
-        parts = [self.posterior.shared, self.local_loadings, self.crossed_loadings]
+        parts = [self.shared, self.local_loadings, self.crossed_loadings]
         root, leverages = np.column_stack(parts), np.empty(design.values.shape[1])
         for lines in pieces(len(leverages), max(1024, 4 * CACHE_SIZE // max(1, root.shape[1]))):
             loadings = design.part(lines).times(root)
@@ -184,13 +181,13 @@ class Smoother:
         With C = UU' and Q = WU this is U(Q'Q)U'. Q'Q links two nested groups only if one is in the
         other, so half of it, from each group to its ancestors, multiplies U without any fill.
         """
-        shared, local, z = self.posterior.shared, self.posterior.local, design.deviations
+        shared, local, z = self.shared, self.local, design.deviations
         by_shared, by_local = design.times(shared), z @ self.local_loadings
         pulled, gram = z.T @ by_shared, by_shared.T @ by_shared
         loadings, spread = shared, shared @ gram
-        if (dense := self.posterior.dense).size:
+        if (dense := self.dense).size:
             # The crossed loadings are sparse but for their square factor, so that goes last.
-            reach, crossed = self.posterior.reach, self.crossed_loadings
+            reach, crossed = self.reach, self.crossed_loadings
             loadings = np.column_stack([shared, crossed])
             pulled = np.column_stack([pulled, (z.T @ z) @ crossed])
             lower = blas.dtrmm(1, dense, reach.T @ pulled, trans_a=True)
