@@ -202,3 +202,11 @@ def test_a_steep_minimum_is_found_without_differences(monkeypatch):
     chosen = res.prior_variances.loc[("g", "Intercept"), "lambda"]
     assert res.search.identified
     assert all(model.fit(lambda_delta=chosen * step).loo > res.loo for step in (0.999, 1.001))
+
+
+def test_folds_ignore_units_and_origins(frame):
+    plain, moved = (
+        hierreg.ridge("y ~ x | g", frame.assign(x=x)).fit(cv=3)
+        for x in (frame.x, 1.7e15 + 1e12 * frame.x)
+    )
+    assert moved.edf == pytest.approx(plain.edf, rel=1e-5)

@@ -131,7 +131,7 @@ def over_folds(
     rows, splits = sample.rows("Cross-validation"), []
     varying = [factor.columns for factor in design.factors]
     # Deviations always get a proper prior in a fold, so that only β can be left undetermined.
-    priors = [Prior.from_lambdas(np.ones(len(columns))) for columns in varying]
+    priors = [Prior.from_lambdas(np.full(len(columns), np.inf)) for columns in varying]
     checked = Specification((*priors, beta_prior), (), np.zeros(design.n_exog))
     for number, fold in enumerate(folds):
         reduced = reduce_fold(design, rows, sample.reduced, fold)
