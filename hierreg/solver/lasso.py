@@ -7,6 +7,7 @@ signs reach the optimum. Where they cycle, an interior-point method finds the si
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -60,8 +61,8 @@ def minimise(
     x = np.zeros(len(lambdas)) if start is None else start.x * problem.allowed
     best = problem.exchange(x, np.sign(x), patience=3, factor=start.factor if start else None)
     if not best.converged:
-        for x, signs in problem.central_path():
-            found = problem.exchange(x, signs, patience=1)
+        for inside, signs in problem.central_path(x):
+            found = problem.exchange(inside, signs, patience=1)
             if found.converged:
                 return found
             best = min(best, found, key=lambda optimum: optimum.gap)
@@ -100,6 +101,8 @@ class _Problem:
         """Solve under some signs, change all that prove wrong, and repeat while they get fewer."""
         stacked, fewest, stalled = self.stacked, len(x) + 1, 0
         signs = signs * self.penalised
+        # A nearby solution's signs that send x this far along dependent columns seldom recover.
+        far = 1e3 * math.sqrt(len(x)) * np.linalg.norm(self.response) if factor else math.inf
         for number in range(_MAX_EXCHANGES):
             moving = self.free | (signs != 0)
             x = x * moving
@@ -131,7 +134,7 @@ class _Problem:
                         return found
             stalled = 0 if n_wrong < fewest else stalled + 1
             fewest = min(fewest, n_wrong)
-            if stalled >= patience:
+            if stalled >= patience or np.abs(x) @ self.norms > far:
                 break
             signs = np.where(entering, np.sign(gradient), signs * ~leaving)
         assert factor is not None
@@ -153,21 +156,25 @@ class _Problem:
         # Adding zero turns -0.0 into 0.0.
         return Optimum(x + 0.0, gradient, loss, gap, converged, tight | (x != 0), factor)
 
-    def central_path(self) -> Iterator[tuple[Floats, Floats]]:
-        """Follow Mehrotra's predictor-corrector steps; near the end, yield x and its likely signs.
+    def central_path(self, x: Floats) -> Iterator[tuple[Floats, Floats]]:
+        """Take Mehrotra's predictor-corrector steps from x; near the end, yield x and its signs.
 
         Each penalised x is the difference of two positive `parts`. Their `slacks` are the
         distances of the dual variable from its upper and lower bound.
         """
-        stacked, chosen, side = self.stacked, self.penalised, np.array([[1.0], [-1.0]])
-        if not chosen.any():
+        stacked, side = self.stacked, np.array([[1.0], [-1.0]])
+        if not len(chosen := np.flatnonzero(self.penalised)):
             return
-        x, bounds = np.zeros(len(chosen)), self.bounds[chosen]
-        slacks = np.tile(bounds, (2, 1))
-        parts = float(self.response @ self.response) / slacks.size / slacks
+        slacks = np.tile(self.bounds[chosen], (2, 1))
+        room = float(self.response @ self.response) / slacks.size
+        if x[chosen].any():  # A nearby solution is within about a standard error.
+            errors = self._resolution(self.response - stacked.times(x))[chosen]
+            room = 0.3 * float(np.mean(slacks * errors))
+        parts = np.maximum(side * x[chosen], 0) + room / slacks
         for _ in range(_MAX_INTERIOR_STEPS):
             residual = self.response - stacked.times(x)
-            barrier = 1 / (parts / slacks).sum(axis=0)
+            ratios = parts / slacks
+            barrier = 1 / (ratios[0] + ratios[1])
             gap = float(np.vdot(parts, slacks))
             loss = float(residual @ residual + self.bounds @ np.abs(x)) + self.floor**2
             if gap < 1e-7 * loss:
@@ -182,18 +189,19 @@ class _Problem:
             gradient = stacked.transposed(residual)
             gradient[chosen] -= (slacks[1] - slacks[0]) / 2
 
-            target = np.zeros_like(parts)
+            # The parts that would be central if the slacks did not move; at first none.
+            aim = np.zeros_like(parts)
             for predicting in (True, False):
-                drift = (side * target / slacks).sum(axis=0) - x[chosen]
+                drift = aim[0] - aim[1] - x[chosen]
                 right = gradient.copy()
                 right[chosen] += barrier * drift
                 step = factor.solve(right)
-                slack_step = side * barrier * (drift - step[chosen])
-                part_step = (target - parts * slack_step) / slacks - parts
+                slack_step = side * (barrier * (drift - step[chosen]))
+                part_step = aim - ratios * slack_step - parts
                 steepest = -min((slack_step / slacks).min(), (part_step / parts).min())
                 length = 1 / max(1.0, float(steepest) / 0.995)
                 moved = parts + length * part_step, slacks + length * slack_step
                 if predicting:
                     centring = (np.vdot(*moved) / gap) ** 3
-                    target = centring * gap / parts.size - length * part_step * slack_step
+                    aim = (centring * gap / parts.size - length * part_step * slack_step) / slacks
             x, (parts, slacks) = x + length * step, moved
