@@ -23,6 +23,7 @@ from hierreg.results.ridge import HierarchicalRidgeResults
 __version__ = "0.1.0"
 
 __all__ = [
+    "Bootstrap",
     "ConvergenceWarning",
     "DataError",
     "FactorResults",
@@ -34,9 +35,12 @@ __all__ = [
     "HierregError",
     "LimitError",
     "OptionError",
+    "PanelEstimates",
     "PenaltyError",
     "PenaltyPath",
+    "PosteriorDraws",
     "PredictionResults",
+    "SpecificationTest",
     "StorageError",
     "bias_variance",
     "compare",
@@ -54,13 +58,19 @@ if TYPE_CHECKING:
     )
     from hierreg.lasso_model import HierarchicalLasso, lasso
     from hierreg.report.comparison import compare
+    from hierreg.results.draws import Bootstrap, PosteriorDraws
     from hierreg.results.lasso import HierarchicalLassoResults
+    from hierreg.results.outcomes import PanelEstimates, SpecificationTest
     from hierreg.tradeoff import bias_variance
 else:
     _MODULES = {
+        "Bootstrap": "results.draws",
         "HierarchicalLasso": "lasso_model",
         "HierarchicalLassoResults": "results.lasso",
         "HierarchicalRidgeRegressor": "integrations.sklearn",
+        "PanelEstimates": "results.outcomes",
+        "PosteriorDraws": "results.draws",
+        "SpecificationTest": "results.outcomes",
         "bias_variance": "tradeoff",
         "compare": "report.comparison",
         "lasso": "lasso_model",

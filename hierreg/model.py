@@ -12,7 +12,8 @@ from hierreg.fitting.ridge_fit import fit_ridge, read_method
 from hierreg.fitting.ridge_path import trace_ridge
 from hierreg.fitting.variances import read_variances
 from hierreg.grouped import GroupedModel
-from hierreg.inference.uncertainty import Uncertainty, check_cov_options
+from hierreg.inference.options import check_before_fit
+from hierreg.inference.uncertainty import Uncertainty
 from hierreg.priors import specify
 from hierreg.results.path import PenaltyPath
 from hierreg.results.ridge import HierarchicalRidgeResults
@@ -105,7 +106,7 @@ class HierarchicalRidge(GroupedModel):
         HierarchicalRidgeResults
         """
         design, method = self.sample.encoder.design, read_method(method, cv)
-        check_cov_options(design, method, cov_type, cov_kwds, df_method)
+        check_before_fit(self.sample, method, cov_type, cov_kwds, df_method)
         specification = specify(
             design, lambda_beta, lambda_delta, structure, prior_mean, penalize_intercept
         )

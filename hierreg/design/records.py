@@ -9,8 +9,8 @@ from typing import Any
 import pandas as pd
 
 from hierreg.arrays import Bools, Floats, Ints
-from hierreg.errors import DataError
 from hierreg.design.table import select_columns
+from hierreg.errors import DataError
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from hierreg.errors import DataError, OptionError, listing
 from hierreg.fitting.fit import Fit
 from hierreg.inference.allowance import Allowance
 from hierreg.inference.clusters import find_clusters
-from hierreg.inference.options import check_cov_options as check_cov_options
+from hierreg.inference.options import check_cov_options
 from hierreg.inference.sandwich import Sandwich
 from hierreg.inference.satterthwaite import KenwardRoger, Satterthwaite, estimates_deviations
 from hierreg.tuning.space import BETA

@@ -224,8 +224,8 @@ class Crossed:
         # One minus a variance near one cancels; the same number as a product does not.
         products = np.einsum("ij,ij->i", covariance[weak] + covariance[:, weak].T, self._weak_rows)
         diagonal[weak] = products - covariance[weak, weak] * self._weak_rows[range(len(weak)), weak]
-        index = np.arange(self.starts[k], self.starts[k + 1]) - self.split
-        index = index.reshape(-1, self.levels[k].n_groups)
+        place = np.arange(self.starts[k], self.starts[k + 1]) - self.split
+        index = place.reshape(-1, self.levels[k].n_groups)
         blocks = -covariance[np.maximum(index[:, None], index), np.minimum(index[:, None], index)]
         blocks[np.diag_indices(len(index))] = diagonal[index]
         return np.asarray(blocks)
