@@ -8,7 +8,7 @@ width of d or 1, lets one formula serve both.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -80,5 +80,5 @@ def kronecker_sum(rows: Frame, columns: Frame, left: Floats, right: Floats) -> F
 
 def entry_slices(frames: list[Frame]) -> list[slice]:
     """Place the entries of several frames one after another."""
-    ends = np.cumsum([0] + [frame.n_entries for frame in frames]).tolist()
+    ends = accumulate((frame.n_entries for frame in frames), initial=0)
     return [slice(*bounds) for bounds in pairwise(ends)]

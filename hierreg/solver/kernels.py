@@ -82,11 +82,10 @@ def sweep(
     """
     n_columns, n_rows, n = work.shape
     top = np.empty((n_columns, len(ridge), n if codes is None else n_groups))
-    if codes is not None:
-        _reflect(work, top, ridge, codes)
-    else:
-        for groups in _cached_pieces(n, n_columns * n_rows):
-            _reflect(work[..., groups], top[..., groups], ridge, None)
+    whole = [slice(None)]
+    for groups in _cached_pieces(n, n_columns * n_rows) if codes is None else whole:
+        for j, prior in enumerate(ridge):
+            _reflect(work[..., groups], top[:, j, groups], j, prior, codes)
     work[: len(ridge)] = 0
     return top
 
@@ -98,40 +97,54 @@ def eliminate(stack: Floats, leading: Floats, ridge: Sequence[float]) -> tuple[F
     """
     (n_columns, n_rows, n_groups), (v, d) = stack.shape, leading.shape
     top, left_over = np.empty((d + n_columns, d, n_groups)), np.empty(stack.shape)
+    heights = _heights(stack, leading)
     for groups in _cached_pieces(n_groups, (d + n_columns) * n_rows):
         work = np.empty((d + n_columns, n_rows, groups.stop - groups.start))
         work[d:] = stack[..., groups]
         np.matmul(leading.T, work[d : d + v].reshape(v, -1), out=work[:d].reshape(d, -1))
-        _reflect(work, top[..., groups], ridge, None)
+        for j, prior in enumerate(ridge):
+            _reflect(work[:, : heights[j]], top[:, j, groups], j, prior, None)
         left_over[..., groups] = work[d:]
     return top, left_over
 
 
-def _reflect(work: Floats, top: Floats, ridge: Sequence[float], codes: Ints | None) -> None:
+def _heights(stack: Floats, leading: Floats) -> list[int]:
+    """How many rows each reflection of `eliminate` reaches: fewer if all is triangular."""
+    (v, d), (n_rows, n_groups) = leading.shape, stack.shape[1:]
+    if v * v * n_groups < 4096 or any(stack[j, j + 1 :].any() for j in range(v)):
+        return [n_rows] * d
+    last_used = (np.arange(1, v + 1)[:, None] * (leading != 0)).max(axis=0, initial=1)
+    return list(np.maximum.accumulate(last_used))
+
+
+def _reflect(work: Floats, row: Floats, j: int, prior: float, codes: Ints | None) -> None:
+    """Move column j of (c, r, n) `work` into its (c, G) `row` of the top block."""
     n_columns, n_rows, n = work.shape
-    width = max(1, CACHE_SIZE // max(1, n_rows * n))
-    for j, prior in enumerate(ridge):
-        pivot, row = work[j], top[:, j]
-        row[:j] = 0
-        for start in range(j, n_columns, width):
-            columns, dots = work[start : start + width], row[start : start + width]
-            if codes is None:
-                np.einsum("rn,crn->cn", pivot, columns, out=dots)
-            else:
-                dots[:] = segment_sum(np.einsum("rn,crn->cn", pivot, columns), codes, len(row[j]))
-        norm = np.sqrt(prior + row[j])
-        divisor = norm if prior else np.where(row[j] > _NEGLIGIBLE, norm, np.inf)
-        row[j] = norm
-        row[j + 1 :] *= 1 / divisor
-        gain = 1 / (prior + divisor)
-        for start in range(j + 1, n_columns, width):
-            step = row[start : start + width] * gain
-            if codes is None:
-                work[start : start + width] -= step[:, None] * pivot
-                continue
-            for rows in pieces(n, CACHE_SIZE // n_rows):
-                taken = step.take(codes[rows], axis=1, mode="clip")
-                work[start : start + width, :, rows] -= taken[:, None] * pivot[:, rows]
+    pivot, width = work[j], max(1, CACHE_SIZE // max(1, n_rows * n))
+    batches = [] if codes is None else pieces(n, CACHE_SIZE // 2)
+    row[: j if codes is None else None] = 0
+    for start in range(j, n_columns, width):
+        columns, dots = work[start : start + width], row[start : start + width]
+        if codes is None:
+            np.einsum("rn,crn->cn", pivot, columns, out=dots)
+            continue
+        for rows in batches:
+            products = np.einsum("rn,crn->cn", pivot[:, rows], columns[..., rows])
+            for sums, values in zip(dots, products, strict=True):
+                np.add.at(sums, codes[rows], values)
+    norm = np.sqrt(prior + row[j])
+    divisor = norm if prior else np.where(row[j] > _NEGLIGIBLE, norm, np.inf)
+    row[j] = norm
+    row[j + 1 :] *= 1 / divisor
+    gain = 1 / (prior + divisor)
+    for start in range(j + 1, n_columns, width):
+        step, columns = row[start : start + width] * gain, work[start : start + width]
+        if codes is None:
+            columns -= step[:, None] * pivot
+            continue
+        for rows in batches:
+            taken = step.take(codes[rows], axis=1, mode="clip")
+            columns[..., rows] -= taken[:, None] * pivot[:, rows]
 
 
 def back_substitute(pivots: Floats, right: Floats) -> Floats:

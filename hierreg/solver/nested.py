@@ -81,7 +81,7 @@ class Nested:
             self.couplings.append(top[q:])
             self.passed.append(blocks)
             with np.errstate(divide="ignore"):
-                self.logdet += 2 * sum(float(np.log(top[j, j]).sum()) for j in range(q))
+                self.logdet += 2 * float(np.log(top[:q].diagonal().T).sum())
             if level.ancestors:
                 work = blocks.copy()
                 blocks = sweep(work, [0.0] * v, level.ancestors[0], levels[k + 1].n_groups)

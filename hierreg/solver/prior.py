@@ -82,7 +82,9 @@ class Prior:
         """
         n_flat = int(self.flat.sum())
         whitened = whitener @ self.root
-        rest = np.linalg.qr(whitened[:, self.flat], mode="complete")[0][:, n_flat:]
+        rest: Floats = np.eye(len(whitener))
+        if n_flat:
+            rest = np.linalg.qr(whitened[:, self.flat], mode="complete")[0][:, n_flat:]
         rotation, singular_values, _ = np.linalg.svd(rest.T @ whitened[:, ~self.flat])
         axes, lengths = self.root.copy(), np.ones(len(self.root))
         axes[:, ~self.flat] = np.linalg.solve(whitener, rest @ rotation)

@@ -133,4 +133,4 @@ class Scores:
         """
         slices = [self._slices[position] for position in self._positions]
         index = [j for place in slices for j in range(place.start, place.stop)]
-        return self._scores.curvature(n_targets)[np.ix_(index, index)]
+        return self._scores.curvature(n_targets).take(index, axis=0).take(index, axis=1)

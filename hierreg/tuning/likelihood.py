@@ -136,5 +136,5 @@ class LikelihoodSlope:
 
 def _gram(loadings: Floats) -> Floats:
     """Sum (d, m, G) loadings' outer products over targets and groups: (d, d)."""
-    flat = loadings.reshape(len(loadings), loadings.shape[1] * loadings.shape[2])
-    return flat @ flat.T
+    by_target = loadings.swapaxes(0, 1)
+    return np.asarray((by_target @ by_target.swapaxes(1, 2)).sum(axis=0))

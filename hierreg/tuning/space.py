@@ -6,13 +6,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate, pairwise
 
 import numpy as np
+from scipy.linalg import lapack
 
 from hierreg.arrays import Floats, Ints
 from hierreg.solver import rank
 from hierreg.solver.entries import Frame, entry_slices
-from hierreg.solver.kernels import invert_triangle
+from hierreg.solver.kernels import householder, invert_triangle
 from hierreg.solver.prior import Prior
 from hierreg.solver.solution import Solution
 from hierreg.solver.system import FlatPart, System
@@ -22,8 +24,6 @@ BETA = -1
 
 # One root of a covariance per component, in units where the mean group's Z'Z is the identity.
 Point = list[Floats]
-
-_ONE = np.ones((1, 1))
 
 
 @dataclass(frozen=True)
@@ -148,6 +148,9 @@ class Space:
         roots = [prior.root.copy() for prior in self.given]
         for j, (component, root) in enumerate(zip(self.components, point, strict=True)):
             terms = np.array(component.terms)
+            if component.correlated and self.n_groups[j] * root.size > 4096:
+                # Any root will do, and under an upper triangular one reflections are shorter.
+                root = householder(root[::-1].T).T[::-1, ::-1]
             roots[component.block][terms[:, None], terms] = self.in_user_units(j, root)
         return [Prior(root, prior.flat) for root, prior in zip(roots, self.given, strict=True)]
 
@@ -185,7 +188,7 @@ class Chart:
         shapes = zip(space.given, space.frame_sizes, strict=True)
         directions = [np.zeros((len(prior.root), size)) for prior, size in shapes]
         for j, (component, root) in enumerate(zip(space.components, point, strict=True)):
-            rotation, sizes = np.linalg.svd(root)[:2] if len(root) > 1 else (_ONE, np.abs(root[0]))
+            rotation, sizes, *_ = lapack.dgesvd(root)
             spread = np.hypot(1, sizes)
             self.axes.append(rotation * spread)
             lengths.append(sizes / spread)
@@ -217,11 +220,8 @@ class Chart:
         for a in range(1, len(change)):
             change[a] += (change[a, :a] * self.lengths[:a]) @ change[:a]
         root = np.diag(self.lengths) + change
-        ends = np.cumsum([len(axes) for axes in self.axes])
-        return [
-            root[end - len(a) : end, end - len(a) : end]
-            for a, end in zip(self.axes, ends, strict=True)
-        ]
+        ends = accumulate(map(len, self.axes), initial=0)
+        return [root[start:end, start:end] for start, end in pairwise(ends)]
 
     def point(self, local_roots: Sequence[Floats]) -> Point:
         """Leave these coordinates."""

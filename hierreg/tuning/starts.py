@@ -50,7 +50,7 @@ def match_moments(current: Iterate) -> Iterate:
         if following is None or following.value >= current.value:
             break
         current = following
-        if largest_change < 4:
+        if largest_change < 10:
             break
     return current
 
