@@ -75,7 +75,7 @@ def test_the_numerical_parts_know_only_arrays(numeric):
 def test_heavy_libraries_are_imported_on_use():
     script = (
         "import sys, numpy, scipy.linalg, pandas, patsy; before = set(sys.modules); import hierreg;"
-        "print(*{name.split('.')[0] for name in set(sys.modules) - before})"
+        "print(*{name.split('.')[0] for name in sys.modules} - before)"
     )
     added = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert set(added) - sys.stdlib_module_names == {"hierreg"}

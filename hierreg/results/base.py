@@ -268,7 +268,9 @@ def _predict(coefficients: Coefficients, encoder: Encoder, data: Any, **options:
 
 def by_used_row(values: Floats, rows: Rows) -> pd.Series:
     """Label one value per usable row."""
-    return pd.Series(values, rows.index if rows.used is None else rows.index[rows.used], copy=True)
+    # A view, or under pandas 2 naming the result's index would name the caller's.
+    index = rows.index.view() if rows.used is None else rows.index[rows.used]
+    return pd.Series(values, index, copy=True)
 
 
 def by_input_row(values: Floats, rows: Rows) -> pd.Series:
@@ -276,4 +278,4 @@ def by_input_row(values: Floats, rows: Rows) -> pd.Series:
     if rows.used is not None:
         usable, values = values, np.full(len(rows.index), np.nan)
         values[rows.used] = usable
-    return pd.Series(values, rows.index, copy=False)
+    return pd.Series(values, rows.index.view(), copy=False)

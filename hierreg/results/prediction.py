@@ -47,7 +47,7 @@ class PredictionResults(ReadOnly):
         """For each factor, whether the row's group is one that the fit has not seen."""
         pairs = zip(self._factors, self._rows.codes, strict=False)
         marks = {name: self._aligned(1.0 * (codes < 0)) == 1 for name, codes in pairs}
-        return pd.DataFrame(marks, self._rows.index, dtype=bool)
+        return pd.DataFrame(marks, self._rows.index.view(), dtype=bool)
 
     def conf_int(self, obs: bool = False, alpha: float = 0.05) -> pd.DataFrame:
         """Return intervals for the means, or for new observations.
@@ -109,7 +109,7 @@ class PredictionResults(ReadOnly):
 
     def _table(self, columns: Mapping[Any, Floats]) -> pd.DataFrame:
         aligned = [self._aligned(values) for values in columns.values()]
-        return pd.DataFrame(np.array(aligned).T, self._rows.index, list(columns), copy=False)
+        return pd.DataFrame(np.array(aligned).T, self._rows.index.view(), list(columns), copy=False)
 
     def __repr__(self) -> str:
         return f"<PredictionResults: {len(self._rows.index):,} rows; see summary_frame()>"

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
-from operator import add, mul
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import cho_solve, lapack, null_space, solve_triangular
 
 from hierreg.arrays import Floats, Ints
+from hierreg.solver.crossed_scores import CrossedScores
 from hierreg.solver.entries import Frame
-from hierreg.solver.kernels import invert_triangle, pieces, sweep, triangle
+from hierreg.solver.kernels import invert_triangle, sweep, triangle
 from hierreg.solver.nested import Level, Nested
 from hierreg.solver.prior import Prior
 from hierreg.solver.reduction import Reduced
+from hierreg.solver.sparse_products import cross_product
 from hierreg.solver.threads import all_blas_threads
 
 # A zero standard deviation is raised to this, so that u still holds the direction's score.
@@ -25,8 +26,6 @@ _TINY = 1e-40
 _CANCELLED = 1e-6
 # The most that a group's sum of squares may exceed its penalty by.
 _MAX_STIFFNESS = 1e16
-# Numbers in one dense piece of a sparse matrix.
-_PIECE_SIZE = 2**22
 
 
 @dataclass(frozen=True)
@@ -291,102 +290,3 @@ class Crossed:
     def scores(self, frames: Sequence[Frame], targets: Floats) -> CrossedScores:
         """Form the products with V⁻¹ that derivatives and degrees of freedom need."""
         return CrossedScores(self, list(frames), targets)
-
-
-class CrossedScores:
-    """Z'V⁻¹Z and Z'V⁻¹C in the frames' directions, for m combinations C of base columns.
-
-    Both follow from u, since root'Z'V⁻¹C = u(C) and root'Z'V⁻¹Z root = I - Cov(u | β)/σ².
-
-    Attributes
-    ----------
-    loadings : list of (d, m, G) arrays
-        Z'V⁻¹C for each factor.
-    """
-
-    def __init__(self, crossed: Crossed, frames: list[Frame], targets: Floats) -> None:
-        self._crossed, self._frames = crossed, frames
-        self._from_u = [
-            (inverse @ frame.directions).T * ~prior.flat
-            for inverse, frame, prior in zip(
-                crossed.inverse_roots, frames, crossed.priors, strict=True
-            )
-        ]
-        self.loadings = [
-            np.ascontiguousarray((from_u @ u).swapaxes(0, 1))
-            for from_u, u in zip(self._from_u, crossed.solve(targets), strict=True)
-        ]
-        no_targets = np.zeros((crossed.chain.n_varying, 0))
-        self._chain = crossed.chain.scores(frames[: crossed.n_chain], no_targets)
-
-    def _responses(self, k: int) -> list[sparse.csr_array]:
-        """For each direction of chain factor k, its (G, d) rows of Z'V⁻¹ times the dense block."""
-        crossed = self._crossed
-        n_groups = crossed.levels[k].n_groups
-        firsts = range(crossed.starts[k], crossed.starts[k + 1], n_groups)
-        by_axis = [crossed.response[first : first + n_groups] for first in firsts]
-        return [reduce(add, map(mul, by_axis, line)) for line in self._from_u[k]]
-
-    def blocks(self, k: int) -> Floats:
-        """(d, d, G): each group's own block of Z'V⁻¹Z, for factor k."""
-        crossed = self._crossed
-        if k < crossed.n_chain:
-            responses, blocks = self._responses(k), self._chain.blocks(k).copy()
-            for columns in pieces(len(crossed.factor), 256) if responses else ():
-                # The root is triangular, and squaring last keeps the digits of large variances.
-                root = np.ascontiguousarray(crossed.dense_root[: columns.stop, columns])
-                for groups in pieces(blocks.shape[2], _PIECE_SIZE // (256 * len(responses))):
-                    parts = (rows[groups, : columns.stop] for rows in responses)
-                    spread = np.array([_filled(part) @ root for part in parts])
-                    blocks[:, :, groups] -= np.einsum("agd,bgd->abg", spread, spread)
-            return blocks
-        blocks = crossed.explained(k)
-        return np.asarray(
-            np.einsum("ax,by,xyg->abg", self._from_u[k], self._from_u[k], blocks, optimize=True)
-        )
-
-    def total(self, k: int) -> Floats:
-        """(d, d): the sum of `blocks`, which for the chain is cheaper than the blocks are."""
-        if k >= self._crossed.n_chain or self._crossed.stiff:
-            return np.asarray(self.blocks(k).sum(axis=2))
-        responses, total = self._responses(k), self._chain.total(k)
-        lower = self._crossed.dense_covariance
-        for a, left in enumerate(responses):
-            for b, right in enumerate(responses[: a + 1]):
-                product = cross_product(left, right)
-                if a != b:
-                    product = (product + product.T) / 2
-                total[a, b] -= 2 * np.vdot(product, lower) - product.diagonal() @ lower.diagonal()
-                total[b, a] = total[a, b]
-        return total
-
-    def curvature(self, n_targets: int) -> Floats:
-        """For all pairs of entries, e'V⁻¹ dV V⁻¹ dV' V⁻¹e, with e the first target alone."""
-        crossed, columns = self._crossed, []
-        for k, (frame, level) in enumerate(zip(self._frames, crossed.levels, strict=True)):
-            varying = crossed.rows.values[:, : len(level.columns)]
-            design = (varying @ (level.columns @ frame.directions)).T[:, None]
-            scores = self.loadings[k][:, :1].take(crossed.rows.codes[k], axis=2)
-            columns.append(frame.outer(design, scores)[:, 0])
-        u, residuals = crossed.whiten(np.concatenate(columns).T.copy())
-        return np.asarray(residuals.T @ residuals + (u.T * crossed.penalised) @ u)
-
-
-def _filled(matrix: sparse.csr_array) -> sparse.csr_array | Floats:
-    """Fill the matrix in if BLAS would then beat a sparse product."""
-    return matrix.toarray() if _is_dense(matrix) else matrix
-
-
-def _is_dense(matrix: sparse.csr_array) -> bool:
-    return bool(matrix.nnz > 0.04 * matrix.shape[0] * matrix.shape[1])
-
-
-def cross_product(left: sparse.csr_array, right: sparse.csr_array) -> Floats:
-    """Return left'right as a dense (d, d) array."""
-    if not _is_dense(left):
-        return np.asarray((left.T.tocsr() @ right).toarray())
-    product = np.zeros((left.shape[1], right.shape[1]))
-    for rows in pieces(left.shape[0], _PIECE_SIZE // len(product)):
-        piece = left[rows].toarray()
-        product += piece.T @ (piece if right is left else right[rows].toarray())
-    return product

@@ -75,7 +75,7 @@ def test_zero_penalty_on_intercepts_is_the_within_estimator(factors):
     assert_allclose([res.scale, res.df_resid], [ols.scale, ols.df_resid], rtol=1e-10)
     for name in factors:
         effects = ols.bse.filter(like=f"C({name}")
-        assert_allclose(res.factors[name].deltas_bse.Intercept[:-1], effects, rtol=1e-8)
+        assert_allclose(res.factors[name].deltas_bse.Intercept.iloc[:-1], effects, rtol=1e-8)
 
 
 def test_fixed_effects_beside_estimated_slopes_equal_dummies():

@@ -56,7 +56,9 @@ def test_files_of_every_format_version_open_whole(path, tmp_path):
     for loaded in map(snapshot, [hierreg.load(path), hierreg.load(tmp_path / "again")]):
         assert loaded["summary"]
         for key, values in expected.items():
-            assert_allclose(loaded[key], values, rtol=1e-9, atol=1e-12, err_msg=key)
+            # Older SciPy finds t quantiles to eight digits only.
+            rtol = 1e-7 if key in ("conf_int", "intervals") else 1e-9
+            assert_allclose(loaded[key], values, rtol=rtol, atol=1e-12, err_msg=key)
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda res: pickle.loads(pickle.dumps(res))])
