@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -225,9 +226,10 @@ def read_number(value: Any, label: str) -> float:
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise PenaltyError(f"{label} must be a number or 'auto', not {value!r}.")
-    if not float(value) >= 0:
+    number: Any = value
+    if not number >= 0:
         raise PenaltyError(f"{label} must be zero or positive, not {value}.")
-    return float(value)
+    return np.inf if number > sys.float_info.max else float(number)
 
 
 def _read(

@@ -211,3 +211,19 @@ def test_an_exact_fit_by_a_contrived_covariance_is_not_an_estimate():
     problem.frame["y"] = noise + sum(effects)
     res = problem.model().fit(method="ml")
     assert res.converged and 0.1 < res.scale < 10
+
+
+def test_constant_columns_beside_dummies_that_stand_for_the_intercept():
+    data = panel().assign(late=lambda d: d.t > 3, size=lambda d: np.log(d.g + 2.0))
+    res = hierreg.ridge("y ~ 0 + late + size | g", data).fit()
+    assert res.factors["g"].terms == ["late[False]", "late[True]"]
+    assert hierreg.ridge("y ~ 0 + x + size | g", data).fit().factors["g"].terms == ["x", "size"]
+
+
+def test_factors_with_the_same_groups_share_their_totals():
+    data = panel().eval("alias = (5 * g) % 12")
+    res = hierreg.ridge("y ~ 1 + (1 | g) + (1 | alias)", data).fit(
+        lambda_delta={"g": 1, "alias": 3}
+    )
+    for name, factor in res.factors.items():
+        assert_allclose(factor.group_params.Intercept[data[name]], res.fittedvalues)

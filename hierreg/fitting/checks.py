@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from hierreg.design import Design
-from hierreg.errors import DataError, LimitError, PenaltyError, listing
+from hierreg.errors import DataError, LimitError, OptionError, PenaltyError, listing
 from hierreg.priors import Specification
 from hierreg.solver import rank
 from hierreg.solver.reduction import Reduced
@@ -35,6 +35,16 @@ def check_sizes(design: Design, specification: Specification) -> None:
         raise LimitError(
             f"{n_varying:,} columns vary by group, and the limit is {MAX_VARYING_COLUMNS}. Let "
             "fewer terms vary, as in `y ~ x1 + x2 + (x1 || g)`."
+        )
+
+
+def check_method_suits(specification: Specification, method: str) -> None:
+    """Refuse to estimate penalties by ML beside unpenalised deviations."""
+    flat = any(prior.flat.any() for prior in specification.given[:BETA])
+    if method == "ml" and flat and specification.components:
+        raise OptionError(
+            "ML cannot estimate penalties beside deviations with lambda_delta = 0. Use REML, or "
+            "write those deviations as fixed terms, as in `C(g)`."
         )
 
 

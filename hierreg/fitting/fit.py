@@ -166,16 +166,15 @@ def needs_rows(purpose: str) -> OptionError:
 def drop_constant_columns(
     design: Design, reduced: Reduced, specification: Specification
 ) -> tuple[Design, Specification]:
-    """In `y ~ x | g`, estimate no deviation for a column that only repeats the intercept's."""
+    """In `y ~ x | g`, estimate no deviation for a column that only repeats the groups' levels."""
     factors = list(design.factors)
     for k, factor in enumerate(factors):
-        if not factor.implicit or design.intercept not in factor.columns:
+        if not factor.implicit or not (estimated := specification.estimated_terms(k)):
             continue
-        terms = [
-            j for j in specification.estimated_terms(k) if factor.columns[j] != design.intercept
-        ]
-        constant = rank.constant_within(reduced, k, [factor.columns[j] for j in terms])
-        if dropped := set(np.compress(constant, terms).tolist()):
+        constant = rank.constant_within(reduced, k, factor.columns)
+        constant &= [column != design.intercept for column in factor.columns]
+        dropped = set(estimated).intersection(np.flatnonzero(constant).tolist())
+        if dropped and rank.span_the_ones(reduced, np.compress(~constant, factor.columns).tolist()):
             kept = [j for j in range(len(factor.columns)) if j not in dropped]
             blocks = [tuple(kept.index(j) for j in block if j in kept) for block in factor.blocks]
             columns = tuple(factor.columns[j] for j in kept)
@@ -210,6 +209,7 @@ def fit_reduced(
 ) -> Fit:
     """Estimate what is to be estimated by the `criterion` that `method` names, and solve."""
     checks.check_magnitudes(design, reduced)
+    checks.check_method_suits(specification, method)
     design, specification = drop_constant_columns(design, reduced, specification)
     space = make_space(design, reduced, specification)
     try:

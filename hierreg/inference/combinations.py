@@ -84,6 +84,10 @@ def group_positions(
     if total:
         pairs = coefficients.parents.items()
         owners |= {outer: parents[groups] for (inner, outer), parents in pairs if inner == k}
+        # Two factors with the same groups are each other's parent, but are listed only one way.
+        for (inner, outer), parents in pairs:
+            if outer == k and len(parents) == len(design.factors[k].labels):
+                owners[inner] = np.argsort(parents)[groups]
     positions = [np.full(len(groups), column)] if total and column < design.n_exog else []
     for owner, codes in owners.items():
         factor = design.factors[owner]

@@ -198,7 +198,7 @@ class DampedCrossed:
     def __init__(self, chain: DampedChain, crossed: tuple[int, ...]) -> None:
         from scipy import sparse
 
-        from hierreg.solver.crossed import cross_product
+        from hierreg.solver.sparse_products import cross_product
 
         self._chain = chain
         self.stacked = stacked = chain.stacked

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -261,6 +262,6 @@ class NestedScores:
                 products = frames[k].outer(shared, np.concatenate([shared, higher], axis=1))
                 codes = self._levels[k].ancestors[above - k - 1]
                 sums.append(segment_sum(products, codes, self._levels[above].n_groups))
-            below = np.concatenate(sums).reshape(slices[above].start, sums[0][:1].size)
+            below = np.concatenate(sums).reshape(slices[above].start, math.prod(sums[0].shape[1:]))
             curvature[: len(below), : len(below)] -= below @ below.T
         return curvature

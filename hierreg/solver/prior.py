@@ -61,8 +61,10 @@ class Prior:
         return np.where(self.flat_share > 1e-24, np.inf, np.square(self.proper_root).sum(axis=1))
 
     def covariance(self) -> Floats:
-        """(q, q): Ψ, with `variances` on its diagonal."""
+        """(q, q): Ψ, infinite wherever a flat direction reaches."""
+        unbounded = self.root[:, self.flat] @ self.root[:, self.flat].T
         covariance = self.proper_root @ self.proper_root.T
+        covariance = np.where(np.abs(unbounded) > 1e-12, np.copysign(np.inf, unbounded), covariance)
         np.fill_diagonal(covariance, self.variances())
         return covariance
 

@@ -35,6 +35,13 @@ def independent_columns(reduced: Reduced, columns: Floats) -> list[int]:
     return kept
 
 
+def span_the_ones(reduced: Reduced, columns: Sequence[int]) -> bool:
+    """Whether some of the user's columns include an intercept, or dummies that add up to one."""
+    to_user = reduced.base.to_user
+    with_ones = np.column_stack([to_user[:, list(columns)], np.eye(len(to_user), 1)])
+    return len(columns) not in independent_columns(reduced, with_ones)
+
+
 def collinear_set(reduced: Reduced, columns: Floats) -> Floats | None:
     """Return (m,) shares in the first linear dependence among (c, m) combinations, if any."""
     factor, dependent = _factor(reduced, columns)

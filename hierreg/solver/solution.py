@@ -54,13 +54,17 @@ class Solution:
 
     def logdet(self, restricted: bool) -> float:
         """log|V| with β's prior included; if `restricted`, plus log|X'V⁻¹X| of the flat part."""
+        if not restricted and any(prior.flat.any() for prior in self.priors):
+            # ML maximises over flat deviations, as over flat β, so they are no part of V.
+            proper = [Prior(prior.proper_root, np.zeros_like(prior.flat)) for prior in self.priors]
+            return Solution(self.system, self.flat, self.beta_prior, proper).logdet(restricted)
         pivots = np.abs(self.factor.diagonal()[: -1 if restricted else self.n_penalised])
         logdet = self.elimination.logdet + 2 * float(np.log(pivots).sum())
         return logdet + restricted * self.flat.logdet
 
     def n_free(self, restricted: bool) -> int:
         """The number of rows, less the flat coefficients that the likelihood integrates out."""
-        n_flat = self.flat.n_flat_deviations + restricted * len(self.flat.directions.T)
+        n_flat = restricted * (self.flat.n_flat_deviations + len(self.flat.directions.T))
         return self.system.reduced.nobs - n_flat
 
     def in_model_order(self, parts: Sequence[Floats]) -> list[Floats]:

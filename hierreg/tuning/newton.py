@@ -10,6 +10,7 @@ import numpy as np
 from hierreg.arrays import Floats
 from hierreg.solver.solution import Solution
 from hierreg.tuning.criterion import Criterion, Slope
+from hierreg.tuning.likelihood import Likelihood
 from hierreg.tuning.space import Chart, Point, Space
 
 MAX_STEPS = 200
@@ -43,6 +44,12 @@ class Iterate:
             return None
         return other if np.isfinite(other.value) else None
 
+    @property
+    def at_exact_fit(self) -> bool:
+        """Whether the loss is all penalty, as where the likelihood has no bound."""
+        unbounded = isinstance(self.criterion, Likelihood)
+        return unbounded and self.solution.rss < 1e-11 * self.solution.penalised_rss
+
     @cached_property
     def chart(self) -> Chart:
         """Local coordinates."""
@@ -58,13 +65,16 @@ class Iterate:
         """(n_parameters,): the gradient in the chart."""
         return self.chart.jacobian @ self.slope.gradient
 
-    def hessian(self, exact: bool) -> Floats:
-        """The Hessian in the chart. Unless `exact`, an approximation will do if it is cheaper."""
+    def hessian(self, exact: bool, quick: bool = False) -> Floats:
+        """The Hessian in the chart. Unless `exact`, an approximation will do if it is cheaper.
+
+        With `quick`, six digits will do where it comes from differences.
+        """
         chart, slope = self.chart, self.slope
         by_entries = slope.hessian() if slope.exact or not exact else None
         if by_entries is None:
             try:
-                changes = self._differences()
+                changes = self._differences(quick)
             except np.linalg.LinAlgError:
                 # At the edge of what the factorisation resolves, the approximation must do.
                 if (by_entries := slope.hessian()) is None:
@@ -74,7 +84,7 @@ class Iterate:
         hessian = changes @ chart.jacobian.T
         return (hessian + hessian.T) / 2 + chart.bend(slope.gradient)
 
-    def _differences(self) -> Floats:
+    def _differences(self, quick: bool) -> Floats:
         """(n_parameters, n_entries): how the gradient over entries changes with each parameter."""
 
         def gradients(size: float) -> Floats:
@@ -83,7 +93,7 @@ class Iterate:
             return np.array([self.criterion.slope(s, chart.frames).gradient for s in solutions])
 
         # Small crossed designs can afford central differences, for two more digits in their df.
-        if 0 < self.space.system.n_dense < 500:
+        if not quick and 0 < self.space.system.n_dense < 500:
             return (gradients(1e-4) - gradients(-1e-4)) / 2e-4
         return (gradients(1e-6) - self.slope.gradient) / 1e-6
 
@@ -123,8 +133,8 @@ def descend(current: Iterate, max_steps: int = MAX_STEPS) -> Descent:
     short_step = 2e-3 if current.space.system.reduced.nobs > 50_000 else 2e-4
     for n_steps in range(1, max_steps + 1):
         # An approximate Hessian is quick on large data. Where it is slow to converge, the data
-        # are weak, and it could not tell a saddle from a minimum either.
-        hessian = current.hessian(exact=n_steps > 8)
+        # are weak and it cannot tell a saddle from a minimum, so it needs help now and then.
+        hessian = current.hessian(exact=n_steps > 8 and n_steps % 3 == 0, quick=True)
         chart, by_entries = current.chart, current.slope.gradient
         curvatures, vectors = np.linalg.eigh(hessian)
         moves, shortfall = _newton_moves(vectors.T @ current.gradient, curvatures, radius)
@@ -140,6 +150,8 @@ def descend(current: Iterate, max_steps: int = MAX_STEPS) -> Descent:
         if shortfall > 1e-12:
             following, size = _line_search(current, vectors @ moves, shortfall)
         if following is None:
+            if shortfall > TOLERANCE and current.at_exact_fit:
+                raise ExactFitError
             current = _finish(current, vectors @ (moves * short), strict=False) or current
             break
         current = following

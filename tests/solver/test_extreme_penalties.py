@@ -138,3 +138,19 @@ def test_crossed_factors_under_a_negligible_penalty_are_right_or_refused(seed, l
         assert size > 3e6 and "Centre or rescale" in str(error)
     else:
         assert_allclose(edf, np.square(np.linalg.qr(stacked)[0][: len(design)]).sum(), atol=1e-6)
+
+
+def test_ml_with_a_zero_penalty_is_ml_with_dummies():
+    model = hierreg.ridge("invest ~ value + (1 | firm) + (1 | year)", FIRMS)
+    res = model.fit(lambda_delta={"firm": 0, "year": 7}, method="ml")
+    dummies = hierreg.ridge("invest ~ value + C(firm) + (1 | year)", FIRMS)
+    other = dummies.fit(lambda_delta=7, method="ml")
+    assert_allclose([res.llf, res.scale, res.aic], [other.llf, other.scale, other.aic], rtol=1e-10)
+    with pytest.raises(hierreg.OptionError, match="ML cannot estimate"):
+        model.fit(lambda_delta={"firm": 0}, method="ml")
+
+
+def test_a_flat_direction_has_infinite_covariances_of_its_own_sign():
+    res = hierreg.ridge("invest ~ value | firm", FIRMS).fit(lambda_delta=[[1, 1], [1, 1]])
+    assert res.cov_delta.to_numpy().tolist() == [[np.inf, -np.inf], [-np.inf, np.inf]]
+    assert "firm" in str(res.summary())

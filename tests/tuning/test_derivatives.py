@@ -28,7 +28,9 @@ def test_gradient_and_hessian(layout, restricted, seed):
         sample.encoder.design,
         lambda_beta=lambda_beta,
         lambda_delta={
-            f: {names[0]: 3.0} for f, names in problem.varying.items() if names[2:] and seed % 2
+            f: {names[0]: 3.0} if names[2:] else 3.0
+            for f, names in list(problem.varying.items())[1:] or problem.varying.items()
+            if rng.random() < 0.4 and (names[2:] or len(problem.varying) > 1)
         },
         structure={f: rng.choice(["full", "full", "diagonal", "scalar"]) for f in problem.varying},
     )

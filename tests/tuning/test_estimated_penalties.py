@@ -91,3 +91,11 @@ def test_says_when_a_correlation_is_not_identified():
     frame["y"] += frame.g % 7
     res = hierreg.ridge("y ~ kind + (0 + kind | g)", frame).fit()
     assert res.converged and not res.search.identified
+
+
+@pytest.mark.parametrize("given", ["a", "a:b", "a:b:c"])
+def test_any_level_of_three_may_be_given(given):
+    model = random_problem(np.random.default_rng(4), "deep", n=200, max_terms=1).model()
+    best = model.fit()
+    held = model.fit(lambda_delta={given: best.penalties["lambda_delta"][given]})
+    assert_allclose([held.llf, held.edf], [best.llf, best.edf], rtol=1e-6)
