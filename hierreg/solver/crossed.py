@@ -118,6 +118,7 @@ class Crossed:
         )
         no_rows = np.zeros((0, len(rows.innermost)))
         self.chain = Nested(rows.innermost, no_rows, levels[:n_chain], self.priors[:n_chain])
+        self._n_chain_flat = self.chain.flat_rank() if any(p.flat.any() for p in priors) else 0
         self._chain_design = rows.design(0, levels[:n_chain], roots[:n_chain])
         self._dense_design = rows.design(n_chain, levels[n_chain:], roots[n_chain:])
         designs = self._chain_design, self._dense_design
@@ -274,11 +275,8 @@ class Crossed:
 
     def flat_rank(self) -> int:
         """Count the flat deviations that are not redundant."""
-        return (
-            self.chain.flat_rank()
-            + int((self.penalised[self.split :] == 0).sum())
-            - len(self._pins)
-        )
+        n_dense = int((self.penalised[self.split :] == 0).sum())
+        return self._n_chain_flat + n_dense - len(self._pins)
 
     def covariance_parts(self) -> tuple[sparse.csr_array, sparse.csr_array, Floats]:
         """Return Y, J and a dense D with Cov(u | β) = σ²(YY' + JDD'J')."""

@@ -116,7 +116,7 @@ def test_zero_penalty_names_the_groups_that_cannot_support_it():
         hierreg.ridge("invest ~ value + capital | firm", data).fit(lambda_delta=0)
 
 
-@pytest.mark.parametrize("factors", ["firm / late", "firm + late_firm"])
+@pytest.mark.parametrize("factors", ["firm / late", "firm + late_firm", "firm / late + year"])
 def test_zero_penalties_that_cannot_be_told_apart(factors):
     data = FIRMS.assign(late=FIRMS.year > 1944, late_firm=FIRMS.year + 100 * (FIRMS.firm > "G"))
     with pytest.raises(hierreg.DataError, match="cannot be told apart"):
