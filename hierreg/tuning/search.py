@@ -107,7 +107,7 @@ def _explore(first: Descent, alternatives: Alternatives) -> tuple[Descent, tuple
         return current
 
     # One at a time, since each descent holds a factorisation.
-    others = map(settle, descents(alternatives.unpooled(first)))
+    others = map(settle, descents(alternatives.from_afar(first)))
     return reduce(_better, others, settle(first)), tuple(optima), n_steps
 
 

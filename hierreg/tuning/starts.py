@@ -18,6 +18,7 @@ from hierreg.tuning.space import BETA, Point, Space
 _ONE_SCALE = 3.0
 # Below this curvature, about that of five informative groups, the data allow anything.
 _WEAK = 20.0
+_N_SCATTERED = 12
 
 
 def typical_point(space: Space) -> Point:
@@ -113,8 +114,8 @@ class Alternatives:
             self.reach.append(float(np.sqrt(np.square(own).sum(axis=1).max())))
         self._entangled = [j for j, reach in enumerate(self.reach) if reach > _ONE_SCALE]
 
-    def unpooled(self, first: Descent) -> Iterator[Iterate]:
-        """Come from the other side: large variances that offset each other, and little noise."""
+    def from_afar(self, first: Descent) -> Iterator[Iterate]:
+        """Come from far away, as from large variances that offset each other and leave no noise."""
         if len(self._entangled) < 2 and not self._is_weak(first):
             return
         for inflation in (1, 1e4) if self._entangled else (1e4,):
@@ -122,6 +123,8 @@ class Alternatives:
             start = first.end.try_point([root * reach * inflation for root, reach in pairs])
             if start is not None:
                 yield match_moments(start) if isinstance(start.criterion, Likelihood) else start
+        if self._is_weak(first):
+            yield from self._scattered(first.end)
 
     def _is_weak(self, descent: Descent) -> bool:
         return bool(descent.curvatures[0] < _WEAK and len(self.space.system.reduced.counts) < 1000)
@@ -134,7 +137,6 @@ class Alternatives:
                 yield from self._scan(best.end, j, 0.3 / largest, imbalance * self.reach[j])
         if self._is_weak(best):
             yield from self._through_largest(best.end)
-            yield from self._single_axes(best.end)
         if len(self._entangled) > 1:
             yield from self._leave_one_out(best.end)
 
@@ -195,15 +197,22 @@ class Alternatives:
                 if (start := best.try_point(_with(best.point, j, root))) is not None:
                     yield start
 
-    def _single_axes(self, best: Iterate) -> Iterator[Iterate]:
-        """With hardly more groups than terms, any one axis may carry all of a covariance."""
-        for j, root in enumerate(best.point):
-            if len(root) > 1 and self.space.n_groups[j] <= 2 * len(root):
-                axes, sizes, _ = np.linalg.svd(root)
-                for axis in axes.T:
-                    single = np.outer(axis, np.eye(len(root))[0]) * max(1, sizes[0])
-                    if (start := best.try_point(_with(best.point, j, single))) is not None:
-                        yield start
+    def _scattered(self, best: Iterate) -> Iterator[Iterate]:
+        """With hardly more groups than terms, optima can be anywhere, and steps cost little."""
+        space = self.space
+        pairs = zip(space.system.reduced.n_groups, space.frame_sizes, strict=False)
+        if len(best.chart.rows) == 1 or all(n_groups > 2 * size for n_groups, size in pairs):
+            return
+        # Always the same points, so that a fit is repeatable.
+        generator = np.random.default_rng(0)
+        for _ in range(_N_SCATTERED):
+            point = []
+            for component, reach in zip(space.components, self.reach, strict=True):
+                sizes = np.exp(generator.uniform(0, np.log(30 * reach), component.size))
+                sizes *= generator.random(component.size) < 0.5
+                point.append(generator.normal(size=(component.size, component.size)) * sizes)
+            if (start := best.try_point(point)) is not None:
+                yield start
 
     def _leave_one_out(self, best: Iterate) -> Iterator[Iterate]:
         """Without one of several offsetting variances, the others may shrink too."""
