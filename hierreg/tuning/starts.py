@@ -206,7 +206,7 @@ class Alternatives:
         # Always the same points, so that a fit is repeatable.
         generator = np.random.default_rng(0)
         for _ in range(_N_SCATTERED):
-            point = []
+            point: Point = []
             for component, reach in zip(space.components, self.reach, strict=True):
                 sizes = np.exp(generator.uniform(0, np.log(30 * reach), component.size))
                 sizes *= generator.random(component.size) < 0.5
