@@ -117,6 +117,12 @@ class Rows:
     frame: Any = field(default=None, repr=False, compare=False)
     frame_columns: tuple[Hashable, ...] | None = field(default=None, repr=False, compare=False)
 
+    @property
+    def used_index(self) -> pd.Index:
+        """The index of the usable rows."""
+        # A view, or under pandas 2 naming a result's index would name the caller's.
+        return self.index.view() if self.used is None else self.index[self.used]
+
     def __getstate__(self) -> dict[str, Any]:
         if self.frame is None or self.frame_columns is None:
             return vars(self)

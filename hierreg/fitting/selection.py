@@ -64,7 +64,7 @@ def fit_sample(
     except UnpredictableError as error:
         rows = sample.rows(f"method={method!r}")
         if method == "loo":
-            kind, labels = "rows", rows.index if rows.used is None else rows.index[rows.used]
+            kind, labels = "rows", rows.used_index
         else:
             factor = design.factors[outermost(rows.codes)]
             kind, labels = f"groups of {factor.name!r}", factor.labels

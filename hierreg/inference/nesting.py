@@ -76,9 +76,7 @@ def _not_nested(cause: str) -> OptionError:
 
 
 def _check_same_rows(first: Rows, second: Rows) -> None:
-    indexes = [
-        rows.index if rows.used is None else rows.index[rows.used] for rows in (first, second)
-    ]
+    indexes = [rows.used_index for rows in (first, second)]
     sizes = [len(index) for index in indexes]
     if sizes[0] != sizes[1]:
         cause = f"use different rows, {sizes[0]:,} and {sizes[1]:,} of them"

@@ -22,7 +22,7 @@ from hierreg.solver.reduction import Reduced
 from hierreg.tuning.likelihood import Likelihood
 from hierreg.tuning.methods import LIKELIHOODS, ROW_METHODS
 from hierreg.tuning.newton import ExactFitError, Iterate, descend
-from hierreg.tuning.space import Component, Point, Space
+from hierreg.tuning.space import Point, Space
 
 
 def tunes_on_rows(fit: Fit) -> bool:
@@ -55,19 +55,18 @@ def by_method(fit: Fit, sample: Sample, method: str) -> Fit:
 
 def without_variances(fit: Fit, terms: Mapping[int, Sequence[int]]) -> Specification:
     """The specification with some estimated variances at zero."""
-    components = []
+    specification = fit.specification
     for component in fit.specification.components:
-        kept = tuple(j for j in component.terms if j not in terms.get(component.block, ()))
-        if kept and kept != component.terms and not component.correlated:
+        zeroed = [j for j in component.terms if j in terms.get(component.block, ())]
+        if 0 < len(zeroed) < len(component.terms) and not component.correlated:
             raise OptionError(
                 "Under structure='scalar' the terms share one variance, so it cannot be zero for "
                 "only some of them. Test all of them, or fit with structure='diagonal'."
             )
-        if kept:
-            components.append(
-                Component(component.block, kept, component.correlated and len(kept) > 1)
-            )
-    return replace(fit.specification, components=tuple(components))
+        if zeroed:
+            pooled = Prior.from_lambdas(np.full(len(zeroed), np.inf))
+            specification = specification.with_prior(component.block, zeroed, pooled)
+    return specification
 
 
 def point_near(space: Space, priors: Sequence[Prior], floor: float) -> Point:

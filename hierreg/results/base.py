@@ -268,9 +268,7 @@ def _predict(coefficients: Coefficients, encoder: Encoder, data: Any, **options:
 
 def by_used_row(values: Floats, rows: Rows) -> pd.Series:
     """Label one value per usable row."""
-    # A view, or under pandas 2 naming the result's index would name the caller's.
-    index = rows.index.view() if rows.used is None else rows.index[rows.used]
-    return pd.Series(values, index, copy=True)
+    return pd.Series(values, rows.used_index, copy=True)
 
 
 def by_input_row(values: Floats, rows: Rows) -> pd.Series:

@@ -129,7 +129,7 @@ class Intervals(RidgeCore):
         else:
             rows = training_rows(self._model, "get_prediction() without data", population)
             if rows.used is not None:
-                rows = replace(rows, index=rows.index[rows.used], used=None)
+                rows = replace(rows, index=rows.used_index, used=None)
         of_mean, of_obs = prediction_errors(self._uncertainty, rows, population)
         noise_is_known = rows.weights is not None or not encoder.weights
         return PredictionResults(

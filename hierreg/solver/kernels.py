@@ -180,7 +180,7 @@ def triangle(parts: Sequence[Floats]) -> Floats:
     """
     parts = [part.reshape(len(part), math.prod(part.shape[1:])) for part in parts]
     if sum(part.size for part in parts) > 4096:
-        gram = np.sum([_gram(part) for part in parts], axis=0)
+        gram = np.sum([part @ part.T for part in parts], axis=0)
         norms = np.sqrt(gram.diagonal())
         empty = norms == 0
         scales = norms + empty
@@ -188,10 +188,6 @@ def triangle(parts: Sequence[Floats]) -> Floats:
         if not failed and np.square(invert_triangle(factor)).sum(axis=0).max() < 1e4:
             return np.asarray(factor * norms)
     return householder(np.concatenate(parts, axis=1).T)
-
-
-def _gram(rows: Floats) -> Floats:
-    return rows @ rows.T
 
 
 def invert_triangle(factor: Floats) -> Floats:

@@ -70,22 +70,23 @@ class Iterate:
 
         With `quick`, six digits will do where it comes from differences.
         """
-        chart, slope = self.chart, self.slope
-        by_entries = slope.hessian() if slope.exact or not exact else None
+        hessian = self._changes(exact, quick) @ self.chart.jacobian.T
+        return (hessian + hessian.T) / 2 + self.chart.bend(self.slope.gradient)
+
+    def _changes(self, exact: bool, quick: bool) -> Floats:
+        """(n_parameters, n_entries): how the gradient over entries changes with each parameter."""
+        by_entries = self.slope.hessian() if self.slope.exact or not exact else None
         if by_entries is None:
             try:
-                changes = self._differences(quick)
+                return self._differences(quick)
             except np.linalg.LinAlgError:
                 # At the edge of what the factorisation resolves, the approximation must do.
-                if (by_entries := slope.hessian()) is None:
+                if (by_entries := self.slope.hessian()) is None:
                     raise
-        if by_entries is not None:
-            changes = chart.jacobian @ by_entries
-        hessian = changes @ chart.jacobian.T
-        return (hessian + hessian.T) / 2 + chart.bend(slope.gradient)
+        return self.chart.jacobian @ by_entries
 
     def _differences(self, quick: bool) -> Floats:
-        """(n_parameters, n_entries): how the gradient over entries changes with each parameter."""
+        """`_changes`, from the gradients at nearby points."""
 
         def gradients(size: float) -> Floats:
             chart = self.chart
