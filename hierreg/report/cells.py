@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hierreg.arrays import Floats
 from hierreg.errors import OptionError
 
 # Control characters, line separators, bidirectional overrides and lone surrogates.
@@ -110,7 +109,7 @@ def evenly(values: ArrayLike, digits: int, errors: ArrayLike = 0.0) -> list[Numb
         Number(f"{value:.{decimals}f}")
         if decimals is not None and abs(value) >= 10**-decimals
         else number(value, digits, error)
-        for value, error in zip(*(a.tolist() for a in _paired(values, errors)), strict=True)
+        for value, error in _pairs(values, errors)
     ]
 
 
@@ -121,14 +120,13 @@ def shared_decimals(
 
     A value below all the standard errors needs no more decimals than those do.
     """
-    sizes, spreads = _paired(np.abs(values), errors)
-    kept = np.isfinite(sizes) & (sizes > 0)
-    if not kept.any():
+    pairs = [(abs(v), error) for v, error in _pairs(values, errors) if 0 < abs(v) < math.inf]
+    if not pairs:
         return None
-    sizes, spreads = sizes[kept], spreads[kept]
-    finest = min(spreads[spreads > 0].tolist(), default=0.0)
-    smallest, top = max(sizes.min(), min(finest, sizes.max())), sizes.argmax()
-    texts = number(smallest, digits, finest).text, number(sizes[top], digits, spreads[top]).text
+    finest = min((error for _, error in pairs if error > 0), default=0.0)
+    largest, its_error = max(pairs, key=lambda pair: pair[0])
+    smallest = max(min(size for size, _ in pairs), min(finest, largest))
+    texts = number(smallest, digits, finest).text, number(largest, digits, its_error).text
     if any("e" in text for text in texts):
         return None
     decimals, needed = (len(text.partition(".")[2]) for text in texts)
@@ -136,8 +134,10 @@ def shared_decimals(
     return decimals if decimals <= max(0, needed + extra) else None
 
 
-def _paired(values: ArrayLike, errors: ArrayLike) -> Sequence[Floats]:
-    return np.broadcast_arrays(np.asarray(values, dtype=float), np.asarray(errors, dtype=float))
+def _pairs(values: ArrayLike, errors: ArrayLike) -> Iterator[tuple[float, float]]:
+    values = np.asarray(values, dtype=float)
+    spreads = np.zeros_like(values) + np.asarray(errors)
+    return zip(values.ravel().tolist(), spreads.ravel().tolist(), strict=True)
 
 
 def fixed(value: float, decimals: int) -> Number:

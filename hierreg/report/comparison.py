@@ -25,12 +25,10 @@ from hierreg.report.cells import (
 )
 from hierreg.report.selection import chosen_terms, renaming
 from hierreg.report.summary import Summary
-from hierreg.report.tables import Table
+from hierreg.report.tables import Row, Table, stack
 from hierreg.report.tidy import coefficient_frame, statistics
 
 _STAR_LEVELS = (0.1, 0.05, 0.01)
-
-Row = list[Cell]
 
 
 @dataclass(frozen=True)
@@ -119,13 +117,10 @@ def compare(
         ("Prior variance", _priors(columns, "variance", terms, labels, digits)),
         ("", _sizes(columns, labels)),
     ]
-    rows: list[Row] = []
-    sections = {}
-    for heading, block in blocks:
-        filled = [row for row in block if any(cell != "" for cell in row[1:])]
-        if rows and filled:
-            sections[len(rows)] = heading
-        rows += filled
+    rows, sections = stack(
+        (heading, [row for row in block if any(cell != "" for cell in row[1:])])
+        for heading, block in blocks
+    )
     note = "Standard errors in parentheses."
     note += ",".join(f" {'*' * i} p<{level:g}" for i, level in enumerate(levels, 1))
     spans = ["", *(labels[column.response] for column in columns)]

@@ -13,17 +13,13 @@ UNICODE_MACRO = r"""\providecommand{\hierregunicode}[3]{\ifnum0\ifdefined\CJKfam
   \ifdefined\ltjsetparameter1\fi\ifdefined\Umathcode\iffontchar\font#2 1\fi\fi>0
   #1\else{\tiny[#3]}\fi}"""
 
-_GREEK = dict(
-    zip(
-        "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ",
-        re.findall(
-            r"\w+",
-            "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho "
-            "sigma tau upsilon phi chi psi omega "
-            "Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega",
-        ),
-        strict=True,
-    )
+_GREEK_NAMES = (
+    "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
+    "upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
+)
+_GREEK = dict(zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ", _GREEK_NAMES.split(), strict=True))
+_T1_COMMANDS = (
+    "k{a} k{A} k{e} k{E} k{i} k{I} k{u} k{U} th TH dh DH dj DJ guillemotleft guillemotright"
 )
 _SIGNS = {
     **{char: "\\" + char for char in "&%$#_{}"},
@@ -49,28 +45,7 @@ _SIGNS = {
     # The default font encoding lacks these.
     **{
         char: rf"{{\fontencoding{{T1}}\selectfont\{command}}}"
-        for char, command in zip(
-            "ąĄęĘįĮųŲþÞðÐđĐ«»",
-            [
-                "k{a}",
-                "k{A}",
-                "k{e}",
-                "k{E}",
-                "k{i}",
-                "k{I}",
-                "k{u}",
-                "k{U}",
-                "th",
-                "TH",
-                "dh",
-                "DH",
-                "dj",
-                "DJ",
-                "guillemotleft",
-                "guillemotright",
-            ],
-            strict=True,
-        )
+        for char, command in zip("ąĄęĘįĮųŲþÞðÐđĐ«»", _T1_COMMANDS.split(), strict=True)
     },
 }
 _ACCENTS = dict(

@@ -9,15 +9,13 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from hierreg.report.cells import Cell, Number, plain
-from hierreg.report.tables import Report, Table
+from hierreg.report.tables import Fact, Report, Table
 
 GAP = 2
 _WIDEST_HEADING = 22
 _WIDEST_UNBROKEN = 9
 # A line may break after a space, before a bracket, or after a sign that joins names.
 _PIECES = re.compile(r"\[?[^ \[:,/_]*[:,/_]* *")
-
-Fact = tuple[Cell, Cell]
 
 
 def width(text: str) -> int:

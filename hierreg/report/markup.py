@@ -126,6 +126,8 @@ def _joined_headings(table: Table) -> list[Cell]:
 
 
 def _markdown(cell: Cell) -> str:
+    if isinstance(cell, Number):
+        return str(cell).replace("*", r"\*").replace("<", "&lt;")
     text = html.escape(_MARKDOWN_SIGNS.sub(r"\\\g<0>", typeset(cell)), quote=False)
     text = _MARKDOWN_ENTITIES.sub(lambda found: f"&#{ord(found[0])};", text)
     return re.sub("^  +", "&emsp;", re.sub(r"^(\d+)([.)] )", r"\1\\\2", text))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -15,11 +16,16 @@ from hierreg.design.lookup import find_groups, position
 from hierreg.errors import OptionError, listing
 from hierreg.fitting.fit import Coefficients
 from hierreg.inference.combinations import group_values
-from hierreg.report.cells import Cell, check_digits, count, evenly, label
+from hierreg.report.cells import LAMBDA, Cell, check_digits, count, evenly, fixed, label, number
 from hierreg.report.selection import chosen_terms, extremes, is_count, renaming
-from hierreg.report.tables import Table
+from hierreg.report.summary import Summary
+from hierreg.report.tables import Fact, Row, Table, stack
 
-_MOST_GROUPS_IN_FULL = 60
+if TYPE_CHECKING:
+    from hierreg.results.base import Results
+
+# Of more groups than this, a table shows a selection.
+MOST_IN_FULL = 60
 _N_EXTREMES = 10
 
 # From a factor's position, n of its groups and `total`, to (n, q) standard errors.
@@ -28,53 +34,113 @@ GroupErrors = Callable[[int, Ints, bool], Floats]
 
 @dataclass(frozen=True)
 class Options:
-    """The choices of `HierarchicalRidgeResults.summary` that do not depend on the kind of fit."""
+    """The arguments of `HierarchicalRidgeResults.summary` that any fit of a `design` takes."""
 
-    yname: str | None = None
-    xname: Any = None
-    digits: int = 4
-    groups: Any = None
-    sort_by: str | None = None
-    ascending: bool = True
-    total: bool = False
-    terms: Any = None
+    design: Design
+    yname: str | None
+    xname: Any
+    digits: int
+    terms: Any
+    groups: Any
+    sort_by: str | None
+    ascending: bool
+    total: bool
 
     def __post_init__(self) -> None:
         check_digits(self.digits)
 
-    def names(self, design: Design) -> dict[str, str]:
+    @cached_property
+    def names(self) -> dict[str, str]:
         """What to call each column and factor, and the response."""
+        design = self.design
         others = *design.names, *(factor.name for factor in design.factors), design.endog_name
         return renaming(self.xname, design.exog_names, others)
 
-    def shown_terms(self, design: Design) -> tuple[list[int], str]:
-        """The positions in β of the terms to show, and a remark if those are not all."""
-        known = design.exog_names
+    @cached_property
+    def shown(self) -> dict[int, str]:
+        """The terms of β to show: their positions, and what to call them."""
+        known = self.design.exog_names
         places = {term: j for j, term in enumerate(known)}
-        shown = [places[term] for term in chosen_terms(self.terms, known)]
-        n_hidden = len(known) - len(shown)
-        return shown, f"Not shown: {n_hidden:,} of {len(known):,} terms." if n_hidden else ""
+        return {places[term]: self.names[term] for term in chosen_terms(self.terms, known)}
+
+    @property
+    def hidden_note(self) -> str:
+        """A remark if `shown` is not all of β."""
+        size = self.design.n_exog
+        n_hidden = size - len(self.shown)
+        return f"Not shown: {n_hidden:,} of {size:,} terms." if n_hidden else ""
 
 
-def data_facts(
-    design: Design, nobs: float, n_dropped: int, options: Options
-) -> list[tuple[Cell, Cell]]:
-    """The formula, the response, and the numbers of rows and groups."""
-    names = options.names(design)
+def assemble(
+    res: Any, kind: str, title: str | None, options: Options, facts: list[Fact], tables: list[Table]
+) -> Summary:
+    """Put a `kind` of fit's own facts and tables between the data's facts and the notes."""
+    if title is None:
+        title = "Hierarchical " * bool(res.factors) + f"{kind} Regression Results"
+    filled = [table for table in tables if table.rows or table.note]
+    return Summary(title, _data_facts(res, options) + facts, filled, res.notes)
+
+
+def _data_facts(res: Results[Any], options: Options) -> list[Fact]:
+    design, names, encoder = options.design, options.names, res.model.sample.encoder
     response = names[design.endog_name] if options.yname is None else str(options.yname)
+    inputs = {"Weights": encoder.weights, "Offset": encoder.offset}
     return [
         *([("Formula", " ".join(design.formula.split()))] if design.formula else []),
         ("Dep. Variable", response),
-        ("No. Observations", count(nobs)),
-        ("Rows dropped", count(n_dropped)),
+        ("No. Observations", count(res.nobs)),
+        ("Rows dropped", count(res.n_dropped)),
         *((f"Groups ({names[f.name]})", count(len(f.labels))) for f in design.factors),
+        *((name, "yes" if given is True else given) for name, given in inputs.items() if given),
     ]
+
+
+def residual_facts(res: Results[Any], scale: float, options: Options) -> list[Fact]:
+    """How the rows divide between fit and noise, and the size of the noise."""
+    return [
+        ("Effective df (edf)", fixed(res.edf, 2)),
+        ("Df Residuals", fixed(res.df_resid, 2)),
+        ("Residual SD (sigma)", number(scale**0.5, options.digits)),
+    ]
+
+
+def prior_table(
+    title: str,
+    headings: Row,
+    describe: Callable[[int], Row],
+    shown: Mapping[int, str],
+    means: Floats,
+    options: Options,
+) -> Table:
+    """The priors of the `shown` terms of β, and of each factor's terms.
+
+    For a row of `prior_variances`, `describe` gives λ and then a cell for each of the `headings`.
+    The prior `means` of β get a column unless all are zero.
+    """
+    design, names = options.design, options.names
+    blocks, start = [("Global coefficients", shown)], design.n_exog
+    for factor in design.factors:
+        terms = [names[term] for term in design.varying_names(factor)]
+        blocks.append((f"Deviations by {names[factor.name]}", dict(enumerate(terms, start))))
+        start += len(terms)
+    has_means = bool(means.any())
+
+    def row(j: int, name: str) -> Row:
+        penalty, *others = describe(j)
+        mean = number(means[j] if j < len(means) else 0.0, options.digits)
+        return ["  " + name, penalty, *[mean] * has_means, *others]
+
+    rows, sections = stack(
+        (heading, [row(j, name) for j, name in terms.items()]) for heading, terms in blocks
+    )
+    columns = ["", LAMBDA, *["prior mean"] * has_means, *headings]
+    return Table(title, columns, rows, sections=sections)
 
 
 def group_tables(
     coefficients: Coefficients, options: Options, errors: GroupErrors | None = None
-) -> list[Table]:
-    """For each factor, the deviations or coefficients of the groups that `options` choose."""
+) -> dict[str, Table]:
+    """By factor, the deviations or coefficients of the groups that `options` choose, if any."""
     design = coefficients.design
     factors = [factor.name for factor in design.factors]
     if not factors and (options.groups is not None or options.sort_by is not None):
@@ -92,11 +158,11 @@ def group_tables(
     if options.sort_by is not None:
         varying = [term for factor in design.factors for term in design.varying_names(factor)]
         position(options.sort_by, [*dict.fromkeys(varying), "rows"], "sort_by")
-    tables = (
-        _group_table(coefficients, k, choices.get(name), options, errors)
+    tables = {
+        name: _group_table(coefficients, k, choices.get(name), options, errors)
         for k, name in enumerate(factors)
-    )
-    return [table for table in tables if table is not None]
+    }
+    return {name: table for name, table in tables.items() if table is not None}
 
 
 def _sort_key(coefficients: Coefficients, k: int, options: Options) -> tuple[str, Floats]:
@@ -117,10 +183,10 @@ def _group_table(
     coefficients: Coefficients, k: int, groups: Any, options: Options, errors: GroupErrors | None
 ) -> Table | None:
     design, digits = coefficients.design, options.digits
-    factor, names = design.factors[k], options.names(design)
+    factor, names = design.factors[k], options.names
     n_groups, note, sections = len(factor.labels), "", {}
     if groups is None:
-        groups = n_groups if n_groups <= _MOST_GROUPS_IN_FULL else _N_EXTREMES
+        groups = n_groups if n_groups <= MOST_IN_FULL else _N_EXTREMES
     key, ranks = _sort_key(coefficients, k, options)
     if is_count(groups) and groups < n_groups:
         shown = extremes(ranks, groups)

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hierreg.inference.intervals import group_errors
-from hierreg.report.cells import LAMBDA, Cell, count, evenly, fixed, number, p_value
-from hierreg.report.parts import Options, data_facts, group_tables
+from hierreg.report.cells import Cell, count, evenly, fixed, number, p_value
+from hierreg.report.parts import Options, assemble, group_tables, prior_table, residual_facts
 from hierreg.report.summary import Summary
-from hierreg.report.tables import Table
+from hierreg.report.tables import Fact, Row, Table
 from hierreg.tuning.space import BETA
 
 if TYPE_CHECKING:
@@ -22,49 +22,41 @@ if TYPE_CHECKING:
 
 def summarise(res: RidgeCore, title: str | None, alpha: float, options: Options) -> Summary:
     """Describe a fit: header, β, priors, correlations, groups, notes."""
-    fit = res._fit
-    names = options.names(fit.design)
+    errors = partial(group_errors, res._uncertainty)
     tables = [
-        _global_table(res, alpha, names, options),
-        _prior_table(res, names, options),
-        *(_correlation_table(res, k, names) for k in range(len(fit.design.factors))),
-        *group_tables(fit.coefficients, options, partial(group_errors, res._uncertainty)),
+        _global_table(res, alpha, options),
+        _prior_table(res, options),
+        *(_correlation_table(res, k, options.names) for k in range(len(res.factors))),
+        *group_tables(res._coefficients, options, errors).values(),
     ]
-    if title is None:
-        title = "Hierarchical " * bool(res.factors) + "Ridge Regression Results"
-    return Summary(title, _facts(res, options), [t for t in tables if t.rows], res.notes)
+    return assemble(res, "Ridge", title, options, _facts(res, options), tables)
 
 
-def _facts(res: RidgeCore, options: Options) -> list[tuple[Cell, Cell]]:
+def _facts(res: RidgeCore, options: Options) -> list[Fact]:
     converged = ("yes" if res.converged else "NO") + ", singular" * res.singular
-    encoder, n_clusters = res.model.sample.encoder, res._uncertainty.n_clusters
-    inputs = {"Weights": encoder.weights, "Offset": encoder.offset}
+    n_clusters = res._uncertainty.n_clusters
     return [
-        *data_facts(res._fit.design, res.nobs, res.n_dropped, options),
-        *((name, "yes" if given is True else given) for name, given in inputs.items() if given),
         ("Method", res.method.upper() if res.search else "given penalties"),
         ("Converged", converged if res.search else "no search needed"),
         ("Covariance Type", res.cov_type),
         *([("No. Clusters", count(n_clusters))] if n_clusters else []),
         ("Df Method", res._uncertainty.df_method),
-        ("Effective df (edf)", fixed(res.edf, 2)),
-        ("Df Residuals", fixed(res.df_resid, 2)),
-        ("Residual SD (sigma)", number(math.sqrt(res.scale), options.digits)),
+        *residual_facts(res, res.scale, options),
         (f"Log-Likelihood ({'ML' if res.method == 'ml' else 'REML'})", fixed(res.llf, 2)),
         ("AIC", fixed(res.aic, 2)),
         ("BIC", fixed(res.bic, 2)),
     ]
 
 
-def _global_table(res: RidgeCore, alpha: float, names: dict[str, str], options: Options) -> Table:
-    digits, (shown, note) = options.digits, options.shown_terms(res._fit.design)
+def _global_table(res: RidgeCore, alpha: float, options: Options) -> Table:
+    digits, shown = options.digits, list(options.shown)
     coefs, errors, dfs, ts, ps = (
         series.to_numpy()[shown]
         for series in (res.params, res.bse, res.df_params, res.tvalues, res.pvalues)
     )
     bounds = evenly(res.conf_int(alpha).to_numpy()[shown].ravel(), digits, errors.repeat(2))
     columns: list[Sequence[Cell]] = [
-        [names[term] for term in res.params.index[shown]],
+        list(options.shown.values()),
         # However uncertain it is, a global coefficient keeps its own digits.
         evenly(coefs, digits, np.minimum(errors, np.abs(coefs))),
         evenly(errors, digits),
@@ -76,37 +68,28 @@ def _global_table(res: RidgeCore, alpha: float, names: dict[str, str], options: 
     ]
     level = f"[{alpha / 2:.10g}", f"{1 - alpha / 2:.10g}]"
     headings = ["", "coef", "std err", "df", "t", "P>|t|", *level]
-    return Table("Global coefficients", headings, list(zip(*columns, strict=True)), note=note)
+    rows = list(zip(*columns, strict=True))
+    return Table("Global coefficients", headings, rows, note=options.hidden_note)
 
 
-def _prior_table(res: RidgeCore, names: dict[str, str], options: Options) -> Table:
-    fit, digits = res._fit, options.digits
-    design, means = fit.design, fit.specification.prior_mean
-    blocks = [(BETA, "Global coefficients", design.exog_names)]
-    for k, factor in enumerate(design.factors):
-        blocks.append((k, f"Deviations by {names[factor.name]}", design.varying_names(factor)))
-    values = iter(res.prior_variances.to_numpy().tolist())
-    rows: list[list[Cell]] = []
-    sections = {}
-    for block, heading, terms in blocks:
-        estimated = fit.specification.estimated_terms(block)
-        entries = [(j, names[term], next(values)) for j, term in enumerate(terms)]
-        if block == BETA and len(terms) > 1 and fit.priors[BETA].flat.all():
-            entries = [(0, f"all {len(terms)} terms", [0.0, math.inf, res.edf_beta])]
-        elif block == BETA:
-            entries = [entries[j] for j in options.shown_terms(design)[0]]
-        if entries:
-            sections[len(rows)] = heading
-        for j, name, (penalty, variance, edf) in entries:
-            mean = [number(means[j] if block == BETA else 0.0, digits)] if means.any() else []
-            spread = (number(value, digits) for value in (variance, math.sqrt(variance)))
-            source = "estimated" if j in estimated else "given" if penalty else "flat"
-            rows.append(
-                ["  " + name, number(penalty, digits), *mean, *spread, fixed(edf, 2), source]
-            )
-    mean_heading = ["prior mean"] if means.any() else []
-    headings: list[Cell] = ["", LAMBDA, *mean_heading, "prior var", "prior SD", "edf", "prior"]
-    return Table("Penalties and implied prior variances", headings, rows, sections=sections)
+def _prior_table(res: RidgeCore, options: Options) -> Table:
+    fit, shown = res._fit, options.shown
+    values = res.prior_variances.to_numpy().tolist()
+    estimated: list[bool] = []
+    for block, _, terms in res._blocks:
+        estimated += np.isin(range(len(terms)), fit.specification.estimated_terms(block)).tolist()
+    if fit.design.n_exog > 1 and fit.priors[BETA].flat.all():
+        shown, values[0] = {0: f"all {fit.design.n_exog} terms"}, [0.0, math.inf, res.edf_beta]
+
+    def describe(j: int) -> Row:
+        penalty, variance, edf = values[j]
+        sizes = (number(value, options.digits) for value in (penalty, variance, variance**0.5))
+        source = "estimated" if estimated[j] else "given" if penalty else "flat"
+        return [*sizes, fixed(edf, 2), source]
+
+    title = "Penalties and implied prior variances"
+    headings = ["prior var", "prior SD", "edf", "prior"]
+    return prior_table(title, headings, describe, shown, fit.specification.prior_mean, options)
 
 
 def _correlation_table(res: RidgeCore, k: int, names: dict[str, str]) -> Table:
@@ -118,7 +101,7 @@ def _correlation_table(res: RidgeCore, k: int, names: dict[str, str]) -> Table:
     spreads = np.sqrt(covariance.diagonal()[kept])
     correlations = covariance[np.ix_(kept, kept)] / spreads / spreads[:, None]
     terms = [names[design.names[factor.columns[j]]] for j in kept]
-    rows: list[list[Cell]] = [
+    rows: list[Row] = [
         [terms[i], *(fixed(r, 3) if j < i else "" for j, r in enumerate(correlations[i, :-1]))]
         for i in range(1, len(terms))
     ]

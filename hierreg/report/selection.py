@@ -47,5 +47,7 @@ def is_count(groups: Any) -> bool:
 
 def extremes(values: Floats, n: int) -> Ints:
     """(n,): the positions of the lowest and the highest of more than n values, in rising order."""
-    order = np.argsort(values, kind="stable")
+    low, high = np.partition(values, [n // 2, -1 - n // 2])[[n // 2, -1 - n // 2]]
+    outer = np.flatnonzero((values <= low) | (values >= high))
+    order = outer[np.argsort(values[outer], kind="stable")]
     return np.concatenate([order[: n // 2], order[len(order) - (n - n // 2) :]])

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
 from hierreg.report.cells import Cell
+
+Row = Sequence[Cell]
+Fact = tuple[Cell, Cell]
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Table:
 
     title: str
     columns: Sequence[Cell]
-    rows: Sequence[Sequence[Cell]]
+    rows: Sequence[Row]
     spans: Sequence[str] = ()
     sections: Mapping[int, Cell] = field(default_factory=dict)
     note: str = ""
@@ -47,6 +50,17 @@ class Table:
         return runs
 
 
+def stack(blocks: Iterable[tuple[Cell, Sequence[Row]]]) -> tuple[list[Row], dict[int, Cell]]:
+    """A table's `rows` and `sections`, from blocks of a subheading and rows. Empty ones go."""
+    rows: list[Row] = []
+    sections = {}
+    for heading, block in blocks:
+        if block and (rows or heading):
+            sections[len(rows)] = heading
+        rows += block
+    return rows, sections
+
+
 @dataclass(frozen=True)
 class Report:
     """A title, a header of facts, tables, and closing notes.
@@ -61,6 +75,6 @@ class Report:
     """
 
     title: str
-    facts: Sequence[tuple[Cell, Cell]]
+    facts: Sequence[Fact]
     tables: Sequence[Table]
     notes: Sequence[str] = ()

@@ -8,7 +8,6 @@ from itertools import zip_longest
 from hierreg.report.cells import Cell, Number, plain
 from hierreg.report.layout import (
     GAP,
-    Fact,
     Panel,
     aligned,
     arrange_facts,
@@ -18,7 +17,7 @@ from hierreg.report.layout import (
     width,
     wrap,
 )
-from hierreg.report.tables import Report, Table
+from hierreg.report.tables import Fact, Report, Table
 
 _MOST_STRETCH = 18
 _LEAST_PAGE = 64

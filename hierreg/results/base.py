@@ -1,7 +1,8 @@
-"""What ridge and lasso results share: labelled coefficients and prediction."""
+"""What ridge and lasso results share: labelled coefficients, fit statistics and prediction."""
 
 from __future__ import annotations
 
+import math
 import os
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -17,9 +18,13 @@ from hierreg.design import Encoder, Rows, is_dask
 from hierreg.errors import OptionError, listing
 from hierreg.fitting.fit import Coefficients
 from hierreg.inference.combinations import group_values, linear_predictor
+from hierreg.tuning.space import BETA
 
 if TYPE_CHECKING:
     from hierreg.grouped import GroupedModel
+
+# What this pandas makes of strings. Told so, it builds an index in two thirds of the time.
+_TEXT = pd.Index([""]).dtype
 
 
 class NoSingleFactorError(OptionError, AttributeError):
@@ -85,12 +90,18 @@ FactorT = TypeVar("FactorT", bound=FactorCoefficients)
 
 
 class Results(ReadOnly, Generic[FactorT]):
-    """The coefficients of a fit, and predictions from them."""
+    """The coefficients and statistics of a fit, and predictions from it."""
 
     def __init__(
-        self, model: GroupedModel, coefficients: Coefficients, factors: list[FactorT]
+        self,
+        model: GroupedModel,
+        coefficients: Coefficients,
+        factors: list[FactorT],
+        rss: float,
+        edf: tuple[float, float],
     ) -> None:
         self._model, self._coefficients, self._factors = model, coefficients, factors
+        self._rss, (self._edf_beta, self._edf_delta) = rss, edf
 
     @property
     def model(self) -> GroupedModel:
@@ -106,6 +117,39 @@ class Results(ReadOnly, Generic[FactorT]):
     def n_dropped(self) -> int:
         """The number of rows left out for a missing value or a zero weight."""
         return self._model.sample.n_dropped
+
+    @property
+    def edf(self) -> float:
+        """The effective degrees of freedom: the trace of the hat matrix.
+
+        For a lasso that is the rank of the non-zero columns, less what a ridge shrinks.
+        """
+        return self._edf_beta + self._edf_delta
+
+    @property
+    def edf_beta(self) -> float:
+        """β's share of `edf`."""
+        return self._edf_beta
+
+    @property
+    def edf_delta(self) -> float:
+        """The deviations' share of `edf`."""
+        return self._edf_delta
+
+    @property
+    def df_resid(self) -> float:
+        """`nobs` - `edf`."""
+        return self.nobs - self.edf
+
+    @property
+    def ssr(self) -> float:
+        """The weighted sum of squared residuals."""
+        return self._rss
+
+    @property
+    def gcv(self) -> float:
+        """Generalised cross-validation: n·RSS/(n - edf)²; NaN if no degree of freedom is left."""
+        return self.nobs * self.ssr / self._df_left**2
 
     @property
     def params(self) -> pd.Series:
@@ -219,9 +263,24 @@ class Results(ReadOnly, Generic[FactorT]):
     def _to_state(self) -> dict[str, Any]:
         """What else there is to save, as plain values and arrays, with the "kind" of fit."""
 
+    @property
+    def _df_left(self) -> float:
+        """`df_resid` as a divisor: NaN where it is only rounding error."""
+        return self.df_resid if self.df_resid > 1e-9 * self.nobs else math.nan
+
+    @property
+    def _blocks(self) -> list[tuple[int, str, list[str]]]:
+        """The position among the priors, name and terms of β and then of each factor."""
+        factors = ((k, factor.name, factor.terms) for k, factor in enumerate(self._factors))
+        return [(BETA, "beta", self._coefficients.design.exog_names), *factors]
+
     @cached_property
     def _term_index(self) -> pd.Index:
-        return pd.Index(self._coefficients.design.exog_names)
+        return pd.Index(self._coefficients.design.exog_names, dtype=_TEXT)
+
+    def _by_block_and_term(self, columns: Mapping[str, Any]) -> pd.DataFrame:
+        keys = [(name, term) for _, name, terms in self._blocks for term in terms]
+        return pd.DataFrame(columns, pd.MultiIndex.from_tuples(keys, names=["block", "term"]))
 
     def _by_term(self, values: Floats) -> pd.Series:
         return pd.Series(values, self._term_index.view(), copy=True)

@@ -15,7 +15,7 @@ from hierreg.inference.intervals import group_errors, t_quantile
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.priors import Penalty
 from hierreg.results.base import FactorCoefficients, Results
-from hierreg.results.notes import fit_notes
+from hierreg.results.notes import ridge_notes
 from hierreg.solver.prior import Prior
 from hierreg.tuning.search import SearchRecord
 from hierreg.tuning.space import BETA
@@ -76,7 +76,8 @@ class RidgeCore(Results[FactorResults]):
 
     def __init__(self, model: GroupedModel, fit: Fit, uncertainty: Uncertainty) -> None:
         factors = [FactorResults(uncertainty, k) for k in range(len(fit.design.factors))]
-        super().__init__(model, fit.coefficients, factors)
+        edf = float(fit.freedom.beta.sum()), float(sum(factor.edf for factor in factors))
+        super().__init__(model, fit.coefficients, factors, fit.rss, edf)
         self._fit, self._uncertainty = fit, uncertainty
 
     @property
@@ -97,7 +98,7 @@ class RidgeCore(Results[FactorResults]):
     @property
     def tvalues(self) -> pd.Series:
         """β over its standard errors; NaN where those are zero."""
-        errors = np.sqrt(self._uncertainty.covariance.diagonal())
+        errors = self.bse.to_numpy()
         return self._by_term(self._coefficients.beta / np.where(errors > 0, errors, np.nan))
 
     @property
@@ -159,15 +160,11 @@ class RidgeCore(Results[FactorResults]):
         matrix Λ, a term's λ is one over its diagonal entry of Λ⁻¹.
         """
         fit = self._fit
-        keys = [("beta", term) for term in fit.design.exog_names]
-        keys += [(factor.name, term) for factor in self._factors for term in factor.terms]
-        priors = fit.priors[BETA], *fit.priors[:BETA]
-        relative = np.concatenate([prior.variances() for prior in priors])
+        relative = np.concatenate([fit.priors[block].variances() for block, *_ in self._blocks])
         edf = [fit.freedom.beta, *(part.sum(axis=1) for part in fit.freedom.deviations)]
         with np.errstate(divide="ignore"):
-            columns = [1 / relative, _in_outcome_units(relative, fit), np.concatenate(edf)]
-        index = pd.MultiIndex.from_tuples(keys, names=["block", "term"])
-        return pd.DataFrame(np.column_stack(columns), index, ["lambda", "variance", "edf"])
+            columns = {"lambda": 1 / relative, "variance": _in_outcome_units(relative, fit)}
+        return self._by_block_and_term(columns | {"edf": np.concatenate(edf)})
 
     @property
     def penalties(self) -> dict[str, Any]:
@@ -211,37 +208,12 @@ class RidgeCore(Results[FactorResults]):
     @property
     def notes(self) -> list[str]:
         """What a reader of the estimates must know; the summary ends with these."""
-        return fit_notes(self._fit, self._model.sample.encoder.design) + self._uncertainty.notes
-
-    @property
-    def edf(self) -> float:
-        """The effective degrees of freedom: the trace of the hat matrix."""
-        return self._fit.freedom.total
-
-    @property
-    def edf_beta(self) -> float:
-        """β's share of `edf`."""
-        return float(self._fit.freedom.beta.sum())
-
-    @property
-    def edf_delta(self) -> float:
-        """The deviations' share of `edf`."""
-        return float(sum(factor.edf for factor in self._factors))
+        return ridge_notes(self._uncertainty, self._model.sample.encoder.design)
 
     @property
     def df_model(self) -> float:
         """`edf` without the global intercept."""
         return self.edf - (self._fit.design.intercept in range(self._fit.design.n_exog))
-
-    @property
-    def df_resid(self) -> float:
-        """`nobs` - `edf`."""
-        return self.nobs - self.edf
-
-    @property
-    def ssr(self) -> float:
-        """The weighted sum of squared residuals."""
-        return self._fit.rss
 
     @property
     def scale(self) -> float:
@@ -262,11 +234,6 @@ class RidgeCore(Results[FactorResults]):
     def bic(self) -> float:
         """Schwarz's criterion, with the parameters of `aic`."""
         return -2 * self.llf + math.log(self.nobs) * self._fit.n_parameters
-
-    @property
-    def gcv(self) -> float:
-        """Generalised cross-validation: n·RSS/(n - edf)²."""
-        return self.nobs * self.ssr / self.df_resid**2 if self.df_resid > 0 else math.nan
 
 
 def product_index(outer: pd.Index, inner: pd.Index) -> pd.MultiIndex:

@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from hierreg.arrays import Bools
-from hierreg.errors import OptionError, listing
+from hierreg.errors import OptionError
 from hierreg.fitting.fit import Coefficients
-from hierreg.fitting.lasso_fit import LassoFit, fit_statistics, takes_l1
+from hierreg.fitting.lasso_fit import LassoFit, takes_l1
 from hierreg.priors import Penalty
 from hierreg.results.base import FactorCoefficients
+from hierreg.results.notes import NO_TESTS, lasso_notes
 from hierreg.results.reporting import Tabulating
 from hierreg.solver.lasso_system import lambdas_of
 from hierreg.solver.prior import Prior
@@ -23,12 +24,6 @@ from hierreg.tuning.space import BETA
 if TYPE_CHECKING:
     from hierreg.grouped import GroupedModel
     from hierreg.report.summary import Summary
-
-NO_TESTS = (
-    "A lasso fit has no standard errors, intervals or p-values: the usual ones ignore that the "
-    "same data chose the non-zero coefficients. Test the chosen terms on other data, or use "
-    "hierreg.ridge."
-)
 
 
 class NoTestsError(OptionError, AttributeError):
@@ -49,7 +44,7 @@ class HierarchicalLassoResults(Tabulating[FactorCoefficients]):
     def __init__(self, model: GroupedModel, fit: LassoFit) -> None:
         positions = range(len(fit.coefficients.design.factors))
         factors = [FactorCoefficients(fit.coefficients, k) for k in positions]
-        super().__init__(model, fit.coefficients, factors)
+        super().__init__(model, fit.coefficients, factors, fit.rss, (fit.edf_beta, fit.edf_delta))
         self._fit = fit
 
     @property
@@ -64,27 +59,22 @@ class HierarchicalLassoResults(Tabulating[FactorCoefficients]):
         There is a row for each, with the columns `block`, `term`, `group` and `coef`.
         """
         rows: list[tuple[str, str, Any, float]] = []
-        for block, name, terms in self._blocks():
-            if takes_l1(self.sparse, block):
-                term, group = np.nonzero(
-                    self._moved(block) & ~self._fit.priors[block].flat[:, None]
-                )
-                if block == BETA:
-                    labels, values = [None] * len(term), self._coefficients.beta[term]
-                else:
-                    labels = self._coefficients.design.factors[block].labels[group].tolist()
-                    values = self._coefficients.deviations(block)[term, group]
-                rows += zip(
-                    [name] * len(term), np.array(terms)[term].tolist(), labels, values, strict=True
-                )
+        for block, name, terms in self._blocks:
+            term, group = np.nonzero(self._selected(block))
+            if block == BETA:
+                labels, values = [None] * len(term), self._coefficients.beta[term]
+            else:
+                labels = self._coefficients.design.factors[block].labels[group].tolist()
+                values = self._coefficients.deviations(block)[term, group]
+            cells = zip(term, labels, values, strict=True)
+            rows += ((name, terms[j], label, value) for j, label, value in cells)
         table = pd.DataFrame(rows, columns=["block", "term", "group", "coef"], dtype=object)
         return table.astype({"block": str, "term": str, "coef": float})
 
     @property
     def n_nonzero(self) -> int:
         """The number of rows of `nonzero`."""
-        table = self.prior_variances
-        return int(table["nonzero"][table["prior"] == "laplace"].sum())
+        return sum(int(self._selected(block).sum()) for block, *_ in self._blocks)
 
     @property
     def prior_variances(self) -> pd.DataFrame:
@@ -94,20 +84,22 @@ class HierarchicalLassoResults(Tabulating[FactorCoefficients]):
         implies a Laplace prior with the `scale` 2σ̂²/λ and the `variance` 8σ̂⁴/λ². A ridge penalty
         implies a normal one with the variance σ̂²/λ, whose root is then the scale.
         """
-        keys, rows = [], []
-        for block, name, terms in self._blocks():
-            l1, counts = takes_l1(self.sparse, block), self._moved(block).sum(axis=1).tolist()
-            lambdas = lambdas_of(self._fit.priors[block]).tolist()
-            for penalty, count in zip(lambdas, counts, strict=True):
-                ratio = (
-                    np.inf if not penalty else 0.0 if penalty == np.inf else self.scale / penalty
-                )
-                spread = (2 * ratio, 8 * ratio * ratio) if l1 else (ratio**0.5, ratio)
-                kind = "flat" if not penalty else "laplace" if l1 else "normal"
-                rows.append((kind, penalty, *spread, count))
-            keys += [(name, term) for term in terms]
-        index = pd.MultiIndex.from_tuples(keys, names=["block", "term"])
-        return pd.DataFrame(rows, index, ["prior", "lambda", "scale", "variance", "nonzero"])
+        blocks = [block for block, *_ in self._blocks]
+        lambdas = np.concatenate([lambdas_of(self._fit.priors[block]) for block in blocks])
+        l1 = np.array(
+            [takes_l1(self.sparse, block) for block, _, terms in self._blocks for _ in terms]
+        )
+        ratio = np.where(lambdas == 0, np.inf, 0.0)
+        np.divide(self.scale, lambdas, out=ratio, where=(lambdas > 0) & (lambdas < np.inf))
+        with np.errstate(over="ignore"):
+            columns = {
+                "prior": np.select([lambdas == 0, l1], ["flat", "laplace"], "normal").tolist(),
+                "lambda": lambdas,
+                "scale": np.where(l1, 2 * ratio, np.sqrt(ratio)),
+                "variance": np.where(l1, 8 * ratio**2, ratio),
+                "nonzero": np.concatenate([self._moved(block).sum(axis=1) for block in blocks]),
+            }
+        return self._by_block_and_term(columns)
 
     @property
     def penalties(self) -> dict[str, Any]:
@@ -139,7 +131,7 @@ class HierarchicalLassoResults(Tabulating[FactorCoefficients]):
         """
         if (record := self._fit.cross_validation) is None:
             return None
-        names = {block: name for block, name, _ in self._blocks()}
+        names = {block: name for block, name, _ in self._blocks}
         columns = [*(names[block] for block in record.blocks), "cv"]
         return pd.DataFrame(np.column_stack([record.strengths, record.errors]), columns=columns)
 
@@ -164,63 +156,14 @@ class HierarchicalLassoResults(Tabulating[FactorCoefficients]):
         return self._fit.unique
 
     @property
-    def edf(self) -> float:
-        """The degrees of freedom: the rank of the non-zero columns, less what a ridge shrinks."""
-        return self.edf_beta + self.edf_delta
-
-    @property
-    def edf_beta(self) -> float:
-        """β's share of `edf`."""
-        return self._fit.edf_beta
-
-    @property
-    def edf_delta(self) -> float:
-        """The deviations' share of `edf`."""
-        return self._fit.edf_delta
-
-    @property
-    def df_resid(self) -> float:
-        """`nobs` - `edf`."""
-        return self.nobs - self.edf
-
-    @property
-    def ssr(self) -> float:
-        """The weighted sum of squared residuals."""
-        return self._fit.rss
-
-    @property
     def scale(self) -> float:
         """The noise variance σ̂² = `ssr` / `df_resid`; NaN if no degree of freedom is left."""
-        return fit_statistics(self.nobs, self.ssr, self.edf)[0]
-
-    @property
-    def gcv(self) -> float:
-        """Generalised cross-validation: n·RSS/(n - edf)²."""
-        return fit_statistics(self.nobs, self.ssr, self.edf)[1]
+        return self.ssr / self._df_left
 
     @property
     def notes(self) -> list[str]:
         """What a reader of the estimates must know; the summary ends with these."""
-        asked, notes = self._model.sample.encoder.design, []
-        for factor, fitted in zip(asked.factors, self._factors, strict=True):
-            if names := [name for name in asked.varying_names(factor) if name not in fitted.terms]:
-                notes.append(
-                    f"{listing(names)} cannot deviate by {factor.name!r}, being constant within "
-                    "every group."
-                )
-        if not self.converged:
-            notes.append("The duality gap did not close: the fit may be short of the optimum.")
-        if not self.unique:
-            notes.append(
-                "Other coefficients may give the same fitted values and the same penalty, as any "
-                "number between the middle two of an even count is a median."
-            )
-        if self._fit.off_centre:
-            notes.append(
-                f"Zero lies far outside the values of {listing(self._fit.off_centre)}, and it is "
-                "there that the penalty pulls the groups' intercepts together. Consider center()."
-            )
-        return [*notes, NO_TESTS]
+        return lasso_notes(self._fit, self._model.sample.encoder.design)
 
     def summary(
         self,
@@ -251,19 +194,20 @@ class HierarchicalLassoResults(Tabulating[FactorCoefficients]):
         from hierreg.report.lasso_summary import summarise
         from hierreg.report.parts import Options
 
-        options = Options(yname, xname, digits, groups, sort_by, ascending, total, terms)
+        design = self._coefficients.design
+        options = Options(design, yname, xname, digits, terms, groups, sort_by, ascending, total)
         return summarise(self, title, options)
-
-    def _blocks(self) -> list[tuple[int, str, list[str]]]:
-        """The position, name and terms of β and then of each factor."""
-        factors = ((k, factor.name, factor.terms) for k, factor in enumerate(self._factors))
-        return [(BETA, "beta", self._coefficients.design.exog_names), *factors]
 
     def _moved(self, block: int) -> Bools:
         """(q, G), or (p, 1) for β: which coefficients differ from their prior mean."""
         if block == BETA:
             return np.not_equal(self._coefficients.beta, self._fit.prior_mean)[:, None]
         return np.not_equal(self._coefficients.deviations(block), 0)
+
+    def _selected(self, block: int) -> Bools:
+        """Those of `_moved` that have an L1 penalty."""
+        has_l1 = ~self._fit.priors[block].flat & takes_l1(self.sparse, block)
+        return np.logical_and(self._moved(block), has_l1[:, None])
 
     def _to_state(self) -> dict[str, Any]:
         return {"kind": "lasso", "fit": lasso_records.write_fit(self._fit)}

@@ -12,9 +12,7 @@ from hierreg.fitting.selection import leave_group_out
 from hierreg.inference.combinations import row_variance
 from hierreg.results.base import NoSingleFactorError, by_used_row
 from hierreg.results.core import RidgeCore
-from hierreg.tuning.methods import LIKELIHOODS
 from hierreg.tuning.prediction_error import UNPREDICTABLE
-from hierreg.tuning.space import BETA
 
 
 class LeaveOneOut(RidgeCore):
@@ -53,30 +51,6 @@ class LeaveOneOut(RidgeCore):
             raise NoSingleFactorError("The model has no groups to leave out; see `loo`.")
         criterion = leave_group_out(self._model.sample)
         return criterion.errors(self._fit.solved("logo").solution).mean
-
-    @property
-    def notes(self) -> list[str]:
-        """What a reader of the estimates must know; the summary ends with these."""
-        notes, fit = super().notes, self._fit
-        if fit.search is not None and self.df_resid < 0.01:
-            notes.append(
-                "The chosen penalties are so small that the fit passes through every row. Its "
-                "noise variance is all but zero, so its intervals and tests are too confident."
-            )
-        if fit.search is None or fit.method in LIKELIHOODS:
-            return notes
-        if not fit.search.identified:
-            notes.append(
-                f"{fit.method.upper()} has no minimum in some direction: it is flat there, or goes "
-                "on falling as a penalty goes to zero. REML chose among the penalties that it "
-                "rates almost equally, and a very large prior variance stands for no penalty."
-            )
-        if fit.method == "logo" and any(c.block != BETA for c in fit.specification.components):
-            notes.append(
-                "LOGO rates predictions for new groups, in which lambda_delta mostly just weights "
-                "the groups. Do not rely on it for the deviations, their variances or intervals."
-            )
-        return notes
 
     @cached_property
     def _leverage(self) -> Floats:

@@ -1,41 +1,104 @@
-"""The caveats of a ridge fit, in words."""
+"""The caveats of a fit, in words."""
 
 from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from hierreg.design import Design
 from hierreg.errors import listing
 from hierreg.fitting.fit import Fit
+from hierreg.inference.uncertainty import Uncertainty
+from hierreg.tuning.methods import LIKELIHOODS
+from hierreg.tuning.search import SearchRecord
 from hierreg.tuning.space import BETA
 
+if TYPE_CHECKING:
+    from hierreg.fitting.lasso_fit import LassoFit
 
-def fit_notes(fit: Fit, asked: Design) -> list[str]:
-    """Say where the fit differs from what a reader would assume of the `asked` design."""
-    notes = []
-    for factor, fitted in zip(asked.factors, fit.design.factors, strict=True):
-        if names := [asked.names[j] for j in factor.columns if j not in fitted.columns]:
-            notes.append(
-                f"No deviation for {listing(names)}: constant within every group of "
-                f"{factor.name!r}."
-            )
+NO_TESTS = (
+    "A lasso fit has no standard errors, intervals or p-values: the usual ones ignore that the "
+    "same data chose the non-zero coefficients. Test the chosen terms on other data, or use "
+    "hierreg.ridge."
+)
+
+
+def ridge_notes(uncertainty: Uncertainty, asked: Design) -> list[str]:
+    """Say where a ridge fit differs from what a reader would assume of the `asked` design."""
+    fit = uncertainty.fit
+    notes = list(_on_lost_deviations(asked, fit.design))
     if fit.scale == 0:
         notes.append("The fit is exact: it leaves no noise, and so has no likelihood or tests.")
     if fit.search is not None:
-        if not fit.search.converged:
-            notes.append("The search for the penalties stopped short of an optimum.")
-        if fit.search.singular:
-            notes.append(
-                "The fit is singular: an estimated variance is zero or a correlation is ±1. It is "
-                "a valid optimum, but the data may support no more than a simpler structure."
-            )
-        if not fit.search.identified:
-            notes.append(
-                "The data do not determine all prior variances and correlations: other values "
-                "fit equally well."
-            )
+        notes += _on_search(fit.search)
     for factor, prior in zip(fit.design.factors, fit.priors[:BETA], strict=True):
         if prior.flat.any():
             notes.append(
                 f"Unpenalised deviations of {factor.name!r} sum to zero, so β is the mean over "
                 "these groups, and its standard errors are for these groups, not for a population."
             )
+    notes += uncertainty.notes
+    if fit.search is not None:
+        notes += _on_criterion(fit, fit.search)
     return notes
+
+
+def lasso_notes(fit: LassoFit, asked: Design) -> list[str]:
+    """Say where a lasso fit differs from what a reader would assume of the `asked` design."""
+    notes = list(_on_lost_deviations(asked, fit.coefficients.design))
+    if not fit.converged:
+        notes.append("The duality gap did not close: the fit may be short of the optimum.")
+    if not fit.unique:
+        notes.append(
+            "Other coefficients may give the same fitted values and the same penalty, as any "
+            "number between the middle two of an even count is a median."
+        )
+    if fit.off_centre:
+        notes.append(
+            f"Zero lies far outside the values of {listing(fit.off_centre)}, and it is there that "
+            "the penalty pulls the groups' intercepts together. Consider center()."
+        )
+    return [*notes, NO_TESTS]
+
+
+def _on_lost_deviations(asked: Design, fitted: Design) -> Iterator[str]:
+    for factor, kept in zip(asked.factors, fitted.factors, strict=True):
+        if names := [asked.names[j] for j in factor.columns if j not in kept.columns]:
+            yield (
+                f"No deviation for {listing(names)}: constant within every group of "
+                f"{factor.name!r}."
+            )
+
+
+def _on_search(search: SearchRecord) -> Iterator[str]:
+    if not search.converged:
+        yield "The search for the penalties stopped short of an optimum."
+    if search.singular:
+        yield (
+            "The fit is singular: an estimated variance is zero or a correlation is ±1. It is a "
+            "valid optimum, but the data may support no more than a simpler structure."
+        )
+    if not search.identified:
+        yield (
+            "The data do not determine all prior variances and correlations: other values fit "
+            "equally well."
+        )
+
+
+def _on_criterion(fit: Fit, search: SearchRecord) -> Iterator[str]:
+    if not search.identified and fit.method not in LIKELIHOODS:
+        yield (
+            f"{fit.method.upper()} has no minimum in some direction: it is flat there, or goes on "
+            "falling as a penalty goes to zero. REML chose among the penalties that it rates "
+            "almost equally, and a very large prior variance stands for no penalty."
+        )
+    if fit.coefficients.nobs - fit.freedom.total < 0.01:
+        yield (
+            "The chosen penalties are so small that the fit passes through every row. Its noise "
+            "variance is all but zero, so its intervals and tests are too confident."
+        )
+    if fit.method == "logo" and any(c.block != BETA for c in fit.specification.components):
+        yield (
+            "LOGO rates predictions for new groups, in which lambda_delta mostly just weights the "
+            "groups. Do not rely on it for the deviations, their variances or intervals."
+        )

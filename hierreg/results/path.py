@@ -9,6 +9,7 @@ import pandas as pd
 
 from hierreg.arrays import Floats
 from hierreg.fitting.path import Trace
+from hierreg.results.core import product_index
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,15 +40,7 @@ class PenaltyPath:
         index, design = pd.Index(trace.lambdas, name=over), fits[0].design
         deltas = {}
         for k, factor in enumerate(design.factors):
-            groups = factor.labels
-            if not isinstance(groups, pd.MultiIndex):
-                groups = pd.MultiIndex.from_arrays([groups], names=[factor.name])
-            steps, levels = index.factorize()
-            keys = pd.MultiIndex(
-                [levels, *groups.levels],
-                [np.repeat(steps, len(groups)), *(np.tile(c, len(fits)) for c in groups.codes)],
-                names=[over, *groups.names],
-            )
+            keys = product_index(index, factor.labels)
             values = np.concatenate([fit.deviations(k).T for fit in fits])
             deltas[factor.name] = pd.DataFrame(values, keys, design.varying_names(factor))
         params = pd.DataFrame(np.array([fit.beta for fit in fits]), index, design.exog_names)

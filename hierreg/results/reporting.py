@@ -148,7 +148,8 @@ class Reporting(RidgeCore, Tabulating[FactorResults]):
         from hierreg.report.parts import Options
         from hierreg.report.ridge_summary import summarise
 
-        options = Options(yname, xname, digits, groups, sort_by, ascending, total, terms)
+        design = self._coefficients.design
+        options = Options(design, yname, xname, digits, terms, groups, sort_by, ascending, total)
         return summarise(self, title, alpha, options)
 
     def _group_estimates(

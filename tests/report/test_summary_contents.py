@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 
 import hierreg
 from hierreg.report.cells import evenly, number
+from hierreg.report.selection import extremes
 from tests.reference.cases import load_dataset
 from tests.report.fits import fit, lasso_fit, numbers, panel
 
@@ -72,7 +73,7 @@ def test_terms_choose_the_global_coefficients(make):
     beta, priors, *_ = res.summary(terms=["z", "Intercept"], digits=10).tables
     assert_allclose([numbers(row)[0] for row in beta.rows], res.params[["z", "Intercept"]])
     assert beta.note == "Not shown: 1 of 3 terms."
-    assert sorted(row[0].strip() for row in priors.rows) == ["Intercept", "Intercept", "x", "z"]
+    assert [row[0].strip() for row in priors.rows] == ["z", "Intercept", "Intercept", "x"]
     with pytest.raises(hierreg.OptionError, match="terms must be one of"):
         res.summary(terms=["w"])
 
@@ -190,6 +191,20 @@ def test_the_header_counts_rows_and_the_priors_say_what_was_given():
     rows = summary.tables[1].rows
     assert [row[-1] for row in rows] == ["flat", "given", "estimated", "given"]
     assert_allclose(numbers(rows[1])[:3], [2, -1.5, res.scale / 2])
+
+
+def test_a_lassos_header_names_its_weights_and_offset():
+    model = hierreg.lasso("y ~ x | g", panel().assign(w=2.0), weights="w", offset="z")
+    shown = facts(model.fit(lambda_beta=1, lambda_delta=1).summary())
+    assert (shown["Weights"], shown["Offset"]) == ("w", "z")
+
+
+@given(st.lists(st.integers(-3, 3), min_size=1, max_size=12), st.data())
+def test_extremes_are_the_ends_of_a_stable_sort(values, data):
+    n = data.draw(st.integers(0, len(values) - 1))
+    order = sorted(range(len(values)), key=values.__getitem__)
+    del order[n // 2 : n // 2 + len(values) - n]
+    assert extremes(np.array(values), n).tolist() == order
 
 
 def test_a_stored_fit_prints_the_same(tmp_path):

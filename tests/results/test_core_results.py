@@ -58,6 +58,13 @@ def test_information_criteria_count_parameters_as_lme4_does():
     assert_allclose([res.aic, res.bic], -2 * res.llf + 6 * np.array([2, np.log(180)]))
 
 
+def test_a_fit_through_every_row_has_no_gcv():
+    rows = FIRMS.groupby("firm").head(2)
+    res = hierreg.ridge("invest ~ value | firm", rows).fit(lambda_delta=0)
+    assert res.edf == pytest.approx(22)
+    assert np.isnan(res.gcv)
+
+
 def test_no_global_terms():
     res = hierreg.ridge("invest ~ 0 + (1 | firm)", FIRMS).fit(lambda_delta=5)
     assert_allclose(res.group_params.Intercept, FIRMS.groupby("firm").invest.sum() / 25)
