@@ -2,59 +2,28 @@
 
 from __future__ import annotations
 
-import datetime
 import math
-import numbers
-import re
 from dataclasses import dataclass, replace
-from decimal import Decimal
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from pandas.api.extensions import ExtensionArray
 
 from hierreg.arrays import Bools, Floats, Ints
+from hierreg.design.kinds import kinds_of, refuse_disguised_numbers
 from hierreg.errors import DataError
 
-_NUMBER_AS_TEXT = re.compile(
-    r"\s*[-+−(]?[$€£¥]?\s?[-+−]?[.,]?\d[\d.,'’_\s]*([eE][-+]?\d+)?\s?[%$€£¥]?[-)]?\s*"
-)
-_NUMBER_WITH_UNIT = re.compile(r"\s*[-+−]?\d+([.,]\d+\s?|\s)[^\d\s]{1,5}\s*")
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
-_DATE_FORMS = (
-    r"\d{4}[-/.]\d\d?[-/.]\d\d?",
-    r"\d\d?([-/.])\d\d?\2\d{2,4}",
-    r"(19|20)\d\d[-/](0[1-9]|1[0-2])",
-    rf"(\d\d?[-. ]*)?{_MONTH}[- ]?(\d\d?,? )?(\d\d|\d{{4}})",
-    r"\d\d:\d\d(:\d\d)?",
-)
-_DATE_AS_TEXT = re.compile(rf"\s*({'|'.join(_DATE_FORMS)})([ T].*)?", re.IGNORECASE)
-# So few numbers with a unit, such as "10 mg" and "20 mg", are the levels of an experiment.
-_MAX_DOSES = 20
-# In order: a bool is also a number, and a datetime also a date.
-_KINDS: tuple[tuple[Any, str], ...] = (
-    (str, "text"),
-    ((bool, np.bool_), "booleans"),
-    ((datetime.timedelta, np.timedelta64), "durations"),
-    ((numbers.Real, Decimal), "numbers"),
-    ((datetime.datetime, np.datetime64), "timestamps"),
-    (datetime.date, "dates"),
-    (datetime.time, "times"),
-    (pd.Period, "periods"),
-    (pd.Interval, "intervals"),
-    (tuple, "tuples"),
-)
-_TIME_KINDS = ("timestamps", "dates", "times", "periods", "durations")
 
-
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Column:
     """The values of a column or an expression. They may share memory with the caller's data.
 
     Attributes
     ----------
-    values : (n,) or (n, k) array
+    source : (n,) or (n, k) array
         float64, 64-bit integers or booleans; with `labels`, positions in them.
     labels : pandas.Index or None
         Distinct, in any order, and not necessarily all used.
@@ -66,48 +35,88 @@ class Column:
         True if there is known to be no infinite value.
     digits : int
         The binary digits that floats had before they became float64.
+    pending : (n,) int array or None
+        The positions of the column's rows in a longer `source`, until `values` is asked for.
     """
 
-    values: NDArray[Any]
+    source: NDArray[Any]
     labels: pd.Index | None = None
     missing: Bools | None = None
     declared: bool = False
     ordered: bool = False
     finite: bool = True
     digits: int = 53
+    pending: Ints | None = None
+
+    def __len__(self) -> int:
+        return len(self.source if self.pending is None else self.pending)
+
+    @property
+    def values(self) -> NDArray[Any]:
+        """(n,) or (n, k): a value for each row."""
+        if self.pending is not None:
+            self.source, self.pending = self.source.take(self.pending, axis=0), None
+        return self.source
+
+    @property
+    def width(self) -> int:
+        """k, or 1 for a vector."""
+        return math.prod(self.source.shape[1:])
 
     def take(self, rows: Bools | Ints) -> Column:
         """Select rows, by mask or by position."""
-        missing = None if self.missing is None else _if_any(self.missing[rows])
-        return replace(self, values=self.values[rows], missing=missing)
+        return replace(self, source=self.values[rows], missing=self._missing_in(rows))
+
+    def take_later(self, rows: Ints) -> Column:
+        """`take`, put off so that `copy_to` can move the rows straight to where they are wanted."""
+        return replace(self, source=self.values, missing=self._missing_in(rows), pending=rows)
+
+    def copy_to(self, out: Floats) -> None:
+        """Write a vector's values into (n,) `out`."""
+        if self.pending is not None and self.source.dtype == out.dtype:
+            # The default mode would go through a buffer.
+            self.source.take(self.pending, out=out, mode="clip")
+        else:
+            out[:] = self.values
 
     def used_labels(self) -> pd.Index:
         """The labels that some row has."""
         assert self.labels is not None
         codes = self.values if self.missing is None else self.values[~self.missing]
-        return self.labels[np.bincount(codes, minlength=len(self.labels)) > 0]
+        used = occurring(codes, len(self.labels))
+        return self.labels if len(used) == len(self.labels) else self.labels[used]
+
+    def _missing_in(self, rows: Bools | Ints) -> Bools | None:
+        return None if self.missing is None else _if_any(self.missing[rows])
+
+
+def occurring(codes: Ints, size: int) -> Ints:
+    """The distinct values, in order, of codes below `size`."""
+    seen = np.zeros(size, dtype=bool)
+    seen[codes] = True
+    return seen.nonzero()[0]
 
 
 def read_column(values: Any, name: str) -> Column:
     """Read an array, list, or pandas, Polars or Arrow column; `name` is for messages."""
     values = _unwrap(values)
-    if isinstance(values, pd.Categorical):
-        codes = values.codes
-        labels = plain_index(values.categories)
-        return Column(codes, labels, _if_any(codes < 0), True, bool(values.ordered))
-    kind = values.dtype.kind
+    dtype, kind = values.dtype, values.dtype.kind
+    if isinstance(dtype, pd.CategoricalDtype):
+        codes, labels = values.codes, plain_index(dtype.categories)
+        return Column(codes, labels, _if_any(codes < 0), True, bool(dtype.ordered))
     if values.ndim > (2 if kind in "fiub" else 1):
         raise DataError(f"{name} must be one column, but has the shape {values.shape}.")
     if kind == "c":
         raise DataError(f"{name} holds complex numbers. Use the real or the imaginary part.")
     if kind not in "fiub":
         return _read_labels(values, name)
-    missing, digits = None, 24 if getattr(values.dtype, "itemsize", 8) == 4 else 53
+    missing = None
     if not isinstance(values, np.ndarray):
         missing = _if_any(np.asarray(values.isna()))
-        dtype = {"f": np.float64, "i": np.int64, "u": np.uint64, "b": np.bool_}[kind]
-        values = values.to_numpy(dtype=dtype, na_value=np.nan if kind == "f" else dtype(0))
+        widest = {"f": np.float64, "i": np.int64, "u": np.uint64, "b": np.bool_}[kind]
+        values = values.to_numpy(dtype=widest, na_value=np.nan if kind == "f" else widest(0))
     if kind == "f":
+        digits = 24 if getattr(dtype, "itemsize", 8) == 4 else 53
         return _read_floats(values.astype(np.float64, copy=False), digits)
     if kind == "i" or (kind == "u" and values.max(initial=0) <= np.iinfo(np.int64).max):
         values = values.astype(np.int64, copy=False)
@@ -116,46 +125,49 @@ def read_column(values: Any, name: str) -> Column:
 
 def _unwrap(values: Any) -> Any:
     """The NumPy or pandas array behind any kind of column."""
-    library = type(values).__module__.partition(".")[0]
-    if library == "polars" and values.dtype.is_numeric() and not values.null_count():
-        values = values.to_numpy()
-    elif library == "polars":
-        try:
-            values, library = values.to_arrow(), "pyarrow"
-        except ImportError:
-            values = values.to_list()
-    if library == "pyarrow":
-        values = pd.arrays.ArrowExtensionArray(values)
-    if isinstance(values, list | tuple | range):
-        # Unlike NumPy, pandas does not turn [1, "1"] into text.
-        values = pd.Series(values, dtype=None if values else object)
     if isinstance(values, pd.Series | pd.Index):
-        values = values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
-    if isinstance(values, np.ma.MaskedArray):
+        if isinstance(values.dtype, np.dtype):
+            return values.values
+        values = values.array
+    elif isinstance(values, list | tuple | range):
+        # Unlike NumPy, pandas does not turn [1, "1"] into text.
+        return _unwrap(pd.Series(values, dtype=None if values else object))
+    elif isinstance(values, np.ma.MaskedArray):
         return np.array(values.tolist(), dtype=object)  # None where masked
-    if not isinstance(values, pd.api.extensions.ExtensionArray):
+    elif library_of(values) == "polars":
+        if values.dtype.is_numeric() and not values.null_count():
+            return values.to_numpy()
+        # Polars does not need Arrow to be installed.
+        return _unwrap(values.to_arrow() if find_spec("pyarrow") else values.to_list())
+    elif library_of(values) == "pyarrow":
+        values = pd.arrays.ArrowExtensionArray(values)
+    if not isinstance(values, ExtensionArray) or isinstance(values.dtype, pd.SparseDtype):
         return np.asarray(values)
-    if isinstance(values.dtype, pd.SparseDtype):
-        return np.asarray(values)
-    arrow_type: Any = getattr(values.dtype, "pyarrow_dtype", None)
-    if hasattr(arrow_type, "index_type"):
-        labels = _unwrap(values.__arrow_array__().cast(arrow_type.value_type))
-        chunks = values.__arrow_array__().unify_dictionaries().chunks
-        if not (arrow_type.ordered and chunks):  # Their order is then only that of appearance.
-            return labels
-        order = plain_index(_unwrap(chunks[0].dictionary))
-        return pd.Categorical(plain_index(labels), order, ordered=True)
-    return values
+    is_dictionary = hasattr(getattr(values.dtype, "pyarrow_dtype", None), "index_type")
+    return _decode(values.__arrow_array__()) if is_dictionary else values
+
+
+def _decode(dictionary: Any) -> Any:
+    """An Arrow dictionary array as its values, or as a Categorical if it declares an order."""
+    labels = _unwrap(dictionary.cast(dictionary.type.value_type))
+    if not (dictionary.type.ordered and dictionary.num_chunks):
+        return labels
+    order = _unwrap(dictionary.unify_dictionaries().chunk(0).dictionary)
+    return pd.Categorical(plain_index(labels), plain_index(order), ordered=True)
+
+
+def library_of(value: Any) -> str:
+    """The package that defines a value's type, which need not be imported to ask."""
+    return type(value).__module__.partition(".")[0]
 
 
 def _if_any(mask: Bools) -> Bools | None:
-    return mask if mask.any() else None
+    return mask if np.count_nonzero(mask) else None
 
 
 def all_finite(values: Floats) -> bool:
-    """Whether there is neither NaN nor infinity; usually at the cost of one sum."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        return math.isfinite(values.sum()) or bool(np.isfinite(values).all())
+    """Whether there is neither NaN nor infinity."""
+    return bool(np.count_nonzero(np.isfinite(values)) == values.size)
 
 
 def by_row(mask: Bools) -> Bools:
@@ -166,7 +178,8 @@ def by_row(mask: Bools) -> Bools:
 def _read_floats(values: Floats, digits: int) -> Column:
     if all_finite(values):
         return Column(values, digits=digits)
-    return Column(values, None, _if_any(by_row(np.isnan(values))), finite=False, digits=digits)
+    missing = _if_any(by_row(np.isnan(values)))
+    return Column(values, None, missing, finite=not np.isinf(values).any(), digits=digits)
 
 
 def _read_labels(values: Any, name: str) -> Column:
@@ -180,6 +193,9 @@ def _read_labels(values: Any, name: str) -> Column:
             f"{name} holds lists or other containers, or objects that cannot be labels. Give "
             "each row one number or label."
         ) from None
+    if isinstance(uniques, np.ndarray) and pd.api.types.infer_dtype(uniques) == "string":
+        # Moving a few labels into Arrow, as pandas would, costs more than all that is done to them.
+        return Column(codes, pd.Index(uniques, dtype=object), _if_any(codes < 0))
     labels = plain_index(uniques)
     if labels.dtype == object and labels.hasnans:  # Decimal("NaN")
         known = ~labels.isna()
@@ -193,7 +209,7 @@ def _read_labels(values: Any, name: str) -> Column:
 
 
 def plain_index(labels: Any) -> pd.Index:
-    """An index with the dtype that pandas gives the same values by default."""
+    """A new index with the dtype that pandas gives the same values by default."""
     dtype = labels.dtype
     if isinstance(dtype, pd.StringDtype) and dtype.na_value is not pd.NA:
         return pd.Index(labels)
@@ -205,23 +221,6 @@ def plain_index(labels: Any) -> pd.Index:
         return pd.Index(labels)
     objects = np.asarray(labels, dtype=object)
     return pd.Index(objects, dtype=object, tupleize_cols=False).infer_objects()
-
-
-def kinds_of(labels: pd.Index) -> set[str]:
-    """The kinds of value among `labels`, such as "text". Only labels of one kind can be equal."""
-    if len(labels) == 0:
-        return set()
-    if labels.dtype.kind in "fiu":
-        return {"numbers"}
-    values = labels.tolist() if labels.dtype == object else [labels[0]]
-    return {_kind_of(value) for value in {type(value): value for value in values}.values()}
-
-
-def _kind_of(value: Any) -> str:
-    kind = next((kind for cls, kind in _KINDS if isinstance(value, cls)), type(value).__name__)
-    if kind == "periods":
-        return f"periods of {value.freqstr}"
-    return f"{kind} with a time zone" if getattr(value, "tzinfo", None) else kind
 
 
 def holds_numbers(column: Column) -> bool:
@@ -244,12 +243,13 @@ def as_numbers(column: Column, name: str) -> NDArray[Any]:
     return np.asarray(table[column.values])
 
 
-def finite_numbers(column: Column, name: str) -> NDArray[Any]:
-    """Like `as_numbers`, for a column without missing rows, which must be finite."""
+def finite_numbers(column: Column, name: str) -> Column:
+    """A column without missing rows as numbers or booleans, which must be finite."""
+    if column.labels is None and column.finite:
+        return column
     values = as_numbers(column, name)
-    if column.labels is not None or not column.finite:
-        require_finite(values, name)
-    return values
+    require_finite(values, name)
+    return Column(values)
 
 
 def require_finite(values: Floats, name: str) -> None:
@@ -266,32 +266,3 @@ def count_rows(rows: Bools | int) -> str:
     """Spell out a number of rows, or how many a mask selects."""
     count = rows if isinstance(rows, int) else np.count_nonzero(rows)
     return "1 row" if count == 1 else f"{count:,} rows"
-
-
-def refuse_disguised_numbers(labels: pd.Index, name: str, alternative: str) -> None:
-    """Refuse dates and numbers stored as text, which would otherwise get a dummy per value."""
-    sample = labels[:: len(labels) // 200 + 1].tolist()
-    kinds = kinds_of(labels)
-
-    def mostly(pattern: re.Pattern[str]) -> bool:
-        matches = sum(pattern.fullmatch(str(label)) is not None for label in sample)
-        return "text" in kinds and 2 * matches >= len(sample)
-
-    if any(kind.startswith(_TIME_KINDS) for kind in kinds) or mostly(_DATE_AS_TEXT):
-        example = (
-            "t.dt.total_seconds()"
-            if "durations" in kinds
-            else "(pd.to_datetime(t) - pd.Timestamp('2000-01-01')).dt.days"
-        )
-        raise DataError(
-            f"{name} holds dates or times, such as {sample[0]!r}. Make it a number in the unit "
-            f"that you want, as in {example}{alternative}."
-        )
-    if mostly(_NUMBER_AS_TEXT) or (len(labels) > _MAX_DOSES and mostly(_NUMBER_WITH_UNIT)):
-        # Show first what kept the column from being read as numbers.
-        sample.sort(key=lambda label: _NUMBER_AS_TEXT.fullmatch(str(label)) is not None)
-        raise DataError(
-            f"{name} holds numbers stored as text, such as {', '.join(map(repr, sample[:3]))}. "
-            "Convert it with pd.to_numeric, or read it with read_csv's decimal=, thousands= or "
-            f"na_values={alternative}."
-        )

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from hierreg.arrays import Bools, Floats, Ints
 from hierreg.design.arguments import ArraySpec
@@ -233,19 +232,19 @@ class Encoder:
     def _columns(self, values: _Values, n_rows: int) -> Floats:
         if n_rows == 0:
             return np.empty((len(self.recipes), 0))
-        arrays: list[NDArray[Any]] = []
+        columns = []
         for variable, lookup in zip(self.variables, self._level_lookups, strict=True):
             name, column = variable.expression.name, values[variable.expression]
             if lookup is not None:
-                arrays.append(find_levels(lookup, column, name))
+                columns.append(Column(find_levels(lookup, column, name)))
                 continue
-            arrays.append(finite_numbers(column, name))
-            if arrays[-1][0].size != variable.width:
-                raise DataError(f"{name} has {arrays[-1][0].size} columns, not {variable.width}.")
-        return fill(self.recipes, self.design.names, self.variables, arrays, n_rows)
+            columns.append(finite_numbers(column, name))
+            if column.width != variable.width:
+                raise DataError(f"{name} has {column.width} columns, not {variable.width}.")
+        return fill(self.recipes, self.design.names, self.variables, columns, n_rows)
 
     def _find_groups(self, values: _Values, refuse_new: bool) -> list[Ints]:
-        coded = {part: factorize(values[part], part.name) for part in self._groupers}
+        coded = {part: factorize(values[part], part.name, sort=False) for part in self._groupers}
         found = []
         for factor, grouping, lookup in zip(
             self.design.factors, self.groupings, self._group_lookups, strict=True
@@ -282,7 +281,7 @@ def number_groups(groupings: Sequence[Sequence[Expression]], values: _Values) ->
 
 def find_levels(lookup: Lookup, column: Column, name: str) -> Ints:
     """Each row's position among a categorical predictor's levels, where it must be."""
-    parts = [factorize(column, name)]
+    parts = [factorize(column, name, sort=False)]
     codes = lookup.find(parts, name)
     if (unseen := codes < 0).any():
         raise DataError(

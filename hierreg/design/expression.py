@@ -17,9 +17,9 @@ from hierreg.design.column import (
     as_numbers,
     holds_numbers,
     read_column,
-    refuse_disguised_numbers,
     require_finite,
 )
+from hierreg.design.kinds import refuse_disguised_numbers
 from hierreg.design.labels import is_whole
 from hierreg.design.portable import Unavailable, picklable
 from hierreg.design.program import Program, compile_source
@@ -143,7 +143,8 @@ class Expression:
             raise FormulaError(
                 f"{self.name} gives {len(column.values):,} values for {size:,} rows."
             )
-        if column.missing is not None and not column.finite and (invalid or not self.gaps):
+        has_nan = column.missing is not None and column.values.dtype.kind == "f"
+        if has_nan and (invalid or not self.gaps):
             require_finite(column.values, self.name)
         return column
 

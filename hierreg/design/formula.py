@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate
 from math import comb
@@ -49,21 +51,42 @@ class Bar:
 
 @dataclass(frozen=True)
 class Formula:
-    """A parsed formula. `spans` holds where each expression first stands in `text`.
+    """A parsed formula.
 
-    `typed` is the text as it was given, with its line breaks.
+    Attributes
+    ----------
+    typed, text : str
+        As it was given, and on one line.
+    response : str
+    terms : Terms
+        Those of β.
+    predictors : tuple of str
+        The expressions in `terms` and left of any bar.
+    factors : dict
+        Each grouping factor's bars, by the expressions that it combines.
+    spans : dict
+        Where each expression first stands in `text`.
     """
 
+    typed: str
     text: str
     response: str
     terms: Terms
-    bars: tuple[Bar, ...]
+    predictors: tuple[str, ...]
+    factors: dict[tuple[str, ...], list[Bar]]
     spans: dict[str, Span]
-    typed: str = ""
 
     def error(self, message: object, span: Span | None = None) -> FormulaError:
         """An error that points at `span`, or at the whole formula."""
         return FormulaError(_point(str(message), self.text, span or (0, len(self.text))))
+
+    @contextmanager
+    def pointing(self, code: str) -> Iterator[None]:
+        """Make the errors of an expression point at it."""
+        try:
+            yield
+        except FormulaError as error:
+            raise self.error(error, self.spans[code]) from error.__cause__
 
 
 def parse(formula: str) -> Formula:
@@ -77,11 +100,12 @@ def parse(formula: str) -> Formula:
             f"The formula has {len(formula):,} characters; the limit is {MAX_FORMULA_LENGTH:,}. "
             "Pass so many columns as arrays."
         )
-    return replace(_parse(re.sub(r"[\t\n\r\f\v\xa0]", " ", formula).strip()), typed=formula)
+    return _parse(formula)
 
 
 @lru_cache(maxsize=64)
-def _parse(text: str) -> Formula:
+def _parse(typed: str) -> Formula:
+    text = re.sub(r"[\t\n\r\f\v\xa0]", " ", typed).strip()
     whole = (0, len(text))
     brackets = re.findall(r"[][(){}]", _QUOTED.sub("", text))
     if max(accumulate(1 if b in "([{" else -1 for b in brackets), default=0) > MAX_NESTING:
@@ -93,10 +117,24 @@ def _parse(text: str) -> Formula:
     except (TokenError, SyntaxError, AssertionError, ValueError, IndexError):
         # Patsy trips over some of what Python's tokenizer makes of stray characters.
         raise FormulaError(_point("The formula cannot be read.", text, whole)) from None
+    algebra = _Algebra(text)
     try:
-        return _Algebra(text).read(tree)
+        response, terms, bars = algebra.read(tree)
     except PatsyError as error:
         raise _translate(error, text) from None
+    sides = [terms, *(bar.terms for bar in bars)]
+    predictors = tuple(dict.fromkeys(code for side in sides for term in side for code in term))
+    return Formula(typed, text, response, terms, predictors, _by_factor(bars), algebra.spans)
+
+
+def _by_factor(bars: list[Bar]) -> dict[tuple[str, ...], list[Bar]]:
+    """The bars of each grouping factor; ``a:b`` and ``b:a`` are the same one."""
+    spellings: dict[frozenset[str], tuple[str, ...]] = {}
+    factors: dict[tuple[str, ...], list[Bar]] = {}
+    for bar in bars:
+        for group in bar.groups:
+            factors.setdefault(spellings.setdefault(frozenset(group), group), []).append(bar)
+    return factors
 
 
 def _point(message: str, text: str, span: Span) -> str:
@@ -140,7 +178,8 @@ class _Algebra:
         self.patsy = Evaluator()
         self.patsy.add_op("KNOWN", 0, lambda _, node: node.value)
 
-    def read(self, tree: Any) -> Formula:
+    def read(self, tree: Any) -> tuple[str, Terms, list[Bar]]:
+        """The response, the terms of β, and the bars."""
         if len(tree.args) < 2:
             raise PatsyError("The formula needs a response, as in 'y ~ x | g'.", tree)
         left, right = tree.args
@@ -158,7 +197,7 @@ class _Algebra:
         bars += [self.bar(node, None) for node in enclosed]
         if sum(len(bar.terms) * len(bar.groups) for bar in bars) > _MAX_PRODUCTS:
             raise self.limit(_TOO_MANY_TERMS, right)
-        return Formula(self.text, left.token.extra, terms, tuple(bars), self.spans)
+        return left.token.extra, terms, bars
 
     def bar(self, node: Any, shared: Terms | None) -> Bar:
         left, right = node.args

@@ -2,25 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
-from math import prod
 from typing import Any
 
 import pandas as pd
 import patsy
-from numpy.typing import NDArray
 
 from hierreg.arrays import Bools, Floats, Ints
-from hierreg.design.column import (
-    finite_numbers,
-    kinds_of,
-    plain_index,
-    refuse_disguised_numbers,
-)
+from hierreg.design.column import Column, finite_numbers, plain_index
 from hierreg.design.encoder import Encoder, columns_of, find_levels, number_groups
 from hierreg.design.formula import Bar, Formula, parse
+from hierreg.design.kinds import kinds_of, refuse_disguised_numbers
 from hierreg.design.labels import Lookup, check_spelling, factorize
 from hierreg.design.layout import Layout, Variable, fill
 from hierreg.design.learning import Bound, Learned, bind, learn, relearn
@@ -74,17 +65,16 @@ def from_formula(
     size = selection.view.size
     encoder, endog, values, codes = assemble(parsed, learned, size, weights, offset, missing)
     filled = fill(encoder.recipes, encoder.design.names, encoder.variables, values, size)
-    rows = selection.rows(filled, endog, codes)
-    return encoder, replace(rows, frame=table.handle(), frame_columns=encoder.data_columns)
+    return encoder, selection.rows(filled, endog, codes, keep_frame=True)
 
 
 def bind_all(formula: Formula, table: Table, namespace: Any) -> dict[Key, Bound]:
     """Settle the names in the response, the predictors and the grouping columns."""
-    keys = [(code, False) for code in (formula.response, *_predictors(formula))]
-    keys += [(code, True) for group in _bars_by_factor(formula) for code in group]
+    keys = [(code, False) for code in (formula.response, *formula.predictors)]
+    keys += [(code, True) for group in formula.factors for code in group]
     bound = {}
     for key in dict.fromkeys(keys):
-        with pointing(formula, key[0]):
+        with formula.pointing(key[0]):
             bound[key] = bind(key[0], table, namespace)
     return bound
 
@@ -95,7 +85,7 @@ def learn_all(
     """Evaluate expressions on a selection and narrow it; also return the rows kept, unless all."""
     learned = {}
     for key, each in bound.items():
-        with pointing(formula, key[0]):
+        with formula.pointing(key[0]):
             learned[key] = learn(each, selection.table, selection.view, labels=key[1])
     # An expression can make gaps of its own: a lag, or a bin that does not cover every value.
     return learned, selection.narrow((key[0], each.column) for key, each in learned.items())
@@ -108,7 +98,7 @@ def assemble(
     weights: Any,
     offset: Any,
     missing: str,
-) -> tuple[Encoder, Floats, list[NDArray[Any]], list[Ints]]:
+) -> tuple[Encoder, Floats, list[Column], list[Ints]]:
     """Lay out the design. Of each expression it needs no more than the distinct values.
 
     Also returns those values as read: the response's, each predictor's, and each factor's codes.
@@ -118,22 +108,25 @@ def assemble(
         raise formula.error("The response must be numeric.", formula.spans[formula.response])
     endog = own_floats(response.column, f"The response {formula.response}")
     variables, values, contrasts = [], [], []
-    for code in _predictors(formula):
-        with pointing(formula, code):
+    for code in formula.predictors:
+        with formula.pointing(code):
             variable, value = _variable(learned[code, False])
         variables.append(variable)
         values.append(value)
         contrasts.append(learned[code, False].contrast)
 
-    layout, bars = Layout(formula, variables, contrasts, n_rows), _bars_by_factor(formula)
+    layout = Layout(formula, variables, contrasts, n_rows)
     n_exog = len(layout.add(formula.terms))
-    groupings = tuple(tuple(learned[code, True].expression for code in group) for group in bars)
-    coded = number_groups(groupings, {each.expression: each.column for each in learned.values()})
-    verbatim = tuple(code for (code, groups), e in learned.items() if groups and e.column.declared)
+    groupers = [each for (_, is_grouper), each in learned.items() if is_grouper]
+    groupings = tuple(
+        tuple(learned[code, True].expression for code in group) for group in formula.factors
+    )
+    coded = number_groups(groupings, {each.expression: each.column for each in groupers})
+    verbatim = tuple(each.expression.name for each in groupers if each.column.declared)
     check_spelling([labels for _, labels in coded], verbatim)
     factors = tuple(
-        _factor(formula, layout, ":".join(group), labels, bars[group])
-        for group, (_, labels) in zip(bars, coded, strict=True)
+        _factor(formula, layout, ":".join(group), labels, bars)
+        for (group, bars), (_, labels) in zip(formula.factors.items(), coded, strict=True)
     )
     names, recipes = tuple(layout.recipes), tuple(layout.recipes.values())
     if not names:
@@ -153,52 +146,27 @@ def assemble(
     return encoder, endog, values, [codes for codes, _ in coded]
 
 
-@contextmanager
-def pointing(formula: Formula, code: str) -> Iterator[None]:
-    """Make the errors of an expression point at it in the formula."""
-    try:
-        yield
-    except FormulaError as error:
-        raise formula.error(error, formula.spans[code]) from error.__cause__
-
-
-def _bars_by_factor(formula: Formula) -> dict[tuple[str, ...], list[Bar]]:
-    """The bars of each grouping factor; ``a:b`` and ``b:a`` are the same one."""
-    spellings: dict[frozenset[str], tuple[str, ...]] = {}
-    bars: dict[tuple[str, ...], list[Bar]] = {}
-    for bar in formula.bars:
-        for group in bar.groups:
-            bars.setdefault(spellings.setdefault(frozenset(group), group), []).append(bar)
-    return bars
-
-
-def _predictors(formula: Formula) -> list[str]:
-    sides = [formula.terms, *(bar.terms for bar in formula.bars)]
-    return list(dict.fromkeys(code for terms in sides for term in terms for code in term))
-
-
-def _variable(learned: Learned) -> tuple[Variable, NDArray[Any]]:
+def _variable(learned: Learned) -> tuple[Variable, Column]:
     """Decide whether a predictor is numeric or categorical; return its numbers or its codes."""
     expression, column = learned.expression, learned.column
     name = expression.name
     if learned.levels is not None:
         levels = _given_levels(learned.levels)
-        return Variable(expression, levels), find_levels(Lookup(levels), column, name)
-    if column.labels is None and column.values.dtype == bool and column.values.ndim == 1:
+        return Variable(expression, levels), Column(find_levels(Lookup(levels), column, name))
+    if column.labels is None and column.source.dtype == bool and column.source.ndim == 1:
         # As in Patsy, both levels exist: a condition that never holds must not vanish unseen.
-        return Variable(expression, pd.Index([False, True])), column.values
+        return Variable(expression, pd.Index([False, True])), column
     if not (learned.categorical or column.declared):
         labels = None if column.labels is None else column.used_labels()
         if labels is None or kinds_of(labels) == {"numbers"}:
-            width = prod(column.values.shape[1:])
-            return Variable(expression, None, width), finite_numbers(column, name)
+            return Variable(expression, None, column.width), finite_numbers(column, name)
         # Text that the formula itself spells, as in x.astype(str), is meant as labels.
         if expression.source is None or kinds_of(labels) != {"text"}:
             refuse_disguised_numbers(labels, name, f"; for a dummy per value, write C({name})")
-    codes, levels = factorize(column, name, keep_order=True)
+    codes, levels = factorize(column, name, sort=not column.declared)
     if not column.declared:
         Spellings(levels).require_distinct(name)
-    return Variable(expression, levels), codes
+    return Variable(expression, levels), Column(codes)
 
 
 def _given_levels(levels: Any) -> pd.Index:

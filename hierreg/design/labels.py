@@ -11,7 +11,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from hierreg.arrays import Ints
-from hierreg.design.column import Column, kinds_of, plain_index, read_column
+from hierreg.design.column import Column, occurring, plain_index, read_column
+from hierreg.design.kinds import kinds_of
 from hierreg.design.spelling import AS_MEANT, Spellings
 from hierreg.errors import DataError
 
@@ -19,37 +20,50 @@ from hierreg.errors import DataError
 Coded = tuple[Ints, pd.Index]
 
 
-def factorize(column: Column, name: str, *, keep_order: bool = False) -> Coded:
-    """Number the labels that occur in a column without missing rows, in sorted order.
+def factorize(column: Column, name: str, *, sort: bool = True) -> Coded:
+    """Number the labels that occur in a column without missing rows. The codes are a new array.
 
-    With `keep_order`, a Categorical's own order stands. The codes are a new array.
+    Numbers are always sorted. Without `sort`, other labels keep the column's own order.
     """
-    if column.values.ndim != 1:
+    values, labels = column.values, column.labels
+    if values.ndim != 1:
         raise DataError(f"{name} must be one column to be used as labels.")
-    if column.labels is None:
-        codes, uniques = _factorize_numbers(column.values)
+    if labels is None:
+        codes, uniques = _factorize_numbers(values)
         if uniques.dtype.kind == "f":
             _require_exact(uniques, column.digits, name)
         return codes, pd.Index(uniques, copy=False)
-    codes, used = _compact(column.values.astype(np.intp), len(column.labels))
-    labels = column.labels if len(used) == len(column.labels) else plain_index(column.labels[used])
+    size, used = len(labels), occurring(values, len(labels))
+    if len(used) < size:
+        labels = plain_index(labels[used])
     _require_one_kind([labels], name)
-    if (keep_order and column.declared) or labels.is_monotonic_increasing:
-        return codes, labels
-    order = _sort_order(labels, name)
-    return _inverse(order).take(codes), labels.take(order)
+    if sort:
+        order = _sort_order(labels, name)
+        labels, used = labels.take(order), used[order]
+    return _renumber(values, used, size), labels
 
 
 def _factorize_numbers(values: NDArray[Any]) -> tuple[Ints, NDArray[Any]]:
     if values.dtype.kind in "ib" and len(values):
-        low, high = int(values.min()), int(values.max())
+        low = int(values.min())
+        size = int(values.max()) - low + 1
         # A table over the whole range beats hashing, while it is not much longer than the rows.
-        if high - low < 4 * len(values) + 1024:
-            codes, used = _compact(np.subtract(values, low, dtype=np.intp), high - low + 1)
+        if size < 4 * len(values) + 1024:
+            codes = np.subtract(values, low, dtype=np.intp)
+            used = occurring(codes, size)
+            if len(used) < size:
+                codes = _renumber(codes, used, size)
             return codes, (used + low).astype(values.dtype, copy=False)
     codes, uniques = pd.factorize(values)
     order = np.argsort(uniques)
-    return _inverse(order).take(codes), uniques[order]
+    return _renumber(codes, order, len(order)), uniques[order]
+
+
+def _renumber(codes: Ints, order: Ints, size: int) -> Ints:
+    """Replace codes below `size` by their positions in `order`."""
+    positions = np.empty(size, dtype=np.intp)
+    positions[order] = np.arange(len(order))
+    return positions.take(codes)
 
 
 def _require_exact(ids: NDArray[Any], digits: int, name: str) -> None:
@@ -61,33 +75,19 @@ def _require_exact(ids: NDArray[Any], digits: int, name: str) -> None:
         )
 
 
-def _compact(codes: Ints, size: int) -> tuple[Ints, Ints]:
-    """Renumber codes below `size` to leave no gaps; also return the old codes that occur."""
-    seen = np.zeros(size, dtype=bool)
-    seen[codes] = True
-    used = np.flatnonzero(seen)
-    if len(used) == size:
-        return codes, used
-    renumbered = np.empty(size, dtype=np.intp)
-    renumbered[used] = np.arange(len(used))
-    return renumbered.take(codes), used
-
-
-def _inverse(order: Ints) -> Ints:
-    ranks = np.empty(len(order), dtype=np.intp)
-    ranks[order] = np.arange(len(order))
-    return ranks
-
-
 def _sort_order(labels: pd.Index, name: str) -> Ints:
-    try:
+    if labels.dtype != np.object_:
         return np.asarray(labels.argsort())
+    items = labels.tolist()
+    try:
+        # Python compares its own objects faster than NumPy does.
+        return np.array(sorted(range(len(items)), key=items.__getitem__), dtype=np.intp)
     except TypeError:
-        if isinstance(labels[0], tuple):
+        if isinstance(items[0], tuple):
             raise DataError(
                 f"{name} holds tuples whose parts mix types. Convert each part to one type."
             ) from None
-        return np.argsort([repr(label) for label in labels])  # Enums have no order.
+        return np.argsort([repr(label) for label in items])  # Enums have no order.
 
 
 def _require_one_kind(indexes: Sequence[pd.Index], name: str) -> None:
@@ -103,16 +103,16 @@ def _require_one_kind(indexes: Sequence[pd.Index], name: str) -> None:
 
 def combine(parts: Sequence[Coded], names: Sequence[Any]) -> Coded:
     """Number the combinations that occur of several factorised columns, in sorted order."""
-    codes, labels = parts[0]
+    codes, levels = parts[0][0], [plain_index(labels) for _, labels in parts]
     if len(parts) == 1:
-        return codes, labels.rename(names[0])
-    level_codes = [np.arange(len(labels))]
-    for more, more_labels in parts[1:]:
+        levels[0].name = names[0]
+        return codes, levels[0]
+    level_codes = [np.arange(len(levels[0]))]
+    for more, labels in parts[1:]:
         # Renumbering after each step keeps the keys below rows², whatever the number of parts.
-        codes, keys = _factorize_numbers(codes * len(more_labels) + more)
-        earlier, last = np.divmod(keys, max(len(more_labels), 1))
+        codes, keys = _factorize_numbers(codes * len(labels) + more)
+        earlier, last = np.divmod(keys, max(len(labels), 1))
         level_codes = [*(level[earlier] for level in level_codes), last]
-    levels = [labels for _, labels in parts]
     return codes, pd.MultiIndex(levels, level_codes, names=names, verify_integrity=False)
 
 

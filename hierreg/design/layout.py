@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import product
 from math import prod
 from typing import Any
@@ -16,7 +17,7 @@ from patsy.contrasts import code_contrast_matrix
 from patsy.redundancy import pick_contrasts_for_term
 
 from hierreg.arrays import Floats
-from hierreg.design.column import require_finite
+from hierreg.design.column import Column, require_finite
 from hierreg.design.expression import Expression
 from hierreg.design.formula import Formula, Terms
 from hierreg.design.limits import check_size
@@ -68,7 +69,7 @@ class Layout:
         self._formula, self._n_rows = formula, n_rows
         self._variables, self._contrasts = variables, contrasts
         self._position = {v.expression.name: i for i, v in enumerate(variables)}
-        self._numeric = {v.expression.name for v in variables if v.levels is None}
+        self._numeric = frozenset(v.expression.name for v in variables if v.levels is None)
         self._columns: dict[frozenset[tuple[str, Part]], int] = {}
         self._term_names: dict[frozenset[str], str] = {}
         self._pieces: dict[_Coding, list[tuple[str, Part]]] = {}
@@ -84,22 +85,15 @@ class Layout:
         return self._added[terms]
 
     def _plan(self, terms: Terms) -> Iterator[tuple[str, list[_Coding]]]:
-        """Patsy's rule: terms with the same numeric factors share out the full-rank codings."""
-        buckets: dict[frozenset[str], list[tuple[str, ...]]] = {frozenset(): []}
-        for term in terms:
-            buckets.setdefault(frozenset(self._numeric.intersection(term)), []).append(term)
         total = 0
-        for numeric, bucket in buckets.items():
-            spanned: set[Any] = set()
-            for term in sorted(bucket, key=len):
-                name = self._term_names.setdefault(frozenset(term), ":".join(term) or "Intercept")
-                self.terms.setdefault(name, ())
-                for ranks in pick_contrasts_for_term(patsy.Term(term), numeric, spanned):
-                    codes = [code for code in term if code in numeric or code in ranks]
-                    codings = [(self._position[code], ranks.get(code)) for code in codes]
-                    total += prod(self._width(*coding) for coding in codings)
-                    check_size(total, self._n_rows, f"With {name}, the model", _ADVICE)
-                    yield name, codings
+        for term, subterms in _subterms(terms, self._numeric):
+            name = self._term_names.setdefault(frozenset(term), ":".join(term) or "Intercept")
+            self.terms.setdefault(name, ())
+            for subterm in subterms:
+                codings = [(self._position[code], full) for code, full in subterm.items()]
+                total += prod(self._width(*coding) for coding in codings)
+                check_size(total, self._n_rows, f"With {name}, the model", _ADVICE)
+                yield name, codings
 
     def _width(self, position: int, full: bool | None) -> int:
         variable = self._variables[position]
@@ -161,11 +155,34 @@ class Layout:
         return list(zip(coded.column_suffixes, parts, strict=True))
 
 
+@lru_cache(maxsize=64)
+def _subterms(
+    terms: Terms, numeric: frozenset[str]
+) -> list[tuple[tuple[str, ...], list[dict[str, bool | None]]]]:
+    """Each term, in Patsy's order, with the products of its expressions that it adds.
+
+    Terms with the same numeric expressions share out the full-rank codings of the others.
+    """
+    buckets: dict[frozenset[str], list[tuple[str, ...]]] = {frozenset(): []}
+    for term in terms:
+        buckets.setdefault(numeric.intersection(term), []).append(term)
+    found = []
+    for shared, bucket in buckets.items():
+        spanned: set[Any] = set()
+        for term in sorted(bucket, key=len):
+            subterms = [
+                {code: ranks.get(code) for code in term if code in shared or code in ranks}
+                for ranks in pick_contrasts_for_term(patsy.Term(term), shared, spanned)
+            ]
+            found.append((term, subterms))
+    return found
+
+
 def fill(
     recipes: Sequence[Recipe],
     names: Sequence[str],
     variables: Sequence[Variable],
-    values: Sequence[NDArray[Any]],
+    values: Sequence[Column],
     n_rows: int,
 ) -> Floats:
     """Write the design's columns as the rows of one new array.
@@ -174,15 +191,21 @@ def fill(
     """
 
     def evaluate(part: Part) -> NDArray[Any]:
-        value = values[part.variable]
+        value = values[part.variable].values
         if variables[part.variable].levels is None:
             return value if value.ndim == 1 else value[:, part.index]
         return np.equal(value, part.index) if part.scores is None else np.take(part.scores, value)
 
     check_size(len(recipes), n_rows, "The data", "Pass fewer rows at a time.")
+    vectors = [
+        v.levels is None and c.source.ndim == 1 for v, c in zip(variables, values, strict=True)
+    ]
     out = np.empty((len(recipes), n_rows))
     for row, recipe, name in zip(out, recipes, names, strict=True):
-        row[:] = evaluate(recipe[0]) if recipe else 1.0
+        if recipe and vectors[recipe[0].variable]:
+            values[recipe[0].variable].copy_to(row)
+        else:
+            row[:] = evaluate(recipe[0]) if recipe else 1.0
         if len(recipe) > 1:
             with np.errstate(over="ignore", invalid="ignore"):
                 for part in recipe[1:]:

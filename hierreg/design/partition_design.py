@@ -20,7 +20,7 @@ from hierreg.design.distinct import distinct, unite, unite_categories
 from hierreg.design.encoder import Encoder, columns_of
 from hierreg.design.expression import Expression
 from hierreg.design.formula import Formula, parse
-from hierreg.design.formula_design import Key, assemble, bind_all, learn_all, pointing
+from hierreg.design.formula_design import Key, assemble, bind_all, learn_all
 from hierreg.design.learning import Bound, Learned, asks_for_gaps, learn
 from hierreg.design.selection import Selection, Tally
 from hierreg.design.summaries import Summary, for_no_rows, require_summaries, summarise
@@ -77,7 +77,7 @@ def from_partitions(
     columns = columns_of(each.expression for each in bound.values())
     Selection(table, columns, weights, offset, missing=missing)
     for (code, _), each in bound.items():
-        with pointing(parsed, code):
+        with parsed.pointing(code):
             _require_partitionwise(each)
     bound = _with_categories(bound, partitions)
     learner = _Learner(parsed, bound, partitions, table, missing)
@@ -225,7 +225,7 @@ class _Pass:
     def summarise(self, view: View) -> dict[_Site, Summary]:
         summaries = {}
         for (key, site), so_far in self.sites.items():
-            with pointing(self.formula, key[0]):
+            with self.formula.pointing(key[0]):
                 summaries[key, site] = summarise(self.bound[key].expression, site, so_far, view)
         return {site: summary for site, summary in summaries.items() if summary is not None}
 
@@ -289,7 +289,7 @@ class _Learner:
                     )
             for (key, site), summary in summaries.items():
                 expression = self.bound[key].expression
-                with pointing(self.formula, key[0]), expression.blamed(View(self.template)):
+                with self.formula.pointing(key[0]), expression.blamed(View(self.template)):
                     unlearned[key, site], complete = summary.finish()
                 if complete:
                     expression.states[site] = unlearned.pop((key, site))
@@ -322,12 +322,12 @@ class _Learner:
             return self._reads_numbers(bound.expression)
         if bound.options is None:
             return False
-        with pointing(self.formula, key[0]):
+        with self.formula.pointing(key[0]):
             return bound.options.run(View(self.template))[0].levels is not None
 
     def _without_rows(self, key: Key) -> Learned:
         bound = replace(self.bound[key], expression=for_no_rows(self.bound[key].expression))
-        with pointing(self.formula, key[0]):
+        with self.formula.pointing(key[0]):
             learned = learn(bound, self.template, View(self.template), labels=key[1])
         # A copy compiles its code afresh, with the ordinary transforms.
         return replace(learned, expression=replace(learned.expression))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from hierreg.arrays import Bools, Floats, Ints
-from hierreg.design.column import Column, as_numbers, count_rows, finite_numbers
+from hierreg.design.column import Column, as_numbers, count_rows, finite_numbers, plain_index
 from hierreg.design.labels import Coded, factorize
 from hierreg.design.records import Rows
 from hierreg.design.spelling import Spellings
@@ -123,9 +123,17 @@ class Selection:
 
     def require_rows(self) -> None:
         """Refuse to fit nothing."""
-        self.tally.require_rows()
+        if self.view.size == 0:
+            self.tally.require_rows()
 
-    def rows(self, columns: Floats, endog: Floats | None, codes: Iterable[Ints]) -> Rows:
+    def rows(
+        self,
+        columns: Floats,
+        endog: Floats | None,
+        codes: Iterable[Ints],
+        *,
+        keep_frame: bool = False,
+    ) -> Rows:
         """The record of these rows. It takes over the arrays, which become read-only."""
         weights, offset = self._extra("weights"), self._extra("offset")
         if weights is not None and weights.min(initial=0) < 0:
@@ -136,8 +144,10 @@ class Selection:
         codes = tuple(codes)
         for array in (columns, endog, weights, offset, self.used, *codes):
             if array is not None:
-                array.flags.writeable = False
-        return Rows(columns, endog, codes, weights, offset, self.table.index, self.used)
+                array.setflags(write=False)
+        table = self.table
+        frame, read = (table.handle(), table.names_read) if keep_frame else (None, None)
+        return Rows(columns, endog, codes, weights, offset, table.index, self.used, frame, read)
 
     def _extra(self, name: str) -> Floats | None:
         if name not in self._extras:
@@ -147,9 +157,11 @@ class Selection:
 
 def own_floats(column: Column, name: str) -> Floats:
     """One finite column of float64 that shares no memory with the caller's data."""
-    if column.values.ndim != 1:
-        raise DataError(f"{name} must be one column, but has {column.values.shape[1]}.")
-    return finite_numbers(column, name).astype(np.float64)
+    if column.source.ndim != 1:
+        raise DataError(f"{name} must be one column, but has {column.width}.")
+    floats = np.empty(len(column))
+    finite_numbers(column, name).copy_to(floats)
+    return floats
 
 
 def row_labels(rows: Rows, values: Any, argument: str) -> Coded:
@@ -179,7 +191,9 @@ def row_labels(rows: Rows, values: Any, argument: str) -> Coded:
             f"{argument}={values!r} is not among the columns that the model uses, and a pickled "
             "model keeps no others. Pass the values themselves."
         )
-    column = View(table, rows.used).select(table.argument(values, argument))
+    column = table.argument(values, argument)
+    if rows.used is not None:
+        column = column.take(rows.used)
     if column.missing is not None:
         raise DataError(
             f"{argument} is missing in {count_rows(column.missing)} of the fit. Fill them in, "
@@ -188,7 +202,7 @@ def row_labels(rows: Rows, values: Any, argument: str) -> Coded:
     codes, labels = factorize(column, argument)
     if not column.declared:
         Spellings(labels).require_distinct(argument)
-    return codes, labels
+    return codes, plain_index(labels)
 
 
 def recall(argument: Any) -> str | bool:

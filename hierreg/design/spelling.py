@@ -8,10 +8,12 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import repeat
 from unicodedata import normalize
 
 import pandas as pd
 
+from hierreg.design.kinds import kinds_of
 from hierreg.errors import DataError
 
 # What word processors and web pages put into text unseen, and Unicode's normal form leaves there.
@@ -49,9 +51,9 @@ class Spellings:
         return set(self._labels)
 
     def _plain(self, labels: Sequence[str]) -> list[str]:
-        # Generators, so that each step's strings are freed at once.
+        # Iterators, so that each step's strings are freed at once.
         texts = (s if s.isascii() else normalize("NFKC", s).translate(_TYPOGRAPHY) for s in labels)
-        trimmed = (" ".join(text.split()).rstrip(".") for text in texts)
+        trimmed = map(str.rstrip, map(" ".join, map(str.split, texts)), repeat("."))
         return [s if self._keep_case or len(s) < 2 else s.casefold() for s in trimmed]
 
     def _refuse_variants(self, labels: Sequence[str], keys: Sequence[str], name: str) -> None:
@@ -73,5 +75,4 @@ class Spellings:
 
 def _texts(labels: pd.Index) -> list[str]:
     """Labels of one kind as a list, if they are text."""
-    is_text = labels.dtype.kind == "O" and len(labels) and isinstance(labels[0], str)
-    return labels.to_numpy(dtype=object).tolist() if is_text else []
+    return labels.to_numpy(dtype=object).tolist() if kinds_of(labels) == {"text"} else []

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from inspect import signature
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -15,7 +14,7 @@ from hierreg.arrays import Floats
 from hierreg.design.expression import Expression
 from hierreg.design.learning import first_run
 from hierreg.design.table import View
-from hierreg.design.transforms import State, Transform, find_transform
+from hierreg.design.transforms import State, Transform, find_transform, spline_options
 from hierreg.errors import FormulaError
 
 _BOUNDS = ("lower_bound", "upper_bound")
@@ -174,9 +173,7 @@ def _moments(so_far: State, x: Floats, /, *_: Any, **__: Any) -> Summary | None:
 
 
 def _spline(spline: str, so_far: State, x: Floats, /, *args: Any, **kwargs: Any) -> Summary | None:
-    method = signature(getattr(patsy, spline).__patsy_stateful_transform__.transform)
-    given = list(method.bind(None, x, *args, **kwargs).arguments.items())[2:]
-    options = {name: value for name, value in given if value is not None} | so_far
+    options = spline_options(getattr(patsy, spline), x, *args, **kwargs) | so_far
     if "knots" not in options:
         unbounded = {name: value for name, value in options.items() if name not in _BOUNDS}
         if n_knots := len(_learn(spline, np.linspace(0, 1), **unbounded)["knots"]):

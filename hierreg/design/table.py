@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hierreg.arrays import Bools, Ints
-from hierreg.design.column import Column, read_column
+from hierreg.arrays import Ints
+from hierreg.design.column import Column, library_of, read_column
 from hierreg.errors import DataError, OptionError
 
 
@@ -25,7 +25,7 @@ class Table:
     """
 
     def __init__(self, data: Any, index: pd.Index | None = None) -> None:
-        library = type(data).__module__.partition(".")[0]
+        library = library_of(data)
         if isinstance(data, pd.Series):
             data, index = data.to_dict(), pd.Index([data.name or 0])
         elif isinstance(data, np.ndarray) and data.dtype.names:
@@ -58,11 +58,18 @@ class Table:
         return name in self.names or name in self._columns or self._is_index_level(name)
 
     def __getitem__(self, name: Hashable) -> Column:
-        if name not in self._columns and isinstance(self.data, Mapping):
-            self.add(name, self._fetch(name))
-        elif name not in self._columns:
-            self._columns[name] = read_column(self._fetch(name), f"Column {name!r}")
+        if name not in self._columns:
+            values = self._fetch(name)
+            if isinstance(self.data, Mapping):  # Its columns need not line up.
+                self.add(name, values)
+            else:
+                self._columns[name] = read_column(values, f"Column {name!r}")
         return self._columns[name]
+
+    @property
+    def names_read(self) -> tuple[Hashable, ...]:
+        """The columns that have been asked for."""
+        return tuple(self._columns)
 
     def add(self, name: Hashable, values: Any) -> None:
         """Make `values` a column, without touching the caller's frame."""
@@ -101,14 +108,12 @@ class Table:
 
 
 class View:
-    """Some rows of a table: all of them, or those of a mask or a list of positions."""
+    """Some rows of a table: all of them, or those at some positions."""
 
-    def __init__(self, table: Table | View, rows: Bools | Ints | None = None) -> None:
+    def __init__(self, table: Table | View, rows: Ints | None = None) -> None:
         self._table, self._rows = table, rows
         self._columns: dict[Hashable, Column] = {}
-        self.size: int = table.size
-        if rows is not None:
-            self.size = int(np.count_nonzero(rows)) if rows.dtype == bool else len(rows)
+        self.size: int = table.size if rows is None else len(rows)
 
     def __getitem__(self, name: Hashable) -> Column:
         if name not in self._columns:
@@ -117,7 +122,7 @@ class View:
 
     def select(self, column: Column) -> Column:
         """These rows of a column that has all of the table's."""
-        return column if self._rows is None else column.take(self._rows)
+        return column if self._rows is None else column.take_later(self._rows)
 
 
 def is_dask(data: Any) -> bool:

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial, reduce
-from inspect import signature
+from functools import cache, partial, reduce
+from inspect import Signature, signature
 from math import prod
 from typing import Any
 
@@ -18,12 +18,14 @@ import numpy as np
 import pandas as pd
 import patsy
 
-from hierreg.arrays import Floats
-from hierreg.design.column import all_finite, by_row, count_rows, refuse_disguised_numbers
+from hierreg.arrays import Floats, Ints
+from hierreg.design.column import all_finite, by_row, count_rows
+from hierreg.design.kinds import refuse_disguised_numbers
 from hierreg.design.limits import check_size
 from hierreg.errors import DataError
 
 State = dict[str, Any]
+_CACHED_ROWS = 8192
 
 
 @dataclass(frozen=True)
@@ -98,28 +100,44 @@ def _memorize(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return transform
 
 
+def spline_options(function: Any, x: Floats, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
+    """The options of a call to one of Patsy's splines, by name, unless they are None."""
+    bound = _signature(function).bind(None, x, *args, **kwargs)
+    bound.apply_defaults()
+    return {name: value for name, value in [*bound.arguments.items()][2:] if value is not None}
+
+
+@cache
+def _signature(function: Any) -> Signature:
+    return signature(function.__patsy_stateful_transform__.transform)
+
+
 def _learn_spline(function: Any, /, x: Floats, *args: Any, **kwargs: Any) -> State:
-    method = signature(function.__patsy_stateful_transform__.transform)
-    options = method.bind(None, x, *args, **kwargs).arguments
-    check_size(options.get("df") or 0, len(x), "The spline", "Use a smaller df.")
+    options = spline_options(function, x, *args, **kwargs)
+    check_size(options.get("df", 0), len(x), "The spline", "Use a smaller df.")
     if function is patsy.bs:
-        # Patsy takes each quantile by itself, which is quick only on sorted values.
-        spline = _memorize(function, np.sort(x, axis=0), *args, **kwargs)
+        if "df" in options and "knots" not in options:
+            # These are Patsy's quantiles, of which it would take each by itself.
+            n_knots = options["df"] - options["degree"] - bool(options["include_intercept"])
+            shares = np.linspace(0, 1, max(n_knots, 0) + 2)[1:-1]
+            options["knots"] = np.percentile(np.sort(x, axis=0), 100 * shares, overwrite_input=True)
+        spline = _memorize(function, x, **options)
         ends = int(spline._degree) + 1
-        state = {"degree": ends - 1, "include_intercept": bool(options.get("include_intercept"))}
+        state = {"degree": ends - 1, "include_intercept": bool(options["include_intercept"])}
     else:
-        spline, ends = _memorize(function, x, *args, **kwargs), 1
+        spline, ends = _memorize(function, x, **options), 1
         state = {"constraints": spline._constraints}
     knots = np.asarray(spline._all_knots, dtype=np.float64)
     return {**state, "knots": knots[ends:-ends], "lower_bound": knots[0], "upper_bound": knots[-1]}
 
 
-def _apply_b_spline(state: State, /, x: Floats, *_: Any, **__: Any) -> Any:
-    """Patsy's basis, from one pass over the rows where Patsy makes one for each column."""
-    from scipy.interpolate import BSpline
+def _apply_b_spline(state: State, /, x: Floats, *_: Any, **__: Any) -> Floats:
+    """Patsy's basis, without its pass over the rows for each column.
 
-    low, high, order = state["lower_bound"], state["upper_bound"], state["degree"] + 1
-    x = x.reshape(len(x))
+    SciPy has B-splines too, but importing them takes more time and memory than most fits.
+    """
+    low, high, inner = state["lower_bound"], state["upper_bound"], state["knots"]
+    x, order = x.reshape(len(x)), state["degree"] + 1
     if (outside := (x < low) | (x > high)).any():
         raise DataError(
             f"the spline is defined from {low:g} to {high:g}, which leaves out "
@@ -128,12 +146,31 @@ def _apply_b_spline(state: State, /, x: Floats, *_: Any, **__: Any) -> Any:
         )
     if low == high:
         raise DataError("its argument is constant, and so has no spline. Leave it out.")
-    if high in state["knots"]:
-        # On such a knot the whole basis would be zero, and so fit the top like the bottom.
-        x = np.minimum(x, np.nextafter(high, low))
-    knots = np.concatenate([[low] * order, state["knots"], [high] * order])
-    chosen = np.eye(len(knots) - order)[:, 0 if state["include_intercept"] else 1 :]
-    return BSpline(knots, chosen, order - 1)(x)
+    knots = np.concatenate([[low] * order, inner, [high] * order])
+    basis = np.zeros((len(knots) - order, len(x)))
+    for start in range(0, len(x), _CACHED_ROWS):
+        chunk = x[start : start + _CACHED_ROWS]
+        # The upper bound belongs to the last interval that is not empty.
+        first = np.count_nonzero(chunk >= inner[inner < high, None], axis=0)
+        entries = first * len(x) + np.arange(start, start + len(chunk))
+        for j, values in enumerate(_nonzero_b_splines(chunk, knots, first, order - 1)):
+            basis[j:].ravel()[entries] = values
+    return basis[0 if state["include_intercept"] else 1 :].T
+
+
+def _nonzero_b_splines(x: Floats, knots: Floats, first: Ints, degree: int) -> list[Floats]:
+    """The B-splines `first` to ``first + degree`` at (n,) `x`, by Cox and de Boor's recurrence."""
+    below = [x - knots[degree - j :].take(first) for j in range(degree)]
+    above = [knots[degree + 1 + j :].take(first) - x for j in range(degree)]
+    splines: list[Floats] = [np.ones(len(x))]
+    for k in range(degree):
+        # Each spline of degree k is shared between two neighbours of degree k + 1.
+        lower, splines = splines, [np.zeros(len(x))]
+        for j, spline in enumerate(lower):
+            share = spline / (above[j] + below[k - j])
+            splines[j] += above[j] * share
+            splines.append(below[k - j] * share)
+    return splines
 
 
 def _apply_cubic_spline(function: Any, state: State, /, x: Floats, *_: Any, **__: Any) -> Any:

@@ -1,0 +1,94 @@
+"""Tell what kind of value some labels are, and refuse numbers and dates that pose as labels."""
+
+from __future__ import annotations
+
+import datetime
+import numbers
+import re
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hierreg.errors import DataError
+
+_NUMBER_AS_TEXT = re.compile(
+    r"\s*[-+−(]?[$€£¥]?\s?[-+−]?[.,]?\d[\d.,'’_\s]*([eE][-+]?\d+)?\s?[%$€£¥]?[-)]?\s*"
+)
+_NUMBER_WITH_UNIT = re.compile(r"\s*[-+−]?\d+([.,]\d+\s?|\s)[^\d\s]{1,5}\s*")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
+_DATE_FORMS = (
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?",
+    r"\d\d?([-/.])\d\d?\2\d{2,4}",
+    r"(19|20)\d\d[-/](0[1-9]|1[0-2])",
+    rf"(\d\d?[-. ]*)?{_MONTH}[- ]?(\d\d?,? )?(\d\d|\d{{4}})",
+    r"\d\d:\d\d(:\d\d)?",
+)
+_DATE_AS_TEXT = re.compile(rf"\s*({'|'.join(_DATE_FORMS)})([ T].*)?", re.IGNORECASE)
+# So few numbers with a unit, such as "10 mg" and "20 mg", are the levels of an experiment.
+_MAX_DOSES = 20
+_SAMPLE = 200
+# In order: a bool is also a number, and a datetime also a date.
+_KINDS: tuple[tuple[Any, str], ...] = (
+    (str, "text"),
+    ((bool, np.bool_), "booleans"),
+    ((datetime.timedelta, np.timedelta64), "durations"),
+    ((numbers.Real, Decimal), "numbers"),
+    ((datetime.datetime, np.datetime64), "timestamps"),
+    (datetime.date, "dates"),
+    (datetime.time, "times"),
+    (pd.Period, "periods"),
+    (pd.Interval, "intervals"),
+    (tuple, "tuples"),
+)
+_TIME_KINDS = ("timestamps", "dates", "times", "periods", "durations")
+
+
+def kinds_of(labels: pd.Index) -> set[str]:
+    """The kinds of value among `labels`, such as "text". Only labels of one kind can be equal."""
+    dtype = labels.dtype
+    if len(labels) == 0:
+        return set()
+    if dtype.kind in "fiu":
+        return {"numbers"}
+    if isinstance(dtype, pd.StringDtype):
+        return {"text"}
+    values = labels.tolist() if dtype == np.object_ else [labels[0]]
+    return {_kind_of(value) for value in {type(value): value for value in values}.values()}
+
+
+def _kind_of(value: Any) -> str:
+    kind = next((kind for cls, kind in _KINDS if isinstance(value, cls)), type(value).__name__)
+    if kind == "periods":
+        return f"periods of {value.freqstr}"
+    return f"{kind} with a time zone" if getattr(value, "tzinfo", None) else kind
+
+
+def refuse_disguised_numbers(labels: pd.Index, name: str, alternative: str) -> None:
+    """Refuse dates and numbers stored as text, which would otherwise get a dummy per value."""
+    sample = (labels if len(labels) < _SAMPLE else labels[:: len(labels) // _SAMPLE + 1]).tolist()
+    kinds = kinds_of(labels)
+
+    def mostly(pattern: re.Pattern[str]) -> bool:
+        matches = sum(pattern.fullmatch(str(label)) is not None for label in sample)
+        return "text" in kinds and 2 * matches >= len(sample)
+
+    if any(kind.startswith(_TIME_KINDS) for kind in kinds) or mostly(_DATE_AS_TEXT):
+        example = (
+            "t.dt.total_seconds()"
+            if "durations" in kinds
+            else "(pd.to_datetime(t) - pd.Timestamp('2000-01-01')).dt.days"
+        )
+        raise DataError(
+            f"{name} holds dates or times, such as {sample[0]!r}. Make it a number in the unit "
+            f"that you want, as in {example}{alternative}."
+        )
+    if mostly(_NUMBER_AS_TEXT) or (len(labels) > _MAX_DOSES and mostly(_NUMBER_WITH_UNIT)):
+        # Show first what kept the column from being read as numbers.
+        sample.sort(key=lambda label: _NUMBER_AS_TEXT.fullmatch(str(label)) is not None)
+        raise DataError(
+            f"{name} holds numbers stored as text, such as {', '.join(map(repr, sample[:3]))}. "
+            "Convert it with pd.to_numeric, or read it with read_csv's decimal=, thousands= or "
+            f"na_values={alternative}."
+        )
