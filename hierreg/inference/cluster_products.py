@@ -10,169 +10,122 @@ where z is added for the penalised u alone. Nothing large is subtracted, however
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hierreg.arrays import Floats, Ints
 from hierreg.fitting.sample import Sample, response_of
-from hierreg.inference import stacks
 from hierreg.inference.clusters import Clusters
-from hierreg.solver.kernels import CACHE_SIZE, combine, inner, pieces
+from hierreg.inference.resolvent import Chain, Level, Web, varying_columns
+from hierreg.inference.stacks import SMALL, products, run_products, run_starts
+from hierreg.solver.kernels import CACHE_SIZE, combine, pieces
 from hierreg.solver.solution import Solution
-
-if TYPE_CHECKING:
-    from scipy.sparse import csc_array
-
-_Shifted = Callable[[complex, Floats], NDArray[Any]]
 
 
 @dataclass(frozen=True)
 class Batch:
-    """J consecutive clusters, few enough to stay in the cache.
+    """J clusters, few enough to stay in the cache.
 
     Attributes
     ----------
     within : (1 + k, k, J) array
         r'r, without the row of e.
-    fitted : (1 + k, q, n) array
-        a, in n sets of q.
-    codes : (n,) array or None
-        The cluster of each set; None if each cluster has one.
-    largest : float
-        A bound on the finite eigenvalues of V.
-    solve : callable
-        From z and a to (S + z)⁻¹a, shaped as `fitted`.
+    deviations : Chain or Web
+    axes : (all of β's coordinates, k, J) array or None
+        Where clusters have fewer rows than β has coordinates, k orthonormal directions that hold
+        each one's rows. Its U is in those.
     """
 
     within: Floats
-    fitted: Floats
-    codes: Ints | None
-    largest: float
-    solve: _Shifted
+    deviations: Chain | Web
+    axes: Floats | None = None
+
+    @cached_property
+    def _squares(self) -> Floats:
+        return self.deviations.squares()
 
     def plain(self) -> Floats:
         """(1 + k, k, J): U'V⁻¹C."""
-        return self.within + self._with_fitted(self.fitted)
+        return self.within + self._squares
 
     def damped(self, t: float) -> tuple[Floats, Floats]:
         """(1 + k, k, J) and (k, k, J): U'V(V² + t²)⁻¹C and U'(V² + t²)⁻¹U."""
-        once, twice = self.damped_fitted(t)
-        within = self.within / (1 + t * t)
-        return within + self._with_fitted(once), within[1:] + self._with_fitted(twice)
-
-    def damped_fitted(self, t: float) -> tuple[Floats, Floats]:
-        """(1 + k, q, n) and (k, q, n): what multiplies a' in each part of `damped`."""
         z = complex(1, t)
-        spread = self.solve(z, self.fitted) * (t * t / z)
-        return self.fitted + spread.real, spread[1:].imag / -t
-
-    def _with_fitted(self, other: Floats) -> Floats:
-        return stacks.summed_products(other, self.fitted[1:], self.codes, self.within.shape[2])
+        within, spread = self.within / (1 + t * t), self.deviations.shifted(z) * (t * t / z)
+        return within + self._squares + spread.real, within[1:] - spread[1:].imag / t
 
 
 def batches(solution: Solution, sample: Sample, clusters: Clusters) -> Iterator[Batch]:
-    """Go through the clusters in their order."""
-    us = solution.solve(solution.targets)
-    within = _residual_products(solution, sample, clusters, us)
-    fitted = {k: us[k] * ~solution.priors[k].flat[:, None] for k in clusters.of_groups}
-    step = max(32, CACHE_SIZE // max(1, within[..., 0].size))
-    system = _Blocks if len(fitted) == 1 and len(us) == 1 else _Sparse
-    coupled = system(solution, clusters, fitted) if fitted else None
-    for chosen in pieces(clusters.size, step):
-        own = stacks.arranged(within[..., chosen])
-        if coupled is None:
-            yield Batch(own, own[:, :0], None, 1.0, np.multiply)
-            continue
-        part = slice(*np.searchsorted(coupled.codes, [chosen.start, chosen.stop]))
-        codes = coupled.codes[part] - chosen.start
-        largest = 1 + float(np.bincount(codes, coupled.traces[part]).max())
-        columns = np.ascontiguousarray(coupled.fitted[..., part])
-        one_each = len(codes) == own.shape[2]
-        yield Batch(own, columns, None if one_each else codes, largest, coupled.solver(part))
+    """Go through the clusters, from the smallest to the largest."""
+    system, us = solution.system, solution.solve(solution.targets)
+    factors = [k for k in system.order if k in clusters.of_groups]
+    fitted = {k: us[k] * ~solution.priors[k].flat[:, None] for k in factors}
+    nested = all(pair in system.hierarchy.parents for pair in pairwise(factors))
+    ranks = np.empty(clusters.size, dtype=np.intp)
+    ranks[_stable_order(np.bincount(clusters.members))] = np.arange(clusters.size)
+    blocks, codes, members = _sorted_rows(solution, sample, clusters, ranks)
+    # The outermost key comes last.
+    keys = [system.reduced.codes[k] for k in factors]
+    of_cells = ranks[clusters.of_groups[factors[0]][keys[0]]] if factors else ranks[:0]
+    cells = np.lexsort([*keys, of_cells])
+    of_cells = of_cells[cells]
 
-
-def _residual_products(
-    solution: Solution, sample: Sample, clusters: Clusters, us: list[Floats]
-) -> Floats:
-    """(1 + k, k, J): r'r, given each factor's (1 + k, q, G) fit to C."""
-    reduced = solution.system.reduced
-    blocks, codes, members = clusters.cells, reduced.codes, clusters.of_cells
-    if blocks is None:
-        rows = sample.rows("A cluster-robust covariance")
-        blocks = reduced.base.fill(rows.columns, response_of(rows), rows.weights)[:, None]
-        codes, members = rows.codes, clusters.of_rows
-    residuals = combine(solution.targets, blocks)
-    for k in clusters.of_groups:
-        for column, u in zip(_varying(solution, k, blocks), us[k].swapaxes(0, 1), strict=True):
-            residuals -= u.take(codes[k], axis=1)[:, None] * column
-    assert members is not None
-    own = None if np.array_equal(members, np.arange(clusters.size)) else members
-    return stacks.summed_products(residuals, residuals[1:], own, clusters.size)
-
-
-def _varying(solution: Solution, k: int, blocks: Floats) -> Floats:
-    """(q, r, n): factor k's columns in terms of u, from (c, r, n) base columns."""
-    v = solution.system.reduced.base.n_varying
-    return combine(solution.system.columns[k][:v] @ solution.roots[k], blocks[:v])
-
-
-class _Blocks:
-    """S for one factor: a (q, q) block per group, with the groups sorted by cluster."""
-
-    def __init__(self, solution: Solution, clusters: Clusters, fitted: dict[int, Floats]) -> None:
-        order = np.argsort(clusters.of_groups[0], kind="stable")
-        columns = _varying(solution, 0, solution.system.reduced.cells).take(order, axis=2)
-        self.codes, self.fitted = clusters.of_groups[0][order], fitted[0].take(order, axis=2)
-        self._gram = inner(columns, columns)
-        self._penalised = np.diag(1.0 - solution.priors[0].flat)[:, :, None]
-        self.traces = (self._gram * self._penalised).sum(axis=(0, 1))
-
-    def solver(self, part: slice) -> _Shifted:
-        gram = self._gram[..., part]
-        return lambda z, fitted: stacks.solve(gram + z * self._penalised, fitted)
-
-
-class _Sparse:
-    """S for several factors, sorted by cluster and within that in the order of elimination."""
-
-    def __init__(self, solution: Solution, clusters: Clusters, fitted: dict[int, Floats]) -> None:
-        from scipy import sparse
-
-        reduced = solution.system.reduced
-        factors = [k for k in solution.system.order if k in fitted]
-        designs, codes, penalised = [], [], []
+    n_targets = solution.targets.shape[1]
+    size = n_targets * max(n_targets, 4 * len(cells) // clusters.size)
+    for chosen in pieces(clusters.size, max(32, CACHE_SIZE // size)):
+        rows, own = (
+            slice(*np.searchsorted(part, [chosen.start, chosen.stop]))
+            for part in (members, of_cells)
+        )
+        residuals = combine(solution.targets, blocks[..., rows])
         for k in factors:
-            columns = _varying(solution, k, reduced.cells)
-            q, v, n_cells = columns.shape
-            n_groups = reduced.n_groups[k]
-            places = np.tile(reduced.codes[k], v)[:, None] + n_groups * np.arange(q)
-            parts = columns.reshape(q, -1).T.ravel(), places.ravel(), q * np.arange(v * n_cells + 1)
-            designs.append(sparse.csr_array(parts, shape=(v * n_cells, q * n_groups)))
-            codes.append(np.tile(clusters.of_groups[k], q))
-            penalised.append(np.repeat(1.0 - solution.priors[k].flat, n_groups))
-        order = np.argsort(np.concatenate(codes), kind="stable")
-        design = sparse.hstack(designs, format="csc")[:, order]
-        flattened = [fitted[k].reshape(len(fitted[k]), 1, -1) for k in factors]
-        self.codes = np.concatenate(codes)[order]
-        self.fitted = np.concatenate(flattened, axis=2).take(order, axis=2)
-        self._gram: csc_array = sparse.csc_array(design.T @ design)
-        self._penalised = np.concatenate(penalised)[order]
-        self.traces = self._gram.diagonal() * self._penalised
+            columns = varying_columns(solution, k, blocks[..., rows])
+            residuals -= np.einsum("mqn,qrn->mrn", us[k].take(codes[k][rows], axis=2), columns)
+        deviations: Chain | Web = Chain.empty(n_targets, chosen.stop - chosen.start)
+        if factors:
+            build = Chain.from_cells if nested else Web
+            deviations = build(solution, fitted, cells[own], of_cells[own])
+        yield _batch(residuals, run_starts(members[rows]), deviations)
 
-    def solver(self, part: slice) -> _Shifted:
-        from scipy import sparse
-        from scipy.sparse.linalg import splu
 
-        gram, penalised = self._gram[part, part], sparse.diags_array(self._penalised[part])
+def _sorted_rows(
+    solution: Solution, sample: Sample, clusters: Clusters, ranks: Ints
+) -> tuple[Floats, list[Ints], Ints]:
+    """(c, r, n) base columns, each factor's (n,) codes and the (n,) clusters' ranks, by rank."""
+    reduced, members = solution.system.reduced, ranks[clusters.members]
+    order = _stable_order(members)
+    if clusters.cells is None:
+        rows = sample.rows("A cluster-robust covariance")
+        blocks = reduced.base.fill(rows.columns, response_of(rows), rows.weights, order)[:, None]
+        codes = rows.codes
+    else:
+        blocks, codes = clusters.cells.take(order, axis=2), reduced.codes
+    return blocks, [each.take(order) for each in codes], members.take(order)
 
-        def solve(z: complex, fitted: Floats) -> NDArray[Any]:
-            # In this order, and without pivoting, nested factors cause no fill.
-            shifted = sparse.csc_matrix(gram + z * penalised)
-            factor = splu(shifted, permc_spec="NATURAL", diag_pivot_thresh=0, relax=1, panel_size=1)
-            return np.asarray(factor.solve(fitted[:, 0].T.astype(complex)).T[:, None])
 
-        return solve
+def _stable_order(codes: Ints) -> Ints:
+    """A stable `argsort`, which is a fast radix sort for 16 bits or fewer."""
+    return np.argsort(codes.astype(np.min_scalar_type(codes.max())), kind="stable")
+
+
+def _batch(residuals: Floats, starts: Ints, deviations: Chain | Web) -> Batch:
+    """Sum (1 + k, r, n) `residuals` over the clusters that begin at `starts`."""
+    k, (r, n), level = len(residuals) - 1, residuals.shape[1:], deviations.only_level
+    longest = n - starts[-1]
+    if level is None or k <= SMALL or r * longest + len(level.penalised) >= k:
+        return Batch(run_products(residuals, residuals[1:], starts), deviations)
+    places = starts + np.arange(longest)[:, None]
+    padded = residuals.take(places, axis=2, mode="clip") * (places < [*starts[1:], n])
+    return _in_own_axes(padded.reshape(1 + k, -1, len(starts)), level)
+
+
+def _in_own_axes(residuals: Floats, level: Level) -> Batch:
+    """Turn U so that each cluster's (1 + k, r, J) `residuals` and its a lie in r + q columns."""
+    rows = np.concatenate([residuals, level.fitted], axis=1)
+    axes, turned = (part.transpose(1, 2, 0) for part in np.linalg.qr(rows[1:].transpose(2, 0, 1)))
+    residuals, fitted = np.split(np.concatenate([rows[:1], turned]), [residuals.shape[1]], axis=1)
+    return Batch(products(residuals, residuals[1:]), Chain([replace(level, fitted=fitted)]), axes)

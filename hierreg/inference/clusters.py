@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +12,8 @@ from hierreg.arrays import Floats, Ints
 from hierreg.design import row_labels
 from hierreg.errors import DataError, LimitError, OptionError, listing
 from hierreg.fitting.fit import Fit
+from hierreg.fitting.sample import Sample
 from hierreg.solver.hierarchy import find_parents
-
-if TYPE_CHECKING:
-    from hierreg.fitting.sample import Sample
 
 # Clusters × coefficients²; a few arrays of this size are held.
 MAX_CLUSTER_PRODUCTS = 100_000_000
@@ -34,27 +32,25 @@ class Clusters:
         J.
     of_groups : dict of int to (G,) array
         Each group's cluster, for the factors whose deviations are not held at zero.
-    cells, of_cells : (c, r, n_cells) and (n_cells,) arrays, or None
-        Reduced rows that hold all of X, and each cell's cluster.
-    of_rows : (n,) array or None
-        Where there are no such cells, each row's cluster.
+    members : (n_cells,) or (n,) array
+        The cluster of each of the `cells`, or without those of each row.
+    cells : (c, r, n_cells) array or None
+        Reduced rows that hold all of X.
     """
 
     name: str | None
     size: int
     of_groups: dict[int, Ints]
+    members: Ints
     cells: Floats | None = None
-    of_cells: Ints | None = None
-    of_rows: Ints | None = None
 
     def argument(self, sample: Sample) -> str | Ints:
         """The clusters as a user could give them: a factor's name, or a label per input row."""
         if self.name in [factor.name for factor in sample.encoder.design.factors]:
             return self.name
-        assert self.of_rows is not None
         rows = sample.rows("A refit")
         labels = np.zeros(len(rows.index), dtype=np.intp)
-        labels[slice(None) if rows.used is None else rows.used] = self.of_rows
+        labels[slice(None) if rows.used is None else rows.used] = self.members
         return labels
 
 
@@ -89,13 +85,13 @@ def find_clusters(fit: Fit, sample: Sample, cov_kwds: Mapping[str, Any]) -> Clus
         of_groups[k] = parents
     _check_sizes(size, solution.beta_loadings.shape[1], bool(solution.flat.absorbed.size))
     if factor is None:
-        return Clusters(name, size, of_groups, of_rows=members)
+        return Clusters(name, size, of_groups, members)
     if _lie_in_cells(reduced.remainder, solution.targets[:, 1:]):
-        return Clusters(name, size, of_groups, cells=reduced.cells, of_cells=members)
+        return Clusters(name, size, of_groups, members, reduced.cells)
     purpose = "A cluster-robust covariance with predictors that have no deviation"
     if (cells := sample.whole_cells(purpose)) is not None:
-        return Clusters(name, size, of_groups, cells=cells, of_cells=members)
-    return Clusters(name, size, of_groups, of_rows=sample.rows(purpose).codes[factor])
+        return Clusters(name, size, of_groups, members, cells)
+    return Clusters(name, size, of_groups, sample.rows(purpose).codes[factor])
 
 
 def read_labels(sample: Sample, groups: Any) -> tuple[Ints, int]:

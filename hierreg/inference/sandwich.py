@@ -3,27 +3,29 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from hierreg.arrays import Floats
 from hierreg.errors import DataError, LimitError
 from hierreg.fitting.fit import Fit, needs_rows
-from hierreg.inference.adjustments import adjust
+from hierreg.fitting.sample import Sample
+from hierreg.inference.adjustments import Adjusted, adjust
 from hierreg.inference.cluster_products import batches
 from hierreg.inference.clusters import Clusters
 from hierreg.inference.stacks import products
-from hierreg.solver.kernels import CACHE_SIZE, combine, pieces
-
-if TYPE_CHECKING:
-    from hierreg.fitting.sample import Sample
+from hierreg.solver.kernels import CACHE_SIZE, pieces
+from hierreg.solver.threads import one_blas_thread
 
 # The moments of m contrasts are m⁴ numbers. Up to this many coefficients, all are kept.
 MAX_KEPT = 20
 MAX_CONSTRAINTS = 60
+# So many contrasts go through the clusters together.
+_CONTRASTS = 32
+_SAVED = ("covariance", "assumed", "lone", "df_resid")
 
 
 @dataclass(frozen=True)
@@ -39,26 +41,24 @@ class Sandwich:
     lone : (K, ·) array
         The directions that rest on one cluster alone.
     df_resid : float
-    variances, links : (k, k, J) arrays
-        As in `Adjusted`; None in a loaded fit.
+    parts : list of Adjusted
+        The clusters, in batches; none in a loaded fit.
     """
 
     covariance: Floats
     assumed: Floats
     lone: Floats
     df_resid: float
-    variances: Floats | None
-    links: Floats | None
+    parts: list[Adjusted]
 
     @classmethod
+    @one_blas_thread()
     def from_fit(cls, fit: Fit, sample: Sample, clusters: Clusters, cov_type: str) -> Sandwich:
         """Sum the clusters' adjusted scores."""
         solution = fit.solved("A cluster-robust covariance").solution
         parts = [adjust(batch, cov_type) for batch in batches(solution, sample, clusters)]
-        scores, variances, links, unseen = (
-            np.concatenate([np.ascontiguousarray(getattr(part, field.name)) for part in parts], -1)
-            for field in fields(parts[0])
-        )
+        scores = np.concatenate([part.scores for part in parts], axis=1)
+        unseen = np.concatenate([part.unseen for part in parts], axis=1)
         k, axes = len(scores), np.eye(fit.beta_loadings.shape[1])
         lone = np.column_stack([axes[:, :k] @ unseen, axes[:, k:]])
         prior = axes[:, :k] @ solution.inverse[: solution.n_penalised].T
@@ -68,7 +68,7 @@ class Sandwich:
         # The residuals of an exact fit are rounding error.
         covariance[:k, :k] += factor * (fit.scale > 0) * scores @ scores.T
         df_resid = fit.coefficients.nobs - fit.freedom.total
-        return cls(covariance, assumed, lone, df_resid, variances, links)
+        return cls(covariance, assumed, lone, df_resid, parts)
 
     def df(self, weights: Floats) -> Floats:
         """(n,): the degrees of freedom of (n, K) contrasts."""
@@ -138,11 +138,11 @@ class Sandwich:
     def _own_moments(self, weights: Floats) -> tuple[Floats, Floats]:
         """(n,) each: `_from_clusters` for each of (n, K) contrasts alone."""
         means, spreads = np.empty((2, len(weights)))
-        for rows in pieces(len(weights), MAX_CONSTRAINTS):
-            own, links, assumed = self._by_cluster(weights[rows])
-            for one in pieces(len(own), 1):
-                mean, spread = self._summed(own[one, one], links[one], assumed[one, one])
-                means[rows][one], spreads[rows][one] = mean.item(), spread.item()
+        for rows in pieces(len(weights), _CONTRASTS):
+            own, links = self._by_cluster(weights[rows], jointly=False)
+            for j, one in enumerate(pieces(len(own), 1), rows.start):
+                mean, spread = self._summed(weights[[j]], own[None, one], links[one])
+                means[j], spreads[j] = mean.item(), spread.item()
         return means, spreads
 
     def _from_clusters(self, weights: Floats) -> tuple[Floats, Floats]:
@@ -150,18 +150,18 @@ class Sandwich:
 
         Pᵢⱼ is the covariance of the scores of clusters i and j under the model.
         """
-        return self._summed(*self._by_cluster(weights))
+        return self._summed(weights, *self._by_cluster(weights, jointly=True))
 
-    def _by_cluster(self, weights: Floats) -> tuple[Floats, Floats, Floats]:
-        """The (m, m, J) variances, (m, k, J) links and (m, m) `assumed` of (m, K) contrasts."""
-        if self.variances is None or self.links is None:
+    def _by_cluster(self, weights: Floats, jointly: bool) -> tuple[Floats, Floats]:
+        """`Adjusted.moments` over all clusters."""
+        if not self.parts:
             raise needs_rows(f"A cluster-robust test on more than {MAX_KEPT} coefficients")
-        scored = weights[:, : len(self.links)]
-        own = scored @ combine(scored.T, self.variances)
-        links = np.ascontiguousarray((scored @ self.links).swapaxes(0, 1))
-        return own, links, weights @ self.assumed @ weights.T
+        scored = weights[:, : len(self.parts[0].scores)]
+        own, links = zip(*(part.moments(scored, jointly) for part in self.parts), strict=True)
+        return np.concatenate(own, axis=-1), np.concatenate(links, axis=-1)
 
-    def _summed(self, own: Floats, links: Floats, assumed: Floats) -> tuple[Floats, Floats]:
+    def _summed(self, weights: Floats, own: Floats, links: Floats) -> tuple[Floats, Floats]:
+        assumed = weights @ self.assumed @ weights.T
         m, k, n_clusters = links.shape
         spread = _squares(own) + np.multiply.outer(assumed, assumed) / self.df_resid
         # The sum over all pairs less those with i = j would cancel for a leverage near one.
@@ -177,9 +177,7 @@ class Sandwich:
 
     def to_state(self) -> dict[str, Any]:
         """Sums over the clusters, and nothing of any one of them."""
-        state = {
-            name: getattr(self, name) for name in ("covariance", "assumed", "lone", "df_resid")
-        }
+        state = {name: getattr(self, name) for name in _SAVED}
         if self._kept is None:
             return state | {"axis_df": self._axis_df}
         return state | {"mean": self._kept[0], "spread": self._kept[1]}
@@ -187,7 +185,7 @@ class Sandwich:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Sandwich:
         """Undo `to_state`."""
-        loaded = cls(*(state.get(field.name) for field in fields(cls)))  # type: ignore[arg-type]
+        loaded = cls(**{name: state[name] for name in _SAVED}, parts=[])
         if "axis_df" in state:
             vars(loaded)["_axis_df"] = state["axis_df"]
         else:

@@ -1,4 +1,8 @@
-"""Products and solutions of one matrix per cluster, shaped (columns, rows, clusters)."""
+"""Products and solutions of one matrix per cluster, shaped (columns, rows, clusters).
+
+Small matrices are worked on entry by entry, across the stack. Large ones go to LAPACK and BLAS one
+by one, and then lie in memory one after another.
+"""
 
 from __future__ import annotations
 
@@ -8,24 +12,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hierreg.arrays import Floats, Ints
-from hierreg.solver.kernels import inner
+from hierreg.arrays import Ints
+
+# Real or complex.
+Stack = NDArray[Any]
 
 # Up to this order, a call to LAPACK or BLAS per matrix costs more than its arithmetic.
-_SMALL = 6
+SMALL = 6
+# A call from Python costs as much as this many products.
+_CALL = 1500
 
 
-def arranged(stack: Floats) -> Floats:
-    """Lay a stack out in memory for `solve` and `products`: large matrices one after another."""
-    if len(stack) <= _SMALL:
-        return np.ascontiguousarray(stack)
-    return np.ascontiguousarray(stack.transpose(2, 0, 1)).transpose(1, 2, 0)
-
-
-def solve(matrices: NDArray[Any], right: NDArray[Any]) -> NDArray[Any]:
+def solve(matrices: Stack, right: Stack) -> Stack:
     """Solve symmetric (q, q, J) systems, with a positive definite real part, for (m, q, J)."""
     q = len(matrices)
-    if q > _SMALL:
+    if q > SMALL:
         return np.linalg.solve(matrices.T, right.T).T
     # Gauss-Jordan elimination, which needs no pivoting for such matrices.
     work = np.concatenate([matrices, right])
@@ -37,39 +38,43 @@ def solve(matrices: NDArray[Any], right: NDArray[Any]) -> NDArray[Any]:
     return work[q:]
 
 
-def products(left: Floats, right: Floats) -> Floats:
+def products(left: Stack, right: Stack) -> Stack:
     """Form each left'right from (a, r, J) and (b, r, J), giving (a, b, J)."""
-    if len(left) <= _SMALL:
-        return inner(left, right)
-    by_cluster = arranged(left).transpose(2, 0, 1) @ arranged(right).transpose(2, 1, 0)
-    return by_cluster.transpose(1, 2, 0)
+    if len(left) * len(right) * left.shape[1] <= SMALL**3:
+        return np.asarray(np.einsum("arj,brj->abj", left, right))
+    return (_by_matrix(left) @ _by_matrix(right).swapaxes(1, 2)).transpose(1, 2, 0)
 
 
-def summed_products(left: Floats, right: Floats, codes: Ints | None, n_clusters: int) -> Floats:
-    """Sum the `products` of (a, r, n) and (b, r, n) by cluster; without `codes`, n is J."""
-    from scipy.sparse import csc_array
-
-    if codes is None:
-        return products(left, right)
-    if len(left) > _SMALL:
-        return _summed_large(left, right, codes, n_clusters)
-    size = left.shape[1] * left.shape[2]
-    dense = np.ascontiguousarray(right.reshape(len(right), size).T)
-    parts = np.ones(size), np.tile(codes, left.shape[1]), np.arange(size + 1)
-    members = csc_array(parts, shape=(n_clusters, size))
-    sums = np.empty((len(left), len(right), n_clusters))
-    for total, column in zip(sums, left, strict=True):
-        members.data = column.ravel()
-        total[:] = (members @ dense).T
-    return sums
+def _by_matrix(stack: Stack) -> Stack:
+    """(J, columns, rows), laid out so that BLAS can take each matrix."""
+    matrices = stack.transpose(2, 0, 1)
+    return matrices if stack.itemsize in stack.strides[:2] else np.ascontiguousarray(matrices)
 
 
-def _summed_large(left: Floats, right: Floats, codes: Ints, n_clusters: int) -> Floats:
-    """`summed_products` by a call to BLAS per cluster, which large matrices repay."""
-    order = np.argsort(codes, kind="stable")
-    ends = np.bincount(codes, minlength=n_clusters).cumsum() * left.shape[1]
-    left, right = (part.T[order].reshape(-1, len(part)) for part in (left, right))
-    sums = np.empty((n_clusters, left.shape[1], right.shape[1]))
-    for total, (start, end) in zip(sums, pairwise([0, *ends.tolist()]), strict=True):
-        np.matmul(left[start:end].T, right[start:end], out=total)
-    return sums.transpose(1, 2, 0)
+def run_starts(codes: Ints) -> Ints:
+    """Where each run of equal (n,) codes begins."""
+    return np.flatnonzero(np.diff(codes, prepend=-1))
+
+
+def run_sums(stack: Stack, starts: Ints) -> Stack:
+    """Sum (..., n) over the runs that begin at (J,) `starts`, giving (..., J)."""
+    return stack if len(starts) == stack.shape[-1] else np.add.reduceat(stack, starts, axis=-1)
+
+
+def run_products(left: Stack, right: Stack, starts: Ints) -> Stack:
+    """The `run_sums` of the `products` of (a, r, n) and (b, r, n)."""
+    a, r, n = left.shape
+    if np.iscomplexobj(left) and np.isrealobj(right):
+        # NumPy would make `right` complex, and do twice the work.
+        sums = np.empty((a, len(right), len(starts)), complex)
+        sums.real = run_products(left.real.copy("K"), right, starts)
+        sums.imag = run_products(left.imag.copy("K"), right, starts)
+        return sums
+    if len(starts) == n or left.size * len(right) < _CALL * len(starts):
+        return run_sums(products(left, right), starts)
+    sums = np.empty((len(starts), a, len(right)), left.dtype)
+    left, right = (part.swapaxes(1, 2).reshape(len(part), n * r) for part in (left, right))
+    for total, (start, end) in zip(sums, pairwise([*(r * starts).tolist(), r * n]), strict=True):
+        np.matmul(left[:, start:end], right[:, start:end].T, out=total)
+    by_run = sums.transpose(1, 2, 0)
+    return by_run if a > SMALL else np.ascontiguousarray(by_run)

@@ -51,7 +51,14 @@ def test_any_level_that_contains_the_groups(varying, by):
     assert_matches_definition(problem, by, "CR2")
 
 
-@pytest.mark.parametrize("varying", [{"g": ["x1"]}, {"g": ["Intercept"], "g:c": ["x1"]}])
+@pytest.mark.parametrize(
+    "varying",
+    [
+        {"g": ["x1"]},
+        {"g": ["Intercept"], "g:c": ["x1"]},
+        {"pair": ["Intercept"], "g": ["x1"], "pair:c": ["Intercept"]},
+    ],
+)
 def test_clusters_in_several_batches(varying, monkeypatch):
     monkeypatch.setattr(cluster_products, "CACHE_SIZE", 1)
     frame = panel(n=260, n_groups=80).assign(pair=lambda rows: rows.g % 40)
@@ -65,6 +72,22 @@ def test_many_coefficients(n_varying):
     frame[names[1:]] = np.random.default_rng(1).normal(size=(len(frame), 22))
     problem = Problem(frame, names, {"g": names[:n_varying]} if n_varying else {}, weights="w")
     assert_matches_definition(problem, "g", "CR2", lambda_delta=3 if n_varying else "auto")
+
+
+@pytest.mark.parametrize("cov_type", TYPES)
+@pytest.mark.parametrize("varying", [{}, {"g": ["Intercept", "x1"]}, {"g": ["x1"], "g:c": ["x2"]}])
+def test_clusters_with_fewer_and_more_rows_than_coefficients(varying, cov_type):
+    frame, extra = panel(n=230, n_groups=70), [f"z{j}" for j in range(9)]
+    frame.loc[:39, "g"] = 0
+    frame[extra] = np.random.default_rng(1).normal(size=(len(frame), len(extra)))
+    problem = Problem(frame, ["Intercept", "x1", *extra], varying)
+    results = problem.model().fit(
+        lambda_delta=0.5 if varying else "auto", cov_type=cov_type, cov_kwds={"groups": "g"}
+    )
+    dense, clusters = DenseModel(problem, results), problem.codes("g")
+    assert_allclose(results.cov_params(), dense.sandwich(clusters, cov_type), 1e-6, 1e-9)
+    df = dense.wishart_df(clusters, cov_type, np.eye(11)[[1]])
+    assert results.df_params["x1"] == pytest.approx(df, rel=1e-6)
 
 
 @pytest.mark.parametrize("n_extra", [0, 12])
