@@ -11,12 +11,15 @@ import pandas as pd
 from patsy import EvalEnvironment
 
 from hierreg.arrays import Floats
+from hierreg.design.arguments import split
 from hierreg.errors import DataError, OptionError, listing
 from hierreg.extras import require
 from hierreg.model import HierarchicalRidge
 
 base = require("sklearn.base", "sklearn")
 validation = require("sklearn.utils.validation", "sklearn")
+
+Columns = dict[str, Any]
 
 
 class HierarchicalRidgeRegressor(base.RegressorMixin, base.BaseEstimator):  # type: ignore[misc, name-defined]
@@ -90,7 +93,7 @@ class HierarchicalRidgeRegressor(base.RegressorMixin, base.BaseEstimator):  # ty
         columns = self._columns(X, reset=True)
         y = validation.column_or_1d(y, warn=True)
         y = validation.check_array(y, ensure_2d=False, dtype=float, input_name="y")
-        validation.check_consistent_length(columns, y)
+        validation.check_consistent_length(next(iter(columns.values())), y)
         weights = None if sample_weight is None else np.asarray(sample_weight)
         if self.formula is None:
             arrays = self._arrays(columns)
@@ -124,47 +127,46 @@ class HierarchicalRidgeRegressor(base.RegressorMixin, base.BaseEstimator):  # ty
         predicted = self.results_.predict(
             data, groups=groups, exog_group=varying, new_groups=self.new_groups
         )
-        if n_missing := predicted.isna().sum():
+        values = predicted.to_numpy(copy=True)
+        if n_missing := np.isnan(values).sum():
             raise DataError(f"X has missing values in {n_missing:,} rows. Impute or drop them.")
-        return np.array(predicted)
+        return values
 
-    def _columns(self, X: Any, reset: bool) -> pd.DataFrame:
-        """X as a frame with named columns and no index of its own."""
+    def _columns(self, X: Any, reset: bool) -> Columns:
+        """X's columns by name. A dict, because every step through a DataFrame would copy them."""
         if not hasattr(X, "columns"):
             numeric = self.groups is None and self.formula is None
             # NumPy would turn a list's numbers into text, to match the labels beside them.
             dtype = float if numeric else None if hasattr(X, "dtype") else object
-            X = validation.check_array(X, dtype=dtype, ensure_all_finite=False, input_name="X")
+            X = validation.check_array(X, dtype=dtype, ensure_all_finite=numeric, input_name="X")
         validation.validate_data(self, X, reset=reset, skip_check_array=True)
-        names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(X.shape[1])])
-        if not isinstance(X, pd.DataFrame | np.ndarray):
-            X = {name: X[name].to_numpy() for name in X.columns}
-        return pd.DataFrame(X).set_axis(list(names), axis=1).reset_index(drop=True)
+        columns = [c if isinstance(c, pd.Series) else np.asarray(c) for _, c in split(X, "X")]
+        if not columns:
+            raise DataError("X has no columns.")
+        names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(len(columns))])
+        return dict(zip(names, columns, strict=True))
 
-    def _arrays(self, columns: pd.DataFrame) -> tuple[Any, Any, Any]:
+    def _arrays(self, columns: Columns) -> tuple[Columns, Columns | None, Columns | None]:
         """The `exog`, `groups` and `exog_group` of a model."""
-        groups = _chosen(self.groups, list(columns), "groups")
-        exog = columns.drop(columns=groups)
-        if text := [name for name in exog if not _is_numeric(exog[name])]:
-            raise DataError(
-                f"The predictors {listing(text)} are not numbers. Name them in groups=, encode "
-                "them, or give a formula."
-            )
-        if exog.shape[1]:
-            exog = pd.DataFrame(validation.check_array(exog, dtype=float), columns=exog.columns)
-        intercept = ["Intercept"] * self.fit_intercept
-        if intercept and "Intercept" in exog:
-            raise DataError("X has a column 'Intercept'. Drop it, or set fit_intercept=False.")
-        if intercept:
-            exog.insert(0, "Intercept", 1.0)
-        varying = _chosen(self.varying, list(columns), "varying")
-        if set(varying) & set(groups):
-            raise OptionError("varying must name predictors, not the columns in groups.")
-        exog_group = None if self.varying is None else exog[intercept + varying]
-        return exog, columns[groups] if groups else None, exog_group
+        groups = _chosen(self.groups, columns, "groups")
+        exog = {name: _numbers(name, columns[name]) for name in columns if name not in groups}
+        intercept = {}
+        if self.fit_intercept:
+            if "Intercept" in exog:
+                raise DataError("X has a column 'Intercept'. Drop it, or set fit_intercept=False.")
+            intercept["Intercept"] = np.ones(len(next(iter(columns.values()))))
+        exog_group = None
+        if self.varying is not None:
+            varying = _chosen(self.varying, columns, "varying")
+            if not groups:
+                raise OptionError("varying needs groups to vary by.")
+            if varying.keys() & groups.keys():
+                raise OptionError("varying must name predictors, not the columns in groups.")
+            exog_group = dict.fromkeys(groups, intercept | {name: exog[name] for name in varying})
+        return intercept | exog, groups or None, exog_group
 
     def _formula_model(
-        self, formula: str, columns: pd.DataFrame, y: Floats, weights: Any
+        self, formula: str, columns: Columns, y: Floats, weights: Any
     ) -> HierarchicalRidge:
         if self.groups is not None or self.varying is not None or not self.fit_intercept:
             raise OptionError("With a formula, leave groups, varying and fit_intercept to it.")
@@ -181,20 +183,29 @@ class HierarchicalRidgeRegressor(base.RegressorMixin, base.BaseEstimator):  # ty
             )
         # The caller is a pipeline or a worker process, whose names mean nothing to the formula.
         env = EvalEnvironment([{"np": np, "pd": pd}])
-        data = columns.assign(**{response: y})
+        data = columns | {response: y}
         return HierarchicalRidge.from_formula(
             f"{response} ~ {right_side}", data, weights, missing="raise", eval_env=env
         )
 
 
-def _is_numeric(column: pd.Series) -> bool:
-    return pd.api.types.infer_dtype(column) not in ("string", "categorical", "datetime64")
+def _numbers(name: str, column: Any) -> Any:
+    """A predictor, as floats if an array with text labels has made objects of its numbers."""
+    kind = pd.api.types.infer_dtype(column, skipna=False)
+    if kind in ("string", "categorical", "datetime64"):
+        raise DataError(
+            f"The values of the predictor {name!r} are not numbers. Name it in groups=, encode it, "
+            "or give a formula."
+        )
+    is_boxed = column.dtype == object and kind in ("floating", "integer", "mixed-integer-float")
+    return column.astype(float) if is_boxed else column
 
 
-def _chosen(choice: Any, names: list[str], argument: str) -> list[str]:
-    """The names of the columns that an `argument` gives by name or position."""
+def _chosen(choice: Any, columns: Columns, argument: str) -> Columns:
+    """The columns that an `argument` gives by name or position."""
+    names = list(columns)
     keys = [] if choice is None else choice if pd.api.types.is_list_like(choice) else [choice]
-    chosen = []
+    chosen = {}
     for key in keys:
         if isinstance(key, Integral) and not isinstance(key, bool):
             key = names[int(key)] if -len(names) <= int(key) < len(names) else key
@@ -204,5 +215,5 @@ def _chosen(choice: Any, names: list[str], argument: str) -> list[str]:
                 "After a step that returns an array, give a position, or keep the names with "
                 "set_output(transform='pandas')."
             )
-        chosen.append(key)
+        chosen[key] = columns[key]
     return chosen

@@ -15,7 +15,7 @@ from hierreg.errors import OptionError
 from hierreg.extras import require
 from hierreg.report.cells import label, plain
 from hierreg.report.layout import wrap
-from hierreg.report.selection import is_count
+from hierreg.report.selection import in_order, is_count
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -61,14 +61,14 @@ def choose(wanted: Any, known: Sequence[str], argument: str, ax: Any = None) -> 
     """The positions of one name or a list; by default the first few, one for each of `ax`."""
     if wanted is None:
         return list(range(len(known)))[: _MOST_PANELS if ax is None else np.size(ax)]
-    names = wanted if isinstance(wanted, list | tuple) and wanted else [wanted]
+    names = in_order(wanted) or [wanted]
     return [position(name, known, argument) for name in names]
 
 
 def evenly_ranked(values: Floats, n: int) -> Ints:
     """The positions of at most n values at even steps of rank, from the lowest to the highest."""
     ranks = np.linspace(0, len(values) - 1, min(n, len(values))).round().astype(np.intp)
-    return np.asarray(np.argsort(values, kind="stable")[ranks])
+    return np.asarray(np.argsort(values)[ranks])
 
 
 def sample(size: int, n: int) -> Ints:
@@ -132,6 +132,16 @@ def add_lines(axes: Axes, lines: Sequence[Floats] | Floats, colour: str = MAIN) 
     axes.add_collection(artist)
     axes.autoscale_view()
     return artist
+
+
+def add_guides(axes: Axes, heights: Floats) -> None:
+    """Draw pale lines across the axes. A grid would need ticks, which are slow to lay out."""
+    from matplotlib.collections import LineCollection
+
+    lines = [[(0, height), (1, height)] for height in heights]
+    look: dict[str, Any] = {"colors": "0.93", "linewidths": 0.8, "zorder": 0}
+    guides = LineCollection(lines, transform=axes.get_yaxis_transform(), **look)
+    axes.add_collection(guides, autolim=False)
 
 
 def spread_out(heights: Floats, low: float, high: float) -> Floats:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -71,43 +71,46 @@ def plot_caterpillar(
         chosen = find_groups(owner, "all" if groups is None or is_count(groups) else groups)
     if not len(chosen):
         raise OptionError("groups leaves no group to plot.")
-    chosen = chosen[np.argsort(values[chosen, terms[0]], kind="stable")]
     labelled = len(chosen) <= _MOST_LABELLED
-    # Named groups keep the first panel's order, so that one column of labels serves all panels.
-    shown = [chosen] * len(terms)
-    if not labelled:
+    if labelled:
+        # Named groups keep the first panel's order, so that one column of labels serves all.
+        shown = [chosen[np.argsort(values[chosen, terms[0]], kind="stable")]] * len(terms)
+    else:
         shown = [chosen[canvas.evenly_ranked(values[chosen, j], _MOST_INTERVALS)] for j in terms]
-    margins = [
-        res._group_estimates(k, g, total, alpha)[2][:, j] for g, j in zip(shown, terms, strict=True)
-    ]
+    *_, margins = res._group_estimates(k, np.concatenate(shown), total, alpha)
+    margins = margins.reshape(len(terms), -1, len(names))
 
     height = max(2.6, 1.2 + 0.15 * len(chosen)) if labelled else 4.4
     panels = canvas.make_axes(ax, len(terms), (6.0 if len(terms) == 1 else 3.7, height))
     for i, (axes, j) in enumerate(zip(panels, terms, strict=True)):
         places = np.linspace(1, len(chosen), len(shown[i])).round()
-        estimates = values[shown[i], j]
-        thickness = 1.3 if labelled else 0.9
-        low, high = estimates - margins[i], estimates + margins[i]
-        axes.hlines(places, low, high, colors=MAIN, alpha=0.5, linewidths=thickness)
+        estimates, margin = values[shown[i], j], margins[i, :, j]
+        low, high = estimates - margin, estimates + margin
+        axes.hlines(places, low, high, colors=MAIN, alpha=0.5, linewidths=1.3 if labelled else 0.9)
         if labelled:
-            axes.plot(estimates, places, "o", color=MAIN, markersize=4)
             leads_row = ax is not None or i % canvas.n_columns(len(terms)) == 0
-            ticks = [tag(group) if leads_row else "" for group in owner.labels[chosen]]
-            axes.set_yticks(places, ticks, fontsize=8 if len(chosen) > 20 else None)
-            axes.set(ylim=(0.3, len(chosen) + 0.7), ylabel=tag(owner.name) * leads_row)
-            axes.grid(axis="y", color="0.93")
-            axes.set_axisbelow(True)
+            labels = owner.labels[shown[i]] if leads_row else []
+            _points_in_rows(axes, estimates, labels, owner.name)
         else:
             _ranked_curve(axes, values[chosen, j], owner.name)
         centre = res.params.get(names[j], 0.0) if total else 0.0
         axes.axvline(centre, color=MUTED, linestyle="--", linewidth=1, zorder=1)
         axes.locator_params(axis="x", nbins=6)
         axes.set_xlabel(f"{'β + δ' if total else 'δ'} of {text(names[j], 32)}")
-        words = [f"{100 * (1 - alpha):.10g}% intervals"] * bool(np.isfinite(margins[i]).any())
+        words = [f"{100 * (1 - alpha):.10g}% intervals"] * bool(np.isfinite(margin).any())
         if len(shown[i]) < len(values) and (words or labelled):
             words.append(f"{len(shown[i])} of {len(values):,} groups")
         canvas.caption(axes, " for ".join(words))
     return canvas.figure_of(panels[0])
+
+
+def _points_in_rows(axes: Axes, values: Floats, labels: Collection[Any], name: str) -> None:
+    places = np.arange(1.0, len(values) + 1)
+    axes.plot(values, places, "o", color=MAIN, markersize=4)
+    canvas.add_guides(axes, places)
+    size = 8 if len(values) > 20 else None
+    axes.set_yticks(places[: len(labels)], [tag(group) for group in labels], fontsize=size)
+    axes.set(ylim=(0.3, len(values) + 0.7), ylabel=tag(name) if len(labels) else "")
 
 
 def _ranked_curve(axes: Axes, values: Floats, name: str) -> None:

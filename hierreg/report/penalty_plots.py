@@ -58,6 +58,8 @@ class _PenaltyAxis:
             ticks = {10**p: f"$10^{{{p:z.0f}}}$" for p in powers[:: 1 + len(powers) // 7]}
             ticks = (ticks or {self.low: f"{self.low:.3g}"}) | ends
             axes.set_xticks(list(ticks), list(ticks.values()))
+        # Over many decades, minor ticks say nothing and take most of the time to draw.
+        if ends or self.high > 100 * self.low:
             axes.set_xticks([], minor=True)
 
     def mark_lowest(self, axes: Axes, values: Floats) -> None:

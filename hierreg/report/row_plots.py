@@ -207,6 +207,8 @@ def plot_residuals(res: Any, kind: str | Sequence[str] | None = None, *, ax: Any
     # A row that alone determines a coefficient has no studentised residual.
     defined = np.isfinite(residuals)
     fitted, residuals = res.fittedvalues[defined], residuals[defined]
+    n_bins = np.clip(int(np.sqrt(len(fitted)) / 2), 1, 30)
+    bins = np.array_split(np.argsort(fitted.to_numpy()), n_bins)
 
     panels = canvas.make_axes(ax, len(kinds), (6.0, 4.2) if len(kinds) == 1 else (4.3, 3.3))
     for axes, which in zip(panels, kinds, strict=True):
@@ -216,14 +218,15 @@ def plot_residuals(res: Any, kind: str | Sequence[str] | None = None, *, ax: Any
         elif which == "leverage":
             points = np.column_stack([res.leverage.to_numpy()[defined], residuals])
             _cloud(axes, *points.T)
-            worst = np.argsort(-np.nan_to_num(res.cooks_distance.to_numpy()[defined]))[:3]
+            distances = res.cooks_distance[defined].reset_index(drop=True)
+            worst = distances.nlargest(3).index.to_numpy()
             _circle(axes, points[worst], [tag(row) for row in fitted.index[worst]])
             axes.set(xlabel="leverage", ylabel=name)
             canvas.caption(axes, "circled: largest Cook's distances")
         else:
             heights = residuals if which == "fitted" else np.sqrt(np.abs(residuals))
             _cloud(axes, fitted.to_numpy(), heights)
-            _trend(axes, fitted.to_numpy(), heights)
+            _trend(axes, fitted.to_numpy(), heights, bins)
             axes.set(xlabel="fitted value", ylabel=name if which == "fitted" else f"√|{name}|")
         if which in ("fitted", "leverage"):
             axes.axhline(0, color=MUTED, linestyle="--", linewidth=1)
@@ -253,9 +256,8 @@ def _circle(axes: Axes, points: Floats, names: list[str]) -> None:
         )
 
 
-def _trend(axes: Axes, xs: Floats, ys: Floats) -> None:
-    """Join the means of bins with equally many rows."""
-    bins = np.array_split(np.argsort(xs), np.clip(int(np.sqrt(len(xs)) / 2), 1, 30))
+def _trend(axes: Axes, xs: Floats, ys: Floats, bins: list[Ints]) -> None:
+    """Join the means of bins of rows."""
     axes.plot([xs[b].mean() for b in bins], [ys[b].mean() for b in bins], color=ACCENT)
 
 

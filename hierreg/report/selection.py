@@ -27,17 +27,27 @@ def renaming(xname: Any, terms: Sequence[str], others: Iterable[str] = ()) -> di
     names = {name: name for name in (*terms, *others)}
     if xname is None:
         return names
+    # A Series renames by its index, like a mapping, unless that only counts.
+    if isinstance(xname, pd.Series) and not pd.api.types.is_integer_dtype(xname.index):
+        xname = xname.to_dict()
     if not isinstance(xname, Mapping):
-        if not pd.api.types.is_list_like(xname) or len(xname) != len(terms):
+        new = in_order(xname)
+        if new is None or len(new) != len(terms):
             raise OptionError(
                 f"xname must be a mapping, or a list with a name for each of {listing(terms)}."
             )
-        xname = dict(zip(terms, xname, strict=True))
+        xname = dict(zip(terms, new, strict=True))
     if unknown := [name for name in xname if name not in names]:
         raise OptionError(
             f"xname renames {listing(unknown)}, but has only {listing(list(names))} to rename."
         )
     return names | {name: str(new) for name, new in xname.items()}
+
+
+def in_order(names: Any) -> list[Any] | None:
+    """Names that are to be matched by position; None for a single one, or a set in any order."""
+    is_ordered = pd.api.types.is_list_like(names) and not isinstance(names, set | frozenset)
+    return list(names) if is_ordered else None
 
 
 def is_count(groups: Any) -> bool:

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
@@ -99,6 +100,21 @@ def test_missing_values_are_refused(options):
         Regressor(**options).fit(gaps, Y)
     with pytest.raises(hierreg.DataError, match="missing"):
         Regressor(**options).fit(X, Y).predict(gaps)
+
+
+def test_the_results_keep_the_index_of_x():
+    assert Regressor("g").fit(X, Y.to_numpy()).results_.resid.index.equals(X.index)
+
+
+@pytest.mark.parametrize("bad", [np.nan, None, pd.NA, np.inf])
+@pytest.mark.parametrize("convert", [pd.DataFrame, np.asarray])
+def test_a_predictor_must_be_finite(bad, convert):
+    broken = X.astype({"x": object})
+    broken.iloc[3, 0] = bad
+    with pytest.raises(hierreg.DataError, match=r"missing|infinite"):
+        Regressor(1).fit(convert(broken), Y)
+    with pytest.raises(hierreg.DataError, match=r"missing|infinite"):
+        Regressor(1).fit(convert(X), Y).predict(convert(broken))
 
 
 def test_a_formula_cannot_transform_the_response():

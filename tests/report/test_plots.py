@@ -39,6 +39,15 @@ def test_caterpillar_draws_each_group_at_its_label(ax, total):
     assert_allclose(np.array(segments(ax))[:, :, 0], table[["lower", "upper"]])
 
 
+def test_panels_share_the_first_ones_labels(ax):
+    res = fit()
+    first, second = res.plot_caterpillar(res.deltas.columns).axes
+    groups = [int(tick.get_text()) for tick in first.get_yticklabels()]
+    table = res.group_intervals(total=False).xs("x", level="term").loc[groups]
+    assert_allclose(np.array(segments(second))[:, :, 0], table[["lower", "upper"]])
+    assert_allclose(second.lines[0].get_ydata(), first.get_yticks())
+
+
 def test_shrinkage_runs_from_each_groups_own_fit(ax):
     res = fit("y ~ x | g")
     own = np.array([np.polyfit(d["x"], d["y"], 1)[::-1] for _, d in panel().groupby("g")])
