@@ -23,7 +23,7 @@ from hierreg.report.cells import (
     number,
     shared_decimals,
 )
-from hierreg.report.selection import chosen_terms, renaming
+from hierreg.report.selection import chosen_terms, in_order, renaming
 from hierreg.report.summary import Summary
 from hierreg.report.tables import Row, Table, stack
 from hierreg.report.tidy import coefficient_frame, statistics
@@ -134,11 +134,13 @@ def _read_columns(fits: Any, names: Sequence[str] | None) -> list[_Column]:
     fits = list(fits) if isinstance(fits, Iterable) else [fits]
     if not fits:
         raise OptionError("compare needs at least one fit.")
-    if names is None:
-        names = [f"({i + 1})" for i in range(len(fits))]
-    if not pd.api.types.is_list_like(names) or len(names) != len(fits):
-        raise OptionError(f"names must be a list with a name for each of the {len(fits)} fits.")
-    return [_Column.read(str(name), res) for name, res in zip(names, fits, strict=True)]
+    headings = [f"({i + 1})" for i in range(len(fits))] if names is None else in_order(names)
+    if headings is None or len(headings) != len(fits):
+        raise OptionError(
+            f"names must be a list with a name for each of the {len(fits)} fits. The fits go in "
+            "one list, as in compare([a, b], ['A', 'B'])."
+        )
+    return [_Column.read(str(name), res) for name, res in zip(headings, fits, strict=True)]
 
 
 def _star_levels(stars: Any) -> list[float]:

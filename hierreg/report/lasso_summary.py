@@ -34,6 +34,7 @@ def summarise(res: HierarchicalLassoResults, title: str | None, options: Options
         _prior_table(res, nonzero, options),
         *_group_tables(res, options),
     ]
+    tables = [table for table in tables if table.rows or table.note]
     return assemble(res, "Lasso", title, options, _facts(res, options), tables)
 
 

@@ -48,6 +48,10 @@ class Options:
 
     def __post_init__(self) -> None:
         check_digits(self.digits)
+        if not isinstance(self.yname, str | None):
+            raise OptionError(
+                f"yname must be text, not {self.yname!r}. Give other options by keyword."
+            )
 
     @cached_property
     def names(self) -> dict[str, str]:
@@ -77,13 +81,12 @@ def assemble(
     """Put a `kind` of fit's own facts and tables between the data's facts and the notes."""
     if title is None:
         title = "Hierarchical " * bool(res.factors) + f"{kind} Regression Results"
-    filled = [table for table in tables if table.rows or table.note]
-    return Summary(title, _data_facts(res, options) + facts, filled, res.notes)
+    return Summary(title, _data_facts(res, options) + facts, tables, res.notes)
 
 
 def _data_facts(res: Results[Any], options: Options) -> list[Fact]:
     design, names, encoder = options.design, options.names, res.model.sample.encoder
-    response = names[design.endog_name] if options.yname is None else str(options.yname)
+    response = names[design.endog_name] if options.yname is None else options.yname
     inputs = {"Weights": encoder.weights, "Offset": encoder.offset}
     return [
         *([("Formula", " ".join(design.formula.split()))] if design.formula else []),

@@ -29,7 +29,9 @@ def summarise(res: RidgeCore, title: str | None, alpha: float, options: Options)
         *(_correlation_table(res, k, options.names) for k in range(len(res.factors))),
         *group_tables(res._coefficients, options, errors).values(),
     ]
-    return assemble(res, "Ridge", title, options, _facts(res, options), tables)
+    return assemble(
+        res, "Ridge", title, options, _facts(res, options), [t for t in tables if t.rows]
+    )
 
 
 def _facts(res: RidgeCore, options: Options) -> list[Fact]:

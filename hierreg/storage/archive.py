@@ -17,6 +17,8 @@ FORMAT_VERSION = 1
 _FORMAT = "hierreg fit"
 _HEADER = "fit.json"
 _ARRAY = "$array"
+# What zipfile, json and NumPy raise for bytes that `write` did not write.
+_DAMAGE = (zipfile.BadZipFile, EOFError, KeyError, OSError, RuntimeError, TypeError, ValueError)
 
 
 def write(path: str | os.PathLike[str], state: dict[str, Any]) -> None:
@@ -62,7 +64,7 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
                 return _read_state(archive, os.fspath(path))
         except StorageError:
             raise
-        except (zipfile.BadZipFile, EOFError, KeyError, OSError, RuntimeError, ValueError) as error:
+        except _DAMAGE as error:
             raise StorageError(
                 f"{os.fspath(path)!r} is truncated, damaged, or not a saved hierreg fit ({error})."
             ) from error
@@ -70,11 +72,14 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 def _read_state(archive: zipfile.ZipFile, name: str) -> dict[str, Any]:
     text = archive.read(_HEADER)
-    if (version := json.loads(text)["version"]) > FORMAT_VERSION:
+    header = json.loads(text)
+    if (version := header["version"]) > FORMAT_VERSION:
         raise StorageError(
             f"{name!r} has format version {version}, and this hierreg reads up to version "
             f"{FORMAT_VERSION}. Upgrade hierreg to open it."
         )
+    if header["format"] != _FORMAT:
+        raise ValueError(f"its format is {header['format']!r}")
 
     def put_back(node: dict[str, Any]) -> Any:
         if _ARRAY not in node:

@@ -24,6 +24,9 @@ from hierreg.design.portable import import_from, import_path
 
 def pack(value: Any) -> Any:
     """Describe `value`, or raise `StorageError`."""
+    # Labels come by the hundred thousand, and are mostly these.
+    if type(value) in (str, int):
+        return value
     if isinstance(value, Enum):
         return _tag("enum", [pack(type(value)), value.name])
     if isinstance(value, np.datetime64 | np.timedelta64):

@@ -133,6 +133,19 @@ def test_names_and_level():
 
 
 @pytest.mark.parametrize(
+    "xname",
+    [
+        pd.Series({"z": "Z", "Intercept": "INTERCEPT", "x": "X"}),
+        pd.Series(["INTERCEPT", "X", "Z"]),
+        dict.fromkeys(["INTERCEPT", "X", "Z"]).keys(),
+    ],
+)
+def test_new_names_reach_their_own_terms(xname):
+    rows = fit().summary(xname=xname).tables[0].rows
+    assert [row[0] for row in rows] == ["INTERCEPT", "X", "Z"]
+
+
+@pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"groups": ["3"]}, "no group '3'"),
@@ -142,6 +155,8 @@ def test_names_and_level():
         ({"sort_by": "z"}, "sort_by must be"),
         ({"xname": {"w": "W"}}, "renames 'w'"),
         ({"xname": ["a"]}, "a name for each"),
+        ({"xname": {"a", "b", "c"}}, "a name for each"),
+        ({"yname": 0.1}, "by keyword"),
         ({"digits": 0}, "digits"),
         ({"alpha": 95}, "alpha"),
     ],

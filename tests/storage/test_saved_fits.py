@@ -108,6 +108,14 @@ def test_damage_gets_a_clear_error(saved):
             hierreg.load(saved)
 
 
+@pytest.mark.parametrize("header", [[], {"version": "1"}, {"version": 1, "state": {}}])
+def test_another_programs_archive_is_refused(tmp_path, header):
+    with zipfile.ZipFile(tmp_path / "other", "w") as archive:
+        archive.writestr("fit.json", json.dumps(header))
+    with pytest.raises(hierreg.StorageError, match="not a saved hierreg fit"):
+        hierreg.load(tmp_path / "other")
+
+
 def test_a_newer_format_is_refused(tmp_path):
     with zipfile.ZipFile(tmp_path / "new", "w") as archive:
         archive.writestr("fit.json", json.dumps({"version": 99, "state": {"$array": "?"}}))
