@@ -127,7 +127,7 @@ class HierarchicalRidgeRegressor(base.RegressorMixin, base.BaseEstimator):  # ty
         predicted = self.results_.predict(
             data, groups=groups, exog_group=varying, new_groups=self.new_groups
         )
-        values = predicted.to_numpy(copy=True)
+        values = np.array(predicted.to_numpy())
         if n_missing := np.isnan(values).sum():
             raise DataError(f"X has missing values in {n_missing:,} rows. Impute or drop them.")
         return values

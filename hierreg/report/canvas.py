@@ -115,9 +115,9 @@ def faintness(n: int) -> float:
     return min(0.9, max(0.12, 3.5 / math.sqrt(max(n, 1))))
 
 
-def add_legend(axes: Axes, entries: Sequence[tuple[Any, str]], outside: bool = False) -> None:
-    """Name the artists; given so, a label that starts with an underscore is not dropped."""
-    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if outside else {}
+def add_legend(axes: Axes, entries: Sequence[tuple[Any, str]]) -> None:
+    """Name the artists beside the axes, also by labels with a leading underscore."""
+    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
     handles = [handle for handle, _ in entries]
     legend = axes.legend(handles, ["."] * len(entries), fontsize="small", frameon=False, **place)
     for slot, (_, name) in zip(legend.get_texts(), entries, strict=True):

@@ -185,21 +185,29 @@ def _limits(own: Floats, shrunk: Floats, pooled: float) -> tuple[float, float] |
     return seen.min() - 0.05 * np.ptp(seen), seen.max() + 0.05 * np.ptp(seen)
 
 
+def _mark_fits(
+    axes: Axes, own: Floats, shrunk: Floats, pooled: Floats, named: bool
+) -> list[tuple[Any, str]]:
+    """Mark the (n, 2) `own` and `shrunk` points and the (2,) `pooled` one; return their legend."""
+    size = 5 if named else 3.5
+    (start,) = axes.plot(*own.T, "o", color=MUTED, markerfacecolor="white", markersize=size)
+    (end,) = axes.plot(*shrunk.T, "o", color=MAIN, markersize=size)
+    (centre,) = axes.plot(*pooled, "P", color=ACCENT, markersize=11, markeredgecolor="white")
+    return [(start, "own OLS"), (end, "β + δ"), (centre, "β")]
+
+
 def _shrink_in_plane(
     axes: Axes, terms: list[str], own: Floats, shrunk: Floats, pooled: Floats, names: list[str]
 ) -> None:
     canvas.add_lines(axes, np.stack([own, shrunk], axis=1), MUTED)
-    size = 5 if names else 3.5
-    (start,) = axes.plot(*own.T, "o", color=MUTED, markerfacecolor="white", markersize=size)
-    (end,) = axes.plot(*shrunk.T, "o", color=MAIN, markersize=size)
-    (centre,) = axes.plot(*pooled, "P", color=ACCENT, markersize=11, markeredgecolor="white")
+    entries = _mark_fits(axes, own, shrunk, pooled, named=bool(names))
     axes.margins(0.08)
     axes.set(xlabel=text(terms[0]), ylabel=text(terms[1]))
     for j, key in enumerate(["xlim", "ylim"]):
         if limits := _limits(own[:, j], shrunk[:, j], pooled[j]):
             axes.set(**{key: limits})
     _name_points(axes, names, own, shrunk)
-    canvas.add_legend(axes, [(start, "own OLS"), (end, "β + δ"), (centre, "β")], outside=True)
+    canvas.add_legend(axes, entries)
 
 
 def _name_points(axes: Axes, names: list[str], own: Floats, shrunk: Floats) -> None:
@@ -229,10 +237,7 @@ def _shrink_on_line(
     centres = np.broadcast_to([2, pooled[0]], ends.shape)
     canvas.add_lines(axes, np.stack([starts, ends], axis=1))
     canvas.add_lines(axes, np.stack([ends, centres], axis=1), "0.8")
-    size = 5 if names else 3
-    axes.plot(*starts.T, "o", color=MUTED, markerfacecolor="white", markersize=size)
-    axes.plot(*ends.T, "o", color=MAIN, markersize=size)
-    axes.plot(2, pooled[0], "P", color=ACCENT, markersize=11, markeredgecolor="white")
+    _mark_fits(axes, starts, ends, centres[0], named=bool(names))
     axes.set_xticks([0, 1, 2], ["own\nOLS", "partially pooled\n(β + δ)", "pooled\n(β)"])
     axes.set(xlim=(-0.9 if names else -0.2, 2.2), ylabel=text(terms[0]))
     if limits := _limits(own[:, 0], shrunk[:, 0], pooled[0]):

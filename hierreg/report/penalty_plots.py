@@ -127,7 +127,7 @@ def plot_path(
             entries = _draw_groups(axes, axis, values, groups, block)
             axes.set_ylabel(f"δ of {text(deltas.columns[j], 32)}")
         if entries:
-            canvas.add_legend(panels[-1], entries, outside=True)
+            canvas.add_legend(panels[-1], entries)
     for axes in panels:
         axes.axhline(0, color=MUTED, linewidth=0.8, zorder=1)
         axis.set_up(axes)
@@ -145,11 +145,7 @@ def _draw_terms(axes: Axes, axis: _PenaltyAxis, params: pd.DataFrame) -> None:
         _faint_paths(axes, axis, params.to_numpy()[:, others], MUTED)
         canvas.caption(axes, f"grey: {len(others):,} smaller terms")
     lines = axes.plot(axis.places, named.to_numpy())
-    canvas.add_legend(
-        axes,
-        [(line, text(name, 26)) for line, name in zip(lines, named, strict=True)],
-        outside=True,
-    )
+    canvas.add_legend(axes, [(line, text(n, 26)) for line, n in zip(lines, named, strict=True)])
     axes.set_ylabel("β")
 
 
@@ -235,6 +231,6 @@ def plot_bias_variance(errors: pd.DataFrame, *, ax: Any = None) -> Figure:
     axes.update_datalim([(axis.places[0], 0)])
     entries[0][0].sticky_edges.y.append(0)
     axes.set_ylabel("expected squared error")
-    canvas.add_legend(axes, entries[::-1], outside=True)
+    canvas.add_legend(axes, entries[::-1])
     axis.set_up(axes)
     return canvas.figure_of(axes)

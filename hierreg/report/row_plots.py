@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hierreg.arrays import Floats, Ints
-from hierreg.design import Rows
+from hierreg.design import Encoder, Rows
 from hierreg.design.lookup import factor_position
 from hierreg.design.table import Table
 from hierreg.errors import OptionError, listing
@@ -30,6 +31,46 @@ _POINTS_ON_A_LINE = 40
 _ROWS_AVERAGED = 500
 
 
+def _choose_x(
+    encoder: Encoder, table: Table, name: Hashable, preferred: Sequence[int]
+) -> tuple[Hashable, int | None]:
+    """The predictor to draw over and, unless it is a column of the data, its place in the design.
+
+    By default it is the first numeric one, looking first at the design's `preferred` columns.
+    """
+    names = encoder.design.names
+    slopes = [j for j in (*preferred, *range(len(names))) if j != encoder.design.intercept]
+    if not slopes:
+        raise OptionError("The model has no predictor to draw lines over; see plot_caterpillar.")
+    # For each column of the design, the numeric columns of the data that it is made of.
+    inputs = [
+        dict.fromkeys(
+            column
+            for part in recipe
+            for column in encoder.variables[part.variable].expression.columns
+            if column in table and table[column].labels is None
+        )
+        for recipe in encoder.recipes
+    ]
+    uses = Counter(column for columns in inputs for column in columns)
+    if name is None:
+        j = next((j for j in slopes if inputs[j]), slopes[0])
+        own = list(inputs[j])
+        # A column that enters several terms, as in a polynomial, must move them all.
+        name = own[0] if len(own) == 1 and uses[own[0]] > 1 else names[j]
+    known = list(dict.fromkeys([*uses, *(names[j] for j in slopes)]))
+    if name not in known:
+        raise OptionError(f"x must be one of {listing(known)}, not {name!r}.")
+    if name not in uses:
+        return name, names.index(str(name))
+    if outside := [key for key in encoder.data_columns if key not in table]:
+        raise OptionError(
+            f"Lines over {name!r} need {listing(outside)} as columns of the data. Add them, and "
+            "fit again."
+        )
+    return name, None
+
+
 class _Predictor:
     """One predictor: a numeric column of the data, or else a column of the design."""
 
@@ -37,45 +78,14 @@ class _Predictor:
         self, res: Results[Any], rows: Rows, name: Hashable, preferred: Sequence[int]
     ) -> None:
         self._coefficients, self._rows = res._coefficients, rows
-        self._encoder = encoder = res.model.sample.encoder
-        names = encoder.design.names
+        self._encoder = res.model.sample.encoder
+        self._table = Table({} if rows.frame is None else rows.frame)
         self._sources = (
             np.arange(len(rows.index)) if rows.used is None else np.flatnonzero(rows.used)
         )
-        self._table = Table({} if rows.frame is None else rows.frame)
-        # For each column of the design, the numeric columns of the data that it is made of.
-        inputs = [
-            [
-                column
-                for part in recipe
-                for column in encoder.variables[part.variable].expression.columns
-                if column in self._table and self._table[column].labels is None
-            ]
-            for recipe in encoder.recipes
-        ]
-        flat = [column for columns in inputs for column in dict.fromkeys(columns)]
-        slopes = [j for j in (*preferred, *range(len(names))) if j != encoder.design.intercept]
-        if not slopes:
-            raise OptionError(
-                "The model has no predictor to draw lines over; see plot_caterpillar."
-            )
-        if name is None:
-            j = next((j for j in slopes if inputs[j]), slopes[0])
-            # A column that enters several terms, as in a polynomial, must move them all.
-            is_shared = len(set(inputs[j])) == 1 and flat.count(inputs[j][0]) > 1
-            name = inputs[j][0] if is_shared else names[j]
-        known = list(dict.fromkeys([*flat, *(names[j] for j in slopes)]))
-        if name not in known:
-            raise OptionError(f"x must be one of {listing(known)}, not {name!r}.")
-        self.name = name
-        self._column = None if name in flat else names.index(str(name))
+        self.name, self._column = _choose_x(self._encoder, self._table, name, preferred)
         if self._column is None:
-            if outside := [key for key in encoder.data_columns if key not in self._table]:
-                raise OptionError(
-                    f"Lines over {name!r} need {listing(outside)} as columns of the data. Add "
-                    "them, and fit again."
-                )
-            self.values = self._table[name].values[self._sources]
+            self.values = self._table[self.name].values[self._sources]
         else:
             self.values = rows.columns[self._column]
 
@@ -169,7 +179,7 @@ def plot_fitted_lines(
             axes.plot(*np.transpose(points), ".", color=MAIN, alpha=0.6)
     overall = predictor.line(np.arange(len(xs)), population=True)
     (drawn,) = axes.plot(*overall.T, color="black", linestyle="--", linewidth=2)
-    canvas.add_legend(axes, [*entries, (drawn, "β alone")], outside=True)
+    canvas.add_legend(axes, [*entries, (drawn, "β alone")])
     axes.set(xlabel=text(predictor.name), ylabel=text(design.endog_name))
     canvas.caption(axes, canvas.share(len(shown), n_groups, owner.name))
     return canvas.figure_of(axes)
@@ -256,7 +266,7 @@ def _circle(axes: Axes, points: Floats, names: list[str]) -> None:
         )
 
 
-def _trend(axes: Axes, xs: Floats, ys: Floats, bins: list[Ints]) -> None:
+def _trend(axes: Axes, xs: Floats, ys: Floats, bins: Sequence[Ints]) -> None:
     """Join the means of bins of rows."""
     axes.plot([xs[b].mean() for b in bins], [ys[b].mean() for b in bins], color=ACCENT)
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from hierreg.fitting.fit import Coefficients
 from hierreg.fitting.lasso_fit import CrossValidation, LassoFit
-from hierreg.solver.prior import Prior
-from hierreg.storage.records import State
+from hierreg.storage.records import State, read_priors, write_priors
 
 _KEYS = (
     "sparse",
@@ -25,7 +24,7 @@ def write_fit(fit: LassoFit) -> State:
     record = fit.cross_validation
     return {
         **{key: getattr(fit, key) for key in _KEYS},
-        "priors": [[prior.root, prior.flat] for prior in fit.priors],
+        "priors": write_priors(fit.priors),
         "cv": record and [record.n_folds, record.blocks, record.strengths, record.errors],
         "off_centre": fit.off_centre,
     }
@@ -37,7 +36,7 @@ def read_fit(state: State, coefficients: Coefficients) -> LassoFit:
     return LassoFit(
         **{key: state[key] for key in _KEYS},
         coefficients=coefficients,
-        priors=tuple(Prior(*parts) for parts in state["priors"]),
+        priors=read_priors(state["priors"]),
         cross_validation=record and CrossValidation(record[0], tuple(record[1]), *record[2:]),
         off_centre=tuple(state["off_centre"]),
     )

@@ -5,6 +5,7 @@ Every key is spelled out, so that renaming an attribute cannot change the format
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -59,8 +60,8 @@ def write_fit(fit: Fit) -> State:
     specification = fit.specification
     return {
         **{key: getattr(fit, key) for key in _FIT_KEYS},
-        "priors": [[prior.root, prior.flat] for prior in fit.priors],
-        "given": [[prior.root, prior.flat] for prior in specification.given],
+        "priors": write_priors(fit.priors),
+        "given": write_priors(specification.given),
         "estimated": [[c.block, c.terms, c.correlated] for c in specification.components],
         "prior_mean": specification.prior_mean,
         "search": fit.search and {key: getattr(fit.search, key) for key in _SEARCH_KEYS},
@@ -75,9 +76,9 @@ def read_fit(state: State, coefficients: Coefficients) -> Fit:
     return Fit(
         **{key: state[key] for key in _FIT_KEYS},
         coefficients=coefficients,
-        priors=tuple(Prior(*parts) for parts in state["priors"]),
+        priors=read_priors(state["priors"]),
         specification=Specification(
-            given=tuple(Prior(*parts) for parts in state["given"]),
+            given=read_priors(state["given"]),
             components=tuple(
                 Component(k, tuple(terms), full) for k, terms, full in state["estimated"]
             ),
@@ -87,6 +88,16 @@ def read_fit(state: State, coefficients: Coefficients) -> Fit:
         freedom=Freedom(*state["edf"]),
         source=read_posterior(state["posterior"], coefficients.design.n_exog),
     )
+
+
+def write_priors(priors: Sequence[Prior]) -> list[Any]:
+    """Describe each block's prior."""
+    return [[prior.root, prior.flat] for prior in priors]
+
+
+def read_priors(state: list[Any]) -> tuple[Prior, ...]:
+    """Undo `write_priors`."""
+    return tuple(Prior(root, flat) for root, flat in state)
 
 
 def write_posterior(posterior: Posterior) -> State:
