@@ -9,6 +9,7 @@ import numpy as np
 from hierreg.arrays import Floats, Ints
 from hierreg.design import Rows
 from hierreg.fitting.fit import Coefficients, Fit
+from hierreg.solver.posterior import sparse_rows
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -28,25 +29,16 @@ def linear_predictor(coefficients: Coefficients, rows: Rows) -> Floats:
     return predicted if rows.offset is None else predicted + rows.offset
 
 
-def combinations(coefficients: Coefficients, positions: Ints, weights: Floats) -> csr_array:
-    """(n, t): n combinations, each with the (m, n) `weights` at the (m, n) `positions` in θ."""
-    from scipy.sparse import csr_array
-
-    m, n = positions.shape
-    parts = weights.T.ravel(), positions.T.ravel(), m * np.arange(n + 1)
-    return csr_array(parts, shape=(n, len(coefficients.theta)))
-
-
 def row_deviations(coefficients: Coefficients, rows: Rows) -> csr_array:
     """(n, t): the Z part of the rows' design, which is zero for new groups."""
-    n = rows.columns.shape[1]
-    positions: list[Ints] = [np.zeros((0, n), dtype=np.intp)]
-    weights: list[Floats] = [np.zeros((0, n))]
+    positions, weights = [], []
     for k, (factor, codes) in enumerate(zip(coefficients.design.factors, rows.codes, strict=True)):
-        term_starts = coefficients.starts[k] + len(factor.labels) * np.arange(len(factor.columns))
-        positions.append(term_starts[:, None] + np.maximum(codes, 0))
-        weights.append(rows.columns[list(factor.columns)] * (codes >= 0))
-    return combinations(coefficients, np.concatenate(positions), np.concatenate(weights))
+        known = None if codes.min(initial=0) >= 0 else codes >= 0
+        codes = np.maximum(codes, 0)
+        for term, column in enumerate(factor.columns):
+            positions.append(codes + (coefficients.starts[k] + term * len(factor.labels)))
+            weights.append(rows.columns[column] if known is None else rows.columns[column] * known)
+    return sparse_rows(positions, weights, (rows.columns.shape[1], len(coefficients.theta)))
 
 
 def row_variance(fit: Fit, rows: Rows) -> Floats:
@@ -61,8 +53,7 @@ def row_slots(fit: Fit, rows: Rows) -> Ints | None:
     factors, codes = fit.design.factors, rows.codes
     # The errors run from the innermost factor outwards, by term and then by group.
     sizes = sorted((len(f.labels) for f in factors for _ in f.columns), reverse=True)
-    nested = fit.posterior.local.shape[1] == sum(sizes)
-    if not (sizes and nested and len(codes[0]) >= sizes[0]):
+    if not sizes or len(codes[0]) < sizes[0] or fit.posterior.dense.size:
         return None
     # New rows may put a group under another parent than the fit saw.
     for (inner, outer), parents in fit.coefficients.parents.items():
@@ -71,45 +62,44 @@ def row_slots(fit: Fit, rows: Rows) -> Ints | None:
     return np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
 
 
-def group_positions(
-    coefficients: Coefficients, k: int, term: int, groups: Ints, total: bool
-) -> Ints:
-    """(m, n): the entries of θ that sum to one term's coefficient in n groups of factor k.
-
-    That is the deviation alone or, for the `total`, also β and the deviations of the parents.
-    """
-    design = coefficients.design
-    column = design.factors[k].columns[term]
-    owners = {k: groups}
-    if total:
-        pairs = coefficients.parents.items()
-        owners |= {outer: parents[groups] for (inner, outer), parents in pairs if inner == k}
-        # Two factors with the same groups are each other's parent, but are listed only one way.
-        for (inner, outer), parents in pairs:
-            if outer == k and len(parents) == len(design.factors[k].labels):
-                owners[inner] = np.argsort(parents)[groups]
-    positions = [np.full(len(groups), column)] if total and column < design.n_exog else []
-    for owner, codes in owners.items():
-        factor = design.factors[owner]
-        if column in factor.columns:
-            start = coefficients.starts[owner] + factor.columns.index(column) * len(factor.labels)
-            positions.append(start + codes)
-    return np.array(positions)
-
-
 def group_values(coefficients: Coefficients, k: int, groups: Ints, total: bool) -> Floats:
     """(n, q): δ, or the `total` coefficients, of n groups of factor k."""
-    terms = range(len(coefficients.design.factors[k].columns))
-    positions = (group_positions(coefficients, k, term, groups, total) for term in terms)
-    return np.column_stack([coefficients.theta[place].sum(axis=0) for place in positions])
+    positions, present = _group_parts(coefficients, k, groups, total)
+    return np.asarray((coefficients.theta[positions] * present).sum(axis=0))
 
 
 def group_sums(coefficients: Coefficients, k: int, groups: Ints, total: bool) -> csr_array:
     """(n·q, t): the combinations that give `group_values`, by group and then by term."""
-    from scipy.sparse import vstack
+    positions, present = _group_parts(coefficients, k, groups, total)
+    weights = [np.tile(line[0], len(groups)) for line in present]
+    shape = positions[0].size, len(coefficients.theta)
+    return sparse_rows([part.ravel() for part in positions], weights, shape)
 
-    terms = range(len(coefficients.design.factors[k].columns))
-    positions = (group_positions(coefficients, k, term, groups, total) for term in terms)
-    parts = [combinations(coefficients, place, np.ones(place.shape)) for place in positions]
-    by_group = np.arange(len(terms) * len(groups)).reshape(len(terms), -1).T.ravel()
-    return vstack(parts, format="csr")[by_group]
+
+def _group_parts(
+    coefficients: Coefficients, k: int, groups: Ints, total: bool
+) -> tuple[Ints, Floats]:
+    """The (m, n, q) entries of θ that sum to `group_values`, and (m, 1, q) whether each exists.
+
+    They are the deviation alone or, for the `total`, also β and the deviations of the parents.
+    """
+    design, owners = coefficients.design, {k: groups}
+    for (inner, outer), parents in coefficients.parents.items() if total else ():
+        if inner == k:
+            owners[outer] = parents[groups]
+        # Two factors with the same groups are each other's parent, but are listed only one way.
+        elif outer == k and len(parents) == len(design.factors[k].labels):
+            owners[inner] = np.argsort(parents)[groups]
+    # Each block has its columns, its start in θ, its number of groups, and the groups wanted.
+    blocks = [(tuple(range(design.n_exog)), 0, 1, 0 * groups)] if total else []
+    for j, codes in owners.items():
+        factor = design.factors[j]
+        blocks.append((factor.columns, coefficients.starts[j], len(factor.labels), codes))
+    positions, present = [], []
+    for columns, start, n_groups, codes in blocks:
+        terms = np.array(
+            [columns.index(c) if c in columns else -1 for c in design.factors[k].columns]
+        )
+        positions.append(np.where(terms >= 0, start + n_groups * terms + codes[:, None], 0))
+        present.append([terms >= 0])
+    return np.array(positions), np.array(present, dtype=float)

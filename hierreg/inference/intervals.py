@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,10 +10,10 @@ import numpy as np
 from hierreg.arrays import Bools, Floats, Ints
 from hierreg.design import Rows
 from hierreg.errors import OptionError
-from hierreg.fitting.fit import Fit
 from hierreg.inference.combinations import group_sums, row_deviations, row_slots
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.solver.kernels import CACHE_SIZE, pieces
+from hierreg.solver.posterior import row_pieces
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -39,7 +39,10 @@ def t_quantile(alpha: float, df: Floats) -> Floats:
     curve = np.polynomial.Chebyshev.interpolate(
         lambda x: np.log(-stdtrit(1 / x, alpha / 2)), 24, [1 / df.max() / 2, 1 / df.min()]
     ).trim(1e-13)
-    return np.concatenate([np.exp(curve(1 / df[part])) for part in pieces(len(df), _ROWS)])
+    quantiles = np.empty(len(df))
+    for rows in pieces(len(df), _ROWS):
+        np.exp(curve(1 / df[rows]), out=quantiles[rows])
+    return quantiles
 
 
 @dataclass(frozen=True)
@@ -71,22 +74,31 @@ class Errors:
 
     def margin(self, alpha: float) -> Floats:
         """The half-widths of intervals of level 1 - alpha."""
-        return t_quantile(alpha, self.df) * np.sqrt(self.widened)
+        margin = t_quantile(alpha, self.df)
+        margin *= np.sqrt(self.widened)
+        return margin
 
     @property
     def df(self) -> Floats:
         """Satterthwaite's degrees of freedom for `widened`."""
-        usable = (self.widened > 0) & np.isfinite(self.widened)
-        share = np.divide(self.wobble, self.widened, np.zeros(len(usable)), where=usable)
-        return np.asarray(self.base_df / (1 + self.base_df * share**2))
+        df = np.empty(len(self.widened))
+        for rows in pieces(len(df), _ROWS):
+            widened, base_df = self.widened[rows], self.base_df[rows]
+            share = self.wobble[rows] / np.where(widened > 0, widened, np.inf)
+            df[rows] = base_df / (1 + base_df * share**2)
+        return df
 
-    def plus(self, variance: Floats, allowance: Floats | float = 0, df: float = np.inf) -> Errors:
+    def plus(self, variance: Floats, allowance: Floats, df: float) -> Errors:
         """Add an independent error, whose variance is an estimate with `df` degrees of freedom."""
         part = variance + allowance
         wobble = np.where(np.isfinite(part), part, 0) * _excess(df, self.base_df)
         return Errors(
             self.variance + variance, self.widened + part, self.base_df, self.wobble + wobble
         )
+
+    def with_noise(self, variance: Floats | float) -> Errors:
+        """Add an independent error whose variance rests on σ̂² alone."""
+        return replace(self, variance=self.variance + variance, widened=self.widened + variance)
 
 
 def _excess(df: Floats | float, base_df: Floats) -> Floats:
@@ -98,30 +110,11 @@ def group_errors(uncertainty: Uncertainty, k: int, groups: Ints, total: bool) ->
     """(n, q): the standard errors of `group_values`, as `combination_errors` has them."""
     fit = uncertainty.fit
     sums = group_sums(fit.coefficients, k, groups, total)
-    variances = fit.scale * fit.posterior.variance(sums)
-    if uncertainty.replaces_covariance:
-        variances = np.maximum(variances + _inherited(uncertainty, _loadings(fit, sums))[1], 0)
-    errors: Floats = np.sqrt(variances)
+    variances = fit.scale * fit.posterior.own_variance(sums)
+    for rows, piece in row_pieces(sums, fit.beta_loadings.shape[1]):
+        variances[rows] += uncertainty.variance(fit.posterior.loadings(piece).T)
+    errors: Floats = np.sqrt(np.maximum(variances, 0))
     return errors.reshape(-1, len(fit.design.factors[k].columns))
-
-
-def _loadings(fit: Fit, sums: csr_array, exog: Floats | None = None) -> Floats:
-    """(n, K): what combinations of θ inherit from each of β's coordinates."""
-    shared = fit.posterior.settle(fit.posterior.shared)
-    weights = np.zeros((sums.shape[0], fit.beta_loadings.shape[1]), order="F")
-    weights[:, : shared.shape[1]] = sums @ shared
-    if exog is not None:
-        weights += (fit.beta_loadings.T @ exog).T
-    return weights
-
-
-def _inherited(uncertainty: Uncertainty, weights: Floats) -> tuple[Floats, Floats | float]:
-    """The (n,) variances due to (n, K) `_loadings`, and by how much they exceed the model's."""
-    modelled = uncertainty.fit.scale * np.einsum("nk,nk->n", weights, weights)
-    if not uncertainty.replaces_covariance:
-        return modelled, 0.0
-    variances = np.einsum("nk,nk->n", weights @ uncertainty.inner_covariance, weights)
-    return variances, variances - modelled
 
 
 def combination_errors(
@@ -131,26 +124,26 @@ def combination_errors(
     known: Bools | bool = True,
     slots: Ints | None = None,
 ) -> Errors:
-    """The errors of (n, t) combinations of θ, plus (p, n) `exog` as further weights on β.
+    """The errors of combinations of θ, given as to `Posterior.variance`.
 
     Those that involve no `known` group are functions of β alone, and get its own intervals.
     """
-    fit, posterior = uncertainty.fit, uncertainty.fit.posterior
-    weights = _loadings(fit, sums, exog)
-    inherited, correction = _inherited(uncertainty, weights)
-    variance = widened = inherited
-    if np.any(known):
-        modelled = fit.scale * posterior.variance(sums, exog, slots)
-        variance = widened = np.maximum(modelled + correction, 0)
-        if (wider := uncertainty.allowance.posterior) is not None:
-            modelled = fit.scale * wider.variance(sums, exog, slots)
-            widened = np.where(known, modelled + correction, variance)
-    beta_df = np.empty(len(weights))
-    for part in pieces(len(weights), _ROWS):
-        beta_df[part] = uncertainty.approximation.bulk_df(weights[part])
-    df_resid = fit.coefficients.nobs - fit.freedom.total
-    base_df = np.where(known, df_resid, np.maximum(beta_df, df_resid))
-    return Errors(variance, widened, base_df, inherited * _excess(beta_df, base_df))
+    fit, n = uncertainty.fit, sums.shape[0]
+    known, df_resid = np.broadcast_to(known, n), fit.coefficients.nobs - fit.freedom.total
+    variance = fit.scale * fit.posterior.own_variance(sums, slots) if known.any() else np.zeros(n)
+    wider = uncertainty.allowance.posterior if known.any() else None
+    widened = variance if wider is None else fit.scale * wider.variance(sums, exog, slots)
+    base_df, wobble = np.empty((2, n))
+    for rows, piece in row_pieces(sums, 2 * fit.beta_loadings.shape[1]):
+        weights = fit.posterior.loadings(piece, None if exog is None else exog[:, rows]).T
+        inherited, df = uncertainty.variance(weights), uncertainty.approximation.bulk_df(weights)
+        variance[rows] = np.maximum(variance[rows] + inherited, 0)
+        if wider is not None:
+            correction = inherited - fit.scale * np.einsum("nk,nk->n", weights, weights)
+            widened[rows] = np.where(known[rows], widened[rows] + correction, variance[rows])
+        base_df[rows] = np.where(known[rows], df_resid, np.maximum(df, df_resid))
+        wobble[rows] = inherited * _excess(df, base_df[rows])
+    return Errors(variance, widened, base_df, wobble)
 
 
 def prediction_errors(
@@ -173,6 +166,7 @@ def prediction_errors(
         flat = prior.root[:, prior.flat].T
         variance[(np.abs(flat @ columns) > 1e-12 * np.abs(flat) @ np.abs(columns)).any(0)] = np.inf
         drawn = drawn.plus(variance, extra, allowance.df[k])
-    weights = np.ones(exog.shape[1]) if rows.weights is None else rows.weights
-    noise = np.divide(fit.scale, weights, np.full(len(weights), np.inf), where=weights > 0)
-    return fitted if population else drawn, drawn.plus(noise)
+    noise: Floats | float = fit.scale
+    if (weights := rows.weights) is not None:
+        noise = np.divide(noise, weights, np.full(len(weights), np.inf), where=weights > 0)
+    return fitted if population else drawn, drawn.with_noise(noise)

@@ -10,6 +10,7 @@ import numpy as np
 from hierreg.arrays import Floats, Ints
 from hierreg.inference.stacks import Stack, run_products, run_starts, run_sums, solve
 from hierreg.solver.kernels import combine
+from hierreg.solver.posterior import sparse_rows
 from hierreg.solver.solution import Solution
 
 
@@ -125,9 +126,9 @@ class Web:
             groups, firsts, codes = np.unique(
                 reduced.codes[k][cells], return_index=True, return_inverse=True
             )
-            places = np.tile(codes, v)[:, None] + len(groups) * np.arange(q)
-            parts = columns.reshape(q, -1).T.ravel(), places.ravel(), q * np.arange(v * n + 1)
-            designs.append(sparse.csr_array(parts, shape=(v * n, q * len(groups))))
+            places = np.tile(codes, v) + len(groups) * np.arange(q)[:, None]
+            shape = v * n, q * len(groups)
+            designs.append(sparse_rows([*places], [*columns.reshape(q, -1)], shape))
             flattened.append(fitted[k].take(groups, axis=2).reshape(-1, 1, q * len(groups)))
             owners.append(np.tile(clusters[firsts], q))
             penalised.append(np.repeat(1.0 - solution.priors[k].flat, len(groups)))

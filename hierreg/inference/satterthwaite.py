@@ -119,7 +119,12 @@ class KenwardRoger(Satterthwaite):
 def _relative(matrices: Floats, weights: Floats) -> Floats:
     """(m, n): quadratic forms of (m, k, k) matrices in (n, K) contrasts, over their lengths²."""
     lengths, leading = np.einsum("nk,nk->n", weights, weights), weights.T[: matrices.shape[1]]
-    forms = np.empty((len(matrices), len(weights)))
-    for form, matrix in zip(forms, matrices, strict=True):
-        np.einsum("kn,kn->n", matrix @ leading, leading, out=form)
-    return np.asarray(forms / (lengths + (lengths == 0)))
+    m, k, _ = matrices.shape
+    if k <= m:
+        forms = matrices.reshape(m, k * k) @ (leading[:, None] * leading).reshape(
+            k * k, len(weights)
+        )
+    else:
+        forms = np.einsum("mkn,kn->mn", matrices @ leading, leading)
+    forms *= 1 / (lengths + (lengths == 0))
+    return np.asarray(forms)

@@ -116,8 +116,13 @@ class Uncertainty:
     def errors(self, contrasts: Floats) -> tuple[Floats, Floats]:
         """The (m,) standard errors and degrees of freedom of (m, p) contrasts."""
         weights = contrasts @ self.fit.beta_loadings
-        variances = np.einsum("mk,mk->m", weights @ self.inner_covariance, weights)
-        return np.sqrt(np.maximum(variances, 0)), self.approximation.df(weights)
+        return np.sqrt(np.maximum(self.variance(weights), 0)), self.approximation.df(weights)
+
+    def variance(self, weights: Floats) -> Floats:
+        """(n,): the variances of (n, K) combinations of β's coordinates."""
+        if self.replaces_covariance:
+            return np.asarray(np.einsum("kn,kn->n", self.inner_covariance @ weights.T, weights.T))
+        return np.asarray(self.fit.scale * np.einsum("nk,nk->n", weights, weights))
 
     def wald(self, contrasts: Floats, values: Floats) -> tuple[float, Floats]:
         """Wald's χ² for (m, p) `contrasts` @ β = (m,) `values`, NaN for an exact fit.

@@ -23,7 +23,7 @@ class Diagnostics(LeaveOneOut):
         """
         weights = self._model.sample.rows("resid_studentized").weights
         precision = (1 if weights is None else weights) / (self.scale or np.nan)
-        return self.resid_loo * np.sqrt((1 - self.leverage.to_numpy()) * precision)
+        return self.resid_loo * np.sqrt((1 - self._leverage) * precision)
 
     @property
     def resid_studentized_external(self) -> pd.Series:
@@ -36,8 +36,9 @@ class Diagnostics(LeaveOneOut):
     @property
     def cooks_distance(self) -> pd.Series:
         """How far β and δ move without each row: the squared Mahalanobis distance over `edf`."""
-        leverage = self.leverage
-        return self.resid_studentized**2 * (leverage / (1 - leverage)).to_numpy() / self.edf
+        weights = self._model.sample.rows("cooks_distance").weights
+        precision = (1 if weights is None else weights) / (self.scale * self.edf or np.nan)
+        return self.resid_loo**2 * (self._leverage * precision)
 
     def group_cooks_distance(self, factor: str | None = None) -> pd.Series:
         """Return how far β moves without each group, under the model's covariance.

@@ -11,7 +11,7 @@ import pandas as pd
 
 from hierreg.arrays import Floats
 from hierreg.errors import ConvergenceWarning, DataError, OptionError
-from hierreg.inference.combinations import group_positions
+from hierreg.inference.combinations import group_sums
 from hierreg.inference.intervals import check_alpha
 from hierreg.results.core import RidgeCore, product_index
 from hierreg.tuning.methods import LIKELIHOODS
@@ -183,11 +183,8 @@ class Resampling(RidgeCore):
     def _group_draws(self, theta: Floats, k: int, total: bool) -> pd.DataFrame:
         """Label one factor's part of (t, size) draws."""
         labels, terms = self._fit.design.factors[k].labels, self._factors[k].terms
-        groups, size = np.arange(len(labels)), theta.shape[1]
-        places = (
-            group_positions(self._coefficients, k, j, groups, total) for j in range(len(terms))
-        )
-        values = np.column_stack([theta[place].sum(axis=0).T.ravel() for place in places])
+        sums, size = group_sums(self._coefficients, k, np.arange(len(labels)), total), len(theta.T)
+        values = (sums @ theta).T.reshape(-1, len(terms))
         index = product_index(pd.RangeIndex(size, name="draw"), labels)
         return pd.DataFrame(values, index, terms, copy=False)
 

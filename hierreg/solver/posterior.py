@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -16,8 +16,8 @@ from hierreg.solver.solution import Solution
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-# Numbers in one piece of a product that need not be held whole.
-_PIECE_SIZE = 16 * CACHE_SIZE
+# So many columns of the crossed factors' dense root are spread over θ at a time.
+_COLUMNS = 128
 
 
 @dataclass(frozen=True)
@@ -57,18 +57,15 @@ class Posterior:
 
         system, p = solution.system, len(solution.beta_loadings)
         local, reach, dense = solution.elimination.covariance_parts()
-        to_theta = [
-            [
-                sparse.kron(root, sparse.eye_array(n_groups), format="csr") if j == k else None
-                for j in system.order
-            ]
-            for k, (root, n_groups) in enumerate(
-                zip(solution.roots, system.reduced.n_groups, strict=True)
-            )
-        ]
-        beta_rows = sparse.csr_array((p, local.shape[0]))
-        blocks = [beta_rows, sparse.block_array(to_theta)] if to_theta else [beta_rows]
+        sizes = [len(solution.roots[k]) * system.reduced.n_groups[k] for k in system.order]
+        starts = [sum(sizes[: system.order.index(k)]) for k in range(len(sizes))]
+        blocks = [sparse.csr_array((p, sum(sizes)))]
+        for root, start, n in zip(solution.roots, starts, system.reduced.n_groups, strict=True):
+            positions = start + np.tile(np.arange(len(root) * n).reshape(-1, n), len(root))
+            weights = root.T.repeat(n, axis=1)
+            blocks.append(sparse_rows([*positions], [*weights], (len(root) * n, sum(sizes))))
         from_u = sparse.csr_array(sparse.vstack(blocks))
+        from_u.eliminate_zeros()
         responses = solution.solve(-solution.targets[:, 1:])
         shared = stack(solution.beta_loadings, solution.roots, responses)
         return cls(shared, from_u @ local, from_u @ reach, dense, null_directions(solution), p)
@@ -99,54 +96,63 @@ class Posterior:
         """(p, ·): L with Cov(β) = σ²LL'. Its first k columns are those of `shared`."""
         return self._dense_loadings[0][: self.n_exog]
 
+    def loadings(self, combinations: csr_array, exog: Floats | None = None) -> Floats:
+        """(K, n): how (n, t) combinations of θ load on the errors behind `beta_loadings`.
+
+        Dense weights on β are faster as a separate (p, n) array `exog`, which is added to them.
+        """
+        loadings = (combinations @ self._dense_loadings[0]).T
+        if exog is None:
+            return np.asarray(loadings)
+        with_exog: Floats = self.beta_loadings.T @ exog
+        with_exog += loadings
+        return with_exog
+
     def variance(
         self, combinations: csr_array, exog: Floats | None = None, slots: Ints | None = None
     ) -> Floats:
-        """(n,): the variances of (n, t) linear combinations of θ.
+        """(n,): the variances of combinations of θ, given as to `loadings` and `own_variance`."""
+        variances = self.own_variance(combinations, slots)
+        for rows, piece in row_pieces(combinations, self.beta_loadings.shape[1]):
+            part = None if exog is None else exog[:, rows]
+            variances[rows] += _squares(self.loadings(piece, part).T)
+        return np.maximum(variances, 0, out=variances)
 
-        Dense weights on β are faster as a separate (p, n) array `exog`, which is added to them.
+    def own_variance(self, combinations: csr_array, slots: Ints | None = None) -> Floats:
+        """(n,): the variances of (n, t) combinations of θ, less the squares of their `loadings`.
+
         `slots` numbers the columns of `local` so that no combination reaches two with the same
         number. Those can then share one dense column, which is faster for many combinations.
         """
         from scipy.sparse import csr_array
 
-        (added, subtracted), local = self._dense_loadings, self.local
-        n = combinations.shape[0]
-        variances = np.zeros(n)
+        local, subtracted = self.local, self._dense_loadings[1]
         if slots is not None:
             parts = local.data, slots[local.indices], local.indptr
-            folded = csr_array(parts, shape=(len(added), slots.max() + 1)).toarray()
-            added = np.column_stack([added, folded])
-        per_row = added.shape[1] + local.nnz * combinations.nnz // max(1, n * len(added))
-        for rows in pieces(n, _PIECE_SIZE // max(1, per_row)):
-            piece = combinations[rows]
-            dense = piece @ added
-            if exog is not None:
-                dense += exog[:, rows].T @ added[: self.n_exog]
-            variances[rows] = _squares(dense)
+            folded = csr_array(parts, shape=(local.shape[0], slots.max() + 1)).toarray()
+        variances = self._crossed_variance(combinations)
+        for rows, piece in row_pieces(combinations, local.nnz // max(1, local.shape[0])):
             if slots is None:
                 own = piece @ local
                 own.data **= 2
                 variances[rows] += own @ np.ones(own.shape[1])
+            else:
+                variances[rows] += _squares(piece @ folded)
             if subtracted.size:
                 variances[rows] -= _squares(piece @ subtracted)
+        return variances
+
+    def _crossed_variance(self, combinations: csr_array) -> Floats:
+        variances = np.zeros(combinations.shape[0])
         if self.dense.size:
-            used = np.unique(combinations.indices)
-            reach, narrow = self.reach[used], combinations[:, used]
-            batches = [(rows, narrow[rows]) for rows in pieces(n, CACHE_SIZE // 32)]
-            for columns in pieces(len(self.dense), 128):
+            used = np.flatnonzero(np.bincount(combinations.indices))
+            reach, batches = self.reach[used], [*row_pieces(combinations[:, used], _COLUMNS)]
+            for columns in pieces(len(self.dense), _COLUMNS):
                 # The factor is upper triangular.
                 spread = reach[:, : columns.stop] @ self.dense[: columns.stop, columns]
                 for rows, piece in batches:
                     variances[rows] += _squares(piece @ spread)
-        return np.maximum(variances, 0)
-
-    def covariance(self, combinations: csr_array) -> Floats:
-        """(n, n): the covariance of a few (n, t) linear combinations of θ."""
-        added, subtracted = (combinations @ part for part in self._dense_loadings)
-        own, crossed = combinations @ self.local, combinations @ self.reach @ self.dense
-        covariance = added @ added.T - subtracted @ subtracted.T + crossed @ crossed.T
-        return np.asarray(covariance + (own @ own.T).toarray())
+        return variances
 
     def draw(self, generator: np.random.Generator, size: int) -> Floats:
         """(t, size): draws of θ's error."""
@@ -155,6 +161,34 @@ class Posterior:
             (size, n_shared + self.local.shape[1] + len(self.dense))
         ).T
         return self.settle(self.shared @ errors[:n_shared] + self._from_errors(errors[n_shared:]))
+
+
+def sparse_rows(
+    positions: Sequence[Ints], weights: Sequence[Floats], shape: tuple[int, int]
+) -> csr_array:
+    """A matrix of n rows with m entries each, from m (n,) `positions` and as many `weights`."""
+    from scipy.sparse import csr_array
+
+    m, (n, width) = len(positions), shape
+    kind = np.int32 if max(m * n, width) < 2**31 else np.int64
+    data, indices = np.empty((n, m)), np.empty((n, m), kind)
+    # Line by line, a narrow array is transposed several times faster.
+    for rows in pieces(n, CACHE_SIZE // 4):
+        for j in range(m):
+            data[rows, j], indices[rows, j] = weights[j][rows], positions[j][rows]
+    parts = data.ravel(), indices.ravel(), m * np.arange(n + 1, dtype=kind)
+    return csr_array(parts, shape=shape)
+
+
+def row_pieces(matrix: csr_array, width: int) -> Iterator[tuple[slice, csr_array]]:
+    """Cut a matrix into rows, so few that `width` numbers for each stay in the cache."""
+    from scipy.sparse import csr_array
+
+    for rows in pieces(matrix.shape[0], max(1024, 2 * CACHE_SIZE // max(4, width))):
+        pointers = matrix.indptr[rows.start : rows.stop + 1]
+        entries = slice(pointers[0], pointers[-1])
+        parts = matrix.data[entries], matrix.indices[entries], pointers - pointers[0]
+        yield rows, csr_array(parts, shape=(len(pointers) - 1, matrix.shape[1]))
 
 
 def _squares(rows: Floats) -> Floats:

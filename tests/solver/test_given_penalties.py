@@ -112,5 +112,7 @@ def test_joint_covariance_and_draws(layout):
     )
     order = np.concatenate([np.arange(p), *(place.T.ravel() for place in dense.places.values())])
     expected = dense.unscaled[np.ix_(order, order)]
-    close(posterior.covariance(csr_array(np.eye(len(order)))), expected)
+    # The variances of all pairs' sums determine the covariance.
+    pairs = (np.eye(len(order))[:, None] + np.eye(len(order))).reshape(-1, len(order))
+    close(posterior.variance(csr_array(pairs)), ((pairs @ expected) * pairs).sum(axis=1))
     close(np.cov(posterior.draw(rng, 40_000)), expected, 0.03)
