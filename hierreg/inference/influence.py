@@ -7,19 +7,25 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf, dpotrs
 
 from hierreg.arrays import Floats, Ints
-from hierreg.design import Design
+from hierreg.design import Design, Rows
 from hierreg.errors import DataError
 from hierreg.fitting.fit import Fit, make_space
-from hierreg.fitting.sample import Sample, response_of
+from hierreg.fitting.sample import Sample, reduce_training_rows
 from hierreg.inference.cells import ClusterCells
+from hierreg.inference.combinations import linear_predictor, row_deviations
 from hierreg.inference.replicates import Runner
 from hierreg.priors import Specification
-from hierreg.solver.hierarchy import find_cells
-from hierreg.solver.kernels import combine, sweep
+from hierreg.solver.kernels import combine
 from hierreg.solver.nested import Nested
 from hierreg.solver.solution import Solution
+
+# A matrix over this many rows costs less than any solve.
+_FEW_ROWS = 200
+# A leverage closer than this to one leaves too few digits for a downdate.
+_RESOLVED = 1e-5
 
 
 def deletion_shifts(fit: Fit, sample: Sample, k: int) -> Floats:
@@ -29,15 +35,46 @@ def deletion_shifts(fit: Fit, sample: Sample, k: int) -> Floats:
     """
     solution = fit.solved("The influence of groups").solution
     rows = sample.rows("The influence of groups")
-    system = solution.system
-    if not system.hierarchy.crossed:
-        return _downdate(fit, solution, _own_rows(solution, sample, k), k)
-    # Crossed groups share coefficients with most others, so each takes a solve of its own.
-    cells = ClusterCells.from_rows(system.reduced, rows, rows.codes[k])
+    if not solution.system.hierarchy.crossed:
+        return _downdate_nested(fit, solution, _own_rows(fit.design, solution, rows, k), k)
+    shifts = _downdate_crossed(fit, rows, k)
+    if len(left := np.flatnonzero(np.isnan(shifts).any(axis=1))):
+        shifts[left] = _by_solving(fit, solution, rows, k, left)
+    return shifts
+
+
+def _downdate_crossed(fit: Fit, rows: Rows, k: int) -> Floats:
+    """Take each group's rows out through their block H of the hat matrix.
+
+    NaN for the groups where I - H is singular, or larger than the crossed factors' own block.
+    """
+    posterior, codes = fit.posterior, rows.codes[k]
+    roots = np.ones(len(codes)) if rows.weights is None else np.sqrt(rows.weights)
+    residuals = roots * (rows.endog - linear_predictor(fit.coefficients, rows))
+    weighted = replace(rows, columns=roots * rows.columns)
+    deviations = row_deviations(fit.coefficients, weighted)
+    shared = deviations @ posterior.shared
+    shared += weighted.columns[: posterior.n_exog].T @ posterior.shared[: posterior.n_exog]
+    crossed = posterior.reach @ posterior.dense
+    sizes = np.bincount(codes)
+    groups = np.split(np.argsort(codes, kind="stable"), sizes.cumsum()[:-1])
+    shifts = np.full((len(sizes), shared.shape[1]), np.nan)
+    for group in np.flatnonzero(sizes <= max(len(posterior.dense), _FEW_ROWS)):
+        own = groups[group]
+        z = deviations[own]
+        dense, local = np.column_stack([shared[own], z @ crossed]), z @ posterior.local
+        root, failed = dpotrf(np.eye(len(own)) - dense @ dense.T - (local @ local.T).toarray())
+        if not failed and root.diagonal().min() ** 2 > _RESOLVED:
+            shifts[group] = dpotrs(root, residuals[own])[0] @ shared[own]
+    return shifts
+
+
+def _by_solving(fit: Fit, solution: Solution, rows: Rows, k: int, groups: Ints) -> Floats:
+    """`deletion_shifts` of some groups, by a solve without each."""
+    cells = ClusterCells.from_rows(solution.system.reduced, rows, rows.codes[k])
     specification = replace(fit.specification, given=fit.priors, components=())
-    n_groups = system.reduced.n_groups[k]
-    tasks = [(part,) for part in np.array_split(np.arange(n_groups), 1 + n_groups // 10)]
-    betas = Runner().map(partial(_without, fit.design, specification, cells), tasks, n_groups)
+    tasks = [(part,) for part in np.array_split(groups, 1 + len(groups) // 10)]
+    betas = Runner().map(partial(_without, fit.design, specification, cells), tasks, len(groups))
     axes = np.column_stack([solution.beta_loadings, solution.flat.absorbed])
     # The rank must not depend on the predictors' units.
     units = np.linalg.norm(axes, axis=1) + ~axes.any(axis=1)
@@ -56,17 +93,15 @@ def _without(
     return betas
 
 
-def _own_rows(solution: Solution, sample: Sample, k: int) -> Floats:
-    """(c, c, G): each group's rows, with its own deviations and its subgroups' eliminated."""
-    system, rows = solution.system, sample.rows("The influence of groups")
-    base, depth = system.reduced.base, system.order.index(k) + 1
-    cell_of_row, n_cells, _ = find_cells(rows.codes, system.reduced.n_groups, len(rows.codes[0]))
-    work = base.fill(rows.columns, response_of(rows), rows.weights)[:, None]
-    c = len(work)
-    # With every column taken as varying, nothing is pooled into a remainder.
-    cells = sweep(work, [0.0] * c, cell_of_row, n_cells)
+def _own_rows(design: Design, solution: Solution, rows: Rows, k: int) -> Floats:
+    """(c, c - 1, G): each group's rows, with its own deviations and its subgroups' eliminated."""
+    system, reduced = solution.system, solution.system.reduced
+    c, depth = len(reduced.cells), system.order.index(k) + 1
+    # With every predictor taken as varying, the cells pool only what no coefficient can fit.
+    base = replace(reduced.base, n_varying=c - 1)
+    cells = reduce_training_rows(design, rows, list(reduced.n_groups), base).cells
     levels = [
-        replace(system.levels[j], columns=system.columns[factor])
+        replace(system.levels[j], columns=system.columns[factor][:-1])
         for j, factor in enumerate(system.order[:depth])
     ]
     levels[-1] = replace(levels[-1], ancestors=())
@@ -74,7 +109,7 @@ def _own_rows(solution: Solution, sample: Sample, k: int) -> Floats:
     return Nested(cells, np.zeros((0, c)), levels, priors).passed[-1]
 
 
-def _downdate(fit: Fit, solution: Solution, own_rows: Floats, k: int) -> Floats:
+def _downdate_nested(fit: Fit, solution: Solution, own_rows: Floats, k: int) -> Floats:
     """Take each group's rows out by Woodbury's identity. They reach only β and its ancestors."""
     system, coefficients = solution.system, fit.coefficients
     residuals = combine(solution.targets[:, :1], own_rows)[0].T  # (G, c)

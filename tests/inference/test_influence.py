@@ -85,3 +85,16 @@ def test_what_the_other_groups_cannot_identify_is_nan():
     assert_allclose(
         changes.value[1], (within(data).params - within(data[data.firm != 1]).params).value
     )
+
+
+def test_crossed_groups_that_cannot_be_downdated_are_solved_for():
+    data = load_dataset("plm/Grunfeld").assign(own=lambda d: d.value * (d.firm == 3))
+
+    def fit(frame, terms):
+        model = hierreg.ridge(f"inv ~ {terms} + (1 | firm) + (1 | year)", frame)
+        return model.fit(lambda_delta={"firm": 0, "year": 2})
+
+    changes = fit(data, "value").params - fit(data[data.firm != 1], "value").params
+    assert_allclose(fit(data, "value").group_dfbeta("firm").value[1], changes.value)
+    distances = fit(data, "value + own").group_cooks_distance("firm")
+    assert distances.index[distances.isna()].tolist() == [3]
