@@ -7,6 +7,8 @@ from typing import Any, Self
 from patsy import EvalEnvironment
 
 from hierreg import design
+from hierreg.design.group_means import mean_columns
+from hierreg.errors import OptionError
 from hierreg.fitting.sample import MemorySample, ReducedSample, Sample, merge_batches, reduce_batch
 
 
@@ -91,6 +93,11 @@ class GroupedModel:
         220.0
         """
         encoder, old = self.sample.encoder, self.sample.batch()
+        if mean_columns(encoder):
+            raise OptionError(
+                "A model with group means cannot take further rows, as they would change the "
+                "means. Fit all the rows, and call mundlak() on that fit."
+            )
         if design.is_dask(data) and all(given is None for given in (endog, groups, exog_group)):
             from hierreg.integrations.dask_frame import Frame
             from hierreg.integrations.dask_sample import read_batch

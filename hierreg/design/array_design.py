@@ -41,25 +41,11 @@ def from_arrays(
     offset: Any = None,
     missing: str = "drop",
 ) -> tuple[Encoder, Rows]:
-    """Build a model's columns from arrays, Series, frames or lists.
-
-    Parameters
-    ----------
-    endog : (n,) array-like
-    exog : (n, p) array-like
-        No intercept is added; a column of ones is taken to be it.
-    groups : (n,) or (n, factors) array-like, or mapping of columns, optional
-    exog_group : (n, q) array-like, or mapping from factor to one, optional
-        The columns that vary by group; by default all of `exog`.
-    weights, offset : (n,) array-like, optional
-        Rows of zero weight are left out.
-    missing : {"drop", "raise"}
-
-    Returns
-    -------
-    encoder : Encoder
-    rows : Rows
-    """
+    """Build a model's columns from the arguments of `hierreg.HierarchicalRidge`."""
+    if isinstance(endog, str):
+        raise OptionError(
+            "endog is an array, not text. For a formula, call hierreg.ridge or lasso."
+        )
     if endog is None or exog is None:
         raise DataError("Both endog and exog are needed.")
     if groups is None and exog_group is not None:

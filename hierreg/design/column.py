@@ -116,7 +116,7 @@ def read_column(values: Any, name: str) -> Column:
         widest = {"f": np.float64, "i": np.int64, "u": np.uint64, "b": np.bool_}[kind]
         values = values.to_numpy(dtype=widest, na_value=np.nan if kind == "f" else widest(0))
     if kind == "f":
-        digits = 24 if getattr(dtype, "itemsize", 8) == 4 else 53
+        digits = {2: 11, 4: 24}.get(getattr(dtype, "itemsize", 8), 53)
         return _read_floats(values.astype(np.float64, copy=False), digits)
     if kind == "i" or (kind == "u" and values.max(initial=0) <= np.iinfo(np.int64).max):
         values = values.astype(np.int64, copy=False)

@@ -63,8 +63,23 @@ class Encoder:
         if self.arrays is not None:
             return self.arrays.exog
         named = [name for name in (self.weights, self.offset) if isinstance(name, str)]
-        read = columns_of([self.response, *self._predictors, *self._groupers])
+        read = columns_of([self.response, *self.predictors, *self.groupers])
         return tuple(dict.fromkeys([*read, *named]))
+
+    @cached_property
+    def predictors(self) -> list[Expression]:
+        """The expression of each variable."""
+        return [variable.expression for variable in self.variables]
+
+    @cached_property
+    def groupers(self) -> list[Expression]:
+        """The distinct expressions in `groupings`."""
+        return list(dict.fromkeys(part for grouping in self.groupings for part in grouping))
+
+    @cached_property
+    def group_lookups(self) -> list[Lookup]:
+        """What finds rows' labels among each factor's."""
+        return [Lookup(factor.labels) for factor in self.design.factors]
 
     def encode(
         self,
@@ -77,31 +92,17 @@ class Encoder:
         new_groups: str = "prior",
         population: bool = False,
     ) -> Rows:
-        """Read rows that are to be predicted.
+        """Read rows that are to be predicted, from the arguments of a fit's `predict`.
 
-        Parameters
-        ----------
-        data : frame, or `exog` for a model made from arrays
-        groups, exog_group : array-like, optional
-            For a model made from arrays.
-        offset, weights : str, array or Series, optional
-            By default the columns that the model was fitted with; weights only if `data` has them.
-        new_groups : {"prior", "raise"}
-            Whether a group that the model has not seen gets the code -1 or is an error.
-        population : bool
-            Read no groups, and give every row the code -1.
-
-        Returns
-        -------
-        Rows
-            Without `endog`, and without the rows that miss a value.
+        Rows that miss a value are left out. A new group gets the code -1, and with `population`
+        every row does. Weights that were a column's name are read only if `data` has them.
         """
         if not isinstance(new_groups, str) or new_groups not in ("prior", "raise"):
             raise OptionError(f"new_groups must be 'prior' or 'raise', not {new_groups!r}.")
         table = self._table(data, None, groups, exog_group, population)
         if weights is None and isinstance(self.weights, str) and self.weights in table:
             weights = self.weights
-        expressions = [*self._predictors, *(() if population else self._groupers)]
+        expressions = [*self.predictors, *(() if population else self.groupers)]
         offset = _again(offset, self.offset, "offset")
         selection = Selection(table, columns_of(expressions), weights, offset, training=False)
         values = _evaluate(expressions, selection)
@@ -109,7 +110,7 @@ class Encoder:
             codes: list[Ints] = [np.full(selection.view.size, -1, np.intp) for _ in self.groupings]
         else:
             codes = self._find_groups(values, new_groups == "raise")
-        return selection.rows(self._columns(values, selection.view.size), None, codes)
+        return selection.rows(self.columns(values, selection.view.size), None, codes)
 
     def encode_batch(
         self,
@@ -121,22 +122,10 @@ class Encoder:
         weights: Any = None,
         offset: Any = None,
     ) -> tuple[Rows, tuple[pd.Index, ...]]:
-        """Read further training rows, with the columns, levels and transforms left as they are.
+        """Read further training rows, from the arguments of a model's `update`.
 
-        Parameters
-        ----------
-        data : frame, or `exog` for a model made from arrays
-        groups, exog_group, endog : array-like, optional
-            For a model made from arrays.
-        weights, offset : str, array or Series, optional
-            By default the columns that the model was fitted with.
-
-        Returns
-        -------
-        rows : Rows
-            Possibly empty. The codes refer to `labels`, not to the design's labels.
-        labels : tuple of pandas.Index
-            The batch's own groups, for each factor.
+        Columns, levels and transforms stay as they are. Returns the rows, possibly none, and for
+        each factor their own groups, which their codes refer to.
         """
         if self.arrays is not None and endog is None:
             raise DataError("Further training rows need endog=.")
@@ -152,21 +141,15 @@ class Encoder:
 
     def encode_again(self, data: Any, *, weights: Any = None, offset: Any = None) -> Rows:
         """Read some of a formula's own training rows, with codes into the design's labels."""
-        rows, labels = self.encode_batch(data, weights=weights, offset=offset)
-        codes = []
-        for factor, lookup, own, batch in zip(
-            self.design.factors, self._group_lookups, rows.codes, labels, strict=True
-        ):
-            combined = isinstance(batch, pd.MultiIndex)
-            parts = zip(batch.codes, batch.levels, strict=True) if combined else ()
-            found = lookup.find([*parts] or [(np.arange(len(batch)), batch)], factor.name)
+        selection, values = self.select_training(Table(data), weights, offset)
+        codes = self._find_groups(values, refuse_new=False)
+        for factor, found in zip(self.design.factors, codes, strict=True):
             if (found < 0).any():
                 raise DataError(
                     f"{factor.name} has groups that it did not have when the model was built, so "
                     "the data have changed since. Build the model again, or use predict."
                 )
-            codes.append(found.take(own))
-        return replace(rows, codes=tuple(codes))
+        return self._training_rows(selection, values, codes)
 
     def encode_table(
         self, table: Table, weights: Any, offset: Any, *, allow_empty: bool
@@ -176,16 +159,12 @@ class Encoder:
         if not allow_empty:
             selection.require_rows()
         coded = number_groups(self.groupings, values)
-        name = self.response.name if self.arrays else f"The response {self.response.name}"
-        endog = own_floats(values[self.response], name)
-        rows = selection.rows(
-            self._columns(values, len(endog)), endog, [codes for codes, _ in coded]
-        )
+        rows = self._training_rows(selection, values, [codes for codes, _ in coded])
         return rows, tuple(labels for _, labels in coded)
 
     def select_training(self, table: Table, weights: Any, offset: Any) -> tuple[Selection, _Values]:
         """The rows of a table that can be fitted, and every expression's values on them."""
-        expressions = [self.response, *self._predictors, *self._groupers]
+        expressions = [self.response, *self.predictors, *self.groupers]
         weights = _again(weights, self.weights, "weights")
         offset = _again(offset, self.offset, "offset")
         selection = Selection(table, columns_of(expressions), weights, offset, missing=self.missing)
@@ -198,20 +177,23 @@ class Encoder:
         factors = tuple(replace(factor, labels=index) for factor, index in pairs)
         return replace(self, design=replace(self.design, factors=factors))
 
+    def columns(self, values: _Values, n_rows: int) -> Floats:
+        """(len(design.names), n_rows): the design's columns, from the values of `predictors`."""
+        if n_rows == 0:
+            return np.empty((len(self.recipes), 0))
+        columns = []
+        for variable, lookup in zip(self.variables, self._level_lookups, strict=True):
+            name, column = variable.expression.name, values[variable.expression]
+            if lookup is not None:
+                columns.append(Column(find_levels(lookup, column, name)))
+                continue
+            columns.append(finite_numbers(column, name))
+            if column.width != variable.width:
+                raise DataError(f"{name} has {column.width} columns, not {variable.width}.")
+        return fill(self.recipes, self.design.names, self.variables, columns, n_rows)
+
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
-
-    @cached_property
-    def _predictors(self) -> list[Expression]:
-        return [variable.expression for variable in self.variables]
-
-    @cached_property
-    def _groupers(self) -> list[Expression]:
-        return list(dict.fromkeys(part for grouping in self.groupings for part in grouping))
-
-    @cached_property
-    def _group_lookups(self) -> list[Lookup]:
-        return [Lookup(factor.labels) for factor in self.design.factors]
 
     @cached_property
     def _level_lookups(self) -> list[Lookup | None]:
@@ -229,25 +211,16 @@ class Encoder:
             )
         return Table(data)
 
-    def _columns(self, values: _Values, n_rows: int) -> Floats:
-        if n_rows == 0:
-            return np.empty((len(self.recipes), 0))
-        columns = []
-        for variable, lookup in zip(self.variables, self._level_lookups, strict=True):
-            name, column = variable.expression.name, values[variable.expression]
-            if lookup is not None:
-                columns.append(Column(find_levels(lookup, column, name)))
-                continue
-            columns.append(finite_numbers(column, name))
-            if column.width != variable.width:
-                raise DataError(f"{name} has {column.width} columns, not {variable.width}.")
-        return fill(self.recipes, self.design.names, self.variables, columns, n_rows)
+    def _training_rows(self, selection: Selection, values: _Values, codes: list[Ints]) -> Rows:
+        name = self.response.name if self.arrays else f"The response {self.response.name}"
+        endog = own_floats(values[self.response], name)
+        return selection.rows(self.columns(values, len(endog)), endog, codes)
 
     def _find_groups(self, values: _Values, refuse_new: bool) -> list[Ints]:
-        coded = {part: factorize(values[part], part.name, sort=False) for part in self._groupers}
+        coded = {part: factorize(values[part], part.name, sort=False) for part in self.groupers}
         found = []
         for factor, grouping, lookup in zip(
-            self.design.factors, self.groupings, self._group_lookups, strict=True
+            self.design.factors, self.groupings, self.group_lookups, strict=True
         ):
             parts = [coded[part] for part in grouping]
             found.append(lookup.find(parts, factor.name))

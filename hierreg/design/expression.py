@@ -19,7 +19,7 @@ from hierreg.design.column import (
     read_column,
     require_finite,
 )
-from hierreg.design.kinds import refuse_disguised_numbers
+from hierreg.design.kinds import kinds_of, refuse_disguised_numbers
 from hierreg.design.labels import is_whole
 from hierreg.design.portable import Unavailable, picklable
 from hierreg.design.program import Program, compile_source
@@ -28,6 +28,10 @@ from hierreg.design.transforms import State
 from hierreg.errors import DataError, FormulaError, HierregError, StorageError
 
 CATEGORICAL_BOX = type(patsy.builtins.C(None))
+_PER_ROW = (
+    "Python's and, or, not, if, min and max take one value, not a column. Write "
+    "I((x > 0) & (z < 1)), |, ~, np.where, np.minimum or np.maximum."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +97,8 @@ class Expression:
     def run(self, view: View) -> tuple[Any, bool]:
         """Run the code; also say whether it met an invalid operation such as log(-1)."""
         program = self.program
+        for name, literal in program.compared:
+            self._require_comparable(name, view[name], literal)
         inputs = {name: self._input(name, view[name]) for name in self.columns}
         scope = dict(program.constants)
         scope.update({key: inputs[name] for key, name in program.columns.items()})
@@ -114,8 +120,9 @@ class Expression:
             raise type(error)(f"In {self.name}: {error}") from None
         except Exception as error:
             self.refuse_arithmetic_on_text(view)
+            cause = f"{type(error).__name__}: {error}"
             raise FormulaError(
-                f"{self.name} cannot be evaluated: {type(error).__name__}: {error}"
+                f"{self.name} cannot be evaluated: {_PER_ROW if 'truth value' in cause else cause}"
             ) from error
 
     def refuse_arithmetic_on_text(self, view: View) -> None:
@@ -128,6 +135,12 @@ class Expression:
         """Check what `run` returned."""
         if isinstance(result, CATEGORICAL_BOX):
             result = result.data
+        if not self.rowwise and _is_reordered(result):
+            raise FormulaError(
+                f"{self.name} gives its values in another order than the rows, so they would be "
+                "fitted to the wrong ones. Add .sort_index(level=-1) to put them back, or "
+                ".to_numpy() if the new order is meant."
+            )
         if isinstance(result, pd.DataFrame):
             result = result.to_numpy()
         if isinstance(result, np.ndarray) and result.shape[1:] == (1,):
@@ -147,6 +160,19 @@ class Expression:
         if has_nan and (invalid or not self.gaps):
             require_finite(column.values, self.name)
         return column
+
+    def _require_comparable(self, name: Hashable, column: Column, literal: Any) -> None:
+        """Refuse to ask whether text equals a number, which is false in every row."""
+        if column.labels is None:
+            clash = isinstance(literal, str) and len(column) > 0
+        else:
+            clash = isinstance(literal, int | float) and kinds_of(column.labels) == {"text"}
+        if clash:
+            raise DataError(
+                f"{self.name} compares {name!r} with {literal!r}, but the column holds "
+                f"{'numbers' if column.labels is None else 'text'}, and so never equals it. "
+                "Give both the same type."
+            )
 
     def _input(self, name: Hashable, column: Column) -> Any:
         """A private copy of a column, in the dtype that the code saw in training."""
@@ -175,6 +201,12 @@ class Expression:
             values = values.astype(np.int64)
         elif kind == "b" or name in self.integers:
             values = values.copy()
+        elif self.program.divides and kind != "f" and not is_whole(values):
+            # In training, this has the code run again on the integers.
+            raise FormulaError(
+                f"{self.name} needs more digits of {name!r} than a float holds. Compute it as a "
+                "column first."
+            )
         else:
             values = values.astype(np.float64)
         plain = self.program.elementwise or values.ndim > 1
@@ -195,6 +227,16 @@ class Expression:
     def __getstate__(self) -> dict[str, Any]:
         state = {key: value for key, value in vars(self).items() if key != "program"}
         return state | {"names": {name: picklable(value) for name, value in self.names.items()}}
+
+
+def _is_reordered(result: Any) -> bool:
+    """Whether pandas carries the rows' positions in another order, as after ``groupby.rolling``."""
+    if not isinstance(result, pd.Series | pd.DataFrame):
+        return False
+    positions = result.index.get_level_values(-1)
+    if positions.dtype.kind != "i" or positions.is_monotonic_increasing:
+        return False
+    return np.array_equal(np.sort(positions), np.arange(len(positions)))
 
 
 def clock_of(column: Column) -> tuple[str, str] | None:

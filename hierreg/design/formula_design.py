@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 import patsy
@@ -21,8 +21,12 @@ from hierreg.design.spelling import Spellings
 from hierreg.design.table import Table
 from hierreg.errors import FormulaError
 
-# An expression's code, and whether it stands for groups.
-Key = tuple[str, bool]
+
+class Key(NamedTuple):
+    """An expression's code, and whether it stands for groups, in which case it is only labels."""
+
+    code: str
+    is_grouper: bool = False
 
 
 def from_formula(
@@ -34,23 +38,9 @@ def from_formula(
     offset: Any = None,
     missing: str = "drop",
 ) -> tuple[Encoder, Rows]:
-    """Build a model's columns from a formula.
+    """Build a model's columns from the arguments of `hierreg.ridge`.
 
-    Parameters
-    ----------
-    formula : str
-        Such as ``"y ~ x | g"``. It is run as Python.
-    data : pandas or Polars frame, Arrow table, or dict of columns
-    env : patsy.EvalEnvironment
-        Where to find the names that are not columns. Only those that are used are kept.
-    weights, offset : str, array or Series, optional
-        Rows of zero weight are left out.
-    missing : {"drop", "raise"}
-
-    Returns
-    -------
-    encoder : Encoder
-    rows : Rows
+    `env` is where to find the names that are not columns. Only those that are used are kept.
     """
     parsed, table = parse(formula), Table(data)
     require_rows(table.size)
@@ -70,12 +60,12 @@ def from_formula(
 
 def bind_all(formula: Formula, table: Table, namespace: Any) -> dict[Key, Bound]:
     """Settle the names in the response, the predictors and the grouping columns."""
-    keys = [(code, False) for code in (formula.response, *formula.predictors)]
-    keys += [(code, True) for group in formula.factors for code in group]
+    keys = [Key(code) for code in (formula.response, *formula.predictors)]
+    keys += [Key(code, is_grouper=True) for group in formula.factors for code in group]
     bound = {}
     for key in dict.fromkeys(keys):
-        with formula.pointing(key[0]):
-            bound[key] = bind(key[0], table, namespace)
+        with formula.pointing(key.code):
+            bound[key] = bind(key.code, table, namespace)
     return bound
 
 
@@ -85,10 +75,10 @@ def learn_all(
     """Evaluate expressions on a selection and narrow it; also return the rows kept, unless all."""
     learned = {}
     for key, each in bound.items():
-        with formula.pointing(key[0]):
-            learned[key] = learn(each, selection.table, selection.view, labels=key[1])
+        with formula.pointing(key.code):
+            learned[key] = learn(each, selection.table, selection.view, labels=key.is_grouper)
     # An expression can make gaps of its own: a lag, or a bin that does not cover every value.
-    return learned, selection.narrow((key[0], each.column) for key, each in learned.items())
+    return learned, selection.narrow((key.code, each.column) for key, each in learned.items())
 
 
 def assemble(
@@ -103,26 +93,25 @@ def assemble(
 
     Also returns those values as read: the response's, each predictor's, and each factor's codes.
     """
-    response = learned[formula.response, False]
+    response = learned[Key(formula.response)]
     if response.categorical:
         raise formula.error("The response must be numeric.", formula.spans[formula.response])
     endog = own_floats(response.column, f"The response {formula.response}")
     variables, values, contrasts = [], [], []
     for code in formula.predictors:
+        predictor = learned[Key(code)]
         with formula.pointing(code):
-            variable, value = _variable(learned[code, False])
+            variable, value = _variable(predictor)
         variables.append(variable)
         values.append(value)
-        contrasts.append(learned[code, False].contrast)
+        contrasts.append(predictor.contrast)
 
     layout = Layout(formula, variables, contrasts, n_rows)
     n_exog = len(layout.add(formula.terms))
-    groupers = [each for (_, is_grouper), each in learned.items() if is_grouper]
-    groupings = tuple(
-        tuple(learned[code, True].expression for code in group) for group in formula.factors
-    )
-    coded = number_groups(groupings, {each.expression: each.column for each in groupers})
-    verbatim = tuple(each.expression.name for each in groupers if each.column.declared)
+    groupers = {key.code: each for key, each in learned.items() if key.is_grouper}
+    groupings = tuple(tuple(groupers[c].expression for c in group) for group in formula.factors)
+    coded = number_groups(groupings, {each.expression: each.column for each in groupers.values()})
+    verbatim = tuple(code for code, each in groupers.items() if each.column.declared)
     check_spelling([labels for _, labels in coded], verbatim)
     factors = tuple(
         _factor(formula, layout, ":".join(group), labels, bars)

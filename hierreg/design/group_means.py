@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from hierreg.design.expression import Expression
 from hierreg.design.layout import Part, Recipe, Variable
 from hierreg.design.records import Rows
 from hierreg.design.table import View
-from hierreg.errors import DataError, OptionError
+from hierreg.errors import DataError
 
 # A column whose mean is taken, and one that multiplies the mean, if any.
 MeanTerm = tuple[int, int | None]
@@ -46,7 +45,7 @@ class GroupMeans(Expression):
     ) -> GroupMeans:
         """Name the means, and list the data that they read."""
         name = f"The group means by {encoder.design.factors[factor].name}"
-        columns = tuple(columns_of(variable.expression for variable in encoder.variables))
+        columns = tuple(columns_of(encoder.predictors))
         return cls(
             name, None, columns, encoder=encoder, factor=factor, sources=tuple(sources), means=means
         )
@@ -61,7 +60,7 @@ class GroupMeans(Expression):
                 f"{self.name} are predictors of this fit, so even with population=True the rows "
                 "need their group labels. A label that the fit has not seen will do."
             ) from error
-        values |= {expression: expression.evaluate(view) for expression in encoder._predictors}
+        values |= {expression: expression.evaluate(view) for expression in encoder.predictors}
         gaps = [column.missing for column in values.values() if column.missing is not None]
         missing = np.logical_or.reduce(gaps) if gaps else None
         result = np.zeros((view.size, len(self.sources)))
@@ -75,24 +74,14 @@ class GroupMeans(Expression):
         encoder, grouping = self.encoder, self.encoder.groupings[self.factor]
         parts = number_groups([[part] for part in grouping], values)
         name = encoder.design.factors[self.factor].name
-        codes = encoder._group_lookups[self.factor].find(parts, name)
+        codes = encoder.group_lookups[self.factor].find(parts, name)
         result = self.means.take(codes, axis=0)
         if (new := codes < 0).any():
             values = {expression: column.take(new) for expression, column in values.items()}
             [(codes, _)] = number_groups([grouping], values)
-            columns = encoder._columns(values, len(codes))[list(self.sources)]
+            columns = encoder.columns(values, len(codes))[list(self.sources)]
             result[new] = group_means(columns, codes, None).take(codes, axis=0)
         return result
-
-
-class _FinalEncoder(Encoder):
-    """An encoder with group means, which further training rows would put out of date."""
-
-    def encode_batch(self, data: Any, **_: Any) -> NoReturn:
-        raise OptionError(
-            "A model with group means cannot take further rows, as they would change the means. "
-            "Fit all the rows, and call mundlak() on that fit."
-        )
 
 
 def group_means(columns: Floats, codes: Ints, weights: Floats | None) -> Floats:
@@ -142,7 +131,7 @@ def add_group_means(
     stacked = np.vstack([rows.columns[:p], *columns, rows.columns[p:]])
     stacked.flags.writeable = False
     extended = replace(
-        _FinalEncoder(**encoder.__getstate__()),
+        encoder,
         design=design,
         variables=(*encoder.variables, variable),
         recipes=(*encoder.recipes[:p], *recipes, *encoder.recipes[p:]),

@@ -13,10 +13,13 @@ import pandas as pd
 
 from hierreg.errors import DataError
 
+_CURRENCY = r"(?:[A-Z]{0,2}\$|[¢-¥₠-⃀])"
 _NUMBER_AS_TEXT = re.compile(
-    r"\s*[-+−(]?[$€£¥]?\s?[-+−]?[.,]?\d[\d.,'’_\s]*([eE][-+]?\d+)?\s?[%$€£¥]?[-)]?\s*"
+    rf"\s*[-+−(]?{_CURRENCY}?\s?[-+−]?[.,]?\d[\d.,'’_\s]*([eE][-+]?\d+)?\s?(%|{_CURRENCY})?[-)]?\s*"
 )
-_NUMBER_WITH_UNIT = re.compile(r"\s*[-+−]?\d+([.,]\d+\s?|\s)[^\d\s]{1,5}\s*")
+_NUMBER_WITH_UNIT = re.compile(
+    r"\s*([-+−]?\d+([.,]\d+\s?|\s)[^\d\s]{1,5}|[A-Z]{3}\s[-−]?\d[\d.,]*[.,]\d\d)\s*"
+)
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
 _DATE_FORMS = (
     r"\d{4}[-/.]\d\d?[-/.]\d\d?",
@@ -86,9 +89,17 @@ def refuse_disguised_numbers(labels: pd.Index, name: str, alternative: str) -> N
         )
     if mostly(_NUMBER_AS_TEXT) or (len(labels) > _MAX_DOSES and mostly(_NUMBER_WITH_UNIT)):
         # Show first what kept the column from being read as numbers.
-        sample.sort(key=lambda label: _NUMBER_AS_TEXT.fullmatch(str(label)) is not None)
+        shown = sorted(labels.tolist(), key=_is_number)[:3]
         raise DataError(
-            f"{name} holds numbers stored as text, such as {', '.join(map(repr, sample[:3]))}. "
+            f"{name} holds numbers stored as text, such as {', '.join(map(repr, shown))}. "
             "Convert it with pd.to_numeric, or read it with read_csv's decimal=, thousands= or "
             f"na_values={alternative}."
         )
+
+
+def _is_number(label: Any) -> bool:
+    try:
+        float(label)
+    except (TypeError, ValueError):
+        return False
+    return str(label).isascii()

@@ -23,7 +23,7 @@ Coded = tuple[Ints, pd.Index]
 def factorize(column: Column, name: str, *, sort: bool = True) -> Coded:
     """Number the labels that occur in a column without missing rows. The codes are a new array.
 
-    Numbers are always sorted. Without `sort`, other labels keep the column's own order.
+    Sorted labels are a new index. Without `sort`, all but numbers keep the column's own order.
     """
     values, labels = column.values, column.labels
     if values.ndim != 1:
@@ -102,8 +102,10 @@ def _require_one_kind(indexes: Sequence[pd.Index], name: str) -> None:
 
 
 def combine(parts: Sequence[Coded], names: Sequence[Any]) -> Coded:
-    """Number the combinations that occur of several factorised columns, in sorted order."""
-    codes, levels = parts[0][0], [plain_index(labels) for _, labels in parts]
+    """Number the combinations that occur of some sorted results of `factorize`, and name them."""
+    codes = parts[0][0]
+    # These labels reach the user, so text gets pandas' own dtype.
+    levels = [plain_index(each) if each.dtype == np.object_ else each for _, each in parts]
     if len(parts) == 1:
         levels[0].name = names[0]
         return codes, levels[0]
@@ -166,7 +168,7 @@ def _like(labels: pd.Index, model: pd.Index) -> pd.Index:
 
 
 def is_whole(values: NDArray[Any]) -> bool:
-    """Whether all floats are integers, and small enough to be exact."""
+    """Whether all values are integers, and small enough to be exact as floats."""
     return bool(((values == np.rint(values)) & (np.abs(values) <= 2**53)).all())
 
 

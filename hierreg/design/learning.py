@@ -120,8 +120,8 @@ def learn(bound: Bound, table: Table, view: View, *, labels: bool = False) -> Le
             # A lag must reach the row before, even if that row is itself left out.
             expression = vary(expression, states={})
             column = view.select(expression.evaluate(View(table)))
-        elif not gaps and column.missing is not None:
-            expression.read(result, invalid, view.size)
+        elif not rowwise or (column.missing is not None and not gaps):
+            expression.read(result, invalid, view.size)  # More can be refused now.
     if bound.options is not None:
         box = first_run(bound.options, view, True)[1]
     if box is None:

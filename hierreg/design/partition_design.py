@@ -30,13 +30,18 @@ from hierreg.errors import DataError, FormulaError
 
 T = TypeVar("T")
 K = TypeVar("K")
-# An expression, and the place of a transform in it.
-_Site = tuple[Key, int]
 # Trying rows on their own would show most of these too, but not in a partition of equal rows.
 _ACROSS_ROWS = re.compile(
     r"\.(shift|diff|pct_change|rank|cum(sum|prod|min|max|count)|rolling|expanding|ewm|groupby"
     r"|[fb]fill|interpolate|quantile|qcut|factorize)\("
 )
+
+
+class _Site(NamedTuple):
+    """An expression, and the place of a transform in it."""
+
+    key: Key
+    place: int
 
 
 class Piece(NamedTuple):
@@ -169,7 +174,7 @@ class _Findings:
 def _unite_learned(key: Key, first: Learned, second: Learned) -> Learned:
     # Where some partition needed integers, all get them.
     kept = max(first, second, key=lambda each: len(each.expression.integers))
-    return replace(kept, column=unite(first.column, second.column, key[0]))
+    return replace(kept, column=unite(first.column, second.column, key.code))
 
 
 @dataclass(frozen=True)
@@ -218,15 +223,18 @@ class _Pass:
         for key, each in learned.items():
             column = each.column if kept is None else each.column.take(kept)
             # The groups' labels are collected later, with their rows.
-            column = column.take(np.arange(0)) if key[1] else distinct(column, each.categorical)
+            column = (
+                column.take(np.arange(0)) if key.is_grouper else distinct(column, each.categorical)
+            )
             seen[key] = replace(each, column=column)
         return _Findings(selection.tally, seen, self.summarise(selection.view))
 
     def summarise(self, view: View) -> dict[_Site, Summary]:
         summaries = {}
-        for (key, site), so_far in self.sites.items():
-            with self.formula.pointing(key[0]):
-                summaries[key, site] = summarise(self.bound[key].expression, site, so_far, view)
+        for site, so_far in self.sites.items():
+            with self.formula.pointing(site.key.code):
+                expression = self.bound[site.key].expression
+                summaries[site] = summarise(expression, site.place, so_far, view)
         return {site: summary for site, summary in summaries.items() if summary is not None}
 
 
@@ -260,44 +268,50 @@ class _Learner:
             for key, each in self.bound.items()
         }
         unlearned: dict[_Site, State] = {
-            (key, site): {}
+            _Site(key, place): {}
             for key, each in self.bound.items()
             if each.expression.source is not None
-            for site in each.expression.program.sites
+            for place in each.expression.program.sites
         }
         needed = [key for key in self.bound if key not in self.evident]
         seen: dict[Key, Learned] = {}
         sizes = set()
         while unlearned or len(seen) < len(needed):
-            waiting = {key for key, _ in unlearned}
+            waiting = {site.key for site in unlearned}
             watched = [key for key in needed if key not in waiting]
             sites = {site: state for site, state in unlearned.items() if self._is_due(site)}
             task = _Pass(self.formula, self.bound, self.missing, masks, watched, sites)
-            plain = {site: state for site, state in sites.items() if self._is_plain(site[0])}
+            plain = {site: state for site, state in sites.items() if self._is_plain(site.key)}
             # With no rows, this finds the transforms that need none, and refuses bad options.
             summaries = replace(task, sites=plain).summarise(View(self.template))
             if not summaries:
-                merge = partial(reduce, _Findings.merge)
-                found = self.partitions.fold(task.columns, task, merge, "Learning the design")
-                found.tally.require_rows()
+                found = self._read(task)
                 seen, summaries = found.seen, found.summaries
                 sizes.add(found.tally.n_used)
-                for key, _ in sites.keys() - summaries.keys():
-                    raise DataError(
-                        f"{key[0]} is infinite or undefined in every row, as from the log of a "
-                        "value ≤ 0 or a division by zero."
-                    )
-            for (key, site), summary in summaries.items():
-                expression = self.bound[key].expression
-                with self.formula.pointing(key[0]), expression.blamed(View(self.template)):
-                    unlearned[key, site], complete = summary.finish()
+            for site, summary in summaries.items():
+                expression = self.bound[site.key].expression
+                with self.formula.pointing(site.key.code), expression.blamed(View(self.template)):
+                    unlearned[site], complete = summary.finish()
                 if complete:
-                    expression.states[site] = unlearned.pop((key, site))
+                    expression.states[site.place] = unlearned.pop(site)
         return seen, len(sizes) <= 1
 
+    def _read(self, task: _Pass) -> _Findings:
+        merge = partial(reduce, _Findings.merge)
+        found: _Findings = self.partitions.fold(task.columns, task, merge, "Learning the design")
+        found.tally.require_rows()
+        if undefined := [site.key.code for site in task.sites if site not in found.summaries]:
+            raise DataError(
+                f"{undefined[0]} is infinite or undefined in every row, as from the log of a "
+                "value ≤ 0 or a division by zero."
+            )
+        return found
+
     def _is_due(self, site: _Site) -> bool:
-        expression = self.bound[site[0]].expression
-        return all(inner in expression.states for inner in expression.program.sites[site[1]].inner)
+        """Whether the transforms among a transform's arguments are all learned."""
+        expression = self.bound[site.key].expression
+        inner = expression.program.sites[site.place].inner
+        return all(place in expression.states for place in inner)
 
     def _is_plain(self, key: Key) -> bool:
         """Whether an expression is a column, or arithmetic on numbers that leaves no gaps."""
@@ -316,18 +330,18 @@ class _Learner:
         bound = self.bound[key]
         if not self._is_plain(key):
             return False
-        if key[1]:
+        if key.is_grouper:
             return True
         if not bound.categorical:
             return self._reads_numbers(bound.expression)
         if bound.options is None:
             return False
-        with self.formula.pointing(key[0]):
+        with self.formula.pointing(key.code):
             return bound.options.run(View(self.template))[0].levels is not None
 
     def _without_rows(self, key: Key) -> Learned:
         bound = replace(self.bound[key], expression=for_no_rows(self.bound[key].expression))
-        with self.formula.pointing(key[0]):
-            learned = learn(bound, self.template, View(self.template), labels=key[1])
+        with self.formula.pointing(key.code):
+            learned = learn(bound, self.template, View(self.template), labels=key.is_grouper)
         # A copy compiles its code afresh, with the ordinary transforms.
         return replace(learned, expression=replace(learned.expression))

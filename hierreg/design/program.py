@@ -82,6 +82,10 @@ class Program:
         Whether the text alone shows the opposite, by taking a statistic of a column.
     bitwise : set
         The columns that are operands of ``|`` or ``&`` outside of ``I(...)``.
+    compared : list of pairs
+        Columns, each with a literal that it is tested to equal.
+    divides : bool
+        Whether it has ``%`` or ``//``, which look at a number's last digits.
     """
 
     code: CodeType = field(init=False)
@@ -94,6 +98,8 @@ class Program:
     elementwise: bool = True
     summarises: bool = False
     bitwise: set[Hashable] = field(default_factory=set)
+    compared: list[tuple[Hashable, Any]] = field(default_factory=list)
+    divides: bool = False
 
 
 def compile_source(
@@ -147,6 +153,8 @@ def _unknown_name_hint(source: str, names: Any) -> str:
 
 
 def _parse(source: str) -> ast.Expression:
+    if source == ".":
+        raise FormulaError("R's . for all other columns is not offered. List them, joined by +.")
     try:
         return ast.parse(source, mode="eval")
     except (SyntaxError, ValueError) as error:
@@ -210,10 +218,17 @@ class _Binder(ast.NodeTransformer):
         if isinstance(node.op, ast.BitOr | ast.BitAnd) and not self.protected:
             operands = (side for side in (node.left, node.right) if isinstance(side, ast.Name))
             self.program.bitwise.update(side.id for side in operands if side.id in self.columns)
+        self.program.divides |= isinstance(node.op, ast.Mod | ast.FloorDiv)
         self.generic_visit(node)
         if isinstance(node.op, ast.Add | ast.Sub):
             # One operand that counts makes the other count too.
             node.right = self.counted(node.right)
+        return node
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.ops[0], ast.Eq | ast.NotEq):
+            self.note_comparison(node.left, node.comparators[:1])
         return node
 
     def visit_keyword(self, node: ast.keyword) -> ast.AST:
@@ -245,6 +260,12 @@ class _Binder(ast.NodeTransformer):
             node.func = self.visit(node.func) if function is _ABSENT else self.constant(function)
         is_ufunc = isinstance(function, np.ufunc) and function.signature is None
         is_identity = function is patsy.builtins.I
+        if isinstance(function, np.ufunc) and len(node.args) > function.nin:
+            raise FormulaError(
+                f"{function.__name__} takes {function.nin} value{'s' * (function.nin > 1)}, and "
+                "would only overwrite a further one. Nest or combine the calls, as in "
+                "np.maximum(a, np.maximum(b, c)) or I(np.log(x) / np.log(base))."
+            )
         if not (is_ufunc or is_identity or (transform and transform.n_arrays != 0)):
             self.program.elementwise = False
         outer, self.protected = self.protected, self.protected or is_identity
@@ -253,11 +274,18 @@ class _Binder(ast.NodeTransformer):
             node.args = [a if isinstance(a, ast.Starred) else self.counted(a) for a in node.args]
         node.keywords = [self.visit(keyword) for keyword in node.keywords]
         self.protected = outer
+        if isinstance(node.func, ast.Attribute) and node.func.attr == "isin" and node.args:
+            self.note_comparison(node.func.value, getattr(node.args[0], "elts", []))
         if transform is not None:
             self.program.sites[site] = self.site(node, site, transform)
         if is_statistic and not self.in_keyword and len(self.program.columns) > columns_before:
             self.program.summarises = True
         return node
+
+    def note_comparison(self, subject: ast.expr, options: list[ast.expr]) -> None:
+        if isinstance(subject, ast.Name) and subject.id in self.program.columns:
+            literals = [option.value for option in options if isinstance(option, ast.Constant)]
+            self.program.compared += [(self.program.columns[subject.id], x) for x in literals]
 
     def site(self, call: ast.Call, position: int, transform: Transform) -> Site:
         options = [*call.args[transform.n_arrays or len(call.args) :]]

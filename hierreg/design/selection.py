@@ -147,7 +147,8 @@ class Selection:
                 array.setflags(write=False)
         table = self.table
         frame, read = (table.handle(), table.names_read) if keep_frame else (None, None)
-        return Rows(columns, endog, codes, weights, offset, table.index, self.used, frame, read)
+        index = table.index.view()  # The caller may yet rename the original.
+        return Rows(columns, endog, codes, weights, offset, index, self.used, frame, read)
 
     def _extra(self, name: str) -> Floats | None:
         if name not in self._extras:
@@ -165,23 +166,10 @@ def own_floats(column: Column, name: str) -> Floats:
 
 
 def row_labels(rows: Rows, values: Any, argument: str) -> Coded:
-    """Line up labels, such as clusters or folds, with the rows of a fit, and number them.
+    """Line up labels, such as clusters or folds, with the used rows of a fit, and number them.
 
-    Parameters
-    ----------
-    rows : Rows
-    values : str, array or Series
-        The name of a column of the training data, or a label for each input row, used or not. A
-        Series is matched by its index.
-    argument : str
-        What to call `values` in messages.
-
-    Returns
-    -------
-    codes : (n,) intp array
-        Each used row's position in `labels`.
-    labels : pandas.Index
-        Sorted.
+    `values` names a column of the training data, or has a label for each input row, used or not.
+    `argument` is what to call it in messages.
     """
     if isinstance(values, str) and rows.frame is None:
         raise DataError(f"{argument}={values!r} names a column, but the model has no frame.")

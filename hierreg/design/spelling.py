@@ -26,7 +26,7 @@ class Spellings:
     """Text labels, found by what is left of each without its spacing, typography and case.
 
     Case counts in a single letter, and in generated ids such as ``"x7Kq"``, which are known by
-    their many capitals after small letters.
+    their many capitals after small letters. An integer loses its padding: ``"007"``, ``"7.0"``.
     """
 
     def __init__(self, labels: pd.Index) -> None:
@@ -54,7 +54,10 @@ class Spellings:
         # Iterators, so that each step's strings are freed at once.
         texts = (s if s.isascii() else normalize("NFKC", s).translate(_TYPOGRAPHY) for s in labels)
         trimmed = map(str.rstrip, map(" ".join, map(str.split, texts)), repeat("."))
-        return [s if self._keep_case or len(s) < 2 else s.casefold() for s in trimmed]
+        folded = (s if self._keep_case or len(s) < 2 else s.casefold() for s in trimmed)
+        return [
+            n.lstrip("0") or "0" if (n := s.removesuffix(".0")).isdigit() else s for s in folded
+        ]
 
     def _refuse_variants(self, labels: Sequence[str], keys: Sequence[str], name: str) -> None:
         for label, key in zip(labels, keys, strict=True):
@@ -68,7 +71,7 @@ class Spellings:
                 show = ascii if normalize("NFC", label) == normalize("NFC", other) else repr
                 raise DataError(
                     f"{name}: {show(label)} and {show(other)} may be one label spelled in two "
-                    "ways. Make them agree, as with .str.strip(), .str.title() or "
+                    "ways. Make them agree, as with .str.strip(), .str.title(), pd.to_numeric or "
                     f".str.normalize('NFKC'). {AS_MEANT}"
                 )
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 import numpy as np
 import patsy
@@ -20,21 +20,26 @@ from hierreg.errors import FormulaError
 _BOUNDS = ("lower_bound", "upper_bound")
 
 
-class Summary(Protocol):
-    """The part of a transform's state that one pass over the rows gives."""
+@dataclass(frozen=True)
+class Summary:
+    """The part of a transform's state that one pass over the rows gives.
+
+    As it is, it serves a transform whose options leave nothing to learn.
+    """
+
+    state: State
 
     def merge(self, other: Self) -> Self:
         """The summary of the rows of both."""
+        return self
 
     def finish(self) -> tuple[State, bool]:
         """The state, and whether it is complete; if not, it is for a further pass to build on."""
+        return self.state, True
 
 
-@dataclass(frozen=True)
-class _Moments:
+class _Moments(Summary):
     """For `center` and `standardize`."""
-
-    state: State
 
     def merge(self, other: Self) -> Self:
         a, b = self.state, other.state
@@ -44,58 +49,38 @@ class _Moments:
         merged = {"count": count, "mean": a["mean"] + step * share, "squares": squares}
         return replace(self, state=merged)
 
-    def finish(self) -> tuple[State, bool]:
-        return self.state, True
-
 
 @dataclass(frozen=True)
-class _Span:
-    """For a spline whose inner knots are given, among the `options` that also hold its bounds."""
+class _Span(Summary):
+    """For a spline whose inner knots are given. The state holds its options, with the bounds."""
 
     spline: str
-    options: dict[str, Any]
 
     def merge(self, other: Self) -> Self:
-        both = self.options, other.options
-        low, high = min(o["lower_bound"] for o in both), max(o["upper_bound"] for o in both)
-        return replace(self, options=self.options | {"lower_bound": low, "upper_bound": high})
+        low = min(self.state["lower_bound"], other.state["lower_bound"])
+        high = max(self.state["upper_bound"], other.state["upper_bound"])
+        return replace(self, state=self.state | {"lower_bound": low, "upper_bound": high})
 
     def finish(self) -> tuple[State, bool]:
-        bounds = {name: self.options[name] for name in _BOUNDS}
-        if _is_centred(self.options):
+        bounds = {name: self.state[name] for name in _BOUNDS}
+        if _is_centred(self.state):
             return bounds, False
-        return _learn(self.spline, np.array([*bounds.values()], dtype=float), **self.options), True
+        return _learn(self.spline, np.array([*bounds.values()], dtype=float), **self.state), True
 
 
 @dataclass(frozen=True)
-class _Centring:
+class _Centring(Summary):
     """For ``constraints="center"``, which stands for the mean of a basis over `count` rows."""
 
-    state: State
     count: int
 
     def merge(self, other: Self) -> Self:
-        means = [each.state["constraints"] for each in (self, other)]
-        mean = np.average(means, 0, [self.count, other.count])
-        return replace(
-            self, state=self.state | {"constraints": mean}, count=self.count + other.count
+        means, counts = (
+            [each.state["constraints"] for each in (self, other)],
+            [self.count, other.count],
         )
-
-    def finish(self) -> tuple[State, bool]:
-        return self.state, True
-
-
-@dataclass(frozen=True)
-class _Given:
-    """For a transform whose options leave nothing to learn."""
-
-    state: State
-
-    def merge(self, other: Self) -> Self:
-        return self
-
-    def finish(self) -> tuple[State, bool]:
-        return self.state, True
+        state = self.state | {"constraints": np.average(means, 0, counts)}
+        return replace(self, state=state, count=sum(counts))
 
 
 def summarise(expression: Expression, site: int, so_far: State, view: View) -> Summary | None:
@@ -184,17 +169,17 @@ def _spline(spline: str, so_far: State, x: Floats, /, *args: Any, **kwargs: Any)
             )
     bounded = all(name in options for name in _BOUNDS)
     if bounded and not _is_centred(options):
-        return _Span(spline, options)
+        return _Span(options, spline)
     if not len(x):
         return None
     if bounded:
         return _Centring(_learn(spline, x, **options), len(x))
-    return _Span(spline, {"lower_bound": x.min(), "upper_bound": x.max()} | options)
+    return _Span({"lower_bound": x.min(), "upper_bound": x.max()} | options, spline)
 
 
 def _tensor(so_far: State, /, *bases: Floats, **options: Any) -> Summary | None:
     if not _is_centred(options):
-        return _Given({"constraints": options.get("constraints")})
+        return Summary({"constraints": options.get("constraints")})
     return _Centring(_learn("te", *bases, **options), len(bases[0])) if len(bases[0]) else None
 
 

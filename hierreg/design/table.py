@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -103,7 +103,10 @@ class Table:
         repeated = isinstance(self.names, list) and self.names.count(name) > 1
         values = None if repeated else self.data[name]
         if repeated or isinstance(values, pd.DataFrame):
-            raise DataError(f"The data have several columns named {name!r}. Rename or drop some.")
+            raise DataError(
+                f"The data have several columns named {name!r}, or levels of names under it. Give "
+                "each column one name of its own."
+            )
         return values
 
 
@@ -161,11 +164,11 @@ def align(values: Any, index: pd.Index, name: str) -> Column:
         raise DataError(f"{name} is a Dask collection, but the data are in memory. Compute it.")
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         values = values.iloc[:, 0]
+    if isinstance(values, Mapping | set | Iterator):
+        raise DataError(f"{name} must have one value per row, but is a {type(values).__name__}.")
     if _is_scalar(values):
         single = values.reshape(1) if isinstance(values, np.ndarray) else [values]
         return read_column(single, name).take(np.zeros(len(index), np.intp))
-    if isinstance(values, Mapping | set):
-        raise DataError(f"{name} must have one value per row, but is a {type(values).__name__}.")
     if isinstance(values, np.ndarray) and values.shape[1:] == (1,):
         values = values[:, 0]
     column = read_column(values, name)

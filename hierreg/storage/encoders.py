@@ -27,8 +27,7 @@ _MAX_CONSTANT_SIZE = 100_000
 
 def write_encoder(encoder: Encoder) -> dict[str, Any]:
     """Describe an encoder in JSON values and NumPy arrays that hold no objects."""
-    design, spec = encoder.design, encoder.arrays
-    groupers = list(dict.fromkeys(part for parts in encoder.groupings for part in parts))
+    design, spec, groupers = encoder.design, encoder.arrays, encoder.groupers
     return {
         "formula": design.formula,
         "response": _write_expression(encoder.response),

@@ -151,6 +151,7 @@ def test_integers_still_index_and_spell_labels(build, frame):
         ["1.5", "2.5", "n/a"],
         [1.5, 2.5, "n/a"],
         ["$1,200.00", "12%", " 1 234"],
+        ["R$ 1,50", "₹20"],
     ],
 )
 @pytest.mark.parametrize("formula", ["y ~ t", "t ~ x", "y ~ np.log(t)", "y ~ I(t * 2)"])
@@ -158,6 +159,37 @@ def test_numbers_as_text_are_refused(build, frame, values, formula):
     frame["t"] = pd.Series(values * 30)
     with pytest.raises(DataError, match=r"\bt\b.* numbers stored as text.*pd.to_numeric"):
         build(formula, frame)
+
+
+@pytest.mark.parametrize("odd", ["n/a", "−2.5", "(2.5)", "2,500.0"])
+def test_the_value_that_made_numbers_text_is_shown(build, odd):
+    values = [str(i / 4) for i in range(1000)]
+    values[501] = odd
+    with pytest.raises(DataError) as raised:
+        build("y ~ t", {"y": np.ones(1000), "t": values})
+    assert f"such as {odd!r}" in str(raised.value)
+
+
+def test_prices_with_a_currency_code_are_refused(build, frame):
+    with pytest.raises(DataError, match="numbers stored as text"):
+        build("y ~ t", frame.assign(t=frame.x.map("EUR {:.2f}".format)))
+
+
+def test_an_iterator_is_not_one_label_for_all_rows(build, frame):
+    with pytest.raises(DataError, match="is a map"):
+        build("y ~ t", {"y": frame.y, "t": map(float, frame.x)})
+
+
+@pytest.mark.parametrize("gap", [False, True])
+def test_later_changes_to_the_data_do_not_reach_the_rows(build, gap):
+    values = np.arange(40.0).reshape(4, 10)
+    values[0, 0] = np.nan if gap else 1
+    data = pd.DataFrame(values.T, columns=["y", "x", "w", "z"], copy=False)
+    expected = values[:, int(gap) :].copy()
+    _, rows = build("y ~ 0 + x", data, weights="w", offset="z")
+    values[:], data.index.name = -1, "renamed"
+    assert_array_equal([rows.endog, *rows.columns, rows.weights, rows.offset], expected)
+    assert rows.used_index.name is None
 
 
 def test_numbers_as_text_are_labels_on_request(build, frame):

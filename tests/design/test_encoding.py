@@ -63,6 +63,22 @@ def test_labels_of_another_type_are_not_new_groups(build, trained, new):
         encoder.encode({"g": [new]})
 
 
+@pytest.mark.parametrize("term", ["I(k == 2)", "I(k != 2)", "k.isin([1, 2])", "I(t == '2')"])
+def test_a_condition_is_not_tested_on_another_type(build, reload, frame, term):
+    encoder, _ = build(f"y ~ {term}", frame.assign(t=frame.k.astype(str)))
+    for each in (encoder, reload(encoder)):
+        with pytest.raises(DataError, match="never equals it"):
+            each.encode({"k": ["2"], "t": [2]})
+
+
+@pytest.mark.parametrize(("known", "new"), [("007", "7"), ("7", "7.0"), ("0", "00")])
+def test_a_number_written_otherwise_is_not_a_new_group(build, known, new):
+    encoder, _ = build("y ~ 1 | g", {"y": [1, 2], "g": [known, "70"]})
+    assert encoder.encode({"g": ["70", "700", "7.5"]}).codes[0].tolist() == [1, -1, -1]
+    with pytest.raises(DataError, match="one label spelled in two ways"):
+        encoder.encode({"g": [new]})
+
+
 def test_the_same_instant_is_the_same_group(build):
     days = pd.date_range("2020-01-01", periods=3, tz="UTC").as_unit("s")
     encoder, _ = build("y ~ 1 | g", {"y": range(3), "g": days})

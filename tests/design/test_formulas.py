@@ -279,7 +279,16 @@ def test_a_sum_of_conditions_counts_them(build, frame):
 
 @pytest.mark.parametrize(
     ("side", "words"),
-    [("x + x**2", r"I\(x\*\*2\)"), ("log(x)", "np.log"), ("factor(k)", r"C\(x\)")],
+    [
+        ("x + x**2", r"I\(x\*\*2\)"),
+        ("log(x)", "np.log"),
+        ("factor(k)", r"C\(x\)"),
+        (". | g", "all other columns"),
+        ("I(x > 2 and z > 0)", r"\(x > 0\) & "),
+        ("max(x, 2)", "np.maximum"),
+        ("np.maximum(x, z, w)", "maximum takes 2 values"),
+        ("np.log(x, w)", "log takes 1 value,"),
+    ],
 )
 def test_habits_from_elsewhere_are_told_what_to_write(build, frame, side, words):
     with pytest.raises(FormulaError, match=words):
@@ -309,3 +318,33 @@ def test_a_spline_is_continuous_at_a_knot_on_its_upper_bound(build, frame):
     top, below = encoder.encode({"x": [2, 2 - 1e-9]}).columns.T
     assert_allclose(top, below, atol=1e-7)
     assert top.sum() == pytest.approx(1)
+
+
+def test_b_splines_of_many_tied_rows_are_patsys(build):
+    x = np.random.default_rng(4).exponential(size=20_000).round(1)
+    expected = patsy.dmatrix("0 + bs(x, df=9, degree=4)", {"x": x})
+    _, rows = build("x ~ 0 + bs(x, df=9, degree=4)", {"x": x})
+    assert_allclose(rows.columns.T, expected, atol=1e-14)
+
+
+def test_values_in_another_order_than_the_rows_are_refused(build, frame):
+    term = "x.groupby(g).expanding().mean()"
+    with pytest.raises(FormulaError, match=r"another order.*sort_index"):
+        build(f"y ~ 0 + {term}", frame)
+    expected = frame.groupby("g").x.cumsum() / (frame.groupby("g").cumcount() + 1)
+    assert_allclose(build(f"y ~ 0 + {term}.sort_index(level=-1)", frame)[1].columns[0], expected)
+
+
+def test_a_lookup_by_shuffled_row_numbers_is_not_a_reordering(build, frame):
+    data, prices = frame.assign(item=np.arange(60)[::-1]), {"prices": {i: i / 2 for i in range(60)}}
+    _, rows = build("y ~ 0 + pd.Series(prices)[item]", data, prices)
+    assert_array_equal(rows.columns[0], data.item / 2)
+
+
+def test_the_last_digits_of_long_ids_are_kept(build, frame):
+    data = frame.assign(id=10**18 + np.arange(60))
+    encoder, rows = build("y ~ 0 + I(id % 10)", data)
+    assert_array_equal(rows.columns[0], np.arange(60) % 10)
+    assert_array_equal(encoder.encode(data).columns, rows.columns)
+    with pytest.raises(FormulaError, match="more digits of 'id'"):
+        build("y ~ 0 + I(id % 10)", frame.assign(id=frame.k))[0].encode(data)
