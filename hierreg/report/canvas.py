@@ -134,16 +134,6 @@ def add_lines(axes: Axes, lines: Sequence[Floats] | Floats, colour: str = MAIN) 
     return artist
 
 
-def add_guides(axes: Axes, heights: Floats) -> None:
-    """Draw pale lines across the axes. A grid would need ticks, which are slow to lay out."""
-    from matplotlib.collections import LineCollection
-
-    lines = [[(0, height), (1, height)] for height in heights]
-    look: dict[str, Any] = {"colors": "0.93", "linewidths": 0.8, "zorder": 0}
-    guides = LineCollection(lines, transform=axes.get_yaxis_transform(), **look)
-    axes.add_collection(guides, autolim=False)
-
-
 def spread_out(heights: Floats, low: float, high: float) -> Floats:
     """Move rising heights the least that keeps labels apart on an axis from `low` to `high`."""
     from scipy.optimize import isotonic_regression

@@ -107,7 +107,8 @@ def plot_caterpillar(
 def _points_in_rows(axes: Axes, values: Floats, labels: Collection[Any], name: str) -> None:
     places = np.arange(1.0, len(values) + 1)
     axes.plot(values, places, "o", color=MAIN, markersize=4)
-    canvas.add_guides(axes, places)
+    # A grid would need ticks in every panel, and those are slow to lay out.
+    axes.hlines(places, 0, 1, "0.93", lw=0.8, zorder=0, transform=axes.get_yaxis_transform())
     size = 8 if len(values) > 20 else None
     axes.set_yticks(places[: len(labels)], [tag(group) for group in labels], fontsize=size)
     axes.set(ylim=(0.3, len(values) + 0.7), ylabel=tag(name) if len(labels) else "")

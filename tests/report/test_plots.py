@@ -46,6 +46,7 @@ def test_panels_share_the_first_ones_labels(ax):
     table = res.group_intervals(total=False).xs("x", level="term").loc[groups]
     assert_allclose(np.array(segments(second))[:, :, 0], table[["lower", "upper"]])
     assert_allclose(second.lines[0].get_ydata(), first.get_yticks())
+    assert_allclose(second.dataLim.intervalx, [table["lower"].min(), table["upper"].max()])
 
 
 def test_shrinkage_runs_from_each_groups_own_fit(ax):
