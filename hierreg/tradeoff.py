@@ -26,7 +26,8 @@ from hierreg.inference.bias_variance import (
     with_response,
 )
 from hierreg.inference.combinations import linear_predictor
-from hierreg.inference.replicates import generator_for
+from hierreg.inference.refit import cells_only
+from hierreg.inference.replicates import check_count, generator_for
 from hierreg.model import HierarchicalRidge
 from hierreg.results.base import by_input_row, by_used_row
 from hierreg.results.lasso import HierarchicalLassoResults
@@ -99,9 +100,8 @@ def bias_variance(
     if isinstance(results, HierarchicalRidgeResults):
         values, parts = study.exact(over, values)
     else:
-        if not isinstance(n_simulations, numbers.Integral) or n_simulations < 2:
-            raise OptionError(f"n_simulations must be 2 or more, not {n_simulations!r}.")
-        values, parts = study.simulate(over, values, int(n_simulations), seed)
+        size = check_count(n_simulations, "n_simulations", 2)
+        values, parts = study.simulate(over, values, size, seed)
 
     noise = study.scale / (np.ones(1) if points.weights is None else points.weights)
     if over is None:
@@ -132,8 +132,7 @@ class _Study:
         self, over: str | None, lambdas: Floats | None
     ) -> tuple[Floats | None, list[tuple[Floats, Floats]]]:
         """A ridge fit is linear in the response, so its mean is the fit to the signal alone."""
-        sample = Sample(self.encoder, 0)
-        sample.reduced = with_response(self.reduced, self.signal)
+        sample = cells_only(self.encoder, with_response(self.reduced, self.signal))
         model, changes, parts = HierarchicalRidge._from_sample(sample), [dict[str, Any]()], []
         if over is not None:
             if lambdas is None:

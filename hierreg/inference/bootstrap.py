@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hierreg.arrays import Floats, Ints
-from hierreg.design import Encoder, row_labels
+from hierreg.design import row_labels
 from hierreg.errors import DataError, OptionError, listing
 from hierreg.fitting.fit import Fit
 from hierreg.fitting.sample import MemorySample, Sample
@@ -18,60 +18,50 @@ from hierreg.inference.simulation import Clustered, Parametric
 from hierreg.solver.hierarchy import find_parents
 
 
-def _chunk(refitter: Refitter) -> int:
-    """How many replicates make one task."""
-    return 250 if refitter.batched else 10
-
-
 def parametric(
     fit: Fit, sample: Sample, conditional: bool, size: int, seed: Any, runner: Runner
 ) -> Floats:
     """(size, ·): fits, as `Refitter` writes them, of responses drawn from the model."""
-    source, refitter = Parametric(fit, sample, conditional), Refitter(fit)
+    source, refitter = Parametric(fit, sample, conditional), Refitter(fit, sample.encoder)
     if tunes_on_rows(fit):
-        return runner.seeded(partial(_from_rows, source, refitter, sample.encoder), size, 5, seed)
-    return runner.seeded(partial(_from_cells, source, refitter), size, _chunk(refitter), seed)
+        return runner.seeded(partial(_from_rows, source, refitter), size, 5, seed)
+    return runner.seeded(partial(_from_cells, source, refitter), size, refitter.chunk, seed)
 
 
 def clustered(
     fit: Fit, sample: Sample, groups: Any, size: int, seed: Any, runner: Runner
 ) -> Floats:
     """(size, ·): fits, as `Refitter` writes them, of resampled clusters."""
+    refitter = Refitter(fit, sample.encoder)
     if tunes_on_rows(fit):
         raise OptionError(
             f"Under method={fit.method!r}, a cluster that is drawn twice would be predicted from "
             "its own copy. Use kind='parametric', or hold the penalties: "
             "model.fit(**res.penalties).bootstrap(kind='cluster')."
         )
-    source, refitter = Clustered(sample, _clusters(fit, sample, groups)), Refitter(fit)
-    return runner.seeded(partial(_from_cells, source, refitter), size, _chunk(refitter), seed)
+    source = Clustered(sample, _clusters(fit, sample, groups))
+    return runner.seeded(partial(_from_cells, source, refitter), size, refitter.chunk, seed)
 
 
 def null_ratios(
     null: Fit, full: Fit, sample: Sample, size: int, seed: Any, runner: Runner
 ) -> Floats:
     """(size,): likelihood ratios of two fits of one design, for responses drawn from the `null`."""
-    refitters = Refitter(null), Refitter(full, near=null.priors)
+    refitters = Refitter(null, sample.encoder), Refitter(full, sample.encoder, near=null.priors)
     work = partial(_ratios, Parametric(null, sample), *refitters)
-    return runner.seeded(work, size, _chunk(refitters[1]), seed)
+    return runner.seeded(work, size, refitters[1].chunk, seed)
 
 
 def _from_cells(
     source: Parametric | Clustered, refitter: Refitter, generator: np.random.Generator, size: int
 ) -> Floats:
-    if refitter.batched:
-        return refitter.fit_all([source.draw(generator) for _ in range(size)])
-    return np.array([refitter.fit_one(source.draw(generator)) for _ in range(size)])
+    return refitter.fit_all(source.draw(generator) for _ in range(size))
 
 
 def _from_rows(
-    source: Parametric,
-    refitter: Refitter,
-    encoder: Encoder,
-    generator: np.random.Generator,
-    size: int,
+    source: Parametric, refitter: Refitter, generator: np.random.Generator, size: int
 ) -> Floats:
-    samples = (MemorySample(encoder, source.draw_rows(generator)) for _ in range(size))
+    samples = (MemorySample(refitter.encoder, source.draw_rows(generator)) for _ in range(size))
     return np.array([refitter.search(sample) for sample in samples])
 
 

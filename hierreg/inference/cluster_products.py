@@ -63,48 +63,59 @@ def batches(solution: Solution, sample: Sample, clusters: Clusters) -> Iterator[
     """Go through the clusters, from the smallest to the largest."""
     system, us = solution.system, solution.solve(solution.targets)
     factors = [k for k in system.order if k in clusters.of_groups]
-    fitted = {k: us[k] * ~solution.priors[k].flat[:, None] for k in factors}
     nested = all(pair in system.hierarchy.parents for pair in pairwise(factors))
+    fitted = {k: us[k] * ~solution.priors[k].flat[:, None] for k in factors}
+    by_term = {k: np.ascontiguousarray(us[k].swapaxes(0, 1)) for k in factors}
+
     ranks = np.empty(clusters.size, dtype=np.intp)
     ranks[_stable_order(np.bincount(clusters.members))] = np.arange(clusters.size)
-    blocks, codes, members = _sorted_rows(solution, sample, clusters, ranks)
-    # The outermost key comes last.
-    keys = [system.reduced.codes[k] for k in factors]
-    of_cells = ranks[clusters.of_groups[factors[0]][keys[0]]] if factors else ranks[:0]
-    cells = np.lexsort([*keys, of_cells])
-    of_cells = of_cells[cells]
+    blocks, codes, of_rows = _sorted_rows(solution, sample, clusters, ranks)
+    cells, of_cells = _sorted_cells(solution, factors, clusters, ranks)
 
     n_targets = solution.targets.shape[1]
     size = n_targets * max(n_targets, 4 * len(cells) // clusters.size)
     for chosen in pieces(clusters.size, max(32, CACHE_SIZE // size)):
         rows, own = (
             slice(*np.searchsorted(part, [chosen.start, chosen.stop]))
-            for part in (members, of_cells)
+            for part in (of_rows, of_cells)
         )
         residuals = combine(solution.targets, blocks[..., rows])
         for k in factors:
             columns = varying_columns(solution, k, blocks[..., rows])
-            residuals -= np.einsum("mqn,qrn->mrn", us[k].take(codes[k][rows], axis=2), columns)
+            for column, u in zip(columns, by_term[k], strict=True):
+                residuals -= u.take(codes[k][rows], axis=1)[:, None] * column
         deviations: Chain | Web = Chain.empty(n_targets, chosen.stop - chosen.start)
         if factors:
             build = Chain.from_cells if nested else Web
             deviations = build(solution, fitted, cells[own], of_cells[own])
-        yield _batch(residuals, run_starts(members[rows]), deviations)
+        yield _batch(residuals, run_starts(of_rows[rows]), deviations)
 
 
 def _sorted_rows(
     solution: Solution, sample: Sample, clusters: Clusters, ranks: Ints
 ) -> tuple[Floats, list[Ints], Ints]:
-    """(c, r, n) base columns, each factor's (n,) codes and the (n,) clusters' ranks, by rank."""
-    reduced, members = solution.system.reduced, ranks[clusters.members]
-    order = _stable_order(members)
+    """Sort by the clusters' `ranks`: (c, r, n) base columns, each factor's codes, and the ranks."""
+    reduced, of_rows = solution.system.reduced, ranks[clusters.members]
+    order = _stable_order(of_rows)
     if clusters.cells is None:
         rows = sample.rows("A cluster-robust covariance")
         blocks = reduced.base.fill(rows.columns, response_of(rows), rows.weights, order)[:, None]
         codes = rows.codes
     else:
         blocks, codes = clusters.cells.take(order, axis=2), reduced.codes
-    return blocks, [each.take(order) for each in codes], members.take(order)
+    return blocks, [each.take(order) for each in codes], of_rows.take(order)
+
+
+def _sorted_cells(
+    solution: Solution, factors: list[int], clusters: Clusters, ranks: Ints
+) -> tuple[Ints, Ints]:
+    """The cells in order of rank, then of group from the last of `factors` down; their ranks."""
+    if not factors:
+        return ranks[:0], ranks[:0]
+    groups = [solution.system.reduced.codes[k] for k in factors]
+    of_cells = ranks[clusters.of_groups[factors[0]][groups[0]]]
+    order = np.lexsort([*groups, of_cells])
+    return order, of_cells[order]
 
 
 def _stable_order(codes: Ints) -> Ints:

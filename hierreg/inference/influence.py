@@ -13,7 +13,7 @@ from hierreg.arrays import Floats, Ints
 from hierreg.design import Design, Rows
 from hierreg.errors import DataError
 from hierreg.fitting.fit import Fit, make_space
-from hierreg.fitting.sample import Sample, reduce_training_rows
+from hierreg.fitting.sample import Sample, reduce_training_rows, response_of
 from hierreg.inference.cells import ClusterCells
 from hierreg.inference.combinations import linear_predictor, row_deviations
 from hierreg.inference.replicates import Runner
@@ -50,7 +50,8 @@ def _downdate_crossed(fit: Fit, rows: Rows, k: int) -> Floats:
     """
     posterior, codes = fit.posterior, rows.codes[k]
     roots = np.ones(len(codes)) if rows.weights is None else np.sqrt(rows.weights)
-    residuals = roots * (rows.endog - linear_predictor(fit.coefficients, rows))
+    fitted = linear_predictor(fit.coefficients, replace(rows, offset=None))
+    residuals = roots * (response_of(rows) - fitted)
     weighted = replace(rows, columns=roots * rows.columns)
     deviations = row_deviations(fit.coefficients, weighted)
     shared = deviations @ posterior.shared

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from hierreg.arrays import Floats
-from hierreg.design import Design
+from hierreg.design import Design, Encoder
 from hierreg.errors import ConvergenceWarning, DataError, OptionError
 from hierreg.fitting.fit import Fit, Solved, fit_reduced, make_space, read_fit
 from hierreg.fitting.sample import Sample
@@ -30,13 +30,25 @@ def tunes_on_rows(fit: Fit) -> bool:
     return fit.method in ROW_METHODS and fit.search is not None
 
 
-def refit(design: Design, sample: Sample, specification: Specification, method: str) -> Fit:
-    """Search afresh, as `HierarchicalRidge.fit` does."""
+def cells_only(encoder: Encoder, reduced: Reduced) -> Sample:
+    """Data of which only the reduced cells exist."""
+    sample = Sample(encoder, n_dropped=0)
+    sample.reduced = reduced
+    return sample
+
+
+def check_refittable(method: str) -> None:
+    """Refuse the method whose criterion cannot be made again."""
     if method == "cv":
         raise OptionError(
             "A refit would need the folds of cv, which the fit does not keep. Choose the penalties "
             "by another method, or hold them: model.fit(**res.penalties)."
         )
+
+
+def refit(design: Design, sample: Sample, specification: Specification, method: str) -> Fit:
+    """Search afresh, as `HierarchicalRidge.fit` does."""
+    check_refittable(method)
     criterion = make_criterion(sample, specification, method)
     fit = fit_reduced(design, sample.reduced, specification, method, criterion)
     if fit.search is not None and not fit.search.converged:
@@ -86,7 +98,9 @@ class Refitter:
     that cannot support the model gives NaN.
     """
 
-    def __init__(self, fit: Fit, near: Sequence[Prior] | None = None) -> None:
+    def __init__(self, fit: Fit, encoder: Encoder, near: Sequence[Prior] | None = None) -> None:
+        check_refittable(fit.method)
+        self.encoder = encoder
         self._space = space = fit.solved("Resampling").space
         # Every replicate must keep the columns that the fit has.
         factors = tuple(replace(factor, implicit=False) for factor in fit.design.factors)
@@ -95,20 +109,25 @@ class Refitter:
         # Off the boundary, so that an optimum there does not hide a better one inside.
         self._start = point_near(space, near or fit.priors, 0.5)
         self.batched = fit.method in LIKELIHOODS and batch.suits(space)
-        self.width = len(self._row(fit))
+        self.width = len(_fit_row(fit))
+        # How many replicates make one task.
+        self.chunk = 250 if self.batched else 10
 
-    def fit_all(self, data: Sequence[Reduced]) -> Floats:
+    def fit_all(self, data: Iterable[Reduced]) -> Floats:
         """(B, width)."""
-        rows = np.zeros((len(data), self.width))
-        left = np.ones(len(data), dtype=bool)
-        if self.batched and {d.n_groups for d in data} == {self._space.system.reduced.n_groups}:
-            optima = batch.Batch(self._space, self._method == "reml", data).descend(self._start)
-            covariances = (optima.roots @ optima.roots.swapaxes(1, 2)).reshape(len(data), -1)
-            of_beta = np.tile(self._specification.given[-1].variances(), (len(data), 1))
-            deviances = optima.deviance - [reduced.log_weights for reduced in data]
-            rows[:] = np.column_stack([deviances, optima.scale, optima.beta, of_beta, covariances])
-            left = ~optima.converged
-        for j in np.flatnonzero(left).tolist():
+        if self.batched:
+            data = list(data)
+            if {reduced.n_groups for reduced in data} == {self._space.system.reduced.n_groups}:
+                return self._fit_together(data)
+        return np.array([self.fit_one(reduced) for reduced in data])
+
+    def _fit_together(self, data: list[Reduced]) -> Floats:
+        optima = batch.Batch(self._space, self._method == "reml", data).descend(self._start)
+        covariances = (optima.roots @ optima.roots.swapaxes(1, 2)).reshape(len(data), -1)
+        of_beta = np.tile(self._specification.given[-1].variances(), (len(data), 1))
+        deviances = optima.deviance - [reduced.log_weights for reduced in data]
+        rows = np.column_stack([deviances, optima.scale, optima.beta, of_beta, covariances])
+        for j in np.flatnonzero(~optima.converged).tolist():
             rows[j] = self.fit_one(data[j])
         return rows
 
@@ -120,36 +139,27 @@ class Refitter:
                 descent = descend(Iterate(space, Likelihood(self._method == "reml"), self._start))
                 if descent.converged:
                     return self._read(descent.end)
-        return self.search(_CellsOnly(reduced))
+        return self.search(cells_only(self.encoder, reduced))
 
     def search(self, sample: Sample) -> Floats:
         """(width,): by a full search."""
         with suppress(DataError, ArithmeticError, ConvergenceWarning), warnings.catch_warnings():
             warnings.simplefilter("error", ConvergenceWarning)
-            return self._row(refit(self._design, sample, self._specification, self._method))
+            return _fit_row(refit(self._design, sample, self._specification, self._method))
         return np.full(self.width, np.nan)
 
     def _read(self, end: Iterate) -> Floats:
         solution, given = end.solution, self._specification.given
         if any(prior.root.any() for prior in given[:-1]) or given[-1].proper_root.any():
             solved = Solved(end.space, end.point, solution)
-            return self._row(
-                read_fit(self._design, self._specification, solved, self._method, None)
-            )
+            return _fit_row(read_fit(self._design, self._specification, solved, self._method, None))
         # With every penalty at its optimum, RSS/(n - edf) is the profiled σ², which costs nothing.
         scale = solution.penalised_rss / solution.n_free(self._method == "reml")
         return _pack(end.value, scale, solution.beta, [*solution.priors, solution.beta_prior])
 
-    @staticmethod
-    def _row(fit: Fit) -> Floats:
-        return _pack(-2 * fit.llf, fit.scale, fit.coefficients.beta, fit.priors)
 
-
-class _CellsOnly(Sample):
-    """Data of which only the reduced cells exist."""
-
-    def __init__(self, reduced: Reduced) -> None:
-        self.reduced = reduced
+def _fit_row(fit: Fit) -> Floats:
+    return _pack(-2 * fit.llf, fit.scale, fit.coefficients.beta, fit.priors)
 
 
 def _pack(deviance: float, scale: float, beta: Floats, priors: Sequence[Prior]) -> Floats:

@@ -11,6 +11,7 @@ import numpy as np
 
 from hierreg.arrays import Floats
 from hierreg.errors import OptionError
+from hierreg.solver.threads import one_blas_thread
 
 
 def check_count(value: Any, name: str, least: int) -> int:
@@ -57,16 +58,15 @@ class Runner:
     def map(self, work: Callable[..., Floats], tasks: list[tuple[Any, ...]], size: int) -> Floats:
         """Stack `work(*task)` over tasks that give `size` rows in all."""
         from joblib import Parallel, delayed, parallel_config
-        from threadpoolctl import threadpool_limits
         from tqdm.auto import tqdm
 
-        options = {"disable": None, "delay": 2} if self.progress is None else {}
+        # For tqdm, None means that the bar shows only in a terminal or notebook.
+        hidden, delay = (None, 2) if self.progress is None else (not self.progress, 0)
         parts = []
-        # One BLAS thread everywhere: it suits small blocks, and rounds alike in every process.
         with (
-            threadpool_limits(1),
+            one_blas_thread(),
             parallel_config("loky", inner_max_num_threads=1),
-            tqdm(total=size, unit="fit", **options or {"disable": not self.progress}) as bar,
+            tqdm(total=size, unit="fit", disable=hidden, delay=delay) as bar,
         ):
             run = Parallel(int(self.n_jobs), return_as="generator")
             for part in run(delayed(work)(*task) for task in tasks):

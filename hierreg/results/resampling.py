@@ -102,7 +102,7 @@ class Resampling(RidgeCore):
         conditional : bool
             As in `simulate`.
         seed : int or numpy.random.Generator, optional
-            The same seed gives the same numbers for any `n_jobs`.
+            The same seed gives the same numbers for any `n_jobs`, up to rounding.
         n_jobs : int
             The number of processes; -1 for all cores.
         progress : bool, optional
@@ -153,8 +153,8 @@ class Resampling(RidgeCore):
         check_alpha(alpha)
         if self.method not in LIKELIHOODS or not self.scale:
             raise OptionError(
-                "Profile intervals need a fit by REML or ML that is not exact. For other methods, "
-                "use bootstrap().variances_conf_int()."
+                "Profile intervals need a fit by REML or ML that is not exact. For 'gcv', 'loo' "
+                "and 'logo', use bootstrap().variances_conf_int()."
             )
         self._fit.solved("An interval for the variances")
         fit = by_method(self._fit, self._model.sample, self.method)

@@ -11,7 +11,7 @@ import hierreg
 from hierreg.fitting.fit import fit_reduced, make_space
 from hierreg.inference.batch import Batch
 from hierreg.inference.cells import ClusterCells
-from hierreg.inference.refit import Refitter, point_near, unpack
+from hierreg.inference.refit import Refitter, _fit_row, point_near, unpack
 from hierreg.inference.simulation import Clustered, Parametric
 from hierreg.tuning.methods import criterion_for
 from hierreg.tuning.newton import Iterate, descend
@@ -101,7 +101,9 @@ def test_picked_clusters_fit_as_the_copied_rows_do(layout, n):
     reduced = ClusterCells.from_rows(sample.reduced, sample.rows(""), clusters).pick(
         picks, as_new=True
     )
-    scale, beta, _, _ = unpack(res._fit.design, Refitter(res._fit).fit_all([reduced]))
+    scale, beta, _, _ = unpack(
+        res._fit.design, Refitter(res._fit, sample.encoder).fit_all([reduced])
+    )
     copies = pd.concat(problem.frame[clusters == g].assign(a=j) for j, g in enumerate(picks))
     penalties = {name: 2.0 * np.eye(len(terms)) for name, terms in problem.varying.items()}
     dense = DenseFit(replace(problem, frame=copies), np.zeros((beta.size,) * 2), penalties)
@@ -116,12 +118,12 @@ def test_picked_clusters_fit_as_the_copied_rows_do(layout, n):
 )  # fmt: skip
 def test_batched_and_warm_refits_equal_a_full_search(case):
     res, generator = fit_case(case), np.random.default_rng(0)
-    sample, refitter = res.model.sample, Refitter(res._fit)
+    sample, refitter = res.model.sample, Refitter(res._fit, res.model.sample.encoder)
     assert refitter.batched
     for source in (Parametric(res._fit, sample), Clustered(sample, sample.rows("").codes[0])):
         data = [source.draw(generator) for _ in range(6)]
         searched = [
-            refitter._row(
+            _fit_row(
                 fit_reduced(
                     res._fit.design, reduced, res._fit.specification, res.method,
                     criterion_for(res.method),
@@ -254,5 +256,7 @@ def test_what_cannot_be_valid_is_refused():
     model = fit_case("sleepstudy").model
     with pytest.raises(hierreg.OptionError, match="its own copy"):
         model.fit(method="loo").bootstrap(kind="cluster")
-    with pytest.raises(hierreg.OptionError, match="folds"):
-        model.fit(cv=3).bootstrap()
+    by_folds = model.fit(cv=3)
+    for kind in ("parametric", "cluster"):
+        with pytest.raises(hierreg.OptionError, match="folds"):
+            by_folds.bootstrap(kind=kind)

@@ -8,8 +8,8 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import hierreg
-from hierreg.fitting.sample import Sample
 from hierreg.inference import cluster_products
+from hierreg.inference.refit import cells_only
 from tests.inference.dense_inference import DenseModel, panel
 from tests.oracle import Problem, random_problem
 
@@ -189,10 +189,8 @@ def test_labels_line_up_with_the_rows_that_were_used():
 
 
 def without_rows(formula):
-    model = hierreg.ridge(formula, panel())
-    sample = Sample(model.sample.encoder, 0)
-    sample.reduced = model.sample.reduced
-    return hierreg.HierarchicalRidge._from_sample(sample)
+    sample = hierreg.ridge(formula, panel()).sample
+    return hierreg.HierarchicalRidge._from_sample(cells_only(sample.encoder, sample.reduced))
 
 
 def test_the_reduced_cells_suffice_if_they_hold_the_predictors():
