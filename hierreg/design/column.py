@@ -16,6 +16,9 @@ from hierreg.arrays import Bools, Floats, Ints
 from hierreg.design.kinds import kinds_of, refuse_disguised_numbers
 from hierreg.errors import DataError
 
+# Moving so few into Arrow, as pandas does with text, costs more than all that is done with them.
+_FEW_LABELS = 500
+
 
 @dataclass(slots=True)
 class Column:
@@ -193,8 +196,8 @@ def _read_labels(values: Any, name: str) -> Column:
             f"{name} holds lists or other containers, or objects that cannot be labels. Give "
             "each row one number or label."
         ) from None
-    if isinstance(uniques, np.ndarray) and pd.api.types.infer_dtype(uniques) == "string":
-        # Moving a few labels into Arrow, as pandas would, costs more than all that is done to them.
+    few_objects = isinstance(uniques, np.ndarray) and len(uniques) <= _FEW_LABELS
+    if few_objects and set(map(type, uniques)) == {str}:
         return Column(codes, pd.Index(uniques, dtype=object), _if_any(codes < 0))
     labels = plain_index(uniques)
     if labels.dtype == object and labels.hasnans:  # Decimal("NaN")

@@ -195,9 +195,18 @@ class Lookup:
         return codes
 
     def refuse_respelled(self, level: int, labels: pd.Index, name: str) -> None:
-        """Refuse distinct `labels` that are new to a level only by their spelling."""
+        """Refuse distinct `labels` that are new to a level only by their spelling or rounding."""
+        known, name = self._levels[level], f"The grouping column {name}"
         if labels.dtype.kind == "O":
-            self._spellings[level].require_new(labels, f"The grouping column {name}")
+            self._spellings[level].require_new(labels, name)
+        elif labels.dtype.kind == known.dtype.kind == "f":
+            new = labels.difference(known)
+            rounded = new.isin(known.astype(np.float32)) | new.astype(np.float32).isin(known)
+            if len(doubtful := new[rounded & (new != np.rint(new))]):
+                raise DataError(
+                    f"{name} has the label {doubtful[0]}, which differs from a known one only as "
+                    f"float32 does from float64. Give it the type of the fit. {AS_MEANT}"
+                )
 
     @cached_property
     def _spellings(self) -> list[Spellings]:
@@ -217,6 +226,8 @@ class Lookup:
             labels, known = labels.astype(float), known.astype(float)
             if not known.is_unique:
                 raise DataError(f"{name} holds floats, too coarse for such long ids. Use integers.")
+        if kinds == {"text"}:  # Or else pandas converts all the known labels, at every call.
+            labels = labels.astype(known.dtype, copy=False)
         if isinstance(known, pd.IntervalIndex):  # It would search for overlap, not for equality.
             labels, known = labels.astype(object), known.astype(object)
         return np.asarray(known.get_indexer(labels), dtype=np.intp).take(codes)

@@ -79,6 +79,14 @@ def test_a_number_written_otherwise_is_not_a_new_group(build, known, new):
         encoder.encode({"g": [new]})
 
 
+@pytest.mark.parametrize(("known", "new"), [(np.float32, np.float64), (np.float64, np.float32)])
+def test_a_fraction_in_another_precision_is_not_a_new_group(build, known, new):
+    encoder, _ = build("y ~ 1 | g", {"y": [1, 2], "g": np.array([0.1, 0.5], known)})
+    assert encoder.encode({"g": np.array([0.5, 0.3], new)}).codes[0].tolist() == [1, -1]
+    with pytest.raises(DataError, match="float32 does from float64"):
+        encoder.encode({"g": np.array([0.1], new)})
+
+
 def test_the_same_instant_is_the_same_group(build):
     days = pd.date_range("2020-01-01", periods=3, tz="UTC").as_unit("s")
     encoder, _ = build("y ~ 1 | g", {"y": range(3), "g": days})

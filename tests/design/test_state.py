@@ -6,6 +6,7 @@ import gc
 import pickle
 import weakref
 from decimal import Decimal
+from enum import StrEnum
 from http import HTTPMethod
 from math import tau
 from uuid import UUID
@@ -60,6 +61,13 @@ def test_every_type_of_label(build, reload, labels):
     for result in (rows, loaded.encode(data)):
         assert_array_equal(result.columns.T, np.eye(len(labels))[codes])
         assert_array_equal(result.codes, [codes, codes])
+
+
+@pytest.mark.skipif(pd.Index(["a"]).dtype == object, reason="pandas 2 keeps the members")
+def test_levels_of_a_local_text_enum_are_stored_as_text(build, reload):
+    data = {"y": [1, 2], "f": pd.Series([*StrEnum("Size", "big small")], dtype=object)}
+    loaded = reload(build("y ~ 0 + f", data)[0])
+    assert_array_equal(loaded.encode({"f": ["small"]}).columns, [[0], [1]])
 
 
 def test_the_callers_names_are_stored(build, reload, frame):
