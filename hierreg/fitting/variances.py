@@ -29,7 +29,7 @@ from hierreg.priors import (
 )
 from hierreg.solver.prior import Prior
 from hierreg.tuning.criterion import Criterion
-from hierreg.tuning.known_scale import KnownScale
+from hierreg.tuning.likelihood import KnownScale
 from hierreg.tuning.space import BETA
 
 # σ² is sought down to this share of the response's variance.

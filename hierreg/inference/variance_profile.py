@@ -75,8 +75,6 @@ class _Pulled:
 class _PulledSlope:
     """The pull is a function of h = log(ψ · penalised RSS) alone."""
 
-    exact = False
-
     def __init__(self, pulled: _Pulled, solution: Solution, frames: Sequence[Frame]) -> None:
         self._plain = plain = pulled.likelihood.slope(solution, frames)
         by_frame: list[Floats] = [np.zeros(frame.n_entries) for frame in frames]
@@ -91,10 +89,12 @@ class _PulledSlope:
         self._second = total * share / (1 + share) ** 2
         self.gradient = plain.gradient + self._first * self._of_h
 
-    def hessian(self) -> Floats:
+    def hessian(self, exact: bool) -> Floats | None:
         """Without the curvature of the RSS in h, which is small by a factor of the rows."""
+        if exact:
+            return None
         pull = self._second * np.outer(self._of_h, self._of_h)
-        return self._plain.hessian() + pull - self._first * np.outer(*[self._of_relative] * 2)
+        return self._plain.hessian(exact) + pull - self._first * np.outer(*[self._of_relative] * 2)
 
 
 class VarianceProfile:

@@ -217,18 +217,20 @@ class Crossed:
         with all_blas_threads():
             return np.asarray(lapack.dpotri(self.factor)[0].T)
 
-    def explained(self, k: int) -> Floats:
-        """(q, q, G): each group's block of I - Cov(u | β)/σ², for factor k of the dense block."""
+    @cached_property
+    def explained(self) -> Floats:
+        """(d,): the diagonal of I - Cov(u | β)/σ² in the dense block."""
         covariance, weak = self.dense_covariance, self._weak
         diagonal = 1 - covariance.diagonal()
         # One minus a variance near one cancels; the same number as a product does not.
         products = np.einsum("ij,ij->i", covariance[weak] + covariance[:, weak].T, self._weak_rows)
         diagonal[weak] = products - covariance[weak, weak] * self._weak_rows[range(len(weak)), weak]
-        place = np.arange(self.starts[k], self.starts[k + 1]) - self.split
-        index = place.reshape(-1, self.levels[k].n_groups)
-        blocks = -covariance[np.maximum(index[:, None], index), np.minimum(index[:, None], index)]
-        blocks[np.diag_indices(len(index))] = diagonal[index]
-        return np.asarray(blocks)
+        return diagonal
+
+    def dense_places(self, k: int) -> Ints:
+        """(q, G): where in the dense block factor k's u are."""
+        places = np.arange(self.starts[k], self.starts[k + 1]) - self.split
+        return places.reshape(-1, self.levels[k].n_groups)
 
     def _fitted(self, u: Floats) -> Floats:
         chain, dense = u[: self.split], u[self.split :]

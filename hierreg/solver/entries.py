@@ -7,6 +7,7 @@ width of d or 1, lets one formula serve both.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
@@ -32,6 +33,12 @@ class Frame:
         """How many entries there are."""
         return int(self.directions.shape[1] * self.width)
 
+    @property
+    def pairs(self) -> list[tuple[int, int]]:
+        """Each entry's two directions."""
+        d = self.directions.shape[1]
+        return [(a, b) for a in range(d) for b in range(d) if self.correlated or a == b]
+
     def split(self, array: Floats) -> Floats:
         """Reshape (d, ...) to (d / width, width, ...)."""
         return array.reshape(len(array) // self.width, self.width, *array.shape[1:])
@@ -39,6 +46,13 @@ class Frame:
     def entries(self, matrix: Floats) -> Floats:
         """Pick the (n_entries,) entries of a (d, d) matrix."""
         return matrix.ravel() if self.correlated else matrix.diagonal()
+
+    def matrix(self, entries: Floats) -> Floats:
+        """Undo `entries` for (..., n_entries) values, giving (..., d, d)."""
+        d = self.directions.shape[1]
+        if self.correlated:
+            return entries.reshape(*entries.shape[:-1], d, d)
+        return entries[..., None] * np.eye(d)
 
     def outer(self, left: Floats, right: Floats) -> Floats:
         """For each entry (a, b), form left[a] ⊗ right[b] in each group.
@@ -78,7 +92,18 @@ def kronecker_sum(rows: Frame, columns: Frame, left: Floats, right: Floats) -> F
     return sums.transpose(0, 2, 4, 1, 3, 5).reshape(rows.n_entries, columns.n_entries)
 
 
-def entry_slices(frames: list[Frame]) -> list[slice]:
+def entry_slices(frames: Sequence[Frame]) -> list[slice]:
     """Place the entries of several frames one after another."""
     ends = accumulate((frame.n_entries for frame in frames), initial=0)
     return [slice(*bounds) for bounds in pairwise(ends)]
+
+
+def pushes(frames: Sequence[Frame], changes: Floats, loadings: Sequence[Floats]) -> list[Floats]:
+    """Each of (s, n_entries) changes dΨ times each factor's (d, m, G) loadings: (d, s·m, G)."""
+    products = []
+    for frame, place, own in zip(frames, entry_slices(frames), loadings, strict=True):
+        d, m, n_groups = own.shape
+        matrices = frame.matrix(changes[:, place]).swapaxes(0, 1).reshape(d * len(changes), d)
+        product = matrices @ own.reshape(d, m * n_groups)
+        products.append(product.reshape(d, len(changes) * m, n_groups))
+    return products

@@ -228,26 +228,46 @@ class NestedScores:
         """(d, d): the sum of `blocks`."""
         return np.asarray(self.blocks(k).sum(axis=2))
 
-    def curvature(self, n_targets: int) -> Floats:
+    def gram(self, weights: Sequence[Floats]) -> Floats:
+        """(m, m): S'Z'V⁻¹ZS, for m columns S given as (d, m, G) weights on each frame."""
+        m = weights[0].shape[1]
+        gram = np.zeros((m, m))
+        for k, level in enumerate(self._levels):
+            pulled = inner(self._related[k][0], weights[k].swapaxes(0, 1))
+            for above, codes in enumerate(level.ancestors, k + 1):
+                theirs = weights[above].take(codes, axis=2).swapaxes(0, 1)
+                pulled += 2 * inner(self._related[k][above - k], theirs)
+            gram += (weights[k] @ pulled.swapaxes(1, 2)).sum(axis=0)
+        for above, level in enumerate(self._levels[1:], 1):
+            passed_up = sum(
+                segment_sum(
+                    np.einsum("dqg,dmg->mqg", self._shared[k][above - k - 1], weights[k]),
+                    self._levels[k].ancestors[above - k - 1],
+                    level.n_groups,
+                )
+                for k in range(above)
+            )
+            gram -= np.tensordot(passed_up, passed_up, axes=[(1, 2), (1, 2)])
+        return (gram + gram.T) / 2
+
+    def curvature(self, loadings: Sequence[Floats]) -> Floats:
         """For all pairs of entries, -tr(V⁻¹ dV V⁻¹ dV') + 2 tr(C'V⁻¹ dV V⁻¹ dV' V⁻¹C).
 
-        C holds the first `n_targets` targets. They enter just as one more common ancestor would.
+        C is given by its (d, m, G) `loadings`, and enters just as one more common ancestor would.
         """
         frames, slices = self._frames, entry_slices(self._frames)
         size = sum(frame.n_entries for frame in frames)
         curvature = np.zeros((size, size))
         upwards = [
-            np.concatenate([*shared, loading[:, :n_targets]], axis=1)
-            if shared
-            else loading[:, :n_targets]
-            for shared, loading in zip(self._shared, self.loadings, strict=True)
+            np.concatenate([*shared, own], axis=1) if shared else own
+            for shared, own in zip(self._shared, loadings, strict=True)
         ]
         for k, level in enumerate(self._levels):
             for above, related in enumerate(self._related[k], k):
                 other = upwards[above]
                 if above > k:
                     other = other.take(level.ancestors[above - k - 1], axis=2)
-                weight = inner(upwards[k][:, -other.shape[1] :], other)
+                weight = inner(_last(upwards[k], other.shape[1]), other)
                 weight *= 2
                 weight -= related
                 block = kronecker_sum(frames[k], frames[above], related, weight)
@@ -258,10 +278,15 @@ class NestedScores:
             for k in range(above):
                 shared = self._shared[k][above - k - 1]
                 # Pairs with a higher ancestor occur twice, once in each order.
-                higher = np.sqrt(2) * upwards[k][:, -upwards[above].shape[1] :]
+                higher = np.sqrt(2) * _last(upwards[k], upwards[above].shape[1])
                 products = frames[k].outer(shared, np.concatenate([shared, higher], axis=1))
                 codes = self._levels[k].ancestors[above - k - 1]
                 sums.append(segment_sum(products, codes, self._levels[above].n_groups))
             below = np.concatenate(sums).reshape(slices[above].start, math.prod(sums[0].shape[1:]))
             curvature[: len(below), : len(below)] -= below @ below.T
         return curvature
+
+
+def _last(array: Floats, m: int) -> Floats:
+    """The last m columns of a (d, ·, G) array; m may be zero."""
+    return array[:, array.shape[1] - m :]

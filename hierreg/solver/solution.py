@@ -113,7 +113,7 @@ class Scores:
     """
 
     def __init__(self, solution: Solution, frames: list[Frame], targets: Floats) -> None:
-        order = solution.system.order
+        self._order = order = solution.system.order
         ordered = [frames[k] for k in order]
         self._scores = solution.elimination.scores(ordered, targets)
         self._positions = [order.index(k) for k in range(len(order))]
@@ -128,13 +128,16 @@ class Scores:
         """(d, d): the sum of `blocks`."""
         return self._scores.total(self._positions[k])
 
-    def curvature(self, n_targets: int) -> Floats:
-        """The second derivatives' terms in V⁻¹ alone, over all pairs of entries.
+    def gram(self, weights: Sequence[Floats]) -> Floats:
+        """(m, m): S'Z'V⁻¹ZS, for m columns S given as (d, m, G) weights on each frame."""
+        return self._scores.gram([weights[k] for k in self._order])
 
-        For nested factors, -tr(V⁻¹ dV V⁻¹ dV') + 2 tr(C'V⁻¹ dV V⁻¹ dV' V⁻¹C) with C the first
-        `n_targets` targets. For crossed ones, where the first trace is out of reach, the second
-        alone, for the first target and without its factor 2.
+    def curvature(self, targets: slice) -> Floats:
+        """For all pairs of entries, -tr(V⁻¹ dV V⁻¹ dV') + 2 tr(C'V⁻¹ dV V⁻¹ dV' V⁻¹C).
+
+        C is some of the `targets`. The result is for symmetric changes of Ψ only.
         """
+        curvature = self._scores.curvature([own[:, targets] for own in self._scores.loadings])
         slices = [self._slices[position] for position in self._positions]
         index = [j for place in slices for j in range(place.start, place.stop)]
-        return self._scores.curvature(n_targets).take(index, axis=0).take(index, axis=1)
+        return curvature.take(index, axis=0).take(index, axis=1)

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from typing import TypeAlias
+
 import numpy as np
 from scipy import sparse
 
 from hierreg.arrays import Floats
 from hierreg.solver.kernels import pieces
+
+Matrix: TypeAlias = sparse.csr_array | Floats
 
 # Numbers in one dense piece of a sparse matrix.
 PIECE_SIZE = 2**22

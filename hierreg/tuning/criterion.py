@@ -17,12 +17,11 @@ class Slope(Protocol):
     def gradient(self) -> Floats:
         """(n_entries,): over the frames of the factors, then of β."""
 
-    @property
-    def exact(self) -> bool:
-        """Whether `hessian` is the true one."""
+    def hessian(self, exact: bool) -> Floats | None:
+        """(n_entries, n_entries); None leaves it to finite differences.
 
-    def hessian(self) -> Floats | None:
-        """(n_entries, n_entries), or an approximation; None leaves it to finite differences."""
+        Unless `exact`, an approximation will do if it is cheaper.
+        """
 
 
 class Criterion(Protocol):

@@ -10,8 +10,11 @@ from functools import cached_property
 import numpy as np
 
 from hierreg.arrays import Floats
-from hierreg.solver.entries import Frame
+from hierreg.solver.entries import Frame, pushes
 from hierreg.solver.solution import Solution
+
+# Up to this many rows times crossed coefficients, the exact Hessian costs about what a solve does.
+_CHEAP_TRACES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,22 @@ class Likelihood:
         return LikelihoodSlope(solution, frames, self.restricted)
 
 
+@dataclass(frozen=True)
+class KnownScale:
+    """The REML deviance with σ² = `scale`, up to a constant, for priors in the outcome's units."""
+
+    scale: float
+
+    def value(self, solution: Solution) -> float:
+        """The deviance."""
+        misfit = solution.n_free(True) * math.log(self.scale) + solution.penalised_rss / self.scale
+        return solution.logdet(True) + misfit
+
+    def slope(self, solution: Solution, frames: Sequence[Frame]) -> LikelihoodSlope:
+        """Its derivatives, given one frame for each factor and then one for β."""
+        return LikelihoodSlope(solution, frames, True, self.scale)
+
+
 class LikelihoodSlope:
     """The derivatives of the deviance with respect to the entries of Ψ.
 
@@ -40,19 +59,29 @@ class LikelihoodSlope:
         gradient = tr(T dV) - e'dV e
         Hessian  = -tr(T dV T dV') + 2 e'dV P dV' e - (e'dV e)(e'dV' e)/ν.
 
+    With σ² given as `scale`, rather than profiled out, the last term is absent.
+
     Attributes
     ----------
     expected, observed : list of (d, d) arrays
         For each frame, Z'TZ and Z'ee'Z summed over groups.
     """
 
-    def __init__(self, solution: Solution, frames: Sequence[Frame], restricted: bool) -> None:
+    def __init__(
+        self,
+        solution: Solution,
+        frames: Sequence[Frame],
+        restricted: bool,
+        scale: float | None = None,
+    ) -> None:
         self.frames, self.n_free = frames, solution.n_free(restricted)
-        self.exact = not solution.system.hierarchy.crossed
+        self._profiled = scale is None
+        system = solution.system
+        self._traces_are_dear = system.n_dense * system.reduced.nobs > _CHEAP_TRACES
         self._n_targets = m = solution.targets.shape[1]
         # The residual, and the columns of β that T eliminates.
         self._n_traced = m if restricted else 1 + solution.n_penalised
-        precision = math.sqrt(self.n_free / solution.penalised_rss)
+        precision = 1 / math.sqrt(scale or solution.penalised_rss / self.n_free)
         targets = solution.targets.copy()
         targets[:, 0] *= precision
 
@@ -103,35 +132,59 @@ class LikelihoodSlope:
         sums = [frame.outer_sum(loadings[:, :m]) for frame, loadings in pairs]
         return np.concatenate([np.zeros((0, m, m)), *sums])
 
-    def hessian(self) -> Floats:
-        """The Hessian; for crossed factors its mean with its expectation, which has no traces."""
+    def squares(self) -> Floats:
+        """tr(T dV T dV') over the factors' entries, which is the Hessian's expectation."""
+        return self._traced_squares() - self._scores.curvature(slice(1, self._n_traced))
+
+    def _traced_squares(self) -> Floats:
+        traced = self.couplings[:, 1 : self._n_traced, 1 : self._n_traced]
+        traced = traced.reshape(len(traced), (self._n_traced - 1) ** 2)
+        return traced @ traced.T
+
+    def beta_shift(self, change: Floats) -> Floats:
+        """(k, k): the covariance, over σ², of the move in β that a `change` of entries causes.
+
+        With U the columns of β's coordinates, that is U'V⁻¹ dV P dV V⁻¹U.
+        """
+        of_beta = [loadings[:, 1 : self._n_targets] for loadings in self._scores.loadings]
+        slope = np.tensordot(change, self.couplings[:, 1:, 1:], axes=1)
+        return self._scores.gram(pushes(self.frames[:-1], change[None], of_beta)) - slope @ slope
+
+    def hessian(self, exact: bool) -> Floats:
+        """The Hessian, or for large crossed designs its mean with its expectation, if that will do.
+
+        That mean, the average information, has no traces.
+        """
+        exact = exact or not self._traces_are_dear
         m, n_traced, couplings = self._n_targets, self._n_traced, self.couplings
         n_entries = len(couplings)
         hessian = np.zeros((len(self.gradient), len(self.gradient)))
         groups, beta = slice(n_entries), slice(n_entries, None)
-        weight = 2 if self.exact else 1
-        traced = couplings[:, 1:n_traced, 1:n_traced].reshape(n_entries, (n_traced - 1) ** 2)
+        weight = 2 if exact else 1
         with_residual = couplings[:, 0, 1:]
-        hessian[groups, groups] = (
-            self._scores.curvature(n_traced)
-            - weight * with_residual @ with_residual.T
-            - self.exact * traced @ traced.T
-        )
+        if exact:
+            hessian[groups, groups] = self._scores.curvature(slice(n_traced))
+            hessian[groups, groups] -= self._traced_squares()
+        else:
+            of_residual = [loadings[:, :1] for loadings in self._scores.loadings]
+            weights = pushes(self.frames[:-1], np.eye(n_entries), of_residual)
+            hessian[groups, groups] = self._scores.gram(weights)
+        hessian[groups, groups] -= weight * with_residual @ with_residual.T
         if n_beta := len(self._beta_score):
             score = self._beta_score
             hessian[beta, beta] = weight * self.observed[-1] * (self._beta_left.T @ self._beta_left)
-            hessian[beta, beta] -= self.exact * self.expected[-1] ** 2
+            hessian[beta, beta] -= exact * self.expected[-1] ** 2
             between = [np.zeros((0, n_beta))]
             for frame, loadings in zip(self.frames, self._scores.loadings, strict=False):
                 by_t, by_p = loadings[:, m : m + n_beta], loadings[:, m + n_beta :]
                 residual = np.broadcast_to(loadings[:, :1], by_p.shape)
                 between.append(
                     weight * score * frame.paired_sum(residual, by_p)
-                    - self.exact * frame.paired_sum(by_t, by_t)
+                    - exact * frame.paired_sum(by_t, by_t)
                 )
             hessian[groups, beta] = np.concatenate(between)
             hessian[beta, groups] = hessian[groups, beta].T
-        return hessian - np.outer(self.misfit, self.misfit) / self.n_free
+        return hessian - self._profiled * np.outer(self.misfit, self.misfit) / self.n_free
 
 
 def _gram(loadings: Floats) -> Floats:

@@ -18,6 +18,8 @@ MAX_STEPS = 200
 TOLERANCE = 1e-5
 # A standard deviation this small beside the groups' sampling error is zero.
 _ZERO = 1e-5
+# The step of a differenced Hessian.
+_NEARBY = 1e-6
 
 
 class ExactFitError(ArithmeticError):
@@ -65,38 +67,28 @@ class Iterate:
         """(n_parameters,): the gradient in the chart."""
         return self.chart.jacobian @ self.slope.gradient
 
-    def hessian(self, exact: bool, quick: bool = False) -> Floats:
-        """The Hessian in the chart. Unless `exact`, an approximation will do if it is cheaper.
-
-        With `quick`, six digits will do where it comes from differences.
-        """
-        hessian = self._changes(exact, quick) @ self.chart.jacobian.T
+    def hessian(self, exact: bool) -> Floats:
+        """The Hessian in the chart. Unless `exact`, an approximation will do if it is cheaper."""
+        hessian = self._changes(exact) @ self.chart.jacobian.T
         return (hessian + hessian.T) / 2 + self.chart.bend(self.slope.gradient)
 
-    def _changes(self, exact: bool, quick: bool) -> Floats:
+    def _changes(self, exact: bool) -> Floats:
         """(n_parameters, n_entries): how the gradient over entries changes with each parameter."""
-        by_entries = self.slope.hessian() if self.slope.exact or not exact else None
-        if by_entries is None:
+        if (by_entries := self.slope.hessian(exact)) is None:
             try:
-                return self._differences(quick)
+                return self._differences()
             except np.linalg.LinAlgError:
                 # At the edge of what the factorisation resolves, the approximation must do.
-                if (by_entries := self.slope.hessian()) is None:
+                if (by_entries := self.slope.hessian(exact=False)) is None:
                     raise
         return self.chart.jacobian @ by_entries
 
-    def _differences(self, quick: bool) -> Floats:
+    def _differences(self) -> Floats:
         """`_changes`, from the gradients at nearby points."""
-
-        def gradients(size: float) -> Floats:
-            chart = self.chart
-            solutions = (self.space.solve(chart.move(s)) for s in size * np.eye(len(chart.rows)))
-            return np.array([self.criterion.slope(s, chart.frames).gradient for s in solutions])
-
-        # Small crossed designs can afford central differences, for two more digits in their df.
-        if not quick and 0 < self.space.system.n_dense < 500:
-            return (gradients(1e-4) - gradients(-1e-4)) / 2e-4
-        return (gradients(1e-6) - self.slope.gradient) / 1e-6
+        chart = self.chart
+        solutions = (self.space.solve(chart.move(s)) for s in _NEARBY * np.eye(len(chart.rows)))
+        gradients = [self.criterion.slope(s, chart.frames).gradient for s in solutions]
+        return (np.array(gradients) - self.slope.gradient) / _NEARBY
 
 
 @dataclass(frozen=True)
@@ -135,7 +127,7 @@ def descend(current: Iterate, max_steps: int = MAX_STEPS) -> Descent:
     for n_steps in range(1, max_steps + 1):
         # An approximate Hessian is quick on large data. Where it is slow to converge, the data
         # are weak and it cannot tell a saddle from a minimum, so it needs help now and then.
-        hessian = current.hessian(exact=n_steps > 8 and n_steps % 3 == 0, quick=True)
+        hessian = current.hessian(exact=n_steps > 8 and n_steps % 3 == 0)
         chart, by_entries = current.chart, current.slope.gradient
         curvatures, vectors = np.linalg.eigh(hessian)
         moves, shortfall = _newton_moves(vectors.T @ current.gradient, curvatures, radius)

@@ -40,8 +40,11 @@ class PlainSlope:
     """A gradient, and a way to an approximate Hessian or None."""
 
     gradient: Floats
-    hessian: Callable[[], Floats | None] = lambda: None
-    exact: bool = False
+    approximation: Callable[[], Floats | None] = lambda: None
+
+    def hessian(self, exact: bool) -> Floats | None:
+        """The approximation, if it will do."""
+        return None if exact else self.approximation()
 
 
 class PredictionError(ABC):

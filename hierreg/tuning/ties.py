@@ -48,8 +48,10 @@ class _WithTrace:
         trace = self.criterion.trace
 
         def hessian() -> Floats | None:
-            approximation = own.hessian()
-            return None if approximation is None else approximation + trace * reml.hessian()
+            approximation = own.approximation()
+            if approximation is None:
+                return None
+            return approximation + trace * reml.hessian(exact=False)
 
         return PlainSlope(own.gradient + trace * reml.gradient, hessian)
 
@@ -90,7 +92,7 @@ def _is_steep(end: Iterate, trace: float) -> bool:
 
     On a plateau the curvature is about that of the trace of REML, which grows with the groups.
     """
-    if end.slope.hessian() is None:
+    if end.slope.hessian(exact=False) is None:
         return False
     least = np.linalg.eigvalsh(end.hessian(exact=False))[0]
     return bool(least > 100 * max(1, trace * max(end.space.n_groups)))

@@ -10,7 +10,7 @@ from hierreg.fitting.fit import make_space
 from hierreg.fitting.folds import make_folds
 from hierreg.fitting.selection import make_criterion
 from hierreg.priors import specify
-from hierreg.tuning.known_scale import KnownScale
+from hierreg.tuning.likelihood import KnownScale
 from hierreg.tuning.newton import Iterate
 from tests.oracle import LAYOUTS, DenseFit, random_problem
 
