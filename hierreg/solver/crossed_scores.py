@@ -8,10 +8,11 @@ from operator import add, mul
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.linalg import blas
 
 from hierreg.arrays import Floats
 from hierreg.solver.entries import Frame, entry_slices, kronecker_sum, pushes
-from hierreg.solver.kernels import CACHE_SIZE, combine, pieces
+from hierreg.solver.kernels import combine, pieces
 from hierreg.solver.sparse_products import PIECE_SIZE, Matrix, cross_product, filled
 
 if TYPE_CHECKING:
@@ -69,8 +70,8 @@ class CrossedScores:
             return blocks
         places = crossed.dense_places(k)
         pairs = places[:, None], places
-        blocks = -crossed.dense_covariance[np.maximum(*pairs), np.minimum(*pairs)]
-        blocks[np.diag_indices(len(places))] = crossed.explained[places]
+        blocks = -crossed.dense_covariance.lower[np.maximum(*pairs), np.minimum(*pairs)]
+        blocks[np.diag_indices(len(places))] = crossed.dense_covariance.explained[places]
         return self._in_frames(k, k, blocks)
 
     def _in_frames(self, k: int, j: int, blocks: Floats) -> Floats:
@@ -82,27 +83,31 @@ class CrossedScores:
         if k >= self._crossed.n_chain or self._crossed.stiff:
             return np.asarray(self.blocks(k).sum(axis=2))
         responses, total = self._responses[k], self._chain.total(k)
-        lower = self._crossed.dense_covariance
+        lower, variances, _ = self._crossed.dense_covariance
         for a, left in enumerate(responses):
             for b, right in enumerate(responses[: a + 1]):
                 product = cross_product(left, right)
                 if a != b:
                     product = (product + product.T) / 2
-                total[a, b] -= 2 * np.vdot(product, lower) - product.diagonal() @ lower.diagonal()
+                total[a, b] -= 2 * np.vdot(product, lower) + product.diagonal() @ variances
                 total[b, a] = total[a, b]
         return total
 
     def gram(self, weights: Sequence[Floats]) -> Floats:
         """(m, m): S'Z'V⁻¹ZS, for m columns S given as (d, m, G) weights on each frame."""
         crossed = self._crossed
-        columns = np.zeros((len(crossed.rows.values), weights[0].shape[1]))
-        for k, (frame, level) in enumerate(zip(self._frames, crossed.levels, strict=True)):
-            varying = crossed.rows.values[:, : len(level.columns)]
-            design = varying @ (level.columns @ frame.directions)
-            for values, by_group in zip(design.T, weights[k], strict=True):
-                columns += values[:, None] * by_group.T.take(crossed.rows.codes[k], axis=0)
-        u, residuals = crossed.whiten(columns)
-        return np.asarray(residuals.T @ residuals + (u.T * crossed.penalised) @ u)
+        n_chain, m = crossed.n_chain, weights[0].shape[1]
+        pulled = np.zeros((len(crossed.factor), m))
+        for responses, own in zip(self._responses, weights, strict=False):
+            for rows, by_group in zip(responses, own, strict=True):
+                pulled += rows.T @ by_group.T
+        pairs = zip(self._from_u[n_chain:], weights[n_chain:], strict=True)
+        dense = np.concatenate([combine(f, own.swapaxes(1, 2)).reshape(-1, m) for f, own in pairs])
+        spread, other = (blas.dtrsm(1, crossed.factor, x, trans_a=True) for x in (pulled, dense))
+        lower, _, explained = crossed.dense_covariance
+        gram = dense.T @ (explained[:, None] * dense - 2 * (lower @ dense))
+        gram -= spread.T @ (spread + 2 * other)
+        return self._chain.gram(weights[:n_chain]) + (gram + gram.T) / 2
 
     def curvature(self, loadings: Sequence[Floats]) -> Floats:
         """For all pairs of entries, -tr(V⁻¹ dV V⁻¹ dV') + 2 tr(C'V⁻¹ dV V⁻¹ dV' V⁻¹C).
@@ -113,7 +118,7 @@ class CrossedScores:
         chain = self._traces_within_chain()
         curvature[: len(chain), : len(chain)] -= chain
         n = len(curvature)
-        for targets in pieces(loadings[0].shape[1], CACHE_SIZE // len(self._crossed.rows.values)):
+        for targets in pieces(loadings[0].shape[1], min(32, self._piece_width()) // n):
             gram = self.gram(pushes(self._frames, np.eye(n), [own[:, targets] for own in loadings]))
             m = targets.stop - targets.start
             curvature += 2 * gram.reshape(n, m, n, m).trace(axis1=1, axis2=3)
@@ -126,16 +131,17 @@ class CrossedScores:
     def _traces_with_dense(self) -> Floats:
         """tr(V⁻¹ dV V⁻¹ dV') where an entry is of the dense block, from the columns of Z'V⁻¹Z."""
         crossed, frames, slices = self._crossed, self._frames, entry_slices(self._frames)
-        traces, lower = np.zeros((slices[-1].stop,) * 2), crossed.dense_covariance
+        traces = np.zeros((slices[-1].stop,) * 2)
+        lower, variances, explained = crossed.dense_covariance
         for j in range(crossed.n_chain, len(frames)):
             places = crossed.dense_places(j)
             for groups in pieces(places.shape[1], self._piece_width() // len(places)):
                 own = places[:, groups].ravel()
                 diagonal = own, np.arange(len(own))
                 columns = -(lower[:, own] + lower[own].T)
-                columns[diagonal] /= 2
+                columns[diagonal] = -variances[own]
                 parts = [crossed.response @ columns, columns]
-                columns[diagonal] = crossed.explained[own]
+                columns[diagonal] = explained[own]
                 by_factor = np.split(np.concatenate(parts), crossed.starts[1:-1])
                 for k, part in enumerate(by_factor[: j + 1]):
                     q, n_groups = len(crossed.roots[k]), crossed.levels[k].n_groups

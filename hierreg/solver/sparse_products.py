@@ -1,14 +1,15 @@
-"""Products of sparse matrices that go through BLAS where that is faster."""
+"""Products of matrices that are kept sparse, unless BLAS would be faster on them filled in."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from hierreg.arrays import Floats
-from hierreg.solver.kernels import pieces
+from hierreg.solver.kernels import CACHE_SIZE, pieces
 
 Matrix: TypeAlias = sparse.csr_array | Floats
 
@@ -16,21 +17,78 @@ Matrix: TypeAlias = sparse.csr_array | Floats
 PIECE_SIZE = 2**22
 
 
-def filled(matrix: sparse.csr_array) -> sparse.csr_array | Floats:
-    """Fill the matrix in if BLAS would then beat a sparse product."""
-    return matrix.toarray() if _is_dense(matrix) else matrix
+def filled(matrix: Matrix) -> Matrix:
+    """Fill a sparse matrix in, if it is no more than one piece and products then cost less."""
+    if isinstance(matrix, np.ndarray) or not _suits_blas(matrix):
+        return matrix
+    return matrix.toarray() if matrix.shape[0] * matrix.shape[1] <= PIECE_SIZE else matrix
 
 
-def _is_dense(matrix: sparse.csr_array) -> bool:
-    return bool(matrix.nnz > 0.04 * matrix.shape[0] * matrix.shape[1])
+def _suits_blas(matrix: sparse.csr_array) -> bool:
+    return bool(matrix.shape[0] * matrix.shape[1] < max(25 * matrix.nnz, CACHE_SIZE))
 
 
-def cross_product(left: sparse.csr_array, right: sparse.csr_array) -> Floats:
+def cross_product(left: Matrix, right: Matrix) -> Floats:
     """Return left'right as a dense (d, d) array."""
-    if not _is_dense(left):
+    if isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
+        return np.asarray(left.T @ right)
+    if not _suits_blas(left):
         return np.asarray((left.T.tocsr() @ right).toarray())
     product = np.zeros((left.shape[1], right.shape[1]))
     for rows in pieces(left.shape[0], PIECE_SIZE // len(product)):
         piece = left[rows].toarray()
         product += piece.T @ (piece if right is left else right[rows].toarray())
     return product
+
+
+def add_to(target: Floats, matrix: Matrix) -> None:
+    """Add a matrix to a dense one in place, without filling it in."""
+    if isinstance(matrix, np.ndarray):
+        target += matrix
+    else:
+        entries = matrix.tocoo()
+        target[entries.row, entries.col] += entries.data
+
+
+class GroupwiseMap:
+    """The block-diagonal matrix that applies each factor's (q, q) matrix in each of its groups.
+
+    Coefficients run by factor, then term, then group.
+    """
+
+    def __init__(self, matrices: Sequence[Floats], n_groups: Sequence[int]) -> None:
+        self._matrices, self._n_groups = matrices, n_groups
+
+    def __getitem__(self, factors: slice) -> GroupwiseMap:
+        return GroupwiseMap(self._matrices[factors], self._n_groups[factors])
+
+    def transposed(self) -> GroupwiseMap:
+        """The transpose."""
+        return GroupwiseMap([matrix.T for matrix in self._matrices], self._n_groups)
+
+    def as_sparse(self) -> sparse.csr_array:
+        """The whole matrix."""
+        values, indices, lengths, start = [np.zeros(0)], [np.zeros(0, int)], [np.zeros(1, int)], 0
+        for matrix, n_groups in zip(self._matrices, self._n_groups, strict=True):
+            q = len(matrix)
+            places = np.arange(start, start := start + q * n_groups).reshape(q, n_groups)
+            values.append(matrix.repeat(n_groups, axis=0).ravel())
+            indices.append(np.tile(places.T.ravel(), q))
+            lengths.append(np.full(q * n_groups, q))
+        parts = np.concatenate(values), np.concatenate(indices), np.concatenate(lengths).cumsum()
+        return sparse.csr_array(parts, shape=(start, start))
+
+    def times(self, columns: Floats) -> Floats:
+        """Multiply (t, m) columns."""
+        product, start = np.empty(columns.shape), 0
+        for matrix, n_groups in zip(self._matrices, self._n_groups, strict=True):
+            rows, q = slice(start, start := start + len(matrix) * n_groups), len(matrix)
+            np.dot(matrix, columns[rows].reshape(q, -1), out=product[rows].reshape(q, -1))
+        return product
+
+
+def transform(left: GroupwiseMap, middle: Matrix, right: GroupwiseMap) -> Matrix:
+    """Return left' middle right, which is sparse if `middle` is."""
+    if isinstance(middle, np.ndarray):
+        return left.transposed().times(right.transposed().times(middle.T).T)
+    return left.transposed().as_sparse() @ middle @ right.as_sparse()

@@ -17,7 +17,8 @@ from hierreg.solver.prior import Prior
 from hierreg.solver.reduction import Reduced
 
 if TYPE_CHECKING:
-    from hierreg.solver.crossed import CellRows, Crossed
+    from hierreg.solver.crossed import Crossed
+    from hierreg.solver.crossed_rows import CrossedRows
 
 
 class System:
@@ -74,10 +75,11 @@ class System:
         ]
 
     @cached_property
-    def _cell_rows(self) -> CellRows:
-        from hierreg.solver.crossed import CellRows
+    def _crossed_rows(self) -> CrossedRows:
+        from hierreg.solver.crossed_rows import CrossedRows
 
-        return CellRows.from_reduced(self.reduced, self.order)
+        whiteners, n_chain = [self.whiteners[k] for k in self.order], len(self.hierarchy.chain)
+        return CrossedRows(self.reduced, self.order, self.levels, whiteners, n_chain)
 
     def eliminate(self, priors: Sequence[Prior]) -> Nested | Crossed:
         """Eliminate the deviations under one prior per factor."""
@@ -86,8 +88,7 @@ class System:
             return Nested(self.reduced.cells, self.reduced.remainder, self.levels, ordered)
         from hierreg.solver.crossed import Crossed
 
-        whiteners = [self.whiteners[k] for k in self.order]
-        return Crossed(self._cell_rows, self.levels, ordered, whiteners, len(self.hierarchy.chain))
+        return Crossed(self._crossed_rows, ordered)
 
 
 class FlatPart:

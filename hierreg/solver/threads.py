@@ -39,9 +39,9 @@ def one_blas_thread() -> Iterator[None]:
 
 
 @contextmanager
-def all_blas_threads() -> Iterator[None]:
-    """Lift this thread's limit for one large factorisation."""
-    if (limit := getattr(_holder, "limit", None)) is None:
+def blas_threads_for(order: int) -> Iterator[None]:
+    """Lift this thread's limit for the factorisation of a matrix, if its `order` is large."""
+    if order < 400 or (limit := getattr(_holder, "limit", None)) is None:
         yield
         return
     limit.restore_original_limits()
