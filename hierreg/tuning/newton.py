@@ -131,8 +131,8 @@ def descend(current: Iterate, max_steps: int = MAX_STEPS) -> Descent:
         chart, by_entries = current.chart, current.slope.gradient
         curvatures, vectors = np.linalg.eigh(hessian)
         moves, shortfall = _newton_moves(vectors.T @ current.gradient, curvatures, radius)
-        short = np.abs(moves) < short_step
-        if short.all() and (last := _finish(current, vectors @ moves, strict=True)):
+        step = vectors @ moves
+        if np.abs(step).max() < short_step and (last := _finish(current, step, strict=True)):
             # The cubic term that the step revealed says how much gradient it has left.
             surprise = current.value - last.value - shortfall
             left = min(shortfall, 3 * surprise**2 / max(shortfall, _rounding(current)))
@@ -141,11 +141,12 @@ def descend(current: Iterate, max_steps: int = MAX_STEPS) -> Descent:
                 break
         following, size = None, 0.0
         if shortfall > 1e-12:
-            following, size = _line_search(current, vectors @ moves, shortfall)
+            following, size = _line_search(current, step, shortfall)
         if following is None:
             if shortfall > TOLERANCE and current.at_exact_fit:
                 raise ExactFitError
-            current = _finish(current, vectors @ (moves * short), strict=False) or current
+            step = vectors @ (moves * (np.abs(moves) < short_step))
+            current = _finish(current, step, strict=False) or current
             break
         current = following
         # Turning a huge variance's axis can be nearly free, and is then a long way in the chart.

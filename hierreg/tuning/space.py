@@ -219,9 +219,12 @@ class Chart:
         # huge variances then moves linearly, which straightens the narrow valley that they make.
         for a in range(1, len(change)):
             change[a] += (change[a, :a] * self.lengths[:a]) @ change[:a]
-        root = np.diag(self.lengths) + change
+        return self.by_component(np.diag(self.lengths) + change)
+
+    def by_component(self, matrix: Floats) -> list[Floats]:
+        """Each component's diagonal block of a matrix over all axes."""
         ends = accumulate(map(len, self.axes), initial=0)
-        return [root[start:end, start:end] for start, end in pairwise(ends)]
+        return [matrix[start:end, start:end] for start, end in pairwise(ends)]
 
     def point(self, local_roots: Sequence[Floats]) -> Point:
         """Leave these coordinates."""

@@ -5,20 +5,27 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.linalg import lapack
 
 from hierreg.arrays import Floats
 from hierreg.solver import rank
 from hierreg.solver.kernels import combine, invert_triangle
 from hierreg.tuning.likelihood import Likelihood, LikelihoodSlope
 from hierreg.tuning.newton import Descent, ExactFitError, Iterate
-from hierreg.tuning.space import BETA, Point, Space
+from hierreg.tuning.space import BETA, Chart, Point, Space
 
 # Each optimum of a variance lies near the sampling variance of some of the coefficients that it
 # governs. Standard errors within this factor of each other leave room for only one.
 _ONE_SCALE = 3.0
 # Below this curvature, about that of five informative groups, the data allow anything.
 _WEAK = 20.0
+# The factor between the standard deviations that a scan tries.
+_STRIDE = 2.5
+# A valley this much above the best deviance is not worth following.
+_HOPELESS = 100.0
 _N_SCATTERED = 12
+# From this many groups per term, each entry of a covariance is well determined.
+_MANY_GROUPS = 50
 
 
 def typical_point(space: Space) -> Point:
@@ -37,14 +44,16 @@ def match_moments(current: Iterate) -> Iterate:
     for _ in range(40):
         chart, slope = current.chart, current.slope
         assert isinstance(slope, LikelihoodSlope)
-        expected, observed = chart.restrict(slope.expected), chart.restrict(slope.observed)
         if (ratio := noise_ratio(current)) is None:
             break
-        roots, largest_change = [], 0.0
+        space, roots, largest_change = current.space, [], 0.0
+        expected, observed = chart.restrict(slope.expected), chart.restrict(slope.observed)
+        scored = _scoring_step(chart, slope)
         for j, root in enumerate(chart.local_roots(np.zeros(len(chart.rows)))):
-            count = current.space.n_groups[j] * len(current.space.units[j]) / len(root)
-            spread = observed[j] / ratio
-            new_root, change = _moment_step(root, expected[j] / count, spread / count)
+            count = space.n_groups[j] * len(space.units[j]) / len(root)
+            mean = expected[j] / count
+            spread = mean + mean @ scored[j] @ mean if scored else observed[j] / ratio / count
+            new_root, change = _moment_step(root, mean, spread)
             roots.append(new_root)
             largest_change = max(largest_change, change)
         following = current.try_point(chart.point(roots))
@@ -54,6 +63,30 @@ def match_moments(current: Iterate) -> Iterate:
         if largest_change < 10:
             break
     return current
+
+
+def _scoring_step(chart: Chart, slope: LikelihoodSlope) -> list[Floats] | None:
+    """Each component's change of Ψ by Fisher's scoring, which weighs unlike groups properly.
+
+    That pays for many groups with few rows, each of which sees only some directions of Ψ. It is
+    None for other data, and where σ² would fall by more than the step can resolve.
+    """
+    space, system = chart.space, chart.space.system
+    pairs = zip(space.components, space.n_groups, strict=True)
+    if system.hierarchy.crossed or any(n < _MANY_GROUPS * c.size for c, n in pairs):
+        return None
+    if np.mean(system.reduced.counts < 4 * system.reduced.base.n_varying) < 0.25:
+        return None
+    totals = chart.selector @ (slope.gradient + slope.misfit)
+    information = chart.selector @ slope.squares() @ chart.selector.T
+    information -= np.outer(totals, totals) / slope.n_free
+    _, step, failed = lapack.dposv(information, -chart.selector @ slope.gradient)
+    noise_left = 1 - totals @ step / slope.n_free
+    if failed or noise_left < 0.1:
+        return None
+    change = np.zeros((len(chart.lengths),) * 2)
+    change[chart.rows, chart.columns] = step / noise_left
+    return chart.by_component(change + change.T)
 
 
 def noise_ratio(current: Iterate) -> float | None:
@@ -132,48 +165,58 @@ class Alternatives:
     def around(self, best: Descent) -> Iterator[Iterate]:
         """Vary one component at a time."""
         for j in range(len(self.space.components)):
-            imbalance, largest = self._imbalance(j)
-            if self._is_weak(best) or imbalance * self.reach[j] > _ONE_SCALE:
-                yield from self._scan(best.end, j, 0.3 / largest, imbalance * self.reach[j])
+            sizes, reach = self._group_sizes(j), self.reach[j]
+            median = np.partition(sizes, len(sizes) // 2)[len(sizes) // 2]
+            # How much more precise the mean row's group is than the median group.
+            imbalance = np.sqrt(sizes @ sizes / sizes.sum() / median)
+            if self._is_weak(best) or imbalance * reach > _ONE_SCALE:
+                small = np.partition(sizes, len(sizes) // 10)[len(sizes) // 10]
+                yield from self._scan(best.end, j, sizes.max() ** -0.5, reach * small**-0.5)
         if self._is_weak(best):
             yield from self._through_largest(best.end)
         if len(self._entangled) > 1:
             yield from self._leave_one_out(best.end)
 
-    def _imbalance(self, j: int) -> tuple[float, float]:
-        """Ratios of groups' sizes, as roots: the mean row's over the median, largest over mean."""
+    def _group_sizes(self, j: int) -> Floats:
+        """The groups' sums of squares in component j's terms, over their mean; without zeros."""
         component, reduced = self.space.components[j], self.space.system.reduced
         if component.block == BETA:
-            return 1.0, 1.0
+            return np.ones(1)
         v = reduced.base.n_varying
         columns = self.space.system.columns[component.block][:v, component.terms]
         rows = combine(columns @ self.space.units[j], reduced.cells[:v])
         sizes = np.bincount(reduced.codes[component.block], np.einsum("qrg,qrg->g", rows, rows))
         sizes = sizes[sizes > 0]
-        if not len(sizes):
-            return 1.0, 1.0
-        median = np.partition(sizes, len(sizes) // 2)[len(sizes) // 2]
-        return np.sqrt(sizes @ sizes / sizes.sum() / median), np.sqrt(sizes.max() / sizes.mean())
+        return sizes / sizes.mean() if len(sizes) else np.ones(1)
 
-    def _scan(self, best: Iterate, j: int, lowest: float, reach: float) -> Iterator[Iterate]:
-        """Rescale one component over all the sizes that matter, and yield the other valleys."""
+    def _scan(self, best: Iterate, j: int, least: float, most: float) -> Iterator[Iterate]:
+        """Rescale one component past the `least` and `most` standard errors; yield other valleys."""
         root = best.point[j]
-        size = float(np.linalg.norm(root, 2))
+        size, lowest = float(np.linalg.norm(root, 2)), 0.3 * least
         shape: Floats = np.eye(len(root))
         if size > lowest:
             shape = np.linalg.cholesky(root @ root.T / size**2 + 1e-4 * shape)
-        highest = 10 * max(size, reach * typical_point(self.space)[j][0, 0])
         values = {size: best.value}
-        trial_size, falling = lowest, False
-        # Past the largest standard error there is one valley at most, so follow it while it falls.
-        while trial_size < (1e15 if falling else highest):
-            if not 0.6 * size < trial_size < size / 0.6:
-                trial = best.try_point(_with(best.point, j, shape * trial_size))
-                if trial is None:
-                    break
-                falling = trial.value < values[max(values)]
+
+        def visit(trial_size: float) -> Iterate | None:
+            if trial := best.try_point(_with(best.point, j, shape * trial_size)):
                 values[trial_size] = trial.value
-            trial_size *= 2.5
+            return trial
+
+        trial_size, falling = max(size * _STRIDE, lowest), False
+        # Past the largest standard error there is one valley at most, so follow it while it falls.
+        while trial_size < (1e15 if falling else 10 * max(size, most)):
+            last = values[max(values)]
+            if (trial := visit(trial_size)) is None:
+                break
+            trial_size, falling = trial_size * _STRIDE, trial.value < last
+        if size > _STRIDE * lowest and (bottom := visit(lowest)):
+            trial_size = size / _STRIDE
+            while trial_size > 1.5 * lowest and (trial := visit(trial_size)):
+                if _floor_between(bottom, trial) > best.value + _HOPELESS:
+                    del values[lowest]
+                    break
+                trial_size /= _STRIDE
         sizes = sorted(values)
         padded = [np.inf, *(values[each] for each in sizes), np.inf]
         for k, valley in enumerate(sizes):
@@ -220,6 +263,14 @@ class Alternatives:
             start = best.try_point(_with(best.point, j, 0 * best.point[j]))
             if start is not None and best.point[j].any():
                 yield start
+
+
+def _floor_between(smaller: Iterate, larger: Iterate) -> float:
+    """A bound on the criterion for any Ψ between two: log|V| grows with Ψ, and the loss falls."""
+    if not isinstance(criterion := larger.criterion, Likelihood):
+        return -np.inf
+    low, high = (each.solution.logdet(criterion.restricted) for each in (smaller, larger))
+    return larger.value - high + low
 
 
 def _with(point: Point, j: int, root: Floats) -> Point:
