@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -27,6 +28,9 @@ from hierreg.tuning.methods import minimise
 from hierreg.tuning.newton import ExactFitError
 from hierreg.tuning.search import SearchRecord, UnidentifiedError
 from hierreg.tuning.space import Point, Space
+
+if TYPE_CHECKING:
+    from hierreg.fitting.variances import Variances
 
 
 @dataclass(frozen=True)
@@ -117,6 +121,8 @@ class Fit:
         As AIC counts them: flat coefficients, estimated variances and covariances, and σ².
     source : Solved or Posterior
         A loaded fit has only the posterior.
+    variances : Variances or None
+        The priors that were given in the outcome's units, which a refit must hold. Not saved.
     """
 
     coefficients: Coefficients
@@ -130,6 +136,7 @@ class Fit:
     llf: float
     n_parameters: int
     source: Solved | Posterior
+    variances: Variances | None = None
 
     @property
     def design(self) -> Design:

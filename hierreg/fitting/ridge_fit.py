@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 from hierreg.errors import ConvergenceWarning, OptionError
@@ -38,7 +39,7 @@ def fit_ridge(
     if variances is None:
         fit = fit_sample(sample, specification, method, criterion)
     else:
-        fit = fit_variances(sample, variances, method, criterion)
+        fit = replace(fit_variances(sample, variances, method, criterion), variances=variances)
     if fit.search is not None and not fit.search.converged:
         warnings.warn(
             "The search for the penalties stopped short of an optimum; see `search` on the "

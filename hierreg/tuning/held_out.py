@@ -58,6 +58,8 @@ class LeaveGroupOut(PredictionError):
         One that is nested in no other.
     """
 
+    rough = True
+
     def __init__(self, lines: Lines, factor: int) -> None:
         self.lines, self.factor = lines, factor
         # It often favours infinite variances, from which a few groups' likelihood barely holds it.

@@ -52,6 +52,8 @@ class PredictionError(ABC):
 
     # The weight with which REML settles ties. Much less would drown in a differenced Hessian.
     trace = 1e-4
+    # Whether it can have several valleys even where groups are plentiful.
+    rough = False
     _latest: tuple[Solution, Errors] | None = None
 
     @abstractmethod

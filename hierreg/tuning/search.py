@@ -54,9 +54,15 @@ class UnidentifiedError(ArithmeticError):
         self.component, self.terms = component, terms
 
 
-def search(space: Space, criterion: Criterion) -> tuple[Iterate, SearchRecord]:
-    """Minimise a criterion over the estimated components."""
-    best, optima, n_steps = _explore(descend(_first_start(space, criterion)), Alternatives(space))
+def search(
+    space: Space, criterion: Criterion, regular: bool = False
+) -> tuple[Iterate, SearchRecord]:
+    """Minimise a criterion over the estimated components.
+
+    If it is known to be `regular`, a low curvature is not taken as a sign of further optima.
+    """
+    first = descend(_first_start(space, criterion))
+    best, optima, n_steps = _explore(first, Alternatives(space, regular))
     if isinstance(criterion, Likelihood):
         _check_noise(best.end)
         if not best.converged:

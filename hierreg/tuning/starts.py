@@ -135,8 +135,9 @@ class Alternatives:
         differing units, inflate its largest standard error.
     """
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: Space, regular: bool) -> None:
         self.space = space
+        self._regular = regular or len(space.system.reduced.counts) >= 1000
         system, self.reach = space.system, []
         whiteners = list(system.whiteners)
         if any(component.block == BETA for component in space.components):
@@ -160,7 +161,7 @@ class Alternatives:
             yield from self._scattered(first.end)
 
     def _is_weak(self, descent: Descent) -> bool:
-        return bool(descent.curvatures[0] < _WEAK and len(self.space.system.reduced.counts) < 1000)
+        return not self._regular and bool(descent.curvatures[0] < _WEAK)
 
     def around(self, best: Descent) -> Iterator[Iterate]:
         """Vary one component at a time."""

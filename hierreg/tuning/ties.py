@@ -16,7 +16,7 @@ import numpy as np
 from hierreg.arrays import Floats
 from hierreg.solver.entries import Frame
 from hierreg.solver.solution import Solution
-from hierreg.tuning.likelihood import Likelihood
+from hierreg.tuning.likelihood import Likelihood, LikelihoodSlope
 from hierreg.tuning.newton import Descent, Iterate, descend
 from hierreg.tuning.prediction_error import PlainSlope, PredictionError
 from hierreg.tuning.search import SearchRecord, search
@@ -27,6 +27,9 @@ _REML = Likelihood(restricted=True)
 _LAST_STEPS = 6
 # Towards λ = 0 each step lengthens a root by a third, so that this many more than double it.
 _RUNAWAY_STEPS = 3
+# Large groups flatten a prediction error, so its curvature does not say whether the data are weak.
+# With this many groups they are not: there is one valley, and the approximate Hessian describes it.
+_PLENTY = 50
 
 
 class UnpredictableError(ArithmeticError):
@@ -58,7 +61,7 @@ class _WithTrace:
 
 @dataclass(frozen=True)
 class _Alone:
-    """The criterion without its approximate Hessian, which cannot tell a minimum from a plateau."""
+    """The criterion without its approximate Hessian, which on weak data is far from the true one."""
 
     criterion: PredictionError
 
@@ -71,13 +74,14 @@ class _Alone:
 
 def search_error(space: Space, criterion: PredictionError) -> tuple[Iterate, SearchRecord]:
     """Minimise a prediction error. The record is not `identified` if REML had to settle it."""
-    moderate = space.solve([np.eye(component.size) for component in space.components])
-    if len(unpredictable := criterion.errors(moderate).unpredictable):
+    moderate = Iterate(space, _REML, [np.eye(component.size) for component in space.components])
+    if len(unpredictable := criterion.errors(moderate.solution).unpredictable):
         raise UnpredictableError(unpredictable.tolist())
-    settled, record = search(space, _WithTrace(criterion))
-    end = Iterate(space, criterion, settled.point, settled.solution)
-    if not _is_steep(end, criterion.trace):
-        end = Iterate(space, _Alone(criterion), settled.point, settled.solution)
+    regular = not criterion.rough and _n_informative_groups(moderate) >= _PLENTY
+    settled, record = search(space, _WithTrace(criterion), regular)
+    end = Iterate(
+        space, criterion if regular else _Alone(criterion), settled.point, settled.solution
+    )
     last = _go_on(end)
     record = replace(record, identified=_is_minimum(last))
     if record.identified:
@@ -87,15 +91,11 @@ def search_error(space: Space, criterion: PredictionError) -> tuple[Iterate, Sea
     return end, replace(record, n_steps=record.n_steps + last.n_steps, optima=optima)
 
 
-def _is_steep(end: Iterate, trace: float) -> bool:
-    """Whether the approximate Hessian already rules out a plateau, which saves differencing.
-
-    On a plateau the curvature is about that of the trace of REML, which grows with the groups.
-    """
-    if end.slope.hessian(exact=False) is None:
-        return False
-    least = np.linalg.eigvalsh(end.hessian(exact=False))[0]
-    return bool(least > 100 * max(1, trace * max(end.space.n_groups)))
+def _n_informative_groups(iterate: Iterate) -> float:
+    """About how many groups say something of Ψ, in the direction on which fewest do."""
+    assert isinstance(iterate.slope, LikelihoodSlope)
+    blocks = iterate.chart.restrict(iterate.slope.information())
+    return float(min(np.linalg.eigvalsh(block)[0] for block in blocks))
 
 
 def _go_on(start: Iterate) -> Descent:
