@@ -74,7 +74,9 @@ class CrossedRows:
         whitened, places = [], []
         for k, (level, whitener) in enumerate(zip(levels, whiteners, strict=True)):
             whitened.append(level.columns @ invert_triangle(whitener))
-            places.append(codes[k][:, None] + range(*self.starts[k : k + 2], level.n_groups))
+            places.append(
+                codes[k][:, None] + range(self.starts[k], self.starts[k + 1], level.n_groups)
+            )
         entries, columns = varying @ np.hstack(whitened), np.hstack(places).ravel()
         parts = entries.ravel(), columns, np.arange(0, entries.size + 1, entries.shape[1])
         self.design = sparse.csr_array(parts, shape=(len(entries), self.starts[-1]))

@@ -107,7 +107,7 @@ class CrossedScores:
         lower, _, explained = crossed.dense_covariance
         gram = dense.T @ (explained[:, None] * dense - 2 * (lower @ dense))
         gram -= spread.T @ (spread + 2 * other)
-        return self._chain.gram(weights[:n_chain]) + (gram + gram.T) / 2
+        return np.asarray(self._chain.gram(weights[:n_chain]) + (gram + gram.T) / 2)
 
     def curvature(self, loadings: Sequence[Floats]) -> Floats:
         """For all pairs of entries, -tr(V⁻¹ dV V⁻¹ dV') + 2 tr(C'V⁻¹ dV V⁻¹ dV' V⁻¹C).
@@ -176,6 +176,6 @@ class CrossedScores:
                 products += [root.T @ (parts[a].T @ spread[b]) for a, b in frame.pairs]
             upper = np.array(products)
             upper[:, : columns.start] *= np.sqrt(2)
-            traces += np.tensordot(upper, upper, axes=[(1, 2), (1, 2)])
+            traces += np.tensordot(upper, upper, axes=((1, 2), (1, 2)))
             traces -= self._chain.curvature(loadings) + own
         return traces

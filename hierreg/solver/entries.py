@@ -100,7 +100,7 @@ def entry_slices(frames: Sequence[Frame]) -> list[slice]:
 
 def pushes(frames: Sequence[Frame], changes: Floats, loadings: Sequence[Floats]) -> list[Floats]:
     """Each of (s, n_entries) changes dΨ times each factor's (d, m, G) loadings: (d, s·m, G)."""
-    products = []
+    products: list[Floats] = []
     for frame, place, own in zip(frames, entry_slices(frames), loadings, strict=True):
         d, m, n_groups = own.shape
         matrices = frame.matrix(changes[:, place]).swapaxes(0, 1).reshape(d * len(changes), d)

@@ -239,15 +239,11 @@ class NestedScores:
                 pulled += 2 * inner(self._related[k][above - k], theirs)
             gram += (weights[k] @ pulled.swapaxes(1, 2)).sum(axis=0)
         for above, level in enumerate(self._levels[1:], 1):
-            passed_up = sum(
-                segment_sum(
-                    np.einsum("dqg,dmg->mqg", self._shared[k][above - k - 1], weights[k]),
-                    self._levels[k].ancestors[above - k - 1],
-                    level.n_groups,
-                )
-                for k in range(above)
-            )
-            gram -= np.tensordot(passed_up, passed_up, axes=[(1, 2), (1, 2)])
+            sums = np.zeros((m, len(level.columns.T), level.n_groups))
+            for k in range(above):
+                own = np.einsum("dqg,dmg->mqg", self._shared[k][above - k - 1], weights[k])
+                sums += segment_sum(own, self._levels[k].ancestors[above - k - 1], level.n_groups)
+            gram -= np.tensordot(sums, sums, axes=((1, 2), (1, 2)))
         return (gram + gram.T) / 2
 
     def curvature(self, loadings: Sequence[Floats]) -> Floats:

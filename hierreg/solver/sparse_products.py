@@ -68,7 +68,7 @@ class GroupwiseMap:
 
     def as_sparse(self) -> sparse.csr_array:
         """The whole matrix."""
-        values, indices, lengths, start = [np.zeros(0)], [np.zeros(0, int)], [np.zeros(1, int)], 0
+        values, indices, lengths, start = [], [], [np.zeros(1, dtype=int)], 0
         for matrix, n_groups in zip(self._matrices, self._n_groups, strict=True):
             q = len(matrix)
             places = np.arange(start, start := start + q * n_groups).reshape(q, n_groups)

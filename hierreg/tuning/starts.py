@@ -191,7 +191,7 @@ class Alternatives:
         return sizes / sizes.mean() if len(sizes) else np.ones(1)
 
     def _scan(self, best: Iterate, j: int, least: float, most: float) -> Iterator[Iterate]:
-        """Rescale one component past the `least` and `most` standard errors; yield other valleys."""
+        """Rescale one component from the `least` standard error to the `most`; yield valleys."""
         root = best.point[j]
         size, lowest = float(np.linalg.norm(root, 2)), 0.3 * least
         shape: Floats = np.eye(len(root))

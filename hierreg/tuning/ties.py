@@ -61,7 +61,7 @@ class _WithTrace:
 
 @dataclass(frozen=True)
 class _Alone:
-    """The criterion without its approximate Hessian, which on weak data is far from the true one."""
+    """The criterion without its approximate Hessian, which is unreliable on weak data."""
 
     criterion: PredictionError
 
