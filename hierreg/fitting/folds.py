@@ -13,12 +13,13 @@ import numpy as np
 import pandas as pd
 
 from hierreg.arrays import Ints
-from hierreg.design import Design, Rows, row_labels
+from hierreg.design import Rows, row_labels
 from hierreg.errors import DataError, OptionError
-from hierreg.fitting.sample import reduce_training_rows
+from hierreg.fitting.sample import response_of
 from hierreg.priors import Specification
-from hierreg.solver.hierarchy import find_parents, finest_first
-from hierreg.solver.reduction import Reduced
+from hierreg.solver.hierarchy import find_cells, find_parents, finest_first
+from hierreg.solver.merging import merge
+from hierreg.solver.reduction import Reduced, reduce_rows
 
 Fold = tuple[Ints, Ints]
 
@@ -90,22 +91,49 @@ class ReducedFold:
     n_test: int
 
 
-def reduce_fold(design: Design, rows: Rows, whole: Reduced, fold: Fold) -> ReducedFold:
-    """Reduce a fold once for all penalties, given the reduction of the `whole` of the rows.
+def reduce_folds(rows: Rows, whole: Reduced, folds: Sequence[Fold]) -> list[ReducedFold]:
+    """Reduce the folds once for all penalties, given the reduction of the `whole` of the rows.
 
-    The other rows stay at zero weight, so that every fold has the same groups and nesting, and a
-    group without training rows gets no deviation.
+    Every fold keeps all groups and their nesting. A group without training rows gets no deviation.
     """
+    cell_of_row, n_cells, _ = find_cells(rows.codes, whole.n_groups, whole.nobs)
+    response, weights = response_of(rows), rows.weights
 
     def reduce(positions: Ints) -> Reduced:
-        weights = np.bincount(positions, minlength=whole.nobs).astype(float)
-        weights *= 1 if rows.weights is None else rows.weights
-        with np.errstate(divide="ignore"):
-            weighted = replace(rows, weights=weights)
-            return reduce_training_rows(design, weighted, list(whole.n_groups), whole.base)
+        return reduce_rows(
+            whole.base,
+            rows.columns.take(positions, axis=1),
+            response[positions],
+            None if weights is None else weights[positions],
+            [cell_of_row[positions]],
+            [n_cells],
+        )
 
-    train, test = fold
-    return ReducedFold(reduce(train), reduce(test), len(test))
+    def merge_others(j: int) -> Reduced:
+        others = tests[:j] + tests[j + 1 :]
+        return merge(others, [[np.arange(n_cells)] * len(others)], [n_cells])
+
+    def in_groups(part: Reduced) -> Reduced:
+        return replace(whole, cells=part.cells, remainder=part.remainder)
+
+    tests = [reduce(test) for _, test in folds]
+    # The other folds' triangles stand for the training rows, and are quicker if they are fewer.
+    merges = len(folds) * whole.cells[0].size < whole.nobs and _take_turns(folds, whole.nobs)
+    return [
+        ReducedFold(
+            in_groups(merge_others(j) if merges else reduce(train)), in_groups(tests[j]), len(test)
+        )
+        for j, (train, test) in enumerate(folds)
+    ]
+
+
+def _take_turns(folds: Sequence[Fold], n: int) -> bool:
+    """Whether each of n rows is tested in one fold, and trained on once in every other."""
+
+    def once_each(parts: Sequence[Ints]) -> bool:
+        return bool((np.bincount(np.concatenate(parts), minlength=n) == 1).all())
+
+    return once_each([test for _, test in folds]) and all(map(once_each, folds))
 
 
 @contextmanager
@@ -132,7 +160,9 @@ def _deal(n_folds: int, rows: Rows, seed: int) -> Ints:
     order = np.random.default_rng(seed).permutation(n)
     if rows.codes:
         finest_first = sorted(rows.codes, key=lambda codes: -codes.max())
-        order = order[np.lexsort([codes[order] for codes in finest_first])]
+        # Narrow integers are sorted by radix, which is several times faster.
+        keys = [codes.astype(np.min_scalar_type(codes.max()))[order] for codes in finest_first]
+        order = order[np.lexsort(keys)]
     labels = np.empty(n, dtype=np.intp)
     labels[order] = np.arange(n) % n_folds
     return labels

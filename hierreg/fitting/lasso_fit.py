@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections import deque
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,14 +19,15 @@ from hierreg.fitting.fit import Coefficients, make_space
 from hierreg.priors import Penalty, Specification, by_factor, is_matrix, specify
 from hierreg.solver import rank
 from hierreg.solver.lasso import Optimum
-from hierreg.solver.lasso_system import LassoSolution, LassoSystem, lambdas_of
+from hierreg.solver.lasso_system import LassoSolution, LassoSystem, flat_only, lambdas_of
 from hierreg.solver.prior import Prior
 from hierreg.solver.reduction import Reduced
-from hierreg.solver.stacked import UserStacked
+from hierreg.solver.stacked import Stacked
 from hierreg.solver.threads import one_blas_thread
 from hierreg.tuning.space import BETA
 
 SPARSE = ("both", "beta", "delta")
+_N_REMEMBERED = 5
 
 
 def takes_l1(sparse: str, block: int) -> bool:
@@ -132,18 +134,22 @@ def warn_unless(converged: bool) -> None:
 class LassoProblem:
     """Reduced rows that are to be solved under many penalties with the same flat terms.
 
-    Each solution starts from the last one.
+    Each solution starts from the nearest of the last few.
     """
 
     def __init__(
         self, design: Design, reduced: Reduced, specification: Specification, sparse: str
     ) -> None:
         self.design, self.specification, self.sparse = design, specification, sparse
-        self._space = make_space(design, reduced, specification)
+        checks.check_magnitudes(design, reduced)
+        # The checks read a λ as a ridge's, so of an L1 block they see only which terms are flat.
+        blocks = zip([*range(len(design.factors)), BETA], specification.given, strict=True)
+        given = tuple(flat_only(p) if takes_l1(sparse, block) else p for block, p in blocks)
+        self._space = make_space(design, reduced, replace(specification, given=given))
         self.system = self._space.system
-        self.stacked = UserStacked(self.system)
+        self.stacked = Stacked.from_system(self.system)
         self._lasso: LassoSystem | None = None
-        self.start: Optimum | None = None
+        self._recent: deque[tuple[Floats, Optimum]] = deque(maxlen=_N_REMEMBERED)
 
     @one_blas_thread()
     def solve(self, priors: Sequence[Prior]) -> LassoSolution:
@@ -156,8 +162,10 @@ class LassoProblem:
                     "The ridge penalties of the crossed factors are too small to solve for in "
                     "double precision. Give larger ones, or exactly 0."
                 ) from error
-        solution = self._lasso.solve(priors, self.start)
-        self.start = solution.optimum
+        place = np.log(np.abs(np.concatenate([p.root.diagonal() for p in priors])) + 1e-300)
+        nearest = min(self._recent, key=lambda old: np.abs(old[0] - place).sum(), default=None)
+        solution = self._lasso.solve(priors, nearest[1] if nearest else None)
+        self._recent.appendleft((place, solution.optimum))
         return solution
 
     def group_weight(self, block: int) -> float:
@@ -203,6 +211,8 @@ class LassoProblem:
     @one_blas_thread()
     def fit(self, priors: Sequence[Prior], record: CrossValidation | None) -> LassoFit:
         """Solve, and collect the numbers that the results show."""
+        # Where the optimum is not unique, the one found must not depend on earlier solutions.
+        self._recent.clear()
         solution = self.solve(priors)
         optimum, (edf_beta, edf_delta) = solution.optimum, solution.freedom()
         return LassoFit(
@@ -234,10 +244,3 @@ class LassoProblem:
             if far[column] and np.isfinite(penalty)
         ]
         return tuple(dict.fromkeys(names))
-
-
-def fit_statistics(nobs: float, rss: float, edf: float) -> tuple[float, float]:
-    """σ̂² and the generalised cross-validation score; NaN if no degree of freedom is left."""
-    if nobs - edf <= 1e-9 * nobs:
-        return math.nan, math.nan
-    return rss / (nobs - edf), nobs * rss / (nobs - edf) ** 2

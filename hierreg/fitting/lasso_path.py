@@ -13,12 +13,7 @@ from hierreg.arrays import Floats
 from hierreg.design import Design
 from hierreg.errors import DataError, OptionError
 from hierreg.fitting.fit import drop_constant_columns
-from hierreg.fitting.lasso_fit import (
-    LassoProblem,
-    fit_statistics,
-    takes_l1,
-    warn_unless,
-)
+from hierreg.fitting.lasso_fit import LassoProblem, takes_l1, warn_unless
 from hierreg.fitting.lasso_tuning import Folds, cross_validate
 from hierreg.fitting.path import N_LAMBDAS, Trace, default_lambdas, path_terms, read_lambdas
 from hierreg.fitting.sample import Sample
@@ -99,7 +94,7 @@ class Path:
         order = np.argsort(-lambdas)
         # At zero the terms are flat, which makes it another problem with checks of its own.
         for positions in filter(len, np.split(order, [np.count_nonzero(lambdas)])):
-            specification = self.specification(lambdas[positions[0]])
+            specification = self.specification(lambdas[positions[-1]])
             problem = LassoProblem(design, reduced, specification, sparse)
             criterion = folds.criterion(problem) if folds else lambda _: math.nan
             for position in positions.tolist():
@@ -150,11 +145,13 @@ def trace_lasso(
 
 def _criteria(problem: LassoProblem, solution: LassoSolution) -> dict[str, float]:
     rss, (edf_beta, edf_delta) = problem.rss(solution), solution.freedom()
+    nobs = problem.system.reduced.nobs
+    df_resid = nobs - edf_beta - edf_delta
     return {
         "edf": edf_beta + edf_delta,
         "edf_beta": edf_beta,
         "edf_delta": edf_delta,
         "n_nonzero": int(np.count_nonzero(solution.optimum.x[solution.lambdas > 0])),
         "ssr": rss,
-        "gcv": fit_statistics(problem.system.reduced.nobs, rss, edf_beta + edf_delta)[1],
+        "gcv": nobs * rss / df_resid**2 if df_resid > 1e-9 * nobs else math.nan,
     }

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hierreg.fitting.fit import drop_constant_columns
-from hierreg.fitting.folds import check_cv_is_used, make_folds, naming_fold, reduce_fold
+from hierreg.fitting.folds import check_cv_is_used, make_folds, naming_fold, reduce_folds
 from hierreg.fitting.lasso_fit import (
     CrossValidation,
     LassoFit,
@@ -19,18 +19,21 @@ from hierreg.fitting.lasso_fit import (
 )
 from hierreg.fitting.sample import Sample
 from hierreg.priors import Specification
+from hierreg.solver.lasso_system import LassoSolution
 from hierreg.solver.prior import Prior
-from hierreg.solver.stacked import UserStacked
+from hierreg.solver.stacked import Stacked
 from hierreg.solver.system import System
 from hierreg.solver.threads import one_blas_thread
 from hierreg.tuning.ladder import STRIDE, Rungs, climb
+from hierreg.tuning.space import BETA
 
-_RUNGS_PER_DECADE = 8
-_LOWEST_RUNG = 10 * _RUNGS_PER_DECADE
 # An L1 penalty that moves a typical coefficient by this many standard errors is as good as none.
 _NEGLIGIBLE_SHIFT = 0.01
+# The search starts at one that moves it by about this many.
+_FIRST_SHIFT = 0.3
 # A fall in the summed squared errors by this many rows' worth is far below their noise.
 _NEGLIGIBLE_GAIN = 0.5
+_DECADES = 10
 
 
 class Folds:
@@ -38,26 +41,24 @@ class Folds:
 
     Attributes
     ----------
-    n_folds : int
+    reduced : list of ReducedFold
     converged : bool
         Whether every solution so far was certified.
     """
 
     def __init__(self, sample: Sample, cv: Any, seed: int) -> None:
-        design, rows = sample.encoder.design, sample.rows("Cross-validation")
-        folds = make_folds(cv, rows, seed)
-        self._reduced = [reduce_fold(design, rows, sample.reduced, fold) for fold in folds]
-        self._n_tested = sum(fold.n_test for fold in self._reduced)
-        self.n_folds, self.converged = len(folds), True
+        rows = sample.rows("Cross-validation")
+        self.reduced = reduce_folds(rows, sample.reduced, make_folds(cv, rows, seed))
+        self.converged = True
 
     def criterion(self, whole: LassoProblem) -> Callable[[Sequence[Prior]], float]:
         """Return the map from penalties to the mean weighted squared error on held-out rows."""
         design, pairs = whole.design, []
         varying = [factor.columns for factor in design.factors]
-        for number, fold in enumerate(self._reduced):
+        for number, fold in enumerate(self.reduced):
             with naming_fold(number):
                 problem = LassoProblem(design, fold.train, whole.specification, whole.sparse)
-            pairs.append((problem, UserStacked(System(fold.test, design.n_exog, varying))))
+            pairs.append((problem, Stacked.from_system(System(fold.test, design.n_exog, varying))))
 
         def held_out_error(priors: Sequence[Prior]) -> float:
             total = 0.0
@@ -65,49 +66,73 @@ class Folds:
                 solution = problem.solve(priors)
                 self.converged &= solution.optimum.converged
                 total += test.rss(solution.theta)
-            return total / self._n_tested
+            return total / sum(fold.n_test for fold in self.reduced)
 
         return held_out_error
+
+
+class _Ladder:
+    """The strengths that a block's "auto" terms may take, given the `empty` solution without them.
+
+    Rung 0 is ∞. One stride below it the block is just all zero, or under a ridge nearly so.
+    """
+
+    def __init__(self, problem: LassoProblem, empty: LassoSolution, block: int) -> None:
+        self._l1, self._weight = takes_l1(problem.sparse, block), problem.group_weight(block)
+        self._per_decade = 8 if self._l1 else 4
+        self._top, nobs = 100 * self._weight, problem.system.reduced.nobs
+        # A ridge starts at one row's weight, where a term's prior variance is that of the noise.
+        first, error = problem.group_weight(BETA) / nobs, problem.rss(empty) / nobs
+        if self._l1:
+            terms = problem.specification.estimated_terms(block)
+            self._top = float((empty.thresholds(block) / problem.scales(block))[terms].max())
+            first = self._shifting(_FIRST_SHIFT, error)
+        if not error:
+            self._top = 0
+        self.start = self._rung(first) // STRIDE * STRIDE
+
+    def _shifting(self, standard_errors: float, error: float) -> float:
+        """The L1 strength that moves a typical coefficient this far, for noise of some variance."""
+        return 2 * standard_errors * math.sqrt(error * self._weight)
+
+    def _rung(self, strength: float) -> int:
+        """The first rung at or below a strength, as far as the ladder reaches."""
+        if strength >= self._top:
+            return 0
+        decades = math.log10(self._top / strength) if strength else math.inf
+        return math.ceil(min(STRIDE + self._per_decade * decades, self._per_decade * _DECADES))
+
+    def lowest(self, error: float) -> int:
+        """The last rung that can matter beside a mean squared error."""
+        return self._rung(self._shifting(_NEGLIGIBLE_SHIFT, error) if self._l1 else 0)
+
+    def strength(self, rung: int) -> float:
+        """The penalty on a column of unit scale."""
+        return self._top * 10 ** ((STRIDE - rung) / self._per_decade) if rung else math.inf
 
 
 @one_blas_thread()
 def cross_validate(problem: LassoProblem, folds: Folds) -> tuple[list[Prior], CrossValidation]:
     """Choose one strength for the "auto" terms of each block; return the priors and the record."""
-    specification, sparse = problem.specification, problem.sparse
-    blocks = sorted({component.block for component in specification.components})
-    is_l1 = [takes_l1(sparse, block) for block in blocks]
-    group_weights = [problem.group_weight(block) for block in blocks]
-    # Each ladder starts where the block is all zero, or under a ridge nearly so.
-    empty, tops = problem.solve(specification.given), []
-    for block, l1, weight in zip(blocks, is_l1, group_weights, strict=True):
-        terms = specification.estimated_terms(block)
-        top = (empty.thresholds(block) / problem.scales(block))[terms].max() if l1 else 100 * weight
-        tops.append(float(top))
+    blocks = sorted({component.block for component in problem.specification.components})
+    empty, criterion = problem.solve(problem.specification.given), folds.criterion(problem)
+    ladders = [_Ladder(problem, empty, block) for block in blocks]
 
     def strengths(rungs: Rungs) -> list[float]:
-        return [
-            top * 10 ** ((STRIDE - rung) / _RUNGS_PER_DECADE * (2 - l1)) if rung else math.inf
-            for rung, top, l1 in zip(rungs, tops, is_l1, strict=True)
-        ]
-
-    def lowest(ladder: int, error: float) -> int:
-        if not is_l1[ladder]:
-            return _LOWEST_RUNG // 2
-        floor = 2 * _NEGLIGIBLE_SHIFT * math.sqrt(error * group_weights[ladder])
-        if tops[ladder] <= floor or not problem.rss(empty):
-            return 0
-        decades = math.log10(tops[ladder] / floor) if floor else _LOWEST_RUNG
-        return min(_LOWEST_RUNG, STRIDE + math.ceil(_RUNGS_PER_DECADE * decades))
+        return [ladder.strength(rung) for ladder, rung in zip(ladders, rungs, strict=True)]
 
     def priors(rungs: Rungs) -> list[Prior]:
         return problem.fill(dict(zip(blocks, strengths(rungs), strict=True)))
 
-    criterion = folds.criterion(problem)
-    resolution = _NEGLIGIBLE_GAIN / problem.system.reduced.nobs
-    best, tried = climb(lambda rungs: criterion(priors(rungs)), lowest, len(blocks), resolution)
+    best, tried = climb(
+        lambda rungs: criterion(priors(rungs)),
+        start=tuple(ladder.start for ladder in ladders),
+        lowest=lambda j, error: ladders[j].lowest(error),
+        resolution=_NEGLIGIBLE_GAIN / problem.system.reduced.nobs,
+    )
     order = sorted(tried, key=lambda rungs: (rungs != best, tried[rungs]))
     table, errors = np.array([strengths(r) for r in order]), np.array([tried[r] for r in order])
-    return priors(best), CrossValidation(folds.n_folds, tuple(blocks), table, errors)
+    return priors(best), CrossValidation(len(folds.reduced), tuple(blocks), table, errors)
 
 
 def fit_lasso(
@@ -122,8 +147,7 @@ def fit_lasso(
     if specification.components:
         folds = Folds(sample, cv, seed)
         priors, record = cross_validate(problem, folds)
-        # Where the optimum is not unique, this finds the one that given penalties would.
-        problem.start, tuned = None, folds.converged
+        tuned = folds.converged
     fit = problem.fit(priors, record)
     warn_unless(fit.converged and tuned)
     return fit

@@ -12,7 +12,7 @@ from hierreg.design import Design, Rows
 from hierreg.errors import DataError, LimitError, OptionError, listing
 from hierreg.fitting import checks
 from hierreg.fitting.fit import Fit, drop_constant_columns, fit_reduced
-from hierreg.fitting.folds import Fold, make_folds, naming_fold, outermost, reduce_fold
+from hierreg.fitting.folds import Fold, make_folds, naming_fold, outermost, reduce_folds
 from hierreg.fitting.sample import Sample, reduce_training_rows, response_of
 from hierreg.priors import Specification
 from hierreg.solver.hierarchy import find_hierarchy
@@ -133,10 +133,9 @@ def over_folds(
     # Deviations always get a proper prior in a fold, so that only β can be left undetermined.
     priors = [Prior.from_lambdas(np.full(len(columns), np.inf)) for columns in varying]
     checked = Specification((*priors, beta_prior), (), np.zeros(design.n_exog))
-    for number, fold in enumerate(folds):
-        reduced = reduce_fold(design, rows, sample.reduced, fold)
-        system = System(reduced.train, design.n_exog, varying)
+    for number, fold in enumerate(reduce_folds(rows, sample.reduced, folds)):
+        system = System(fold.train, design.n_exog, varying)
         with naming_fold(number):
             checks.check_system(design, system, checked)
-        splits.append(Split(system, Lines.from_reduced(reduced.test), reduced.n_test))
+        splits.append(Split(system, Lines.from_reduced(fold.test), fold.n_test))
     return OverFolds(splits)

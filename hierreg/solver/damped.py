@@ -12,12 +12,11 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import lapack
 
-from hierreg.arrays import Bools, Floats
+from hierreg.arrays import Bools, Floats, Ints
 from hierreg.solver.kernels import (
     back_substitute,
     combine,
     forward_substitute,
-    householder,
     inner,
     invert_triangle,
     pieces,
@@ -33,14 +32,13 @@ _RANK_TOLERANCE = 1e-8
 _DENSE_RANK_TOLERANCE = 1e-11
 _MAX_CORRECTIONS = 20
 _TERMS_AT_ONCE = 4
+# With more than this share of the groups to redo, picking them out costs more than it saves.
+_WORTH_PICKING = 0.4
 
 
 def factorise(stacked: Stacked, roots: Floats) -> Damped:
     """Factor W'W + diag(roots)⁻², for (t,) roots."""
-    chain = DampedChain(stacked, roots)
-    crossed = stacked.system.hierarchy.crossed if stacked.system else ()
-    crossed = tuple(k for k in crossed if chain.roots[k].any())
-    return DampedCrossed(chain, crossed) if crossed else chain
+    return DampedChain(stacked).refactor(roots)
 
 
 class Basis:
@@ -87,47 +85,84 @@ class Basis:
 
 
 class DampedChain:
-    """The triangular factor R of the nested factors, innermost first, and the global block."""
+    """The triangular factor R of the nested factors, innermost first, and the global block.
 
-    def __init__(self, stacked: Stacked, roots: Floats) -> None:
-        self.stacked, self.moving = stacked, roots > 0
-        self.all_roots = roots
-        beta_roots, self.roots = stacked.split(roots)
-        system, v = stacked.system, stacked.n_varying
+    It is kept from one set of roots to the next, and only the groups that they change are redone.
+
+    Attributes
+    ----------
+    all_roots : (t,) array
+        Those last factored, of which `roots` views each factor's.
+    triangles, couplings : list of (q, q, G) and (c, q, G) arrays
+        Each level's rows of R, in its own columns and in the base columns.
+    inverse : (k, k) array
+        The global block of R⁻¹, in the coefficients' own units.
+    """
+
+    def __init__(self, stacked: Stacked) -> None:
+        self.stacked, system = stacked, stacked.system
+        self.all_roots = np.full(stacked.starts[-1], np.nan)
         self.levels = (
             list(zip(system.hierarchy.chain, system.levels, strict=False)) if system else []
         )
-        self.triangles: list[Floats] = []  # (q, q, G)
-        self.couplings: list[Floats] = []  # (c, q, G)
-        blocks, *leftovers = stacked.grouped
-        for position, (k, level) in enumerate(self.levels):
-            q = len(self.roots[k])
-            own = combine(level.columns, blocks[:v]) * self.roots[k][:, None]
-            work = np.concatenate([own, blocks])
-            top = np.zeros((len(work), q, work.shape[2]))
-            for terms in pieces(q, _TERMS_AT_ONCE):
-                # The blocks are triangles, so the first terms reach only their first rows.
-                depth = 1 + level.columns[:, : terms.stop].nonzero()[0].max(initial=0)
-                ridge = [1.0] * (terms.stop - terms.start)
-                top[terms.start :, terms] = sweep(work[terms.start :, :depth], ridge)
-            self.triangles.append(top[:q])
-            self.couplings.append(top[q:])
-            blocks = work[q:]
-            leftovers.append(blocks)
-            if level.ancestors:
-                n_parents = self.levels[position + 1][1].n_groups
-                blocks = sweep(blocks, [0.0] * v, level.ancestors[0], n_parents)
+        blocks, c = stacked.grouped[0], len(stacked.cells)
+        shapes = [(level.columns.shape[1], level.n_groups) for _, level in self.levels]
+        self.triangles = [np.empty((q, q, n_groups)) for q, n_groups in shapes]
+        self.couplings = [np.empty((c, q, n_groups)) for q, n_groups in shapes]
+        self._remainder = stacked.shared  # the rows left for the global block
+        # (c, v, G): the innermost groups' rows, and what is left of them after each level.
+        self._rows = [blocks, *(np.empty(blocks.shape) for _ in self.levels)]
 
+    @property
+    def moving(self) -> Bools:
+        """(t,): the coefficients that are not held still."""
+        return self.all_roots > 0
+
+    def refactor(self, roots: Floats) -> Damped:
+        """Factor W'W + diag(roots)⁻², for (t,) roots. Any earlier result is no longer valid."""
+        stacked, changed = self.stacked, self.stacked.split(roots != self.all_roots)[1]
+        self.all_roots, (beta_roots, self.roots) = roots, stacked.split(roots)
+        stale: Ints = np.zeros(0, dtype=np.intp)
+        for position, (k, level) in enumerate(self.levels):
+            is_stale = np.asarray(changed[k].any(axis=0))
+            is_stale[stale] = True
+            if len(stale := np.flatnonzero(is_stale)):
+                self._eliminate(position, is_stale)
+            stale = level.ancestors[0][stale] if level.ancestors else stale
+        if len(stale):
+            left_over = triangle([self._rows[-1], stacked.grouped[1]]) @ stacked.exog
+            self._remainder = np.concatenate([stacked.shared, left_over])
         self._global = moving = np.flatnonzero(beta_roots)
-        rows = stacked.shared[:, moving]
-        if system:
-            rows = np.concatenate([rows, triangle(leftovers) @ stacked.exog[:, moving]])
-        self._factor = householder(np.concatenate([rows * beta_roots[moving], np.eye(len(moving))]))
-        # (k, k): the global block of R⁻¹, in the coefficients' own units.
+        rows = self._remainder[:, moving] * beta_roots[moving]
+        self._factor = triangle([rows.T, np.eye(len(moving))])
         self.inverse = np.zeros((len(beta_roots), len(beta_roots)))
-        self.inverse[np.ix_(moving, moving)] = beta_roots[moving, None] * invert_triangle(
+        self.inverse[moving[:, None], moving] = beta_roots[moving, None] * invert_triangle(
             self._factor
         )
+        crossed = stacked.system.hierarchy.crossed if stacked.system else ()
+        crossed = tuple(k for k in crossed if self.roots[k].any())
+        return DampedCrossed(self, crossed) if crossed else self
+
+    def _eliminate(self, position: int, stale: Bools) -> None:
+        """Redo the (G,) `stale` groups of one level."""
+        (k, level), innermost = self.levels[position], self.levels[0][1]
+        owners = innermost.ancestors[position - 1] if position else np.arange(len(stale))
+        groups: Ints | slice = slice(None)
+        below: Ints | slice = slice(None)
+        if np.count_nonzero(stale) < _WORTH_PICKING * len(stale):
+            groups, below = np.flatnonzero(stale), np.flatnonzero(stale[owners])
+        rows, roots, owners = self._rows[position][..., below], self.roots[k], owners[below]
+        q, v = len(roots), self.stacked.n_varying
+        work = np.empty((q + len(rows), *rows.shape[1:]))
+        work[q:] = rows
+        work[:q] = combine(level.columns, work[q : q + v]) * roots.take(owners, axis=1)[:, None]
+        if position:
+            top = sweep(work, [1.0] * q, owners, level.n_groups)[..., groups]
+        else:
+            top = _sweep_triangles(work, level.columns)
+        self.triangles[position][..., groups] = top[:q]
+        self.couplings[position][..., groups] = top[q:]
+        self._rows[position + 1][..., below] = work[q:]
 
     @property
     def pivots(self) -> Floats:
@@ -181,6 +216,17 @@ class DampedChain:
         return step
 
 
+def _sweep_triangles(work: Floats, columns: Floats) -> Floats:
+    """`sweep` the (v, q) `columns` of triangles, whose first terms reach only their first rows."""
+    q = columns.shape[1]
+    top = np.zeros((len(work), q, work.shape[2]))
+    for terms in pieces(q, _TERMS_AT_ONCE):
+        depth = 1 + columns[:, : terms.stop].nonzero()[0].max(initial=0)
+        ridge = [1.0] * (terms.stop - terms.start)
+        top[terms.start :, terms] = sweep(work[terms.start :, :depth], ridge)
+    return top
+
+
 class DampedCrossed:
     """A `DampedChain`, and the dense Schur complement of the d crossed coefficients that move.
 
@@ -203,8 +249,8 @@ class DampedCrossed:
         self._chain = chain
         self.stacked = stacked = chain.stacked
         size, v = stacked.starts[-1], stacked.n_varying
-        self.pivots, self.moving = chain.pivots, chain.moving.copy()
-        positions = [part.astype(np.intp) for part in stacked.split(np.arange(float(size)))[1]]
+        self.pivots, self.moving = chain.pivots, chain.moving
+        positions = stacked.split(np.arange(size))[1]
 
         def gather(entries: Sequence[tuple[Floats, int, int]]) -> sparse.csr_array:
             """Sum (q_a, q_b, cells) products into a (t, t) matrix, at factors a and b."""

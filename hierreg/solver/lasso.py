@@ -8,13 +8,15 @@ signs reach the optimum. Where they cycle, an interior-point method finds the si
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from hierreg.arrays import Bools, Floats
-from hierreg.solver.damped import Damped, factorise
+from hierreg.solver.damped import DampedChain
+from hierreg.solver.signs import Balance, Families, stop_at_first_zero
 from hierreg.solver.stacked import Stacked
 
 # The duality gap that counts as converged, as a share of the loss.
@@ -40,8 +42,8 @@ class Optimum:
     converged : bool
     tight : (t,) bool array
         The coefficients whose gradient reaches their penalty: all that any optimum can use.
-    factor : Damped
-        That of the last step, which serves again for the first step under the next penalties.
+    chain : DampedChain
+        Where the steps were factored. A search from here takes it over, and redoes what changes.
     """
 
     x: Floats
@@ -50,19 +52,20 @@ class Optimum:
     gap: float
     converged: bool
     tight: Bools
-    factor: Damped
+    chain: DampedChain
 
 
 def minimise(
-    stacked: Stacked, response: Floats, lambdas: Floats, start: Optimum | None = None
+    stacked: Stacked, families: Sequence[Families], lambdas: Floats, start: Optimum | None = None
 ) -> Optimum:
-    """Solve for an (m,) response and (t,) penalties from 0 to ∞, from a nearby `start`."""
-    problem = _Problem(stacked, response, lambdas)
+    """Solve for (t,) penalties from 0 to ∞, from a nearby `start`."""
+    chain = start.chain if start and start.chain.stacked is stacked else DampedChain(stacked)
+    problem = _Problem(chain, families, lambdas)
     x = np.zeros(len(lambdas)) if start is None else start.x * problem.allowed
-    best = problem.exchange(x, np.sign(x), patience=3, factor=start.factor if start else None)
+    best = problem.exchange(x, np.sign(x), patience=4, leeway=4)
     if not best.converged:
         for inside, signs in problem.central_path(x):
-            found = problem.exchange(inside, signs, patience=1)
+            found = problem.exchange(inside, signs, patience=1, leeway=1)
             if found.converged:
                 return found
             best = min(best, found, key=lambda optimum: optimum.gap)
@@ -72,77 +75,91 @@ def minimise(
 class _Problem:
     """The loss is halved here, so that the gradient W'r is held to ±`bounds` = λ/2."""
 
-    def __init__(self, stacked: Stacked, response: Floats, lambdas: Floats) -> None:
-        self.stacked, self.response = stacked, response
-        self.allowed = np.isfinite(lambdas) & (stacked.norms > 0)
+    def __init__(self, chain: DampedChain, families: Sequence[Families], lambdas: Floats) -> None:
+        self.chain, self.stacked, self._families = chain, chain.stacked, families
+        self.allowed = np.isfinite(lambdas) & (self.stacked.norms > 0)
         self.bounds = np.where(self.allowed, lambdas / 2, 0)
         self.penalised = self.bounds > 0
         self.free = self.allowed & ~self.penalised
-        self.norms = np.where(self.allowed, stacked.norms, 1)
-        self.floor = _ROUNDING * float(np.linalg.norm(response)) or 1e-100
+        self.norms = np.where(self.allowed, self.stacked.norms, 1)
+        self.floor = _ROUNDING * float(np.linalg.norm(self.stacked.response)) or 1e-100
+
+    def _size(self, residual: Floats) -> float:
+        return max(math.sqrt(residual @ residual), self.floor)
 
     def _noise(self, residual: Floats) -> Floats:
         """(t,): how well the gradient is known."""
-        return _ROUNDING * max(float(np.linalg.norm(residual)), self.floor) * self.norms
+        return _ROUNDING * self._size(residual) * self.norms
 
     def _resolution(self, residual: Floats) -> Floats:
         """(t,): about one standard error of each coefficient on its own."""
-        size = max(float(np.linalg.norm(residual)), self.floor)
-        return np.asarray(size / np.sqrt(len(residual)) / self.norms)
+        return self._size(residual) / math.sqrt(len(residual)) / self.norms
 
     def _damping(self, x: Floats, residual: Floats) -> Floats:
         """(t,): a curvature too small to slow a step, unless the step changes no fitted value."""
         force = _DAMPING * self.bounds + self._noise(residual)
         return force / (np.abs(x) + self._resolution(residual))
 
-    def exchange(
-        self, x: Floats, signs: Floats, patience: int, factor: Damped | None = None
-    ) -> Optimum:
-        """Solve under some signs, change all that prove wrong, and repeat while they get fewer."""
+    def exchange(self, x: Floats, signs: Floats, patience: int, leeway: float) -> Optimum:
+        """Solve under some signs, change the wrong ones, and repeat while they get fewer.
+
+        A root of the damping that is within a factor of `leeway` of the last one stays as it was,
+        which spares its group a new factorisation.
+        """
         stacked, fewest, stalled = self.stacked, len(x) + 1, 0
-        signs = signs * self.penalised
-        # A nearby solution's signs that send x this far along dependent columns seldom recover.
-        far = 1e3 * math.sqrt(len(x)) * np.linalg.norm(self.response) if factor else math.inf
+        signs = signs.copy()
         for number in range(_MAX_EXCHANGES):
-            moving = self.free | (signs != 0)
-            x = x * moving
-            residual = self.response - stacked.times(x)
+            signs *= self.penalised
+            signed = signs != 0
+            moving = self.free | signed
+            x = before = x * moving
+            residual = stacked.residual(x)
             gradient = stacked.transposed(residual)
-            if number or not (
-                factor and factor.stacked is stacked and (factor.moving == moving).all()
-            ):
-                factor = factorise(stacked, moving / np.sqrt(self._damping(x, residual)))
+            roots, old = moving / np.sqrt(self._damping(x, residual)), self.chain.all_roots
+            near = (roots < leeway * old) & (old < leeway * roots)
+            factor = self.chain.refactor(np.where(near, old, roots))
             # The first pass is off by the damping, and further ones refine it.
             for margin in (100 * _DAMPING, *[TOLERANCE / 10] * 4):
                 step = factor.solve(gradient - self.bounds * signs)
                 x = x + step
-                if np.abs(step) @ self.norms > 10 * np.abs(x) @ self.norms:
+                if np.abs(step) @ self.norms > 10 * (np.abs(x) @ self.norms):
                     # Back from a long way along dependent columns, where digits were lost.
-                    residual = self.response - stacked.times(x)
+                    residual = stacked.residual(x)
                 else:
                     # Updated, since x cannot hold all the digits that the gradient needs.
-                    residual = residual - stacked.times(step)
+                    residual -= stacked.times(step)
                 gradient = stacked.transposed(residual)
                 limit = self.bounds * (1 + margin) + self._noise(residual)
-                entering = self.penalised & ~moving & (np.abs(gradient) > limit)
-                leaving = (signs != 0) & (signs * x <= _ROUNDING * self._resolution(residual))
+                entering = self.penalised & ~signed & (np.abs(gradient) > limit)
+                leaving = signed & (signs * x <= _ROUNDING * self._resolution(residual))
                 if n_wrong := int(np.count_nonzero(entering | leaving)):
                     break
-                if margin < TOLERANCE:
-                    found = self.certify(x, residual, gradient, factor)
-                    if found.converged:
-                        return found
+                if margin < TOLERANCE and (found := self.certify(x, residual, gradient)).converged:
+                    return found
             stalled = 0 if n_wrong < fewest else stalled + 1
             fewest = min(fewest, n_wrong)
-            if stalled >= patience or np.abs(x) @ self.norms > far:
+            if stalled >= patience or number == _MAX_EXCHANGES - 1:
                 break
-            signs = np.where(entering, np.sign(gradient), signs * ~leaving)
-        assert factor is not None
-        return self.certify(x, residual, gradient, factor)
+            alone = x + gradient / self.norms**2
+            if number and self.chain.levels:
+                k, arrays = self.chain.levels[0][0], (before, x, entering, leaving)
+                stop_at_first_zero(*(stacked.split(array)[1][k] for array in arrays))
+            signs[leaving] = 0
+            signs[entering] = np.sign(gradient[entering])
+            for balance in self._balances:
+                balance.restore(x, signs, alone)
+        return self.certify(x, residual, gradient)
 
-    def certify(self, x: Floats, residual: Floats, gradient: Floats, factor: Damped) -> Optimum:
+    @cached_property
+    def _balances(self) -> list[Balance]:
+        # A bound that outweighs all others keeps a family still where λ is infinite.
+        held = ~self.allowed & (self.stacked.norms > 0)
+        bounds = np.where(held, 2 * self.bounds.sum(), self.bounds)
+        return [Balance(families, bounds, self.norms) for families in self._families]
+
+    def certify(self, x: Floats, residual: Floats, gradient: Floats) -> Optimum:
         """Bound the excess loss at x by a dual point: `residual`, shrunk until it is feasible."""
-        actual, size = self.response - self.stacked.times(x), np.abs(gradient) * self.allowed
+        actual, size = self.stacked.residual(x), np.abs(gradient) * self.allowed
         noise = self._noise(residual)
         shrinkage = 1 / float((size / (self.bounds + noise)).max(initial=1))
         penalties = self.bounds * np.abs(x)
@@ -154,7 +171,7 @@ class _Problem:
         converged = gap <= TOLERANCE * loss + min(rounding, 1e-6 * loss + self.floor**2)
         tight = self.allowed & (size + noise >= self.bounds * (1 - 100 * TOLERANCE))
         # Adding zero turns -0.0 into 0.0.
-        return Optimum(x + 0.0, gradient, loss, gap, converged, tight | (x != 0), factor)
+        return Optimum(x + 0.0, gradient, loss, gap, converged, tight | (x != 0), self.chain)
 
     def central_path(self, x: Floats) -> Iterator[tuple[Floats, Floats]]:
         """Take Mehrotra's predictor-corrector steps from x; near the end, yield x and its signs.
@@ -166,13 +183,13 @@ class _Problem:
         if not len(chosen := np.flatnonzero(self.penalised)):
             return
         slacks = np.tile(self.bounds[chosen], (2, 1))
-        room = float(self.response @ self.response) / slacks.size
+        room = float(stacked.response @ stacked.response) / slacks.size
         if x[chosen].any():  # A nearby solution is within about a standard error.
-            errors = self._resolution(self.response - stacked.times(x))[chosen]
+            errors = self._resolution(stacked.residual(x))[chosen]
             room = 0.3 * float(np.mean(slacks * errors))
         parts = np.maximum(side * x[chosen], 0) + room / slacks
         for _ in range(_MAX_INTERIOR_STEPS):
-            residual = self.response - stacked.times(x)
+            residual = stacked.residual(x)
             ratios = parts / slacks
             barrier = 1 / (ratios[0] + ratios[1])
             gap = float(np.vdot(parts, slacks))
@@ -185,7 +202,7 @@ class _Problem:
                 return
             curvature = self._damping(x, residual)
             curvature[chosen] += barrier
-            factor = factorise(stacked, self.allowed / np.sqrt(curvature))
+            factor = self.chain.refactor(self.allowed / np.sqrt(curvature))
             gradient = stacked.transposed(residual)
             gradient[chosen] -= (slacks[1] - slacks[0]) / 2
 

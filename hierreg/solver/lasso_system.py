@@ -18,6 +18,7 @@ from hierreg.solver.freedom import degrees_of_freedom
 from hierreg.solver.lasso import Optimum, minimise
 from hierreg.solver.posterior import Posterior, null_directions, settle, stack
 from hierreg.solver.prior import Prior
+from hierreg.solver.signs import Families
 from hierreg.solver.solution import Solution
 from hierreg.solver.stacked import Stacked
 from hierreg.solver.system import FlatPart, System
@@ -29,7 +30,8 @@ def lambdas_of(prior: Prior) -> Floats:
         return 1 / prior.variances()
 
 
-def _flat_only(prior: Prior) -> Prior:
+def flat_only(prior: Prior) -> Prior:
+    """The prior with all that is not flat held at zero."""
     return Prior(prior.root * prior.flat, prior.flat)
 
 
@@ -59,21 +61,41 @@ class LassoSystem:
         # Flat coefficients make up for any change along them, such as a predictor's origin.
         overlap = np.linalg.lstsq(pooled @ flat.columns, pooled @ system.exog @ penalised, None)[0]
         self.directions = np.column_stack([flat.directions, penalised - flat.directions @ overlap])
-        exog = system.exog @ self.directions
+        self._columns = np.column_stack([system.exog @ self.directions, flat.response])
         self.eliminates = sparse == "beta" or not system.columns
         rows = self._ridge.elimination.triangle if self.eliminates else system.reduced.remainder
-        self.prior_rows = np.eye(exog.shape[1])[self.n_flat if sparse == "delta" else len(exog.T) :]
-        shared = np.concatenate([rows @ exog, self.prior_rows])
-        self.stacked = Stacked(exog, shared, None if self.eliminates else system)
-        shared_response = np.append(rows @ flat.response, np.zeros(len(self.prior_rows)))
-        self.response = self.stacked.rows_of(flat.response, shared_response)
+        self.n_ridge = penalised.shape[1] if sparse == "delta" else 0
+        prior_rows = np.eye(self.n_ridge, self._columns.shape[1], self.n_flat)
+        shared = np.concatenate([rows @ self._columns, prior_rows])
+        self.stacked = Stacked(self._columns, shared, None if self.eliminates else system)
+        self._families = [] if self.eliminates else self._find_families()
+
+    def _find_families(self) -> list[Families]:
+        """For each factor and each block above it, the families of the terms that both have."""
+        system, flat = self.system, self.priors[-1].flat
+        beta, deviations = self.stacked.split(np.arange(self.stacked.starts[-1]))
+        # A term of β is a parent of its own only under the L1 penalty.
+        of_beta = [beta[:0]] * len(flat)
+        for j, position in zip(np.flatnonzero(~flat), beta[self.n_flat :], strict=True):
+            of_beta[j] = beta[:0] if self.n_ridge else np.array([position])
+        positions = [*map(list, deviations), of_beta]
+        columns = [*system.columns, system.exog]
+        under_beta = {(k, -1): np.zeros(system.reduced.n_groups[k], np.intp) for k in system.order}
+        found = []
+        for (inner, outer), parent_of in (system.hierarchy.parents | under_beta).items():
+            same = (columns[inner][:, :, None] == columns[outer][:, None]).all(axis=0)
+            terms = [
+                (positions[inner][a], positions[outer][b], parent_of) for a, b in np.argwhere(same)
+            ]
+            found += [Families.gather(terms)] if terms else []
+        return found
 
     @cached_property
     def _ridge(self) -> Solution:
         """The fit of the flat coefficients and of deviations under a ridge."""
         *priors, beta_prior = self.priors
-        priors = priors if self.eliminates else [_flat_only(prior) for prior in priors]
-        return Solution(self.system, self.flat, _flat_only(beta_prior), priors)
+        priors = priors if self.eliminates else [flat_only(prior) for prior in priors]
+        return Solution(self.system, self.flat, flat_only(beta_prior), priors)
 
     def suits(self, priors: Sequence[Prior]) -> bool:
         """Whether `priors` have the ridge penalties that it was made for."""
@@ -89,7 +111,7 @@ class LassoSystem:
             beta[self.n_flat :] = lambdas_of(priors[-1])[~priors[-1].flat]
         for deviation, prior in zip(deviations, priors, strict=False):
             deviation[:] = lambdas_of(prior)[:, None]
-        optimum = minimise(self.stacked, self.response, lambdas, start)
+        optimum = minimise(self.stacked, self._families, lambdas, start)
         return LassoSolution(self, lambdas, optimum)
 
     def to_theta(self, x: Floats) -> Floats:
@@ -97,7 +119,7 @@ class LassoSystem:
         own, deviations = np.split(x, [self.stacked.starts[0]])
         beta = self.flat.origin + self.directions @ own
         if self.eliminates:
-            u = self._ridge.solve((self.flat.response - self.stacked.exog @ own)[:, None])
+            u = self._ridge.solve(self._columns @ np.append(-own, 1)[:, None])
             theta = stack(beta[:, None], self._ridge.roots, u)[:, 0]
         else:
             theta = np.concatenate([beta, deviations])
@@ -147,7 +169,7 @@ class LassoSolution:
         basis = Basis(stacked, self._active)
         if lasso.eliminates:
             return self._freedom_beside_ridge_deviations(basis.kept)
-        ridge = [j for j in range(k - len(lasso.prior_rows), k) if basis.kept[j]]
+        ridge = [j for j in range(k - lasso.n_ridge, k) if basis.kept[j]]
         shrunk = sum(
             float(basis.factor.solve(np.eye(1, len(self.lambdas), j)[0])[j]) for j in ridge
         )

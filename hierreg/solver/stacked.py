@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hierreg.arrays import Floats, Ints
 from hierreg.solver.kernels import combine, segment_sum, sweep, triangle
@@ -13,59 +15,80 @@ from hierreg.solver.system import System
 
 
 class Stacked:
-    """W, for t coefficients: k global ones, then each factor's by term and then by group.
+    """W and y, for t coefficients: k global ones, then each factor's by term and then by group.
 
     Its m rows are those of the cells, and then the shared ones.
 
     Parameters
     ----------
-    exog : (c, k) array
-        The global coefficients' columns, as combinations of base columns.
-    shared : (·, k) array
-        Rows that no factor touches.
+    columns : (c + 1, k + 1) array
+        The global coefficients' columns and then the response, as combinations of base columns.
+    shared : (·, k + 1) array
+        Their rows that no factor touches.
     system : System, optional
         The cells and factors. Without it there are only the shared rows.
+
+    Attributes
+    ----------
+    response : (m,) array
+    cells, exog, shared : (c, v, n_cells), (c, k) and (·, k) arrays
+        Without the response.
     """
 
-    def __init__(self, exog: Floats, shared: Floats, system: System | None = None) -> None:
-        self.exog, self.shared, self.system = exog, shared, system
-        self.cells = system.reduced.cells if system else np.zeros((len(exog), 0, 0))
-        self.n_varying = self.cells.shape[1]
-        self.columns = [columns[: self.n_varying] for columns in system.columns] if system else []
+    def __init__(self, columns: Floats, shared: Floats, system: System | None = None) -> None:
+        cells = system.reduced.cells if system else np.zeros((len(columns), 0, 0))
+        self.response = np.append(combine(columns[:, -1:], cells), shared[:, -1])
+        self.cells, self.exog, self.shared = cells[:-1], columns[:-1, :-1], shared[:, :-1].copy()
+        self.system, self.n_varying = system, cells.shape[1]
+        self.columns = [varying[: self.n_varying] for varying in system.columns] if system else []
         self.codes: tuple[Ints, ...] = system.reduced.codes if system else ()
         self.n_groups: tuple[int, ...] = system.reduced.n_groups if system else ()
         sizes = [z.shape[1] * n for z, n in zip(self.columns, self.n_groups, strict=True)]
-        self.starts: list[int] = np.cumsum([exog.shape[1], *sizes]).tolist()
+        self.starts: list[int] = np.cumsum([self.exog.shape[1], *sizes]).tolist()
+        self._places = [slice(*ends) for ends in pairwise(self.starts)]
         self._is_cell = [np.array_equal(codes, np.arange(len(codes))) for codes in self.codes]
 
-    def split(self, x: Floats) -> tuple[Floats, list[Floats]]:
-        """View (t,) values as the (k,) global ones and each factor's (q, G)."""
-        bounds = zip(pairwise(self.starts), self.n_groups, strict=True)
-        return x[: self.starts[0]], [x[a:b].reshape(-1, n) for (a, b), n in bounds]
+    @classmethod
+    def from_system(cls, system: System) -> Stacked:
+        """W for the user's own coefficients θ."""
+        columns = np.column_stack([system.exog, system.response])
+        return cls(columns, system.reduced.remainder @ columns, system)
 
-    def rows_of(self, combination: Floats, shared: Floats) -> Floats:
-        """(m,): a (c,) combination of base columns in the cells, above its `shared` rows."""
-        return np.concatenate([combine(combination[:, None], self.cells).ravel(), shared])
+    def split(self, x: NDArray[Any]) -> tuple[NDArray[Any], list[NDArray[Any]]]:
+        """View (t,) values as the (k,) global ones and each factor's (q, G)."""
+        places = zip(self._places, self.n_groups, strict=True)
+        return x[: self.starts[0]], [x[place].reshape(-1, n) for place, n in places]
 
     def times(self, x: Floats) -> Floats:
         """(m,): Wx."""
         beta, deviations = self.split(x)
-        fitted = self.rows_of(self.exog @ beta, self.shared @ beta)
-        in_cells = fitted[: self.cells[0].size].reshape(self.cells.shape[1:])
+        v, common = self.n_varying, self.exog @ beta
+        own: Floats = common[:v, None]  # (v, n_cells): each cell's coefficients of base columns
         for k, deviation in enumerate(deviations):
             share = self.columns[k] @ deviation
-            share = share if self._is_cell[k] else share.take(self.codes[k], axis=1)
-            in_cells += np.einsum("vrn,vn->rn", self.cells[: self.n_varying], share)
-        return fitted
+            own = own + (share if self._is_cell[k] else share.take(self.codes[k], axis=1))
+        in_cells = np.einsum("vrn,vn->rn", self.cells[:v], own)
+        if v < len(common):
+            in_cells += combine(common[v:, None], self.cells[v:])[0]
+        return np.concatenate([in_cells.ravel(), self.shared @ beta])
 
     def transposed(self, rows: Floats) -> Floats:
         """(t,): W'rows."""
-        size = self.cells[0].size
+        size = len(rows) - len(self.shared)
         by_cell = np.einsum("crn,rn->cn", self.cells, rows[:size].reshape(self.cells.shape[1:]))
         parts = [by_cell.sum(axis=1) @ self.exog + rows[size:] @ self.shared]
         for k, columns in enumerate(self.columns):
             parts.append((columns.T @ self._by_group(by_cell[: self.n_varying], k)).ravel())
         return np.concatenate(parts)
+
+    def residual(self, x: Floats) -> Floats:
+        """(m,): y - Wx."""
+        return self.response - self.times(x)
+
+    def rss(self, x: Floats) -> float:
+        """The weighted residual sum of squares of (t,) coefficients."""
+        residual = self.residual(x)
+        return float(residual @ residual)
 
     def _by_group(self, by_cell: Floats, k: int) -> Floats:
         if self._is_cell[k]:
@@ -85,24 +108,8 @@ class Stacked:
     @cached_property
     def grouped(self) -> tuple[Floats, Floats]:
         """The cells as (c, v, G) rows of the first factor to be eliminated, and (c, ·) others."""
-        if not self.system or not self.system.order:
-            return self.cells[:, :, :0], self.cells.reshape(len(self.cells), -1)
-        first = self.system.order[0]
-        if self._is_cell[first]:
+        if not self.system or self._is_cell[first := self.system.order[0]]:
             return self.cells, np.zeros((len(self.cells), 0))
         work = self.cells.copy()
         blocks = sweep(work, [0.0] * self.n_varying, self.codes[first], self.n_groups[first])
         return blocks, triangle([work]).T
-
-
-class UserStacked(Stacked):
-    """W for the user's own coefficients θ, with the (m,) `response` in the same rows."""
-
-    def __init__(self, system: System) -> None:
-        remainder = system.reduced.remainder
-        super().__init__(system.exog, remainder @ system.exog, system)
-        self.response = self.rows_of(system.response, remainder @ system.response)
-
-    def rss(self, theta: Floats) -> float:
-        """The weighted residual sum of squares of (t,) coefficients."""
-        return float(np.square(self.response - self.times(theta)).sum())

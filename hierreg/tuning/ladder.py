@@ -1,68 +1,92 @@
 """Minimise a rough criterion, such as a lasso's cross-validation error, over a few penalties.
 
-Each penalty stands on a rung of its own ladder, with rung 0 the strongest. The criterion has kinks
-and local minima, so each ladder is scanned from its top in long strides. All are then walked
-from where they stand, in steps that are halved.
+Each penalty stands on a rung of its own ladder, with rung 0 the strongest. Each in turn is moved in
+long strides, and then in steps that are halved. The criterion has kinks and local minima, so the
+strides go on past a rise, unless it is too large to be one of those.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 STRIDE = 4
-# A scan ends after this many strides that are worse than an improvement before them.
+# Strides in one direction end after this many that are worse than the best.
 _PATIENCE = 3
+# A change of this many times the resolution is more than roughness.
+_CLEAR = 50
+# Values this close, as a share, differ by rounding.
+_TIE = 1e-9
+# A move that gains less than this share leaves the other ladders' best rungs about where they were.
+_SLIGHT_GAIN = 1e-3
 
 Rungs = tuple[int, ...]
 
 
 def climb(
     criterion: Callable[[Rungs], float],
+    start: Rungs,
     lowest: Callable[[int, float], int],
-    n_ladders: int,
     resolution: float,
 ) -> tuple[Rungs, dict[Rungs, float]]:
-    """Return the best rungs, and the criterion at all that were tried.
+    """Return the best rungs, and the criterion at all that were tried. `start` is whole strides.
 
-    `lowest` gives the last rung worth trying on a ladder, given the best criterion so far. The
-    ladders are gone over again while that lowers the criterion by more than the share `resolution`.
+    `lowest` gives the last rung worth trying on a ladder, given the best criterion so far.
+    `resolution` is the share of the criterion below which a gain is not worth seeking.
     """
-    best: Rungs = (0,) * n_ladders
-    tried = {best: criterion(best)}
+    search = _Search(criterion, lowest, resolution, start, {start: criterion(start)})
+    search.settle(STRIDE)
+    for ladder in range(len(start)):
+        search.visit(ladder, 0)
+    search.settle(STRIDE // 2)
+    search.settle(STRIDE // 4)
+    return search.best, search.tried
 
-    def improves(ladder: int, rung: int) -> bool:
-        nonlocal best
-        rungs = (*best[:ladder], rung, *best[ladder + 1 :])
-        if rungs not in tried:
-            tried[rungs] = criterion(rungs)
-        # A tie, up to rounding, stays with what was found first: the stronger penalty.
-        better = tried[rungs] < tried[best] * (1 - 1e-9)
-        best = rungs if better else best
-        return better
 
-    def scan(ladder: int) -> None:
-        rung = 0
-        while rung <= lowest(ladder, tried[best]):
-            improves(ladder, rung)
-            if best[ladder] and rung >= best[ladder] + _PATIENCE * STRIDE:
-                break
-            rung += STRIDE
+@dataclass
+class _Search:
+    criterion: Callable[[Rungs], float]
+    lowest: Callable[[int, float], int]
+    resolution: float
+    best: Rungs
+    tried: dict[Rungs, float]
 
-    def walk(ladder: int, step: int) -> None:
-        for move in (-step, step):
-            while 0 <= (rung := best[ladder] + move) <= lowest(ladder, tried[best]):
-                if not improves(ladder, rung):
-                    break
+    def _rise(self, rungs: Rungs) -> float:
+        """How far the criterion is above the best, as a share."""
+        return (self.tried[rungs] - self.tried[self.best]) / (self.tried[self.best] or 1)
 
-    for step in (STRIDE, STRIDE // 2, STRIDE // 4):
-        error = math.inf
-        while tried[best] < error * (1 - resolution):
-            error = tried[best]
-            for ladder in range(n_ladders):
-                # The top of a ladder is flat, so that a walk would not leave it.
-                if step == STRIDE and best[ladder] <= STRIDE:
-                    scan(ladder)
-                elif step < STRIDE or not improves(ladder, 0):
-                    walk(ladder, step)
-    return best, tried
+    def visit(self, ladder: int, rung: int) -> float:
+        """Move to a rung if it is better, and return its rise over the best before."""
+        rungs = (*self.best[:ladder], rung, *self.best[ladder + 1 :])
+        if rungs not in self.tried:
+            self.tried[rungs] = self.criterion(rungs)
+        rise = self._rise(rungs)
+        # A tie goes to the stronger penalty.
+        if rise < (_TIE if rung < self.best[ladder] else -_TIE):
+            self.best = rungs
+        return rise
+
+    def walk(self, ladder: int, rung: int, move: int) -> None:
+        """Go on from a rung in one direction, for as long as that is promising."""
+        striding = abs(move) == STRIDE
+        patience = _PATIENCE if striding else 1
+        while patience and (rung := rung + move) >= 0:
+            if move > 0 and rung > self.lowest(ladder, self.tried[self.best]):
+                return
+            if (rise := self.visit(ladder, rung)) > _CLEAR * self.resolution:
+                return
+            # The top of a ladder is flat, and strides have to cross it.
+            if self.best[ladder] != rung and (rise > _TIE or not striding):
+                patience -= 1
+
+    def settle(self, step: int) -> None:
+        """Walk each ladder, the last first, and again after another has moved far."""
+        ladders = range(len(self.best))[::-1]
+        waiting = list(ladders)
+        while waiting:
+            ladder, origin = waiting.pop(0), self.best
+            self.walk(ladder, origin[ladder], step)
+            if self._rise(origin) <= (_CLEAR * self.resolution if step == STRIDE else 0):
+                self.walk(ladder, origin[ladder], -step)
+            if self._rise(origin) > max(self.resolution, _SLIGHT_GAIN):
+                waiting += [other for other in ladders if other not in (ladder, *waiting)]

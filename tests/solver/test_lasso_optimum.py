@@ -79,7 +79,7 @@ def test_awkward_predictors_converge(layout, change):
 
 
 @pytest.mark.parametrize(
-    ("layout", "seed"), [("nested", 9), ("three crossed", 30), ("three crossed", 108)]
+    ("layout", "seed"), [("nested", 10), ("three crossed", 108), ("three crossed", 198)]
 )
 def test_degrees_of_freedom_far_from_zero_equal_the_exact_rank(layout, seed):
     rng = np.random.default_rng(seed)

@@ -25,7 +25,8 @@ def second_makes_first_harmful(rungs):
 @pytest.mark.parametrize(
     "criterion", [tilted_bowl, first_helps_only_beside_second, second_makes_first_harmful]
 )
-def test_a_few_trials_find_the_best_of_the_grid(criterion):
-    best, tried = climb(criterion, lambda *_: 40, 2, resolution=1e-6)
+@pytest.mark.parametrize("start", [(0, 0), (16, 16), (32, 8)])
+def test_a_few_trials_find_the_best_of_the_grid(criterion, start):
+    best, tried = climb(criterion, start, lambda *_: 40, resolution=1e-6)
     assert best == min(product(range(41), repeat=2), key=criterion)
     assert len(tried) < 70
