@@ -73,7 +73,9 @@ def batches(solution: Solution, sample: Sample, clusters: Clusters) -> Iterator[
     cells, of_cells = _sorted_cells(solution, factors, clusters, ranks)
 
     n_targets = solution.targets.shape[1]
-    size = n_targets * max(n_targets, 4 * len(cells) // clusters.size)
+    # A cluster's cells are gone through at every node of the integral, but its rows only once.
+    per_cluster = max(4 * len(cells), len(of_rows) // 8) // clusters.size
+    size = n_targets * max(n_targets, per_cluster)
     for chosen in pieces(clusters.size, max(32, CACHE_SIZE // size)):
         rows, own = (
             slice(*np.searchsorted(part, [chosen.start, chosen.stop]))
@@ -103,7 +105,8 @@ def _sorted_rows(
         codes = rows.codes
     else:
         blocks, codes = clusters.cells.take(order, axis=2), reduced.codes
-    return blocks, [each.take(order) for each in codes], of_rows.take(order)
+    in_order = np.arange(len(ranks)).repeat(np.bincount(of_rows))
+    return blocks, [each.take(order) for each in codes], in_order
 
 
 def _sorted_cells(
@@ -119,8 +122,11 @@ def _sorted_cells(
 
 
 def _stable_order(codes: Ints) -> Ints:
-    """A stable `argsort`, which is a fast radix sort for 16 bits or fewer."""
-    return np.argsort(codes.astype(np.min_scalar_type(codes.max())), kind="stable")
+    """A stable `argsort` of (n,) small whole numbers, by SciPy's counting sort in linear time."""
+    from scipy.sparse import csc_array
+
+    members = csc_array((np.ones(len(codes), dtype=bool), codes, np.arange(len(codes) + 1)))
+    return np.asarray(members.tocsr().indices, dtype=np.intp)
 
 
 def _batch(residuals: Floats, starts: Ints, deviations: Chain | Web) -> Batch:
