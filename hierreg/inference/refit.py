@@ -15,6 +15,7 @@ from hierreg.errors import ConvergenceWarning, DataError, OptionError
 from hierreg.fitting.fit import Fit, Solved, fit_reduced, make_space, read_fit
 from hierreg.fitting.sample import Sample
 from hierreg.fitting.selection import make_criterion
+from hierreg.fitting.variances import Variances, fit_variances
 from hierreg.inference import batch
 from hierreg.priors import Specification
 from hierreg.solver.prior import Prior
@@ -28,6 +29,14 @@ from hierreg.tuning.space import Point, Space
 def tunes_on_rows(fit: Fit) -> bool:
     """Whether the search for the penalties needs more than the reduced cells."""
     return fit.method in ROW_METHODS and fit.search is not None
+
+
+def given_variances(fit: Fit) -> Variances | None:
+    """The priors in the outcome's units, if any of the penalties that they imply depends on σ²."""
+    if (variances := fit.variances) is None:
+        return None
+    pairs = zip(variances.specification.given, variances.absolute, strict=True)
+    return variances if any(prior.proper_root[terms].any() for prior, terms in pairs) else None
 
 
 def cells_only(encoder: Encoder, reduced: Reduced) -> Sample:
@@ -51,10 +60,14 @@ def refit(design: Design, sample: Sample, specification: Specification, method: 
     check_refittable(method)
     criterion = make_criterion(sample, specification, method)
     fit = fit_reduced(design, sample.reduced, specification, method, criterion)
+    _warn_unless_converged(fit)
+    return fit
+
+
+def _warn_unless_converged(fit: Fit) -> None:
     if fit.search is not None and not fit.search.converged:
         message = "In a refit, the search for the penalties stopped short of an optimum."
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
-    return fit
+        warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
 
 def by_method(fit: Fit, sample: Sample, method: str) -> Fit:
@@ -108,7 +121,10 @@ class Refitter:
         self._specification, self._method = fit.specification, fit.method
         # Off the boundary, so that an optimum there does not hide a better one inside.
         self._start = point_near(space, near or fit.priors, 0.5)
-        self.batched = fit.method in LIKELIHOODS and batch.suits(space)
+        self._variances = given_variances(fit)
+        # Given variances need a search over σ² too, for the penalties that they imply.
+        self._descends = fit.method in LIKELIHOODS and self._variances is None
+        self.batched = self._descends and batch.suits(space)
         self.width = len(_fit_row(fit))
         # How many replicates make one task.
         self.chunk = 250 if self.batched else 10
@@ -133,7 +149,7 @@ class Refitter:
 
     def fit_one(self, reduced: Reduced) -> Floats:
         """(width,): by one descent if that converges, and otherwise by a full search."""
-        if self._method in LIKELIHOODS and self._specification.components:
+        if self._descends and self._specification.components:
             with suppress(DataError, ExactFitError, np.linalg.LinAlgError):
                 space = make_space(self._design, reduced, self._specification)
                 descent = descend(Iterate(space, Likelihood(self._method == "reml"), self._start))
@@ -145,7 +161,14 @@ class Refitter:
         """(width,): by a full search."""
         with suppress(DataError, ArithmeticError, ConvergenceWarning), warnings.catch_warnings():
             warnings.simplefilter("error", ConvergenceWarning)
-            return _fit_row(refit(self._design, sample, self._specification, self._method))
+            if self._variances is None:
+                return _fit_row(refit(self._design, sample, self._specification, self._method))
+            criterion = make_criterion(sample, self._variances.specification, self._method)
+            fit = fit_variances(sample, self._variances, self._method, criterion)
+            _warn_unless_converged(fit)
+            # A resample in which a further column is constant within groups has lost a variance.
+            if len(row := _fit_row(fit)) == self.width:
+                return row
         return np.full(self.width, np.nan)
 
     def _read(self, end: Iterate) -> Floats:

@@ -121,9 +121,9 @@ def _relative(matrices: Floats, weights: Floats) -> Floats:
     lengths, leading = np.einsum("nk,nk->n", weights, weights), weights.T[: matrices.shape[1]]
     m, k, _ = matrices.shape
     if k <= m:
-        forms = matrices.reshape(m, k * k) @ (leading[:, None] * leading).reshape(
-            k * k, len(weights)
-        )
+        # The products of pairs are then the smaller array to go through.
+        pairs = (leading[:, None] * leading).reshape(k * k, len(weights))
+        forms = matrices.reshape(m, k * k) @ pairs
     else:
         forms = np.einsum("mkn,kn->mn", matrices @ leading, leading)
     forms *= 1 / (lengths + (lengths == 0))

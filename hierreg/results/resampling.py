@@ -147,7 +147,7 @@ class Resampling(RidgeCore):
         """
         from scipy.special import chdtri
 
-        from hierreg.inference.refit import by_method
+        from hierreg.inference.refit import by_method, given_variances
         from hierreg.inference.variance_profile import VarianceProfile
 
         check_alpha(alpha)
@@ -157,6 +157,13 @@ class Resampling(RidgeCore):
                 "and 'logo', use bootstrap().variances_conf_int()."
             )
         self._fit.solved("An interval for the variances")
+        if given_variances(self._fit):
+            warnings.warn(
+                "These intervals hold the penalties that the given variances imply, and not the "
+                "variances, so that of σ² can be much too narrow. bootstrap().variances_conf_int() "
+                "holds the variances.",
+                stacklevel=2,
+            )
         fit = by_method(self._fit, self._model.sample, self.method)
         bounds, cutoff = {}, float(chdtri(1, alpha))
         # Terms that share a variance share a profile.

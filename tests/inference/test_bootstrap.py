@@ -212,6 +212,7 @@ def test_zero_variances_are_exact_and_the_record_prints_and_pickles():
         {"lambda_delta": np.inf},
         {"lambda_delta": {"Days": 20}},
         {"lambda_beta": "auto", "structure": "scalar"},
+        {"variance_beta": 100},
         {"method": "gcv"},
         {"method": "loo"},
     ],
@@ -221,6 +222,18 @@ def test_every_kind_of_fit_can_be_bootstrapped(options):
     boot = res.bootstrap(3, seed=0)
     assert (np.abs(boot.params - res.params) < 5 * res.bse).all().all()
     assert_allclose(boot.variances["noise", "scale"].mean(), res.scale, rtol=0.25)
+
+
+def test_replicates_hold_given_variances_and_not_their_penalties():
+    """With one row per group, σ̂² is the sample variance less the given one."""
+    y = np.random.default_rng(0).normal(0, 3, 200)
+    res = hierreg.ridge("y ~ 1 | g", pd.DataFrame({"y": y, "g": range(200)})).fit(variance_delta=5)
+    boot = res.bootstrap(3, kind="cluster", seed=0)
+    stream = np.random.default_rng(np.random.default_rng(0).integers(2**63)).spawn(1)[0]
+    expected = [y[stream.integers(200, size=200)].var(ddof=1) - 5 for _ in range(3)]
+    assert_allclose(boot.variances["noise", "scale"], expected, rtol=1e-6)
+    with pytest.warns(UserWarning, match="too narrow"):
+        res.variances_conf_int()
 
 
 def test_resamples_without_a_fit_are_counted():
