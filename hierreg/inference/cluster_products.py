@@ -55,8 +55,9 @@ class Batch:
     def damped(self, t: float) -> tuple[Floats, Floats]:
         """(1 + k, k, J) and (k, k, J): U'V(V² + t²)⁻¹C and U'(V² + t²)⁻¹U."""
         z = complex(1, t)
-        within, spread = self.within / (1 + t * t), self.deviations.shifted(z) * (t * t / z)
-        return within + self._squares + spread.real, within[1:] - spread[1:].imag / t
+        within, spread = self.within * (1 / (1 + t * t)), self.deviations.shifted(z)
+        spread *= t * t / z
+        return within + self._squares + spread.real, within[1:] - spread[1:].imag * (1 / t)
 
 
 def batches(solution: Solution, sample: Sample, clusters: Clusters) -> Iterator[Batch]:

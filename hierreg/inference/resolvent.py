@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -40,6 +41,12 @@ class Level:
     fitted: Floats
     penalised: Floats
     starts: Ints
+
+    @cached_property
+    def columns(self) -> tuple[Floats, Floats]:
+        """`gram` and `fitted` joined, and the same without the group's own u and without e."""
+        q, gram, fitted = len(self.penalised), self.gram, self.fitted
+        return np.concatenate([gram, fitted]), np.concatenate([gram[q:], fitted[1:]])
 
 
 @dataclass(frozen=True)
@@ -96,15 +103,16 @@ class Chain:
 
     def shifted(self, z: complex) -> Stack:
         """(1 + k, k, J): a'(S + z)⁻¹a, which is what eliminating all u takes from a's corner."""
-        taken = None  # from the Gram matrix of a level's u, its ancestors' and a
+        taken = None  # from the products of a level's u, its ancestors' and a, with the same but e
         for level in self.levels:
-            q, column = len(level.penalised), np.concatenate([level.gram, level.fitted])
+            q, (column, partners) = len(level.penalised), level.columns
             if taken is not None:
                 column = column - taken[:, :q]
+                partners = np.delete(column[q:], len(level.gram) - q, axis=0)
             solved = solve(column[:q] + z * level.penalised, column[q:])
-            own = run_products(solved, column[q:], level.starts)
+            own = run_products(solved, partners, level.starts)
             taken = own if taken is None else own + run_sums(taken[q:, q:], level.starts)
-        return np.asarray(taken)[:, 1:]
+        return np.asarray(taken)
 
 
 class Web:
