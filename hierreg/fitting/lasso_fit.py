@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -189,15 +189,6 @@ class LassoProblem:
     def factors(self, block: int) -> Floats:
         """(q,): what a block's penalties are multiplied by so as not to depend on units."""
         return self.scales(block) ** (1 if takes_l1(self.sparse, block) else 2)
-
-    def fill(self, strengths: Mapping[int, float]) -> list[Prior]:
-        """Give each block's "auto" terms a penalty, which is its strength on unit-scale columns."""
-        filled = self.specification
-        for block, strength in strengths.items():
-            terms = self.specification.estimated_terms(block)
-            part = Prior.from_lambdas(strength * self.factors(block)[terms])
-            filled = filled.with_prior(block, terms, part)
-        return list(filled.given)
 
     def coefficients(self, solution: LassoSolution) -> Coefficients:
         """What is needed to predict from a solution."""

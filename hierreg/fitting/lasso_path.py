@@ -15,11 +15,10 @@ from hierreg.errors import DataError, OptionError
 from hierreg.fitting.fit import drop_constant_columns
 from hierreg.fitting.lasso_fit import LassoProblem, takes_l1, warn_unless
 from hierreg.fitting.lasso_tuning import Folds, cross_validate
-from hierreg.fitting.path import N_LAMBDAS, Trace, default_lambdas, path_terms, read_lambdas
+from hierreg.fitting.path import N_LAMBDAS, Trace, default_lambdas, fill, path_terms, read_lambdas
 from hierreg.fitting.sample import Sample
 from hierreg.priors import Specification
 from hierreg.solver.lasso_system import LassoSolution
-from hierreg.solver.prior import Prior
 from hierreg.solver.reduction import Reduced
 from hierreg.solver.threads import one_blas_thread
 
@@ -47,7 +46,7 @@ class Path:
         standardize: bool = False,
     ) -> None:
         self._terms = path_terms(specification, over)
-        self._over, self._standardize = over, standardize
+        self._specification, self._over, self._standardize = specification, over, standardize
         self._problem = LassoProblem(design, reduced, replace(specification, components=()), sparse)
         self._factors = {
             block: self._problem.factors(block)[terms] if standardize else np.ones(len(terms))
@@ -56,11 +55,12 @@ class Path:
 
     def specification(self, value: float) -> Specification:
         """The penalties at one value of λ."""
-        filled = self._problem.specification
-        for block, factors in self._factors.items():
-            lambdas = np.multiply(value, factors, out=factors.copy(), where=np.isfinite(factors))
-            filled = filled.with_prior(block, self._terms[block], Prior.from_lambdas(lambdas))
-        return filled
+        # A column without a scale has an infinite factor, which holds it at zero even for λ = 0.
+        lambdas = {
+            block: np.multiply(value, factors, out=factors.copy(), where=np.isfinite(factors))
+            for block, factors in self._factors.items()
+        }
+        return replace(fill(self._specification, lambdas), components=())
 
     def default_lambdas(self) -> Floats:
         """From the λ that just keeps the L1 terms at zero, down three decades.

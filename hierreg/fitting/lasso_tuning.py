@@ -17,6 +17,7 @@ from hierreg.fitting.lasso_fit import (
     takes_l1,
     warn_unless,
 )
+from hierreg.fitting.path import fill
 from hierreg.fitting.sample import Sample
 from hierreg.priors import Specification
 from hierreg.solver.lasso_system import LassoSolution
@@ -29,8 +30,8 @@ from hierreg.tuning.space import BETA
 
 # An L1 penalty that moves a typical coefficient by this many standard errors is as good as none.
 _NEGLIGIBLE_SHIFT = 0.01
-# The search starts at one that moves it by about this many.
-_FIRST_SHIFT = 0.3
+# The search starts at about this many; for β lower, or the deviations would stand in for it.
+_FIRST_SHIFT, _FIRST_SHIFT_OF_BETA = 0.1, 0.03
 # A fall in the summed squared errors by this many rows' worth is far below their noise.
 _NEGLIGIBLE_GAIN = 0.5
 _DECADES = 10
@@ -86,7 +87,7 @@ class _Ladder:
         if self._l1:
             terms = problem.specification.estimated_terms(block)
             self._top = float((empty.thresholds(block) / problem.scales(block))[terms].max())
-            first = self._shifting(_FIRST_SHIFT, error)
+            first = self._shifting(_FIRST_SHIFT_OF_BETA if block == BETA else _FIRST_SHIFT, error)
         if not error:
             self._top = 0
         self.start = self._rung(first) // STRIDE * STRIDE
@@ -117,12 +118,14 @@ def cross_validate(problem: LassoProblem, folds: Folds) -> tuple[list[Prior], Cr
     blocks = sorted({component.block for component in problem.specification.components})
     empty, criterion = problem.solve(problem.specification.given), folds.criterion(problem)
     ladders = [_Ladder(problem, empty, block) for block in blocks]
+    factors = [problem.factors(b)[problem.specification.estimated_terms(b)] for b in blocks]
 
     def strengths(rungs: Rungs) -> list[float]:
         return [ladder.strength(rung) for ladder, rung in zip(ladders, rungs, strict=True)]
 
     def priors(rungs: Rungs) -> list[Prior]:
-        return problem.fill(dict(zip(blocks, strengths(rungs), strict=True)))
+        lambdas = zip(blocks, strengths(rungs), factors, strict=True)
+        return list(fill(problem.specification, {block: a * f for block, a, f in lambdas}).given)
 
     best, tried = climb(
         lambda rungs: criterion(priors(rungs)),

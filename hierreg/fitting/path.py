@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from hierreg.errors import OptionError, PenaltyError
 from hierreg.fitting.fit import Coefficients
 from hierreg.priors import Specification
 from hierreg.solver.kernels import combine, segment_sum
+from hierreg.solver.prior import Prior
 from hierreg.solver.reduction import Reduced
 from hierreg.tuning.space import BETA
 
@@ -91,3 +92,12 @@ def path_terms(specification: Specification, over: str) -> dict[int, list[int]]:
             "path go in `lambdas`, and the intercept needs penalize_intercept."
         )
     return found
+
+
+def fill(specification: Specification, lambdas: Mapping[int, float | Floats]) -> Specification:
+    """Give the "auto" terms of some blocks their penalties, one for all or one each."""
+    for block, values in lambdas.items():
+        terms = specification.estimated_terms(block)
+        part = Prior.from_lambdas(np.full(len(terms), values))
+        specification = specification.with_prior(block, terms, part)
+    return specification

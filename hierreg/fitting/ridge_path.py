@@ -11,9 +11,9 @@ import numpy as np
 
 from hierreg.errors import ConvergenceWarning, OptionError, listing
 from hierreg.fitting import checks
-from hierreg.fitting.fit import Fit
+from hierreg.fitting.fit import Fit, Solved, read_fit
 from hierreg.fitting.folds import Fold
-from hierreg.fitting.path import Trace, default_lambdas, path_terms, read_lambdas
+from hierreg.fitting.path import Trace, default_lambdas, fill, path_terms, read_lambdas
 from hierreg.fitting.sample import Sample
 from hierreg.fitting.selection import (
     fit_sample,
@@ -24,7 +24,7 @@ from hierreg.fitting.selection import (
     read_folds,
 )
 from hierreg.priors import Specification
-from hierreg.solver.prior import Prior
+from hierreg.solver.solution import Solution
 from hierreg.solver.threads import one_blas_thread
 from hierreg.tuning.likelihood import Likelihood
 from hierreg.tuning.methods import LIKELIHOODS, METHODS, check_method
@@ -68,12 +68,11 @@ def _measure(name: str, sample: Sample, fit: Fit, folds: Sequence[Fold]) -> Call
     return lambda at: criterion.errors(at.solved("A path").solution).mean
 
 
-def _fill(specification: Specification, over: str, value: float) -> Specification:
-    """Give one λ to the terms of `over` that were to be estimated."""
-    for block, terms in path_terms(specification, over).items():
-        part = Prior.from_lambdas(np.full(len(terms), value))
-        specification = specification.with_prior(block, terms, part)
-    return specification
+def _refit(fit: Fit, specification: Specification) -> Fit:
+    """Fit under stronger given penalties with the same flat terms, which need no new checks."""
+    space, (*priors, beta_prior) = fit.solved("A path").space, specification.given
+    solved = Solved(space, [], Solution(space.system, space.flat, beta_prior, priors))
+    return read_fit(fit.design, specification, solved, fit.method, None)
 
 
 def trace_ridge(
@@ -88,31 +87,33 @@ def trace_ridge(
     """Fit at each of the `values`, and warn the public method's caller of any failed search."""
     check_method(method)
     design = sample.encoder.design
+    terms = path_terms(specification, over)
     if values is None:
-        intercept = design.intercept in path_terms(specification, over).get(BETA, ())
+        intercept = design.intercept in terms.get(BETA, ())
         values = default_lambdas(design, sample.reduced, over, intercept)
     lambdas, folds = read_lambdas(values), read_folds(sample, method, cv)
-    least = _fill(specification, over, lambdas.min())
-    checks.check_sizes(design, least)
-    chooser = make_criterion(sample, least, method, folds)
-    first = fit_sample(sample, least, method, chooser)
-    names = _choose_criteria(sample, first, criteria, bool(folds))
-    measures = {name: _measure(name, sample, first, folds) for name in names}
-    coefficients, table, unconverged = [], [], []
-    for value in lambdas.tolist():
-        fit = first
-        if value > lambdas.min():
-            fit = fit_sample(sample, _fill(specification, over, value), method, chooser)
-        if fit.search is not None and not fit.search.converged:
-            unconverged.append(value)
-        edf, edf_beta = fit.freedom.total, float(fit.freedom.beta.sum())
-        row = {"edf": edf, "edf_beta": edf_beta, "edf_delta": edf - edf_beta}
-        with one_blas_thread():
+    ascending = sorted(lambdas.tolist())
+    steps = [fill(specification, dict.fromkeys(terms, value)) for value in ascending]
+    checks.check_sizes(design, steps[0])
+    chooser = make_criterion(sample, steps[0], method, folds)
+    fit = fit_sample(sample, steps[0], method, chooser)
+    names = _choose_criteria(sample, fit, criteria, bool(folds))
+    measures = {name: _measure(name, sample, fit, folds) for name in names}
+    coefficients, table, unconverged = {}, {}, []
+    with one_blas_thread():
+        for j, (value, step) in enumerate(zip(ascending, steps, strict=True)):
+            if j and (step.components or ascending[j - 1] == 0):
+                fit = fit_sample(sample, step, method, chooser)
+            elif j:
+                fit = _refit(fit, step)
+            if fit.search is not None and not fit.search.converged:
+                unconverged.append(value)
+            edf, edf_beta = fit.freedom.total, float(fit.freedom.beta.sum())
+            row = {"edf": edf, "edf_beta": edf_beta, "edf_delta": edf - edf_beta}
             row |= {name: measure(fit) for name, measure in measures.items()}
-        if value == 0:  # Flat priors change what the likelihood is of, so it does not compare.
-            row |= {name: math.nan for name in LIKELIHOODS if name in row}
-        table.append(row)
-        coefficients.append(fit.coefficients)
+            if value == 0:  # Flat priors change what the likelihood is of, so it does not compare.
+                row |= {name: math.nan for name in LIKELIHOODS if name in row}
+            coefficients[value], table[value] = fit.coefficients, row
     if unconverged:
         warnings.warn(
             f"The search for the other penalties stopped short of an optimum at {over} = "
@@ -120,4 +121,4 @@ def trace_ridge(
             ConvergenceWarning,
             stacklevel=3,
         )
-    return Trace(over, lambdas, coefficients, table)
+    return Trace(over, lambdas, [coefficients[v] for v in lambdas], [table[v] for v in lambdas])

@@ -131,7 +131,8 @@ class DampedChain:
             stale = level.ancestors[0][stale] if level.ancestors else stale
         if len(stale):
             left_over = triangle([self._rows[-1], stacked.grouped[1]]) @ stacked.exog
-            self._remainder = np.concatenate([stacked.shared, left_over])
+            ridge = stacked.shared[len(stacked.shared) - stacked.n_ridge :]
+            self._remainder = np.concatenate([left_over, ridge])
         self._global = moving = np.flatnonzero(beta_roots)
         rows = self._remainder[:, moving] * beta_roots[moving]
         self._factor = triangle([rows.T, np.eye(len(moving))])

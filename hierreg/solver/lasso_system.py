@@ -64,30 +64,26 @@ class LassoSystem:
         self._columns = np.column_stack([system.exog @ self.directions, flat.response])
         self.eliminates = sparse == "beta" or not system.columns
         rows = self._ridge.elimination.triangle if self.eliminates else system.reduced.remainder
-        self.n_ridge = penalised.shape[1] if sparse == "delta" else 0
-        prior_rows = np.eye(self.n_ridge, self._columns.shape[1], self.n_flat)
-        shared = np.concatenate([rows @ self._columns, prior_rows])
-        self.stacked = Stacked(self._columns, shared, None if self.eliminates else system)
+        n_ridge = penalised.shape[1] if sparse == "delta" else 0
+        self.stacked = Stacked(self._columns, rows, None if self.eliminates else system, n_ridge)
         self._families = [] if self.eliminates else self._find_families()
 
     def _find_families(self) -> list[Families]:
         """For each factor and each block above it, the families of the terms that both have."""
-        system, flat = self.system, self.priors[-1].flat
-        beta, deviations = self.stacked.split(np.arange(self.stacked.starts[-1]))
-        # A term of β is a parent of its own only under the L1 penalty.
-        of_beta = [beta[:0]] * len(flat)
-        for j, position in zip(np.flatnonzero(~flat), beta[self.n_flat :], strict=True):
-            of_beta[j] = beta[:0] if self.n_ridge else np.array([position])
-        positions = [*map(list, deviations), of_beta]
-        columns = [*system.columns, system.exog]
-        under_beta = {(k, -1): np.zeros(system.reduced.n_groups[k], np.intp) for k in system.order}
+        system, stacked = self.system, self.stacked
+        beta, deviations = stacked.split(np.arange(stacked.starts[-1]))
+        # Only a term of β under the L1 penalty has a say in its family.
+        of_beta = [beta[:0]] * system.exog.shape[1]
+        if not stacked.n_ridge:
+            for position, term in enumerate(np.flatnonzero(~self.priors[-1].flat), self.n_flat):
+                of_beta[term] = np.array([position])
+        positions, columns = [*map(list, deviations), of_beta], [*system.columns, system.exog]
+        under_beta = {(k, -1): np.zeros(stacked.n_groups[k], np.intp) for k in system.order}
         found = []
         for (inner, outer), parent_of in (system.hierarchy.parents | under_beta).items():
-            same = (columns[inner][:, :, None] == columns[outer][:, None]).all(axis=0)
-            terms = [
-                (positions[inner][a], positions[outer][b], parent_of) for a, b in np.argwhere(same)
-            ]
-            found += [Families.gather(terms)] if terms else []
+            same = np.argwhere((columns[inner][:, :, None] == columns[outer][:, None]).all(axis=0))
+            if terms := [(positions[inner][a], positions[outer][b]) for a, b in same]:
+                found.append(Families.gather(terms, parent_of))
         return found
 
     @cached_property
@@ -169,7 +165,7 @@ class LassoSolution:
         basis = Basis(stacked, self._active)
         if lasso.eliminates:
             return self._freedom_beside_ridge_deviations(basis.kept)
-        ridge = [j for j in range(k - lasso.n_ridge, k) if basis.kept[j]]
+        ridge = [j for j in range(k - stacked.n_ridge, k) if basis.kept[j]]
         shrunk = sum(
             float(basis.factor.solve(np.eye(1, len(self.lambdas), j)[0])[j]) for j in ridge
         )

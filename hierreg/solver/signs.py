@@ -33,10 +33,10 @@ class Families:
     sizes: Ints
 
     @classmethod
-    def gather(cls, families: Sequence[tuple[Ints, Ints, Ints]]) -> Families:
-        """Join each term's (G,) children, its (P,) or no parents, and the (G,) parent of each."""
+    def gather(cls, terms: Sequence[tuple[Ints, Ints]], parent_of: Ints) -> Families:
+        """Join each term's (G,) children and its (P,) or no parents, given each group's parent."""
         members, sides, sizes = [], [], []
-        for children, parents, parent_of in families:
+        for children, parents in terms:
             codes = np.append(parent_of, np.arange(len(parents)))
             order = np.argsort(codes, kind="stable")
             members.append(np.append(children, parents)[order])

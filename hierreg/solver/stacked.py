@@ -17,16 +17,18 @@ from hierreg.solver.system import System
 class Stacked:
     """W and y, for t coefficients: k global ones, then each factor's by term and then by group.
 
-    Its m rows are those of the cells, and then the shared ones.
+    Its m rows are those of the cells, and then the shared ones: the pooled rows and the ridge's.
 
     Parameters
     ----------
     columns : (c + 1, k + 1) array
         The global coefficients' columns and then the response, as combinations of base columns.
-    shared : (·, k + 1) array
-        Their rows that no factor touches.
-    system : System, optional
+    pooled : (·, c + 1) array
+        The rows of the base columns that no factor touches.
+    system : System or None
         The cells and factors. Without it there are only the shared rows.
+    n_ridge : int
+        The number of global coefficients, the last, that have a row of the identity too.
 
     Attributes
     ----------
@@ -35,7 +37,11 @@ class Stacked:
         Without the response.
     """
 
-    def __init__(self, columns: Floats, shared: Floats, system: System | None = None) -> None:
+    def __init__(
+        self, columns: Floats, pooled: Floats, system: System | None, n_ridge: int = 0
+    ) -> None:
+        k, self.n_ridge, self._pooled = columns.shape[1] - 1, n_ridge, pooled[:, :-1]
+        shared = np.concatenate([pooled @ columns, np.eye(n_ridge, k + 1, k - n_ridge)])
         cells = system.reduced.cells if system else np.zeros((len(columns), 0, 0))
         self.response = np.append(combine(columns[:, -1:], cells), shared[:, -1])
         self.cells, self.exog, self.shared = cells[:-1], columns[:-1, :-1], shared[:, :-1].copy()
@@ -44,7 +50,7 @@ class Stacked:
         self.codes: tuple[Ints, ...] = system.reduced.codes if system else ()
         self.n_groups: tuple[int, ...] = system.reduced.n_groups if system else ()
         sizes = [z.shape[1] * n for z, n in zip(self.columns, self.n_groups, strict=True)]
-        self.starts: list[int] = np.cumsum([self.exog.shape[1], *sizes]).tolist()
+        self.starts: list[int] = np.cumsum([k, *sizes]).tolist()
         self._places = [slice(*ends) for ends in pairwise(self.starts)]
         self._is_cell = [np.array_equal(codes, np.arange(len(codes))) for codes in self.codes]
 
@@ -52,7 +58,7 @@ class Stacked:
     def from_system(cls, system: System) -> Stacked:
         """W for the user's own coefficients θ."""
         columns = np.column_stack([system.exog, system.response])
-        return cls(columns, system.reduced.remainder @ columns, system)
+        return cls(columns, system.reduced.remainder, system)
 
     def split(self, x: NDArray[Any]) -> tuple[NDArray[Any], list[NDArray[Any]]]:
         """View (t,) values as the (k,) global ones and each factor's (q, G)."""
@@ -107,9 +113,9 @@ class Stacked:
 
     @cached_property
     def grouped(self) -> tuple[Floats, Floats]:
-        """The cells as (c, v, G) rows of the first factor to be eliminated, and (c, ·) others."""
+        """The base columns as (c, v, G) rows of the first factor to be eliminated, and the rest."""
         if not self.system or self._is_cell[first := self.system.order[0]]:
-            return self.cells, np.zeros((len(self.cells), 0))
+            return self.cells, self._pooled.T
         work = self.cells.copy()
         blocks = sweep(work, [0.0] * self.n_varying, self.codes[first], self.n_groups[first])
-        return blocks, triangle([work]).T
+        return blocks, triangle([work, self._pooled.T]).T
