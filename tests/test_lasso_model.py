@@ -76,6 +76,18 @@ def test_auto_does_not_depend_on_units(data, model, sparse):
     assert other.n_nonzero == plain.n_nonzero
 
 
+@pytest.mark.parametrize("noise", [1e-2, 1e-5])
+def test_deviations_do_not_stand_in_for_beta_when_the_noise_is_faint(data, noise):
+    errors = noise * np.random.default_rng(1).normal(size=len(data))
+    res = hierreg.lasso(FORMULA, data.assign(y=2 * data.x1 + (data.g == "c") + errors)).fit()
+    assert res.params["x1"] == pytest.approx(2, abs=noise)
+
+
+def test_values_too_large_to_square_are_named(data):
+    with pytest.raises(hierreg.DataError, match="'x2' lie outside"):
+        hierreg.lasso(FORMULA, data.assign(x2=data.x2 * 1e200)).fit()
+
+
 def test_folds_are_seeded(model, res):
     pd.testing.assert_frame_equal(model.fit().cv_results, res.cv_results)
     assert model.fit(seed=1).cv_results["cv"].iloc[0] != res.cv_results["cv"].iloc[0]
@@ -203,6 +215,7 @@ def test_predicts_and_stores_as_ridge_does(data, res, tmp_path):
         ("path", {"lambda_delta": 1}, "there are none"),
         ("fit", {"lambda_beta": 1, "lambda_delta": 1, "cv": 3}, "there are none"),
         ("path", {"standardize": "no"}, "True or False"),
+        ("path", {"over": "lambda_delta", "sparse": "beta", "lambdas": [1, 1e-40]}, "rounding"),
         ("path", {"over": "alpha"}, "over must be"),
     ],
 )

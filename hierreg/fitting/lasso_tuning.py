@@ -30,8 +30,8 @@ from hierreg.tuning.space import BETA
 
 # An L1 penalty that moves a typical coefficient by this many standard errors is as good as none.
 _NEGLIGIBLE_SHIFT = 0.01
-# The search starts at about this many; for β lower, or the deviations would stand in for it.
-_FIRST_SHIFT, _FIRST_SHIFT_OF_BETA = 0.1, 0.03
+# The search starts at as many as the block has coefficients per row, within these limits.
+_FIRST_SHIFTS = (0.03, 1.0)
 # A fall in the summed squared errors by this many rows' worth is far below their noise.
 _NEGLIGIBLE_GAIN = 0.5
 _DECADES = 10
@@ -80,16 +80,17 @@ class _Ladder:
 
     def __init__(self, problem: LassoProblem, empty: LassoSolution, block: int) -> None:
         self._l1, self._weight = takes_l1(problem.sparse, block), problem.group_weight(block)
-        self._per_decade = 8 if self._l1 else 4
-        self._top, nobs = 100 * self._weight, problem.system.reduced.nobs
-        # A ridge starts at one row's weight, where a term's prior variance is that of the noise.
-        first, error = problem.group_weight(BETA) / nobs, problem.rss(empty) / nobs
+        self._per_decade, nobs = 8 if self._l1 else 4, problem.system.reduced.nobs
+        row_weight, error = problem.group_weight(BETA) / nobs, problem.rss(empty) / nobs
         if self._l1:
             terms = problem.specification.estimated_terms(block)
-            self._top = float((empty.thresholds(block) / problem.scales(block))[terms].max())
-            first = self._shifting(_FIRST_SHIFT_OF_BETA if block == BETA else _FIRST_SHIFT, error)
-        if not error:
-            self._top = 0
+            top = float((empty.thresholds(block) / problem.scales(block))[terms].max())
+            per_row = len(terms) * row_weight / self._weight
+            first = self._shifting(float(np.clip(per_row, *_FIRST_SHIFTS)), error)
+        else:
+            # At one row's weight, a term's prior variance is that of the noise.
+            top, first = 100 * self._weight, row_weight
+        self._top = top if error else 0.0
         self.start = self._rung(first) // STRIDE * STRIDE
 
     def _shifting(self, standard_errors: float, error: float) -> float:

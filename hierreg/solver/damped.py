@@ -36,11 +36,6 @@ _TERMS_AT_ONCE = 4
 _WORTH_PICKING = 0.4
 
 
-def factorise(stacked: Stacked, roots: Floats) -> Damped:
-    """Factor W'W + diag(roots)⁻², for (t,) roots."""
-    return DampedChain(stacked).refactor(roots)
-
-
 class Basis:
     """A largest independent set `among` some (t,) columns.
 
@@ -55,7 +50,7 @@ class Basis:
         self._stacked = stacked
         self._roots = 1 / np.where(among & (stacked.norms > 0), stacked.norms, np.inf)
         # This much damping keeps the rounding error of a dependent column from explaining others.
-        first = factorise(stacked, 1e14 * self._roots)
+        first = DampedChain(stacked).refactor(1e14 * self._roots)
         self.kept = first.pivots > 1e14 * _RANK_TOLERANCE
         self.rank = int(self.kept.sum())
         if isinstance(first, DampedCrossed):
@@ -78,7 +73,7 @@ class Basis:
     @cached_property
     def factor(self) -> Damped:
         """The factorisation of the kept columns, with no damping to speak of."""
-        factor = factorise(self._stacked, 1e20 * self._roots * self.kept)
+        factor = DampedChain(self._stacked).refactor(1e20 * self._roots * self.kept)
         if isinstance(factor, DampedCrossed):
             factor.drop_redundant()
         return factor
@@ -118,8 +113,13 @@ class DampedChain:
         """(t,): the coefficients that are not held still."""
         return self.all_roots > 0
 
-    def refactor(self, roots: Floats) -> Damped:
-        """Factor W'W + diag(roots)⁻², for (t,) roots. Any earlier result is no longer valid."""
+    def refactor(self, roots: Floats, leeway: float = 1) -> Damped:
+        """Factor W'W + diag(roots)⁻², for (t,) roots. Any earlier result is no longer valid.
+
+        A root within a factor of `leeway` of the last one stays as it was.
+        """
+        near = (roots < leeway * self.all_roots) & (self.all_roots < leeway * roots)
+        roots = np.where(near, self.all_roots, roots)
         stacked, changed = self.stacked, self.stacked.split(roots != self.all_roots)[1]
         self.all_roots, (beta_roots, self.roots) = roots, stacked.split(roots)
         stale: Ints = np.zeros(0, dtype=np.intp)
@@ -133,20 +133,22 @@ class DampedChain:
             left_over = triangle([self._rows[-1], stacked.grouped[1]]) @ stacked.exog
             ridge = stacked.shared[len(stacked.shared) - stacked.n_ridge :]
             self._remainder = np.concatenate([left_over, ridge])
-        self._global = moving = np.flatnonzero(beta_roots)
-        rows = self._remainder[:, moving] * beta_roots[moving]
-        self._factor = triangle([rows.T, np.eye(len(moving))])
-        self.inverse = np.zeros((len(beta_roots), len(beta_roots)))
-        self.inverse[moving[:, None], moving] = beta_roots[moving, None] * invert_triangle(
-            self._factor
-        )
+        self._factor_global(beta_roots)
         crossed = stacked.system.hierarchy.crossed if stacked.system else ()
         crossed = tuple(k for k in crossed if self.roots[k].any())
         return DampedCrossed(self, crossed) if crossed else self
 
+    def _factor_global(self, roots: Floats) -> None:
+        self._global = moving = np.flatnonzero(roots)
+        rows = self._remainder[:, moving] * roots[moving]
+        self._factor = triangle([rows.T, np.eye(len(moving))])
+        self.inverse = np.zeros((len(roots), len(roots)))
+        self.inverse[moving[:, None], moving] = roots[moving, None] * invert_triangle(self._factor)
+
     def _eliminate(self, position: int, stale: Bools) -> None:
         """Redo the (G,) `stale` groups of one level."""
         (k, level), innermost = self.levels[position], self.levels[0][1]
+        # Of each innermost group, its group at this level.
         owners = innermost.ancestors[position - 1] if position else np.arange(len(stale))
         groups: Ints | slice = slice(None)
         below: Ints | slice = slice(None)

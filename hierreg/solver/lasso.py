@@ -77,12 +77,14 @@ class _Problem:
 
     def __init__(self, chain: DampedChain, families: Sequence[Families], lambdas: Floats) -> None:
         self.chain, self.stacked, self._families = chain, chain.stacked, families
-        self.allowed = np.isfinite(lambdas) & (self.stacked.norms > 0)
+        length, norms = float(np.linalg.norm(self.stacked.response)), self.stacked.norms
+        # No gradient at an optimum exceeds length × norm, so a bound past twice that acts as ∞.
+        self.allowed = (lambdas / 4 <= length * norms) & (norms > 0)
         self.bounds = np.where(self.allowed, lambdas / 2, 0)
         self.penalised = self.bounds > 0
         self.free = self.allowed & ~self.penalised
-        self.norms = np.where(self.allowed, self.stacked.norms, 1)
-        self.floor = _ROUNDING * float(np.linalg.norm(self.stacked.response)) or 1e-100
+        self.norms = np.where(self.allowed, norms, 1)
+        self.floor = _ROUNDING * length or 1e-100
 
     def _size(self, residual: Floats) -> float:
         return max(math.sqrt(residual @ residual), self.floor)
@@ -103,8 +105,7 @@ class _Problem:
     def exchange(self, x: Floats, signs: Floats, patience: int, leeway: float) -> Optimum:
         """Solve under some signs, change the wrong ones, and repeat while they get fewer.
 
-        A root of the damping that is within a factor of `leeway` of the last one stays as it was,
-        which spares its group a new factorisation.
+        `leeway` is that of `DampedChain.refactor`: damping need only be of about the right size.
         """
         stacked, fewest, stalled = self.stacked, len(x) + 1, 0
         signs = signs.copy()
@@ -115,9 +116,7 @@ class _Problem:
             x = before = x * moving
             residual = stacked.residual(x)
             gradient = stacked.transposed(residual)
-            roots, old = moving / np.sqrt(self._damping(x, residual)), self.chain.all_roots
-            near = (roots < leeway * old) & (old < leeway * roots)
-            factor = self.chain.refactor(np.where(near, old, roots))
+            factor = self.chain.refactor(moving / np.sqrt(self._damping(x, residual)), leeway)
             # The first pass is off by the damping, and further ones refine it.
             for margin in (100 * _DAMPING, *[TOLERANCE / 10] * 4):
                 step = factor.solve(gradient - self.bounds * signs)
@@ -141,6 +140,7 @@ class _Problem:
             if stalled >= patience or number == _MAX_EXCHANGES - 1:
                 break
             alone = x + gradient / self.norms**2
+            # The first exchange changes all wrong signs, which is quickest where it works.
             if number and self.chain.levels:
                 k, arrays = self.chain.levels[0][0], (before, x, entering, leaving)
                 stop_at_first_zero(*(stacked.split(array)[1][k] for array in arrays))

@@ -34,7 +34,7 @@ class Stacked:
     ----------
     response : (m,) array
     cells, exog, shared : (c, v, n_cells), (c, k) and (·, k) arrays
-        Without the response.
+        Without the response, so that c counts one base column fewer than elsewhere.
     """
 
     def __init__(

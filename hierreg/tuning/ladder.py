@@ -13,8 +13,8 @@ from dataclasses import dataclass
 STRIDE = 4
 # Strides in one direction end after this many that are worse than the best.
 _PATIENCE = 3
-# A change of this many times the resolution is more than roughness.
-_CLEAR = 50
+# In multiples of the resolution, a change that is as good as none, and one past all roughness.
+_FLAT, _CLEAR = 0.01, 50
 # Values this close, as a share, differ by rounding.
 _TIE = 1e-9
 # A move that gains less than this share leaves the other ladders' best rungs about where they were.
@@ -75,8 +75,8 @@ class _Search:
                 return
             if (rise := self.visit(ladder, rung)) > _CLEAR * self.resolution:
                 return
-            # The top of a ladder is flat, and strides have to cross it.
-            if self.best[ladder] != rung and (rise > _TIE or not striding):
+            # A ladder is flat while other blocks stand in for its own; strides must cross that.
+            if self.best[ladder] != rung and (rise > _FLAT * self.resolution or not striding):
                 patience -= 1
 
     def settle(self, step: int) -> None:

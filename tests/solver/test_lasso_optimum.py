@@ -9,6 +9,9 @@ from sklearn.linear_model import Lasso
 
 import hierreg
 from hierreg.solver import lasso
+from hierreg.solver.damped import DampedChain
+from hierreg.solver.stacked import Stacked
+from hierreg.solver.system import System
 from tests.lasso_oracle import DenseLasso, lasso_model, stacked_design, theta_of
 from tests.oracle import LAYOUTS, DenseFit, random_problem
 
@@ -184,3 +187,47 @@ def test_many_varying_terms_in_any_order(bars):
         pull, signs = pull.to_numpy(), np.sign(factor.deltas.to_numpy())
         np.testing.assert_allclose(pull[signs != 0], 2 * signs[signs != 0], rtol=1e-7)
         assert np.abs(pull).max() < 2 + 1e-7
+
+
+@pytest.mark.parametrize("unit", [1e-30, 1e30])
+def test_an_l1_penalty_scales_with_the_response(unit):
+    problem = full_problem("nested")
+    plain = fit(problem, 3.0, 8.0)
+    problem.frame = problem.frame.assign(y=problem.frame.y * unit)
+    scaled = fit(problem, 3 * unit, 8 * unit)
+    np.testing.assert_allclose(scaled.fittedvalues / unit, plain.fittedvalues, atol=1e-9)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_penalty_near_overflow_acts_as_an_infinite_one():
+    problem = full_problem("one")
+    huge, infinite = (fit(problem, np.inf, {"Intercept": 1, "x1": v}) for v in (1e307, np.inf))
+    pd.testing.assert_frame_equal(huge.deltas, infinite.deltas)
+
+
+@pytest.mark.parametrize("layout", GROUPED)
+def test_a_factorisation_follows_a_few_changed_roots(layout):
+    rng = np.random.default_rng(0)
+    sample = lasso_model(full_problem(layout)).sample
+    design = sample.encoder.design
+    stacked = Stacked.from_system(
+        System(sample.reduced, design.n_exog, [factor.columns for factor in design.factors])
+    )
+    t = stacked.starts[-1]
+    dense = np.column_stack([stacked.times(unit) for unit in np.eye(t)])
+    chain, roots, right = DampedChain(stacked), rng.uniform(size=t), rng.normal(size=t)
+    for j in rng.permutation(t)[:20]:
+        roots[j] = rng.choice([0, 5])
+        scaled = dense * roots
+        expected = roots * np.linalg.solve(scaled.T @ scaled + np.eye(t), roots * right)
+        np.testing.assert_allclose(chain.refactor(roots).solve(right), expected, atol=1e-9)
+
+
+def test_nested_and_short_groups_need_no_interior_point_steps(monkeypatch):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(size=1500), "g": rng.integers(300, size=1500)})
+    levels, slopes = rng.normal(size=(2, 300))[:, frame.g]
+    frame = frame.assign(h=frame.g // 5, y=levels + slopes * frame.x + rng.normal(size=1500))
+    monkeypatch.setattr(lasso, "_MAX_INTERIOR_STEPS", 0)
+    for formula in ("y ~ x | g", "y ~ x + (1 | h/g)"):
+        assert hierreg.lasso(formula, frame).fit(lambda_beta=0, lambda_delta=0.7).converged
