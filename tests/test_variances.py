@@ -167,3 +167,9 @@ def test_a_covariance_without_a_term_that_cannot_deviate_gives_back_the_fit(data
     res = model.fit()
     assert list(res.cov_delta) == ["Intercept", "Days"]
     assert_allclose(model.fit(variance_delta=res.cov_delta).deltas, res.deltas, rtol=1e-5)
+
+
+def test_a_variance_past_double_precision_is_explained_as_a_variance():
+    data = {"y": [0.0, 1, 3, 5, 2, 7], "g": [0, 0, 1, 1, 2, 2]}
+    with pytest.raises(hierreg.PenaltyError, match="given variance stands for"):
+        hierreg.ridge("y ~ 1 | g", data).fit(variance_delta=1e30)

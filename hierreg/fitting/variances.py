@@ -173,7 +173,12 @@ def fit_variances(sample: Sample, variances: Variances, method: str, criterion: 
     def fit_at(log_scale: float) -> Fit:
         scale = math.exp(log_scale)
         chosen = KnownScale(scale) if method == "reml" else criterion
-        return fit_sample(sample, variances.at(scale), method, chosen)
+        try:
+            return fit_sample(sample, variances.at(scale), method, chosen)
+        except PenaltyError as error:
+            raise PenaltyError(
+                f"{error} A given variance stands for λ = σ²/variance, and np.inf for λ = 0."
+            ) from None
 
     def gap(log_scale: float) -> float:
         scale = fit_at(log_scale).scale
