@@ -25,6 +25,18 @@ def pieces(size: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, size)) for start in range(0, size, step)]
 
 
+def stable_order(keys: Ints, n_keys: int) -> Ints:
+    """The positions that sort integers below `n_keys`; equal ones keep their order."""
+    # Sorting each position along with its key is several times faster than argsort.
+    shift = len(keys).bit_length()
+    packed = keys.astype(np.uint32 if n_keys << shift <= 2**32 else np.int64)
+    packed <<= shift
+    packed |= np.arange(len(keys), dtype=packed.dtype)
+    packed.sort()
+    packed &= 2**shift - 1
+    return packed
+
+
 def segment_sum(values: Floats, codes: Ints, n_groups: int) -> Floats:
     """Sum (..., n) values by group, giving (..., n_groups)."""
     sums = [np.bincount(codes, line, n_groups) for line in values.reshape(-1, len(codes))]

@@ -82,7 +82,7 @@ def _first_start(space: Space, criterion: Criterion) -> Iterate:
     likelihood = criterion if isinstance(criterion, Likelihood) else Likelihood(restricted=True)
     start = Iterate(space, likelihood, typical_point(space))
     _check_information(start)
-    start = match_moments(start)
+    start = match_moments(start, scoring=True)
     if likelihood is criterion:
         return start
     return Iterate(space, criterion, start.point, start.solution)

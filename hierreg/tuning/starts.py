@@ -10,6 +10,7 @@ from scipy.linalg import lapack
 from hierreg.arrays import Floats
 from hierreg.solver import rank
 from hierreg.solver.kernels import combine, invert_triangle
+from hierreg.tuning.conflict import torn_factors
 from hierreg.tuning.likelihood import Likelihood, LikelihoodSlope
 from hierreg.tuning.newton import Descent, ExactFitError, Iterate
 from hierreg.tuning.space import BETA, Chart, Point, Space
@@ -35,11 +36,11 @@ def typical_point(space: Space) -> Point:
     return [np.eye(component.size) * np.sqrt(nobs / n_groups / 4) for component, n_groups in pairs]
 
 
-def match_moments(current: Iterate) -> Iterate:
+def match_moments(current: Iterate, scoring: bool = False) -> Iterate:
     """Move to the right order of magnitude, which Newton's method would take many steps to do.
 
     Each step sets Ψ to the spread of the groups' estimates less their sampling error, and would be
-    exact for balanced groups and a known σ².
+    exact for balanced groups and a known σ². With `scoring`, a sharper step is taken where it pays.
     """
     for _ in range(40):
         chart, slope = current.chart, current.slope
@@ -48,7 +49,7 @@ def match_moments(current: Iterate) -> Iterate:
             break
         space, roots, largest_change = current.space, [], 0.0
         expected, observed = chart.restrict(slope.expected), chart.restrict(slope.observed)
-        scored = _scoring_step(chart, slope)
+        scored = _scoring_step(chart, slope) if scoring else None
         for j, root in enumerate(chart.local_roots(np.zeros(len(chart.rows)))):
             count = space.n_groups[j] * len(space.units[j]) / len(root)
             mean = expected[j] / count
@@ -66,16 +67,16 @@ def match_moments(current: Iterate) -> Iterate:
 
 
 def _scoring_step(chart: Chart, slope: LikelihoodSlope) -> list[Floats] | None:
-    """Each component's change of Ψ by Fisher's scoring, which weighs unlike groups properly.
+    """Each component's change of Ψ by Fisher's scoring, with σ² free to change too.
 
-    That pays for many groups with few rows, each of which sees only some directions of Ψ. It is
-    None for other data, and where σ² would fall by more than the step can resolve.
+    It is exact for balanced groups, and pays for many short ones, each of which sees only some
+    directions of Ψ. It is None for other data, and where σ² would fall by more than it resolves.
     """
     space, system = chart.space, chart.space.system
     pairs = zip(space.components, space.n_groups, strict=True)
-    if system.hierarchy.crossed or any(n < _MANY_GROUPS * c.size for c, n in pairs):
-        return None
-    if np.mean(system.reduced.counts < 4 * system.reduced.base.n_varying) < 0.25:
+    counts, many = system.reduced.counts, all(n >= _MANY_GROUPS * c.size for c, n in pairs)
+    short = many and np.mean(counts < 4 * system.reduced.base.n_varying) > 0.25
+    if system.hierarchy.crossed or space.frame_sizes[BETA] or not (short or np.ptp(counts) == 0):
         return None
     totals = chart.selector @ (slope.gradient + slope.misfit)
     information = chart.selector @ slope.squares() @ chart.selector.T
@@ -118,10 +119,14 @@ def _moment_step(root: Floats, expected: Floats, observed: Floats) -> tuple[Floa
     old = (vectors * sizes).T @ root
     spread = (vectors / sizes).T @ observed @ (vectors / sizes)
     variances, rotation = np.linalg.eigh(old @ old.T + spread - np.eye(len(root)))
+    before = np.square(rotation.T @ old).sum(axis=1)
+    # From far above, the difference overshoots to zero; the ratio of spreads does not.
+    ratios = (rotation * (spread @ rotation)).sum(axis=0)
+    variances = np.maximum(variances, 0.3 * before * np.minimum(ratios, 0.01))
     # Newton's method is slow to leave zero, so it is for that method to go there.
-    share = np.square(old).sum() / len(root)
+    share = before.mean()
     variances = np.maximum(variances, 0.05 * max(min(share, 1 - share), 1e-8))
-    totals = np.maximum(variances + 1 - np.square(rotation.T @ old).sum(axis=1), 1e-9)
+    totals = np.maximum(variances + 1 - before, 1e-9)
     return vectors / sizes @ rotation * np.sqrt(variances), max(totals.max(), 1 / totals.min())
 
 
@@ -154,9 +159,7 @@ class Alternatives:
             return
         for inflation in (1, 1e4) if self._entangled else (1e4,):
             pairs = zip(typical_point(self.space), self.reach, strict=True)
-            start = first.end.try_point([root * reach * inflation for root, reach in pairs])
-            if start is not None:
-                yield match_moments(start) if isinstance(start.criterion, Likelihood) else start
+            yield from _settled(first.end, [root * reach * inflation for root, reach in pairs])
         if self._is_weak(first):
             yield from self._scattered(first.end)
 
@@ -165,18 +168,31 @@ class Alternatives:
 
     def around(self, best: Descent) -> Iterator[Iterate]:
         """Vary one component at a time."""
-        for j in range(len(self.space.components)):
+        blocks = [component.block for component in self.space.components]
+        torn = torn_factors(best.end.solution, sorted(set(blocks) - {BETA}))
+        for k in torn:
+            yield from self._within_and_between(best.end, {k})
+        if len(torn) > 1:
+            yield from self._within_and_between(best.end, set(torn))
+        for j, block in enumerate(blocks):
             sizes, reach = self._group_sizes(j), self.reach[j]
             median = np.partition(sizes, len(sizes) // 2)[len(sizes) // 2]
             # How much more precise the mean row's group is than the median group.
             imbalance = np.sqrt(sizes @ sizes / sizes.sum() / median)
-            if self._is_weak(best) or imbalance * reach > _ONE_SCALE:
+            if block in torn or self._is_weak(best) or imbalance * reach > _ONE_SCALE:
                 small = np.partition(sizes, len(sizes) // 10)[len(sizes) // 10]
                 yield from self._scan(best.end, j, sizes.max() ** -0.5, reach * small**-0.5)
         if self._is_weak(best):
             yield from self._through_largest(best.end)
         if len(self._entangled) > 1:
             yield from self._leave_one_out(best.end)
+
+    def _within_and_between(self, best: Iterate, ks: set[int]) -> Iterator[Iterate]:
+        """Approach some factors' variances from no pooling, and from complete pooling."""
+        triples = [*zip(self.space.components, typical_point(self.space), best.point, strict=True)]
+        for inflation in (1e4, 1e-4):
+            point = [inflation * usual if c.block in ks else own for c, usual, own in triples]
+            yield from _settled(best, point)
 
     def _group_sizes(self, j: int) -> Floats:
         """The groups' sums of squares in component j's terms, over their mean; without zeros."""
@@ -264,6 +280,12 @@ class Alternatives:
             start = best.try_point(_with(best.point, j, 0 * best.point[j]))
             if start is not None and best.point[j].any():
                 yield start
+
+
+def _settled(other: Iterate, point: Point) -> Iterator[Iterate]:
+    """Start from a far point, if it can be solved, under the criterion of some `other`."""
+    if (start := other.try_point(point)) is not None:
+        yield match_moments(start) if isinstance(start.criterion, Likelihood) else start
 
 
 def _floor_between(smaller: Iterate, larger: Iterate) -> float:

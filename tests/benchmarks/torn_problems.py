@@ -1,0 +1,46 @@
+"""Seeded problems in which predictors have one slope within groups and another between them."""
+
+import numpy as np
+import pandas as pd
+
+from tests.oracle import Problem
+
+# The varying terms by factor: g is nested in h, and c crosses both.
+MODELS = [
+    {"g": ["Intercept"]},
+    {"g": ["Intercept", "z"]},
+    {"g": ["Intercept", "x"]},
+    {"g": ["Intercept", "x", "z"]},
+    {"g": ["Intercept"], "h": ["Intercept"]},
+    {"g": ["Intercept"], "h": ["Intercept", "x"]},
+    {"g": ["Intercept"], "c": ["Intercept"]},
+    {"g": ["Intercept", "z"], "c": ["Intercept"]},
+]
+
+
+def torn_problem(seed: int, n_groups: int | None = None) -> Problem:
+    rng = np.random.default_rng(seed)
+    varying = MODELS[seed % len(MODELS)]
+    n_groups, size = n_groups or int(rng.choice([20, 60, 300])), rng.choice([3, 5, 20])
+    uneven = 1 + rng.poisson(size * rng.lognormal(0, 0.5, n_groups))
+    g = np.repeat(np.arange(n_groups), size if rng.random() < 0.5 else uneven)
+    n = len(g)
+    groups = {"g": g, "h": g % (n_groups // 4), "c": rng.integers(12, size=n)}
+
+    def by_group(factor, lowest, highest):
+        return rng.normal(size=n)[groups[factor]] * 10 ** rng.uniform(lowest, highest)
+
+    y, predictors = rng.normal(size=n), {}
+    for name, chance in [("x", 0.8), ("z", 0.3)]:
+        predictors[name] = rng.normal(size=n) * 10 ** rng.uniform(-1, 0)
+        y += predictors[name] * 10 ** rng.uniform(-0.5, 1.3)
+        for factor in varying:
+            between = by_group(factor, 0, 2) * (rng.random() < chance)
+            predictors[name] += between
+            y += between * rng.integers(2) * rng.normal()
+    for factor, terms in varying.items():
+        y += by_group(factor, -1, 0.7)
+        for name in terms[1:]:
+            y += by_group(factor, -2, 0) * predictors[name] / predictors[name].std()
+    frame = pd.DataFrame({"y": y, **predictors, **groups})
+    return Problem(frame, ["Intercept", "x", "z"], varying)
