@@ -11,6 +11,7 @@ import hierreg
 from hierreg.tuning import newton, search
 from tests.benchmarks.hard_problems import problem as hard_problem
 from tests.benchmarks.reml_reference import Likelihood, best_log_likelihood
+from tests.benchmarks.torn_problems import torn_problem
 from tests.oracle import dense_llf, random_problem
 
 TERMS = ["Intercept", "x1", "x2"]
@@ -73,6 +74,22 @@ def test_finds_optima_that_one_descent_misses(seed):
     reference = best_log_likelihood(Likelihood(*(c.to_numpy() for c in columns)), structure)
     assert res.converged
     assert res.llf > reference - 1e-4
+
+
+@pytest.mark.parametrize("seed", [576, 57, 530, 284, 1054])
+def test_finds_the_better_of_the_slopes_within_and_between_groups(seed):
+    problem = torn_problem(seed, n_groups=32)
+    sizes = [len(terms) for terms in problem.varying.values()]
+    ends = np.cumsum([size * (size + 1) // 2 for size in sizes])
+
+    def deviance(parameters):
+        covariances = map(lower, np.split(np.sinh(parameters), ends), sizes)
+        return -2 * dense_llf(problem, dict(zip(problem.varying, covariances, strict=True)))
+
+    starts = np.array([[0.01, 0.01], [4, 0.01], [0.01, 4], [4, 4]]).repeat([1, 2], axis=1)
+    starts = np.unique(starts[:, : ends[-1]], axis=0)
+    optima = [minimize(deviance, start, bounds=[(-8, 8)] * ends[-1]).fun for start in starts]
+    assert_allclose(-2 * problem.model().fit().llf, min(optima), atol=1e-3)
 
 
 def test_a_search_cut_short_does_not_claim_convergence(monkeypatch):
