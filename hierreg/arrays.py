@@ -1,5 +1,6 @@
-"""Names for the array types used throughout."""
+"""Names for the array types used throughout, and memory for the large ones."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,3 +9,20 @@ from numpy.typing import NDArray
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
+
+
+_HUGE_PAGE = 2**21
+
+
+def allocate(*shape: int) -> Floats:
+    """Return an empty array; a large one starts on a huge page's boundary.
+
+    First use of fresh memory costs more than most arithmetic on it. NumPy asks the system for huge
+    pages, which are several times cheaper, but gets them only for whole, aligned stretches.
+    """
+    size = 8 * math.prod(shape)
+    if size < _HUGE_PAGE:
+        return np.empty(shape)
+    memory = np.empty(size + 2 * _HUGE_PAGE, dtype=np.uint8)
+    start = -memory.ctypes.data % _HUGE_PAGE
+    return memory[start : start + size].view(float).reshape(shape)

@@ -63,7 +63,7 @@ class CrossedRows:
         self.starts = list(accumulate(sizes, initial=0))
         self.split, self.remainder = self.starts[n_chain], reduced.remainder
         # In cells of few rows, the further ones are rounding error.
-        floor = 1e-15 * np.linalg.norm(reduced.pooled, axis=0) / np.sqrt(reduced.nobs)
+        floor = 1e-15 * reduced.norms / np.sqrt(reduced.nobs)
         cell, row = np.nonzero((np.abs(reduced.cells) > floor[:, None, None]).any(axis=0).T)
         self.values = np.ascontiguousarray(reduced.cells[:, row, cell].T)
         varying = self.values[:, : reduced.base.n_varying]

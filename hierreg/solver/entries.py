@@ -8,7 +8,6 @@ width of d or 1, lets one formula serve both.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -16,22 +15,20 @@ import numpy as np
 from hierreg.arrays import Floats
 
 
-@dataclass(frozen=True)
 class Frame:
-    """(q, d) directions in the user's units, and whether their covariances are wanted too."""
+    """(q, d) directions in the user's units, and whether their covariances are wanted too.
 
-    directions: Floats
-    correlated: bool
+    Attributes
+    ----------
+    width : int
+        The size of the diagonal blocks whose entries are wanted.
+    n_entries : int
+    """
 
-    @property
-    def width(self) -> int:
-        """The size of the diagonal blocks whose entries are wanted."""
-        return self.directions.shape[1] if self.correlated else 1
-
-    @property
-    def n_entries(self) -> int:
-        """How many entries there are."""
-        return int(self.directions.shape[1] * self.width)
+    def __init__(self, directions: Floats, correlated: bool) -> None:
+        self.directions, self.correlated = directions, correlated
+        self.width: int = directions.shape[1] if correlated else 1
+        self.n_entries: int = directions.shape[1] * self.width
 
     @property
     def pairs(self) -> list[tuple[int, int]]:

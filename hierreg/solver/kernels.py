@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from scipy.linalg import lapack
 
-from hierreg.arrays import Floats, Ints
+from hierreg.arrays import Bools, Floats, Ints, allocate
 
 # Temporaries of this many numbers stay in the processor's cache.
 CACHE_SIZE = 2**16
@@ -29,7 +30,7 @@ def stable_order(keys: Ints, n_keys: int) -> Ints:
     """The positions that sort integers below `n_keys`; equal ones keep their order."""
     # Sorting each position along with its key is several times faster than argsort.
     shift = len(keys).bit_length()
-    packed = keys.astype(np.uint32 if n_keys << shift <= 2**32 else np.int64)
+    packed: Ints = keys.astype(np.uint32 if n_keys << shift <= 2**32 else np.int64)
     packed <<= shift
     packed |= np.arange(len(keys), dtype=packed.dtype)
     packed.sort()
@@ -55,18 +56,21 @@ def inner(left: Floats, right: Floats) -> Floats:
     return products
 
 
-def cross_products(stack: Floats, weights: Floats, n_left: int) -> Floats:
-    """Form each group's (n_left, m) leading cross-products of (c, m) combinations of columns."""
+def cross_products(stack: Floats, left: Floats, right: Floats) -> Floats:
+    """Form each group's products of (c, a) and (c, b) combinations of columns: (a, b, G)."""
     n_columns, n_rows, n_groups = stack.shape
-    products = np.empty((n_left, weights.shape[1], n_groups))
+    products = allocate(left.shape[1], right.shape[1], n_groups)
     for groups in _cached_pieces(n_groups, n_columns * n_rows):
-        combined = (weights.T @ stack[..., groups].swapaxes(0, 1)).swapaxes(0, 1)
-        np.einsum("arg,brg->abg", combined[:n_left], combined, out=products[..., groups])
+        own = stack[..., groups]
+        combined = (left.T @ own.swapaxes(0, 1)).swapaxes(0, 1)
+        np.matmul(right.T, inner(combined, own), out=products[..., groups])
     return products
 
 
 def _cached_pieces(n_groups: int, size: int) -> list[slice]:
-    return pieces(n_groups, max(1024, CACHE_SIZE // max(1, size)))
+    """Cut groups of `size` numbers each into even pieces that fit in the cache."""
+    n_pieces = -(-n_groups // max(1024, 2 * CACHE_SIZE // max(1, size)))
+    return pieces(n_groups, -(-n_groups // max(1, n_pieces)))
 
 
 def sweep(
@@ -94,10 +98,13 @@ def sweep(
     """
     n_columns, n_rows, n = work.shape
     top = np.empty((n_columns, len(ridge), n if codes is None else n_groups))
-    whole = [slice(None)]
-    for groups in _cached_pieces(n, n_columns * n_rows) if codes is None else whole:
+    if codes is None:
+        for groups in _cached_pieces(n, n_columns * n_rows):
+            for j, prior in enumerate(ridge):
+                _reflect(work[..., groups], top[:, j, groups], j, prior)
+    else:
         for j, prior in enumerate(ridge):
-            _reflect(work[..., groups], top[:, j, groups], j, prior, codes)
+            _reflect_by_group(work, top[:, j], j, prior, codes)
     work[: len(ridge)] = 0
     return top
 
@@ -108,14 +115,14 @@ def eliminate(stack: Floats, leading: Floats, ridge: Sequence[float]) -> tuple[F
     `leading` is (v, d). Returns the (d + c, d, G) top block and the (c, r, G) rows left over.
     """
     (n_columns, n_rows, n_groups), (v, d) = stack.shape, leading.shape
-    top, left_over = np.empty((d + n_columns, d, n_groups)), np.empty(stack.shape)
+    top, left_over = allocate(d + n_columns, d, n_groups), allocate(*stack.shape)
     heights = _heights(stack, leading)
     for groups in _cached_pieces(n_groups, (d + n_columns) * n_rows):
         work = np.empty((d + n_columns, n_rows, groups.stop - groups.start))
         work[d:] = stack[..., groups]
         np.matmul(leading.T, work[d : d + v].reshape(v, -1), out=work[:d].reshape(d, -1))
         for j, prior in enumerate(ridge):
-            _reflect(work[:, : heights[j]], top[:, j, groups], j, prior, None)
+            _reflect(work[:, : heights[j]], top[:, j, groups], j, prior)
         left_over[..., groups] = work[d:]
     return top, left_over
 
@@ -129,34 +136,45 @@ def _heights(stack: Floats, leading: Floats) -> list[int]:
     return list(np.maximum.accumulate(last_used))
 
 
-def _reflect(work: Floats, row: Floats, j: int, prior: float, codes: Ints | None) -> None:
-    """Move column j of (c, r, n) `work` into its (c, G) `row` of the top block."""
-    n_columns, n_rows, n = work.shape
-    pivot, width = work[j], max(1, CACHE_SIZE // max(1, n_rows * n))
-    batches = [] if codes is None else pieces(n, CACHE_SIZE // 2)
-    row[: j if codes is None else None] = 0
-    for start in range(j, n_columns, width):
-        columns, dots = work[start : start + width], row[start : start + width]
-        if codes is None:
-            np.einsum("rn,crn->cn", pivot, columns, out=dots)
-            continue
-        for rows in batches:
-            products = np.einsum("rn,crn->cn", pivot[:, rows], columns[..., rows])
-            for sums, values in zip(dots, products, strict=True):
-                np.add.at(sums, codes[rows], values)
-    norm = np.sqrt(prior + row[j])
-    divisor = norm if prior else np.where(row[j] > _NEGLIGIBLE, norm, np.inf)
-    row[j] = norm
-    row[j + 1 :] *= 1 / divisor
-    gain = 1 / (prior + divisor)
-    for start in range(j + 1, n_columns, width):
-        step, columns = row[start : start + width] * gain, work[start : start + width]
-        if codes is None:
-            columns -= step[:, None] * pivot
-            continue
-        for rows in batches:
-            taken = step.take(codes[rows], axis=1, mode="clip")
-            columns[..., rows] -= taken[:, None] * pivot[:, rows]
+def _reflect(work: Floats, row: Floats, j: int, prior: float) -> None:
+    """Move column j of (c, r, G) `work` into its (c, G) `row` of the top block."""
+    pivot = work[j]
+    row[:j] = 0
+    np.einsum("rg,crg->cg", pivot, work[j:], out=row[j:])
+    steps, later = _normalise(row[j:], prior), work[j + 1 :]
+    for columns in pieces(len(later), CACHE_SIZE // max(1, pivot.size)):
+        later[columns] -= steps[columns, None] * pivot
+
+
+def _reflect_by_group(work: Floats, row: Floats, j: int, prior: float, codes: Ints) -> None:
+    """`_reflect` where the n matrices of (c, r, n) `work` share the (c, G) `row` by their codes."""
+    n_rows, n = work.shape[1:]
+    batches, pivot = pieces(n, CACHE_SIZE // 4), work[j]
+    # Dask's workers hand freed memory straight back to the system, so temporaries are dear there.
+    scratch = np.empty((1 + n_rows, batches[0].stop if batches else 0))
+    row[:] = 0
+    for rows in batches:
+        line = scratch[0, : rows.stop - rows.start]
+        for column, dots in zip(work[j:, :, rows], row[j:], strict=True):
+            np.add.at(dots, codes[rows], np.einsum("rn,rn->n", pivot[:, rows], column, out=line))
+    steps = _normalise(row[j:], prior)
+    for rows in batches:
+        line, block = scratch[0, : rows.stop - rows.start], scratch[1:, : rows.stop - rows.start]
+        for column, step in zip(work[j + 1 :, :, rows], steps, strict=True):
+            step.take(codes[rows], mode="clip", out=line)
+            column -= np.multiply(line, pivot[:, rows], out=block)
+
+
+def _normalise(dots: Floats, prior: float) -> Floats:
+    """Turn a pivot's (m, G) products with itself and later columns into its row of the top block.
+
+    Returns the (m - 1, G) multiples of the pivot that the reflection takes from those columns.
+    """
+    norm = np.sqrt(prior + dots[0])
+    divisor = norm if prior else np.where(dots[0] > _NEGLIGIBLE, norm, np.inf)
+    dots[0] = norm
+    dots[1:] *= 1 / divisor
+    return dots[1:] * (1 / (prior + divisor))
 
 
 def back_substitute(pivots: Floats, right: Floats) -> Floats:
@@ -179,9 +197,13 @@ def householder(matrix: Floats) -> Floats:
     factor = np.zeros((n_columns, n_columns))
     if matrix.size:
         factor[:n_rows] = lapack.dgeqrf(matrix, lwork=64 * n_columns)[0][:n_columns]
-    index = np.arange(n_columns)
-    factor[index[:, None] > index] = 0
+    factor[_below_diagonal(n_columns)] = 0
     return factor
+
+
+@lru_cache(maxsize=16)
+def _below_diagonal(order: int) -> Bools:
+    return np.tri(order, k=-1, dtype=bool)
 
 
 def triangle(parts: Sequence[Floats]) -> Floats:

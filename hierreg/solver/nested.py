@@ -204,7 +204,7 @@ class NestedScores:
             own = np.zeros((len(targets), directions[k].shape[1]))
             own[:v] = directions[k]
             d = own.shape[1]
-            products = cross_products(nested.passed[k], np.concatenate([own, carried], axis=1), d)
+            products = cross_products(nested.passed[k], own, np.concatenate([own, carried], axis=1))
             related, shared, products = [products[:, :d]], [], products[:, d:]
             for above, codes in enumerate(level.ancestors, k + 1):
                 root = nested.levels[above].columns @ nested.priors[above].root

@@ -17,7 +17,7 @@ def rounding_level(reduced: Reduced, columns: Floats) -> Floats:
     It is relative to the spread of a column, so that its origin does not matter until the origin
     is so far away that the column's own digits run out.
     """
-    sizes = np.abs(columns) * np.sqrt(np.square(reduced.pooled).sum(axis=0))[:, None]
+    sizes = np.abs(columns) * reduced.norms[:, None]
     return np.asarray(1e-14 * sizes[0] + 1e-11 * sizes[1:].sum(axis=0))
 
 

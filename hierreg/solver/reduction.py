@@ -9,10 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
-from hierreg.arrays import Floats, Ints
+from hierreg.arrays import Floats, Ints, allocate
 from hierreg.errors import LimitError
 from hierreg.solver.hierarchy import find_cells
-from hierreg.solver.kernels import CACHE_SIZE, sweep, triangle
+from hierreg.solver.kernels import CACHE_SIZE, stable_order, sweep, triangle
 from hierreg.solver.threads import one_blas_thread
 
 # A fit holds about ten arrays of this many numbers.
@@ -60,19 +60,23 @@ class Base:
     ) -> Floats:
         """Return the (c, n) base columns of some rows, times the roots of their weights.
 
-        With (m,) `picks`, return the (c, m) of the rows at those positions; n picks a zero row.
+        With (m ≥ n,) `picks`, return the (c, m) of the rows at those positions, zero past n.
         """
         n, roots = len(response), None if weights is None else np.sqrt(weights)
-        rows = np.empty((len(self.centres) + 1, n if picks is None else len(picks)))
+        rows = allocate(len(self.centres) + 1, n if picks is None else len(picks))
         # Picking is much faster from a line that has just been written, and so is in the cache.
-        line = np.zeros(0 if picks is None else n + 1)
-        sources = [1.0, *(columns[source] for source in self.sources), response]
-        for row, values, centre in zip(rows, sources, [0.0, *self.centres], strict=True):
+        line = rows[0, : n + 1]
+        line[n:] = 0
+        sources = [*(columns[source] for source in self.sources), response]
+        for row, values, centre in zip(rows[1:], sources, self.centres, strict=True):
             filled = np.subtract(values, centre, out=row if picks is None else line[:n])
             if roots is not None:
                 filled *= roots
             if picks is not None:
                 line.take(picks, mode="clip", out=row)
+        rows[0] = 1 if picks is None else picks < n
+        if roots is not None:
+            rows[0] *= roots if picks is None else roots.take(picks, mode="clip")
         return rows
 
 
@@ -117,6 +121,11 @@ class Reduced:
         """(c, c): the triangular factor of all rows, whatever their group."""
         return triangle([self.cells, self.remainder.T])
 
+    @cached_property
+    def norms(self) -> Floats:
+        """(c,): the lengths of the base columns."""
+        return np.asarray(np.sqrt(np.square(self.pooled).sum(axis=0)))
+
 
 def choose_base(
     columns: Floats, response: Floats, varying: Sequence[int], intercept: int | None
@@ -151,11 +160,13 @@ def reduce_rows(
     no_prior = [0.0] * base.n_varying
     # Batches stay in the cache where they can, but must be long enough to shrink.
     batch_size = max(CACHE_SIZE // 2, 32 * n_cells * base.n_varying)
-    cells, remainders = [], []
+    cells, remainders, counts = [], [], np.zeros(n_cells, dtype=np.intp)
     for start in range(0, n, batch_size):
         batch = slice(start, start + batch_size)
         batch_weights = None if weights is None else weights[batch]
-        picks, owners = _bundle(cell_of_row[batch], n_cells, n_columns * base.n_varying)
+        sizes = np.bincount(cell_of_row[batch], minlength=n_cells)
+        counts += sizes
+        picks, owners = _bundle(cell_of_row[batch], sizes, n_columns * base.n_varying)
         work = base.fill(columns[:, batch], response[batch], batch_weights, picks)
         work = work.reshape(n_columns, -1, len(owners))
         cells.append(sweep(work, no_prior, owners, n_cells))
@@ -172,33 +183,23 @@ def reduce_rows(
         remainder=remainder,
         codes=cell_codes,
         n_groups=tuple(n_groups),
-        counts=np.bincount(cell_of_row, minlength=n_cells),
+        counts=counts,
         log_weights=0.0 if weights is None else float(np.log(weights).sum()),
     )
 
 
-def _bundle(cells: Ints, n_cells: int, n_products: int) -> tuple[Ints | None, Ints]:
+def _bundle(cells: Ints, counts: Ints, n_products: int) -> tuple[Ints | None, Ints]:
     """Arrange n rows in m bundles of r rows of one cell, if there are enough products to sum.
 
     Sums within a bundle are plain array arithmetic, which is several times faster than sums by
-    cell. Returns the (r·m,) positions of the rows, with n for padding, and each bundle's cell.
+    cell. Returns the (r·m,) positions of the rows, past n for padding, and each bundle's cell.
     """
-    n = len(cells)
+    n, n_cells = len(cells), len(counts)
     size = min(32, math.isqrt(4 * n // n_cells))
     if size < 4 or n_products < 16 or n < 4096:
         return None, cells
-    # Sorting each row's position along with its cell is faster than argsort.
-    shift, position = n.bit_length(), np.arange(n)
-    order = cells << shift
-    order |= position
-    order = order.astype(np.min_scalar_type(n_cells << shift), copy=False)
-    order.sort()
-    order &= 2**shift - 1
-    counts = np.bincount(cells, minlength=n_cells)
-    n_bundles = -(-counts // size)
-    padding = n_bundles * size - counts
-    position += np.repeat(np.cumsum(padding) - padding, counts)
-    picks = np.full(n + padding.sum(), n, dtype=order.dtype)
-    picks[position] = order
-    by_slot = picks.reshape(-1, size).T.astype(np.intp, order="C")
-    return by_slot.ravel(), np.repeat(np.arange(n_cells), n_bundles)
+    n_bundles, numbers = -(-counts // size), np.arange(n_cells, dtype=np.uint32)
+    padding = numbers.repeat(n_bundles * size - counts)
+    keys = np.concatenate([cells, padding], dtype=np.uint32, casting="unsafe")
+    by_slot = stable_order(keys, n_cells).reshape(-1, size).T.astype(np.intp, order="C")
+    return by_slot.ravel(), np.arange(n_cells).repeat(n_bundles)

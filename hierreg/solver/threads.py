@@ -7,7 +7,7 @@ spins while the other works.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from threading import Lock, local
 from typing import Any
@@ -18,10 +18,24 @@ _holder = local()
 
 
 @cache
-def _pools() -> Any:
+def _pools() -> list[Any]:
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas")
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+@contextmanager
+def _threads(counts: list[int]) -> Iterator[list[int]]:
+    """Give each pool its count within the block, and yield those that they had."""
+    # The controller's own `limit` also gathers a report, at a twentieth of a small fit's time.
+    before = [pool.get_num_threads() for pool in _pools()]
+    try:
+        for pool, count in zip(_pools(), counts, strict=True):
+            pool.set_num_threads(count)
+        yield before
+    finally:
+        for pool, count in zip(_pools(), before, strict=True):
+            pool.set_num_threads(count)
 
 
 @contextmanager
@@ -31,21 +45,14 @@ def one_blas_thread() -> Iterator[None]:
         yield
         return
     try:
-        with _pools().limit(limits=1) as _holder.limit:
+        with _threads([1] * len(_pools())) as _holder.counts:
             yield
     finally:
-        _holder.limit = None
+        _holder.counts = None
         _LIMIT_HELD.release()
 
 
-@contextmanager
-def blas_threads_for(order: int) -> Iterator[None]:
+def blas_threads_for(order: int) -> AbstractContextManager[object]:
     """Lift this thread's limit for the factorisation of a matrix, if its `order` is large."""
-    if order < 400 or (limit := getattr(_holder, "limit", None)) is None:
-        yield
-        return
-    limit.restore_original_limits()
-    try:
-        yield
-    finally:
-        _pools().limit(limits=1)
+    counts = getattr(_holder, "counts", None)
+    return nullcontext() if order < 400 or counts is None else _threads(counts)

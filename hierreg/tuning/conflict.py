@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.linalg import lapack
 
 from hierreg.arrays import Floats
 from hierreg.solver.entries import Frame
@@ -73,7 +74,8 @@ def _mundlak_excess(solution: Solution, k: int, means: Floats, shares: Floats) -
     """How far Mundlak's statistic for factor k is above its expectation."""
     system, whitener = solution.system, solution.system.whiteners[k]
     is_varying = (system.exog[:, :, None] == system.columns[k][:, None]).all(axis=0).any(axis=1)
-    exog, parts = system.exog[:, ~is_varying], []
+    is_settled = system.exog[system.reduced.base.n_varying :].any(axis=0) & _mostly_within(system)
+    exog, parts = system.exog[:, ~is_varying & ~is_settled], []
     if exog.size:
         parts.append(_group_fits(system, k, exog))
     if exog.size and len(system.columns) > 1:
@@ -85,6 +87,13 @@ def _mundlak_excess(solution: Solution, k: int, means: Floats, shares: Floats) -
         ones = (pooled @ system.columns[k] @ invert_triangle(whitener)).T @ pooled[:, 0]
         parts.append(means[apart, None] * ones[:, None])
     return _score_excess(solution, k, np.concatenate(parts).swapaxes(0, 1)) if parts else 0.0
+
+
+def _mostly_within(system: System) -> bool:
+    """Whether every combination of the columns that do not vary has most variation within cells."""
+    others = (slice(system.reduced.base.n_varying, -1),) * 2
+    within, pooled = system.reduced.remainder[others], system.reduced.pooled[others]
+    return not lapack.dpotrf(within.T @ within - (1 - _BETWEEN_SHARE) * pooled.T @ pooled)[1]
 
 
 def _group_fits(system: System, k: int, exog: Floats) -> Floats:
@@ -100,7 +109,7 @@ def _score_excess(solution: Solution, k: int, weights: Floats) -> float:
     """The score statistic less its df, for predictors made of (q, m, G) whitened terms."""
     system = solution.system
     frames = [Frame(np.zeros((len(whitener), 0)), False) for whitener in system.whiteners]
-    everywhere = [np.zeros((0, weights.shape[1], size)) for size in system.reduced.n_groups]
+    everywhere: list[Floats] = [np.zeros((0, len(weights[0]), n)) for n in system.reduced.n_groups]
     frames[k], everywhere[k] = Frame(invert_triangle(system.whiteners[k]), False), weights
     scores = solution.scores(frames, solution.targets)
     products, gram = (weights @ scores.loadings[k].swapaxes(1, 2)).sum(0), scores.gram(everywhere)

@@ -215,25 +215,25 @@ class Alternatives:
             shape = np.linalg.cholesky(root @ root.T / size**2 + 1e-4 * shape)
         values = {size: best.value}
 
-        def visit(trial_size: float) -> Iterate | None:
-            if trial := best.try_point(_with(best.point, j, shape * trial_size)):
-                values[trial_size] = trial.value
-            return trial
+        def visit(trial_size: float) -> float | None:
+            """Record the value at a size, and return a bound on those at all smaller ones."""
+            if (trial := best.try_point(_with(best.point, j, shape * trial_size))) is None:
+                return None
+            values[trial_size] = trial.value
+            return _floor_below(trial)
 
         trial_size, falling = max(size * _STRIDE, lowest), False
         # Past the largest standard error there is one valley at most, so follow it while it falls.
         while trial_size < (1e15 if falling else 10 * max(size, most)):
             last = values[max(values)]
-            if (trial := visit(trial_size)) is None:
+            if visit(trial_size) is None:
                 break
-            trial_size, falling = trial_size * _STRIDE, trial.value < last
-        if size > _STRIDE * lowest and (bottom := visit(lowest)):
-            trial_size = size / _STRIDE
-            while trial_size > 1.5 * lowest and (trial := visit(trial_size)):
-                if _floor_between(bottom, trial) > best.value + _HOPELESS:
-                    del values[lowest]
-                    break
-                trial_size /= _STRIDE
+            trial_size, falling = trial_size * _STRIDE, values[trial_size] < last
+        trial_size = size / _STRIDE
+        while trial_size > lowest / _STRIDE and (floor := visit(trial_size)) is not None:
+            if floor > best.value + _HOPELESS:
+                break
+            trial_size /= _STRIDE
         sizes = sorted(values)
         padded = [np.inf, *(values[each] for each in sizes), np.inf]
         for k, valley in enumerate(sizes):
@@ -288,12 +288,13 @@ def _settled(other: Iterate, point: Point) -> Iterator[Iterate]:
         yield match_moments(start) if isinstance(start.criterion, Likelihood) else start
 
 
-def _floor_between(smaller: Iterate, larger: Iterate) -> float:
-    """A bound on the criterion for any Ψ between two: log|V| grows with Ψ, and the loss falls."""
-    if not isinstance(criterion := larger.criterion, Likelihood):
+def _floor_below(iterate: Iterate) -> float:
+    """A bound on the criterion under any smaller Ψ, where the loss is larger and |V| at least 1."""
+    criterion, solution = iterate.criterion, iterate.solution
+    if not isinstance(criterion, Likelihood) or solution.flat.n_flat_deviations:
         return -np.inf
-    low, high = (each.solution.logdet(criterion.restricted) for each in (smaller, larger))
-    return larger.value - high + low
+    least_logdet = criterion.restricted * solution.flat.logdet
+    return iterate.value - solution.logdet(criterion.restricted) + least_logdet
 
 
 def _with(point: Point, j: int, root: Floats) -> Point:
