@@ -22,7 +22,7 @@ from hierreg.fitting.sample import Sample, response_of
 from hierreg.inference.clusters import Clusters
 from hierreg.inference.resolvent import Chain, Level, Web, varying_columns
 from hierreg.inference.stacks import SMALL, products, run_products, run_starts
-from hierreg.solver.kernels import CACHE_SIZE, combine, pieces
+from hierreg.solver.kernels import CACHE_SIZE, combine, pieces, stable_order
 from hierreg.solver.solution import Solution
 
 
@@ -69,7 +69,7 @@ def batches(solution: Solution, sample: Sample, clusters: Clusters) -> Iterator[
     by_term = {k: np.ascontiguousarray(us[k].swapaxes(0, 1)) for k in factors}
 
     ranks = np.empty(clusters.size, dtype=np.intp)
-    ranks[_stable_order(np.bincount(clusters.members))] = np.arange(clusters.size)
+    ranks[stable_order(np.bincount(clusters.members))] = np.arange(clusters.size)
     blocks, codes, of_rows = _sorted_rows(solution, sample, clusters, ranks)
     cells, of_cells = _sorted_cells(solution, factors, clusters, ranks)
 
@@ -99,7 +99,7 @@ def _sorted_rows(
 ) -> tuple[Floats, list[Ints], Ints]:
     """Sort by the clusters' `ranks`: (c, r, n) base columns, each factor's codes, and the ranks."""
     reduced, of_rows = solution.system.reduced, ranks[clusters.members]
-    order = _stable_order(of_rows)
+    order = stable_order(of_rows).astype(np.intp)
     if clusters.cells is None:
         rows = sample.rows("A cluster-robust covariance")
         blocks = reduced.base.fill(rows.columns, response_of(rows), rows.weights, order)[:, None]
@@ -120,14 +120,6 @@ def _sorted_cells(
     of_cells = ranks[clusters.of_groups[factors[0]][groups[0]]]
     order = np.lexsort([*groups, of_cells])
     return order, of_cells[order]
-
-
-def _stable_order(codes: Ints) -> Ints:
-    """A stable `argsort` of (n,) small whole numbers, by SciPy's counting sort in linear time."""
-    from scipy.sparse import csc_array
-
-    members = csc_array((np.ones(len(codes), dtype=bool), codes, np.arange(len(codes) + 1)))
-    return np.asarray(members.tocsr().indices, dtype=np.intp)
 
 
 def _batch(residuals: Floats, starts: Ints, deviations: Chain | Web) -> Batch:

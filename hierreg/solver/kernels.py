@@ -26,11 +26,11 @@ def pieces(size: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, size)) for start in range(0, size, step)]
 
 
-def stable_order(keys: Ints, n_keys: int) -> Ints:
-    """The positions that sort integers below `n_keys`; equal ones keep their order."""
+def stable_order(keys: Ints) -> Ints:
+    """The positions that sort (n,) codes; equal ones keep their order."""
     # Sorting each position along with its key is several times faster than argsort.
     shift = len(keys).bit_length()
-    packed: Ints = keys.astype(np.uint32 if n_keys << shift <= 2**32 else np.int64)
+    packed: Ints = keys.astype(np.int32 if int(keys.max(initial=0)) << shift < 2**31 else np.int64)
     packed <<= shift
     packed |= np.arange(len(keys), dtype=packed.dtype)
     packed.sort()

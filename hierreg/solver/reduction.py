@@ -195,11 +195,11 @@ def _bundle(cells: Ints, counts: Ints, n_products: int) -> tuple[Ints | None, In
     cell. Returns the (r·m,) positions of the rows, past n for padding, and each bundle's cell.
     """
     n, n_cells = len(cells), len(counts)
-    size = min(32, math.isqrt(4 * n // n_cells))
-    if size < 4 or n_products < 16 or n < 4096:
+    size = min(32, math.isqrt(2 * n // n_cells))
+    if size < 4 or n_products < 12 or n < 4096:
         return None, cells
-    n_bundles, numbers = -(-counts // size), np.arange(n_cells, dtype=np.uint32)
+    n_bundles, numbers = -(-counts // size), np.arange(n_cells, dtype=np.int32)
     padding = numbers.repeat(n_bundles * size - counts)
-    keys = np.concatenate([cells, padding], dtype=np.uint32, casting="unsafe")
-    by_slot = stable_order(keys, n_cells).reshape(-1, size).T.astype(np.intp, order="C")
+    keys = np.concatenate([cells, padding], dtype=np.int32)
+    by_slot = stable_order(keys).reshape(-1, size).T.astype(np.intp, order="C")
     return by_slot.ravel(), np.arange(n_cells).repeat(n_bundles)

@@ -11,6 +11,7 @@ import numpy as np
 from hierreg.arrays import Floats, Ints
 from hierreg.solver.entries import Frame
 from hierreg.solver.freedom import degrees_of_freedom
+from hierreg.solver.kernels import stable_order
 from hierreg.solver.posterior import Posterior
 from hierreg.solver.solution import Solution
 from hierreg.tuning.prediction_error import UNPREDICTABLE, Errors, PredictionError
@@ -63,8 +64,8 @@ class LeaveRowOut(PredictionError):
 
     def __init__(self, rows: Lines) -> None:
         # In the order of their finest groups, the rows pass over the coefficients in one sweep.
-        finest = max(rows.codes, key=np.max, default=np.zeros(rows.values.shape[1]))
-        self._order = order = np.argsort(finest)
+        finest = max(rows.codes, key=np.max, default=np.zeros(rows.values.shape[1], dtype=int))
+        self._order = order = stable_order(finest)
         self._rows = Lines(rows.values.take(order, axis=1), tuple(c[order] for c in rows.codes))
 
     def errors(self, solution: Solution) -> RowErrors:
