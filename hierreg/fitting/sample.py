@@ -183,6 +183,12 @@ def reduce_training_rows(
     return reduce_rows(base, rows.columns, response, rows.weights, rows.codes, n_groups)
 
 
+def reduce_wholly(design: Design, rows: Rows, reduced: Reduced) -> Reduced:
+    """Reduce the rows behind `reduced` as if all predictors varied, which keeps them by cell."""
+    base = replace(reduced.base, n_varying=len(reduced.cells) - 1)
+    return reduce_training_rows(design, rows, list(reduced.n_groups), base)
+
+
 def _varying(design: Design) -> list[int]:
     return [column for factor in design.factors for column in factor.columns]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from hierreg.errors import DataError, LimitError, OptionError, listing
 from hierreg.fitting import checks
 from hierreg.fitting.fit import Fit, drop_constant_columns, fit_reduced
 from hierreg.fitting.folds import Fold, make_folds, naming_fold, outermost, reduce_folds
-from hierreg.fitting.sample import Sample, reduce_training_rows, response_of
+from hierreg.fitting.sample import Sample, reduce_wholly, response_of
 from hierreg.priors import Specification
 from hierreg.solver.hierarchy import find_hierarchy
 from hierreg.solver.prior import Prior
@@ -109,10 +108,7 @@ def leave_group_out(sample: Sample) -> LeaveGroupOut:
     if crossed and n_cells * c > reduced.nobs:
         lines = _row_lines(sample, rows)
     else:
-        # With every predictor taken as varying, the cells pool only what no coefficient can fit.
-        base = replace(reduced.base, n_varying=c - 1)
-        whole = reduce_training_rows(sample.encoder.design, rows, list(reduced.n_groups), base)
-        lines = Lines.from_reduced(whole)
+        lines = Lines.from_reduced(reduce_wholly(sample.encoder.design, rows, reduced))
     if crossed and (largest := np.bincount(lines.codes[k]).max()) > MAX_CROSSED_GROUP_ROWS:
         raise LimitError(
             f"With crossed factors, a group that is left out may have {MAX_CROSSED_GROUP_ROWS:,} "

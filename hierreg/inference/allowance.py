@@ -18,8 +18,8 @@ import numpy as np
 
 from hierreg.arrays import Floats
 from hierreg.fitting.fit import Fit
-from hierreg.inference.information import joined_root
 from hierreg.inference.satterthwaite import estimates_deviations
+from hierreg.solver.kernels import householder
 from hierreg.solver.posterior import Posterior
 from hierreg.storage.records import read_posterior, write_posterior
 from hierreg.tuning.likelihood import LikelihoodSlope
@@ -76,7 +76,7 @@ class Allowance:
             noise_roots[k], df[k] = np.column_stack([noise_roots[k], noise]), min(df[k], own_df)
             widening = np.sqrt(weight) * _root(informations[j], -0.5)
             matters |= np.linalg.eigvalsh(_NEGLIGIBLE * variance - widening @ widening.T)[0] < 0
-            roots[j] = joined_root(roots[j], widening)
+            roots[j] = householder(np.column_stack([roots[j], widening]).T).T
         widened = Posterior.from_solution(space.solve(chart.point(roots))) if matters else None
         return cls(widened, noise_roots, df)
 

@@ -17,6 +17,7 @@ from scipy.linalg import block_diag
 from hierreg.arrays import Bools, Floats, Ints
 from hierreg.solver.kernels import combine, forward_substitute, inner, invert_triangle, sweep
 from hierreg.solver.reduction import Reduced
+from hierreg.tuning.newton import newton_moves
 from hierreg.tuning.space import BETA, Point, Space
 
 # Past this many numbers per data set, arithmetic outweighs the overhead.
@@ -103,7 +104,10 @@ class Batch:
                 values, factors, gradient, hessian = self._evaluate(active, trials, changes)
             usable = np.isfinite(values) & np.isfinite(hessian).all(axis=(1, 2))
             fell = usable & (values < deviance[active] + 1e-13 * (np.abs(values) + 1))
-            moves, shortfall = _newton_moves(gradient[fell], hessian[fell])
+            curvatures, vectors = np.linalg.eigh(hessian[fell])
+            slopes = np.einsum("bij,bi->bj", vectors, gradient[fell])
+            moves, shortfall = newton_moves(slopes, curvatures, radius=1)
+            moves = np.einsum("bij,bj->bi", vectors, moves)
             moved = active[fell]
             points[moved], deviance[moved] = trials[fell], values[fell]
             triangles[moved], converged[moved] = factors[fell], shortfall < _SHORTFALL
@@ -199,13 +203,3 @@ def _pair_sums(left: Floats, right: Floats) -> Floats:
     q, m, n, n_groups = left.shape
     left, right = (part.reshape(-1, n, n_groups).swapaxes(0, 1) for part in (left, right))
     return (left @ right.swapaxes(1, 2)).reshape(n, q, m, q, m).swapaxes(2, 3)
-
-
-def _newton_moves(gradient: Floats, hessian: Floats) -> tuple[Floats, Floats]:
-    """(B, n_parameters) steps, downhill along negative curvature too, and the fall they promise."""
-    curvatures, vectors = np.linalg.eigh(hessian)
-    slopes = np.einsum("bij,bi->bj", vectors, gradient)
-    moves = np.clip(-slopes / np.maximum(np.abs(curvatures), 1e-9), -1, 1)
-    moves = np.where(curvatures < -1e-7, np.copysign(np.maximum(np.abs(moves), 0.3), moves), moves)
-    shortfall = -(moves * (slopes + curvatures * moves / 2)).sum(axis=1)
-    return np.einsum("bij,bj->bi", vectors, moves), shortfall

@@ -16,11 +16,8 @@ from hierreg.arrays import Floats
 from hierreg.design import Rows
 from hierreg.fitting.fit import Coefficients, Fit
 from hierreg.inference.combinations import linear_predictor, row_deviations
-from hierreg.solver.kernels import pieces
+from hierreg.solver.kernels import PIECE_SIZE, pieces
 from hierreg.solver.reduction import Reduced
-
-# Numbers in one piece of a product that need not be held whole.
-_PIECE_SIZE = 2**22
 
 
 def as_rows(reduced: Reduced) -> Rows:
@@ -57,7 +54,7 @@ def sampling_variance(fit: Fit, training: Rows, points: Rows) -> Floats:
     narrow = np.concatenate([posterior.shared, posterior.reach @ posterior.dense], axis=1)
     deviations, exog = row_deviations(fit.coefficients, training), training.columns[:p]
     pulled = np.empty_like(narrow)  # AB
-    for part in pieces(narrow.shape[1], _PIECE_SIZE // exog.shape[1]):
+    for part in pieces(narrow.shape[1], PIECE_SIZE // exog.shape[1]):
         fitted = deviations @ narrow[:, part] + exog.T @ narrow[:p, part]
         pulled[:, part] = deviations.T @ fitted
         pulled[:p, part] += exog @ fitted
@@ -77,7 +74,7 @@ def sampling_variance(fit: Fit, training: Rows, points: Rows) -> Floats:
     half = sparse.csr_array(sparse.triu(gram) + sparse.triu(gram, 1))
     deviations, exog = row_deviations(fit.coefficients, points), points.columns[:p]
     variances = np.zeros(exog.shape[1])
-    for part in pieces(len(variances), _PIECE_SIZE // (narrow.shape[1] + 64)):
+    for part in pieces(len(variances), PIECE_SIZE // (narrow.shape[1] + 64)):
         piece = deviations[part]
         own = piece @ local
         left, right = (piece @ side + exog[:, part].T @ side[:p] for side in (narrow, partner))

@@ -9,7 +9,7 @@ import numpy as np
 from hierreg.arrays import Floats, Ints
 from hierreg.design import Rows
 from hierreg.fitting.fit import Coefficients, Fit
-from hierreg.solver.posterior import sparse_rows
+from hierreg.solver.sparse_rows import sparse_rows
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

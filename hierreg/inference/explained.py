@@ -10,6 +10,7 @@ from hierreg.arrays import Floats
 from hierreg.errors import OptionError
 from hierreg.fitting.fit import Fit
 from hierreg.inference.cells import cell_residuals
+from hierreg.inference.information import error_parts
 from hierreg.solver.solution import Solution
 from hierreg.tuning.likelihood import Likelihood, LikelihoodSlope
 from hierreg.tuning.methods import LIKELIHOODS
@@ -54,15 +55,14 @@ def tuning_freedom(fit: Fit) -> float:
     end = Iterate(solved.space, Likelihood(fit.method == "reml"), solved.point, solved.solution)
     slope, chart = end.slope, end.chart
     assert isinstance(slope, LikelihoodSlope)
-    curvatures, vectors = np.linalg.eigh(end.hessian(exact=True))
+    residual, total = _residual(end.solution), 0.0
     # A direction in which the criterion is flat changes no fitted value either.
-    curved = curvatures > 1e-9 * max(1, curvatures[-1])
-    residual, total, size = _residual(end.solution), 0.0, 1e-5
-    for curvature, vector in zip(curvatures[curved], vectors.T[curved], strict=True):
-        ahead, behind = (solved.space.solve(chart.move(h * vector)) for h in (size, -size))
+    for part in error_parts(end.hessian(exact=True)):
+        size = 1e-5 / np.linalg.norm(part)
+        ahead, behind = (solved.space.solve(chart.move(h * part)) for h in (size, -size))
         change = (_residual(ahead) - _residual(behind)) / (2 * size)
-        misfit = vector @ chart.jacobian @ slope.misfit
-        total += change @ (slope.n_free * change + misfit * residual) / curvature
+        misfit = part @ chart.jacobian @ slope.misfit
+        total += change @ (slope.n_free * change + misfit * residual)
     return float(2 * total / end.solution.penalised_rss)
 
 

@@ -13,7 +13,7 @@ from hierreg.arrays import Floats, Ints
 from hierreg.design import Design, Rows
 from hierreg.errors import DataError
 from hierreg.fitting.fit import Fit, make_space
-from hierreg.fitting.sample import Sample, reduce_training_rows, response_of
+from hierreg.fitting.sample import Sample, reduce_wholly, response_of
 from hierreg.inference.cells import ClusterCells
 from hierreg.inference.combinations import linear_predictor, row_deviations
 from hierreg.inference.replicates import Runner
@@ -98,9 +98,7 @@ def _own_rows(design: Design, solution: Solution, rows: Rows, k: int) -> Floats:
     """(c, c - 1, G): each group's rows, with its own deviations and its subgroups' eliminated."""
     system, reduced = solution.system, solution.system.reduced
     c, depth = len(reduced.cells), system.order.index(k) + 1
-    # With every predictor taken as varying, the cells pool only what no coefficient can fit.
-    base = replace(reduced.base, n_varying=c - 1)
-    cells = reduce_training_rows(design, rows, list(reduced.n_groups), base).cells
+    cells = reduce_wholly(design, rows, reduced).cells
     levels = [
         replace(system.levels[j], columns=system.columns[factor][:-1])
         for j, factor in enumerate(system.order[:depth])

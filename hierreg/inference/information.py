@@ -48,7 +48,7 @@ class Sensitivity:
         chart, slope = end.chart, end.slope
         assert isinstance(slope, LikelihoodSlope)
         kept = _of_deviations(chart)
-        parts = _error_parts(end.hessian(exact=True)[np.ix_(kept, kept)] / 2)
+        parts = error_parts(end.hessian(exact=True)[np.ix_(kept, kept)] / 2)
         pairs = zip(space.components, space.n_groups, strict=True)
         scarce = [with_shift and n < _MANY_GROUPS * c.size for c, n in pairs for _ in range(c.size)]
         few = np.take(scarce, chart.rows[kept])
@@ -67,7 +67,7 @@ class Sensitivity:
         squares = entries[:, : len(squares)] @ squares @ entries[:, : len(squares)].T
         information = (squares - np.outer(totals, totals) / slope.n_free) / 2
         sizes = np.sqrt(squares.diagonal())
-        parts = _error_parts(information / sizes / sizes[:, None]) / sizes
+        parts = error_parts(information / sizes / sizes[:, None]) / sizes
         return cls._from_changes(slope, parts @ entries, parts @ totals, parts @ entries)
 
     @classmethod
@@ -92,7 +92,7 @@ def _of_deviations(chart: Chart) -> Ints:
     return np.flatnonzero(chart.selector[:, :n_entries].any(axis=1))
 
 
-def _error_parts(information: Floats) -> Floats:
+def error_parts(information: Floats) -> Floats:
     """(m, s): independent errors of unit variance, for estimates with an (s, s) information.
 
     Directions in which the criterion is flat are left out: they change nothing that is estimable.
@@ -100,8 +100,3 @@ def _error_parts(information: Floats) -> Floats:
     values, vectors = np.linalg.eigh(information)
     curved = values > 1e-9 * values.max(initial=1)
     return np.asarray((vectors[:, curved] / np.sqrt(values[curved])).T)
-
-
-def joined_root(root: Floats, other: Floats) -> Floats:
-    """(d, d): a root of the sum of the squares of a (d, d) `root` and (d, ·) `other` columns."""
-    return householder(np.column_stack([root, other]).T).T

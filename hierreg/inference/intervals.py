@@ -13,7 +13,7 @@ from hierreg.errors import OptionError
 from hierreg.inference.combinations import group_sums, row_deviations, row_slots
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.solver.kernels import CACHE_SIZE, pieces
-from hierreg.solver.posterior import row_pieces
+from hierreg.solver.sparse_rows import row_pieces
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

@@ -11,8 +11,8 @@ import numpy as np
 from hierreg.arrays import Floats, Ints
 from hierreg.inference.stacks import Stack, run_products, run_starts, run_sums, solve
 from hierreg.solver.kernels import combine
-from hierreg.solver.posterior import sparse_rows
 from hierreg.solver.solution import Solution
+from hierreg.solver.sparse_rows import sparse_rows
 
 
 def varying_columns(solution: Solution, k: int, blocks: Floats) -> Floats:

@@ -17,12 +17,10 @@ from hierreg.solver.crossed_scores import CrossedScores
 from hierreg.solver.entries import Frame
 from hierreg.solver.kernels import invert_triangle, pieces, triangle
 from hierreg.solver.nested import Nested
-from hierreg.solver.prior import Prior
+from hierreg.solver.prior import TINY, Prior
 from hierreg.solver.sparse_products import GroupwiseMap, Matrix, add_to, cross_product, transform
 from hierreg.solver.threads import blas_threads_for
 
-# A zero standard deviation is raised to this, so that u still holds the direction's score.
-_TINY = 1e-40
 # A Cholesky pivot this much smaller than its diagonal entry has lost too many digits.
 _CANCELLED = 1e-6
 # The most that a group's sum of squares may exceed its penalty by.
@@ -71,7 +69,7 @@ class Crossed:
         for prior, whitener in zip(priors, rows.whiteners, strict=True):
             axes, lengths = prior.principal_axes(whitener)
             self.roots.append(axes * lengths * prior.root.any(axis=1, keepdims=True))
-            lengths = np.maximum(lengths, _TINY)
+            lengths = np.maximum(lengths, TINY)
             self.priors.append(Prior(axes * lengths, prior.flat))
             self.inverse_roots.append(np.linalg.inv(axes) / lengths[:, None])
         n_groups = [level.n_groups for level in self.levels]

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 import numpy as np
-from scipy import sparse
 
-from hierreg.arrays import Floats
+from hierreg.arrays import Floats, Ints
 from hierreg.solver.kernels import invert_triangle, sweep
 from hierreg.solver.nested import Level
 from hierreg.solver.reduction import Reduced
 from hierreg.solver.sparse_products import filled
+from hierreg.solver.sparse_rows import sparse_rows
 
 
 class CrossedRows:
@@ -71,17 +71,14 @@ class CrossedRows:
         no_prior = [0.0] * varying.shape[1]
         self.innermost = sweep(varying.T.copy()[:, None], no_prior, codes[0], levels[0].n_groups)
 
-        whitened, places = [], []
+        entries: list[Floats] = []
+        places: list[Ints] = []
         for k, (level, whitener) in enumerate(zip(levels, whiteners, strict=True)):
-            whitened.append(level.columns @ invert_triangle(whitener))
-            places.append(
-                codes[k][:, None] + range(self.starts[k], self.starts[k + 1], level.n_groups)
-            )
-        entries, columns = varying @ np.hstack(whitened), np.hstack(places).ravel()
-        parts = entries.ravel(), columns, np.arange(0, entries.size + 1, entries.shape[1])
-        self.design = sparse.csr_array(parts, shape=(len(entries), self.starts[-1]))
-        self.norms = np.sqrt(np.bincount(columns, entries.ravel() ** 2, self.starts[-1]))
+            entries.extend((level.columns @ invert_triangle(whitener)).T @ varying.T)
+            firsts = range(self.starts[k], self.starts[k + 1], level.n_groups)
+            places += [codes[k] + first for first in firsts]
+        self.design = z = sparse_rows(places, entries, (len(varying), self.starts[-1]))
+        self.norms = np.sqrt(np.bincount(z.indices, z.data**2, z.shape[1]))
         self.pull = self.design.T @ self.values
-        products = (self.design[:, self.split :].T.tocsr() @ self.design).T.tocsr()
-        products = filled(products)
+        products = filled((z[:, self.split :].T.tocsr() @ z).T.tocsr())
         self.between, self.own = products[: self.split], products[self.split :]

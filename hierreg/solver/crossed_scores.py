@@ -12,8 +12,8 @@ from scipy.linalg import blas
 
 from hierreg.arrays import Floats
 from hierreg.solver.entries import Frame, entry_slices, kronecker_sum, pushes
-from hierreg.solver.kernels import combine, pieces
-from hierreg.solver.sparse_products import PIECE_SIZE, Matrix, cross_product, filled
+from hierreg.solver.kernels import PIECE_SIZE, combine, pieces
+from hierreg.solver.sparse_products import Matrix, cross_product, filled
 
 if TYPE_CHECKING:
     from hierreg.solver.crossed import Crossed
@@ -164,13 +164,13 @@ class CrossedScores:
         traces = own.copy()
         for columns in pieces(len(crossed.factor), self._piece_width()) if own.size else ():
             # As D is triangular and X'dΨX symmetric, the rows below these columns are not needed.
-            root = np.ascontiguousarray(crossed.dense_root[: columns.stop, : columns.stop])
-            loadings, products = [], []
+            root = crossed.dense_root[: columns.stop, : columns.stop]
+            piece, loadings, products = np.ascontiguousarray(root[:, columns]), [], []
             for frame, level, responses in zip(
                 frames, crossed.levels, self._responses, strict=False
             ):
                 parts = [filled(rows[:, : columns.stop]) for rows in responses]
-                spread = np.array([part @ root[:, columns] for part in parts])
+                spread = np.array([part @ piece for part in parts])
                 spread = spread.reshape(len(parts), level.n_groups, columns.stop - columns.start)
                 loadings.append(spread.swapaxes(1, 2))
                 products += [root.T @ (parts[a].T @ spread[b]) for a, b in frame.pairs]

@@ -16,6 +16,8 @@ from hierreg.arrays import Bools, Floats, Ints, allocate
 
 # Temporaries of this many numbers stay in the processor's cache.
 CACHE_SIZE = 2**16
+# Numbers in one piece of a product that need not be held whole.
+PIECE_SIZE = 2**22
 # Below this a sum of squares has lost digits to underflow.
 _NEGLIGIBLE = 1e-280
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hierreg.arrays import Floats, Ints
-from hierreg.solver.kernels import CACHE_SIZE, householder, pieces
+from hierreg.solver.kernels import householder, pieces
 from hierreg.solver.solution import Solution
+from hierreg.solver.sparse_rows import groupwise_rows, row_pieces
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -59,12 +60,9 @@ class Posterior:
         local, reach, dense = solution.elimination.covariance_parts()
         sizes = [len(solution.roots[k]) * system.reduced.n_groups[k] for k in system.order]
         starts = [sum(sizes[: system.order.index(k)]) for k in range(len(sizes))]
-        blocks = [sparse.csr_array((p, sum(sizes)))]
-        for root, start, n in zip(solution.roots, starts, system.reduced.n_groups, strict=True):
-            positions = start + np.tile(np.arange(len(root) * n).reshape(-1, n), len(root))
-            weights = root.T.repeat(n, axis=1)
-            blocks.append(sparse_rows([*positions], [*weights], (len(root) * n, sum(sizes))))
-        from_u = sparse.csr_array(sparse.vstack(blocks))
+        factors = zip(solution.roots, system.reduced.n_groups, starts, strict=True)
+        blocks = [groupwise_rows(root, n, start, sum(sizes)) for root, n, start in factors]
+        from_u = sparse.csr_array(sparse.vstack([sparse.csr_array((p, sum(sizes))), *blocks]))
         from_u.eliminate_zeros()
         responses = solution.solve(-solution.targets[:, 1:])
         shared = stack(solution.beta_loadings, solution.roots, responses)
@@ -161,34 +159,6 @@ class Posterior:
             (size, n_shared + self.local.shape[1] + len(self.dense))
         ).T
         return self.settle(self.shared @ errors[:n_shared] + self._from_errors(errors[n_shared:]))
-
-
-def sparse_rows(
-    positions: Sequence[Ints], weights: Sequence[Floats], shape: tuple[int, int]
-) -> csr_array:
-    """A matrix of n rows with m entries each, from m (n,) `positions` and as many `weights`."""
-    from scipy.sparse import csr_array
-
-    m, (n, width) = len(positions), shape
-    kind = np.int32 if max(m * n, width) < 2**31 else np.int64
-    data, indices = np.empty((n, m)), np.empty((n, m), kind)
-    # Line by line, a narrow array is transposed several times faster.
-    for rows in pieces(n, CACHE_SIZE // 4):
-        for j in range(m):
-            data[rows, j], indices[rows, j] = weights[j][rows], positions[j][rows]
-    parts = data.ravel(), indices.ravel(), m * np.arange(n + 1, dtype=kind)
-    return csr_array(parts, shape=shape)
-
-
-def row_pieces(matrix: csr_array, width: int) -> Iterator[tuple[slice, csr_array]]:
-    """Cut a matrix into rows, so few that `width` numbers for each stay in the cache."""
-    from scipy.sparse import csr_array
-
-    for rows in pieces(matrix.shape[0], max(1024, 2 * CACHE_SIZE // max(4, width))):
-        pointers = matrix.indptr[rows.start : rows.stop + 1]
-        entries = slice(pointers[0], pointers[-1])
-        parts = matrix.data[entries], matrix.indices[entries], pointers - pointers[0]
-        yield rows, csr_array(parts, shape=(len(pointers) - 1, matrix.shape[1]))
 
 
 def _squares(rows: Floats) -> Floats:

@@ -8,6 +8,9 @@ import numpy as np
 
 from hierreg.arrays import Bools, Floats
 
+# A zero standard deviation is raised to this, so that u still holds the direction's score.
+TINY = 1e-40
+
 
 @dataclass(frozen=True)
 class Prior:
@@ -92,3 +95,8 @@ class Prior:
         axes[:, ~self.flat] = np.linalg.solve(whitener, rest @ rotation)
         lengths[~self.flat] = singular_values
         return axes, lengths
+
+    def without_zeros(self, whitener: Floats) -> Prior:
+        """The same prior along its `principal_axes`, with a root that can be inverted."""
+        axes, lengths = self.principal_axes(whitener)
+        return Prior(axes * np.maximum(lengths, TINY), self.flat)

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate
+from operator import mul
 from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from hierreg.arrays import Floats
-from hierreg.solver.kernels import CACHE_SIZE, pieces
+from hierreg.solver.kernels import CACHE_SIZE, PIECE_SIZE, pieces
+from hierreg.solver.sparse_rows import groupwise_rows
 
 Matrix: TypeAlias = sparse.csr_array | Floats
-
-# Numbers in one dense piece of a sparse matrix.
-PIECE_SIZE = 2**22
 
 
 def filled(matrix: Matrix) -> Matrix:
@@ -68,15 +68,10 @@ class GroupwiseMap:
 
     def as_sparse(self) -> sparse.csr_array:
         """The whole matrix."""
-        values, indices, lengths, start = [], [], [np.zeros(1, dtype=int)], 0
-        for matrix, n_groups in zip(self._matrices, self._n_groups, strict=True):
-            q = len(matrix)
-            places = np.arange(start, start := start + q * n_groups).reshape(q, n_groups)
-            values.append(matrix.repeat(n_groups, axis=0).ravel())
-            indices.append(np.tile(places.T.ravel(), q))
-            lengths.append(np.full(q * n_groups, q))
-        parts = np.concatenate(values), np.concatenate(indices), np.concatenate(lengths).cumsum()
-        return sparse.csr_array(parts, shape=(start, start))
+        sizes = map(mul, map(len, self._matrices), self._n_groups)
+        *starts, width = accumulate(sizes, initial=0)
+        factors = zip(self._matrices, self._n_groups, starts, strict=True)
+        return sparse.csr_array(sparse.vstack([groupwise_rows(*each, width) for each in factors]))
 
     def times(self, columns: Floats) -> Floats:
         """Multiply (t, m) columns."""

@@ -130,8 +130,8 @@ def descend(current: Iterate, max_steps: int = MAX_STEPS) -> Descent:
         hessian = current.hessian(exact=n_steps > 8 and n_steps % 3 == 0)
         chart, by_entries = current.chart, current.slope.gradient
         curvatures, vectors = np.linalg.eigh(hessian)
-        moves, shortfall = _newton_moves(vectors.T @ current.gradient, curvatures, radius)
-        step = vectors @ moves
+        moves, fall = newton_moves(vectors.T @ current.gradient, curvatures, radius)
+        step, shortfall = vectors @ moves, float(fall)
         if np.abs(step).max() < short_step and (last := _finish(current, step, strict=True)):
             # The cubic term that the step revealed says how much gradient it has left.
             surprise = current.value - last.value - shortfall
@@ -154,14 +154,17 @@ def descend(current: Iterate, max_steps: int = MAX_STEPS) -> Descent:
     return Descent(current, n_steps, shortfall, curvatures, _has_ridge(chart, hessian, by_entries))
 
 
-def _newton_moves(slopes: Floats, curvatures: Floats, radius: float) -> tuple[Floats, float]:
-    """The moves along the Hessian's eigenvectors, and the fall that they promise."""
-    noise = 1e-11 * max(1, np.abs(curvatures).max())
-    moves = np.clip(-slopes / np.maximum(np.abs(curvatures), noise), -radius, radius)
-    moves = np.where(
-        curvatures < -100 * noise, np.copysign(np.maximum(np.abs(moves), 0.3), moves), moves
-    )
-    return moves, float(-slopes @ moves - curvatures @ moves**2 / 2)
+def newton_moves(slopes: Floats, curvatures: Floats, radius: float) -> tuple[Floats, Floats]:
+    """The (..., n) moves along a Hessian's eigenvectors, and the (...) fall that they promise.
+
+    They go downhill along negative curvature too.
+    """
+    sizes = np.abs(curvatures)
+    noise = 1e-11 * sizes.max(axis=-1, keepdims=True, initial=1)
+    moves = np.clip(-slopes / np.maximum(sizes, noise), -radius, radius)
+    escapes = np.copysign(np.maximum(np.abs(moves), 0.3), moves)
+    moves = np.where(curvatures < -100 * noise, escapes, moves)
+    return moves, -(moves * (slopes + curvatures * moves / 2)).sum(axis=-1)
 
 
 def _has_ridge(chart: Chart, hessian: Floats, by_entries: Floats) -> bool:

@@ -19,12 +19,10 @@ from scipy.linalg import blas
 from hierreg.arrays import Floats, Ints
 from hierreg.solver.entries import Frame
 from hierreg.solver.kernels import CACHE_SIZE, householder, invert_triangle, pieces
-from hierreg.solver.prior import Prior
+from hierreg.solver.prior import TINY, Prior
 from hierreg.solver.reduction import Reduced
 from hierreg.solver.solution import Solution
-
-# A zero standard deviation is raised to this, so that u still holds the direction's score.
-_TINY = 1e-40
+from hierreg.solver.sparse_rows import sparse_rows
 
 
 @dataclass(frozen=True)
@@ -73,10 +71,10 @@ class Smoother:
         self.system = system = solution.system
         elimination = solution.elimination
         if not system.hierarchy.crossed:  # which has raised its own zeros
-            pairs = zip(solution.priors, system.whiteners, strict=True)
-            elimination = system.eliminate([_without_zeros(*pair) for pair in pairs])
+            raised = map(Prior.without_zeros, solution.priors, system.whiteners)
+            elimination = system.eliminate(list(raised))
         root, flat = solution.beta_prior.root, solution.beta_prior.flat
-        beta_root = root + _TINY * np.diag(~root.any(axis=0) & ~root.any(axis=1))
+        beta_root = root + TINY * np.diag(~root.any(axis=0) & ~root.any(axis=1))
         self._priors = [elimination.priors[system.order.index(k)] for k in range(len(system.order))]
         self._priors.append(Prior(beta_root, flat))
         self._n_groups = (*system.reduced.n_groups, 1)
@@ -107,24 +105,19 @@ class Smoother:
         self.local, self.reach = _pad(local, c, len(root)), _pad(reach, c, len(root))
         self.shared = np.ascontiguousarray(stacked[:, 1:])
         # A line has one entry in W for each term of each factor, which is that term's slot.
-        self._n_terms = [len(prior.root) for prior in self._priors[:-1]]
-        self._factor_of_slot = np.repeat(np.arange(len(us)), self._n_terms)
+        n_terms = [len(prior.root) for prior in self._priors[:-1]]
+        self._factor_of_slot = np.repeat(np.arange(len(us)), n_terms)
 
     def design(self, lines: Lines) -> LineDesign:
         """W for some lines."""
         v, m = self.system.reduced.base.n_varying, lines.values.shape[1]
-        to_u = np.empty((v, len(self._factor_of_slot)))
-        positions = np.empty((m, len(self._factor_of_slot)), dtype=np.intp)
+        entries: list[Floats] = []
+        positions: list[Ints] = []
         for k, codes in enumerate(lines.codes):
-            slots = np.flatnonzero(self._factor_of_slot == k)
-            to_u[:, slots] = self.system.columns[k][:v] @ self._priors[k].root
-            for term, slot in enumerate(slots.tolist()):
-                start = self.places[k].start + term * self._n_groups[k]
-                np.add(codes, start, out=positions[:, slot])
-        parts = (lines.values[:v].T @ to_u).ravel(), positions.ravel()
-        pointers = positions.shape[1] * np.arange(m + 1)
-        shape = m, len(self.estimate)
-        return LineDesign(lines.values, sparse.csr_array((*parts, pointers), shape=shape))
+            entries.extend((self.system.columns[k][:v] @ self._priors[k].root).T @ lines.values[:v])
+            firsts = range(self.places[k].start, self.places[k].stop, self._n_groups[k])
+            positions += [codes + first for first in firsts]
+        return LineDesign(lines.values, sparse_rows(positions, entries, (m, len(self.estimate))))
 
     def apply(self, vectors: Floats) -> Floats:
         """C times (t, ...) vectors."""
@@ -261,11 +254,6 @@ class LineDesign:
     def part(self, lines: slice) -> LineDesign:
         """Only some of the lines."""
         return LineDesign(self.values[:, lines], self.deviations[lines])
-
-
-def _without_zeros(prior: Prior, whitener: Floats) -> Prior:
-    axes, lengths = prior.principal_axes(whitener)
-    return Prior(axes * np.maximum(lengths, _TINY), prior.flat)
 
 
 def _pad(matrix: sparse.csr_array, above: int, below: int) -> sparse.csr_array:
