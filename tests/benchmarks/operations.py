@@ -17,6 +17,7 @@ import tracemalloc
 from functools import cached_property
 from pathlib import Path
 
+import dask.dataframe as dd
 import matplotlib
 import numpy as np
 import pandas as pd
@@ -53,6 +54,10 @@ class Case:
         return hierreg.lasso(self.formula, self.data)
 
     @cached_property
+    def partitioned(self):
+        return dd.from_pandas(self.data, npartitions=4)
+
+    @cached_property
     def exog(self):
         return np.column_stack([np.ones(len(self.data)), self.data[["x1", "x2"]]])
 
@@ -69,6 +74,8 @@ OPERATIONS = {
     "fit, scikit-learn": lambda c, res: hierreg.HierarchicalRidgeRegressor("g").fit(
         c.data[["x1", "x2", "g"]], c.data.y
     ),
+    "fit, Dask": lambda c, res: hierreg.ridge(c.formula, c.partitioned).fit(),
+    "update": lambda c, res: res.model.update(c.data).fit(),
     "fit, given λ": lambda c, res: c.fit(lambda_delta=2),
     "fit, ML": lambda c, res: c.fit(method="ml"),
     "fit, GCV": lambda c, res: c.fit(method="gcv"),
@@ -82,9 +89,13 @@ OPERATIONS = {
     "group intervals": lambda c, res: res.group_intervals(c.factor),
     "predict, one row": lambda c, res: res.predict(c.row),
     "predict, all rows": lambda c, res: res.predict(c.data),
+    "predict, Dask": lambda c, res: res.predict(c.partitioned).compute(),
     "intervals, one row": lambda c, res: res.get_prediction(c.row).summary_frame(),
     "intervals, all rows": lambda c, res: res.get_prediction(c.data).summary_frame(),
     "Cook's distance": lambda c, res: res.cooks_distance,
+    "groups' Cook's distance": lambda c, res: res.group_cooks_distance(c.factor),
+    "variance intervals": lambda c, res: res.variances_conf_int(),
+    "Mundlak test": lambda c, res: res.mundlak_test(c.factor),
     "path": lambda c, res: res.model.path(criteria=["reml", "gcv"]),
     "lasso, given λ": lambda c, res: c.lasso().fit(lambda_beta=5, lambda_delta=5),
     "lasso, auto": lambda c, res: c.lasso().fit(),

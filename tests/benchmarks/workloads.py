@@ -89,6 +89,12 @@ def _crossed():
     return _simulate(rng, groups, n_predictors=2, n_slopes=0)
 
 
+def _crossed_slopes():
+    rng = np.random.default_rng(0)
+    groups = {name: _uneven_groups(rng, 50_000, n) for name, n in [("a", 1_000), ("b", 100)]}
+    return _simulate(rng, groups, n_predictors=2, n_slopes=1)
+
+
 _MEDIUM = _one_factor(100_000, 2_000, 4)
 
 
@@ -161,6 +167,12 @@ WORKLOADS = {
     ),
     "InstEval": _INSTEVAL,
     "InstEval-ml": replace(_INSTEVAL, reml=False),
+    "ScotsSec": Workload(
+        partial(_public, "mlmRev/ScotsSec", "attain verbal sex primary second"),
+        "attain ~ verbal * sex",
+        {"primary": [], "second": []},
+    ),
+    "crossed-slopes": Workload(_crossed_slopes, "y ~ x1 + x2", {"a": ["x1"], "b": ["x1"]}),
     "three-level": Workload(_three_levels, "y ~ x1 + x2", {"outer": ["x1"], "inner": ["x1"]}),
     "crossed": Workload(_crossed, "y ~ x1 + x2", {"a": [], "b": []}),
     "string-labels": _medium_with(_string_labels),
