@@ -43,7 +43,8 @@ class HierarchicalLasso(GroupedModel):
         lambda_beta : float, "auto" or mapping
             The penalty on β - `prior_mean`. A mapping gives terms a number or "auto" each, and
             leaves the others unpenalised. The "auto" terms share one strength, which is scaled to
-            each column so that its units do not matter.
+            each column so that its units do not matter, and lowered for a term that the deviations
+            would otherwise take over.
         lambda_delta : float, "auto" or mapping
             The penalty on the deviations, by term or by factor as in `HierarchicalRidge.fit`.
             Each factor's "auto" terms share one strength.

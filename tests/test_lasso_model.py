@@ -83,6 +83,25 @@ def test_deviations_do_not_stand_in_for_beta_when_the_noise_is_faint(data, noise
     assert res.params["x1"] == pytest.approx(2, abs=noise)
 
 
+@pytest.mark.parametrize("sparse", ["both", "beta", "delta"])
+@pytest.mark.parametrize("group_level", [False, True])
+def test_deviations_do_not_stand_in_for_beta_when_every_group_deviates(data, sparse, group_level):
+    rng, codes = np.random.default_rng(5), data.g.factorize()[0]
+    levels, slopes, sizes = rng.normal(size=(3, 21))[:, codes]
+    x1, slopes = (sizes, 0) if group_level else (data.x1, slopes)
+    frame = data.assign(x1=x1, y=levels + (3 + slopes) * x1 + rng.normal(size=420) / data.w**0.5)
+    formula = "y ~ x1 + x2 + x3 + (1 | g)" if group_level else FORMULA
+    res = hierreg.lasso(formula, frame, weights="w").fit(sparse=sparse, cv="fold")
+    assert res.params["x1"] == pytest.approx(3, abs=0.5)
+    expected = refitted_error(formula, frame, **res.penalties)
+    assert res.cv_results["cv"].iloc[0] == pytest.approx(expected, rel=1e-8)
+
+
+def test_auto_leaves_beta_free_beside_unpenalised_deviations(model):
+    res = model.fit(lambda_delta={"x1": 0})
+    assert res.params["x1"] == pytest.approx(res.group_params["x1"].mean())
+
+
 def test_values_too_large_to_square_are_named(data):
     with pytest.raises(hierreg.DataError, match="'x2' lie outside"):
         hierreg.lasso(FORMULA, data.assign(x2=data.x2 * 1e200)).fit()

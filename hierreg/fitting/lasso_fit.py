@@ -7,6 +7,7 @@ import warnings
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from hierreg.fitting import checks
 from hierreg.fitting.fit import Coefficients, make_space
 from hierreg.priors import Penalty, Specification, by_factor, is_matrix, specify
 from hierreg.solver import rank
+from hierreg.solver.kernels import segment_sum
 from hierreg.solver.lasso import Optimum
 from hierreg.solver.lasso_system import LassoSolution, LassoSystem, flat_only, lambdas_of
 from hierreg.solver.prior import Prior
@@ -45,7 +47,7 @@ class CrossValidation:
     blocks : tuple of int
         `BETA` and the factors, as far as they had something to choose.
     strengths : (tried, blocks) array
-        The penalties on columns of unit scale, best first.
+        The penalties on columns of unit scale, the choice first.
     errors : (tried,) array
         The mean weighted squared error on the held-out rows.
     """
@@ -117,7 +119,11 @@ def specify_lasso(
         design, lambda_beta, lambda_delta, "scalar", prior_mean, penalize_intercept
     )
     checks.check_sizes(design, specification)
-    return specification
+    # Unpenalised deviations would take over all of a β that had any penalty.
+    factors = zip(design.factors, specification.given, strict=False)
+    free = {factor.columns[j] for factor, prior in factors for j in np.flatnonzero(prior.flat)}
+    terms = [term for term in specification.estimated_terms(BETA) if term in free]
+    return specification.with_prior(BETA, terms, Prior.from_lambdas(np.zeros(len(terms))))
 
 
 def warn_unless(converged: bool) -> None:
@@ -178,13 +184,41 @@ class LassoProblem:
 
         β's are taken about their means if an unpenalised intercept makes up for the origins.
         """
-        reduced, intercept = self.system.reduced, self.design.intercept
-        columns = [*self.system.columns, self.system.exog][block]
-        centred = block == BETA and intercept in np.flatnonzero(self.specification.given[BETA].flat)
-        # The first row of the triangle holds the means.
-        lengths = np.linalg.norm((reduced.pooled @ columns)[int(centred) :], axis=0)
+        reduced, columns = self.system.reduced, [*self.system.columns, self.system.exog][block]
+        lengths = np.linalg.norm(
+            reduced.pooled @ (self._exog if block == BETA else columns), axis=0
+        )
         lengths[lengths <= rank.rounding_level(reduced, columns)] = np.inf
         return np.asarray(lengths / math.sqrt(self.group_weight(BETA)))
+
+    @cached_property
+    def _exog(self) -> Floats:
+        """(c, p): β's columns in base columns, centred if the intercept is free."""
+        exog, pooled = self.system.exog.copy(), self.system.reduced.pooled
+        if self.design.intercept in np.flatnonzero(self.specification.given[BETA].flat):
+            # The first base column is the ones, and the first row of the triangle holds the means.
+            exog[0] -= pooled[0] @ exog / pooled[0, 0]
+        return exog
+
+    def carried_by_deviations(self, solution: LassoSolution) -> Floats:
+        """(p,): how many standard errors of each term of β the deviations carry in its place.
+
+        The penalty holds β back by its score x'r over that score's spread between groups, in
+        standard errors. The deviations make up for the share of the spread that they remove.
+        """
+        reduced, exog = self.system.reduced, self._exog
+        residual = self.stacked.residual(solution.theta)
+        noise, scores = self.rss(solution) / reduced.nobs, self.stacked.cell_scores(residual)
+        score = np.abs(self.stacked.transposed(residual)[: exog.shape[1]])
+        ungrouped = noise * np.square(reduced.pooled @ exog).sum(axis=0)
+        within_cells = noise * np.square(reduced.remainder @ exog).sum(axis=0)
+        carried = np.zeros(len(score))
+        for codes, n_groups in zip(reduced.codes, reduced.n_groups, strict=True):
+            by_group = exog[:-1].T @ segment_sum(scores, codes, n_groups)
+            variance = within_cells + np.square(by_group).sum(axis=1)
+            with np.errstate(divide="ignore", invalid="ignore"):
+                carried = np.fmax(carried, score / np.sqrt(variance) * (1 - variance / ungrouped))
+        return carried
 
     def factors(self, block: int) -> Floats:
         """(q,): what a block's penalties are multiplied by so as not to depend on units."""

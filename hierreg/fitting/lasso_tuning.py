@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from hierreg.arrays import Floats
 from hierreg.fitting.fit import drop_constant_columns
 from hierreg.fitting.folds import check_cv_is_used, make_folds, naming_fold, reduce_folds
 from hierreg.fitting.lasso_fit import (
@@ -35,6 +36,8 @@ _FIRST_SHIFTS = (0.03, 1.0)
 # A fall in the summed squared errors by this many rows' worth is far below their noise.
 _NEGLIGIBLE_GAIN = 0.5
 _DECADES = 10
+# The deviations may carry this many standard errors of a term of β, or of one that was released.
+_CARRIED, _STILL_CARRIED = 1.0, 0.25
 
 
 class Folds:
@@ -91,6 +94,7 @@ class _Ladder:
             # At one row's weight, a term's prior variance is that of the noise.
             top, first = 100 * self._weight, row_weight
         self._top = top if error else 0.0
+        self.last = self._per_decade * _DECADES
         self.start = self._rung(first) // STRIDE * STRIDE
 
     def _shifting(self, standard_errors: float, error: float) -> float:
@@ -102,7 +106,7 @@ class _Ladder:
         if strength >= self._top:
             return 0
         decades = math.log10(self._top / strength) if strength else math.inf
-        return math.ceil(min(STRIDE + self._per_decade * decades, self._per_decade * _DECADES))
+        return math.ceil(min(STRIDE + self._per_decade * decades, self.last))
 
     def lowest(self, error: float) -> int:
         """The last rung that can matter beside a mean squared error."""
@@ -111,6 +115,24 @@ class _Ladder:
     def strength(self, rung: int) -> float:
         """The penalty on a column of unit scale."""
         return self._top * 10 ** ((STRIDE - rung) / self._per_decade) if rung else math.inf
+
+
+def _release(
+    problem: LassoProblem, ladder: _Ladder, rung: int, priors: Callable[[Floats], list[Prior]]
+) -> list[Prior]:
+    """Move each "auto" term of β down from a rung for as long as the deviations stand in for it.
+
+    Known groups are predicted as well either way, so the held-out rows cannot object to that.
+    """
+    terms = problem.specification.estimated_terms(BETA)
+    strengths = np.full(len(terms), ladder.strength(rung))
+    for lower in range(max(rung, STRIDE) + STRIDE, ladder.last, STRIDE):
+        carried = problem.carried_by_deviations(problem.solve(priors(strengths)))[terms]
+        moving = carried > np.where(strengths < ladder.strength(rung), _STILL_CARRIED, _CARRIED)
+        if not moving.any():
+            break
+        strengths[moving] = ladder.strength(lower)
+    return priors(strengths)
 
 
 @one_blas_thread()
@@ -124,19 +146,23 @@ def cross_validate(problem: LassoProblem, folds: Folds) -> tuple[list[Prior], Cr
     def strengths(rungs: Rungs) -> list[float]:
         return [ladder.strength(rung) for ladder, rung in zip(ladders, rungs, strict=True)]
 
-    def priors(rungs: Rungs) -> list[Prior]:
-        lambdas = zip(blocks, strengths(rungs), factors, strict=True)
+    def priors(strengths: Sequence[float | Floats]) -> list[Prior]:
+        lambdas = zip(blocks, strengths, factors, strict=True)
         return list(fill(problem.specification, {block: a * f for block, a, f in lambdas}).given)
 
     best, tried = climb(
-        lambda rungs: criterion(priors(rungs)),
+        lambda rungs: criterion(priors(strengths(rungs))),
         start=tuple(ladder.start for ladder in ladders),
         lowest=lambda j, error: ladders[j].lowest(error),
         resolution=_NEGLIGIBLE_GAIN / problem.system.reduced.nobs,
     )
+    chosen, others = priors(strengths(best)), strengths(best)[1:]
+    if blocks[0] == BETA and problem.design.factors:
+        chosen = _release(problem, ladders[0], best[0], lambda beta: priors([beta, *others]))
+        tried[best] = criterion(chosen)
     order = sorted(tried, key=lambda rungs: (rungs != best, tried[rungs]))
     table, errors = np.array([strengths(r) for r in order]), np.array([tried[r] for r in order])
-    return priors(best), CrossValidation(len(folds.reduced), tuple(blocks), table, errors)
+    return chosen, CrossValidation(len(folds.reduced), tuple(blocks), table, errors)
 
 
 def fit_lasso(

@@ -78,10 +78,14 @@ class Stacked:
             in_cells += combine(common[v:, None], self.cells[v:])[0]
         return np.concatenate([in_cells.ravel(), self.shared @ beta])
 
+    def cell_scores(self, rows: Floats) -> Floats:
+        """(c, n_cells): the base columns' products with each cell's part of (m,) `rows`."""
+        in_cells = rows[: len(rows) - len(self.shared)].reshape(self.cells.shape[1:])
+        return np.asarray(np.einsum("crn,rn->cn", self.cells, in_cells))
+
     def transposed(self, rows: Floats) -> Floats:
         """(t,): W'rows."""
-        size = len(rows) - len(self.shared)
-        by_cell = np.einsum("crn,rn->cn", self.cells, rows[:size].reshape(self.cells.shape[1:]))
+        size, by_cell = len(rows) - len(self.shared), self.cell_scores(rows)
         parts = [by_cell.sum(axis=1) @ self.exog + rows[size:] @ self.shared]
         for k, columns in enumerate(self.columns):
             parts.append((columns.T @ self._by_group(by_cell[: self.n_varying], k)).ravel())
