@@ -163,15 +163,12 @@ class Expression:
 
     def _require_comparable(self, name: Hashable, column: Column, literal: Any) -> None:
         """Refuse to ask whether text equals a number, which is false in every row."""
-        if column.labels is None:
-            clash = isinstance(literal, str) and len(column) > 0
-        else:
-            clash = isinstance(literal, int | float) and kinds_of(column.labels) == {"text"}
-        if clash:
+        kinds = {"numbers"} if column.labels is None else kinds_of(column.labels)
+        other = "numbers" if isinstance(literal, str) else "text"
+        if len(column) and isinstance(literal, str | int | float) and kinds == {other}:
             raise DataError(
-                f"{self.name} compares {name!r} with {literal!r}, but the column holds "
-                f"{'numbers' if column.labels is None else 'text'}, and so never equals it. "
-                "Give both the same type."
+                f"{self.name} compares {name!r} with {literal!r}, but the column holds {other}, "
+                "and so never equals it. Give both the same type."
             )
 
     def _input(self, name: Hashable, column: Column) -> Any:

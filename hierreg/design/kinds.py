@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import numbers
 import re
+from collections import Counter
 from decimal import Decimal
 from typing import Any
 
@@ -19,6 +20,10 @@ _NUMBER_AS_TEXT = re.compile(
 )
 _NUMBER_WITH_UNIT = re.compile(
     r"\s*([-+−]?\d+([.,]\d+\s?|\s)[^\d\s]{1,5}|[A-Z]{3}\s[-−]?\d[\d.,]*[.,]\d\d)\s*"
+)
+# A number, perhaps a bound or a price, and then whatever follows it.
+_MEASUREMENT = re.compile(
+    rf"\s*(?:[<>≤≥~≈]=?|USD|EUR|GBP|Rs\.?)?\s*[-+−]?{_CURRENCY}?\.?\d[\d.,]*(?P<unit>.*)"
 )
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
 _DATE_FORMS = (
@@ -87,7 +92,8 @@ def refuse_disguised_numbers(labels: pd.Index, name: str, alternative: str) -> N
             f"{name} holds dates or times, such as {sample[0]!r}. Make it a number in the unit "
             f"that you want, as in {example}{alternative}."
         )
-    if mostly(_NUMBER_AS_TEXT) or (len(labels) > _MAX_DOSES and mostly(_NUMBER_WITH_UNIT)):
+    measured = len(labels) > _MAX_DOSES and (mostly(_NUMBER_WITH_UNIT) or _share_a_unit(sample))
+    if measured or mostly(_NUMBER_AS_TEXT):
         # Show first what kept the column from being read as numbers.
         shown = sorted(labels.tolist(), key=_is_number)[:3]
         raise DataError(
@@ -95,6 +101,14 @@ def refuse_disguised_numbers(labels: pd.Index, name: str, alternative: str) -> N
             "Convert it with pd.to_numeric, or read it with read_csv's decimal=, thousands= or "
             f"na_values={alternative}."
         )
+
+
+def _share_a_unit(labels: list[Any]) -> bool:
+    """Whether most labels are a number with one unit or none, unlike the codes "3A", "3B", "3C"."""
+    matches = (_MEASUREMENT.fullmatch(label) for label in labels if isinstance(label, str))
+    units = Counter(match["unit"].strip() for match in matches if match)
+    bare = units.pop("", 0)
+    return bare + max(units.values(), default=0) > 0.6 * len(labels)
 
 
 def _is_number(label: Any) -> bool:

@@ -20,6 +20,8 @@ from hierreg.design.program import compile_source, split_categorical
 from hierreg.design.table import Table, View, is_dask
 from hierreg.errors import FormulaError, HierregError
 
+# As a float, the integer 7 would be spelled "7.0".
+_MAKES_TEXT = re.compile(r"\b(astype|map|apply)\(\W?str(ing)?\b")
 # Code that asks for NaN, or looks values up, makes missing rows on purpose.
 _MAKES_GAPS = re.compile(r"\b(nan|NA|None|map|mask|(?<!np\.)where|replace|to_numeric)\b")
 _PROBE_ROWS = 32
@@ -150,14 +152,14 @@ def vary(expression: Expression, **changes: Any) -> Expression:
 
 
 def first_run(expression: Expression, view: View, labels: bool) -> tuple[Expression, Any, bool]:
-    """Run the code on floats, unless it makes labels from integers or fails without them."""
+    """Run the code on floats, unless it needs integers or makes labels or text from them."""
     integers = tuple(
         name
         for name in expression.columns
         if view[name].labels is None and view[name].values.dtype.kind in "iu"
     )
     known = dict(expression.states)
-    if not (labels and integers):
+    if not (integers and (labels or _MAKES_TEXT.search(expression.source or ""))):
         try:
             result, invalid = expression.run(view)
             if not integers or getattr(getattr(result, "dtype", None), "kind", "O") in "fiub":

@@ -117,8 +117,36 @@ def test_dates_in_any_spelling_do_not_become_dummies(frame, form):
         hierreg.ridge("y ~ t", frame.assign(t=dates))
 
 
-def test_measurements_with_a_unit_are_refused_but_doses_and_months_are_levels(frame):
+@pytest.mark.parametrize(
+    "form", ["{:.2f} kg", "{}kg", " {} months", "{} m2", "<{:.2f}", "${:.1f}M", "USD {}"]
+)
+def test_measurements_with_a_unit_or_a_bound_are_refused(frame, form):
     with pytest.raises(DataError, match="numbers stored as text"):
-        hierreg.ridge("y ~ t", frame.assign(t=frame["x"].map("{:.2f} kg".format)))
-    for levels in (["10 mg", "20 mg", "40 mg"], ["Jan", "May", "March"]):
-        assert len(hierreg.ridge("y ~ t", frame.assign(t=levels * 20)).exog_names) == 3
+        hierreg.ridge("y ~ t", frame.assign(t=[form.format(j) for j in range(60)]))
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        ["10 mg", "20 mg", "40 mg"],
+        ["Jan", "May", "March"],
+        [f"{year}{stream}" for year in range(15) for stream in "AB"],
+        [f"{age}-{age + 2}" for age in range(0, 90, 3)],
+    ],
+)
+def test_doses_months_codes_and_bins_are_levels(frame, levels):
+    model = hierreg.ridge("y ~ t", frame.assign(t=levels * (60 // len(levels))))
+    assert len(model.exog_names) == len(levels)
+
+
+def test_integers_become_text_without_a_decimal_point(frame):
+    data = frame.assign(k=range(95, 155))
+    res = hierreg.ridge("y ~ k.astype(str).str.len()", data).fit()
+    expected = hierreg.ridge("y ~ d", data.assign(d=2 + (data.k > 99))).fit()
+    assert res.params.tolist() == pytest.approx(expected.params.tolist())
+    assert res.predict(data[:9]).tolist() == pytest.approx(expected.fittedvalues[:9].tolist())
+
+
+def test_categories_that_are_numbers_are_not_compared_with_text(frame):
+    with pytest.raises(DataError, match="holds numbers"):
+        hierreg.ridge("y ~ I(k == '1')", frame.assign(k=pd.Categorical([1, 2] * 30)))
