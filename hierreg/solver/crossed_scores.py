@@ -102,7 +102,7 @@ class CrossedScores:
             for rows, by_group in zip(responses, own, strict=True):
                 pulled += rows.T @ by_group.T
         pairs = zip(self._from_u[n_chain:], weights[n_chain:], strict=True)
-        dense = np.concatenate([combine(f, own.swapaxes(1, 2)).reshape(-1, m) for f, own in pairs])
+        dense = np.concatenate([x for f, own in pairs for x in combine(f, own.swapaxes(1, 2))])
         spread, other = (blas.dtrsm(1, crossed.factor, x, trans_a=True) for x in (pulled, dense))
         lower, _, explained = crossed.dense_covariance
         gram = dense.T @ (explained[:, None] * dense - 2 * (lower @ dense))
@@ -118,7 +118,7 @@ class CrossedScores:
         chain = self._traces_within_chain()
         curvature[: len(chain), : len(chain)] -= chain
         n = len(curvature)
-        for targets in pieces(loadings[0].shape[1], min(32, self._piece_width()) // n):
+        for targets in pieces(loadings[0].shape[1], min(32, self._piece_width()) // max(1, n)):
             gram = self.gram(pushes(self._frames, np.eye(n), [own[:, targets] for own in loadings]))
             m = targets.stop - targets.start
             curvature += 2 * gram.reshape(n, m, n, m).trace(axis1=1, axis2=3)

@@ -116,3 +116,20 @@ def test_any_level_of_three_may_be_given(given):
     best = model.fit()
     held = model.fit(lambda_delta={given: best.penalties["lambda_delta"][given]})
     assert_allclose([held.llf, held.edf], [best.llf, best.edf], rtol=1e-6)
+
+
+def test_beta_alone_may_be_estimated_beside_crossed_factors():
+    problem = random_problem(np.random.default_rng(2), "crossed", n=60, max_terms=1)
+    problem.exog = TERMS[:2]
+    res = problem.model().fit(lambda_beta="auto", lambda_delta=2)
+    covariances = {factor: np.eye(1) / 2 for factor in problem.varying}
+    best = minimize(lambda t: -dense_llf(problem, covariances, [np.inf, t[0] ** 2]), [1])
+    assert_allclose(res.llf, -best.fun, atol=1e-6)
+
+
+def test_a_crossed_factor_without_pooling_may_take_up_all_of_beta():
+    frame = random_problem(np.random.default_rng(2), "crossed", n=60).frame
+    res = hierreg.ridge("y ~ 1 + (1 | a) + (1 | b)", frame).fit(lambda_delta={"b": 0})
+    dummies = hierreg.ridge("y ~ C(b) + (1 | a)", frame).fit()
+    assert "Intercept" in str(res.summary())
+    assert_allclose(res.fittedvalues, dummies.fittedvalues, atol=1e-6)
