@@ -13,6 +13,7 @@ from hierreg.solver.kernels import combine, invert_triangle
 from hierreg.tuning.conflict import torn_factors
 from hierreg.tuning.likelihood import Likelihood, LikelihoodSlope
 from hierreg.tuning.newton import Descent, ExactFitError, Iterate
+from hierreg.tuning.outliers import outlying_factors
 from hierreg.tuning.space import BETA, Chart, Point, Space
 
 # Each optimum of a variance lies near the sampling variance of some of the coefficients that it
@@ -169,7 +170,8 @@ class Alternatives:
     def around(self, best: Descent) -> Iterator[Iterate]:
         """Vary one component at a time."""
         blocks = [component.block for component in self.space.components]
-        torn = torn_factors(best.end.solution, sorted(set(blocks) - {BETA}))
+        factors = sorted(set(blocks) - {BETA})
+        torn = torn_factors(best.end.solution, factors)
         for k in torn:
             yield from self._within_and_between(best.end, {k})
         if len(torn) > 1:
@@ -186,13 +188,36 @@ class Alternatives:
             yield from self._through_largest(best.end)
         if len(self._entangled) > 1:
             yield from self._leave_one_out(best.end)
+        for k in outlying_factors(best.end.solution, factors):
+            yield from self._from_above(best.end, k)
+        for j, component in enumerate(self.space.components):
+            if component.correlated and (component.block in torn or self._is_weak(best)):
+                yield from self._other_shapes(best.end, j)
 
     def _within_and_between(self, best: Iterate, ks: set[int]) -> Iterator[Iterate]:
         """Approach some factors' variances from no pooling, and from complete pooling."""
-        triples = [*zip(self.space.components, typical_point(self.space), best.point, strict=True)]
         for inflation in (1e4, 1e-4):
-            point = [inflation * usual if c.block in ks else own for c, usual, own in triples]
-            yield from _settled(best, point)
+            yield from _settled(best, self._inflated(best, ks, inflation))
+
+    def _from_above(self, best: Iterate, k: int) -> Iterator[Iterate]:
+        """Start from large variances, also without matching moments, which can leap an optimum."""
+        point = self._inflated(best, {k}, 100)
+        yield from _tried(best, point)
+        yield from _settled(best, point)
+
+    def _inflated(self, best: Iterate, ks: set[int], inflation: float) -> Point:
+        triples = zip(self.space.components, typical_point(self.space), best.point, strict=True)
+        return [inflation * usual if c.block in ks else own for c, usual, own in triples]
+
+    def _other_shapes(self, best: Iterate, j: int) -> Iterator[Iterate]:
+        """A covariance's long axis can have several good directions, which no rescaling finds."""
+        axes, lengths, _ = np.linalg.svd(best.point[j])
+        axes *= max(1, lengths[0])
+        yield from _tried(best, _with(best.point, j, 3 * axes))
+        for angle in (np.pi / 3, -np.pi / 3):
+            line = np.zeros_like(axes)
+            line[:, 0] = axes[:, :2] @ [np.cos(angle), np.sin(angle)]
+            yield from _tried(best, _with(best.point, j, line))
 
     def _group_sizes(self, j: int) -> Floats:
         """The groups' sums of squares in component j's terms, over their mean; without zeros."""
@@ -254,8 +279,7 @@ class Alternatives:
             for count in range(2, len(largest) + 1):
                 root = np.zeros((size, size))
                 root[:, :count] = deviations[:, :count] - deviations[:, :count].mean(1)[:, None]
-                if (start := best.try_point(_with(best.point, j, root))) is not None:
-                    yield start
+                yield from _tried(best, _with(best.point, j, root))
 
     def _scattered(self, best: Iterate) -> Iterator[Iterate]:
         """With hardly more groups than terms, optima can be anywhere, and steps cost little."""
@@ -271,20 +295,24 @@ class Alternatives:
                 sizes = np.exp(generator.uniform(0, np.log(30 * reach), component.size))
                 sizes *= generator.random(component.size) < 0.5
                 point.append(generator.normal(size=(component.size, component.size)) * sizes)
-            if (start := best.try_point(point)) is not None:
-                yield start
+            yield from _tried(best, point)
 
     def _leave_one_out(self, best: Iterate) -> Iterator[Iterate]:
         """Without one of several offsetting variances, the others may shrink too."""
         for j in self._entangled:
-            start = best.try_point(_with(best.point, j, 0 * best.point[j]))
-            if start is not None and best.point[j].any():
-                yield start
+            if best.point[j].any():
+                yield from _tried(best, _with(best.point, j, 0 * best.point[j]))
+
+
+def _tried(other: Iterate, point: Point) -> Iterator[Iterate]:
+    """Start from a point, if it can be solved, under the criterion of some `other`."""
+    if (start := other.try_point(point)) is not None:
+        yield start
 
 
 def _settled(other: Iterate, point: Point) -> Iterator[Iterate]:
-    """Start from a far point, if it can be solved, under the criterion of some `other`."""
-    if (start := other.try_point(point)) is not None:
+    """Start from a far point, brought to the right order of magnitude."""
+    for start in _tried(other, point):
         yield match_moments(start) if isinstance(start.criterion, Likelihood) else start
 
 

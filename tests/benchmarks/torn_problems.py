@@ -1,4 +1,4 @@
-"""Seeded problems in which predictors have one slope within groups and another between them."""
+"""Seeded problems whose likelihood is torn between a small Ψ and a large one."""
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,7 @@ MODELS = [
 
 
 def torn_problem(seed: int, n_groups: int | None = None) -> Problem:
+    """Predictors have one slope within groups and another between them."""
     rng = np.random.default_rng(seed)
     varying = MODELS[seed % len(MODELS)]
     n_groups, size = n_groups or int(rng.choice([20, 60, 300])), rng.choice([3, 5, 20])
@@ -43,4 +44,24 @@ def torn_problem(seed: int, n_groups: int | None = None) -> Problem:
         for name in terms[1:]:
             y += by_group(factor, -2, 0) * predictors[name] / predictors[name].std()
     frame = pd.DataFrame({"y": y, **predictors, **groups})
+    return Problem(frame, ["Intercept", "x", "z"], varying)
+
+
+def outlier_problem(seed: int, n_groups: int | None = None) -> Problem:
+    """A few groups, which say little of their coefficients, lie far from the others."""
+    rng = np.random.default_rng(seed)
+    varying = MODELS[seed % len(MODELS)]
+    n_groups = n_groups or int(rng.choice([30, 60, 150]))
+    sizes, n_odd = np.full(n_groups, rng.choice([3, 5, 12, 400])), rng.integers(1, 4)
+    if rng.random() < 0.5:
+        sizes[:n_odd] = rng.integers(1, 4)
+    g = np.repeat(np.arange(n_groups), sizes)
+    n, odd = len(g), g < n_odd
+    groups = {"g": g, "h": g % (n_groups // 4), "c": rng.integers(12, size=n)}
+    x, z, y = rng.normal(size=(3, n))
+    y += x + z + np.where(odd, rng.normal(size=n_groups)[g] * x * 10 ** rng.uniform(1, 3), 0)
+    x = np.where(odd, 10 ** rng.uniform(-2.5, -1), 1) * x + rng.normal(size=n_groups)[g]
+    for codes in groups.values():
+        y += rng.normal(size=n)[codes] * 10 ** rng.uniform(-1, 0.5)
+    frame = pd.DataFrame({"y": y, "x": x, "z": z, **groups})
     return Problem(frame, ["Intercept", "x", "z"], varying)

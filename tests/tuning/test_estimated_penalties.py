@@ -11,7 +11,7 @@ import hierreg
 from hierreg.tuning import newton, search
 from tests.benchmarks.hard_problems import problem as hard_problem
 from tests.benchmarks.reml_reference import Likelihood, best_log_likelihood
-from tests.benchmarks.torn_problems import torn_problem
+from tests.benchmarks.torn_problems import outlier_problem, torn_problem
 from tests.oracle import dense_llf, random_problem
 
 TERMS = ["Intercept", "x1", "x2"]
@@ -89,6 +89,19 @@ def test_finds_the_better_of_the_slopes_within_and_between_groups(seed):
     starts = np.array([[0.01, 0.01], [4, 0.01], [0.01, 4], [4, 4]]).repeat([1, 2], axis=1)
     starts = np.unique(starts[:, : ends[-1]], axis=0)
     optima = [minimize(deviance, start, bounds=[(-8, 8)] * ends[-1]).fun for start in starts]
+    assert_allclose(-2 * problem.model().fit().llf, min(optima), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "problem", [outlier_problem(290, 24), torn_problem(490, 20)], ids=["outliers", "long axis"]
+)
+def test_finds_the_better_of_two_covariances(problem):
+    def deviance(parameters):
+        return -2 * dense_llf(problem, {"g": lower(np.sinh(parameters), 2)})
+
+    starts = [[0.1, 0.1, 0.1], [0.1, -0.1, 0.1], [3, 3, 0.1], [3, -3, 0.1], [5, 0, 5]]
+    optima = [minimize(deviance, start, bounds=[(-9, 9)] * 3).fun for start in starts]
+    assert np.ptp(optima) > 0.1
     assert_allclose(-2 * problem.model().fit().llf, min(optima), atol=1e-3)
 
 

@@ -1,0 +1,58 @@
+"""Find the factors that a far larger variance would let take up a few gross residuals.
+
+A group whose rows say little of a coefficient needs a huge deviation to fit an outlier. The
+likelihood can then have two optima: one leaves the outlier to σ², and the other to Ψ.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from hierreg.arrays import Floats
+from hierreg.solver.kernels import combine, invert_triangle, sweep
+from hierreg.solver.solution import Solution
+from hierreg.solver.system import System
+
+# Normal residuals have next to nothing of their sum of squares beyond this many σ.
+_ORDINARY = 3.0
+# Beside whitened terms, this ridge only keeps rounding error from explaining anything.
+_RIDGE = 1e-12
+
+
+def outlying_factors(solution: Solution, estimated: Sequence[int]) -> list[int]:
+    """Those factors whose groups could gain as much on outliers as a larger variance costs.
+
+    That cost is of the order of the number of groups.
+    """
+    system, residuals = solution.system, _cell_residuals(solution)
+    in_all, n_groups = _excess(residuals), system.reduced.n_groups
+    return [
+        k
+        for k in estimated
+        if in_all > n_groups[k] / 4 and _excess(_explained(system, k, residuals)) > n_groups[k] / 4
+    ]
+
+
+def _excess(residuals: Floats) -> float:
+    return float(np.square(residuals[np.abs(residuals) > _ORDINARY]).sum())
+
+
+def _cell_residuals(solution: Solution) -> Floats:
+    """(v, n_cells): the residuals of the cells' rows, over σ."""
+    system, reduced = solution.system, solution.system.reduced
+    residuals = combine(solution.targets[:, :1], reduced.cells)[0]
+    for k, columns in enumerate(system.columns):
+        deviations = columns[: len(residuals)] @ solution.roots[k] @ solution.u[k]
+        by_cell = deviations.take(reduced.codes[k], axis=1)
+        residuals -= np.einsum("crn,cn->rn", reduced.cells[: len(residuals)], by_cell)
+    return np.asarray(residuals * np.sqrt(reduced.nobs / solution.penalised_rss))
+
+
+def _explained(system: System, k: int, residuals: Floats) -> Floats:
+    """(q, G): the parts of the cells' residuals that lie along each group's terms in factor k."""
+    reduced = system.reduced
+    terms = combine(system.columns[k] @ invert_triangle(system.whiteners[k]), reduced.cells)
+    work = np.concatenate([terms, residuals[None]])
+    return np.asarray(sweep(work, [_RIDGE] * len(terms), reduced.codes[k], reduced.n_groups[k])[-1])
