@@ -103,6 +103,12 @@ class Encoder:
         if weights is None and isinstance(self.weights, str) and self.weights in table:
             weights = self.weights
         expressions = [*self.predictors, *(() if population else self.groupers)]
+        for name in () if population else columns_of(self.groupers):
+            if name not in table:
+                raise DataError(
+                    f"The data have no column {name!r}, which the model needs for its groups. To "
+                    "predict from β alone, pass population=True."
+                )
         offset = _again(offset, self.offset, "offset")
         selection = Selection(table, columns_of(expressions), weights, offset, training=False)
         values = _evaluate(expressions, selection)

@@ -94,12 +94,18 @@ class Expression:
             return view[self.columns[0]]
         return self.read(*self.run(view), view.size)
 
-    def run(self, view: View) -> tuple[Any, bool]:
-        """Run the code; also say whether it met an invalid operation such as log(-1)."""
+    def run(self, view: View, *, indexed: bool = False) -> tuple[Any, bool]:
+        """Run the code; also say whether it met an invalid operation such as log(-1).
+
+        The Series that it sees are numbered from 0, or with `indexed` have the frame's index.
+        """
         program = self.program
         for name, literal in program.compared:
             self._require_comparable(name, view[name], literal)
         inputs = {name: self._input(name, view[name]) for name in self.columns}
+        for values in inputs.values() if indexed else ():
+            if isinstance(values, pd.Series):
+                values.index = view.index
         scope = dict(program.constants)
         scope.update({key: inputs[name] for key, name in program.columns.items()})
         for site, (key, transform) in enumerate(program.transforms.items()):

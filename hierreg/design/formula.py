@@ -147,6 +147,8 @@ def _point(message: str, text: str, span: Span) -> str:
 
 def _translate(error: Any, text: str) -> FormulaError:
     span = _span(error) if isinstance(error.origin, Origin) else (0, len(text))
+    if text[span[0] :].lstrip().startswith("`"):
+        return FormulaError(_point("Quote a column's name as Q('its name').", text, span))
     return FormulaError(_point(error.message[:1].upper() + error.message[1:], text, span))
 
 

@@ -88,14 +88,16 @@ def refuse_disguised_numbers(labels: pd.Index, name: str, alternative: str) -> N
             if "durations" in kinds
             else "(pd.to_datetime(t) - pd.Timestamp('2000-01-01')).dt.days"
         )
+        # A spreadsheet may have made a date of one number among many.
+        shown = next((label for label in labels if not _is_number(label)), labels[0])
         raise DataError(
-            f"{name} holds dates or times, such as {sample[0]!r}. Make it a number in the unit "
+            f"{name} holds dates or times, such as {shown!r}. Make it a number in the unit "
             f"that you want, as in {example}{alternative}."
         )
     measured = len(labels) > _MAX_DOSES and (mostly(_NUMBER_WITH_UNIT) or _share_a_unit(sample))
     if measured or mostly(_NUMBER_AS_TEXT):
         # Show first what kept the column from being read as numbers.
-        shown = sorted(labels.tolist(), key=_is_number)[:3]
+        shown = sorted(labels.tolist(), key=lambda x: (_is_number(x), not isinstance(x, str)))[:3]
         raise DataError(
             f"{name} holds numbers stored as text, such as {', '.join(map(repr, shown))}. "
             "Convert it with pd.to_numeric, or read it with read_csv's decimal=, thousands= or "

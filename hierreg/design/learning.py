@@ -24,6 +24,7 @@ from hierreg.errors import FormulaError, HierregError
 _MAKES_TEXT = re.compile(r"\b(astype|map|apply)\(\W?str(ing)?\b")
 # Code that asks for NaN, or looks values up, makes missing rows on purpose.
 _MAKES_GAPS = re.compile(r"\b(nan|NA|None|map|mask|(?<!np\.)where|replace|to_numeric)\b")
+_READS_INDEX = re.compile(r"\bindex\b|groupby\(([^)]*level|\W*['\"])")
 _PROBE_ROWS = 32
 # Threads that silence warnings at the same time may leave them silenced for good.
 _SILENCING = RLock()
@@ -110,7 +111,12 @@ def learn(bound: Bound, table: Table, view: View, *, labels: bool = False) -> Le
     if expression.source is None:
         column = expression.evaluate(view)
     else:
-        expression, result, invalid = first_run(expression, view, labels or bound.categorical)
+        try:
+            expression, result, invalid = first_run(expression, view, labels or bound.categorical)
+        except FormulaError:
+            _refuse_use_of_index(vary(expression, states={}), table, view, None)
+            raise
+        _refuse_use_of_index(expression, table, view, result)
         box = result if isinstance(result, CATEGORICAL_BOX) else None
         column = vary(expression, gaps=True).read(result, invalid, view.size)
         if not (labels or bound.categorical or _is_numeric(column)):
@@ -169,6 +175,33 @@ def first_run(expression: Expression, view: View, labels: bool) -> tuple[Express
                 raise
     expression = vary(expression, integers=integers, states=known)
     return expression, *expression.run(view)
+
+
+def _refuse_use_of_index(expression: Expression, table: Table, view: View, result: Any) -> None:
+    """Refuse code that gives another `result`, or any at all, when it sees the frame's index."""
+    if expression.program.elementwise:
+        return
+    # The caller's functions may read the index, and the caller's Series line up by it.
+    may_read = _READS_INDEX.search(expression.source or "") or any(
+        callable(value) or isinstance(value, pd.Series | pd.DataFrame)
+        for value in expression.names.values()
+    )
+    if not may_read or table.index.equals(pd.RangeIndex(table.size)):
+        return
+    try:
+        with _SILENCING, warnings.catch_warnings(action="ignore"):
+            other = expression.run(view, indexed=True)[0]
+    except HierregError:
+        return
+    if not _flat(other).equals(_flat(result)):
+        raise FormulaError(
+            f"{expression.name} relies on the frame's index, which terms do not see. Name a level "
+            "of the index as a column, as in x.groupby(firm), or compute the term beforehand."
+        ) from None
+
+
+def _flat(result: Any) -> pd.Series:
+    return pd.Series(np.ravel(result.data if isinstance(result, CATEGORICAL_BOX) else result))
 
 
 def _is_rowwise(expression: Expression, view: View, column: Column) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import builtins
-import reprlib
 from collections.abc import Callable, Container, Hashable
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -15,7 +14,7 @@ import numpy as np
 import patsy.builtins
 
 from hierreg.design.transforms import Transform, find_transform
-from hierreg.errors import FormulaError, LimitError
+from hierreg.errors import FormulaError, LimitError, listing
 
 _BUILT_IN = vars(builtins) | {name: vars(patsy.builtins)[name] for name in patsy.builtins.__all__}
 _ABSENT = object()
@@ -141,14 +140,14 @@ def split_categorical(source: str, namespace: Any) -> tuple[str, str | None] | N
     return data, ast.unparse(call) if len(call.args) + len(call.keywords) > 1 else None
 
 
-def _unknown_name_hint(source: str, names: Any) -> str:
-    """Suggest which of the data's column `names` was meant in `source`."""
-    names = [name for name in names if isinstance(name, str)]
-    awkward = [name for name in names if not name.isidentifier() and name.strip() in source]
-    recased = [name for name in names if name.casefold() == source.casefold()]
-    close = awkward or recased or get_close_matches(source, names, 1)
+def _unknown_name_hint(unknown: str, source: str, names: Any) -> str:
+    """Suggest which of the data's column `names` was meant by the name `unknown` in `source`."""
+    texts = [name for name in names if isinstance(name, str)]
+    awkward = [name for name in texts if not name.isidentifier() and name.strip() in source]
+    recased = [name for name in texts if name.casefold() == unknown.casefold()]
+    close = awkward or recased or get_close_matches(unknown, texts, 1)
     if not close:
-        return f" The columns are {reprlib.repr(names)}." if names else ""
+        return f" The columns are {listing(list(names))}." if len(names) else ""
     return f" Did you mean {close[0] if close[0].isidentifier() else f'Q({close[0]!r})'}?"
 
 
@@ -185,6 +184,15 @@ def _counted(value: Any) -> Any:
     return value.astype(np.float64) if is_boolean else value
 
 
+def _negated(value: Any) -> Any:
+    """~ as "not", also for conditions that are stored as 0 and 1, whose bits it would flip."""
+    if getattr(getattr(value, "dtype", None), "kind", "b") == "b":
+        return ~value
+    if not ((value == 0) | (value == 1)).all():
+        raise FormulaError("~ negates a condition, but here meets other values than 0 and 1.")
+    return value == 0
+
+
 class _Binder(ast.NodeTransformer):
     """Gives every use of a name its own meaning, so that a column cannot shadow a function."""
 
@@ -198,7 +206,7 @@ class _Binder(ast.NodeTransformer):
         self.source, self.columns, self.namespace, self.adopt = source, columns, namespace, adopt
         self.program = Program()
         self.protected = False
-        self.in_keyword = False
+        self.in_option = False
 
     def generic_visit(self, node: ast.AST) -> ast.AST:
         if isinstance(node, _SCOPES):
@@ -210,7 +218,7 @@ class _Binder(ast.NodeTransformer):
                 "In Python ^ is exclusive or. For a power write I(x**2), and for interactions "
                 "(a + b)**2."
             )
-        if not isinstance(node, _ELEMENTWISE) and not self.in_keyword:
+        if not isinstance(node, _ELEMENTWISE) and not self.in_option:
             self.program.elementwise = False
         return super().generic_visit(node)
 
@@ -225,6 +233,12 @@ class _Binder(ast.NodeTransformer):
             node.right = self.counted(node.right)
         return node
 
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.op, ast.Invert):
+            return ast.Call(self.constant(_negated), [node.operand], [])
+        return node
+
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         self.generic_visit(node)
         if isinstance(node.ops[0], ast.Eq | ast.NotEq):
@@ -232,9 +246,9 @@ class _Binder(ast.NodeTransformer):
         return node
 
     def visit_keyword(self, node: ast.keyword) -> ast.AST:
-        outer, self.in_keyword = self.in_keyword, True
+        outer, self.in_option = self.in_option, True
         self.generic_visit(node)
-        self.in_keyword = outer
+        self.in_option = outer
         return node
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
@@ -269,7 +283,11 @@ class _Binder(ast.NodeTransformer):
         if not (is_ufunc or is_identity or (transform and transform.n_arrays != 0)):
             self.program.elementwise = False
         outer, self.protected = self.protected, self.protected or is_identity
+        # A table to look values up in is no column, even if it is as long as one.
+        is_lookup = getattr(node.func, "attr", None) in ("map", "replace", "isin")
+        in_option, self.in_option = self.in_option, self.in_option or is_lookup
         node.args = [self.visit(arg) for arg in node.args]
+        self.in_option = in_option
         if is_ufunc and not any("?->" in types for types in function.types):
             node.args = [a if isinstance(a, ast.Starred) else self.counted(a) for a in node.args]
         node.keywords = [self.visit(keyword) for keyword in node.keywords]
@@ -278,7 +296,7 @@ class _Binder(ast.NodeTransformer):
             self.note_comparison(node.func.value, getattr(node.args[0], "elts", []))
         if transform is not None:
             self.program.sites[site] = self.site(node, site, transform)
-        if is_statistic and not self.in_keyword and len(self.program.columns) > columns_before:
+        if is_statistic and not self.in_option and len(self.program.columns) > columns_before:
             self.program.summarises = True
         return node
 
@@ -326,17 +344,17 @@ class _Binder(ast.NodeTransformer):
     def variable(self, name: Any) -> ast.Name:
         value = _ABSENT if name in self.columns else self.namespace.get(name, _ABSENT)
         if name in self.columns or (
-            value is not _ABSENT and not self.in_keyword and self.adopt(name, value)
+            value is not _ABSENT and not self.in_option and self.adopt(name, value)
         ):
-            self.program.elementwise &= not self.in_keyword
+            self.program.elementwise &= not self.in_option
             return self.identifier(self.program.columns, "column", name)
         if value is not _ABSENT:
             self.program.names[name] = value
-            self.program.elementwise &= self.in_keyword or np.isscalar(value)
+            self.program.elementwise &= self.in_option or np.isscalar(value)
             return self.constant(value)
         if name in _BUILT_IN:
             return self.constant(_BUILT_IN[name])
-        hint = _unknown_name_hint(self.source, getattr(self.columns, "names", ()))
+        hint = _unknown_name_hint(str(name), self.source, getattr(self.columns, "names", ()))
         if name in _FROM_R and f"{name}(" in self.source:
             hint = f" Write {_FROM_R[name]}."
         raise FormulaError(f"{name!r} is neither a column of the data nor a defined name.{hint}")

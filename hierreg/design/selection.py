@@ -101,8 +101,8 @@ class Selection:
             if lost.any():
                 if self._strict:
                     raise DataError(
-                        f"{name} is missing in {count_rows(lost)}. Fill them in, or use "
-                        "missing='drop'."
+                        f"{name} is missing in {count_rows(lost)}. Fill them in, or drop those "
+                        "rows as missing='drop' does."
                     )
                 self._causes[f"{name} is missing"] += int(np.count_nonzero(lost))
                 dropped = lost if dropped is None else dropped | lost

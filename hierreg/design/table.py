@@ -123,6 +123,11 @@ class View:
             self._columns[name] = self.select(self._table[name])
         return self._columns[name]
 
+    @property
+    def index(self) -> pd.Index:
+        """These rows' entries in the table's index."""
+        return self._table.index if self._rows is None else self._table.index.take(self._rows)
+
     def select(self, column: Column) -> Column:
         """These rows of a column that has all of the table's."""
         return column if self._rows is None else column.take_later(self._rows)

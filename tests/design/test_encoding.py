@@ -38,6 +38,8 @@ def test_new_groups(build):
     assert_array_equal(encoder.encode(new).codes, [[1, 1, -1, 0, 1], [2, -1, -1, 1, -1]])
     with pytest.raises(DataError, match="not seen in 1 row, such as 'r'"):
         encoder.encode(new, new_groups="raise")
+    with pytest.raises(DataError, match=r"no column 'b'.*population=True"):
+        encoder.encode({"a": ["p"]})
     population = encoder.encode(pd.DataFrame(index=[4, 5]), population=True)
     assert_array_equal(population.codes, -np.ones((2, 2)))
     with pytest.raises(OptionError, match="new_groups"):
