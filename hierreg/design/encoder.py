@@ -91,16 +91,17 @@ class Encoder:
         weights: Any = None,
         new_groups: str = "prior",
         population: bool = False,
+        weighted: bool = True,
     ) -> Rows:
         """Read rows that are to be predicted, from the arguments of a fit's `predict`.
 
         Rows that miss a value are left out. A new group gets the code -1, and with `population`
-        every row does. Weights that were a column's name are read only if `data` has them.
+        every row does. With `weighted`, the model's column of weights is read if `data` has it.
         """
         if not isinstance(new_groups, str) or new_groups not in ("prior", "raise"):
             raise OptionError(f"new_groups must be 'prior' or 'raise', not {new_groups!r}.")
         table = self._table(data, None, groups, exog_group, population)
-        if weights is None and isinstance(self.weights, str) and self.weights in table:
+        if weighted and weights is None and isinstance(self.weights, str) and self.weights in table:
             weights = self.weights
         expressions = [*self.predictors, *(() if population else self.groupers)]
         for name in () if population else columns_of(self.groupers):

@@ -321,7 +321,8 @@ def _residuals(coefficients: Coefficients, rows: Rows) -> pd.Series:
 
 
 def _predict(coefficients: Coefficients, encoder: Encoder, data: Any, **options: Any) -> pd.Series:
-    rows = encoder.encode(data, **options)
+    # Weights do not move a prediction, and those of future rows may be unknown.
+    rows = encoder.encode(data, weighted=False, **options)
     return by_input_row(linear_predictor(coefficients, rows), rows)
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from hierreg.design import Design
 from hierreg.errors import listing
 from hierreg.fitting.fit import Fit
@@ -37,6 +39,12 @@ def ridge_notes(uncertainty: Uncertainty, asked: Design) -> list[str]:
                 f"Unpenalised deviations of {factor.name!r} sum to zero, so β is the mean over "
                 "these groups, and its standard errors are for these groups, not for a population."
             )
+    if absorbed := _absorbed(fit):
+        notes.append(
+            f"There is no within estimate of {listing(absorbed)}, which the unpenalised deviations "
+            "absorb. What is shown comes from comparing groups, and its standard errors leave out "
+            "the spread between them: do not test it."
+        )
     notes += uncertainty.notes
     if fit.search is not None:
         notes += _on_criterion(fit, fit.search)
@@ -68,6 +76,21 @@ def _on_lost_deviations(asked: Design, fitted: Design) -> Iterator[str]:
                 f"No deviation for {listing(names)}: constant within every group of "
                 f"{factor.name!r}."
             )
+
+
+def _absorbed(fit: Fit) -> list[str]:
+    """The columns of β that flat deviations of other terms could stand in for."""
+    design, pairs = fit.design, zip(fit.design.factors, fit.priors[:BETA], strict=True)
+    flat = {j for factor, prior in pairs for j in np.compress(prior.flat_share > 0, factor.columns)}
+    if not flat or not design.n_exog:
+        return []
+    own = {j for term in design.terms.values() if flat.intersection(term) for j in term}
+    # Dividing by its standard error frees each coefficient's movement of the column's units.
+    errors = np.linalg.norm(fit.beta_loadings, axis=1)
+    moves = np.linalg.norm(fit.posterior.null[: design.n_exog], axis=1)
+    moves /= np.where(errors > 0, errors, np.inf)
+    moved = set(np.flatnonzero(moves > 1e-8 * moves.max())) - own - {design.intercept}
+    return [design.names[j] for j in sorted(moved)]
 
 
 def _on_search(search: SearchRecord) -> Iterator[str]:

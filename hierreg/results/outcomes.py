@@ -91,6 +91,6 @@ class PanelEstimates(Printable):
             pairs = zip(values, errors, strict=True)
             rows.append([term, *("" if pd.isna(v) else number(v, 4, e) for v, e in pairs)])
             below = ("" if pd.isna(e) else Number(number(e).text, bracketed=True) for e in errors)
-            rows.append([Implied(term), *below])
+            rows.append([Implied(f"{term} std err"), *below])
         table = Table("", ["", *self.params.columns], rows, note="Standard errors in parentheses.")
         return Summary("Panel estimates", [], [table], self.notes)

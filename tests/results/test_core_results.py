@@ -53,6 +53,32 @@ def test_prediction_keeps_rows_in_place():
         res.deltas  # noqa: B018
 
 
+def test_prediction_needs_no_weights():
+    res = hierreg.ridge("invest ~ value | firm", FIRMS, weights="capital").fit()
+    assert_allclose(res.predict(FIRMS.assign(capital=np.nan)), res.fittedvalues)
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
+@pytest.mark.parametrize(
+    ("side", "absorbed"),
+    [
+        ("value + capital + (1 | firm)", None),
+        ("value + late + (0 + late | firm)", None),
+        ("value + size + (1 | firm)", "'size'"),
+        ("value * size + (value | firm)", "'size', 'value:size'"),
+        ("value + size + late + (1 | firm) + (1 | year)", "'late[T.True]', 'size'"),
+    ],
+)
+def test_a_note_names_what_fixed_effects_absorb(side, absorbed, unit, tmp_path):
+    size = FIRMS.groupby("firm").capital.transform("mean") * unit
+    data = FIRMS.assign(size=size, value=FIRMS.value / unit, late=FIRMS.year > 1945)
+    res = hierreg.ridge(f"invest ~ {side}", data).fit(lambda_delta=0)
+    named = [note.split(", which")[0] for note in res.notes if "within estimate" in note]
+    assert named == [f"There is no within estimate of {absorbed}"] * bool(absorbed)
+    res.save(tmp_path / "fit")
+    assert hierreg.load(tmp_path / "fit").notes == res.notes
+
+
 def test_information_criteria_count_parameters_as_lme4_does():
     res = fit_case("sleepstudy_ml")
     assert_allclose([res.aic, res.bic], -2 * res.llf + 6 * np.array([2, np.log(180)]))
