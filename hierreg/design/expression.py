@@ -19,7 +19,7 @@ from hierreg.design.column import (
     read_column,
     require_finite,
 )
-from hierreg.design.kinds import kinds_of, refuse_disguised_numbers
+from hierreg.design.kinds import kinds_of, refuse_disguised_numbers, require_text_in_order
 from hierreg.design.labels import is_whole
 from hierreg.design.portable import Unavailable, picklable
 from hierreg.design.program import Program, compile_source
@@ -102,6 +102,9 @@ class Expression:
         program = self.program
         for name, literal in program.compared:
             self._require_comparable(name, view[name], literal)
+        for name in program.ranked:
+            if view[name].labels is not None and not view[name].declared:
+                require_text_in_order(view[name].used_labels(), f"Column {name!r}")
         inputs = {name: self._input(name, view[name]) for name in self.columns}
         for values in inputs.values() if indexed else ():
             if isinstance(values, pd.Series):

@@ -14,7 +14,7 @@ from hierreg.design.formula import Bar, Formula, parse
 from hierreg.design.kinds import kinds_of, refuse_disguised_numbers
 from hierreg.design.labels import Lookup, check_spelling, factorize
 from hierreg.design.layout import Layout, Variable, fill
-from hierreg.design.learning import Bound, Learned, bind, learn, relearn
+from hierreg.design.learning import MAKES_TEXT, Bound, Learned, bind, learn, relearn
 from hierreg.design.records import Design, Factor, Rows
 from hierreg.design.selection import Selection, own_floats, recall, require_rows
 from hierreg.design.spelling import Spellings
@@ -150,7 +150,7 @@ def _variable(learned: Learned) -> tuple[Variable, Column]:
         if labels is None or kinds_of(labels) == {"numbers"}:
             return Variable(expression, None, column.width), finite_numbers(column, name)
         # Text that the formula itself spells, as in x.astype(str), is meant as labels.
-        if expression.source is None or kinds_of(labels) != {"text"}:
+        if not MAKES_TEXT.search(expression.source or "") or kinds_of(labels) != {"text"}:
             refuse_disguised_numbers(labels, name, f"; for a dummy per value, write C({name})")
     codes, levels = factorize(column, name, sort=not column.declared)
     if not column.declared:

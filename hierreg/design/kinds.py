@@ -105,6 +105,14 @@ def refuse_disguised_numbers(labels: pd.Index, name: str, alternative: str) -> N
         )
 
 
+def require_text_in_order(labels: pd.Index, name: str) -> None:
+    """Refuse numbers and dates as text, unless the alphabet puts them in their own order."""
+    if kinds_of(labels) != {"text"} or labels.str.match(r"\d{4}[-/]\d\d([-/]\d\d\b|$)").all():
+        return
+    if not (labels.str.isdigit().all() and labels.str.len().nunique() == 1):
+        refuse_disguised_numbers(labels, name, "; as text it would be compared letter by letter")
+
+
 def _share_a_unit(labels: list[Any]) -> bool:
     """Whether most labels are a number with one unit or none, unlike the codes "3A", "3B", "3C"."""
     matches = (_MEASUREMENT.fullmatch(label) for label in labels if isinstance(label, str))

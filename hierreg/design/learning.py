@@ -21,7 +21,7 @@ from hierreg.design.table import Table, View, is_dask
 from hierreg.errors import FormulaError, HierregError
 
 # As a float, the integer 7 would be spelled "7.0".
-_MAKES_TEXT = re.compile(r"\b(astype|map|apply)\(\W?str(ing)?\b")
+MAKES_TEXT = re.compile(r"\b(astype|map|apply)\(\W?str(ing)?\b")
 # Code that asks for NaN, or looks values up, makes missing rows on purpose.
 _MAKES_GAPS = re.compile(r"\b(nan|NA|None|map|mask|(?<!np\.)where|replace|to_numeric)\b")
 _READS_INDEX = re.compile(r"\bindex\b|groupby\(([^)]*level|\W*['\"])")
@@ -165,7 +165,7 @@ def first_run(expression: Expression, view: View, labels: bool) -> tuple[Express
         if view[name].labels is None and view[name].values.dtype.kind in "iu"
     )
     known = dict(expression.states)
-    if not (integers and (labels or _MAKES_TEXT.search(expression.source or ""))):
+    if not (integers and (labels or MAKES_TEXT.search(expression.source or ""))):
         try:
             result, invalid = expression.run(view)
             if not integers or getattr(getattr(result, "dtype", None), "kind", "O") in "fiub":

@@ -83,6 +83,8 @@ class Program:
         The columns that are operands of ``|`` or ``&`` outside of ``I(...)``.
     compared : list of pairs
         Columns, each with a literal that it is tested to equal.
+    ranked : set
+        The columns that are operands of ``<``, ``>`` or ``between``.
     divides : bool
         Whether it has ``%`` or ``//``, which look at a number's last digits.
     """
@@ -98,6 +100,7 @@ class Program:
     summarises: bool = False
     bitwise: set[Hashable] = field(default_factory=set)
     compared: list[tuple[Hashable, Any]] = field(default_factory=list)
+    ranked: set[Hashable] = field(default_factory=set)
     divides: bool = False
 
 
@@ -243,6 +246,8 @@ class _Binder(ast.NodeTransformer):
         self.generic_visit(node)
         if isinstance(node.ops[0], ast.Eq | ast.NotEq):
             self.note_comparison(node.left, node.comparators[:1])
+        else:
+            self.note_ranking(node.left, *node.comparators)
         return node
 
     def visit_keyword(self, node: ast.keyword) -> ast.AST:
@@ -292,8 +297,11 @@ class _Binder(ast.NodeTransformer):
             node.args = [a if isinstance(a, ast.Starred) else self.counted(a) for a in node.args]
         node.keywords = [self.visit(keyword) for keyword in node.keywords]
         self.protected = outer
-        if isinstance(node.func, ast.Attribute) and node.func.attr == "isin" and node.args:
-            self.note_comparison(node.func.value, getattr(node.args[0], "elts", []))
+        if isinstance(node.func, ast.Attribute) and node.args:
+            if node.func.attr == "isin":
+                self.note_comparison(node.func.value, getattr(node.args[0], "elts", []))
+            elif node.func.attr in ("between", "lt", "le", "gt", "ge"):
+                self.note_ranking(node.func.value)
         if transform is not None:
             self.program.sites[site] = self.site(node, site, transform)
         if is_statistic and not self.in_option and len(self.program.columns) > columns_before:
@@ -304,6 +312,10 @@ class _Binder(ast.NodeTransformer):
         if isinstance(subject, ast.Name) and subject.id in self.program.columns:
             literals = [option.value for option in options if isinstance(option, ast.Constant)]
             self.program.compared += [(self.program.columns[subject.id], x) for x in literals]
+
+    def note_ranking(self, *operands: ast.expr) -> None:
+        keys, columns = (getattr(operand, "id", "") for operand in operands), self.program.columns
+        self.program.ranked.update(columns[key] for key in keys if key in columns)
 
     def site(self, call: ast.Call, position: int, transform: Transform) -> Site:
         options = [*call.args[transform.n_arrays or len(call.args) :]]
@@ -348,16 +360,19 @@ class _Binder(ast.NodeTransformer):
         ):
             self.program.elementwise &= not self.in_option
             return self.identifier(self.program.columns, "column", name)
-        if value is not _ABSENT:
+        if value is _ABSENT:
+            value = _BUILT_IN.get(name, _ABSENT)
+        else:
             self.program.names[name] = value
             self.program.elementwise &= self.in_option or np.isscalar(value)
+        # A whole term such as id or time means a column, not Python's function or a module.
+        is_code = callable(value) or isinstance(value, ModuleType)
+        if value is not _ABSENT and not (is_code and name == self.source):
             return self.constant(value)
-        if name in _BUILT_IN:
-            return self.constant(_BUILT_IN[name])
         hint = _unknown_name_hint(str(name), self.source, getattr(self.columns, "names", ()))
         if name in _FROM_R and f"{name}(" in self.source:
             hint = f" Write {_FROM_R[name]}."
-        raise FormulaError(f"{name!r} is neither a column of the data nor a defined name.{hint}")
+        raise FormulaError(f"{name!r} is neither a column of the data nor a variable.{hint}")
 
     def counted(self, node: ast.expr) -> ast.Call:
         return ast.Call(self.constant(_counted), [node], [])

@@ -68,6 +68,31 @@ def test_other_numbers_cannot_be_negated(build, frame):
         build("y ~ I(~k)", frame)
 
 
+@pytest.mark.parametrize(
+    "term", ["s.groupby(g).shift()", "s.fillna(0)", "s.str.replace(',', '')", "I(s > '1,500')"]
+)
+def test_numbers_as_text_do_not_pass_through_a_term(build, frame, term):
+    with pytest.raises(DataError, match="numbers stored as text"):
+        build(f"y ~ {term}", frame.assign(s=(1000 * frame.x).map("{:,.0f}".format)))
+
+
+@pytest.mark.parametrize("term", ["I(t >= '{}')", "I('{}' <= t)", "t.between('{}', '9')"])
+def test_dates_as_text_are_compared_only_if_they_sort_as_dates(build, frame, term):
+    days, start = pd.date_range("2019-12-01", periods=60), pd.Timestamp("2020-01-05")
+    for form in ("%Y-%m-%d", "%Y%m%d", "%Y-%m-%d %H:%M"):
+        formula = "y ~ " + term.format(start.strftime(form))
+        _, rows = build(formula, frame.assign(t=days.strftime(form)))
+        assert_array_equal(rows.columns[1], days >= start)
+    with pytest.raises(DataError, match="compared letter by letter"):
+        build("y ~ " + term.format("01/05/2020"), frame.assign(t=days.strftime("%m/%d/%Y")))
+
+
+@pytest.mark.parametrize("side", ["x | id", "C(id)", "np"])
+def test_a_missing_column_is_not_taken_for_a_function_or_module(build, frame, side):
+    with pytest.raises(FormulaError, match=r"neither a column.*Did you mean (ID|NP)\?"):
+        build(f"y ~ {side}", frame.assign(ID=frame.g, NP=frame.z))
+
+
 @pytest.mark.parametrize(("cell", "shown"), [("1.5", "'1.5'"), (pd.Timestamp("2020"), "Timestamp")])
 def test_the_odd_cell_among_numbers_is_shown(build, frame, cell, shown):
     data = frame.astype({"x": object})
