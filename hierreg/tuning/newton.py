@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -118,13 +118,23 @@ class Descent:
         """Whether the end is a minimum, as far as the gradient and Hessian can tell."""
         return self.shortfall < TOLERANCE
 
+    def attracts(self, other: Iterate) -> bool:
+        """Whether a descent from another point can only end at this one's minimum."""
+        above = self.converged and other.value >= self.end.value
+        return above and other.space.are_near(other.point, self.end.point)
 
-def descend(current: Iterate, max_steps: int = MAX_STEPS) -> Descent:
-    """Take Newton steps, downhill along negative curvature too, until none is left to take."""
+
+def descend(current: Iterate, max_steps: int = MAX_STEPS, known: Descent | None = None) -> Descent:
+    """Take Newton steps, downhill along negative curvature too, until none is left to take.
+
+    A descent that is about to end where a `known` one did stops early, and returns that one.
+    """
     radius = 1.0
     # After a Newton step this short, the error left is about its square.
     short_step = 2e-3 if current.space.system.reduced.nobs > 50_000 else 2e-4
     for n_steps in range(1, max_steps + 1):
+        if known is not None and known.attracts(current):
+            return replace(known, n_steps=n_steps - 1)
         # An approximate Hessian is quick on large data. Where it is slow to converge, the data
         # are weak and it cannot tell a saddle from a minimum, so it needs help now and then.
         hessian = current.hessian(exact=n_steps > 8 and n_steps % 3 == 0)

@@ -95,11 +95,12 @@ def _explore(first: Descent, alternatives: Alternatives) -> tuple[Descent, tuple
     """
     optima, n_steps, explored = [first.end.value], first.n_steps, list[float]()
 
-    def descents(starts: Iterator[Iterate]) -> Iterator[Descent]:
+    def descents(starts: Iterator[Iterate], known: Descent) -> Iterator[Descent]:
         nonlocal n_steps
         # With no rows to spare, some far-fetched Ψ fits exactly; that is no estimate.
         with suppress(ExactFitError) if _is_saturated(first.end.space) else nullcontext():
-            for descent in map(descend, starts):
+            for start in starts:
+                descent = descend(start, known=known)
                 optima.append(descent.end.value)
                 n_steps += descent.n_steps
                 yield descent
@@ -109,11 +110,11 @@ def _explore(first: Descent, alternatives: Alternatives) -> tuple[Descent, tuple
             if any(abs(current.end.value - value) < 10 * TOLERANCE for value in explored):
                 break
             explored.append(current.end.value)
-            current = reduce(_better, descents(alternatives.around(current)), current)
+            current = reduce(_better, descents(alternatives.around(current), current), current)
         return current
 
     # One at a time, since each descent holds a factorisation.
-    others = map(settle, descents(alternatives.from_afar(first)))
+    others = map(settle, descents(alternatives.from_afar(first), first))
     return reduce(_better, others, settle(first)), tuple(optima), n_steps
 
 

@@ -14,13 +14,15 @@ from scipy.linalg import lapack
 from hierreg.arrays import Floats, Ints
 from hierreg.solver import rank
 from hierreg.solver.entries import Frame, entry_slices
-from hierreg.solver.kernels import householder, invert_triangle
+from hierreg.solver.kernels import combine, householder, invert_triangle
 from hierreg.solver.prior import Prior
 from hierreg.solver.solution import Solution
 from hierreg.solver.system import FlatPart, System
 
 # Lists over blocks hold each factor and then β, so that this indexes β's.
 BETA = -1
+# Distinct optima lie further apart than this ratio of standard deviations.
+_NEAR = 1.25
 
 # One root of a covariance per component, in units where the mean group's Z'Z is the identity.
 Point = list[Floats]
@@ -118,6 +120,30 @@ class Space:
         if size <= rank.rounding_level(reduced, columns).min():
             size = 1.0
         return np.eye(len(component.terms)) * math.sqrt(n_groups * len(component.terms)) / size
+
+    @cached_property
+    def group_sizes(self) -> list[Floats]:
+        """For each component, the groups' sums of squares in its terms over their mean, if not 0."""
+        return [*map(self._group_sizes, self.components, self.units)]
+
+    def _group_sizes(self, component: Component, units: Floats) -> Floats:
+        if component.block == BETA:
+            return np.ones(1)
+        reduced, v = self.system.reduced, self.system.reduced.base.n_varying
+        rows = combine(self._columns(component)[:v] @ units, reduced.cells[:v])
+        sizes = np.bincount(reduced.codes[component.block], np.einsum("qrg,qrg->g", rows, rows))
+        sizes = sizes[sizes > 0]
+        return sizes / sizes.mean() if len(sizes) else np.ones(1)
+
+    def are_near(self, point: Point, other: Point) -> bool:
+        """Whether even the largest group's estimate has much the same spread at two points."""
+        for root, other_root, sizes in zip(point, other, self.group_sizes, strict=True):
+            error = np.eye(len(root)) / math.sqrt(sizes.max())
+            whitener = invert_triangle(householder(np.concatenate([other_root.T, error])))
+            ratios = lapack.dgesvd(np.concatenate([root.T, error]) @ whitener, compute_uv=False)[1]
+            if not 1 / _NEAR < ratios[-1] <= ratios[0] < _NEAR:
+                return False
+        return True
 
     def in_user_units(self, j: int, root: Floats) -> Floats:
         """Turn component j's root into one over its terms, in the user's units."""

@@ -9,7 +9,7 @@ from scipy.linalg import lapack
 
 from hierreg.arrays import Floats
 from hierreg.solver import rank
-from hierreg.solver.kernels import combine, invert_triangle
+from hierreg.solver.kernels import invert_triangle
 from hierreg.tuning.conflict import torn_factors
 from hierreg.tuning.likelihood import Likelihood, LikelihoodSlope
 from hierreg.tuning.newton import Descent, ExactFitError, Iterate
@@ -177,7 +177,7 @@ class Alternatives:
         if len(torn) > 1:
             yield from self._within_and_between(best.end, set(torn))
         for j, block in enumerate(blocks):
-            sizes, reach = self._group_sizes(j), self.reach[j]
+            sizes, reach = self.space.group_sizes[j], self.reach[j]
             median = np.partition(sizes, len(sizes) // 2)[len(sizes) // 2]
             # How much more precise the mean row's group is than the median group.
             imbalance = np.sqrt(sizes @ sizes / sizes.sum() / median)
@@ -213,23 +213,12 @@ class Alternatives:
         """A covariance's long axis can have several good directions, which no rescaling finds."""
         axes, lengths, _ = np.linalg.svd(best.point[j])
         axes *= max(1, lengths[0])
-        yield from _tried(best, _with(best.point, j, 3 * axes))
-        for angle in (np.pi / 3, -np.pi / 3):
-            line = np.zeros_like(axes)
+        roots = [3 * axes, np.zeros_like(axes), np.zeros_like(axes)]
+        for line, angle in zip(roots[1:], (np.pi / 3, -np.pi / 3), strict=True):
             line[:, 0] = axes[:, :2] @ [np.cos(angle), np.sin(angle)]
-            yield from _tried(best, _with(best.point, j, line))
-
-    def _group_sizes(self, j: int) -> Floats:
-        """The groups' sums of squares in component j's terms, over their mean; without zeros."""
-        component, reduced = self.space.components[j], self.space.system.reduced
-        if component.block == BETA:
-            return np.ones(1)
-        v = reduced.base.n_varying
-        columns = self.space.system.columns[component.block][:v, component.terms]
-        rows = combine(columns @ self.space.units[j], reduced.cells[:v])
-        sizes = np.bincount(reduced.codes[component.block], np.einsum("qrg,qrg->g", rows, rows))
-        sizes = sizes[sizes > 0]
-        return sizes / sizes.mean() if len(sizes) else np.ones(1)
+        for root in roots:
+            starts = _tried(best, _with(best.point, j, root))
+            yield from (start for start in starts if start.value < best.value + 2 * _HOPELESS)
 
     def _scan(self, best: Iterate, j: int, least: float, most: float) -> Iterator[Iterate]:
         """Rescale one component from the `least` standard error to the `most`; yield valleys."""
