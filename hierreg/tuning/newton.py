@@ -209,7 +209,7 @@ def _finish(current: Iterate, step: Floats, strict: bool) -> Iterate | None:
     """
     chart = current.chart
     lengths, diagonal = chart.lengths[chart.columns], chart.rows == chart.columns
-    onto_boundary = -lengths * diagonal
+    onto_boundary = -chart.angles[chart.columns] * diagonal
     vanishing = (lengths < 100 * _ZERO) & (np.abs(step - onto_boundary) < _ZERO)
     if strict and (diagonal & ~vanishing & (np.abs(step) > 0.01 * lengths)).any():
         return None

@@ -23,6 +23,8 @@ from hierreg.solver.system import FlatPart, System
 BETA = -1
 # Distinct optima lie further apart than this ratio of standard deviations.
 _NEAR = 1.25
+# The logarithm of the largest factor by which one step can change a standard deviation.
+_FURTHEST = 4
 
 # One root of a covariance per component, in units where the mean group's Z'Z is the identity.
 Point = list[Floats]
@@ -194,14 +196,17 @@ class Chart:
     0 and 1, and the parameters are changes to that root's lower triangle. Zero variances and
     correlations of ±1 are ordinary points, and no unit or origin of a predictor matters.
 
+    A step on the diagonal adds to the inverse sinh of a standard deviation. That is linear near
+    zero and logarithmic far above the sampling error, as the likelihood is.
+
     Attributes
     ----------
     frames : list of Frame
         For each factor and then β, the axes in the user's units.
     axes : list of arrays
         For each component, the axes in its own units.
-    lengths : (number of axes,) array
-        The diagonals of the local roots, one component after another.
+    angles, lengths : (number of axes,) arrays
+        Those inverse sinhs, and the diagonals of the local roots, one component after another.
     rows, columns : (n_parameters,) arrays
         Each parameter's position in the local root, as positions in `lengths`.
     selector : (n_parameters, n_entries) array
@@ -210,17 +215,17 @@ class Chart:
 
     def __init__(self, space: Space, point: Point) -> None:
         self.space, self.axes = space, []
-        lengths = []
+        deviations = []
         shapes = zip(space.given, space.frame_sizes, strict=True)
         directions = [np.zeros((len(prior.root), size)) for prior, size in shapes]
         for j, (component, root) in enumerate(zip(space.components, point, strict=True)):
             rotation, sizes, *_ = lapack.dgesvd(root)
-            spread = np.hypot(1, sizes)
-            self.axes.append(rotation * spread)
-            lengths.append(sizes / spread)
+            self.axes.append(rotation * np.hypot(1, sizes))
+            deviations.append(sizes)
             in_user_units = space.in_user_units(j, self.axes[j])
             directions[component.block][component.terms, space.places[j]] = in_user_units
-        self.lengths = np.concatenate(lengths)
+        self.angles = np.arcsinh(np.concatenate(deviations))
+        self.lengths = np.tanh(self.angles)
         self.frames = [*map(Frame, directions, space.correlated)]
         self.rows, self.columns, self.selector = space.parameters
 
@@ -241,6 +246,8 @@ class Chart:
         """Each component's root in these coordinates, after an (n_parameters,) step."""
         change = np.zeros((len(self.lengths), len(self.lengths)))
         change[self.rows, self.columns] = step
+        angles = self.angles + np.clip(change.diagonal(), -_FURTHEST, _FURTHEST)
+        np.fill_diagonal(change, np.sinh(angles) / np.cosh(self.angles) - self.lengths)
         # Each axis is regressed on the longer ones as they are after the step. The plane of some
         # huge variances then moves linearly, which straightens the narrow valley that they make.
         for a in range(1, len(change)):
@@ -273,4 +280,5 @@ class Chart:
         squaring = by_axes[rows[:, None], rows] * (columns[:, None] == columns)
         chained = (columns[:, None] == rows) * ((rows > columns) * lengths[columns])[:, None]
         regressing = chained * by_axes[rows[:, None], columns] * lengths[columns]
-        return np.asarray(squaring + regressing + regressing.T)
+        stretching = np.diag((rows == columns) * by_axes[rows, rows] * lengths[rows] ** 2)
+        return np.asarray(squaring + regressing + regressing.T + stretching)

@@ -51,7 +51,7 @@ def match_moments(current: Iterate, scoring: bool = False) -> Iterate:
         space, roots, largest_change = current.space, [], 0.0
         expected, observed = chart.restrict(slope.expected), chart.restrict(slope.observed)
         scored = _scoring_step(chart, slope) if scoring else None
-        for j, root in enumerate(chart.local_roots(np.zeros(len(chart.rows)))):
+        for j, root in enumerate(chart.by_component(np.diag(chart.lengths))):
             count = space.n_groups[j] * len(space.units[j]) / len(root)
             mean = expected[j] / count
             spread = mean + mean @ scored[j] @ mean if scored else observed[j] / ratio / count

@@ -25,7 +25,7 @@ from hierreg.tuning.space import Space
 _REML = Likelihood(restricted=True)
 # Newton's method reaches a nearby minimum in fewer steps than this.
 _LAST_STEPS = 6
-# Towards λ = 0 each step lengthens a root by a third, so that this many more than double it.
+# Towards λ = 0 each step lengthens a root by over half, so that this many more than double it.
 _RUNAWAY_STEPS = 3
 # Large groups flatten a prediction error, so its curvature does not say whether the data are weak.
 # With this many groups they are not: there is one valley, and the approximate Hessian describes it.
