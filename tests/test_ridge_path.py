@@ -51,6 +51,18 @@ def test_the_other_penalty_is_estimated_at_each_step_or_held(sleep):
         assert_allclose(path.criteria.loc[3000, ["loo", "logo"]], [res.loo, res.logo])
 
 
+def test_with_many_terms_groups_are_left_out_only_on_request():
+    frame = random_problem(np.random.default_rng(0), n=400).frame.assign(k=np.arange(400) % 31)
+    model = hierreg.ridge("y ~ C(k) + (1 | a)", frame)
+    assert "logo" not in model.path(lambdas=[2]).criteria
+    asked = model.path(lambdas=[2], criteria="logo").criteria
+    errors = []
+    for _, held in frame.groupby("a"):
+        others = hierreg.ridge(model.formula, frame.drop(held.index)).fit(lambda_delta=2)
+        errors.append(held.y - others.predict(held))
+    assert_allclose(asked["logo"], np.square(np.concatenate(errors)).mean())
+
+
 def test_only_the_auto_terms_follow_the_path(sleep):
     path = sleep.path(lambdas=[7], lambda_delta={"Intercept": 1})
     res = sleep.fit(lambda_delta={"Intercept": 1, "Days": 7})

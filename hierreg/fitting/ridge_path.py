@@ -31,6 +31,9 @@ from hierreg.tuning.methods import LIKELIHOODS, METHODS, check_method
 from hierreg.tuning.prediction_error import PredictionError
 from hierreg.tuning.space import BETA
 
+# Leaving a group out costs the cube of the number of terms, for every group and every step.
+_MAX_QUICK_TERMS = 30
+
 
 def _choose_criteria(sample: Sample, fit: Fit, criteria: Any, has_folds: bool) -> list[str]:
     """Check the names asked for; by default all that the data allow and that are quick."""
@@ -48,7 +51,8 @@ def _choose_criteria(sample: Sample, fit: Fit, criteria: Any, has_folds: bool) -
         return [*LIKELIHOODS, "gcv"]
     hierarchy = fit.solved("A path").solution.system.hierarchy
     nested = bool(hierarchy.chain) and not hierarchy.crossed
-    return [*LIKELIHOODS, "gcv", "loo", *["logo"] * nested, *["cv"] * has_folds]
+    quick = nested and fit.design.n_exog <= _MAX_QUICK_TERMS
+    return [*LIKELIHOODS, "gcv", "loo", *["logo"] * quick, *["cv"] * has_folds]
 
 
 def _measure(name: str, sample: Sample, fit: Fit, folds: Sequence[Fold]) -> Callable[[Fit], float]:

@@ -105,7 +105,7 @@ def leave_group_out(sample: Sample) -> LeaveGroupOut:
         raise LimitError(
             f"To leave out groups, groups × columns² may be at most {MAX_REDUCED_SIZE:,}. {instead}"
         )
-    if crossed and n_cells * c > reduced.nobs:
+    if n_cells * c > reduced.nobs:
         lines = _row_lines(sample, rows)
     else:
         lines = Lines.from_reduced(reduce_wholly(sample.encoder.design, rows, reduced))

@@ -129,7 +129,8 @@ def descend(current: Iterate, max_steps: int = MAX_STEPS, known: Descent | None 
 
     A descent that is about to end where a `known` one did stops early, and returns that one.
     """
-    radius = 1.0
+    # An exact Hessian can cost as much as one step for each parameter.
+    radius, patience = 1.0, max(8, len(current.space.parameters[0]))
     # After a Newton step this short, the error left is about its square.
     short_step = 2e-3 if current.space.system.reduced.nobs > 50_000 else 2e-4
     for n_steps in range(1, max_steps + 1):
@@ -137,7 +138,7 @@ def descend(current: Iterate, max_steps: int = MAX_STEPS, known: Descent | None 
             return replace(known, n_steps=n_steps - 1)
         # An approximate Hessian is quick on large data. Where it is slow to converge, the data
         # are weak and it cannot tell a saddle from a minimum, so it needs help now and then.
-        hessian = current.hessian(exact=n_steps > 8 and n_steps % 3 == 0)
+        hessian = current.hessian(exact=n_steps > patience and n_steps % 3 == 0)
         chart, by_entries = current.chart, current.slope.gradient
         curvatures, vectors = np.linalg.eigh(hessian)
         moves, fall = newton_moves(vectors.T @ current.gradient, curvatures, radius)
@@ -153,14 +154,14 @@ def descend(current: Iterate, max_steps: int = MAX_STEPS, known: Descent | None 
         if shortfall > 1e-12:
             following, size = _line_search(current, step, shortfall)
         if following is None:
-            if shortfall > TOLERANCE and current.at_exact_fit:
-                raise ExactFitError
             step = vectors @ (moves * (np.abs(moves) < short_step))
             current = _finish(current, step, strict=False) or current
             break
         current = following
         # Turning a huge variance's axis can be nearly free, and is then a long way in the chart.
         radius = max(1.0, np.abs(moves).max() * (3 if size == 1 else size))
+    if shortfall > TOLERANCE and current.at_exact_fit:
+        raise ExactFitError
     return Descent(current, n_steps, shortfall, curvatures, _has_ridge(chart, hessian, by_entries))
 
 

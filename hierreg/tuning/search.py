@@ -13,7 +13,7 @@ from hierreg.tuning.criterion import Criterion
 from hierreg.tuning.likelihood import Likelihood, LikelihoodSlope
 from hierreg.tuning.newton import TOLERANCE, Descent, ExactFitError, Iterate, descend
 from hierreg.tuning.space import BETA, Component, Space
-from hierreg.tuning.starts import Alternatives, match_moments, noise_ratio, typical_point
+from hierreg.tuning.starts import Alternatives, match_moments, typical_point
 
 # How often a better optimum may prompt a further look around it.
 _MAX_ROUNDS = 4
@@ -65,8 +65,6 @@ def search(
     best, optima, n_steps = _explore(first, Alternatives(space, regular))
     if isinstance(criterion, Likelihood):
         _check_noise(best.end)
-        if not best.converged:
-            noise_ratio(best.end)  # An exact fit has no optimum to converge to.
     record = SearchRecord(
         converged=best.converged,
         shortfall=max(best.shortfall, 0.0),

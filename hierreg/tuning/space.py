@@ -125,7 +125,7 @@ class Space:
 
     @cached_property
     def group_sizes(self) -> list[Floats]:
-        """For each component, the groups' sums of squares in its terms over their mean, if not 0."""
+        """For each component, the groups' non-zero sums of squares in its terms, over the mean."""
         return [*map(self._group_sizes, self.components, self.units)]
 
     def _group_sizes(self, component: Component, units: Floats) -> Floats:

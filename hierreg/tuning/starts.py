@@ -12,7 +12,7 @@ from hierreg.solver import rank
 from hierreg.solver.kernels import invert_triangle
 from hierreg.tuning.conflict import torn_factors
 from hierreg.tuning.likelihood import Likelihood, LikelihoodSlope
-from hierreg.tuning.newton import Descent, ExactFitError, Iterate
+from hierreg.tuning.newton import Descent, Iterate
 from hierreg.tuning.outliers import outlying_factors
 from hierreg.tuning.space import BETA, Chart, Point, Space
 
@@ -46,7 +46,7 @@ def match_moments(current: Iterate, scoring: bool = False) -> Iterate:
     for _ in range(40):
         chart, slope = current.chart, current.slope
         assert isinstance(slope, LikelihoodSlope)
-        if (ratio := noise_ratio(current)) is None:
+        if (ratio := _noise_ratio(current)) is None:
             break
         space, roots, largest_change = current.space, [], 0.0
         expected, observed = chart.restrict(slope.expected), chart.restrict(slope.observed)
@@ -91,10 +91,10 @@ def _scoring_step(chart: Chart, slope: LikelihoodSlope) -> list[Floats] | None:
     return chart.by_component(change + change.T)
 
 
-def noise_ratio(current: Iterate) -> float | None:
+def _noise_ratio(current: Iterate) -> float | None:
     """RSS / (n - edf) over the profiled σ², which a prior that is far too small inflates.
 
-    It is None if no rows are left to measure it by. Raises ExactFitError if it is all but zero.
+    It is None if no rows or no residuals are left to measure it by.
     """
     chart, slope = current.chart, current.slope
     assert isinstance(slope, LikelihoodSlope)
@@ -102,11 +102,8 @@ def noise_ratio(current: Iterate) -> float | None:
         slope.n_free - chart.lengths**2 @ np.concatenate([b.diagonal() for b in chart.restrict(m)])
         for m in (slope.expected, slope.observed)
     )
-    if rows_left < 0.5:
-        return None
-    if misfit_left < 1e-11 * slope.n_free:
-        raise ExactFitError
-    return float(misfit_left / rows_left)
+    measurable = rows_left >= 0.5 and misfit_left >= 1e-11 * slope.n_free
+    return float(misfit_left / rows_left) if measurable else None
 
 
 def _moment_step(root: Floats, expected: Floats, observed: Floats) -> tuple[Floats, float]:
