@@ -167,6 +167,13 @@ def fit_variances(sample: Sample, variances: Variances, method: str, criterion: 
     the data there can be two, one with large noise and one with large coefficients, so it is
     approached from both sides and the more likely is kept.
     """
+    return consistent_fits(sample, variances, method, criterion)[0]
+
+
+def consistent_fits(
+    sample: Sample, variances: Variances, method: str, criterion: Criterion
+) -> list[Fit]:
+    """The one or two fits that `fit_variances` chooses from, the more likely first."""
     from scipy.optimize import brentq
 
     @cache
@@ -202,8 +209,7 @@ def fit_variances(sample: Sample, variances: Variances, method: str, criterion: 
     def deviance(root: float) -> float:
         return KnownScale(math.exp(root)).value(fit_at(root).solved("Fitting").solution)
 
-    best = min(roots, key=deviance)
-    return replace(fit_at(best), scale=math.exp(best))
+    return [replace(fit_at(root), scale=math.exp(root)) for root in sorted(roots, key=deviance)]
 
 
 def _bracket(

@@ -2,7 +2,7 @@
 
 A refit of a few dozen groups is nearly all call overhead. Here B data sets share each call. The
 algebra is that of `tuning.likelihood` and the steps are those of `tuning.newton`; whatever does not
-converge here is left to them.
+converge here is left to the search.
 """
 
 from __future__ import annotations

@@ -22,7 +22,8 @@ def parametric(
     fit: Fit, sample: Sample, conditional: bool, size: int, seed: Any, runner: Runner
 ) -> Floats:
     """(size, ·): fits, as `Refitter` writes them, of responses drawn from the model."""
-    source, refitter = Parametric(fit, sample, conditional), Refitter(fit, sample.encoder)
+    source = Parametric(fit, sample, conditional)
+    refitter = Refitter(fit, sample.encoder, from_model=not conditional)
     if tunes_on_rows(fit):
         return runner.seeded(partial(_from_rows, source, refitter), size, 5, seed)
     return runner.seeded(partial(_from_cells, source, refitter), size, refitter.chunk, seed)
@@ -32,7 +33,7 @@ def clustered(
     fit: Fit, sample: Sample, groups: Any, size: int, seed: Any, runner: Runner
 ) -> Floats:
     """(size, ·): fits, as `Refitter` writes them, of resampled clusters."""
-    refitter = Refitter(fit, sample.encoder)
+    refitter = Refitter(fit, sample.encoder, from_model=False)
     if tunes_on_rows(fit):
         raise OptionError(
             f"Under method={fit.method!r}, a cluster that is drawn twice would be predicted from "
@@ -47,9 +48,10 @@ def null_ratios(
     null: Fit, full: Fit, sample: Sample, size: int, seed: Any, runner: Runner
 ) -> Floats:
     """(size,): likelihood ratios of two fits of one design, for responses drawn from the `null`."""
-    refitters = Refitter(null, sample.encoder), Refitter(full, sample.encoder, near=null.priors)
-    work = partial(_ratios, Parametric(null, sample), *refitters)
-    return runner.seeded(work, size, refitters[1].chunk, seed)
+    of_null = Refitter(null, sample.encoder, from_model=True)
+    of_full = Refitter(full, sample.encoder, from_model=True, near=null.priors)
+    work = partial(_ratios, Parametric(null, sample), of_null, of_full)
+    return runner.seeded(work, size, of_full.chunk, seed)
 
 
 def _from_cells(

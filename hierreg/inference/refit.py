@@ -20,15 +20,31 @@ from hierreg.inference import batch
 from hierreg.priors import Specification
 from hierreg.solver.prior import Prior
 from hierreg.solver.reduction import Reduced
+from hierreg.tuning.conflict import torn_factors
 from hierreg.tuning.likelihood import Likelihood
 from hierreg.tuning.methods import LIKELIHOODS, ROW_METHODS
 from hierreg.tuning.newton import ExactFitError, Iterate, descend
-from hierreg.tuning.space import Point, Space
+from hierreg.tuning.outliers import outlying_factors
+from hierreg.tuning.space import BETA, Point, Space
+from hierreg.tuning.starts import Alternatives, typical_point
+
+# Deviances that differ by less are of one optimum.
+SAME_OPTIMUM = 1e-3
 
 
 def tunes_on_rows(fit: Fit) -> bool:
     """Whether the search for the penalties needs more than the reduced cells."""
     return fit.method in ROW_METHODS and fit.search is not None
+
+
+def is_regular(fit: Fit) -> bool:
+    """Whether the search saw no sign that a second optimum could exist."""
+    return fit.search is None or len(fit.search.optima) == 1
+
+
+def has_rivals(fit: Fit) -> bool:
+    """Whether the search did come upon a second optimum."""
+    return fit.search is not None and bool(np.ptp(fit.search.optima) > SAME_OPTIMUM)
 
 
 def given_variances(fit: Fit) -> Variances | None:
@@ -104,14 +120,32 @@ def point_near(space: Space, priors: Sequence[Prior], floor: float) -> Point:
     return point
 
 
+def _is_contested(fit: Fit) -> bool:
+    """Whether the data hold a conflict or outliers, which a resample can settle in another way."""
+    solution = fit.solved("Resampling").solution
+    factors = sorted({component.block for component in fit.specification.components} - {BETA})
+    return has_rivals(fit) or any(f(solution, factors) for f in (torn_factors, outlying_factors))
+
+
 class Refitter:
-    """Fits a model to data sets like its own, starting from priors that should be near theirs.
+    """Fits a model to data sets like its own, by descents where they can stand for a search.
 
     Each fit is one row of numbers: its deviance, then what `unpack` takes apart. A data set
     that cannot support the model gives NaN.
+
+    Parameters
+    ----------
+    fit : Fit
+    encoder : Encoder
+    from_model : bool
+        Whether the data sets obey the model, rather than inherit the quirks of the fit's own.
+    near : sequence of Prior, optional
+        Where their optima should be; by default at the fit's.
     """
 
-    def __init__(self, fit: Fit, encoder: Encoder, near: Sequence[Prior] | None = None) -> None:
+    def __init__(
+        self, fit: Fit, encoder: Encoder, from_model: bool, near: Sequence[Prior] | None = None
+    ) -> None:
         check_refittable(fit.method)
         self.encoder = encoder
         self._space = space = fit.solved("Resampling").space
@@ -120,10 +154,15 @@ class Refitter:
         self._design = replace(fit.design, factors=factors)
         self._specification, self._method = fit.specification, fit.method
         # Off the boundary, so that an optimum there does not hide a better one inside.
-        self._start = point_near(space, near or fit.priors, 0.5)
+        self._starts = [point_near(space, near or fit.priors, 0.5)]
         self._variances = given_variances(fit)
         # Given variances need a search over σ² too, for the penalties that they imply.
         self._descends = fit.method in LIKELIHOODS and self._variances is None
+        if self._descends and not is_regular(fit):
+            self._descends = from_model or not _is_contested(fit)
+            pairs = list(zip(typical_point(space), Alternatives(space, False).reach, strict=True))
+            self._starts.append([0.3 * np.eye(len(root)) for root, _ in pairs])
+            self._starts.append([10 * reach * root for root, reach in pairs])
         self.batched = self._descends and batch.suits(space)
         self.width = len(_fit_row(fit))
         # How many replicates make one task.
@@ -138,23 +177,30 @@ class Refitter:
         return np.array([self.fit_one(reduced) for reduced in data])
 
     def _fit_together(self, data: list[Reduced]) -> Floats:
-        optima = batch.Batch(self._space, self._method == "reml", data).descend(self._start)
+        together = batch.Batch(self._space, self._method == "reml", data)
+        optima, *others = map(together.descend, self._starts)
+        settled = optima.converged
+        for other in others:
+            settled = settled & np.isclose(other.deviance, optima.deviance, 0, SAME_OPTIMUM)
         covariances = (optima.roots @ optima.roots.swapaxes(1, 2)).reshape(len(data), -1)
         of_beta = np.tile(self._specification.given[-1].variances(), (len(data), 1))
         deviances = optima.deviance - [reduced.log_weights for reduced in data]
         rows = np.column_stack([deviances, optima.scale, optima.beta, of_beta, covariances])
-        for j in np.flatnonzero(~optima.converged).tolist():
-            rows[j] = self.fit_one(data[j])
+        for j in np.flatnonzero(~settled).tolist():
+            rows[j] = self.search(cells_only(self.encoder, data[j]))
         return rows
 
     def fit_one(self, reduced: Reduced) -> Floats:
-        """(width,): by one descent if that converges, and otherwise by a full search."""
+        """(width,): by descents if they all converge to one optimum, and otherwise by a search."""
         if self._descends and self._specification.components:
             with suppress(DataError, ExactFitError, np.linalg.LinAlgError):
                 space = make_space(self._design, reduced, self._specification)
-                descent = descend(Iterate(space, Likelihood(self._method == "reml"), self._start))
-                if descent.converged:
-                    return self._read(descent.end)
+                likelihood = Likelihood(self._method == "reml")
+                descents = (descend(Iterate(space, likelihood, start)) for start in self._starts)
+                first = next(descents)
+                gaps = (abs(other.end.value - first.end.value) for other in descents)
+                if first.converged and all(gap <= SAME_OPTIMUM for gap in gaps):
+                    return self._read(first.end)
         return self.search(cells_only(self.encoder, reduced))
 
     def search(self, sample: Sample) -> Floats:

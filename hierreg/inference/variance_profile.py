@@ -1,176 +1,318 @@
 """Profile likelihood intervals for the estimated variances.
 
-A variance τ² = σ²ψ is pulled away from its estimate by κ imaginary groups whose mean square is t.
-Whatever t is, the optimum has the least deviance among all priors with its own τ², so it lies on
-the profile. Unlike a hard constraint this leaves σ² in closed form and Newton's method well scaled.
+An interval spans every value that some priors within a cutoff of the least deviance have. So each
+bound is walked to from every optimum that is that good, and is then tested from other starts.
 """
 
 from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
 
 import numpy as np
-from scipy.optimize import brentq
+from scipy.optimize import minimize_scalar
 
 from hierreg.arrays import Floats
-from hierreg.errors import ConvergenceWarning
+from hierreg.errors import ConvergenceWarning, OptionError
 from hierreg.fitting.fit import Fit
-from hierreg.inference.refit import point_near, without_variances
-from hierreg.solver.entries import Frame
-from hierreg.solver.prior import Prior
-from hierreg.solver.solution import Solution
+from hierreg.fitting.sample import Sample
+from hierreg.fitting.variances import Variances, consistent_fits
+from hierreg.inference.pulled import Pulled
+from hierreg.inference.refit import (
+    SAME_OPTIMUM,
+    given_variances,
+    has_rivals,
+    is_regular,
+    point_near,
+    without_variances,
+)
+from hierreg.priors import Specification
+from hierreg.solver.kernels import householder
+from hierreg.solver.threads import one_blas_thread
 from hierreg.tuning.likelihood import Likelihood
 from hierreg.tuning.newton import ExactFitError, Iterate, descend
-from hierreg.tuning.space import Component, Space
+from hierreg.tuning.space import BETA, Component, Point, Space
+from hierreg.tuning.starts import Alternatives
 
-# A variance that can be e to this power times smaller, or larger, has no bound on that side.
-_MAX_LOG_RATIO = 30.0
+# A variance that can be this many times smaller, or larger, has no bound on that side.
+_MAX_RATIO = 1e13
+_MAX_VISITS = 100
+# After a Newton step of this share of an interval, the error left is about its square.
+_SHORT_STEP = 1e-3
+_UNRESOLVED = (ExactFitError, np.linalg.LinAlgError)
 
 
 @dataclass(frozen=True)
-class _Pulled:
-    """The deviance with κ imaginary groups, for a term of a block or, with None, for σ² itself."""
+class _Visit:
+    """An optimum of a pulled deviance, without its factorisation."""
 
-    likelihood: Likelihood
-    place: tuple[int, int] | None
-    kappa: float
-    target: float
+    pulled: Pulled
+    point: Point
+    scale: float
+    variance: float
+    deviance: float
+    value: float
+    shortfall: float
 
-    def relative(self, solution: Solution) -> float:
-        """ψ."""
-        if self.place is None:
-            return 1.0
-        block, term = self.place
-        return float(np.square([*solution.priors, solution.beta_prior][block].root[term]).sum())
-
-    def share(self, solution: Solution) -> float:
-        """The imaginary groups' sum of squares over the data's."""
-        return self.kappa * self.target / (self.relative(solution) * solution.penalised_rss)
-
-    def value(self, solution: Solution) -> float:
-        """The criterion, with σ² profiled out."""
-        if not self.relative(solution):
-            return math.inf
-        n_free, share = solution.n_free(self.likelihood.restricted), self.share(solution)
-        pull = n_free * math.log1p(share) + self.kappa * math.log1p(1 / share)
-        return self.likelihood.value(solution) + pull
-
-    def slope(self, solution: Solution, frames: Sequence[Frame]) -> _PulledSlope:
-        """Its derivatives."""
-        return _PulledSlope(self, solution, frames)
-
-    def on_profile(self, solution: Solution) -> tuple[float, float]:
-        """τ², and the data's own deviance there."""
-        n_free = solution.n_free(self.likelihood.restricted)
-        ratio = (1 + self.share(solution)) * n_free / (n_free + self.kappa)
-        variance = ratio * solution.penalised_rss / n_free * self.relative(solution)
-        excess = n_free * (1 / ratio - 1 + math.log(ratio))
-        return variance, self.likelihood.value(solution) + excess
+    @property
+    def slope(self) -> float:
+        """That of the profile in log τ²."""
+        return self.pulled.kappa * (self.pulled.target / self.variance - 1)
 
 
-class _PulledSlope:
-    """The pull is a function of h = log(ψ · penalised RSS) alone."""
+class _Model:
+    """A fit's likelihood under some specification, as a function of a point and σ²."""
 
-    def __init__(self, pulled: _Pulled, solution: Solution, frames: Sequence[Frame]) -> None:
-        self._plain = plain = pulled.likelihood.slope(solution, frames)
-        by_frame: list[Floats] = [np.zeros(frame.n_entries) for frame in frames]
-        if pulled.place is not None:
-            block, term = pulled.place
-            line = frames[block].directions[term]
-            by_frame[block] = frames[block].entries(np.outer(line, line))
-        self._of_relative = np.concatenate(by_frame) / pulled.relative(solution)
-        self._of_h = self._of_relative - plain.misfit / plain.n_free
-        share, total = pulled.share(solution), plain.n_free + pulled.kappa
-        self._first = pulled.kappa - total * share / (1 + share)
-        self._second = total * share / (1 + share) ** 2
-        self.gradient = plain.gradient + self._first * self._of_h
-
-    def hessian(self, exact: bool) -> Floats | None:
-        """Without the curvature of the RSS in h, which is small by a factor of the rows."""
-        if exact:
-            return None
-        pull = self._second * np.outer(self._of_h, self._of_h)
-        return self._plain.hessian(exact) + pull - self._first * np.outer(*[self._of_relative] * 2)
-
-
-class VarianceProfile:
-    """The profile deviance of a term's variance, or with no `component`, of σ²."""
-
-    def __init__(self, fit: Fit, component: Component | None = None, term: int = 0) -> None:
-        solved = fit.solved("An interval for the variances")
-        self._space, self._fit = solved.space, fit
-        self._likelihood = Likelihood(restricted=fit.method == "reml")
-        self._least = self._likelihood.value(solved.solution)
-        self._place = None if component is None else (component.block, term)
-        self._n_units = solved.solution.n_free(self._likelihood.restricted)
-        self._scale = self.estimate = solved.solution.penalised_rss / self._n_units
-        self._start = self._scale
-        if component is not None:
-            j = self._space.components.index(component)
-            self._n_units = self._space.n_groups[j] * len(component.terms) // component.size
-            self._terms = [term] if component.correlated else list(component.terms)
-            self.estimate *= fit.priors[component.block].variances()[term]
-            self._start *= self._eased(fit.priors, 0.3)[component.block].variances()[term]
-
-    def bound(self, cutoff: float, side: int) -> float:
-        """Where the deviance has risen by `cutoff`, below (-1) or above (+1) the estimate."""
-        if side < 0 and (not self.estimate or self._rise_at_zero() <= cutoff):
-            return 0.0
-        visit = cache(self._visit)
-
-        def excess(log_target: float) -> float:
-            variance, rise, _ = visit(log_target)
-            beyond = side * (variance - self.estimate) > 0
-            return math.sqrt(max(rise, 0) * beyond) - math.sqrt(cutoff)
-
-        near = origin = math.log(self._start)
-        # From a zero estimate, even the start may be beyond the bound.
-        outwards = side if excess(near) < 0 else -side
-        step = 1.3 * math.sqrt(2 * cutoff / self._n_units)
-        try:
-            while (excess(far := near + outwards * min(step, 4)) < 0) == (outwards == side):
-                near, step = far, 2 * step
-                if abs(far - origin) > _MAX_LOG_RATIO:
-                    return math.inf if outwards > 0 else 0.0
-        except ExactFitError:
-            return 0.0
-        variance, _, shortfall = visit(brentq(excess, near, far, xtol=1e-7))
-        if shortfall > 1e-3:
-            warnings.warn(
-                "A search along the profile likelihood stopped short, so an interval may be too "
-                "narrow. Compare with bootstrap().",
-                ConvergenceWarning,
-                stacklevel=3,
+    def __init__(self, fit: Fit, sample: Sample, specification: Specification) -> None:
+        self._fit, self._specification, self._held = fit, specification, None
+        self.space = self._space_of(specification)
+        if (variances := given_variances(fit)) is not None:
+            # The fit lacks the columns that got no deviation.
+            blocks = zip(
+                variances.absolute, sample.encoder.design.factors, fit.design.factors, strict=False
             )
-        return variance
+            absolute = [terms[np.isin(asked.columns, got.columns)] for terms, asked, got in blocks]
+            self._held = Variances(specification, (*absolute, variances.absolute[BETA]))
 
-    def _rise_at_zero(self) -> float:
-        if self._place is None:
-            return math.inf
-        rest = without_variances(self._fit, {self._place[0]: self._terms})
-        space = Space(self._space.system, rest.given, rest.components, rest.prior_mean)
-        end = Iterate(space, self._likelihood, point_near(space, self._fit.priors, 0.3))
-        return (descend(end).end if space.components else end).value - self._least
+    def _space_of(self, specification: Specification) -> Space:
+        system = self._fit.solved("An interval for the variances").space.system
+        return Space(
+            system, specification.given, specification.components, specification.prior_mean
+        )
 
-    def _eased(self, priors: Sequence[Prior], floor: float) -> list[Prior]:
-        return self._space.priors(point_near(self._space, priors, floor))
+    def _iterate(self, pulled: Pulled, point: Point, scale: float) -> Iterate:
+        if self._held is None:
+            return Iterate(self.space, pulled, point)
+        space = self._space_of(self._held.at(scale / self._fit.scale))
+        return Iterate(space, replace(pulled, scale=scale), point)
 
-    def _visit(self, log_target: float) -> tuple[float, float, float]:
-        """A point of the profile near a variance: its own, the deviance's rise, and its error."""
-        space, target = self._space, math.exp(log_target)
-        pulled = _Pulled(self._likelihood, self._place, 10 * self._n_units + 50, target)
-        priors = self._eased(self._fit.priors, 0.1)
-        if self._place is not None:
-            block, term = self._place
-            present = self._scale * priors[block].variances()[term]
-            priors[block].root[self._terms] *= math.sqrt(target / present)
-        end, shortfall = Iterate(space, pulled, point_near(space, priors, 0.0)), 0.0
-        if space.components:
+    def visit(self, pulled: Pulled, point: Point, scale: float) -> _Visit:
+        """Descend from a point and a σ²."""
+        if self._held is None:
+            return self._descend(pulled, point, scale)
+        # The given variances' penalties follow σ², which therefore takes a search of its own.
+        best = self._descend(pulled, point, scale)
+        values = {1.0: best.value}
+
+        def value(x: float) -> float:
+            nonlocal best
+            if x not in values:
+                other = scale * math.exp(np.clip(x - 1, -8, 8))
+                found = self._descend(pulled, _times(best.point, best.scale / other), other)
+                best, values[x] = min(best, found, key=lambda each: each.value), found.value
+            return values[x]
+
+        # The tolerance is relative, and so the search is around one.
+        minimize_scalar(value, bracket=(1.0, 1.01), options={"xtol": 1e-5})
+        return best
+
+    def _descend(self, pulled: Pulled, point: Point, scale: float) -> _Visit:
+        end, shortfall = self._iterate(pulled, point, scale), 0.0
+        if point:
             descent = descend(end)
             end, shortfall = descent.end, descent.shortfall
-        variance, deviance = pulled.on_profile(end.solution)
-        return variance, deviance - self._least, shortfall
+        at_end, solution = end.criterion, end.solution
+        assert isinstance(at_end, Pulled)
+        numbers = at_end.scale_at(solution), at_end.variance(solution), at_end.deviance(solution)
+        return _Visit(pulled, end.point, *numbers, end.value, shortfall)
+
+    def others(self, near: _Visit) -> Iterator[_Visit]:
+        """Descend from wherever the search would look for another optimum."""
+        if not near.point:
+            return
+        start = self._iterate(near.pulled, near.point, near.scale)
+        if not near.pulled.kappa and self._held is None:
+            # Far starts are brought near by moments, but only for this class of criterion.
+            start = Iterate(self.space, Likelihood(near.pulled.restricted), near.point)
+        first, alternatives = descend(start), Alternatives(start.space, regular=False)
+        # What only a start from afar finds is known from the likelihood's own optima.
+        afar = () if near.pulled.kappa else alternatives.from_afar(first)
+        seen = [first.end.value]
+        with suppress(*_UNRESOLVED):
+            for other in map(descend, chain(afar, alternatives.around(first))):
+                if all(abs(other.end.value - value) > SAME_OPTIMUM for value in seen):
+                    seen.append(other.end.value)
+                    yield self.visit(near.pulled, other.end.point, near.scale)
+
+
+def _times(point: Point, factor: float) -> Point:
+    """Multiply all variances."""
+    return [root * math.sqrt(factor) for root in point]
+
+
+class Profiles:
+    """The intervals of a fit by REML or ML, within which the deviance rises by `cutoff` at most.
+
+    Attributes
+    ----------
+    optima : list
+        Those of the likelihood, the best first.
+    """
+
+    @one_blas_thread()
+    def __init__(self, fit: Fit, sample: Sample, cutoff: float) -> None:
+        self.fit, self.sample, self.cutoff = fit, sample, cutoff
+        self.model = model = _Model(fit, sample, fit.specification)
+        if model.space.collinear:
+            raise OptionError(
+                "Some varying terms are collinear, so their variances cannot be told apart and "
+                "have no intervals. Leave out the terms that repeat others."
+            )
+        self.plain, fits = Pulled(restricted=fit.method == "reml"), [fit]
+        if (variances := given_variances(fit)) is not None:
+            fits = consistent_fits(sample, variances, fit.method, Likelihood(self.plain.restricted))
+        self.regular = all(map(is_regular, fits))
+        optima = [model.visit(self.plain, each.solved("").point, each.scale) for each in fits]
+        if variances is not None or has_rivals(fit):
+            optima += [other for visit in optima for other in model.others(visit)]
+        self.optima = sorted(optima, key=lambda visit: visit.deviance)
+
+    @one_blas_thread()
+    def interval(self, component: Component | None, term: int) -> list[float]:
+        """The bounds of a term's variance, or with no `component`, of σ²."""
+        profile, least = _Profile(self, component, term), self.optima[0].deviance
+        good = [visit for visit in self.optima if visit.deviance < least + self.cutoff]
+        return [profile.bound(good, side) for side in (-1, 1)]
+
+
+class _Profile:
+    """The profile of one variance τ².
+
+    With N the sampling variance of a group's own estimate, the root of the deviance's rise is
+    nearly linear in log(τ² + N), so that is where Newton's method looks for a bound.
+    """
+
+    def __init__(self, profiles: Profiles, component: Component | None, term: int) -> None:
+        self._profiles, self._model, self._component = profiles, profiles.model, component
+        space, self._term = self._model.space, term
+        n_units, place = space.system.reduced.nobs, None
+        self._line: Floats = np.zeros(0)
+        if component is not None:
+            self._j = j = space.components.index(component)
+            n_units = space.n_groups[j] * len(component.terms) // component.size
+            # τ is σ times the length of this times the component's root.
+            row = component.terms.index(term)
+            self._line, place = space.units[j][row, : component.size], (component.block, term)
+        self._pulled = replace(profiles.plain, place=place, kappa=10 * n_units + 50)
+        # How far a bound is in log(τ² + N), if the groups are balanced.
+        self._width = math.sqrt(2 * profiles.cutoff / n_units)
+
+    def _variance(self, visit: _Visit) -> float:
+        if self._component is None:
+            return visit.scale
+        return visit.scale * float(np.square(self._line @ visit.point[self._j]).sum())
+
+    def _rise(self, visit: _Visit) -> float:
+        return max(visit.deviance - self._profiles.optima[0].deviance, 0.0)
+
+    def _visit(self, start: _Visit, variance: float, slope: float) -> _Visit:
+        """Land near a `variance`, at which the profile has about some `slope` in log τ²."""
+        kappa = max(self._pulled.kappa, 4 * abs(slope))
+        pulled = replace(self._pulled, kappa=kappa, target=variance * (1 + slope / kappa))
+        if self._component is None:
+            return self._model.visit(pulled, _times(start.point, start.scale / variance), variance)
+        root, length = start.point[self._j], math.sqrt(variance / start.scale)
+        own = self._line @ root
+        # The other terms keep their regression on this one, as they would in balanced groups.
+        if np.linalg.norm(own) > 0.3 * length:
+            root = root + np.outer(root @ own, own) * (length / np.linalg.norm(own) - 1) / (
+                own @ own
+            )
+        else:
+            added = self._line * math.sqrt(length**2 - own @ own) / (self._line @ self._line)
+            root = householder(np.vstack([root.T, added])).T
+        point = [*start.point[: self._j], root, *start.point[self._j + 1 :]]
+        return self._model.visit(pulled, point, start.scale)
+
+    @cached_property
+    def _allows_zero(self) -> bool:
+        profiles, component = self._profiles, self._component
+        if component is None:
+            return False
+        terms = [self._term] if component.correlated else component.terms
+        rest = without_variances(profiles.fit, {component.block: terms})
+        model = _Model(profiles.fit, profiles.sample, rest)
+        for start in profiles.optima:
+            point = point_near(model.space, self._model.space.priors(start.point), 0.3)
+            found = model.visit(profiles.plain, point, start.scale)
+            others = () if profiles.regular else model.others(found)
+            if any(self._rise(each) <= profiles.cutoff for each in chain([found], others)):
+                return True
+        return False
+
+    def bound(self, good: list[_Visit], side: int) -> float:
+        """The last value below (-1) or above (+1) those of the `good` optima that is as good."""
+        bound, start = -side * math.inf, max(good, key=lambda visit: side * self._variance(visit))
+        try:
+            while True:
+                further, end = self._walk(start, side)
+                if side * (further - bound) < 1e-6 * further:
+                    return bound
+                if end is None or (better := self._other_branch(end, side)) is None:
+                    return further
+                bound, start = further, better
+        except _UNRESOLVED:
+            return math.inf if side > 0 else 0.0
+
+    def _other_branch(self, end: _Visit, side: int) -> _Visit | None:
+        """Other priors with nearly the variance of a bound that are within the cutoff, if any."""
+        profiles = self._profiles
+        rivals = profiles.optima if len(profiles.optima) > 1 else []
+        found = [self._visit(start, end.variance, end.slope) for start in rivals]
+        if not profiles.regular:
+            found += self._model.others(end)
+        # Another branch has another slope, and so needs another pull to land in the same place.
+        variance = end.variance * math.exp(-side * 0.01 * self._width)
+        aimed = [
+            self._visit(other, variance, other.slope)
+            for other in found
+            if abs(other.value - end.value) > SAME_OPTIMUM
+        ]
+        within = [visit for visit in aimed if self._rise(visit) < profiles.cutoff]
+        return min(within, key=self._rise, default=None)
+
+    def _walk(self, start: _Visit, side: int) -> tuple[float, _Visit | None]:
+        """Follow one branch outwards; return the bound, and if it is finite a visit next to it."""
+        goal, width = math.sqrt(self._profiles.cutoff), self._width
+        noise = start.scale * float(self._line @ self._line)
+        inside = here = replace(start, variance=self._variance(start))
+        if side < 0 and not here.variance:
+            return 0.0, None
+        origin, rate, step = here.variance + noise, goal / width, width
+        for _ in range(_MAX_VISITS):
+            variance = (here.variance + noise) * math.exp(side * np.clip(step, -4, 4)) - noise
+            if here is not inside and side * (variance - inside.variance) <= 0:
+                variance = math.sqrt(here.variance * max(inside.variance, here.variance / 1e4))
+            if side < 0 and variance < inside.variance / 3 and self._allows_zero:
+                return 0.0, None
+            variance = max(variance, here.variance / 100)
+            if not 1 / _MAX_RATIO < variance / origin < _MAX_RATIO:
+                return (math.inf if variance > origin else 0.0), None
+            # A visit beyond the cutoff may have leapt to a worse branch, so it is no start.
+            here = self._visit(
+                inside, variance, side * 2 * goal * rate * variance / (variance + noise)
+            )
+            height = math.sqrt(self._rise(here))
+            if side * here.slope > 0 and height:
+                rate = side * here.slope * (1 + noise / here.variance) / (2 * height)
+                step = (goal - height) / rate
+                if abs(step) < _SHORT_STEP * min(width, here.variance / (here.variance + noise)):
+                    if here.shortfall < SAME_OPTIMUM:
+                        return (here.variance + noise) * math.exp(side * step) - noise, here
+                    break
+            else:
+                step = math.copysign(max(width, 2 * abs(step)), goal - height)
+            if height < goal:
+                inside = here
+        warnings.warn(
+            "A search along the profile likelihood stopped short, so an interval may be too "
+            "narrow. Compare with bootstrap().",
+            ConvergenceWarning,
+            stacklevel=6,
+        )
+        return inside.variance, None

@@ -133,6 +133,7 @@ class Resampling(RidgeCore):
         """Return profile likelihood intervals for the estimated prior variances and for σ².
 
         They are never negative, and start at exactly zero where the data allow no variation.
+        Given variances are held as variances, and given penalties as penalties.
 
         Parameters
         ----------
@@ -147,8 +148,7 @@ class Resampling(RidgeCore):
         """
         from scipy.special import chdtri
 
-        from hierreg.inference.refit import by_method, given_variances
-        from hierreg.inference.variance_profile import VarianceProfile
+        from hierreg.inference.variance_profile import Profiles
 
         check_alpha(alpha)
         if self.method not in LIKELIHOODS or not self.scale:
@@ -156,21 +156,12 @@ class Resampling(RidgeCore):
                 "Profile intervals need a fit by REML or ML that is not exact. For 'gcv', 'loo' "
                 "and 'logo', use bootstrap().variances_conf_int()."
             )
-        self._fit.solved("An interval for the variances")
-        if given_variances(self._fit):
-            warnings.warn(
-                "These intervals hold the penalties that the given variances imply, and not the "
-                "variances, so that of σ² can be much too narrow. bootstrap().variances_conf_int() "
-                "holds the variances.",
-                stacklevel=2,
-            )
-        fit = by_method(self._fit, self._model.sample, self.method)
-        bounds, cutoff = {}, float(chdtri(1, alpha))
+        profiles = Profiles(self._fit, self._model.sample, float(chdtri(1, alpha)))
         # Terms that share a variance share a profile.
         keys = [(c, j if c.correlated else c.terms[0]) for c, j in self._estimated.values()]
+        bounds = {}
         for key in dict.fromkeys([*keys, (None, 0)]):
-            profile = VarianceProfile(fit, *key)
-            bounds[key] = [profile.bound(cutoff, side) for side in (-1, 1)]
+            bounds[key] = profiles.interval(*key)
         return pd.DataFrame([bounds[key] for key in [*keys, (None, 0)]], self._variance_index)
 
     @property

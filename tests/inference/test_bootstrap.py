@@ -15,6 +15,7 @@ from hierreg.inference.refit import Refitter, _fit_row, point_near, unpack
 from hierreg.inference.simulation import Clustered, Parametric
 from hierreg.tuning.methods import criterion_for
 from hierreg.tuning.newton import Iterate, descend
+from tests.benchmarks.torn_problems import outlier_problem, torn_problem
 from tests.inference.dense_inference import panel
 from tests.oracle import DenseFit, random_problem
 from tests.reference.cases import fit_case, load_dataset
@@ -102,7 +103,7 @@ def test_picked_clusters_fit_as_the_copied_rows_do(layout, n):
         picks, as_new=True
     )
     scale, beta, _, _ = unpack(
-        res._fit.design, Refitter(res._fit, sample.encoder).fit_all([reduced])
+        res._fit.design, Refitter(res._fit, sample.encoder, False).fit_all([reduced])
     )
     copies = pd.concat(problem.frame[clusters == g].assign(a=j) for j, g in enumerate(picks))
     penalties = {name: 2.0 * np.eye(len(terms)) for name, terms in problem.varying.items()}
@@ -118,7 +119,7 @@ def test_picked_clusters_fit_as_the_copied_rows_do(layout, n):
 )  # fmt: skip
 def test_batched_and_warm_refits_equal_a_full_search(case):
     res, generator = fit_case(case), np.random.default_rng(0)
-    sample, refitter = res.model.sample, Refitter(res._fit, res.model.sample.encoder)
+    sample, refitter = res.model.sample, Refitter(res._fit, res.model.sample.encoder, True)
     assert refitter.batched
     for source in (Parametric(res._fit, sample), Clustered(sample, sample.rows("").codes[0])):
         data = [source.draw(generator) for _ in range(6)]
@@ -152,6 +153,39 @@ def test_the_batch_converges_by_itself_on_the_one_likelihood(structure, method):
         assert_allclose(optima.deviance[j] - reduced.log_weights, at_end.value, rtol=1e-10)
         assert_allclose(optima.beta[j], at_end.solution.beta, atol=1e-7)
         assert descend(at_end).end.value > at_end.value - 1e-7
+
+
+def first_stream(seed):
+    return np.random.default_rng(np.random.default_rng(seed).integers(2**63)).spawn(1)[0]
+
+
+@pytest.mark.parametrize(
+    ("make", "seed", "n_groups", "factor"),
+    [(torn_problem, 104, 20, "g"), (torn_problem, 4, 20, "h"), (outlier_problem, 90, 30, "g")],
+)
+def test_resampled_clusters_get_the_optimum_that_fit_finds(make, seed, n_groups, factor):
+    """Some of these resamples have their best optimum far from the original's."""
+    problem, stream = make(seed, n_groups), first_stream(0)
+    boot = problem.model().fit().bootstrap(6, kind="cluster", seed=0)
+    clusters = [rows for _, rows in problem.frame.groupby(factor)]
+    for found in boot.variances["noise", "scale"]:
+        picks = enumerate(stream.integers(len(clusters), size=len(clusters)))
+        copies = pd.concat(clusters[k].assign(h=j, g=clusters[k].g + 100 * j) for j, k in picks)
+        assert_allclose(found, replace(problem, frame=copies).model().fit().scale, rtol=1e-4)
+
+
+def test_parametric_replicates_get_the_optimum_of_a_full_search():
+    """A descent from the fit's own penalties ends in a worse optimum for one of these."""
+    res, generator = torn_problem(58, 20).model().fit(), np.random.default_rng(0)
+    fit, sample = res._fit, res.model.sample
+    data = [Parametric(fit, sample).draw(generator) for _ in range(12)]
+    searched = [
+        -2 * fit_reduced(fit.design, reduced, fit.specification, "reml", criterion_for("reml")).llf
+        for reduced in data
+    ]
+    refitter = Refitter(fit, sample.encoder, from_model=True)
+    assert_allclose(refitter.fit_all(data)[:, 0], searched, atol=1e-4)
+    assert_allclose([refitter.fit_one(reduced)[0] for reduced in data], searched, atol=1e-4)
 
 
 def test_the_parametric_bootstrap_agrees_with_bootmer():
@@ -229,11 +263,9 @@ def test_replicates_hold_given_variances_and_not_their_penalties():
     y = np.random.default_rng(0).normal(0, 3, 200)
     res = hierreg.ridge("y ~ 1 | g", pd.DataFrame({"y": y, "g": range(200)})).fit(variance_delta=5)
     boot = res.bootstrap(3, kind="cluster", seed=0)
-    stream = np.random.default_rng(np.random.default_rng(0).integers(2**63)).spawn(1)[0]
+    stream = first_stream(0)
     expected = [y[stream.integers(200, size=200)].var(ddof=1) - 5 for _ in range(3)]
     assert_allclose(boot.variances["noise", "scale"], expected, rtol=1e-6)
-    with pytest.warns(UserWarning, match="too narrow"):
-        res.variances_conf_int()
 
 
 def test_resamples_without_a_fit_are_counted():
