@@ -130,11 +130,10 @@ class _Model:
             # Far starts are brought near by moments, but only for this class of criterion.
             start = Iterate(self.space, Likelihood(near.pulled.restricted), near.point)
         first, alternatives = descend(start), Alternatives(start.space, regular=False)
-        # What only a start from afar finds is known from the likelihood's own optima.
-        afar = () if near.pulled.kappa else alternatives.from_afar(first)
+        starts = chain(alternatives.from_afar(first), alternatives.around(first))
         seen = [first.end.value]
         with suppress(*_UNRESOLVED):
-            for other in map(descend, chain(afar, alternatives.around(first))):
+            for other in (descend(each, known=first) for each in starts):
                 if all(abs(other.end.value - value) > SAME_OPTIMUM for value in seen):
                     seen.append(other.end.value)
                     yield self.visit(near.pulled, other.end.point, near.scale)
@@ -152,6 +151,8 @@ class Profiles:
     ----------
     optima : list
         Those of the likelihood, the best first.
+    branches : list
+        Those, and each other branch that a bound was found on, since later ones may be too.
     """
 
     @one_blas_thread()
@@ -171,6 +172,7 @@ class Profiles:
         if variances is not None or has_rivals(fit):
             optima += [other for visit in optima for other in model.others(visit)]
         self.optima = sorted(optima, key=lambda visit: visit.deviance)
+        self.branches = list(self.optima)
 
     @one_blas_thread()
     def interval(self, component: Component | None, term: int) -> list[float]:
@@ -256,13 +258,14 @@ class _Profile:
                 if end is None or (better := self._other_branch(end, side)) is None:
                     return further
                 bound, start = further, better
+                self._profiles.branches.append(better)
         except _UNRESOLVED:
             return math.inf if side > 0 else 0.0
 
     def _other_branch(self, end: _Visit, side: int) -> _Visit | None:
         """Other priors with nearly the variance of a bound that are within the cutoff, if any."""
         profiles = self._profiles
-        rivals = profiles.optima if len(profiles.optima) > 1 else []
+        rivals = profiles.branches if len(profiles.branches) > 1 else []
         found = [self._visit(start, end.variance, end.slope) for start in rivals]
         if not profiles.regular:
             found += self._model.others(end)
