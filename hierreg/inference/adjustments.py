@@ -16,7 +16,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hierreg.arrays import Floats
+from hierreg.arrays import Floats, Ints
 from hierreg.inference.cluster_products import Batch
 from hierreg.inference.resolvent import Level
 from hierreg.inference.stacks import SMALL, products, solve
@@ -38,6 +38,8 @@ class Adjusted:
     scores : (k, J) array
     unseen : (k, ·) array
         Directions of β that rest on one cluster alone, and so leave no trace in its residuals.
+    saturated : (·,) array
+        The clusters that those directions rest on.
     variances : (d, d, J) array
     links : (d, d, J) array
         H = U'V⁻¹AU. The scores of clusters i and j have the covariance -HᵢHⱼ'.
@@ -47,6 +49,7 @@ class Adjusted:
 
     scores: Floats
     unseen: Floats
+    saturated: Ints
     variances: Floats
     links: Floats
     axes: Floats | None
@@ -94,7 +97,8 @@ def adjust(batch: Batch, cov_type: str) -> Adjusted:
     if batch.axes is not None:
         scores = np.einsum("kdj,dj->kj", batch.axes, scores)
         vectors = batch.axes.transpose(2, 0, 1)[heavy] @ vectors
-    return Adjusted(scores, vectors.swapaxes(1, 2)[lone].T, variances, adjusted[1:], batch.axes)
+    unseen = vectors.swapaxes(1, 2)[lone].T
+    return Adjusted(scores, unseen, heavy[saturated], variances, adjusted[1:], batch.axes)
 
 
 def _complement(unit: Floats, matrices: Floats) -> Floats:

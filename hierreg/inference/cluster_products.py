@@ -68,10 +68,8 @@ def batches(solution: Solution, sample: Sample, clusters: Clusters) -> Iterator[
     fitted = {k: us[k] * ~solution.priors[k].flat[:, None] for k in factors}
     by_term = {k: np.ascontiguousarray(us[k].swapaxes(0, 1)) for k in factors}
 
-    ranks = np.empty(clusters.size, dtype=np.intp)
-    ranks[stable_order(np.bincount(clusters.members))] = np.arange(clusters.size)
-    blocks, codes, of_rows = _sorted_rows(solution, sample, clusters, ranks)
-    cells, of_cells = _sorted_cells(solution, factors, clusters, ranks)
+    blocks, codes, of_rows = _sorted_rows(solution, sample, clusters)
+    cells, of_cells = _sorted_cells(solution, factors, clusters)
 
     n_targets = solution.targets.shape[1]
     # A cluster's cells are gone through at every node of the integral, but its rows only once.
@@ -95,10 +93,10 @@ def batches(solution: Solution, sample: Sample, clusters: Clusters) -> Iterator[
 
 
 def _sorted_rows(
-    solution: Solution, sample: Sample, clusters: Clusters, ranks: Ints
+    solution: Solution, sample: Sample, clusters: Clusters
 ) -> tuple[Floats, list[Ints], Ints]:
-    """Sort by the clusters' `ranks`: (c, r, n) base columns, each factor's codes, and the ranks."""
-    reduced, of_rows = solution.system.reduced, ranks[clusters.members]
+    """Sort by the clusters' ranks: (c, r, n) base columns, each factor's codes, and the ranks."""
+    reduced, of_rows = solution.system.reduced, clusters.ranks[clusters.members]
     order = stable_order(of_rows).astype(np.intp)
     if clusters.cells is None:
         rows = sample.rows("A cluster-robust covariance")
@@ -106,18 +104,16 @@ def _sorted_rows(
         codes = rows.codes
     else:
         blocks, codes = clusters.cells.take(order, axis=2), reduced.codes
-    in_order = np.arange(len(ranks)).repeat(np.bincount(of_rows))
+    in_order = np.arange(clusters.size).repeat(np.bincount(of_rows))
     return blocks, [each.take(order) for each in codes], in_order
 
 
-def _sorted_cells(
-    solution: Solution, factors: list[int], clusters: Clusters, ranks: Ints
-) -> tuple[Ints, Ints]:
+def _sorted_cells(solution: Solution, factors: list[int], clusters: Clusters) -> tuple[Ints, Ints]:
     """The cells in order of rank, then of group from the last of `factors` down; their ranks."""
     if not factors:
-        return ranks[:0], ranks[:0]
+        return clusters.ranks[:0], clusters.ranks[:0]
     groups = [solution.system.reduced.codes[k] for k in factors]
-    of_cells = ranks[clusters.of_groups[factors[0]][groups[0]]]
+    of_cells = clusters.ranks[clusters.of_groups[factors[0]][groups[0]]]
     order = np.lexsort([*groups, of_cells])
     return order, of_cells[order]
 

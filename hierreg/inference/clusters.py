@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from hierreg.errors import DataError, LimitError, OptionError, listing
 from hierreg.fitting.fit import Fit
 from hierreg.fitting.sample import Sample
 from hierreg.solver.hierarchy import find_parents
+from hierreg.solver.kernels import stable_order
 
 # Clusters × coefficients²; a few arrays of this size are held.
 MAX_CLUSTER_PRODUCTS = 100_000_000
@@ -43,6 +45,13 @@ class Clusters:
     of_groups: dict[int, Ints]
     members: Ints
     cells: Floats | None = None
+
+    @cached_property
+    def ranks(self) -> Ints:
+        """(J,): each one's place, from the smallest to the largest."""
+        ranks = np.empty(self.size, dtype=np.intp)
+        ranks[stable_order(np.bincount(self.members))] = np.arange(self.size)
+        return ranks
 
     def argument(self, sample: Sample) -> str | Ints:
         """The clusters as a user could give them: a factor's name, or a label per input row."""

@@ -14,13 +14,17 @@ from hierreg.design import Design, Rows
 from hierreg.errors import DataError
 from hierreg.fitting.fit import Fit, make_space
 from hierreg.fitting.sample import Sample, reduce_wholly, response_of
+from hierreg.inference.adjustments import adjust
 from hierreg.inference.cells import ClusterCells
+from hierreg.inference.cluster_products import batches
+from hierreg.inference.clusters import Clusters
 from hierreg.inference.combinations import linear_predictor, row_deviations
 from hierreg.inference.replicates import Runner
 from hierreg.priors import Specification
 from hierreg.solver.kernels import combine
 from hierreg.solver.nested import Nested
 from hierreg.solver.solution import Solution
+from hierreg.solver.threads import one_blas_thread
 
 # A matrix over this many rows costs less than any solve.
 _FEW_ROWS = 200
@@ -36,11 +40,32 @@ def deletion_shifts(fit: Fit, sample: Sample, k: int) -> Floats:
     solution = fit.solved("The influence of groups").solution
     rows = sample.rows("The influence of groups")
     if not solution.system.hierarchy.crossed:
+        if k == solution.system.order[-1]:
+            return _jackknife(solution, sample, rows, k)
         return _downdate_nested(fit, solution, _own_rows(fit.design, solution, rows, k), k)
     shifts = _downdate_crossed(fit, rows, k)
     if len(left := np.flatnonzero(np.isnan(shifts).any(axis=1))):
         shifts[left] = _by_solving(fit, solution, rows, k, left)
     return shifts
+
+
+@one_blas_thread()
+def _jackknife(solution: Solution, sample: Sample, rows: Rows, k: int) -> Floats:
+    """The outermost groups are clusters, and the shifts are their CR3 scores."""
+    system = solution.system
+    reduced, size = system.reduced, system.reduced.n_groups[k]
+    of_groups = {j: system.hierarchy.parents[j, k] for j in system.order[:-1]} | {
+        k: np.arange(size)
+    }
+    clusters = Clusters(None, size, of_groups, rows.codes[k])
+    if reduced.base.n_varying == len(reduced.cells) - 1:
+        clusters = replace(clusters, members=reduced.codes[k], cells=reduced.cells)
+    parts = []
+    for batch in batches(solution, sample, clusters):
+        adjusted = adjust(batch, "CR3")
+        adjusted.scores[:, adjusted.saturated] = np.nan
+        parts.append(adjusted.scores.copy())
+    return np.concatenate(parts, axis=1).T[clusters.ranks]
 
 
 def _downdate_crossed(fit: Fit, rows: Rows, k: int) -> Floats:

@@ -1,12 +1,13 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import hierreg
-from tests.oracle import LAYOUTS, DenseFit, random_problem
+from tests.oracle import LAYOUTS, DenseFit, Problem, random_problem
 from tests.reference.cases import fit_case, load_dataset
 from tests.reference.panel_cases import PANEL
 
@@ -70,6 +71,23 @@ def test_group_diagnostics_equal_those_of_refits(layout, seed):
         assert_allclose(res.group_dfbeta(factor)[:2], changes, rtol=1e-7, atol=1e-11)
         distances = (changes @ np.linalg.inv(whole.covariance[:p, :p]) * changes).sum(axis=1) / p
         assert_allclose(res.group_cooks_distance(factor).iloc[:2], distances, rtol=1e-6)
+
+
+def test_groups_with_fewer_rows_than_predictors_equal_refits():
+    rng, names = np.random.default_rng(0), [f"x{j}" for j in range(12)]
+    frame = pd.DataFrame(rng.normal(size=(60, 13)), columns=[*names, "y"])
+    frame["g"] = rng.permutation(np.repeat(np.arange(15), [7, 2, 4, 6, 1] * 3))
+    frame["own"] = frame.x1 * (frame.g == 3)
+    problem = Problem(frame, ["Intercept", *names, "own"], {"g": ["Intercept", "x0"]})
+    changes = problem.model().fit(lambda_delta=2).group_dfbeta()
+    assert changes.index[changes.isna().any(axis=1)].tolist() == [3]
+
+    def beta(kept):
+        weighted = replace(problem, frame=frame.assign(w=1.0 * kept), weights="w")
+        return DenseFit(weighted, np.zeros((14, 14)), {"g": 2 * np.eye(2)}).beta
+
+    for g, change in changes.dropna().iterrows():
+        assert_allclose(change, beta(True) - beta(frame.g != g), atol=1e-11)
 
 
 def test_what_the_other_groups_cannot_identify_is_nan():
