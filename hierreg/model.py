@@ -146,7 +146,8 @@ class HierarchicalRidge(GroupedModel):
             an entry of `res.penalties` to hold it still.
         criteria : str or sequence of str, optional
             Which of "reml", "ml" (deviances), "gcv", "loo", "logo" and "cv" (mean squared errors)
-            to report. By default all that apply, but for "logo" with crossed factors.
+            to report. By default all that apply, but for "logo" with crossed factors or more than
+            30 terms.
         cv : optional
             The folds of the criterion "cv", in the forms that `fit` takes.
 

@@ -210,3 +210,13 @@ def test_folds_ignore_units_and_origins(frame):
         for x in (frame.x, 1.7e15 + 1e12 * frame.x)
     )
     assert moved.edf == pytest.approx(plain.edf, rel=1e-5)
+
+
+def test_converges_where_the_approximate_hessian_is_misleading():
+    frame = load_dataset("plm/Gasoline").sample(frac=1, random_state=0)
+    frame = frame.sort_values("country", kind="stable")[np.arange(len(frame)) % 5 != 2]
+    model = hierreg.ridge("lgaspcar ~ lincomep + lrpmg + lcarpcap | country", frame)
+    res = model.fit(method="loo")
+    assert res.converged
+    for factor in (0.9, 1.1):
+        assert res.loo < model.fit(variance_delta=factor * res.cov_delta).loo

@@ -129,16 +129,16 @@ def descend(current: Iterate, max_steps: int = MAX_STEPS, known: Descent | None 
 
     A descent that is about to end where a `known` one did stops early, and returns that one.
     """
-    # An exact Hessian can cost as much as one step for each parameter.
+    # An exact Hessian can cost a step for each parameter, so an approximation gets that many. If
+    # it is slower or stalls, the data are weak, and it cannot tell a saddle from a minimum.
     radius, patience = 1.0, max(8, len(current.space.parameters[0]))
     # After a Newton step this short, the error left is about its square.
     short_step = 2e-3 if current.space.system.reduced.nobs > 50_000 else 2e-4
     for n_steps in range(1, max_steps + 1):
         if known is not None and known.attracts(current):
             return replace(known, n_steps=n_steps - 1)
-        # An approximate Hessian is quick on large data. Where it is slow to converge, the data
-        # are weak and it cannot tell a saddle from a minimum, so it needs help now and then.
-        hessian = current.hessian(exact=n_steps > patience and n_steps % 3 == 0)
+        exact = n_steps > patience
+        hessian = current.hessian(exact)
         chart, by_entries = current.chart, current.slope.gradient
         curvatures, vectors = np.linalg.eigh(hessian)
         moves, fall = newton_moves(vectors.T @ current.gradient, curvatures, radius)
@@ -153,6 +153,9 @@ def descend(current: Iterate, max_steps: int = MAX_STEPS, known: Descent | None 
         following, size = None, 0.0
         if shortfall > 1e-12:
             following, size = _line_search(current, step, shortfall)
+        if following is None and shortfall > TOLERANCE and not exact:
+            patience = n_steps
+            continue
         if following is None:
             step = vectors @ (moves * (np.abs(moves) < short_step))
             current = _finish(current, step, strict=False) or current
