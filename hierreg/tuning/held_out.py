@@ -84,7 +84,7 @@ class NestedGroupErrors:
     """
 
     def __init__(self, smoother: Smoother, lines: Lines, factor: int) -> None:
-        self._smoother, self._lines, self._groups = smoother, lines, lines.codes[factor]
+        self._smoother, self._groups = smoother, lines.codes[factor]
         system, shared = smoother.system, smoother.shared
         n_groups, self._nobs = system.reduced.n_groups[factor], system.reduced.nobs
         # The group of each u's prior row; β's own belong to none.

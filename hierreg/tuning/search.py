@@ -11,9 +11,10 @@ import numpy as np
 
 from hierreg.tuning.criterion import Criterion
 from hierreg.tuning.likelihood import Likelihood, LikelihoodSlope
+from hierreg.tuning.moments import match_moments, typical_point
 from hierreg.tuning.newton import TOLERANCE, Descent, ExactFitError, Iterate, descend
 from hierreg.tuning.space import BETA, Component, Space
-from hierreg.tuning.starts import Alternatives, match_moments, typical_point
+from hierreg.tuning.starts import Alternatives
 
 # How often a better optimum may prompt a further look around it.
 _MAX_ROUNDS = 4

@@ -14,8 +14,8 @@ from threadpoolctl import threadpool_limits
 
 import hierreg
 from hierreg.tuning.likelihood import Likelihood
+from hierreg.tuning.moments import match_moments
 from hierreg.tuning.newton import ExactFitError, Iterate, descend
-from hierreg.tuning.starts import match_moments
 from tests.benchmarks.convergence import TOLERANCE, seed_list
 from tests.benchmarks.torn_problems import outlier_problem, torn_problem
 from tests.oracle import LAYOUTS, random_problem
