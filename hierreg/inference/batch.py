@@ -1,8 +1,8 @@
 """Newton's method on many small one-factor data sets at once.
 
 A refit of a few dozen groups is nearly all call overhead. Here B data sets share each call. The
-algebra is that of `tuning.likelihood` and the steps are those of `tuning.newton`; whatever does not
-converge here is left to the search.
+algebra is that of `tuning.likelihood` and the steps are like those of `tuning.newton`; whatever
+does not converge here is left to the search.
 """
 
 from __future__ import annotations

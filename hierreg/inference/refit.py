@@ -159,6 +159,7 @@ class Refitter:
         # Given variances need a search over σ² too, for the penalties that they imply.
         self._descends = fit.method in LIKELIHOODS and self._variances is None
         if self._descends and not is_regular(fit):
+            # A second optimum lies towards complete pooling, or towards none.
             self._descends = from_model or not _is_contested(fit)
             pairs = list(zip(typical_point(space), Alternatives(space, False).reach, strict=True))
             self._starts.append([0.3 * np.eye(len(root)) for root, _ in pairs])
@@ -196,9 +197,9 @@ class Refitter:
             with suppress(DataError, ExactFitError, np.linalg.LinAlgError):
                 space = make_space(self._design, reduced, self._specification)
                 likelihood = Likelihood(self._method == "reml")
-                descents = (descend(Iterate(space, likelihood, start)) for start in self._starts)
-                first = next(descents)
-                gaps = (abs(other.end.value - first.end.value) for other in descents)
+                starts = (Iterate(space, likelihood, start) for start in self._starts)
+                first = descend(next(starts))
+                gaps = (abs(descend(s, known=first).end.value - first.end.value) for s in starts)
                 if first.converged and all(gap <= SAME_OPTIMUM for gap in gaps):
                     return self._read(first.end)
         return self.search(cells_only(self.encoder, reduced))

@@ -10,6 +10,7 @@ import numpy as np
 from hierreg.arrays import Floats
 from hierreg.fitting.fit import Fit
 from hierreg.inference.information import Sensitivity
+from hierreg.tuning.methods import LIKELIHOODS
 from hierreg.tuning.space import BETA
 
 
@@ -40,7 +41,7 @@ class Satterthwaite(Sensitivity):
             df_resid = fit.coefficients.nobs - fit.freedom.total
             return cls(np.zeros((0, 0, 0)), np.zeros(0), df_resid, np.zeros((0, 0)), covariance)
         solved = fit.solved("Satterthwaite's approximation")
-        if fit.method in ("reml", "ml"):
+        if fit.method in LIKELIHOODS:
             found = Sensitivity.observed(solved, fit.method == "reml", with_shift)
         else:
             found = Sensitivity.expected(solved)

@@ -250,32 +250,32 @@ class _Profile:
     def bound(self, good: list[_Visit], side: int) -> float:
         """The last value below (-1) or above (+1) those of the `good` optima that is as good."""
         bound, start = -side * math.inf, max(good, key=lambda visit: side * self._variance(visit))
-        try:
-            while True:
+        while True:
+            try:
                 further, end = self._walk(start, side)
-                if side * (further - bound) < 1e-6 * further:
-                    return bound
-                if end is None or (better := self._other_branch(end, side)) is None:
-                    return further
-                bound, start = further, better
-                self._profiles.branches.append(better)
-        except _UNRESOLVED:
-            return math.inf if side > 0 else 0.0
+            except _UNRESOLVED:
+                return math.inf if side > 0 else 0.0
+            if side * (further - bound) < 1e-6 * further:
+                return bound
+            if end is None or (other := self._other_branch(end, side)) is None:
+                return further
+            bound, start = further, other
+            self._profiles.branches.append(other)
 
     def _other_branch(self, end: _Visit, side: int) -> _Visit | None:
         """Other priors with nearly the variance of a bound that are within the cutoff, if any."""
-        profiles = self._profiles
+        profiles, variance = self._profiles, end.variance * math.exp(-side * 0.01 * self._width)
         rivals = profiles.branches if len(profiles.branches) > 1 else []
-        found = [self._visit(start, end.variance, end.slope) for start in rivals]
-        if not profiles.regular:
-            found += self._model.others(end)
-        # Another branch has another slope, and so needs another pull to land in the same place.
-        variance = end.variance * math.exp(-side * 0.01 * self._width)
-        aimed = [
-            self._visit(other, variance, other.slope)
-            for other in found
-            if abs(other.value - end.value) > SAME_OPTIMUM
-        ]
+        found = chain(
+            (self._visit(start, end.variance, end.slope) for start in rivals),
+            () if profiles.regular else self._model.others(end),
+        )
+        aimed = []
+        with suppress(*_UNRESOLVED):
+            for other in found:
+                # Another branch has another slope, and needs another pull to land in one place.
+                if abs(other.value - end.value) > SAME_OPTIMUM:
+                    aimed.append(self._visit(other, variance, other.slope))
         within = [visit for visit in aimed if self._rise(visit) < profiles.cutoff]
         return min(within, key=self._rise, default=None)
 
