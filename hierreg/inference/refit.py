@@ -23,10 +23,11 @@ from hierreg.solver.reduction import Reduced
 from hierreg.tuning.conflict import torn_factors
 from hierreg.tuning.likelihood import Likelihood
 from hierreg.tuning.methods import LIKELIHOODS, ROW_METHODS
+from hierreg.tuning.moments import typical_point
 from hierreg.tuning.newton import ExactFitError, Iterate, descend
 from hierreg.tuning.outliers import outlying_factors
 from hierreg.tuning.space import BETA, Point, Space
-from hierreg.tuning.starts import Alternatives, typical_point
+from hierreg.tuning.starts import Alternatives
 
 # Deviances that differ by less are of one optimum.
 SAME_OPTIMUM = 1e-3
