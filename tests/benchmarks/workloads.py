@@ -50,6 +50,10 @@ def _giant_among_singletons(rng, n_rows, n_groups):
     return rng.permutation(np.r_[np.arange(n_groups), np.zeros(n_rows - n_groups, dtype=int)])
 
 
+def _equal_groups(rng, n_rows, n_groups):
+    return np.arange(n_groups).repeat(n_rows // n_groups)
+
+
 def _simulate(rng, groups, n_predictors, n_slopes, correlation=0.3):
     """Normal predictors, of which the first `n_slopes` vary over every factor in `groups`."""
     n_rows = len(next(iter(groups.values())))
@@ -127,6 +131,12 @@ def _gaps(frame, rng):
     return frame.assign(**{c: frame[c].mask(rng.random(len(frame)) < 0.03) for c in ["y", "x1"]})
 
 
+def _confounded(frame, rng):
+    # As in many panels, a predictor's level goes with the groups' intercepts.
+    levels = rng.normal(size=frame["g"].max() + 1)[frame["g"]]
+    return frame.assign(x1=frame["x1"] + levels, y=frame["y"] + 3 * levels)
+
+
 def _sorted(frame, rng):
     return frame.sort_values("g", ignore_index=True)
 
@@ -184,4 +194,8 @@ WORKLOADS = {
     "missing": _medium_with(_gaps, has_missing=True),
     "sorted": _medium_with(_sorted),
     "giant": _one_factor(200_000, 20_000, 3, draw=_giant_among_singletons),
+    "confounded": _medium_with(_confounded),
+    "intercepts": _one_factor(1_000_000, 50_000, 1, n_predictors=3),
+    "short-panel": _one_factor(160_000, 20_000, 2, draw=_equal_groups),
+    "8-groups": _one_factor(200_000, 8, 3),
 }
