@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from hierreg.fitting.sample import Sample
 
 _GROUPS_NOTE = " Those of the groups rest on the model, but for the part that comes from β."
+# A robust variance below this share of the model's is the rounding error of a zero.
+_ROUNDING = 1e-12
 
 
 class Uncertainty:
@@ -106,7 +108,8 @@ class Uncertainty:
     def covariance(self) -> Floats:
         """(p, p)."""
         covariance = self.fit.beta_loadings @ self.inner_covariance @ self.fit.beta_loadings.T
-        return (covariance + covariance.T) / 2
+        resolved = self.variance(self.fit.beta_loadings) > 0
+        return (covariance + covariance.T) / 2 * np.outer(resolved, resolved)
 
     @cached_property
     def df_params(self) -> Floats:
@@ -116,13 +119,15 @@ class Uncertainty:
     def errors(self, contrasts: Floats) -> tuple[Floats, Floats]:
         """The (m,) standard errors and degrees of freedom of (m, p) contrasts."""
         weights = contrasts @ self.fit.beta_loadings
-        return np.sqrt(np.maximum(self.variance(weights), 0)), self.approximation.df(weights)
+        return np.sqrt(self.variance(weights)), self.approximation.df(weights)
 
     def variance(self, weights: Floats) -> Floats:
         """(n,): the variances of (n, K) combinations of β's coordinates."""
-        if self.replaces_covariance:
-            return np.asarray(np.einsum("kn,kn->n", self.inner_covariance @ weights.T, weights.T))
-        return np.asarray(self.fit.scale * np.einsum("nk,nk->n", weights, weights))
+        by_model = self.fit.scale * np.einsum("nk,nk->n", weights, weights)
+        if not self.replaces_covariance:
+            return np.asarray(by_model)
+        variance = np.einsum("kn,kn->n", self.inner_covariance @ weights.T, weights.T)
+        return np.where(variance > _ROUNDING * by_model, variance, 0)
 
     def wald(self, contrasts: Floats, values: Floats) -> tuple[float, Floats]:
         """Wald's χ² for (m, p) `contrasts` @ β = (m,) `values`, NaN for an exact fit.
@@ -149,7 +154,7 @@ class Uncertainty:
             return math.nan, independent
         gaps = np.linalg.solve(triangle[:rank, :rank].T, gaps[order[:rank]])
         spreads, axes = np.linalg.eigh(basis[:, :rank].T @ self.inner_covariance @ basis[:, :rank])
-        if spreads[0] < 1e-12 * max(spreads[-1], self.fit.scale):
+        if spreads[0] < _ROUNDING * max(spreads[-1], self.fit.scale):
             raise DataError(
                 f"The cluster-robust covariance of these {rank} constraints is singular: there are "
                 f"too few clusters ({self.n_clusters}), or their scores are all alike. Test fewer "
@@ -218,8 +223,16 @@ class Uncertainty:
                 "The degrees of freedom of {} are set below Satterthwaite's, for the error that "
                 "estimating the prior variances from few groups adds."
             )
-        names = [self.fit.design.names[j] for j in np.flatnonzero(affected)]
-        return [note.format(listing(names))] if names else []
+        vanished = loadings.any(axis=1) & (self.covariance.diagonal() == 0) & (self.fit.scale > 0)
+        alike = (
+            "There is no test of {}: all clusters give the same estimate, as when they are copies "
+            "of each other, so the robust standard error is zero."
+        )
+        return [
+            text.format(listing(np.compress(which, self.fit.design.exog_names).tolist()))
+            for text, which in [(note, affected), (alike, vanished)]
+            if which.any()
+        ]
 
     def to_state(self) -> dict[str, Any]:
         """Compute everything, as plain values and arrays for saving."""

@@ -245,3 +245,11 @@ def test_refits_keep_the_clusters_through_missing_rows_and_pickles(by_name):
     expected = by_hand.fit(cov_type="CR3", cov_kwds={"groups": "region"})
     assert_allclose(results.mundlak().bse, expected.bse, rtol=1e-6)
     assert ("of 'region'" in " ".join(results.mundlak().notes)) == by_name
+
+
+def test_clusters_that_are_copies_leave_no_test():
+    x, y = np.random.default_rng(0).normal(size=(2, 12))
+    data = {"y": np.tile(y, 5), "x": np.tile(x, 5), "g": np.arange(5).repeat(12)}
+    results = hierreg.ridge("y ~ x | g", data).fit(lambda_delta=2, cov_type="cluster")
+    assert (results.bse == 0).all() and results.pvalues.isna().all()
+    assert "no test of 'Intercept', 'x'" in " ".join(results.notes)
