@@ -95,6 +95,27 @@ def test_with_auto_terms_it_is_the_reml_optimum_under_the_given_variance(data):
     assert_allclose([res.scale, res.cov_delta.iloc[0, 0]], np.exp(best.x), rtol=1e-5)
 
 
+@pytest.mark.parametrize("method", ["reml", "ml"])
+@pytest.mark.parametrize("layout", ["one", "nested", "crossed"])
+def test_the_likelihood_is_at_its_peak_under_the_given_variances(layout, method):
+    problem = random_problem(np.random.default_rng(len(layout)), layout, n=80, max_terms=1)
+    problem.exog = ["Intercept", "x1"]
+    given, *estimated = problem.varying
+    res = problem.model().fit(variance_beta=0.1, variance_delta={given: 0.05}, method=method)
+    x, w = problem.x, problem.w
+
+    def llf(parameters):
+        covariance = np.diag(np.exp(parameters[0]) / w) + 0.1 * np.outer(x[:, 1], x[:, 1])
+        for factor, variance in zip(problem.varying, [0.05, *parameters[1:] ** 2], strict=True):
+            covariance += variance * problem.z(factor) @ problem.z(factor).T
+        information = np.linalg.inv(covariance).sum()
+        deviance = dense_deviance(problem.y, x[:, :1], covariance) + 80 * np.log(2 * np.pi)
+        return -(deviance - np.log(information if method == "ml" else 2 * np.pi)) / 2
+
+    best = minimize(lambda parameters: -llf(parameters), np.ones(1 + len(estimated)))
+    assert_allclose([res.scale, res.llf], [np.exp(best.x[0]), -best.fun], rtol=1e-5)
+
+
 @pytest.mark.parametrize(("noise", "large_wins"), [(0.3, True), (1e-3, False)])
 def test_a_prior_against_the_data_gets_the_more_likely_of_two_scales(noise, large_wins):
     rng = np.random.default_rng(0)

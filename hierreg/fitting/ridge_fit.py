@@ -36,7 +36,7 @@ def fit_ridge(
     checks.check_sizes(sample.encoder.design, specification)
     check_cv_is_used(cv, specification)
     criterion = make_criterion(sample, specification, method, read_folds(sample, method, cv))
-    if variances is None:
+    if variances is None or not variances.involve_scale:
         fit = fit_sample(sample, specification, method, criterion)
     else:
         fit = replace(fit_variances(sample, variances, method, criterion), variances=variances)

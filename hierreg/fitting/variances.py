@@ -27,9 +27,12 @@ from hierreg.priors import (
     read_number,
     read_square,
 )
+from hierreg.solver.entries import Frame
 from hierreg.solver.prior import Prior
+from hierreg.solver.solution import Solution
 from hierreg.tuning.criterion import Criterion
 from hierreg.tuning.likelihood import KnownScale
+from hierreg.tuning.methods import LIKELIHOODS
 from hierreg.tuning.space import BETA
 
 # σ² is sought down to this share of the response's variance.
@@ -51,6 +54,12 @@ class Variances:
     specification: Specification
     absolute: tuple[Bools, ...]
 
+    @property
+    def involve_scale(self) -> bool:
+        """Whether some variance is neither 0 nor infinite, so that its penalty depends on σ²."""
+        pairs = zip(self.specification.given, self.absolute, strict=True)
+        return any(prior.proper_root[terms].any() for prior, terms in pairs)
+
     def at(self, scale: float) -> Specification:
         """The penalties that the variances imply for σ² = `scale`."""
         given = (
@@ -58,6 +67,12 @@ class Variances:
             for prior, terms in zip(self.specification.given, self.absolute, strict=True)
         )
         return replace(self.specification, given=tuple(given))
+
+    def absolute_in(self, fitted: Design, asked: Design) -> tuple[Bools, ...]:
+        """`absolute` without the columns that got no deviation in a fit."""
+        blocks = zip(self.absolute, asked.factors, fitted.factors, strict=False)
+        kept = (terms[np.isin(before.columns, after.columns)] for terms, before, after in blocks)
+        return (*kept, self.absolute[BETA])
 
 
 def read_variances(
@@ -163,9 +178,9 @@ def _refuse_both(
 def fit_variances(sample: Sample, variances: Variances, method: str, criterion: Criterion) -> Fit:
     """Find the σ² whose implied penalties give a fit with that very σ̂².
 
-    Under REML that is the optimum over σ² with the variances held. Where the priors contradict
-    the data there can be two, one with large noise and one with large coefficients, so it is
-    approached from both sides and the more likely is kept.
+    Under REML and ML that is the optimum over σ² with the variances held. Where the priors
+    contradict the data there can be two, one with large noise and one with large coefficients, so
+    it is approached from both sides and the more likely is kept.
     """
     return consistent_fits(sample, variances, method, criterion)[0]
 
@@ -179,7 +194,7 @@ def consistent_fits(
     @cache
     def fit_at(log_scale: float) -> Fit:
         scale = math.exp(log_scale)
-        chosen = KnownScale(scale) if method == "reml" else criterion
+        chosen = KnownScale(scale, method == "reml") if method in LIKELIHOODS else criterion
         try:
             return fit_sample(sample, variances.at(scale), method, chosen)
         except PenaltyError as error:
@@ -188,7 +203,11 @@ def consistent_fits(
             ) from None
 
     def gap(log_scale: float) -> float:
-        scale = fit_at(log_scale).scale
+        fit = fit_at(log_scale)
+        scale = fit.scale
+        if scale and method == "ml":
+            absolute = variances.absolute_in(fit.design, sample.encoder.design)
+            scale = _ml_scale(fit.solved("Fitting").solution, absolute)
         return math.log(scale) - log_scale if scale > 0 else -math.inf
 
     # σ̂² lies between about the response's variance and what no column explains within cells.
@@ -206,10 +225,22 @@ def consistent_fits(
             "penalties. Check their units, give smaller ones, or give lambda_beta and lambda_delta."
         )
 
-    def deviance(root: float) -> float:
-        return KnownScale(math.exp(root)).value(fit_at(root).solved("Fitting").solution)
+    def settled(root: float) -> Fit:
+        fit, at_root = fit_at(root), KnownScale(math.exp(root), method != "ml")
+        llf = -at_root.value(fit.solved("Fitting").solution) / 2
+        return replace(fit, scale=at_root.scale, llf=llf)
 
-    return [replace(fit_at(root), scale=math.exp(root)) for root in sorted(roots, key=deviance)]
+    return sorted(map(settled, roots), key=lambda fit: -fit.llf)
+
+
+def _ml_scale(solution: Solution, absolute: Sequence[Bools]) -> float:
+    """The loss over the rows, both less what is due to the terms whose priors do not follow σ²."""
+    pairs = zip([*solution.priors, solution.beta_prior], absolute, strict=True)
+    frames = [Frame(prior.root[:, terms & ~prior.flat], False) for prior, terms in pairs]
+    slope = KnownScale(1.0, restricted=False).slope(solution, frames)
+    loss = solution.penalised_rss - slope.misfit.sum()
+    rows = slope.n_free - (slope.gradient + slope.misfit).sum()
+    return float(loss / rows) if rows > 1e-9 * slope.n_free else 0.0
 
 
 def _bracket(

@@ -17,12 +17,12 @@ import numpy as np
 from hierreg.arrays import Floats
 from hierreg.solver.entries import Frame
 from hierreg.solver.solution import Solution
-from hierreg.tuning.likelihood import LikelihoodSlope
+from hierreg.tuning.likelihood import KnownScale, LikelihoodSlope
 
 
 @dataclass(frozen=True)
 class Pulled:
-    """The criterion; with κ = 0, the deviance itself, up to a constant.
+    """The criterion; with κ = 0, the deviance itself.
 
     Attributes
     ----------
@@ -59,9 +59,7 @@ class Pulled:
 
     def deviance(self, solution: Solution) -> float:
         """The data's own part of the criterion."""
-        scale, n_free = self.scale_at(solution), solution.n_free(self.restricted)
-        misfit = n_free * math.log(scale) + solution.penalised_rss / scale
-        return solution.logdet(self.restricted) + misfit
+        return KnownScale(self.scale_at(solution), self.restricted).value(solution)
 
     def value(self, solution: Solution) -> float:
         """The criterion."""

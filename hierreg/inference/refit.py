@@ -15,7 +15,7 @@ from hierreg.errors import ConvergenceWarning, DataError, OptionError
 from hierreg.fitting.fit import Fit, Solved, fit_reduced, make_space, read_fit
 from hierreg.fitting.sample import Sample
 from hierreg.fitting.selection import make_criterion
-from hierreg.fitting.variances import Variances, fit_variances
+from hierreg.fitting.variances import fit_variances
 from hierreg.inference import batch
 from hierreg.priors import Specification
 from hierreg.solver.prior import Prior
@@ -46,14 +46,6 @@ def is_regular(fit: Fit) -> bool:
 def has_rivals(fit: Fit) -> bool:
     """Whether the search did come upon a second optimum."""
     return fit.search is not None and bool(np.ptp(fit.search.optima) > SAME_OPTIMUM)
-
-
-def given_variances(fit: Fit) -> Variances | None:
-    """The priors in the outcome's units, if any of the penalties that they imply depends on σ²."""
-    if (variances := fit.variances) is None:
-        return None
-    pairs = zip(variances.specification.given, variances.absolute, strict=True)
-    return variances if any(prior.proper_root[terms].any() for prior, terms in pairs) else None
 
 
 def cells_only(encoder: Encoder, reduced: Reduced) -> Sample:
@@ -156,7 +148,7 @@ class Refitter:
         self._specification, self._method = fit.specification, fit.method
         # Off the boundary, so that an optimum there does not hide a better one inside.
         self._starts = [point_near(space, near or fit.priors, 0.5)]
-        self._variances = given_variances(fit)
+        self._variances = fit.variances
         # Given variances need a search over σ² too, for the penalties that they imply.
         self._descends = fit.method in LIKELIHOODS and self._variances is None
         if self._descends and not is_regular(fit):

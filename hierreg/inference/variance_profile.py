@@ -25,7 +25,6 @@ from hierreg.fitting.variances import Variances, consistent_fits
 from hierreg.inference.pulled import Pulled
 from hierreg.inference.refit import (
     SAME_OPTIMUM,
-    given_variances,
     has_rivals,
     is_regular,
     point_near,
@@ -36,7 +35,7 @@ from hierreg.solver.kernels import householder
 from hierreg.solver.threads import one_blas_thread
 from hierreg.tuning.likelihood import Likelihood
 from hierreg.tuning.newton import ExactFitError, Iterate, descend
-from hierreg.tuning.space import BETA, Component, Point, Space
+from hierreg.tuning.space import Component, Point, Space
 from hierreg.tuning.starts import Alternatives
 
 # A variance that can be this many times smaller, or larger, has no bound on that side.
@@ -71,13 +70,9 @@ class _Model:
     def __init__(self, fit: Fit, sample: Sample, specification: Specification) -> None:
         self._fit, self._specification, self._held = fit, specification, None
         self.space = self._space_of(specification)
-        if (variances := given_variances(fit)) is not None:
-            # The fit lacks the columns that got no deviation.
-            blocks = zip(
-                variances.absolute, sample.encoder.design.factors, fit.design.factors, strict=False
-            )
-            absolute = [terms[np.isin(asked.columns, got.columns)] for terms, asked, got in blocks]
-            self._held = Variances(specification, (*absolute, variances.absolute[BETA]))
+        if (variances := fit.variances) is not None:
+            absolute = variances.absolute_in(fit.design, sample.encoder.design)
+            self._held = Variances(specification, absolute)
 
     def _space_of(self, specification: Specification) -> Space:
         system = self._fit.solved("An interval for the variances").space.system
@@ -165,7 +160,7 @@ class Profiles:
                 "have no intervals. Leave out the terms that repeat others."
             )
         self.plain, fits = Pulled(restricted=fit.method == "reml"), [fit]
-        if (variances := given_variances(fit)) is not None:
+        if (variances := fit.variances) is not None:
             fits = consistent_fits(sample, variances, fit.method, Likelihood(self.plain.restricted))
         self.regular = all(map(is_regular, fits))
         optima = [model.visit(self.plain, each.solved("").point, each.scale) for each in fits]

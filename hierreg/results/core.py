@@ -222,7 +222,7 @@ class RidgeCore(Results[FactorResults]):
 
     @property
     def llf(self) -> float:
-        """The profiled REML log-likelihood, or under ``method="ml"`` the ML one."""
+        """The REML log-likelihood, or under ``method="ml"`` the ML one."""
         return self._fit.llf
 
     @property

@@ -25,9 +25,8 @@ class Likelihood:
 
     def value(self, solution: Solution) -> float:
         """The deviance."""
-        n_free = solution.n_free(self.restricted)
-        misfit = n_free * (1 + math.log(2 * math.pi * solution.penalised_rss / n_free))
-        return solution.logdet(self.restricted) - solution.system.reduced.log_weights + misfit
+        scale = solution.penalised_rss / solution.n_free(self.restricted)
+        return _deviance(solution, self.restricted, scale)
 
     def slope(self, solution: Solution, frames: Sequence[Frame]) -> LikelihoodSlope:
         """Its derivatives, given one frame for each factor and then one for β."""
@@ -36,18 +35,24 @@ class Likelihood:
 
 @dataclass(frozen=True)
 class KnownScale:
-    """The REML deviance with σ² = `scale`, up to a constant, for priors in the outcome's units."""
+    """The deviance with σ² = `scale`, for priors in the outcome's units."""
 
     scale: float
+    restricted: bool = True
 
     def value(self, solution: Solution) -> float:
         """The deviance."""
-        misfit = solution.n_free(True) * math.log(self.scale) + solution.penalised_rss / self.scale
-        return solution.logdet(True) + misfit
+        return _deviance(solution, self.restricted, self.scale)
 
     def slope(self, solution: Solution, frames: Sequence[Frame]) -> LikelihoodSlope:
         """Its derivatives, given one frame for each factor and then one for β."""
-        return LikelihoodSlope(solution, frames, True, self.scale)
+        return LikelihoodSlope(solution, frames, self.restricted, self.scale)
+
+
+def _deviance(solution: Solution, restricted: bool, scale: float) -> float:
+    misfit = solution.n_free(restricted) * math.log(2 * math.pi * scale)
+    misfit += solution.penalised_rss / scale
+    return solution.logdet(restricted) - solution.system.reduced.log_weights + misfit
 
 
 class LikelihoodSlope:
