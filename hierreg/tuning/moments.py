@@ -42,7 +42,7 @@ def match_moments(current: Iterate, scoring: bool = False) -> Iterate:
             new_root, change = _moment_step(root, mean, spread)
             roots.append(new_root)
             largest_change = max(largest_change, change)
-        following = current.try_point(chart.point(roots))
+        following = current.try_point(chart.point(roots)) if largest_change > 1 + 1e-9 else None
         if following is None or following.value >= current.value:
             break
         current = following

@@ -218,5 +218,7 @@ def _finish(current: Iterate, step: Floats, strict: bool) -> Iterate | None:
     if strict and (diagonal & ~vanishing & (np.abs(step) > 0.01 * lengths)).any():
         return None
     step = np.where(vanishing, onto_boundary, step)
-    last = current.try_point(chart.move(step)) if step.any() else current
+    # For balanced groups the start is already the optimum, and the step is rounding error.
+    moves = np.abs(step).max() > 1e-13 or step[vanishing].any()
+    last = current.try_point(chart.move(step)) if moves else current
     return last if last is not None and last.value < current.value + TOLERANCE else None
