@@ -7,7 +7,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import hierreg
-from tests.oracle import DenseFit, Problem, random_problem
+from tests.oracle import DenseFit, Problem, dense_llf, random_problem
 
 
 def panel(n_groups=12, size=8, seed=0):
@@ -144,6 +144,34 @@ def test_exact_fit_says_so(response, factors):
     res = model.fit(lambda_delta=0)
     assert res.scale == 0 and np.isnan(res.llf)
     assert "The fit is exact" in str(res.summary())
+
+
+def test_exact_fit_says_so_past_the_variances_that_crossed_factors_resolve():
+    data = panel(n_groups=3).eval("y = t ** 2 + g * x").eval("year = 2000 + x")
+    with pytest.raises(hierreg.DataError, match="fit is exact"):
+        hierreg.ridge("y ~ year + (year || g) + (1 | t)", data).fit()
+
+
+def test_crossed_slopes_far_from_zero_that_only_light_groups_show():
+    rng, n = np.random.default_rng(2), 120
+    a, b = rng.choice(3, n, p=[0.9, 0.05, 0.05]), rng.integers(4, size=n)
+    x, noise = rng.normal(size=(2, n))
+    w = np.where(a == 0, 100.0, 1.0)
+    y = x * rng.normal(size=3)[a] + rng.normal(size=4)[b] + rng.normal(size=3)[a]
+    data = pd.DataFrame({"a": a, "b": b, "x": x + 2000, "w": w, "y": y + 0.3 * noise / np.sqrt(w)})
+    res = hierreg.ridge("y ~ x + (x || a) + (1 | b)", data, weights="w").fit()
+    problem = Problem(data, ["Intercept", "x"], {"a": ["Intercept", "x"], "b": ["Intercept"]}, "w")
+    truth = {"a": np.diag([2000**2, 1]) / 0.09, "b": np.eye(1) / 0.09}
+    assert res.converged and res.llf > dense_llf(problem, truth)
+
+
+@pytest.mark.parametrize(("seed", "vanishes"), [(0, False), (10, True)])
+def test_a_variance_that_vanishes_with_the_noise_is_singular(seed, vanishes):
+    data = panel(6, 2, seed).drop([1, 3, 5, 7]).assign(b=lambda d: d.t * (d.g == 5))
+    res = hierreg.ridge("y ~ x + z + (1 | g) + (1 | g:b)", data).fit()
+    outer, inner = (factor.cov_delta.iloc[0, 0] for factor in res.factors.values())
+    assert res.scale < 1e-6 * outer
+    assert res.singular == (inner < 1e-6 * outer) == vanishes
 
 
 def test_columns_constant_within_groups_get_no_deviation():

@@ -9,6 +9,7 @@ from functools import reduce
 
 import numpy as np
 
+from hierreg.tuning.conflict import without_pooling
 from hierreg.tuning.criterion import Criterion
 from hierreg.tuning.likelihood import Likelihood, LikelihoodSlope
 from hierreg.tuning.moments import match_moments, typical_point
@@ -66,12 +67,14 @@ def search(
     best, optima, n_steps = _explore(first, Alternatives(space, regular))
     if isinstance(criterion, Likelihood):
         _check_noise(best.end)
+        if not best.converged:
+            _check_residuals(best.end)
     record = SearchRecord(
         converged=best.converged,
         shortfall=max(best.shortfall, 0.0),
         n_steps=n_steps,
         optima=optima,
-        singular=best.end.chart.singular,
+        singular=_is_singular(best.end),
         identified=not (best.ridge or space.collinear),
     )
     return best.end, record
@@ -123,6 +126,14 @@ def _is_saturated(space: Space) -> bool:
     return bool(n_deviations + system.exog.shape[1] >= system.reduced.nobs)
 
 
+def _is_singular(end: Iterate) -> bool:
+    """Where σ² goes to zero, a variance that stays of its size goes to zero too."""
+    sizes = np.sinh(end.chart.angles)
+    dwarfed = sizes.min() < 1e-3 * sizes.max()
+    noiseless = dwarfed and end.solution.rss < 1e-6 * end.solution.penalised_rss
+    return end.chart.singular or bool(noiseless)
+
+
 def _better(held: Descent, other: Descent) -> Descent:
     """The lower optimum; among equals, the first whose gradient confirms it."""
     margin = TOLERANCE if other.converged and not held.converged else -TOLERANCE
@@ -153,6 +164,18 @@ def _absorbed(iterate: Iterate, tolerance: float) -> UnidentifiedError | None:
                 terms = terms[shares > 1e-4 * shares.max()]
             return UnidentifiedError(component, tuple(terms.tolist()))
     return None
+
+
+def _check_residuals(end: Iterate) -> None:
+    """Refuse an exact fit that a descent fell short of, as crossed factors cap the variances."""
+    space = end.space
+    ks = [
+        k for k, prior in enumerate(space.given[:BETA]) if space.frame_sizes[k] == len(prior.root)
+    ]
+    free = None if _is_saturated(space) else without_pooling(end.solution, ks, 100)
+    # Under that prior, this is noise below 1e-10 of the deviations.
+    if free is not None and free.rss < 1e-8 * free.penalised_rss:
+        raise ExactFitError
 
 
 def _check_noise(end: Iterate) -> None:

@@ -198,8 +198,11 @@ def _tried(other: Iterate, point: Point) -> Iterator[Iterate]:
 
 def _settled(other: Iterate, point: Point) -> Iterator[Iterate]:
     """Start from a far point, brought to the right order of magnitude."""
-    for start in _tried(other, point):
-        yield match_moments(start) if isinstance(start.criterion, Likelihood) else start
+    # Crossed factors cap the variances that can be solved, so it may have to be less far.
+    for nearer in (1, 0.1, 0.01):
+        if (start := other.try_point([nearer * root for root in point])) is not None:
+            yield match_moments(start) if isinstance(start.criterion, Likelihood) else start
+            return
 
 
 def _floor_below(iterate: Iterate) -> float:
