@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hierreg.arrays import Floats
-from hierreg.solver.kernels import combine, invert_triangle, sweep
+from hierreg.solver.kernels import back_substitute, combine, invert_triangle, sweep
 from hierreg.solver.solution import Solution
 from hierreg.solver.system import System
 
@@ -31,8 +31,17 @@ def outlying_factors(solution: Solution, estimated: Sequence[int]) -> list[int]:
     return [
         k
         for k in estimated
-        if in_all > n_groups[k] / 4 and _excess(_explained(system, k, residuals)) > n_groups[k] / 4
+        if in_all > n_groups[k] / 4
+        and _excess(_group_fits(system, k, residuals)[-1]) > n_groups[k] / 4
     ]
+
+
+def wanted_deviations(solution: Solution, k: int) -> Floats:
+    """(q, m): over σ, what would fit the residuals of factor k's worst few groups, worst first."""
+    top = _group_fits(solution.system, k, _cell_residuals(solution))
+    top = top[..., np.argsort(-np.square(top[-1]).sum(axis=0))[: len(top) - 1]]
+    whitened = back_substitute(top[:-1], top[-1:])[0]
+    return np.asarray(invert_triangle(solution.system.whiteners[k]) @ whitened)
 
 
 def _excess(residuals: Floats) -> float:
@@ -50,9 +59,9 @@ def _cell_residuals(solution: Solution) -> Floats:
     return np.asarray(residuals * np.sqrt(reduced.nobs / solution.penalised_rss))
 
 
-def _explained(system: System, k: int, residuals: Floats) -> Floats:
-    """(q, G): the parts of the cells' residuals that lie along each group's terms in factor k."""
+def _group_fits(system: System, k: int, residuals: Floats) -> Floats:
+    """(q + 1, q, G): each group's triangle of factor k's whitened terms, and its residuals."""
     reduced = system.reduced
     terms = combine(system.columns[k] @ invert_triangle(system.whiteners[k]), reduced.cells)
     work = np.concatenate([terms, residuals[None]])
-    return np.asarray(sweep(work, [_RIDGE] * len(terms), reduced.codes[k], reduced.n_groups[k])[-1])
+    return sweep(work, [_RIDGE] * len(terms), reduced.codes[k], reduced.n_groups[k])

@@ -8,12 +8,12 @@ import numpy as np
 
 from hierreg.arrays import Floats
 from hierreg.solver import rank
-from hierreg.solver.kernels import invert_triangle
+from hierreg.solver.kernels import householder, invert_triangle
 from hierreg.tuning.conflict import torn_factors
 from hierreg.tuning.likelihood import Likelihood
 from hierreg.tuning.moments import match_moments, typical_point
 from hierreg.tuning.newton import Descent, Iterate
-from hierreg.tuning.outliers import outlying_factors
+from hierreg.tuning.outliers import outlying_factors, wanted_deviations
 from hierreg.tuning.space import BETA, Point, Space
 
 # Each optimum of a variance lies near the sampling variance of some of the coefficients that it
@@ -26,6 +26,8 @@ _STRIDE = 2.5
 # A valley this much above the best deviance is not worth following.
 _HOPELESS = 100.0
 _N_SCATTERED = 12
+# The ratio of a covariance's longest axis to its shortest, from which it is a needle.
+_NEEDLE = 20.0
 
 
 class Alternatives:
@@ -85,9 +87,12 @@ class Alternatives:
             yield from self._through_largest(best.end)
         if len(self._entangled) > 1:
             yield from self._leave_one_out(best.end)
-        for k in outlying_factors(best.end.solution, factors):
+        outlying = outlying_factors(best.end.solution, factors)
+        for k in outlying:
             yield from self._from_above(best.end, k)
         for j, component in enumerate(self.space.components):
+            if component.correlated and component.block in outlying:
+                yield from self._along_outliers(best.end, j)
             if component.correlated and (component.block in torn or self._is_weak(best)):
                 yield from self._other_shapes(best.end, j)
 
@@ -102,6 +107,15 @@ class Alternatives:
         yield from _tried(best, point)
         yield from _settled(best, point)
 
+    def _along_outliers(self, best: Iterate, j: int) -> Iterator[Iterate]:
+        """Give a covariance the long axes that would fit the worst group, the worst two, and on."""
+        component = self.space.components[j]
+        wanted = wanted_deviations(best.solution, component.block)[list(component.terms)]
+        axes = np.linalg.solve(self.space.units[j], wanted).T
+        for count in range(1, len(axes) + 1):
+            root = householder(np.concatenate([axes[:count], np.eye(component.size)])).T
+            yield from _tried(best, _with(best.point, j, root))
+
     def _inflated(self, best: Iterate, ks: set[int], inflation: float) -> Point:
         triples = zip(self.space.components, typical_point(self.space), best.point, strict=True)
         return [inflation * usual if c.block in ks else own for c, usual, own in triples]
@@ -113,9 +127,11 @@ class Alternatives:
         roots = [3 * axes, np.zeros_like(axes), np.zeros_like(axes)]
         for line, angle in zip(roots[1:], (np.pi / 3, -np.pi / 3), strict=True):
             line[:, 0] = axes[:, :2] @ [np.cos(angle), np.sin(angle)]
+        # A few outlying groups make a needle, whose other directions lie behind high ridges.
+        rise = np.inf if lengths[0] > _NEEDLE * max(1, lengths[-1]) else 2 * _HOPELESS
         for root in roots:
             starts = _tried(best, _with(best.point, j, root))
-            yield from (start for start in starts if start.value < best.value + 2 * _HOPELESS)
+            yield from (start for start in starts if start.value < best.value + rise)
 
     def _scan(self, best: Iterate, j: int, least: float, most: float) -> Iterator[Iterate]:
         """Rescale one component from the `least` standard error to the `most`; yield valleys."""

@@ -105,6 +105,15 @@ def test_finds_the_better_of_two_covariances(problem):
     assert_allclose(-2 * problem.model().fit().llf, min(optima), atol=1e-3)
 
 
+@pytest.mark.parametrize("seed", [2466, 2490])
+def test_finds_the_huge_covariance_that_fits_outlying_groups(seed):
+    problem = outlier_problem(seed)
+    res = problem.model().fit()
+    pooled = minimize(lambda root: -dense_llf(problem, {"g": lower(root, 2)}), [0.1, 0, 0.1])
+    assert res.llf > -pooled.fun + 100
+    assert_allclose(res.llf, dense_llf(problem, {"g": res.cov_delta.to_numpy() / res.scale}), 1e-6)
+
+
 def test_a_search_cut_short_does_not_claim_convergence(monkeypatch):
     monkeypatch.setattr(search, "descend", partial(newton.descend, max_steps=1))
     frame, formula, _ = hard_problem(993)
