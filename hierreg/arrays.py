@@ -12,6 +12,8 @@ Bools = NDArray[np.bool_]
 
 
 _HUGE_PAGE = 2**21
+# In bytes. A smaller array gains less than its padding costs.
+_LARGE = 3_500_000
 
 
 def allocate(*shape: int) -> Floats:
@@ -21,7 +23,7 @@ def allocate(*shape: int) -> Floats:
     pages, which are several times cheaper, but gets them only for whole, aligned stretches.
     """
     size = 8 * math.prod(shape)
-    if size < _HUGE_PAGE:
+    if size < _LARGE:
         return np.empty(shape)
     memory = np.empty(size + 2 * _HUGE_PAGE, dtype=np.uint8)
     start = -memory.ctypes.data % _HUGE_PAGE
