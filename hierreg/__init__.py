@@ -13,7 +13,6 @@ from hierreg.errors import (
     PenaltyError,
     StorageError,
 )
-from hierreg.loading import load
 from hierreg.model import HierarchicalRidge, ridge
 from hierreg.results.core import FactorResults
 from hierreg.results.path import PenaltyPath
@@ -57,6 +56,7 @@ if TYPE_CHECKING:
         HierarchicalRidgeRegressor as HierarchicalRidgeRegressor,
     )
     from hierreg.lasso_model import HierarchicalLasso, lasso
+    from hierreg.loading import load
     from hierreg.report.comparison import compare
     from hierreg.results.draws import Bootstrap, PosteriorDraws
     from hierreg.results.lasso import HierarchicalLassoResults
@@ -74,6 +74,7 @@ else:
         "bias_variance": "tradeoff",
         "compare": "report.comparison",
         "lasso": "lasso_model",
+        "load": "loading",
         "plots": "plots",
     }
 

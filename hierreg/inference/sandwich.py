@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,12 +13,13 @@ from hierreg.arrays import Floats
 from hierreg.errors import DataError, LimitError
 from hierreg.fitting.fit import Fit, needs_rows
 from hierreg.fitting.sample import Sample
-from hierreg.inference.adjustments import Adjusted, adjust
-from hierreg.inference.cluster_products import batches
 from hierreg.inference.clusters import Clusters
 from hierreg.inference.stacks import products
 from hierreg.solver.kernels import CACHE_SIZE, pieces
 from hierreg.solver.threads import one_blas_thread
+
+if TYPE_CHECKING:
+    from hierreg.inference.adjustments import Adjusted
 
 # The moments of m contrasts are m⁴ numbers. Up to this many coefficients, all are kept.
 MAX_KEPT = 20
@@ -55,6 +56,9 @@ class Sandwich:
     @one_blas_thread()
     def from_fit(cls, fit: Fit, sample: Sample, clusters: Clusters, cov_type: str) -> Sandwich:
         """Sum the clusters' adjusted scores."""
+        from hierreg.inference.adjustments import adjust
+        from hierreg.inference.cluster_products import batches
+
         solution = fit.solved("A cluster-robust covariance").solution
         parts = [adjust(batch, cov_type) for batch in batches(solution, sample, clusters)]
         scores = np.concatenate([part.scores for part in parts], axis=1)

@@ -7,7 +7,7 @@ import os
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
@@ -23,8 +23,11 @@ from hierreg.tuning.space import BETA
 if TYPE_CHECKING:
     from hierreg.grouped import GroupedModel
 
-# What this pandas makes of strings. Told so, it builds an index in two thirds of the time.
-_TEXT = pd.Index([""]).dtype
+
+@cache
+def _text_dtype() -> Any:
+    """What this pandas makes of strings. Told so, it builds an index in two thirds of the time."""
+    return pd.Index([""]).dtype
 
 
 class NoSingleFactorError(OptionError, AttributeError):
@@ -276,7 +279,7 @@ class Results(ReadOnly, Generic[FactorT]):
 
     @cached_property
     def _term_index(self) -> pd.Index:
-        return pd.Index(self._coefficients.design.exog_names, dtype=_TEXT)
+        return pd.Index(self._coefficients.design.exog_names, dtype=_text_dtype())
 
     def _by_block_and_term(self, columns: Mapping[str, Any]) -> pd.DataFrame:
         keys = [(name, term) for _, name, terms in self._blocks for term in terms]
