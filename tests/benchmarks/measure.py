@@ -18,7 +18,9 @@ import pandas as pd
 
 from tests.benchmarks.workloads import WORKLOADS
 
-MAX_RUNS = 7
+N_RUNS = 7
+# A shared machine has slow spells, which can outlast a few runs of a small fit.
+LEAST_SECONDS = 1
 UNTIMED_STEP_SECONDS = 120
 HERE = Path(__file__).parent
 
@@ -47,7 +49,7 @@ def store(frame: pd.DataFrame, folder: Path) -> None:
 def measure(
     package: str, workload: str, folder: Path, *, timeout: float, budget: float, memory_gb: float
 ) -> Measurement:
-    """The best of as many runs as fit in `budget` seconds, and the first run's peak memory."""
+    """The best of some runs within `budget` seconds, and the first run's peak memory."""
     with tempfile.TemporaryFile("w+") as errors:
         try:
             worker = subprocess.Popen(
@@ -91,7 +93,9 @@ def _drive(worker, timeout, budget):
     loaded_mb = _peak_mb(process)
     seconds = [float(_ask(worker, "fit", timeout))]
     peak_mb = _peak_mb(process) - loaded_mb
-    while len(seconds) < MAX_RUNS and sum(seconds) + min(seconds) <= budget:
+    while len(seconds) < N_RUNS or sum(seconds) < LEAST_SECONDS:
+        if sum(seconds) + min(seconds) > budget:
+            break
         seconds.append(float(_ask(worker, "fit", UNTIMED_STEP_SECONDS)))
     return Measurement(min(seconds), peak_mb, float(_ask(worker, "llf", UNTIMED_STEP_SECONDS)))
 

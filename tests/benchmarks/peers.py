@@ -18,7 +18,7 @@ from importlib import metadata
 from pathlib import Path
 
 from tests.benchmarks.adapters import ADAPTERS
-from tests.benchmarks.measure import MAX_RUNS, Measurement, measure, store
+from tests.benchmarks.measure import Measurement, measure, store
 from tests.benchmarks.workloads import WORKLOADS
 
 PACKAGES = [*ADAPTERS, "lme4"]
@@ -113,8 +113,8 @@ def report(rows: dict[str, Row], packages: list[str]) -> str:
     ]
     versions = [f"{name} {version(name)}" for name in [*packages, "numpy", "scipy", "pandas"]]
     paragraphs = [
-        f"Seconds, best of up to {MAX_RUNS} runs. `>t`: stopped after t seconds. `missed`: more "
-        f"than {LLF_TOLERANCE} below the best log-likelihood. `n/a`: not run on this model.",
+        "Seconds, of the best run. `>t`: stopped after t seconds. `missed`: more than "
+        f"{LLF_TOLERANCE} below the best log-likelihood. `n/a`: not run on this model.",
         table(["Workload", *packages, "Speed-up over the fastest valid peer"], seconds),
         "Peak resident memory above the loaded data, in MB.",
         table(["Workload", *packages], memory),
