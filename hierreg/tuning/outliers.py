@@ -36,6 +36,13 @@ def outlying_factors(solution: Solution, estimated: Sequence[int]) -> list[int]:
     ]
 
 
+def has_dominant_group(solution: Solution, k: int) -> bool:
+    """Whether one group of factor k is far out, and alone makes a quarter of some variance."""
+    squares = np.einsum("qg,qg->g", solution.u[k], solution.u[k])
+    largest = squares.max() * solution.system.reduced.nobs / solution.penalised_rss
+    return bool(largest > max(len(squares) / 4, 2 * _ORDINARY**2))
+
+
 def wanted_deviations(solution: Solution, k: int) -> Floats:
     """(q, m): over σ, what would fit the residuals of factor k's worst few groups, worst first."""
     top = _group_fits(solution.system, k, _cell_residuals(solution))

@@ -13,7 +13,7 @@ from hierreg.tuning.conflict import torn_factors
 from hierreg.tuning.likelihood import Likelihood
 from hierreg.tuning.moments import match_moments, typical_point
 from hierreg.tuning.newton import Descent, Iterate
-from hierreg.tuning.outliers import outlying_factors, wanted_deviations
+from hierreg.tuning.outliers import has_dominant_group, outlying_factors, wanted_deviations
 from hierreg.tuning.space import BETA, Point, Space
 
 # Each optimum of a variance lies near the sampling variance of some of the coefficients that it
@@ -26,8 +26,6 @@ _STRIDE = 2.5
 # A valley this much above the best deviance is not worth following.
 _HOPELESS = 100.0
 _N_SCATTERED = 12
-# The ratio of a covariance's longest axis to its shortest, from which it is a needle.
-_NEEDLE = 20.0
 
 
 class Alternatives:
@@ -91,10 +89,15 @@ class Alternatives:
         for k in outlying:
             yield from self._from_above(best.end, k)
         for j, component in enumerate(self.space.components):
-            if component.correlated and component.block in outlying:
+            if not component.correlated:
+                continue
+            if component.block in outlying:
                 yield from self._along_outliers(best.end, j)
-            if component.correlated and (component.block in torn or self._is_weak(best)):
-                yield from self._other_shapes(best.end, j)
+            # Between the directions that suit one outlying group there are high ridges.
+            if has_dominant_group(best.end.solution, component.block):
+                yield from self._other_shapes(best.end, j, np.inf)
+            elif component.block in torn or self._is_weak(best):
+                yield from self._other_shapes(best.end, j, 2 * _HOPELESS)
 
     def _within_and_between(self, best: Iterate, ks: set[int]) -> Iterator[Iterate]:
         """Approach some factors' variances from no pooling, and from complete pooling."""
@@ -120,15 +123,13 @@ class Alternatives:
         triples = zip(self.space.components, typical_point(self.space), best.point, strict=True)
         return [inflation * usual if c.block in ks else own for c, usual, own in triples]
 
-    def _other_shapes(self, best: Iterate, j: int) -> Iterator[Iterate]:
-        """A covariance's long axis can have several good directions, which no rescaling finds."""
+    def _other_shapes(self, best: Iterate, j: int, rise: float) -> Iterator[Iterate]:
+        """Turn a covariance's long axis, unless that takes the criterion up by more than `rise`."""
         axes, lengths, _ = np.linalg.svd(best.point[j])
         axes *= max(1, lengths[0])
         roots = [3 * axes, np.zeros_like(axes), np.zeros_like(axes)]
         for line, angle in zip(roots[1:], (np.pi / 3, -np.pi / 3), strict=True):
             line[:, 0] = axes[:, :2] @ [np.cos(angle), np.sin(angle)]
-        # A few outlying groups make a needle, whose other directions lie behind high ridges.
-        rise = np.inf if lengths[0] > _NEEDLE * max(1, lengths[-1]) else 2 * _HOPELESS
         for root in roots:
             starts = _tried(best, _with(best.point, j, root))
             yield from (start for start in starts if start.value < best.value + rise)

@@ -114,6 +114,13 @@ def test_finds_the_huge_covariance_that_fits_outlying_groups(seed):
     assert_allclose(res.llf, dense_llf(problem, {"g": res.cov_delta.to_numpy() / res.scale}), 1e-6)
 
 
+def test_turns_a_covariance_that_one_group_makes():
+    problem = outlier_problem(10495)
+    res = problem.model().fit()
+    relative = {name: part.cov_delta.to_numpy() / res.scale for name, part in res.factors.items()}
+    assert -2 * dense_llf(problem, relative) < res.search.optima[0] - 400
+
+
 def test_a_search_cut_short_does_not_claim_convergence(monkeypatch):
     monkeypatch.setattr(search, "descend", partial(newton.descend, max_steps=1))
     frame, formula, _ = hard_problem(993)
