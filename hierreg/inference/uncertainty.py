@@ -108,8 +108,10 @@ class Uncertainty:
     def covariance(self) -> Floats:
         """(p, p)."""
         covariance = self.fit.beta_loadings @ self.inner_covariance @ self.fit.beta_loadings.T
-        resolved = self.variance(self.fit.beta_loadings) > 0
-        return (covariance + covariance.T) / 2 * np.outer(resolved, resolved)
+        if self.replaces_covariance:
+            resolved = self.variance(self.fit.beta_loadings) > 0
+            covariance *= np.outer(resolved, resolved)
+        return (covariance + covariance.T) / 2
 
     @cached_property
     def df_params(self) -> Floats:
