@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from hierreg.errors import StorageError
+from hierreg.storage import version_1
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _FORMAT = "hierreg fit"
 _HEADER = "fit.json"
 _ARRAY = "$array"
@@ -57,7 +58,7 @@ def write(path: str | os.PathLike[str], state: dict[str, Any]) -> None:
 
 
 def read(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """Read the state that `write` was given."""
+    """Read the state that `write` was given, in the layout of the current version."""
     with Path(path).expanduser().open("rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
@@ -88,4 +89,4 @@ def _read_state(archive: zipfile.ZipFile, name: str) -> dict[str, Any]:
         return np.load(io.BytesIO(archive.read(f"{node[_ARRAY]}.npy")), allow_pickle=False)
 
     state: dict[str, Any] = json.loads(text, object_hook=put_back)["state"]
-    return state
+    return version_1.upgrade(state) if version == 1 else state

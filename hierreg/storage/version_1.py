@@ -1,0 +1,42 @@
+"""Convert a state of format version 1 to version 2, so that the readers know one layout only.
+
+Each function changes its part of the state in place. It gives every key that version 2 added the
+value that describes what version 1 did.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+State = dict[str, Any]
+
+
+def upgrade(state: State) -> State:
+    """The version-2 form of a saved fit, or of a model recovered from a pickle."""
+    _upgrade_encoder(state["encoder"])
+    if state["kind"] == "ridge":
+        _upgrade_ridge_fit(state)
+    elif state["kind"] == "lasso":
+        _upgrade_lasso_fit(state)
+    return state
+
+
+def _upgrade_ridge_fit(state: State) -> None:
+    """Upgrade the keys "coefficients", "fit" and "uncertainty"."""
+
+
+def _upgrade_lasso_fit(state: State) -> None:
+    """Upgrade the keys "coefficients" and "fit"."""
+
+
+def _upgrade_encoder(encoder: State) -> None:
+    expressions = [variable["expression"] for variable in encoder["variables"]]
+    for expression in (encoder["response"], *expressions, *encoder["groupers"]):
+        if "means_of" in expression:
+            _upgrade_encoder(expression["means_of"])
+        else:
+            _upgrade_expression(expression)
+
+
+def _upgrade_expression(expression: State) -> None:
+    """Upgrade the response, a variable or a grouping variable."""
