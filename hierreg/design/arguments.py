@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from hierreg.design.column import Column, as_numbers, read_column
+from hierreg.design.column import Column, as_numbers, read_column, refuse_lazy
 from hierreg.design.table import Table, align, common_index, is_dask
 from hierreg.errors import DataError
 
@@ -28,6 +28,7 @@ def group_key(name: str) -> str:
 
 def split(values: Any, argument: str) -> Named:
     """The columns of a vector, matrix, frame or mapping."""
+    refuse_lazy(values, argument)
     if is_dask(values):
         raise DataError(
             f"{argument} is a Dask collection. Pass a Dask DataFrame and a formula to "

@@ -26,6 +26,7 @@ from hierreg.design.expression import Expression
 from hierreg.design.layout import Part, Variable
 from hierreg.design.limits import check_size
 from hierreg.design.records import Design, Factor, Rows
+from hierreg.design.replication import require_groups
 from hierreg.design.selection import recall, require_rows
 from hierreg.design.table import Table
 from hierreg.errors import DataError, OptionError
@@ -104,6 +105,7 @@ def from_arrays(
         ArraySpec(exog_names, factor_names, varying, labelled, ones),
     )
     rows, labels = encoder.encode_table(table, weights, offset, allow_empty=False)
+    require_groups(labels, rows.codes, None, encoder.verbatim)
     return encoder.with_labels(labels), rows
 
 

@@ -102,9 +102,19 @@ def occurring(codes: Ints, size: int) -> Ints:
 
 def read_column(values: Any, name: str) -> Column:
     """Read an array, list, or pandas, Polars or Arrow column; `name` is for messages."""
-    values = _unwrap(values)
+    try:
+        return _read(unwrap(values), name)
+    except UnicodeEncodeError as error:
+        raise DataError(
+            f"{name} holds the broken character {error.object[error.start]!a}, as from a "
+            "file that was read in the wrong encoding. Read it again with its own encoding=."
+        ) from None
+
+
+def _read(values: Any, name: str) -> Column:
     dtype, kind = values.dtype, values.dtype.kind
     if isinstance(dtype, pd.CategoricalDtype):
+        _require_unicode(dtype.categories)
         codes, labels = values.codes, plain_index(dtype.categories)
         return Column(codes, labels, _if_any(codes < 0), True, bool(dtype.ordered))
     if values.ndim > (2 if kind in "fiub" else 1):
@@ -126,7 +136,7 @@ def read_column(values: Any, name: str) -> Column:
     return Column(values, None, missing)
 
 
-def _unwrap(values: Any) -> Any:
+def unwrap(values: Any) -> Any:
     """The NumPy or pandas array behind any kind of column."""
     if isinstance(values, pd.Series | pd.Index):
         if isinstance(values.dtype, np.dtype):
@@ -134,14 +144,11 @@ def _unwrap(values: Any) -> Any:
         values = values.array
     elif isinstance(values, list | tuple | range):
         # Unlike NumPy, pandas does not turn [1, "1"] into text.
-        return _unwrap(pd.Series(values, dtype=None if values else object))
+        return unwrap(pd.Series(values, dtype=None if values else object))
     elif isinstance(values, np.ma.MaskedArray):
         return np.array(values.tolist(), dtype=object)  # None where masked
     elif library_of(values) == "polars":
-        if values.dtype.is_numeric() and not values.null_count():
-            return values.to_numpy()
-        # Polars does not need Arrow to be installed.
-        return _unwrap(values.to_arrow() if find_spec("pyarrow") else values.to_list())
+        return _unwrap_polars(values)
     elif library_of(values) == "pyarrow":
         values = pd.arrays.ArrowExtensionArray(values)
     if not isinstance(values, ExtensionArray) or isinstance(values.dtype, pd.SparseDtype):
@@ -150,12 +157,31 @@ def _unwrap(values: Any) -> Any:
     return _decode(values.__arrow_array__()) if is_dictionary else values
 
 
+def _unwrap_polars(series: Any) -> Any:
+    kind = series.dtype.base_type().__name__
+    if kind == "Enum":
+        codes = series.to_physical().cast(int).fill_null(-1).to_numpy()
+        return pd.Categorical.from_codes(codes, series.dtype.categories.to_list(), ordered=True)
+    if kind in ("Int128", "UInt128", "Object"):  # Neither NumPy nor Arrow has these types.
+        return np.fromiter(series.to_list(), dtype=object, count=len(series))
+    if series.dtype.is_numeric() and not series.null_count():
+        return series.to_numpy()
+    # Polars does not need Arrow to be installed.
+    return unwrap(series.to_arrow() if find_spec("pyarrow") else series.to_list())
+
+
+def refuse_lazy(data: Any, name: str) -> None:
+    """Refuse a Polars query, which has no rows yet."""
+    if library_of(data) == "polars" and hasattr(data, "collect"):
+        raise DataError(f"{name} is a Polars LazyFrame. Pass {name}.collect().")
+
+
 def _decode(dictionary: Any) -> Any:
     """An Arrow dictionary array as its values, or as a Categorical if it declares an order."""
-    labels = _unwrap(dictionary.cast(dictionary.type.value_type))
+    labels = unwrap(dictionary.cast(dictionary.type.value_type))
     if not (dictionary.type.ordered and dictionary.num_chunks):
         return labels
-    order = _unwrap(dictionary.unify_dictionaries().chunk(0).dictionary)
+    order = unwrap(dictionary.unify_dictionaries().chunk(0).dictionary)
     return pd.Categorical(plain_index(labels), plain_index(order), ordered=True)
 
 
@@ -188,14 +214,18 @@ def _read_floats(values: Floats, digits: int) -> Column:
 def _read_labels(values: Any, name: str) -> Column:
     """Hash the rows once; whatever else must be known is then read from the distinct values."""
     try:
-        codes, uniques = pd.factorize(
-            values.astype(object) if values.dtype.kind in "US" else values
-        )
+        if isinstance(values, np.ndarray) and values.dtype.kind in "OUS":
+            # Given nothing but text, older versions of pandas compare it only up to a NUL.
+            codes, uniques = pd.factorize(np.append(values.astype(object, copy=False), None))
+            codes = codes[:-1]
+        else:
+            codes, uniques = pd.factorize(values)
     except (TypeError, NotImplementedError):
         raise DataError(
             f"{name} holds lists or other containers, or objects that cannot be labels. Give "
             "each row one number or label."
         ) from None
+    _require_unicode(uniques)
     few_objects = isinstance(uniques, np.ndarray) and len(uniques) <= _FEW_LABELS
     if few_objects and set(map(type, uniques)) == {str}:
         return Column(codes, pd.Index(uniques, dtype=object), _if_any(codes < 0))
@@ -209,6 +239,12 @@ def _read_labels(values: Any, name: str) -> Column:
         return Column(codes, labels, missing)
     numeric = labels.to_numpy()[codes]
     return Column(numeric, None, missing, finite=labels.dtype.kind != "f")
+
+
+def _require_unicode(labels: Any) -> None:
+    """Raise `UnicodeEncodeError` for a surrogate, which could be neither printed nor saved."""
+    if labels.dtype == object or getattr(labels.dtype, "storage", None) == "python":
+        "".join([label for label in labels.tolist() if isinstance(label, str)]).encode()
 
 
 def plain_index(labels: Any) -> pd.Index:

@@ -1,4 +1,4 @@
-"""Shrink a column to its distinct values, and unite those of several partitions.
+"""Shrink a column to a few rows of each distinct value, and unite those of several partitions.
 
 The result is again a `Column`, so that a design is laid out from it, and ambiguous data are
 refused, by the same code as when all the rows are at hand.
@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from hierreg.design.column import Column, holds_numbers, read_column
+from hierreg.design.replication import ENOUGH_ROWS
 from hierreg.errors import DataError
 
 # Far more levels than a design may have, so that no model is ever built from a cut list.
@@ -19,14 +20,15 @@ _MAX_NUMBERS = 200
 
 
 def distinct(column: Column, categorical: bool) -> Column:
-    """Each value of a column without missing rows once; of a numeric predictor, only a few."""
+    """A few rows of each value of a column without gaps; of a numeric predictor, a few values."""
     if column.values.ndim > 1:
         return Column(column.values[:0].copy())
     if not (categorical or column.declared) and holds_numbers(column):
         column = column.take(np.arange(min(len(column.values), _MAX_NUMBERS)))
         if not column.finite:  # Such rows are counted and refused when they are encoded.
             column = column.take(np.isfinite(column.values))
-    return _as_column(_labels(column), column.labels if column.declared else None, column.ordered)
+    column = _thinned(column)
+    return _as_column(_by_row(column), column.labels if column.declared else None, column.ordered)
 
 
 def unite(first: Column, second: Column, name: str) -> Column:
@@ -36,7 +38,7 @@ def unite(first: Column, second: Column, name: str) -> Column:
     order = None
     if first.declared and second.declared:
         order = unite_categories(first, second, name)
-    return _as_column(_union(_labels(first), _labels(second)), order, first.ordered)
+    return _thinned(_as_column(_joined(_by_row(first), _by_row(second)), order, first.ordered))
 
 
 def unite_categories(first: Column, second: Column, name: str) -> pd.Index:
@@ -50,24 +52,30 @@ def unite_categories(first: Column, second: Column, name: str) -> pd.Index:
             f"{name} has other categories in some partitions, or another order of them. Give it "
             "one order with .astype(pd.CategoricalDtype([...], ordered=True))."
         )
-    union = _union(short, long)
+    union = _joined(short, long).unique()
     try:
         return union.sort_values()
     except TypeError:  # Labels of mixed types are refused later, by name.
         return union
 
 
-def _labels(column: Column) -> pd.Index:
-    return pd.Index(pd.unique(column.values)) if column.labels is None else column.used_labels()
+def _thinned(column: Column) -> Column:
+    """The first rows of each value: as many as it takes to judge the number of rows per level."""
+    codes = pd.factorize(column.values)[0]
+    earlier = pd.Series(codes).groupby(codes, sort=False).cumcount().to_numpy()
+    return column.take((earlier < ENOUGH_ROWS) & (codes < _MAX_LABELS))
 
 
-def _union(first: pd.Index, second: pd.Index) -> pd.Index:
+def _by_row(column: Column) -> pd.Index:
+    return pd.Index(column.values) if column.labels is None else column.labels.take(column.values)
+
+
+def _joined(first: pd.Index, second: pd.Index) -> pd.Index:
     if first.dtype != second.dtype:
         first, second = first.astype(object), second.astype(object)
-    return first.append(second).unique()
+    return first.append(second)
 
 
 def _as_column(labels: pd.Index, categories: pd.Index | None, ordered: bool) -> Column:
-    labels = labels[:_MAX_LABELS]
     values = labels if categories is None else pd.Categorical(labels, categories, ordered)
     return read_column(values, "The labels")

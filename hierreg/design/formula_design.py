@@ -11,11 +11,12 @@ from hierreg.arrays import Bools, Floats, Ints
 from hierreg.design.column import Column, finite_numbers, plain_index
 from hierreg.design.encoder import Encoder, columns_of, find_levels, number_groups
 from hierreg.design.formula import Bar, Formula, parse
-from hierreg.design.kinds import kinds_of, refuse_disguised_numbers
+from hierreg.design.kinds import kinds_of
 from hierreg.design.labels import Lookup, check_spelling, factorize
 from hierreg.design.layout import Layout, Variable, fill
 from hierreg.design.learning import MAKES_TEXT, Bound, Learned, bind, learn, relearn
 from hierreg.design.records import Design, Factor, Rows
+from hierreg.design.replication import require_categories, require_groups
 from hierreg.design.selection import Selection, own_floats, recall, require_rows
 from hierreg.design.spelling import Spellings
 from hierreg.design.table import Table
@@ -89,7 +90,7 @@ def assemble(
     offset: Any,
     missing: str,
 ) -> tuple[Encoder, Floats, list[Column], list[Ints]]:
-    """Lay out the design. Of each expression it needs no more than the distinct values.
+    """Lay out the design. Of each expression it needs only a few rows of each value.
 
     Also returns those values as read: the response's, each predictor's, and each factor's codes.
     """
@@ -112,7 +113,9 @@ def assemble(
     groupings = tuple(tuple(groupers[c].expression for c in group) for group in formula.factors)
     coded = number_groups(groupings, {each.expression: each.column for each in groupers.values()})
     verbatim = tuple(code for code, each in groupers.items() if each.column.declared)
-    check_spelling([labels for _, labels in coded], verbatim)
+    group_codes, group_labels = [codes for codes, _ in coded], [labels for _, labels in coded]
+    check_spelling(group_labels, verbatim)
+    require_groups(group_labels, group_codes, None, verbatim)
     factors = tuple(
         _factor(formula, layout, ":".join(group), labels, bars)
         for (group, bars), (_, labels) in zip(formula.factors.items(), coded, strict=True)
@@ -132,7 +135,7 @@ def assemble(
         missing,
         verbatim,
     )
-    return encoder, endog, values, [codes for codes, _ in coded]
+    return encoder, endog, values, group_codes
 
 
 def _variable(learned: Learned) -> tuple[Variable, Column]:
@@ -151,7 +154,7 @@ def _variable(learned: Learned) -> tuple[Variable, Column]:
             return Variable(expression, None, column.width), finite_numbers(column, name)
         # Text that the formula itself spells, as in x.astype(str), is meant as labels.
         if not MAKES_TEXT.search(expression.source or "") or kinds_of(labels) != {"text"}:
-            refuse_disguised_numbers(labels, name, f"; for a dummy per value, write C({name})")
+            require_categories(column, name)
     codes, levels = factorize(column, name, sort=not column.declared)
     if not column.declared:
         Spellings(levels).require_distinct(name)

@@ -18,12 +18,9 @@ _CURRENCY = r"(?:[A-Z]{0,2}\$|[¢-¥₠-⃀])"
 _NUMBER_AS_TEXT = re.compile(
     rf"\s*[-+−(]?{_CURRENCY}?\s?[-+−]?[.,]?\d[\d.,'’_\s]*([eE][-+]?\d+)?\s?(%|{_CURRENCY})?[-)]?\s*"
 )
-_NUMBER_WITH_UNIT = re.compile(
-    r"\s*([-+−]?\d+([.,]\d+\s?|\s)[^\d\s]{1,5}|[A-Z]{3}\s[-−]?\d[\d.,]*[.,]\d\d)\s*"
-)
 # A number, perhaps a bound or a price, and then whatever follows it.
 _MEASUREMENT = re.compile(
-    rf"\s*(?:[<>≤≥~≈]=?|USD|EUR|GBP|Rs\.?)?\s*[-+−]?{_CURRENCY}?\.?\d[\d.,]*(?P<unit>.*)"
+    rf"\s*(?:[<>≤≥~≈]=?|[A-Z]{{3}}\s|Rs\.?)?\s*[-+−]?{_CURRENCY}?\.?\d[\d.,]*(?P<unit>.*)"
 )
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
 _DATE_FORMS = (
@@ -94,7 +91,7 @@ def refuse_disguised_numbers(labels: pd.Index, name: str, alternative: str) -> N
             f"{name} holds dates or times, such as {shown!r}. Make it a number in the unit "
             f"that you want, as in {example}{alternative}."
         )
-    measured = len(labels) > _MAX_DOSES and (mostly(_NUMBER_WITH_UNIT) or _share_a_unit(sample))
+    measured = len(labels) > _MAX_DOSES and _are_measurements(sample)
     if measured or mostly(_NUMBER_AS_TEXT):
         # Show first what kept the column from being read as numbers.
         shown = sorted(labels.tolist(), key=lambda x: (_is_number(x), not isinstance(x, str)))[:3]
@@ -113,12 +110,19 @@ def require_text_in_order(labels: pd.Index, name: str) -> None:
         refuse_disguised_numbers(labels, name, "; as text it would be compared letter by letter")
 
 
-def _share_a_unit(labels: list[Any]) -> bool:
-    """Whether most labels are a number with one unit or none, unlike the codes "3A", "3B", "3C"."""
+def _are_measurements(labels: list[Any]) -> bool:
+    """Whether most labels are a number with a unit or none, unlike the codes "3A", "3B", "3C"."""
     matches = (_MEASUREMENT.fullmatch(label) for label in labels if isinstance(label, str))
-    units = Counter(match["unit"].strip() for match in matches if match)
-    bare = units.pop("", 0)
-    return bare + max(units.values(), default=0) > 0.6 * len(labels)
+    units = Counter(_doubtful_unit(match) for match in matches if match)
+    certain = units.pop("", 0)
+    return certain + max(units.values(), default=0) > 0.6 * len(labels)
+
+
+def _doubtful_unit(measurement: re.Match[str]) -> str:
+    """What follows the number, unless a space or a decimal point shows that to be a unit."""
+    unit = measurement["unit"]
+    is_apart = unit.startswith(" ") or "." in measurement.string[: measurement.start("unit")]
+    return "" if is_apart and len(unit.split()) == 1 and len(unit) <= 6 else unit.strip()
 
 
 def _is_number(label: Any) -> bool:

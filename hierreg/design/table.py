@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from hierreg.arrays import Ints
-from hierreg.design.column import Column, library_of, read_column
+from hierreg.design.column import Column, library_of, read_column, refuse_lazy
 from hierreg.errors import DataError, OptionError
 
 
@@ -25,6 +25,7 @@ class Table:
     """
 
     def __init__(self, data: Any, index: pd.Index | None = None) -> None:
+        refuse_lazy(data, "data")
         library = library_of(data)
         if isinstance(data, pd.Series):
             data, index = data.to_dict(), pd.Index([data.name or 0])
