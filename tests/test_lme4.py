@@ -1,4 +1,4 @@
-"""With default settings, hierreg gives lme4's fit of real data."""
+"""hierreg gives lme4's fit of real data, and without Kenward-Roger its standard errors too."""
 
 import numpy as np
 import pandas as pd
@@ -23,7 +23,7 @@ def expected(name):
 
 @pytest.fixture
 def results(name):
-    return fit_case(name)
+    return fit_case(name, df_method="satterthwaite")
 
 
 def assert_close(actual, desired, scale):

@@ -49,10 +49,10 @@ class Allowance:
     df: Floats
 
     @classmethod
-    def from_fit(cls, fit: Fit) -> Allowance:
+    def from_fit(cls, fit: Fit, df_noise: float) -> Allowance:
         """Widen each estimated component of Ψ̂."""
         noise_roots: list[Floats] = [np.zeros((len(f.columns), 0)) for f in fit.design.factors]
-        df = np.full(len(noise_roots), fit.coefficients.nobs - fit.freedom.total)
+        df = np.full(len(noise_roots), df_noise)
         if not estimates_deviations(fit):
             return cls(None, noise_roots, df)
         solved = fit.solved("An interval for a group")

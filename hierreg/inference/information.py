@@ -1,4 +1,8 @@
-"""How the errors of the estimated variances of the deviations carry over to β."""
+"""How the errors of the estimated variances of the deviations carry over to β.
+
+Those errors are written as m independent parts of unit variance, each a change of the entries of Ψ.
+β is in the k coordinates where its covariance is σ²I, and its own penalty counts as known.
+"""
 
 from __future__ import annotations
 
@@ -8,88 +12,102 @@ import numpy as np
 
 from hierreg.arrays import Floats, Ints
 from hierreg.fitting.fit import Solved
-from hierreg.solver.kernels import householder
 from hierreg.tuning.likelihood import Likelihood, LikelihoodSlope
 from hierreg.tuning.newton import Iterate
-from hierreg.tuning.space import BETA, Chart
-
-# With this many groups per term, a covariance's errors add under 2% to the variance of β.
-_MANY_GROUPS = 50
+from hierreg.tuning.space import BETA
 
 
 @dataclass(frozen=True)
-class Sensitivity:
-    """The errors of Ψ̂ as m independent parts of unit variance, and what they do.
-
-    β is in the k coordinates where its covariance is σ²I. Its own penalty counts as known.
+class VarianceErrors:
+    """The parts of the error of Ψ̂, under one estimate of the information.
 
     Attributes
     ----------
-    slopes : (m, k, k) array
-        How much each part changes that covariance, over σ².
+    changes : (m, n_entries) array
+        How much each part changes the entries of Ψ.
     scale_slopes : (m,) array
         How much each part changes log σ².
-    n_free : float
-        The degrees of freedom that σ² has given the penalties.
-    shift : (k, k) array
-        The covariance, over σ², of the change that the parts cause in β itself.
     """
 
-    slopes: Floats
+    changes: Floats
     scale_slopes: Floats
-    n_free: float
-    shift: Floats
 
-    @classmethod
-    def observed(cls, solved: Solved, restricted: bool, with_shift: bool) -> Sensitivity:
-        """From the likelihood's curvature at its optimum, where zero variances stay zero."""
-        space = solved.space
-        end = Iterate(space, Likelihood(restricted), solved.point, solved.solution)
-        chart, slope = end.chart, end.slope
+
+class Information:
+    """The curvature of the likelihood in the variances of the deviations, at a fit."""
+
+    def __init__(self, solved: Solved, restricted: bool) -> None:
+        self._solution = solved.solution
+        self._end = Iterate(solved.space, Likelihood(restricted), solved.point, solved.solution)
+        slope, self._chart = self._end.slope, self._end.chart
         assert isinstance(slope, LikelihoodSlope)
-        kept = _of_deviations(chart)
-        parts = error_parts(end.hessian(exact=True)[np.ix_(kept, kept)] / 2)
-        pairs = zip(space.components, space.n_groups, strict=True)
-        scarce = [with_shift and n < _MANY_GROUPS * c.size for c, n in pairs for _ in range(c.size)]
-        few = np.take(scarce, chart.rows[kept])
-        changes = parts @ chart.jacobian[kept]
-        shifting = householder(parts[:, few]) @ chart.jacobian[kept[few]]
-        return cls._from_changes(slope, changes, changes @ slope.misfit, shifting)
+        self._slope, self.n_free = slope, slope.n_free
+        self._n_entries = sum(frame.n_entries for frame in self._chart.frames[:BETA])
 
-    @classmethod
-    def expected(cls, solved: Solved) -> Sensitivity:
-        """From REML's expected curvature, with the entries of Ψ free to leave the boundary."""
-        chart = Chart(solved.space, solved.point)
-        slope = LikelihoodSlope(solved.solution, chart.frames, restricted=True)
-        entries = chart.selector[_of_deviations(chart)]
-        totals = entries @ (slope.gradient + slope.misfit)  # tr(P dV)
-        squares = slope.squares()
-        squares = entries[:, : len(squares)] @ squares @ entries[:, : len(squares)].T
-        information = (squares - np.outer(totals, totals) / slope.n_free) / 2
+    def observed(self) -> VarianceErrors:
+        """From the curvature at the optimum, under which zero variances stay zero."""
+        kept = self._parameters(hold_zeros=False)
+        parts = error_parts(self._end.hessian(exact=True)[np.ix_(kept, kept)] / 2)
+        return self._errors(parts @ self._chart.jacobian[kept], self._slope.misfit)
+
+    def expected(self, hold_zeros: bool) -> VarianceErrors:
+        """From the expected curvature. Unless it is to `hold_zeros`, Ψ may leave the boundary."""
+        slope, n = self._slope, self._n_entries
+        totals = (slope.gradient + slope.misfit)[:n]  # tr(P dV)
+        return self._from_squares(slope.squares(), totals, hold_zeros)
+
+    def average(self) -> VarianceErrors:
+        """Roughly `expected` with zeros held, without the traces that large crossings make dear."""
+        slope, n = self._slope, self._n_entries
+        totals = slope.misfit[:n]
+        squares = slope.hessian(exact=False)[:n, :n] + np.outer(totals, totals) / self.n_free
+        return self._from_squares(squares, totals, hold_zeros=True)
+
+    def _from_squares(self, squares: Floats, totals: Floats, hold_zeros: bool) -> VarianceErrors:
+        """From tr(P dV P dV') and tr(P dV) over the entries, with σ² profiled out."""
+        entries = self._chart.selector[self._parameters(hold_zeros), : self._n_entries]
+        squares, sums = entries @ squares @ entries.T, entries @ totals
+        information = (squares - np.outer(sums, sums) / self.n_free) / 2
         sizes = np.sqrt(squares.diagonal())
         parts = error_parts(information / sizes / sizes[:, None]) / sizes
-        return cls._from_changes(slope, parts @ entries, parts @ totals, parts @ entries)
+        return self._errors(parts @ entries, totals)
 
-    @classmethod
-    def _from_changes(
-        cls, slope: LikelihoodSlope, changes: Floats, misfits: Floats, shifting: Floats
-    ) -> Sensitivity:
-        """From each part's change of Ψ's entries and its (m,) e'dV e.
+    def _errors(self, changes: Floats, misfits: Floats) -> VarianceErrors:
+        changes = changes[:, : self._n_entries]
+        return VarianceErrors(changes, -changes @ misfits[: self._n_entries] / self.n_free)
 
-        The `shift` is that of other parts, whose changes are `shifting`.
+    def _parameters(self, hold_zeros: bool) -> Ints:
+        """The parameters that are not of β's prior, less those that would raise the rank of Ψ̂."""
+        chart = self._chart
+        free = chart.selector[:, : self._n_entries].any(axis=1)
+        if hold_zeros:
+            free &= chart.lengths[chart.columns] >= 1e-7
+        return np.flatnonzero(free)
+
+    def slopes(self, errors: VarianceErrors) -> Floats:
+        """(m, k, k): how much each part changes the covariance of β, over σ²."""
+        return np.tensordot(errors.changes, self._slope.couplings[:, 1:, 1:], axes=1)
+
+    def kackar_harville(self, errors: VarianceErrors) -> Floats:
+        """(k, k): the covariance, over σ², of the change that the parts cause in β itself.
+
+        With U the columns of β's coordinates, that is the sum of U'V⁻¹ dV P dV V⁻¹U over the parts.
         """
-        slopes = slope.couplings[:, 1:, 1:]
-        shift = np.zeros(slopes.shape[1:])
-        for change in shifting[:, : len(slopes)]:
-            shift += slope.beta_shift(change)
-        by_part = np.tensordot(changes[:, : len(slopes)], slopes, axes=1)
-        return cls(by_part, -misfits / slope.n_free, slope.n_free, shift)
-
-
-def _of_deviations(chart: Chart) -> Ints:
-    """The parameters that are not of β's prior."""
-    n_entries = sum(frame.n_entries for frame in chart.frames[:BETA])
-    return np.flatnonzero(chart.selector[:, :n_entries].any(axis=1))
+        k, frames = self._solution.targets.shape[1] - 1, self._chart.frames[:BETA]
+        if len(frames) > 1:
+            return sum(map(self._slope.beta_shift, errors.changes), np.zeros((k, k)))
+        # With one factor Z'V⁻¹Z is block diagonal, so the parts can be summed within each group.
+        scores = self._solution.scores(frames, self._solution.targets[:, 1:])
+        blocks, loadings = scores.blocks(0).T, scores.loadings[0].transpose(2, 0, 1)
+        if frames[0].correlated:
+            changes = frames[0].matrix(errors.changes)
+            pairs = np.tensordot(changes, changes, axes=(0, 0))
+            summed = np.tensordot(blocks, pairs, axes=((1, 2), (1, 2)))
+        else:
+            summed = blocks * (errors.changes.T @ errors.changes)
+        slopes = self.slopes(errors)
+        moved = np.tensordot(loadings, summed @ loadings, axes=((0, 1), (0, 1)))
+        return moved - np.tensordot(slopes, slopes, axes=((0, 1), (0, 1)))
 
 
 def error_parts(information: Floats) -> Floats:

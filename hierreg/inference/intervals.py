@@ -129,7 +129,7 @@ def combination_errors(
     Those that involve no `known` group are functions of β alone, and get its own intervals.
     """
     fit, n = uncertainty.fit, sums.shape[0]
-    known, df_resid = np.broadcast_to(known, n), fit.coefficients.nobs - fit.freedom.total
+    known, df_resid = np.broadcast_to(known, n), uncertainty.df_noise
     variance = fit.scale * fit.posterior.own_variance(sums, slots) if known.any() else np.zeros(n)
     wider = uncertainty.allowance.posterior if known.any() else None
     widened = variance if wider is None else fit.scale * wider.variance(sums, exog, slots)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hierreg.arrays import Floats
-from hierreg.errors import DataError, LimitError
+from hierreg.errors import DataError
 from hierreg.fitting.fit import Fit, needs_rows
 from hierreg.fitting.sample import Sample
 from hierreg.inference.clusters import Clusters
@@ -42,6 +42,7 @@ class Sandwich:
     lone : (K, ·) array
         The directions that rest on one cluster alone.
     df_resid : float
+        The degrees of freedom of the `assumed` part.
     parts : list of Adjusted
         The clusters, in batches; none in a loaded fit.
     """
@@ -54,7 +55,9 @@ class Sandwich:
 
     @classmethod
     @one_blas_thread()
-    def from_fit(cls, fit: Fit, sample: Sample, clusters: Clusters, cov_type: str) -> Sandwich:
+    def from_fit(
+        cls, fit: Fit, sample: Sample, clusters: Clusters, cov_type: str, df_resid: float
+    ) -> Sandwich:
         """Sum the clusters' adjusted scores."""
         from hierreg.inference.adjustments import adjust
         from hierreg.inference.cluster_products import batches
@@ -71,7 +74,6 @@ class Sandwich:
         covariance = fit.scale * assumed
         # The residuals of an exact fit are rounding error.
         covariance[:k, :k] += factor * (fit.scale > 0) * scores @ scores.T
-        df_resid = fit.coefficients.nobs - fit.freedom.total
         return cls(covariance, assumed, lone, df_resid, parts)
 
     def df(self, weights: Floats) -> Floats:
@@ -102,11 +104,6 @@ class Sandwich:
     def joint(self, weights: Floats) -> tuple[float, float]:
         """The factor on F and its denominator df, by Hotelling's T² approximation (HTZ)."""
         m = len(weights)
-        if m > MAX_CONSTRAINTS:
-            raise LimitError(
-                f"A cluster-robust test takes up to {MAX_CONSTRAINTS} constraints, not {m}. Test "
-                "fewer at once, or use cov_type='nonrobust'."
-            )
         mean, spread = self._moments(np.linalg.qr(weights.T)[0].T)
         inverse = np.linalg.inv(mean)
         # The summed variances of the entries of the estimate, once its mean is made I.

@@ -3,15 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from hierreg.arrays import Floats
 from hierreg.fitting.fit import Fit
-from hierreg.inference.information import Sensitivity
+from hierreg.inference.information import Information, VarianceErrors
+from hierreg.inference.noise import has_known_penalties, noise_df
 from hierreg.tuning.methods import LIKELIHOODS
 from hierreg.tuning.space import BETA
+
+# By default Kenward and Roger's method is used where it adds this share to a contrast's variance.
+MATERIAL_INFLATION = 0.05
+# With G effective groups and q terms it adds about 2q/G at most, so this many per term rule it out.
+_MANY_GROUPS = 50
+# Past this many crossed coefficients, the expected information costs about as much as the fit.
+_LARGE_CROSSING = 200
+_CORRECTION = "Kenward and Roger's correction"
 
 
 def estimates_deviations(fit: Fit) -> bool:
@@ -19,55 +28,73 @@ def estimates_deviations(fit: Fit) -> bool:
     return any(component.block != BETA for component in fit.specification.components)
 
 
+def has_many_groups(fit: Fit) -> bool:
+    """Whether every estimated covariance rests on so many groups that its error cannot move β.
+
+    A group informs a variance by the square of its edf, and counts relative to the one that
+    informs it most.
+    """
+    for k, edf in enumerate(fit.freedom.groups):
+        n_terms = len(fit.specification.estimated_terms(k))
+        if edf @ edf < _MANY_GROUPS * n_terms * edf.max() ** 2:
+            return False
+    return True
+
+
 @dataclass(frozen=True)
-class Satterthwaite(Sensitivity):
+class Satterthwaite:
     """The model's covariance of β, and the degrees of freedom that its sampling error leaves.
 
     Attributes
     ----------
+    slopes : (m, k, k) array
+        How much each independent part of the error of Ψ̂ changes the covariance of the first k
+        coordinates of `Fit.beta_loadings`, over σ².
+    scale_slopes : (m,) array
+        How much each part changes log σ².
+    n_free : float
+        The degrees of freedom that σ̂² has given the penalties.
     covariance : (K, K) array
-        In the coordinates of `Fit.beta_loadings`, of which `Sensitivity` has the first k.
-    shift : (k, k) array
-        Zero unless the degrees of freedom are to make up for it.
+        Of all K coordinates.
     """
 
+    name: ClassVar[str] = "Satterthwaite"
+
+    slopes: Floats
+    scale_slopes: Floats
+    n_free: float
     covariance: Floats
 
     @classmethod
-    def from_fit(cls, fit: Fit, with_shift: bool) -> Self:
+    def from_fit(cls, fit: Fit) -> Self:
         """Use the likelihood's curvature at its optimum, and elsewhere the expected curvature."""
-        covariance = fit.scale * np.eye(fit.beta_loadings.shape[1])
         if not estimates_deviations(fit):
-            df_resid = fit.coefficients.nobs - fit.freedom.total
-            return cls(np.zeros((0, 0, 0)), np.zeros(0), df_resid, np.zeros((0, 0)), covariance)
-        solved = fit.solved("Satterthwaite's approximation")
+            return cls(np.zeros((0, 0, 0)), np.zeros(0), noise_df(fit), _model_covariance(fit))
+        information = Information(fit.solved("Satterthwaite's approximation"), fit.method != "ml")
         if fit.method in LIKELIHOODS:
-            found = Sensitivity.observed(solved, fit.method == "reml", with_shift)
-        else:
-            found = Sensitivity.expected(solved)
-        shift = found.shift * with_shift
-        return cls(found.slopes, found.scale_slopes, found.n_free, shift, covariance)
+            return cls.from_errors(fit, information, information.observed())
+        return cls.from_errors(fit, information, information.expected(hold_zeros=False))
+
+    @classmethod
+    def from_errors(cls, fit: Fit, information: Information, errors: VarianceErrors) -> Self:
+        """Allow for the `errors` of the estimated variances too."""
+        n_free = noise_df(fit) if has_known_penalties(fit) else information.n_free
+        return cls(information.slopes(errors), errors.scale_slopes, n_free, _model_covariance(fit))
+
+    @property
+    def scale_df(self) -> float:
+        """The degrees of freedom of σ̂²."""
+        return float(1 / (1 / self.n_free + self.scale_slopes @ self.scale_slopes / 2))
 
     def df(self, weights: Floats) -> Floats:
         """(n,): the degrees of freedom of (n, K) contrasts."""
-        relative = _relative(self.slopes, weights) + self.scale_slopes[:, None]
+        relative = relative_forms(self.slopes, weights) + self.scale_slopes[:, None]
         spread = np.einsum("mn,mn->n", relative, relative)
-        df = self.n_free / (1 + self.n_free * spread / 2)
-        if not self.shift.any():
-            return np.asarray(df)
-        # Adding 0.8 s to 1/df widens a 95% interval as much as adding 2s to the variance does.
-        lowered = df / (1 + 0.8 * df * self.material_shift(weights))
-        return np.asarray(np.maximum(lowered, np.minimum(df, 1)))
+        return np.asarray(self.n_free / (1 + self.n_free * spread / 2))
 
-    def material_shift(self, weights: Floats) -> Floats:
-        """(n,): the share s that `shift` adds to the variances of contrasts, where it matters.
-
-        Below 4% it costs less than a point of coverage and is left out; from 6% it counts in full.
-        """
-        share = np.maximum(_relative(self.shift[None], weights)[0], 0)
-        return np.asarray(np.clip(3 * (share - 0.04), 0, share))
-
-    bulk_df = df
+    def bulk_df(self, weights: Floats) -> Floats:
+        """`df`, which is cheap for any number of contrasts."""
+        return self.df(weights)
 
     def joint(self, weights: Floats) -> tuple[float, float]:
         """The factor on F, and the denominator df that gives it the right mean (Fai, Cornelius)."""
@@ -90,13 +117,39 @@ class Satterthwaite(Sensitivity):
 class KenwardRoger(Satterthwaite):
     """Satterthwaite's parts under the expected information, with an inflated covariance."""
 
+    name: ClassVar[str] = "Kenward-Roger"
+
     @classmethod
-    def from_reml(cls, fit: Fit) -> Self:
-        """Add the shift to the covariance, and as much again for the plug-in's bias."""
-        found = Sensitivity.expected(fit.solved("Kenward and Roger's correction"))
-        k, covariance = len(found.shift), fit.scale * np.eye(fit.beta_loadings.shape[1])
-        covariance[:k, :k] += 2 * fit.scale * found.shift
-        return cls(found.slopes, found.scale_slopes, found.n_free, 0 * found.shift, covariance)
+    def from_errors(cls, fit: Fit, information: Information, errors: VarianceErrors) -> Self:
+        """Add Kackar and Harville's term to the covariance, and as much for the plug-in's bias."""
+        plain = super().from_errors(fit, information, errors)
+        term = information.kackar_harville(errors)
+        plain.covariance[: len(term), : len(term)] += 2 * fit.scale * term
+        return plain
+
+    @classmethod
+    def from_fit(cls, fit: Fit) -> Self:
+        """The method as published, in which variances that were estimated as zero vary too."""
+        information = Information(fit.solved(_CORRECTION), restricted=True)
+        return cls.from_errors(fit, information, information.expected(hold_zeros=False))
+
+    @classmethod
+    def if_material(cls, fit: Fit) -> Self | None:
+        """The method with zero variances held as known, if it inflates some variance materially."""
+        if has_many_groups(fit):
+            return None
+        solved = fit.solved(_CORRECTION)
+        information = Information(solved, restricted=True)
+        if solved.solution.system.n_dense > _LARGE_CROSSING:
+            rough = cls.from_errors(fit, information, information.average())
+            if not rough._inflates(fit.scale, MATERIAL_INFLATION / 2):
+                return None
+        found = cls.from_errors(fit, information, information.expected(hold_zeros=True))
+        return found if found._inflates(fit.scale, MATERIAL_INFLATION) else None
+
+    def _inflates(self, scale: float, share: float) -> bool:
+        # The largest over all contrasts does not depend on how the predictors are coded.
+        return bool(np.linalg.eigvalsh(self.covariance).max(initial=0) > (1 + share) * scale)
 
     def joint(self, weights: Floats) -> tuple[float, float]:
         """The factor on F and its denominator df that match two moments, as in the 1997 paper."""
@@ -117,7 +170,11 @@ class KenwardRoger(Satterthwaite):
         return float(factor), float(df)
 
 
-def _relative(matrices: Floats, weights: Floats) -> Floats:
+def _model_covariance(fit: Fit) -> Floats:
+    return fit.scale * np.eye(fit.beta_loadings.shape[1])
+
+
+def relative_forms(matrices: Floats, weights: Floats) -> Floats:
     """(m, n): quadratic forms of (m, k, k) matrices in (n, K) contrasts, over their lengths²."""
     lengths, leading = np.einsum("nk,nk->n", weights, weights), weights.T[: matrices.shape[1]]
     m, k, _ = matrices.shape

@@ -11,12 +11,14 @@ import numpy as np
 from scipy.linalg import qr
 
 from hierreg.arrays import Floats
-from hierreg.errors import DataError, OptionError, listing
+from hierreg.errors import DataError, LimitError, OptionError, listing
 from hierreg.fitting.fit import Fit
 from hierreg.inference.allowance import Allowance
 from hierreg.inference.clusters import find_clusters
+from hierreg.inference.lowered import Lowered
+from hierreg.inference.noise import has_known_penalties
 from hierreg.inference.options import check_cov_options
-from hierreg.inference.sandwich import Sandwich
+from hierreg.inference.sandwich import MAX_CONSTRAINTS, Sandwich
 from hierreg.inference.satterthwaite import KenwardRoger, Satterthwaite, estimates_deviations
 from hierreg.tuning.space import BETA
 
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 _GROUPS_NOTE = " Those of the groups rest on the model, but for the part that comes from β."
 # A robust variance below this share of the model's is the rounding error of a zero.
 _ROUNDING = 1e-12
+_MODEL_BASED = {kind.name: kind for kind in (Satterthwaite, KenwardRoger, Lowered)}
 
 
 class Uncertainty:
@@ -51,7 +54,6 @@ class Uncertainty:
         check_cov_options(fit.design, fit.method, cov_type, cov_kwds, df_method)
         self.fit, self._sample = fit, sample
         self.cov_type = "CR2" if cov_type == "cluster" else cov_type
-        self._kenward_roger = df_method == "kenward-roger" and estimates_deviations(fit)
         self.asked_df_method = df_method
         clusters = None if cov_type == "nonrobust" else find_clusters(fit, sample, cov_kwds or {})
         self._clusters = clusters
@@ -69,33 +71,55 @@ class Uncertainty:
         other._cluster_name = self._cluster_name
         return other
 
+    @cached_property
+    def _kenward_roger(self) -> KenwardRoger | None:
+        """That method, where it was asked for or is the default."""
+        fit, asked = self.fit, self.asked_df_method
+        if self.n_clusters or fit.method != "reml" or not estimates_deviations(fit):
+            return None
+        if asked is None:
+            return KenwardRoger.if_material(fit)
+        return KenwardRoger.from_fit(fit) if asked == "kenward-roger" else None
+
     @property
     def replaces_covariance(self) -> bool:
         """Whether the covariance of β is other than the model's own."""
-        return bool(self.n_clusters) or self._kenward_roger
+        return bool(self.n_clusters) or self._kenward_roger is not None
 
-    @property
+    @cached_property
     def df_method(self) -> str:
         """How the degrees of freedom are found, for display."""
         if self.n_clusters:
             return "Bell-McCaffrey"
         if self._kenward_roger:
-            return "Kenward-Roger"
-        return "Satterthwaite" if estimates_deviations(self.fit) else "residual"
+            return KenwardRoger.name
+        fit = self.fit
+        approximate = estimates_deviations(fit) or (has_known_penalties(fit) and fit.method != "ml")
+        return Satterthwaite.name if approximate else "residual"
+
+    @cached_property
+    def df_noise(self) -> float:
+        """The degrees of freedom of a variance that rests on σ̂² alone."""
+        if estimates_deviations(self.fit):
+            return self.fit.coefficients.nobs - self.fit.freedom.total
+        return self.model_based.n_free
+
+    @cached_property
+    def model_based(self) -> Satterthwaite:
+        """`approximation`, as it is without clusters."""
+        return self._kenward_roger or Satterthwaite.from_fit(self.fit)
 
     @cached_property
     def approximation(self) -> Satterthwaite | Sandwich:
         """The covariance and its sampling error, in the coordinates of `Fit.beta_loadings`."""
-        if self._clusters is not None:
-            return Sandwich.from_fit(self.fit, self._sample, self._clusters, self.cov_type)
-        if self._kenward_roger:
-            return KenwardRoger.from_reml(self.fit)
-        return Satterthwaite.from_fit(self.fit, with_shift=self.asked_df_method is None)
+        if (clusters := self._clusters) is None:
+            return self.model_based
+        return Sandwich.from_fit(self.fit, self._sample, clusters, self.cov_type, self.df_noise)
 
     @cached_property
     def allowance(self) -> Allowance:
         """What intervals for groups add for the penalties being estimates."""
-        return Allowance.from_fit(self.fit)
+        return Allowance.from_fit(self.fit, self.df_noise)
 
     @property
     def inner_covariance(self) -> Floats:
@@ -168,6 +192,11 @@ class Uncertainty:
         """Test (m, p) `contrasts` @ β = (m,) `values`: F, its two df, and the p-value."""
         from scipy.special import fdtrc
 
+        if self.n_clusters and (m := np.linalg.matrix_rank(contrasts)) > MAX_CONSTRAINTS:
+            raise LimitError(
+                f"A cluster-robust test takes up to {MAX_CONSTRAINTS} constraints, not {m}. Test "
+                "fewer at once with f_test, or use cov_type='nonrobust'."
+            )
         statistic, weights = self.wald(contrasts, values)
         rank = len(weights)
         if rank == 1:
@@ -195,12 +224,21 @@ class Uncertainty:
             )
         elif estimates_deviations(fit) and fit.method != "reml":
             notes.append(
-                "ML variances are biased down, so with few groups the intervals are too narrow."
+                "ML variances are biased down, so with few groups the intervals are too narrow. "
+                "Those of method='reml' allow for that."
                 if fit.method == "ml"
                 else "Intervals take σ²/λ for the variance of the deviations, though lambda_delta "
                 "was chosen for prediction. cov_type='cluster' does without that."
             )
-        notes += self._notes_on_coefficients()
+        if self._kenward_roger and not self.asked_df_method and fit.search and fit.search.singular:
+            notes.append("Kenward-Roger is applied with the zero variances held as known.")
+        if self.df_method == Lowered.name:
+            notes.append(
+                "This fit was saved by an earlier hierreg, which lowered Satterthwaite's degrees "
+                "of freedom by a rule of its own. Fit it again for a published method."
+            )
+        if self.n_clusters:
+            notes += self._notes_on_coefficients()
         if not fit.priors[BETA].flat.all():
             estimated = bool(fit.specification.estimated_terms(BETA))
             notes.append(
@@ -212,19 +250,13 @@ class Uncertainty:
 
     def _notes_on_coefficients(self) -> list[str]:
         loadings, approximation = self.fit.beta_loadings, self.approximation
-        if isinstance(approximation, Sandwich):
-            lone = np.square(loadings @ approximation.lone).sum(axis=1)
-            affected = lone > 1e-8 * np.square(loadings).sum(axis=1)
-            note = (
-                "Not robust for {}: the part of the variance that rests on a single cluster's own "
-                "estimate is taken from the model."
-            )
-        else:
-            affected = approximation.material_shift(loadings) > 0
-            note = (
-                "The degrees of freedom of {} are set below Satterthwaite's, for the error that "
-                "estimating the prior variances from few groups adds."
-            )
+        assert isinstance(approximation, Sandwich)
+        lone = np.square(loadings @ approximation.lone).sum(axis=1)
+        affected = lone > 1e-8 * np.square(loadings).sum(axis=1)
+        note = (
+            "Not robust for {}: the part of the variance that rests on a single cluster's own "
+            "estimate is taken from the model."
+        )
         vanished = loadings.any(axis=1) & (self.covariance.diagonal() == 0) & (self.fit.scale > 0)
         alike = (
             "There is no test of {}: all clusters give the same estimate, as when they are copies "
@@ -241,6 +273,8 @@ class Uncertainty:
         return {
             "cov_type": self.cov_type,
             "df_method": self.asked_df_method,
+            "df_method_used": self.df_method,
+            "df_noise": self.df_noise,
             "cluster_name": self._cluster_name,
             "n_clusters": self.n_clusters,
             "df_params": self.df_params,
@@ -255,8 +289,9 @@ class Uncertainty:
         loaded.cov_type = state["cov_type"]
         loaded._cluster_name, loaded.n_clusters = state["cluster_name"], state["n_clusters"]
         loaded.df_params = state["df_params"]
-        model_based = KenwardRoger if loaded._kenward_roger else Satterthwaite
-        kind = Sandwich if loaded.n_clusters else model_based
-        loaded.approximation = kind.from_state(state["approximation"])
+        loaded.df_method, loaded.df_noise = state["df_method_used"], state["df_noise"]
+        kind = Sandwich if loaded.n_clusters else _MODEL_BASED.get(loaded.df_method, Satterthwaite)
+        loaded.approximation = found = kind.from_state(state["approximation"])
+        loaded._kenward_roger = found if isinstance(found, KenwardRoger) else None
         loaded.allowance = Allowance.from_state(state["allowance"], fit.design.n_exog)
         return loaded

@@ -233,6 +233,9 @@ def _sizes(columns: list[_Column], labels: dict[str, str]) -> Iterator[Row]:
     kinds = [column.statistics.get("cov_type", "") for column in columns]
     if set(kinds) - {"", "nonrobust"}:
         yield ["Covariance", *kinds]
+    # This is the one method that changes the standard errors.
+    if "Kenward-Roger" in (methods := [c.statistics.get("df_method", "") for c in columns]):
+        yield ["Df Method", *methods]
 
 
 def _notes(columns: list[_Column]) -> list[str]:

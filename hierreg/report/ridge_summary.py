@@ -42,7 +42,7 @@ def _facts(res: RidgeCore, options: Options) -> list[Fact]:
         ("Converged", converged if res.search else "no search needed"),
         ("Covariance Type", res.cov_type),
         *([("No. Clusters", count(n_clusters))] if n_clusters else []),
-        ("Df Method", res._uncertainty.df_method),
+        ("Df Method", res.df_method),
         *residual_facts(res, res.scale, options),
         (f"Log-Likelihood ({'ML' if res.method == 'ml' else 'REML'})", fixed(res.llf, 2)),
         ("AIC", fixed(res.aic, 2)),

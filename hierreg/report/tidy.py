@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _STATISTICS = (
     *("nobs", "n_dropped", "edf", "edf_beta", "edf_delta", "df_resid", "scale", "llf"),
-    *("aic", "bic", "gcv", "method", "cov_type", "converged", "singular"),
+    *("aic", "bic", "gcv", "method", "cov_type", "df_method", "converged", "singular"),
 )
 
 

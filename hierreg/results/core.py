@@ -85,6 +85,15 @@ class RidgeCore(Results[FactorResults]):
         """The kind of covariance behind `bse`."""
         return self._uncertainty.cov_type
 
+    @property
+    def df_method(self) -> str:
+        """The method behind `df_params` and the tests.
+
+        "Satterthwaite", "Kenward-Roger", "Bell-McCaffrey" with clusters, or "residual" where the
+        t distribution is exact.
+        """
+        return self._uncertainty.df_method
+
     def cov_params(self) -> pd.DataFrame:
         """Return the covariance matrix of β."""
         index = self._term_index

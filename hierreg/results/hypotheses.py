@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from hierreg.errors import DataError, LimitError, OptionError
+from hierreg.errors import DataError, OptionError
 from hierreg.results.constraints import describe, read_constraints
 from hierreg.results.core import RidgeCore
 
@@ -106,7 +106,12 @@ class Hypotheses(RidgeCore):
         Returns
         -------
         statsmodels.stats.contrast.WaldTestResults
-            Its `table` has a row per term, with NaN where `f_test` refuses the term and says why.
+            Its `table` has a row per term. Where it is NaN, `f_test` of the term says why.
+
+        Raises
+        ------
+        LimitError
+            If a term has more columns than a cluster-robust test takes.
         """
         from statsmodels.stats.contrast import WaldTestResults
 
@@ -120,7 +125,7 @@ class Hypotheses(RidgeCore):
             contrasts = contrasts[(contrasts @ self._fit.beta_loadings).any(axis=1)]
             tests[term] = math.nan, len(contrasts), math.nan, math.nan
             if len(contrasts):
-                with suppress(DataError, LimitError):
+                with suppress(DataError):
                     tests[term] = self._uncertainty.joint_test(contrasts, np.zeros(len(contrasts)))
         table = pd.DataFrame(
             list(tests.values()), list(tests), ["statistic", "df_constraint", "df_denom", "pvalue"]

@@ -133,7 +133,8 @@ class Resampling(RidgeCore):
         """Return profile likelihood intervals for the estimated prior variances and for σ².
 
         They are never negative, and start at exactly zero where the data allow no variation.
-        Given variances are held as variances, and given penalties as penalties.
+        Given variances are held as variances, and given penalties as penalties. Under a given
+        penalty `scale` is not the likelihood's estimate, and gets Satterthwaite's χ² interval.
 
         Parameters
         ----------
@@ -156,13 +157,18 @@ class Resampling(RidgeCore):
                 "Profile intervals need a fit by REML or ML that is not exact. For 'gcv', 'loo' "
                 "and 'logo', use bootstrap().variances_conf_int()."
             )
-        profiles = Profiles(self._fit, self._model.sample, float(chdtri(1, alpha)))
+        fit = self._fit
+        profiles = Profiles(fit, self._model.sample, float(chdtri(1, alpha)))
         # Terms that share a variance share a profile.
         keys = [(c, j if c.correlated else c.terms[0]) for c, j in self._estimated.values()]
-        bounds = {}
-        for key in dict.fromkeys([*keys, (None, 0)]):
-            bounds[key] = profiles.interval(*key)
-        return pd.DataFrame([bounds[key] for key in [*keys, (None, 0)]], self._variance_index)
+        bounds = {key: profiles.interval(*key) for key in dict.fromkeys(keys)}
+        given = any(prior.proper_root.any() for prior in fit.specification.given)
+        if given and self.method == "reml" and fit.variances is None:
+            df = self._uncertainty.model_based.scale_df
+            noise = [self.scale * df / chdtri(df, tail) for tail in (alpha / 2, 1 - alpha / 2)]
+        else:
+            noise = profiles.interval(None, 0)
+        return pd.DataFrame([*(bounds[key] for key in keys), noise], self._variance_index)
 
     @property
     def _estimated(self) -> dict[tuple[str, str], tuple[Component, int]]:

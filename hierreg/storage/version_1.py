@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 State = dict[str, Any]
 
 
@@ -23,6 +25,25 @@ def upgrade(state: State) -> State:
 
 def _upgrade_ridge_fit(state: State) -> None:
     """Upgrade the keys "coefficients", "fit" and "uncertainty"."""
+    _upgrade_degrees_of_freedom(state)
+
+
+def _upgrade_degrees_of_freedom(state: State) -> None:
+    """Name the method that the stored tests use."""
+    uncertainty, fit = state["uncertainty"], state["fit"]
+    beta, _, groups = fit["edf"]
+    uncertainty["df_noise"] = state["coefficients"]["nobs"] - sum(map(np.sum, [beta, *groups]))
+    if uncertainty["n_clusters"]:
+        name = "Bell-McCaffrey"
+    # The default lowered the degrees of freedom of contrasts to which this added more than 4%.
+    elif np.linalg.eigvalsh(uncertainty["approximation"]["shift"]).max(initial=0) > 0.04:
+        name = "Satterthwaite, lowered"
+    else:
+        del uncertainty["approximation"]["shift"]
+        name = "Kenward-Roger" if uncertainty["df_method"] == "kenward-roger" else "Satterthwaite"
+        if all(block == -1 for block, *_ in fit["estimated"]):
+            name = "residual"
+    uncertainty["df_method_used"] = name
 
 
 def _upgrade_lasso_fit(state: State) -> None:

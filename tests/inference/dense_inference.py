@@ -33,8 +33,12 @@ class DenseModel:
         self.problem, self.scale = problem, results.scale
         self.x, self.y = np.sqrt(problem.w)[:, None] * problem.x, np.sqrt(problem.w) * problem.y
         self.v = np.eye(len(self.y))
-        for name, factor in results.factors.items():
-            self.v += by_factor(problem, name, factor.cov_delta.to_numpy() / results.scale)
+        self.covariances = {
+            name: factor.cov_delta.to_numpy() / results.scale
+            for name, factor in results.factors.items()
+        }
+        for name, covariance in self.covariances.items():
+            self.v += by_factor(problem, name, covariance)
         self.precision = np.linalg.inv(self.v)
         self.penalty = lambda_beta * np.eye(self.x.shape[1])
         self.bread = np.linalg.inv(self.x.T @ self.precision @ self.x + self.penalty)
@@ -71,23 +75,23 @@ class DenseModel:
         total = np.einsum("ijst,ijts", moments, moments) + np.einsum("ijss,ijtt", moments, moments)
         return len(contrasts) * (len(contrasts) + 1) / total
 
-    def kenward_roger(self, observed=False):
-        """The adjusted covariance of β and each coefficient's df, for full covariances.
+    def kenward_roger(self, hold_zeros=False, diagonal=False):
+        """The adjusted covariance of β and each coefficient's df.
 
-        With the `observed` information, the df are Satterthwaite's.
+        To `hold_zeros`, each covariance changes only in ways that keep its rank.
         """
         changes = [np.eye(len(self.y))]
-        for factor, terms in self.problem.varying.items():
-            for a, b in zip(*np.triu_indices(len(terms)), strict=True):
-                entry = np.zeros((len(terms), len(terms)))
-                entry[a, b] = entry[b, a] = 1
-                changes.append(by_factor(self.problem, factor, entry))
+        for factor, covariance in self.covariances.items():
+            values, axes = np.linalg.eigh(covariance)
+            if diagonal:
+                values, axes = covariance.diagonal(), np.eye(len(covariance))
+            for a, b in zip(*np.triu_indices(len(axes)), strict=True):
+                if (hold_zeros and max(values[a], values[b]) < 1e-10) or (diagonal and a != b):
+                    continue
+                entry = np.outer(axes[:, a], axes[:, b])
+                changes.append(by_factor(self.problem, factor, entry + entry.T))
         projected = (self.precision - self.precision @ self.x @ self.estimator) @ np.array(changes)
         information = np.einsum("iab,jba->ij", projected, projected) / 2
-        if observed:
-            score = self.precision @ self.resid
-            misfit = (np.array(changes) @ score) @ (projected @ score).T / self.scale
-            information = misfit - information
         errors = np.linalg.inv(information)
         moved = self.estimator @ np.array(changes)
         shift = np.einsum("ij,ian,jnb->ab", errors, moved, projected @ self.estimator.T)

@@ -47,8 +47,9 @@ def assert_stored(actual, name, field, rtol):
 
 # InstEval's fit alone takes longer than all the rest.
 @pytest.mark.parametrize("name", [n for n in cases_with("df_satterthwaite") if "insteval" not in n])
-def test_default_degrees_of_freedom(name):
-    assert_stored(fit_case(name).df_params, name, "df_satterthwaite", 1e-3)
+def test_satterthwaites_degrees_of_freedom(name):
+    results = fit_case(name, df_method="satterthwaite")
+    assert_stored(results.df_params, name, "df_satterthwaite", 1e-3)
 
 
 @pytest.mark.parametrize("name", cases_with("bse_cr2"))

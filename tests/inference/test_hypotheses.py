@@ -84,10 +84,13 @@ def test_kenward_roger_needs_reml():
         hierreg.ridge("y ~ x1 | g", panel()).fit(method="ml", df_method="kenward-roger")
 
 
-def test_standard_errors_do_not_pay_for_degrees_of_freedom():
-    results = hierreg.ridge("y ~ x1 | g", panel()).fit()
-    assert (results.bse > 0).all()
-    assert "approximation" not in vars(results._uncertainty)
+@pytest.mark.parametrize("n_groups", [14, 80])
+def test_a_robust_joint_test_has_a_limit(n_groups):
+    frame = panel(n=600, n_groups=n_groups).assign(f=np.arange(600) % 62)
+    results = hierreg.ridge("y ~ x1 + C(f)", frame).fit(cov_type="CR1", cov_kwds={"groups": "g"})
+    for test in (results.wald_test_terms, lambda: results.f_test(np.eye(63)[1:62])):
+        with pytest.raises(hierreg.LimitError, match="up to 60 constraints, not 61"):
+            test()
 
 
 def test_constraints_by_name_and_implied_ones(mixed):
@@ -147,30 +150,3 @@ def test_notes_say_what_intervals_rest_on(options, phrase):
     model = hierreg.ridge("y ~ x1 | g", panel())
     assert phrase in " ".join(model.fit(**options).notes)
     assert phrase not in " ".join(model.fit().notes)
-
-
-def balanced_with_a_group_covariate(n_groups):
-    rng, g = np.random.default_rng(0), np.repeat(np.arange(n_groups), 4)
-    x, (intercepts, slopes, w) = np.tile([-3, -1, 1, 3], n_groups), rng.normal(size=(3, n_groups))
-    y = 9 * (intercepts[g] + slopes[g] * x) + rng.normal(size=len(g))
-    frame = pd.DataFrame({"y": y, "x": x, "w": w[g], "g": g})
-    return Problem(frame, ["Intercept", "x", "w"], {"g": ["Intercept", "x"]})
-
-
-def test_the_default_allows_for_a_coefficient_that_leans_on_a_correlation():
-    problem = balanced_with_a_group_covariate(8)
-    default, plain = (problem.model().fit(df_method=name) for name in (None, "satterthwaite"))
-    inflated, df = DenseModel(problem, plain).kenward_roger(observed=True)
-    share = (inflated[2, 2] / plain.bse["w"] ** 2 - 1) / 2
-    assert share > 0.1
-    assert plain.df_params["w"] == pytest.approx(df[2], rel=1e-3)
-    assert 1 / default.df_params["w"] == pytest.approx(1 / df[2] + 0.8 * share, rel=1e-3)
-    assert_allclose(default.bse, plain.bse)
-    assert default.df_params["x"] == plain.df_params["x"]
-    assert "'w' are set below Satterthwaite's" in " ".join(default.notes)
-    assert not plain.notes
-
-
-def test_with_more_groups_the_default_is_satterthwaites():
-    model = balanced_with_a_group_covariate(40).model()
-    assert model.fit().df_params.equals(model.fit(df_method="satterthwaite").df_params)

@@ -24,9 +24,15 @@ def variances(dense, design):
     return np.einsum("ij,jk,ik->i", design, dense.covariance, design)
 
 
+def noise_df(dense):
+    rows = np.sqrt(dense.problem.w)[:, None] * dense.design
+    residual_maker = np.eye(len(rows)) - rows @ dense.covariance @ rows.T / dense.scale
+    return residual_maker.trace() ** 2 / np.square(residual_maker).sum()
+
+
 def assert_intervals(table, dense, design, of_mean, of_obs):
     mean = design @ dense.theta + (dense.problem.frame.y - dense.problem.y)
-    quantile = stats.t.ppf(0.95, len(mean) - dense.edf) * np.array([-1, 1])
+    quantile = stats.t.ppf(0.95, noise_df(dense)) * np.array([-1, 1])
     bounds = [mean.to_numpy()[:, None] + np.outer(np.sqrt(v), quantile) for v in (of_mean, of_obs)]
     assert_allclose(
         table.iloc[:, :6], np.column_stack([mean, np.sqrt(of_mean), *bounds]), 1e-7, 1e-9
@@ -142,7 +148,7 @@ def test_intervals_for_groups_and_their_differences():
     axes, labels = np.eye(len(dense.theta)), results.factors["g:c"].deltas.index
     own = axes[dense.places["g:c"]]
     totals = axes[:2] + axes[dense.places["g"][labels.get_level_values(0)]] + own
-    quantile = stats.t.ppf(0.975, results.df_resid)
+    quantile = stats.t.ppf(0.975, noise_df(dense))
     for table, sums in [
         (results.group_intervals("g:c"), np.concatenate(totals)),
         (results.group_intervals("g:c", total=False), np.concatenate(own)),
@@ -155,7 +161,8 @@ def test_intervals_for_groups_and_their_differences():
         errors = np.sqrt(variances(dense, sums))
         assert_allclose(table["se"], errors)
         assert_allclose(table["upper"], sums @ dense.theta + quantile * errors)
-    assert_allclose(table["pvalue"], 2 * stats.t.sf(abs(table.estimate / errors), results.df_resid))
+    tail = stats.t.sf(abs(table.estimate / errors), noise_df(dense))
+    assert_allclose(table["pvalue"], 2 * tail)
     assert results.group_intervals("g:c").index[3] == (*labels[1], "x1")
     for arguments, message in [
         ((0, 1), "factor must"),
