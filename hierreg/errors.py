@@ -1,4 +1,4 @@
-"""The errors and warnings that hierreg raises."""
+"""The errors and warnings that hierreg raises, and the reading of named options."""
 
 from collections.abc import Sequence
 
@@ -33,6 +33,23 @@ class StorageError(HierregError):
 
 class ConvergenceWarning(UserWarning):
     """The search for the penalties stopped short of an optimum."""
+
+
+def read_option(argument: str, value: object, options: Sequence[str]) -> str:
+    """The one of the `options` that the `value` of an `argument` names."""
+    for option in options:
+        if names_option(value, option):
+            return option
+    raise OptionError(f"{argument} must be one of {listing(options)}, not {value!r}.")
+
+
+def names_option(value: object, option: str) -> bool:
+    """Whether the value is the option but for case and punctuation, as "Kenward–Roger" is."""
+    return isinstance(value, str) and _letters(value) == _letters(option)
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, text.casefold()))
 
 
 def listing(items: Sequence[object], most: int = 8) -> str:

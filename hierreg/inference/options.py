@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hierreg.design import Design
-from hierreg.errors import OptionError, listing
+from hierreg.errors import OptionError, listing, read_option
 from hierreg.fitting.sample import Sample
 from hierreg.inference.clusters import read_labels
 
@@ -17,23 +17,22 @@ DF_METHODS = ("satterthwaite", "kenward-roger")
 def check_before_fit(
     sample: Sample, method: str, cov_type: Any, cov_kwds: Any, df_method: Any
 ) -> None:
-    """`check_cov_options`, and that the clusters can be read."""
+    """`read_cov_options`, and that the clusters can be read."""
     design = sample.encoder.design
-    check_cov_options(design, method, cov_type, cov_kwds, df_method)
+    read_cov_options(design, method, cov_type, cov_kwds, df_method)
     groups = (cov_kwds or {}).get("groups")
     is_factor = isinstance(groups, str) and groups in [factor.name for factor in design.factors]
     if groups is not None and not is_factor:
         read_labels(sample, groups)
 
 
-def check_cov_options(
+def read_cov_options(
     design: Design, method: str, cov_type: Any, cov_kwds: Any, df_method: Any
-) -> None:
-    """Refuse the options that are wrong whatever the search for the penalties finds."""
-    if not isinstance(cov_type, str) or cov_type not in COV_TYPES:
-        raise OptionError(f"cov_type must be one of {listing(COV_TYPES)}, not {cov_type!r}.")
-    if df_method is not None and (not isinstance(df_method, str) or df_method not in DF_METHODS):
-        raise OptionError(f"df_method must be one of {listing(DF_METHODS)}, not {df_method!r}.")
+) -> tuple[str, str | None]:
+    """Return `cov_type` and `df_method`, refusing what is wrong whatever the search finds."""
+    cov_type = read_option("cov_type", cov_type, COV_TYPES)
+    if df_method is not None:
+        df_method = read_option("df_method", df_method, DF_METHODS)
     if cov_kwds is not None and not isinstance(cov_kwds, Mapping):
         raise OptionError(
             f"cov_kwds must be a mapping such as {{'groups': 'firm'}}, not a "
@@ -58,3 +57,4 @@ def check_cov_options(
             "The model has no groups to cluster by. Name the clusters, as in "
             "cov_kwds={'groups': 'firm'}."
         )
+    return "CR2" if cov_type == "cluster" else cov_type, df_method

@@ -17,7 +17,7 @@ from hierreg.inference.allowance import Allowance
 from hierreg.inference.clusters import find_clusters
 from hierreg.inference.lowered import Lowered
 from hierreg.inference.noise import has_known_penalties
-from hierreg.inference.options import check_cov_options
+from hierreg.inference.options import read_cov_options
 from hierreg.inference.sandwich import MAX_CONSTRAINTS, Sandwich
 from hierreg.inference.satterthwaite import KenwardRoger, Satterthwaite, estimates_deviations
 from hierreg.tuning.space import BETA
@@ -40,7 +40,7 @@ class Uncertainty:
         With "cluster" spelled "CR2".
     n_clusters : int or None
     asked_df_method : str or None
-        The argument as it was given.
+        None for the default.
     """
 
     def __init__(
@@ -51,9 +51,11 @@ class Uncertainty:
         cov_kwds: Mapping[str, Any] | None = None,
         df_method: str | None = None,
     ) -> None:
-        check_cov_options(fit.design, fit.method, cov_type, cov_kwds, df_method)
+        cov_type, df_method = read_cov_options(
+            fit.design, fit.method, cov_type, cov_kwds, df_method
+        )
         self.fit, self._sample = fit, sample
-        self.cov_type = "CR2" if cov_type == "cluster" else cov_type
+        self.cov_type = cov_type
         self.asked_df_method = df_method
         clusters = None if cov_type == "nonrobust" else find_clusters(fit, sample, cov_kwds or {})
         self._clusters = clusters

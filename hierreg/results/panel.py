@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from hierreg.design.lookup import factor_position
+from hierreg.errors import names_option
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.results.constraints import read_terms
 from hierreg.results.core import RidgeCore
@@ -91,7 +92,7 @@ class Panel(RidgeCore):
         has_means = mean_columns(self._model.sample.encoder, k) and terms is None and not slopes
         extended = self if has_means else self.mundlak(factor, terms=terms, slopes=slopes)
         fit, sample = extended._fit, extended._model.sample
-        if cov_kwds is None and cov_type != "nonrobust":
+        if cov_kwds is None and not names_option(cov_type, "nonrobust"):
             cov_kwds = self._uncertainty.cov_kwds
         uncertainty = Uncertainty(fit, sample, cov_type, cov_kwds)
         contrasts = np.eye(fit.design.n_exog)[mean_columns(sample.encoder, k)]

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from hierreg.arrays import Floats, Ints
-from hierreg.design.lookup import position
+from hierreg.errors import read_option
 from hierreg.inference.combinations import group_sums, group_values
 from hierreg.inference.intervals import combination_errors
 from hierreg.results.base import FactorT, Results
@@ -60,7 +60,8 @@ class Tabulating(Results[FactorT]):
         """
         from hierreg.report import tidy
 
-        if position(what, ["params", "deltas", "group_params"], "what") == 0:
+        what = read_option("what", what, ("params", "deltas", "group_params"))
+        if what == "params":
             return tidy.coefficient_frame(self, alpha)
         return tidy.group_frame(self, what == "group_params", alpha)
 
