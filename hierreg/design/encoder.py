@@ -22,6 +22,11 @@ from hierreg.design.table import Table
 from hierreg.errors import DataError, OptionError
 
 _Values = dict[Expression, Column]
+_TO_FIT = "Remove or recode them, or build the model with C(..., levels=[...]) listing every level."
+_TO_PREDICT = (
+    "The fit has no coefficient for them, so remove or recode those rows. To predict at new "
+    "levels, fit the column as a grouping factor, as in (1 | year), or as a number."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -111,7 +116,7 @@ class Encoder:
                     "predict from β alone, pass population=True."
                 )
         offset = _again(offset, self.offset, "offset")
-        selection = Selection(table, columns_of(expressions), weights, offset, training=False)
+        selection = Selection(table, required_by(expressions), weights, offset, training=False)
         values = _evaluate(expressions, selection)
         if population:
             codes: list[Ints] = [np.full(selection.view.size, -1, np.intp) for _ in self.groupings]
@@ -174,7 +179,8 @@ class Encoder:
         expressions = [self.response, *self.predictors, *self.groupers]
         weights = _again(weights, self.weights, "weights")
         offset = _again(offset, self.offset, "offset")
-        selection = Selection(table, columns_of(expressions), weights, offset, missing=self.missing)
+        required = required_by(expressions)
+        selection = Selection(table, required, weights, offset, missing=self.missing)
         return selection, _evaluate(expressions, selection)
 
     def with_labels(self, labels: Sequence[pd.Index]) -> Encoder:
@@ -184,15 +190,18 @@ class Encoder:
         factors = tuple(replace(factor, labels=index) for factor, index in pairs)
         return replace(self, design=replace(self.design, factors=factors))
 
-    def columns(self, values: _Values, n_rows: int) -> Floats:
-        """(len(design.names), n_rows): the design's columns, from the values of `predictors`."""
+    def columns(self, values: _Values, n_rows: int, advice: str = _TO_PREDICT) -> Floats:
+        """(len(design.names), n_rows): the design's columns, from the values of `predictors`.
+
+        `advice` says what to do about a level that the model does not have.
+        """
         if n_rows == 0:
             return np.empty((len(self.recipes), 0))
         columns = []
         for variable, lookup in zip(self.variables, self._level_lookups, strict=True):
             name, column = variable.expression.name, values[variable.expression]
             if lookup is not None:
-                columns.append(Column(find_levels(lookup, column, name)))
+                columns.append(Column(find_levels(lookup, column, name, advice)))
                 continue
             columns.append(finite_numbers(column, name))
             if column.width != variable.width:
@@ -221,7 +230,7 @@ class Encoder:
     def _training_rows(self, selection: Selection, values: _Values, codes: list[Ints]) -> Rows:
         name = self.response.name if self.arrays else f"The response {self.response.name}"
         endog = own_floats(values[self.response], name)
-        return selection.rows(self.columns(values, len(endog)), endog, codes)
+        return selection.rows(self.columns(values, len(endog), _TO_FIT), endog, codes)
 
     def _find_groups(self, values: _Values, refuse_new: bool) -> list[Ints]:
         coded = {part: factorize(values[part], part.name, sort=False) for part in self.groupers}
@@ -249,6 +258,11 @@ def columns_of(expressions: Iterable[Expression]) -> list[Hashable]:
     return list(dict.fromkeys(name for each in expressions for name in each.columns))
 
 
+def required_by(expressions: Iterable[Expression]) -> list[Hashable]:
+    """The data columns in which a missing value makes some expressions leave out a row."""
+    return list(dict.fromkeys(name for each in expressions for name in each.required))
+
+
 def number_groups(groupings: Sequence[Sequence[Expression]], values: _Values) -> list[Coded]:
     """Each factor's codes and labels, numbering a column once however many factors use it."""
     parts = dict.fromkeys(part for grouping in groupings for part in grouping)
@@ -259,15 +273,14 @@ def number_groups(groupings: Sequence[Sequence[Expression]], values: _Values) ->
     ]
 
 
-def find_levels(lookup: Lookup, column: Column, name: str) -> Ints:
+def find_levels(lookup: Lookup, column: Column, name: str, advice: str = _TO_FIT) -> Ints:
     """Each row's position among a categorical predictor's levels, where it must be."""
     parts = [factorize(column, name, sort=False)]
     codes = lookup.find(parts, name)
     if (unseen := codes < 0).any():
         raise DataError(
             f"{name} has values that are not among its levels in {count_rows(unseen)}, such as "
-            f"{_first(parts, unseen)}. Remove or recode them, or fit with C(..., levels=[...]) "
-            "listing every level."
+            f"{_first(parts, unseen)}. {advice}"
         )
     return codes
 

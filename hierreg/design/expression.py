@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -22,10 +22,12 @@ from hierreg.design.column import (
 from hierreg.design.kinds import kinds_of, refuse_disguised_numbers, require_text_in_order
 from hierreg.design.labels import is_whole
 from hierreg.design.portable import Unavailable, picklable
+from hierreg.design.probes import Probes, agree, comparable, try_on
 from hierreg.design.program import Program, compile_source
+from hierreg.design.snapshots import is_constant, is_settled
 from hierreg.design.table import View
 from hierreg.design.transforms import State
-from hierreg.errors import DataError, FormulaError, HierregError, StorageError
+from hierreg.errors import DataError, FormulaError, HierregError, StorageError, listing
 
 CATEGORICAL_BOX = type(patsy.builtins.C(None))
 _PER_ROW = (
@@ -62,6 +64,8 @@ class Expression:
         Whether each row's value depends on that row only.
     gaps : bool
         Whether a NaN in the result means "missing" rather than "undefined".
+    probes : Probes or None
+        What the code gave in training, if it depends on `changeable` names.
     """
 
     name: str
@@ -74,6 +78,7 @@ class Expression:
     clocks: dict[Hashable, tuple[str, str]] = field(default_factory=dict)
     rowwise: bool = True
     gaps: bool = False
+    probes: Probes | None = None
 
     @cached_property
     def program(self) -> Program:
@@ -88,11 +93,61 @@ class Expression:
                 )
         return compile_source(self.source, self.columns, self.names)
 
+    @cached_property
+    def required(self) -> Sequence[Hashable]:
+        """The columns without which a row has no value."""
+        filled = () if self.source is None else self.program.filled
+        return [name for name in self.columns if name not in filled]
+
+    @property
+    def changeable(self) -> list[str]:
+        """The caller's names that may come to mean something else, here or after loading."""
+        return [name for name, value in self.names.items() if not is_constant(value)]
+
     def evaluate(self, view: View) -> Column:
         """The values on some rows."""
         if self.source is None:
             return view[self.columns[0]]
-        return self.read(*self.run(view), view.size)
+        if self.probes is not None:
+            self._require_unchanged(self.probes)
+        column = self.read(*self.run(view), view.size)
+        for name in self.categories:
+            self._require_no_rank(name, view, column)
+        return column
+
+    def evaluate_leniently(self, view: View) -> Column:
+        """The code's values on some rows, with any that is undefined taken as missing."""
+        return self._as_column(self.run(view)[0], view.size)
+
+    def _require_unchanged(self, probes: Probes) -> None:
+        """Refuse to go on if the caller's functions or objects now give other values."""
+        if "verified" in vars(self):
+            return
+        _ = self.program  # A name that is not there at all has an error of its own.
+        if not probes.hold(self.evaluate_leniently):
+            raise FormulaError(
+                f"{self.name} no longer gives the values that it gave when the model was built: "
+                f"{listing(self.changeable)}, or something read there, has changed. Restore it "
+                "(for a saved model, before loading), or build the model again."
+            )
+        if all(map(is_settled, self.names.values())):
+            vars(self)["verified"] = True
+
+    def _require_no_rank(self, name: Hashable, view: View, column: Column) -> None:
+        """Refuse labels that a Categorical did not have, if it matters where they would rank."""
+        known = self.categories[name][0]
+        unseen = _unseen(view[name], known)
+        for order in (unseen.append(known), known.append(unseen)) if len(unseen) else ():
+            # Without an order, pandas refuses < and >, as well as min, max and between.
+            moved = replace(self, categories=self.categories | {name: (order, False)})
+            values = try_on(view, moved.evaluate_leniently)
+            if values is None or not agree(values, comparable(column)):
+                raise DataError(
+                    f"{self.name} depends on the order of the categories of {name!r}, which were "
+                    f"{listing(known.tolist())} in the fit. That gives {listing(unseen.tolist())} "
+                    "no place. Recode such rows, or build the model from a Categorical that "
+                    "lists every category, even those without rows."
+                )
 
     def run(self, view: View, *, indexed: bool = False) -> tuple[Any, bool]:
         """Run the code; also say whether it met an invalid operation such as log(-1).
@@ -142,6 +197,13 @@ class Expression:
 
     def read(self, result: Any, invalid: bool, size: int) -> Column:
         """Check what `run` returned."""
+        column = self._as_column(result, size)
+        has_nan = column.missing is not None and column.values.dtype.kind == "f"
+        if has_nan and (invalid or not self.gaps):
+            require_finite(column.values, self.name)
+        return column
+
+    def _as_column(self, result: Any, size: int) -> Column:
         if isinstance(result, CATEGORICAL_BOX):
             result = result.data
         if not self.rowwise and _is_reordered(result):
@@ -165,9 +227,6 @@ class Expression:
             raise FormulaError(
                 f"{self.name} gives {len(column.values):,} values for {size:,} rows."
             )
-        has_nan = column.missing is not None and column.values.dtype.kind == "f"
-        if has_nan and (invalid or not self.gaps):
-            require_finite(column.values, self.name)
         return column
 
     def _require_comparable(self, name: Hashable, column: Column, literal: Any) -> None:
@@ -186,7 +245,7 @@ class Expression:
         if name in self.categories:
             known, ordered = self.categories[name]
             labels = pd.Index(_labels_by_row(column), tupleize_cols=False)
-            unseen = labels.dropna().unique().difference(known, sort=False)
+            unseen = _unseen(column, known)
             categories = known.append(unseen) if len(unseen) else known
             return pd.Series(pd.Categorical(labels, categories, ordered))
         if name in self.clocks and (clock := clock_of(column)):
@@ -231,8 +290,21 @@ class Expression:
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {key: value for key, value in vars(self).items() if key != "program"}
+        state = {each.name: getattr(self, each.name) for each in fields(self)}
+        if self.probes is not None and not self.probes.made_up:
+            state["probes"] = None
         return state | {"names": {name: picklable(value) for name, value in self.names.items()}}
+
+
+def _unseen(column: Column, known: pd.Index) -> pd.Index:
+    """The values in a column that are not among the `known` categories."""
+    if column.labels is None:
+        present = column.values if column.missing is None else column.values[~column.missing]
+        labels = pd.Index(pd.unique(present))
+    else:
+        labels = column.used_labels()
+    categories = set(known.tolist())
+    return labels[np.array([label not in categories for label in labels.tolist()], dtype=bool)]
 
 
 def _is_reordered(result: Any) -> bool:

@@ -9,7 +9,8 @@ import patsy
 
 from hierreg.arrays import Bools, Floats, Ints
 from hierreg.design.column import Column, finite_numbers, plain_index
-from hierreg.design.encoder import Encoder, columns_of, find_levels, number_groups
+from hierreg.design.contrasts import with_unused_categories
+from hierreg.design.encoder import Encoder, find_levels, number_groups, required_by
 from hierreg.design.formula import Bar, Formula, parse
 from hierreg.design.kinds import kinds_of
 from hierreg.design.labels import Lookup, check_spelling, factorize
@@ -46,7 +47,7 @@ def from_formula(
     parsed, table = parse(formula), Table(data)
     require_rows(table.size)
     bound = bind_all(parsed, table, env.namespace)
-    columns = columns_of(each.expression for each in bound.values())
+    columns = required_by(each.expression for each in bound.values())
     selection = Selection(table, columns, weights, offset, missing=missing)
     selection.require_rows()
     learned, kept = learn_all(parsed, bound, selection)
@@ -102,6 +103,7 @@ def assemble(
     for code in formula.predictors:
         predictor = learned[Key(code)]
         with formula.pointing(code):
+            predictor = with_unused_categories(predictor)
             variable, value = _variable(predictor)
         variables.append(variable)
         values.append(value)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from hierreg.arrays import Floats, Ints
 from hierreg.design.column import Column
-from hierreg.design.encoder import Encoder, columns_of, number_groups
+from hierreg.design.encoder import Encoder, columns_of, number_groups, required_by
 from hierreg.design.expression import Expression
 from hierreg.design.layout import Part, Recipe, Variable
 from hierreg.design.records import Rows
@@ -49,6 +50,11 @@ class GroupMeans(Expression):
         return cls(
             name, None, columns, encoder=encoder, factor=factor, sources=tuple(sources), means=means
         )
+
+    @cached_property
+    def required(self) -> Sequence[Hashable]:
+        """The columns without which a row has no value."""
+        return required_by(self.encoder.predictors)
 
     def evaluate(self, view: View) -> Column:
         """The (n, m) means of some rows."""

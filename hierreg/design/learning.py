@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import copy
 import re
-import warnings
 from dataclasses import dataclass, replace
 from functools import partial
-from threading import RLock
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import patsy.builtins
 
 from hierreg.arrays import Bools, Ints
 from hierreg.design.column import Column, as_numbers, holds_numbers
 from hierreg.design.expression import CATEGORICAL_BOX, Expression, clock_of
+from hierreg.design.probes import make_probes, silenced
 from hierreg.design.program import compile_source, split_categorical
+from hierreg.design.snapshots import snapshot
 from hierreg.design.table import Table, View, is_dask
 from hierreg.errors import FormulaError, HierregError
 
@@ -26,8 +26,6 @@ MAKES_TEXT = re.compile(r"\b(astype|map|apply)\(\W?str(ing)?\b")
 _MAKES_GAPS = re.compile(r"\b(nan|NA|None|map|mask|(?<!np\.)where|replace|to_numeric)\b")
 _READS_INDEX = re.compile(r"\bindex\b|groupby\(([^)]*level|\W*['\"])")
 _PROBE_ROWS = 32
-# Threads that silence warnings at the same time may leave them silenced for good.
-_SILENCING = RLock()
 
 
 @dataclass(frozen=True)
@@ -78,11 +76,7 @@ def _bind_source(name: str, source: str, table: Table, namespace: Any) -> Expres
             "Here | or & would combine the bits of numbers. Check the parentheses; if that is "
             "meant, put it inside I(...)."
         )
-    # Later changes to the caller's lists and arrays must not reach the model.
-    names = {
-        key: copy.copy(value) if isinstance(value, list | dict | np.ndarray | pd.Series) else value
-        for key, value in program.names.items()
-    }
+    names = {key: snapshot(value) for key, value in program.names.items()}
     categories = {
         column: (table[column].labels, table[column].ordered)
         for column in columns
@@ -130,8 +124,11 @@ def learn(bound: Bound, table: Table, view: View, *, labels: bool = False) -> Le
             column = view.select(expression.evaluate(View(table)))
         elif not rowwise or (column.missing is not None and not gaps):
             expression.read(result, invalid, view.size)  # More can be refused now.
+        expression = _with_probes(expression, view)
     if bound.options is not None:
-        box = first_run(bound.options, view, True)[1]
+        # In C(C(f, Sum), levels=...), the inner call supplies what the outer one leaves out.
+        outer = first_run(bound.options, view, True)[1]
+        box = patsy.builtins.C(box, outer.contrast, outer.levels)
     if box is None:
         return Learned(expression, column, bound.categorical)
     return Learned(expression, column, True, box.contrast, box.levels)
@@ -139,15 +136,25 @@ def learn(bound: Bound, table: Table, view: View, *, labels: bool = False) -> Le
 
 def asks_for_gaps(expression: Expression) -> bool:
     """Whether the code's text shows that a NaN in its result is meant as a missing value."""
-    return _MAKES_GAPS.search(expression.source or "") is not None
+    fills = len(expression.required) < len(expression.columns)
+    return fills or _MAKES_GAPS.search(expression.source or "") is not None
 
 
 def relearn(learned: Learned, view: View, kept: Bools) -> Learned:
     """Narrow to the rows `kept`, now those of `view`, and let transforms learn from them only."""
     if not learned.expression.states or not learned.expression.rowwise:
         return replace(learned, column=learned.column.take(kept))
-    expression = vary(learned.expression, states={})
-    return replace(learned, expression=expression, column=expression.evaluate(view))
+    expression = vary(learned.expression, states={}, probes=None)
+    column = expression.evaluate(view)
+    return replace(learned, expression=_with_probes(expression, view), column=column)
+
+
+def _with_probes(expression: Expression, view: View) -> Expression:
+    """Record what the caller's own functions and objects give, to hold them to it later."""
+    if not (expression.rowwise and expression.changeable):
+        return expression
+    probes = make_probes(expression.evaluate_leniently, expression.columns, view)
+    return vary(expression, probes=probes)
 
 
 def vary(expression: Expression, **changes: Any) -> Expression:
@@ -189,7 +196,7 @@ def _refuse_use_of_index(expression: Expression, table: Table, view: View, resul
     if not may_read or table.index.equals(pd.RangeIndex(table.size)):
         return
     try:
-        with _SILENCING, warnings.catch_warnings(action="ignore"):
+        with silenced():
             other = expression.run(view, indexed=True)[0]
     except HierregError:
         return
@@ -233,7 +240,7 @@ def _agrees(
 ) -> bool:
     """Whether evaluating on `rows` alone gives what they have in `column`."""
     try:
-        with _SILENCING, warnings.catch_warnings(action="ignore"):
+        with silenced():
             actual = vary(expression, gaps=True).evaluate(View(view, rows))
     except HierregError:
         return False

@@ -17,11 +17,12 @@ import patsy
 
 from hierreg.design.column import Column
 from hierreg.design.distinct import distinct, unite, unite_categories
-from hierreg.design.encoder import Encoder, columns_of
+from hierreg.design.encoder import Encoder, columns_of, required_by
 from hierreg.design.expression import Expression
 from hierreg.design.formula import Formula, parse
 from hierreg.design.formula_design import Key, assemble, bind_all, learn_all
 from hierreg.design.learning import Bound, Learned, asks_for_gaps, learn
+from hierreg.design.probes import unite_probes
 from hierreg.design.selection import Selection, Tally
 from hierreg.design.summaries import Summary, for_no_rows, require_summaries, summarise
 from hierreg.design.table import Table, View
@@ -79,7 +80,7 @@ def from_partitions(
     parsed, (data, weights, offset) = parse(formula), partitions.template
     table = Table(data)
     bound = bind_all(parsed, table, env.namespace)
-    columns = columns_of(each.expression for each in bound.values())
+    columns = required_by(each.expression for each in bound.values())
     Selection(table, columns, weights, offset, missing=missing)
     for (code, _), each in bound.items():
         with parsed.pointing(code):
@@ -174,6 +175,9 @@ class _Findings:
 def _unite_learned(key: Key, first: Learned, second: Learned) -> Learned:
     # Where some partition needed integers, all get them.
     kept = max(first, second, key=lambda each: len(each.expression.integers))
+    if first.expression.integers == second.expression.integers:
+        probes = unite_probes(first.expression.probes, second.expression.probes)
+        kept = replace(kept, expression=replace(kept.expression, probes=probes))
     return replace(kept, column=unite(first.column, second.column, key.code))
 
 
@@ -207,7 +211,8 @@ class _Pass:
         return columns_of(each.expression for each in self.bound.values())
 
     def __call__(self, piece: Piece) -> _Findings:
-        selection = Selection(Table(piece.data), self.columns, *piece[1:], missing=self.missing)
+        required = required_by(each.expression for each in self.bound.values())
+        selection = Selection(Table(piece.data), required, *piece[1:], missing=self.missing)
         if selection.view.size:
             selection.narrow([(mask.name, mask.evaluate(selection.view)) for mask in self.masks])
         if not selection.view.size:
@@ -328,7 +333,7 @@ class _Learner:
     def _is_evident(self, key: Key) -> bool:
         """Whether the columns' types tell all that the design needs of an expression's values."""
         bound = self.bound[key]
-        if not self._is_plain(key):
+        if not self._is_plain(key) or bound.expression.changeable:
             return False
         if key.is_grouper:
             return True

@@ -34,6 +34,12 @@ _FROM_R = {
     "offset": "offset='x' as an argument",
 }
 _STATISTICS = {"mean", "median", "std", "var", "min", "max", "sum"}
+# Calls that deal with missing values themselves. The first kind fills them from other rows.
+_CARRIERS = {"ffill", "bfill", "interpolate"}
+_FILLERS = _CARRIERS | {
+    *("fillna", "combine_first", "nan_to_num"),
+    *("isna", "isnull", "notna", "notnull", "isnan", "isfinite"),
+}
 
 
 @dataclass(frozen=True)
@@ -78,13 +84,15 @@ class Program:
     elementwise : bool
         Whether the text alone shows that each row's result depends on that row only.
     summarises : bool
-        Whether the text alone shows the opposite, by taking a statistic of a column.
+        Whether the text alone shows the opposite, as by taking a statistic of a column.
     bitwise : set
         The columns that are operands of ``|`` or ``&`` outside of ``I(...)``.
     compared : list of pairs
         Columns, each with a literal that it is tested to equal.
     ranked : set
         The columns that are operands of ``<``, ``>`` or ``between``.
+    filled : set
+        The columns whose missing values it deals with, as ``x.fillna(0)`` does.
     divides : bool
         Whether it has ``%`` or ``//``, which look at a number's last digits.
     """
@@ -101,6 +109,7 @@ class Program:
     bitwise: set[Hashable] = field(default_factory=set)
     compared: list[tuple[Hashable, Any]] = field(default_factory=list)
     ranked: set[Hashable] = field(default_factory=set)
+    filled: set[Hashable] = field(default_factory=set)
     divides: bool = False
 
 
@@ -272,6 +281,7 @@ class _Binder(ast.NodeTransformer):
         # A further argument may be an axis. A keyword's value may set a spline's knots, once.
         is_statistic &= len(node.args) + len(node.keywords) == (function is not _ABSENT)
         columns_before, site = len(self.program.columns), len(self.program.transforms)
+        called = getattr(node.func, "attr", None) or getattr(node.func, "id", None)
         transform = find_transform(function)
         if transform is not None:
             node.func = self.identifier(self.program.transforms, "transform", transform)
@@ -306,6 +316,9 @@ class _Binder(ast.NodeTransformer):
             self.program.sites[site] = self.site(node, site, transform)
         if is_statistic and not self.in_option and len(self.program.columns) > columns_before:
             self.program.summarises = True
+        if called in _FILLERS:
+            self.program.filled.update([*self.program.columns.values()][columns_before:])
+            self.program.summarises |= called in _CARRIERS
         return node
 
     def note_comparison(self, subject: ast.expr, options: list[ast.expr]) -> None:

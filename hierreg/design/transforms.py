@@ -22,7 +22,7 @@ from hierreg.arrays import Floats, Ints
 from hierreg.design.column import all_finite, by_row, count_rows
 from hierreg.design.kinds import refuse_disguised_numbers
 from hierreg.design.limits import check_size
-from hierreg.errors import DataError
+from hierreg.errors import DataError, FormulaError
 
 State = dict[str, Any]
 _CACHED_ROWS = 8192
@@ -115,20 +115,42 @@ def _signature(function: Any) -> Signature:
 def _learn_spline(function: Any, /, x: Floats, *args: Any, **kwargs: Any) -> State:
     options = spline_options(function, x, *args, **kwargs)
     check_size(options.get("df", 0), len(x), "The spline", "Use a smaller df.")
+    options = {"lower_bound": x.min(), "upper_bound": x.max()} | options
+    if "df" in options and "knots" not in options:
+        options["knots"] = _default_knots(function, x, options)
+    _memorize(function, x[:1], **options)  # Patsy refuses options that do not go together.
+    state: State = {name: np.float64(options[name]) for name in ("lower_bound", "upper_bound")}
+    knots = np.asarray(options["knots"], dtype=np.float64)
     if function is patsy.bs:
-        if "df" in options and "knots" not in options:
-            # These are Patsy's quantiles, of which it would take each by itself.
-            n_knots = options["df"] - options["degree"] - bool(options["include_intercept"])
-            shares = np.linspace(0, 1, max(n_knots, 0) + 2)[1:-1]
-            options["knots"] = np.percentile(np.sort(x, axis=0), 100 * shares, overwrite_input=True)
-        spline = _memorize(function, x, **options)
-        ends = int(spline._degree) + 1
-        state = {"degree": ends - 1, "include_intercept": bool(options["include_intercept"])}
+        degree, intercept = int(options["degree"]), bool(options["include_intercept"])
+        return state | {"knots": np.sort(knots), "degree": degree, "include_intercept": intercept}
+    state["knots"] = np.unique(knots)
+    return state | _constraints(partial(function, x, **state), options.get("constraints"))
+
+
+def _default_knots(function: Any, x: Floats, options: dict[str, Any]) -> Floats:
+    """Patsy's inner knots for `df` columns: equally spaced quantiles."""
+    if function is patsy.bs:
+        n_knots = options["df"] - options["degree"] - bool(options["include_intercept"])
+        values = np.sort(x, axis=0)
     else:
-        spline, ends = _memorize(function, x, **options), 1
-        state = {"constraints": spline._constraints}
-    knots = np.asarray(spline._all_knots, dtype=np.float64)
-    return {**state, "knots": knots[ends:-ends], "lower_bound": knots[0], "upper_bound": knots[-1]}
+        n_constraints = len(np.atleast_2d(options.get("constraints", np.empty((0, 0)))))
+        n_knots = options["df"] - 2 + n_constraints + (function is patsy.cc)
+        values = np.unique(x[(options["lower_bound"] <= x) & (x <= options["upper_bound"])])
+    if n_knots <= 0:
+        return np.empty(0)
+    if not len(values):
+        raise DataError("no value lies between lower_bound and upper_bound. Widen them.")
+    return np.percentile(values, np.linspace(0, 100, n_knots + 2)[1:-1], overwrite_input=True)
+
+
+def _constraints(free_basis: Callable[[], Floats], constraints: Any) -> State:
+    """A spline's constraints as a matrix. "center" stands for the means of its free basis."""
+    if isinstance(constraints, str):
+        if constraints != "center":
+            raise FormulaError(f"constraints must be 'center' or a matrix, not {constraints!r}.")
+        constraints = free_basis().mean(axis=0)
+    return {"constraints": None if constraints is None else np.array(constraints, float, ndmin=2)}
 
 
 def _apply_b_spline(state: State, /, x: Floats, *_: Any, **__: Any) -> Floats:
@@ -177,10 +199,10 @@ def _apply_cubic_spline(function: Any, state: State, /, x: Floats, *_: Any, **__
     return function(x, **state)
 
 
-def _learn_tensor(*bases: Floats, **kwargs: Any) -> State:
+def _learn_tensor(*bases: Floats, constraints: Any = None) -> State:
     width = prod(basis[0].size for basis in bases)
     check_size(width, len(bases[0]), "The tensor product", "Use smaller bases.")
-    return {"constraints": _memorize(patsy.te, *bases, **kwargs)._constraints}
+    return _constraints(partial(patsy.te, *bases), constraints)
 
 
 def _apply_tensor(state: State, *bases: Floats, **_: Any) -> Any:

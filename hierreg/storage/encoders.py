@@ -5,11 +5,8 @@ Every key is spelled out here, so that renaming an attribute cannot change the f
 
 from __future__ import annotations
 
-from collections.abc import Sized
 from contextlib import suppress
 from typing import Any
-
-import numpy as np
 
 from hierreg.design.arguments import ArraySpec
 from hierreg.design.encoder import Encoder
@@ -17,12 +14,11 @@ from hierreg.design.expression import Expression
 from hierreg.design.group_means import GroupMeans
 from hierreg.design.layout import Part, Variable
 from hierreg.design.portable import Unavailable
+from hierreg.design.probes import Probes
 from hierreg.design.records import Design, Factor
+from hierreg.design.snapshots import is_small, snapshot
 from hierreg.errors import StorageError
 from hierreg.storage.values import pack, unpack
-
-# Anything longer is data rather than a constant, and is stored by name only.
-_MAX_CONSTANT_SIZE = 100_000
 
 
 def write_encoder(encoder: Encoder) -> dict[str, Any]:
@@ -155,13 +151,22 @@ def _write_expression(expression: Expression) -> dict[str, Any]:
         "clocks": pack(expression.clocks),
         "rowwise": expression.rowwise,
         "gaps": expression.gaps,
+        "probes": _write_probes(expression.probes),
     }
+
+
+def _write_probes(probes: Probes | None) -> dict[str, Any] | None:
+    if probes is not None and probes.made_up:
+        with suppress(StorageError):  # Labels may be objects of any class.
+            return {"inputs": pack(probes.inputs), "outputs": probes.outputs}
+    return None
 
 
 def _read_expression(state: dict[str, Any], namespace: Any) -> Expression:
     if "means_of" in state:
         encoder = _read_encoder(state["means_of"], namespace)
         return GroupMeans.over(encoder, state["factor"], state["sources"], state["means"])
+    probes = state["probes"]
     return Expression(
         state["name"],
         state["source"],
@@ -173,6 +178,7 @@ def _read_expression(state: dict[str, Any], namespace: Any) -> Expression:
         unpack(state["clocks"]),
         state["rowwise"],
         state["gaps"],
+        probes and Probes(unpack(probes["inputs"]), probes["outputs"]),
     )
 
 
@@ -181,9 +187,7 @@ def _write_values(values: dict[str, Any]) -> list[list[Any]]:
     written = []
     for name, value in values.items():
         written.append([name])
-        sized = isinstance(value, Sized) and not isinstance(value, type)
-        size = value.size if isinstance(value, np.ndarray) else len(value) if sized else 0
-        if size <= _MAX_CONSTANT_SIZE:
+        if is_small(value):
             with suppress(StorageError):
                 written[-1].append(pack(value))
     return written
@@ -192,8 +196,9 @@ def _write_values(values: dict[str, Any]) -> list[list[Any]]:
 def _read_values(written: list[list[Any]], namespace: Any) -> dict[str, Any]:
     values = {}
     for name, *stored in written:
-        values[name] = namespace.get(name, Unavailable())
         with suppress(ImportError, AttributeError):
             if stored:
                 values[name] = unpack(stored[0])
+        if name not in values:
+            values[name] = snapshot(namespace.get(name, Unavailable()))
     return values

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import datetime
 import math
-from collections.abc import Callable
+from collections import Counter, OrderedDict, namedtuple
+from collections.abc import Callable, Collection
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
@@ -37,14 +38,17 @@ def pack(value: Any) -> Any:
         return _tag("float", repr(value))
     if value is None or isinstance(value, bool | int | float | str):
         return value
-    if isinstance(value, list):
+    if type(value) is list:
         return [pack(item) for item in value]
-    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+    if type(value) is np.ndarray and not value.dtype.hasobject:
         return np.array(value)
     if isinstance(value, pd.Index):
         return _pack_index(value)
+    if _is_named_tuple(value):
+        return _tag("named tuple", pack([list(value._fields), list(value)]))
     for tag, (cls, write, _) in _TYPES.items():
-        if isinstance(value, cls) and not hasattr(value, "default_factory"):
+        # A container of a subclass would come back without its own behaviour.
+        if type(value) is cls or (isinstance(value, cls) and not isinstance(value, Collection)):
             return _tag(tag, pack(write(value)))
     return _tag("import", import_path(value))
 
@@ -63,6 +67,17 @@ def _tag(tag: str, value: Any) -> dict[str, Any]:
     return {"type": tag, "value": value}
 
 
+def _is_named_tuple(value: Any) -> bool:
+    """Whether `value` is a named tuple with no methods or properties of its own."""
+    if type(value).__bases__ != (tuple,) or not hasattr(value, "_fields"):
+        return False
+    return all(name.startswith("_") or name in value._fields for name in vars(type(value)))
+
+
+def _named_tuple(fields: list[str], items: list[Any]) -> Any:
+    return namedtuple("Stored", fields, rename=True)(*items)
+
+
 def _pack_index(index: pd.Index) -> dict[str, Any]:
     parts: list[Any]
     if isinstance(index, pd.MultiIndex):
@@ -76,6 +91,8 @@ def _pack_index(index: pd.Index) -> dict[str, Any]:
     else:
         plain = isinstance(index.dtype, np.dtype) and index.dtype != object
         tag, parts = "index", [index.to_numpy() if plain else index.tolist()]
+        if index.dtype == object:  # A label needs only to be equal, so a plain tuple will do.
+            parts = [[tuple(label) if isinstance(label, tuple) else label for label in parts[0]]]
     return _tag(tag, pack([*parts, list(index.names)]))
 
 
@@ -118,6 +135,14 @@ def _spread(function: Callable[..., Any]) -> Callable[[list[Any]], Any]:
     return lambda parts: function(*parts)
 
 
+def _items(mapping: dict[Any, Any]) -> list[list[Any]]:
+    return [list(item) for item in mapping.items()]
+
+
+def _series_values(series: pd.Series) -> Any:
+    return series.array if isinstance(series.dtype, pd.CategoricalDtype) else series.to_numpy()
+
+
 def _as_index(value: Any) -> pd.Index:
     return pd.Index([value])
 
@@ -131,7 +156,9 @@ _TYPES: dict[str, tuple[Any, Callable[[Any], Any], Callable[[Any], Any]]] = {
     "tuple": (tuple, list, tuple),
     "set": (set, list, set),
     "frozenset": (frozenset, list, frozenset),
-    "dict": (dict, lambda d: [list(item) for item in d.items()], dict),
+    "dict": (dict, _items, dict),
+    "ordered dict": (OrderedDict, _items, OrderedDict),
+    "counter": (Counter, _items, lambda items: Counter(dict(items))),
     "range": (range, lambda r: [r.start, r.stop, r.step], _spread(range)),
     "bytes": (bytes, bytes.hex, bytes.fromhex),
     "decimal": (Decimal, str, Decimal),
@@ -151,11 +178,22 @@ _TYPES: dict[str, tuple[Any, Callable[[Any], Any], Callable[[Any], Any]]] = {
         lambda a: [a.ravel().tolist(), a.shape],
         _spread(lambda items, shape: _objects(items).reshape(shape)),
     ),
-    "series": (pd.Series, lambda s: [s.to_numpy(), s.index], _spread(pd.Series)),
+    "masked array": (
+        np.ma.MaskedArray,
+        lambda a: [np.asarray(a.data), np.ma.getmaskarray(a), a.fill_value],
+        _spread(lambda data, mask, fill: np.ma.MaskedArray(data, mask, fill_value=fill)),
+    ),
+    "categorical": (
+        pd.Categorical,
+        lambda c: [c.codes, c.categories, c.ordered],
+        _spread(pd.Categorical.from_codes),
+    ),
+    "series": (pd.Series, lambda s: [_series_values(s), s.index], _spread(pd.Series)),
 }
 _READERS: dict[str, Callable[[Any], Any]] = {
     "float": float,
     "numpy scalar": lambda array: array[0],
+    "named tuple": _spread(_named_tuple),
     "enum": _spread(getattr),
     "import": _spread(import_from),
     "index": _spread(_index),

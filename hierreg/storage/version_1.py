@@ -61,3 +61,4 @@ def _upgrade_encoder(encoder: State) -> None:
 
 def _upgrade_expression(expression: State) -> None:
     """Upgrade the response, a variable or a grouping variable."""
+    expression["probes"] = None
