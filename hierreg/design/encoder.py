@@ -19,7 +19,7 @@ from hierreg.design.layout import Recipe, Variable, fill
 from hierreg.design.records import Design, Rows
 from hierreg.design.selection import Selection, own_floats
 from hierreg.design.table import Table
-from hierreg.errors import DataError, OptionError
+from hierreg.errors import DataError, OptionError, read_option
 
 _Values = dict[Expression, Column]
 _TO_FIT = "Remove or recode them, or build the model with C(..., levels=[...]) listing every level."
@@ -103,8 +103,7 @@ class Encoder:
         Rows that miss a value are left out. A new group gets the code -1, and with `population`
         every row does. With `weighted`, the model's column of weights is read if `data` has it.
         """
-        if not isinstance(new_groups, str) or new_groups not in ("prior", "raise"):
-            raise OptionError(f"new_groups must be 'prior' or 'raise', not {new_groups!r}.")
+        new_groups = read_option("new_groups", new_groups, ("prior", "raise"))
         table = self._table(data, None, groups, exog_group, population)
         if weighted and weights is None and isinstance(self.weights, str) and self.weights in table:
             weights = self.weights
