@@ -10,7 +10,6 @@ from patsy import EvalEnvironment
 from hierreg.fitting.path import check_over
 from hierreg.fitting.ridge_fit import fit_ridge, read_method
 from hierreg.fitting.ridge_path import trace_ridge
-from hierreg.fitting.variances import read_variances
 from hierreg.grouped import GroupedModel
 from hierreg.inference.options import check_before_fit
 from hierreg.inference.uncertainty import Uncertainty
@@ -81,7 +80,7 @@ class HierarchicalRidge(GroupedModel):
             The form of an estimated Λ_δ, for all factors or for each. By default `|` means "full"
             and `||` "diagonal".
         prior_mean : mapping or array_like of shape (p,), optional
-            β₀, towards which β is shrunk. Zero by default.
+            β₀, towards which the penalised terms of β are shrunk. Zero by default.
         penalize_intercept : bool
             Whether a single `lambda_beta` reaches the global intercept.
         method : {"reml", "ml", "gcv", "loo", "logo", "cv"}, optional
@@ -108,11 +107,16 @@ class HierarchicalRidge(GroupedModel):
         design, method = self.sample.encoder.design, read_method(method, cv)
         check_before_fit(self.sample, method, cov_type, cov_kwds, df_method)
         specification = specify(
-            design, lambda_beta, lambda_delta, structure, prior_mean, penalize_intercept
+            design,
+            lambda_beta,
+            lambda_delta,
+            structure,
+            prior_mean,
+            penalize_intercept,
+            variance_beta,
+            variance_delta,
         )
-        lambdas, given = (lambda_beta, lambda_delta), (variance_beta, variance_delta)
-        variances = read_variances(design, specification, lambdas, given, penalize_intercept)
-        fit = fit_ridge(self.sample, specification, variances, method, cv)
+        fit = fit_ridge(self.sample, specification, method, cv)
         uncertainty = Uncertainty(fit, self.sample, cov_type, cov_kwds, df_method)
         return HierarchicalRidgeResults(self, fit, uncertainty)
 

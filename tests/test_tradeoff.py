@@ -31,7 +31,7 @@ def test_ridge_equals_dense_algebra(layout):
         roots = {name: rng.normal(size=(len(terms), 5)) for name, terms in problem.varying.items()}
         penalties = {name: root @ root.T for name, root in roots.items()}
         lambda_beta = np.diag(rng.choice([0, 3.0], len(problem.exog)))
-        mean = rng.normal(size=len(problem.exog))
+        mean = rng.normal(size=len(problem.exog)) * lambda_beta.any()
         res = problem.model().fit(lambda_beta=lambda_beta, lambda_delta=penalties, prior_mean=mean)
         truth = random_truth(rng, res)
         table = hierreg.bias_variance(res, truth=truth)

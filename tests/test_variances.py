@@ -164,7 +164,7 @@ def test_penalties_pass_to_other_data(kind):
     noise = np.linalg.svd(columns[:8])[0][:, 2:] @ rng.normal(size=(6, 12))
     root = {"regular": [[2, 0], [1, 2]], "correlation of one": [[2, 0], [1, 0]]}.get(kind, [[0, 0]])
     y = (columns * (rng.normal(size=(12, 2)) @ np.transpose(root))[g]).sum(axis=1) + noise.T.ravel()
-    first = hierreg.ridge("y ~ x | g", {"y": y, "x": x, "g": g}).fit(prior_mean={"x": 1.0})
+    first = hierreg.ridge("y ~ x | g", {"y": y, "x": x, "g": g}).fit()
     assert first.singular == (kind != "regular")
 
     other = {"y": rng.normal(size=30), "x": rng.normal(size=30), "g": rng.integers(50, 55, 30)}

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -28,9 +28,6 @@ from hierreg.tuning.methods import minimise
 from hierreg.tuning.newton import ExactFitError
 from hierreg.tuning.search import SearchRecord, UnidentifiedError
 from hierreg.tuning.space import Point, Space
-
-if TYPE_CHECKING:
-    from hierreg.fitting.variances import Variances
 
 
 @dataclass(frozen=True)
@@ -108,7 +105,7 @@ class Fit:
     ----------
     coefficients : Coefficients
     specification : Specification
-        What was given and what was estimated.
+        What was given, as a penalty or as a variance, and what was estimated.
     priors : tuple of Prior
         Those that the fit is under: each factor's, then β's.
     method : str
@@ -121,8 +118,8 @@ class Fit:
         As AIC counts them: flat coefficients, estimated variances and covariances, and σ².
     source : Solved or Posterior
         A loaded fit has only the posterior.
-    variances : Variances or None
-        The priors that were given in the outcome's units, which a refit must hold. Not saved.
+    folds : sequence of (train, test) row positions
+        Those of the method "cv", which a refit uses again. Not saved.
     """
 
     coefficients: Coefficients
@@ -136,7 +133,7 @@ class Fit:
     llf: float
     n_parameters: int
     source: Solved | Posterior
-    variances: Variances | None = None
+    folds: Sequence[tuple[Ints, Ints]] = ()
 
     @property
     def design(self) -> Design:

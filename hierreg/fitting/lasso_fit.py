@@ -17,7 +17,7 @@ from hierreg.design import Design
 from hierreg.errors import ConvergenceWarning, DataError, OptionError, PenaltyError, listing
 from hierreg.fitting import checks
 from hierreg.fitting.fit import Coefficients, make_space
-from hierreg.priors import Penalty, Specification, by_factor, is_matrix, specify
+from hierreg.priors import Penalty, Specification, by_factor, is_matrix, means_in_force, specify
 from hierreg.solver import rank
 from hierreg.solver.kernels import segment_sum
 from hierreg.solver.lasso import Optimum
@@ -123,7 +123,9 @@ def specify_lasso(
     factors = zip(design.factors, specification.given, strict=False)
     free = {factor.columns[j] for factor, prior in factors for j in np.flatnonzero(prior.flat)}
     terms = [term for term in specification.estimated_terms(BETA) if term in free]
-    return specification.with_prior(BETA, terms, Prior.from_lambdas(np.zeros(len(terms))))
+    specification = specification.with_prior(BETA, terms, Prior.from_lambdas(np.zeros(len(terms))))
+    means = means_in_force(specification.given[BETA], specification.prior_mean)
+    return replace(specification, prior_mean=means)
 
 
 def warn_unless(converged: bool) -> None:

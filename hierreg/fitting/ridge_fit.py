@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from hierreg.design import Design
 from hierreg.errors import ConvergenceWarning, OptionError
 from hierreg.fitting import checks
 from hierreg.fitting.fit import Fit
-from hierreg.fitting.folds import check_cv_is_used
+from hierreg.fitting.folds import Fold, check_cv_is_used
 from hierreg.fitting.sample import Sample
 from hierreg.fitting.selection import fit_sample, make_criterion, read_folds
-from hierreg.fitting.variances import Variances, fit_variances
+from hierreg.fitting.variances import fit_variances
 from hierreg.priors import Specification
 from hierreg.tuning.methods import check_method
 
@@ -27,19 +29,25 @@ def read_method(method: str | None, cv: Any) -> str:
     return method
 
 
-def fit_ridge(
-    sample: Sample, specification: Specification, variances: Variances | None, method: str, cv: Any
+def fit_priors(
+    design: Design,
+    sample: Sample,
+    specification: Specification,
+    method: str,
+    folds: Sequence[Fold] = (),
 ) -> Fit:
-    """Fit under the `variances`, if any, and warn the public method's caller of a failed search."""
-    if variances is not None:
-        specification = variances.specification
-    checks.check_sizes(sample.encoder.design, specification)
+    """Hold what is given and estimate the rest. Every fit and every refit is made here."""
+    criterion = make_criterion(design, sample, specification, method, folds)
+    run = fit_variances if specification.depends_on_scale else fit_sample
+    return replace(run(design, sample, specification, method, criterion), folds=folds)
+
+
+def fit_ridge(sample: Sample, specification: Specification, method: str, cv: Any) -> Fit:
+    """Fit a sample's own design, and warn the public method's caller of a failed search."""
+    design = sample.encoder.design
+    checks.check_sizes(design, specification)
     check_cv_is_used(cv, specification)
-    criterion = make_criterion(sample, specification, method, read_folds(sample, method, cv))
-    if variances is None or not variances.involve_scale:
-        fit = fit_sample(sample, specification, method, criterion)
-    else:
-        fit = replace(fit_variances(sample, variances, method, criterion), variances=variances)
+    fit = fit_priors(design, sample, specification, method, read_folds(sample, method, cv))
     if fit.search is not None and not fit.search.converged:
         warnings.warn(
             "The search for the penalties stopped short of an optimum; see `search` on the "

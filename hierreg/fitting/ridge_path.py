@@ -72,7 +72,7 @@ def _measure(name: str, sample: Sample, fit: Fit, folds: Sequence[Fold]) -> Call
     return lambda at: criterion.errors(at.solved("A path").solution).mean
 
 
-def _refit(fit: Fit, specification: Specification) -> Fit:
+def _solve_under(fit: Fit, specification: Specification) -> Fit:
     """Fit under stronger given penalties with the same flat terms, which need no new checks."""
     space, (*priors, beta_prior) = fit.solved("A path").space, specification.given
     solved = Solved(space, [], Solution(space.system, space.flat, beta_prior, priors))
@@ -99,17 +99,17 @@ def trace_ridge(
     ascending = sorted(lambdas.tolist())
     steps = [fill(specification, dict.fromkeys(terms, value)) for value in ascending]
     checks.check_sizes(design, steps[0])
-    chooser = make_criterion(sample, steps[0], method, folds)
-    fit = fit_sample(sample, steps[0], method, chooser)
+    chooser = make_criterion(design, sample, steps[0], method, folds)
+    fit = fit_sample(design, sample, steps[0], method, chooser)
     names = _choose_criteria(sample, fit, criteria, bool(folds))
     measures = {name: _measure(name, sample, fit, folds) for name in names}
     coefficients, table, unconverged = {}, {}, []
     with one_blas_thread():
         for j, (value, step) in enumerate(zip(ascending, steps, strict=True)):
             if j and (step.components or ascending[j - 1] == 0):
-                fit = fit_sample(sample, step, method, chooser)
+                fit = fit_sample(design, sample, step, method, chooser)
             elif j:
-                fit = _refit(fit, step)
+                fit = _solve_under(fit, step)
             if fit.search is not None and not fit.search.converged:
                 unconverged.append(value)
             edf, edf_beta = fit.freedom.total, float(fit.freedom.beta.sum())

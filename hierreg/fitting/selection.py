@@ -40,7 +40,11 @@ def read_folds(sample: Sample, method: str, cv: Any) -> list[Fold]:
 
 
 def make_criterion(
-    sample: Sample, specification: Specification, method: str, folds: Sequence[Fold] = ()
+    design: Design,
+    sample: Sample,
+    specification: Specification,
+    method: str,
+    folds: Sequence[Fold] = (),
 ) -> Criterion:
     """The criterion that `method` names; "cv" is over the `folds`."""
     if method not in ROW_METHODS:
@@ -48,16 +52,15 @@ def make_criterion(
     if not specification.components:
         return criterion_for("reml")  # which is never consulted
     if method == "cv":
-        design, _ = drop_constant_columns(sample.encoder.design, sample.reduced, specification)
+        design, _ = drop_constant_columns(design, sample.reduced, specification)
         return over_folds(sample, design, specification.given[BETA], folds)
     return leave_row_out(sample) if method == "loo" else leave_group_out(sample)
 
 
 def fit_sample(
-    sample: Sample, specification: Specification, method: str, criterion: Criterion
+    design: Design, sample: Sample, specification: Specification, method: str, criterion: Criterion
 ) -> Fit:
     """Fit a sample, and name the rows or groups that the criterion cannot predict, if any."""
-    design = sample.encoder.design
     try:
         return fit_reduced(design, sample.reduced, specification, method, criterion)
     except UnpredictableError as error:

@@ -12,10 +12,14 @@ from hierreg.design import row_labels
 from hierreg.errors import DataError, OptionError, listing
 from hierreg.fitting.fit import Fit
 from hierreg.fitting.sample import MemorySample, Sample
+from hierreg.inference.effective_clusters import effective_clusters
 from hierreg.inference.refit import Refitter, tunes_on_rows
 from hierreg.inference.replicates import Runner
 from hierreg.inference.simulation import Clustered, Parametric
 from hierreg.solver.hierarchy import find_parents
+
+# A resample lacks all of m given clusters with a chance of about exp(-m), here 5%.
+MIN_EFFECTIVE_CLUSTERS = 3
 
 
 def parametric(
@@ -95,4 +99,13 @@ def _clusters(fit: Fit, sample: Sample, groups: Any) -> Ints:
             )
     if not clusters.any():
         raise DataError("A cluster bootstrap needs at least two clusters. Use kind='parametric'.")
+    counts = effective_clusters(fit, rows, clusters)
+    if counts.min() < MIN_EFFECTIVE_CLUSTERS:
+        estimates = [*map(repr, fit.design.exog_names), "the noise variance"]
+        raise DataError(
+            f"Too few of the {clusters.max() + 1:,} clusters carry the estimate of "
+            f"{estimates[counts.argmin()]}: their effective number is {counts.min():.1f}, and a "
+            f"cluster bootstrap needs {MIN_EFFECTIVE_CLUSTERS}. Many resamples would lack them "
+            "all. Use kind='parametric'."
+        )
     return clusters

@@ -69,7 +69,7 @@ def zero_variances(
     """Test that some `terms`, as positions by factor, have no deviations."""
     method = fit.method if fit.method in LIKELIHOODS else "reml"
     full = by_method(fit, sample, method)
-    null = refit(full.design, sample, without_variances(full, terms), method)
+    null = refit(full, sample, specification=without_variances(full, terms))
     statistic, df = _ratio(null, full), full.n_parameters - null.n_parameters
     pvalue, distribution = _mixture(statistic, df)
     notes = [] if method == fit.method else ["The model was refitted by REML."]

@@ -57,7 +57,7 @@ def with_means(
     extended = MemorySample(encoder, rows)
     try:
         design = replace(encoder.design, factors=factors)
-        return refit(design, extended, specification, fit.method), extended
+        return refit(fit, extended, design=design, specification=specification), extended
     except DataError as error:
         raise DataError(
             f"The model cannot take {len(terms)} group means over {len(factors[k].labels)} groups; "

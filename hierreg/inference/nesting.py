@@ -110,8 +110,10 @@ def _covariances(fit: Fit, factors: list[int], columns: list[int]) -> list[dict[
     """The given entries of all Ψ, and then the entries that each parameter moves."""
     parts: list[dict[_Entry, float]] = [{}]
     places = [[columns[column] for column in factor.columns] for factor in fit.design.factors]
+    # At one σ² equal variances give equal Ψ, and at this one no typed λ gives the same by chance.
+    priors = fit.specification.at(np.e).given
     for k, place in enumerate(places):
-        given = fit.specification.given[k].covariance()
+        given = priors[k].covariance()
         for a, b in zip(*np.nonzero(given), strict=True):
             parts[0][factors[k], place[a], place[b]] = given[a, b]
     for component in fit.specification.components:
@@ -133,7 +135,7 @@ def _check_covariances(small: list[dict[_Entry, float]], large: list[dict[_Entry
             row[[entries[entry] for entry in part]] = list(part.values())
     variances = [j for (_, a, b), j in entries.items() if a == b]
     used = inner[:, variances].any(axis=0)
-    inner[0] -= outer[0]
+    inner[0] = np.where(np.isclose(inner[0], outer[0], 1e-9, 0), 0, inner[0] - outer[0])
     # No two parameters move the same entry, so they are orthogonal.
     moves = outer[1:]
     if not np.allclose(inner @ moves.T / moves.sum(axis=1) @ moves, inner, rtol=1e-9, atol=0):

@@ -67,7 +67,7 @@ def pooled(fit: Fit, sample: Sample) -> Fit:
     design = replace(
         fit.design, factors=tuple(replace(f, implicit=False) for f in fit.design.factors)
     )
-    return _given(design, sample, [_zero(len(factor.columns)) for factor in design.factors])
+    return _given(fit, design, sample, [_zero(len(factor.columns)) for factor in design.factors])
 
 
 def within(fit: Fit, sample: Sample, k: int) -> Fit:
@@ -81,17 +81,17 @@ def within(fit: Fit, sample: Sample, k: int) -> Fit:
     factors, priors = list(design.factors), [_zero(len(f.columns)) for f in design.factors]
     factors[k] = replace(factors[k], columns=(design.intercept,), blocks=((0,),))
     priors[k] = Prior.from_lambdas(np.zeros(1))
-    return _given(replace(design, factors=tuple(factors)), sample, priors)
+    return _given(fit, replace(design, factors=tuple(factors)), sample, priors)
 
 
 def _zero(size: int) -> Prior:
     return Prior.from_lambdas(np.full(size, np.inf))
 
 
-def _given(design: Design, sample: Sample, priors: list[Prior]) -> Fit:
+def _given(fit: Fit, design: Design, sample: Sample, priors: list[Prior]) -> Fit:
     zeros = np.zeros(design.n_exog)
     specification = Specification((*priors, Prior.from_lambdas(zeros)), (), zeros)
-    return refit(design, sample, specification, "reml")
+    return refit(fit, sample, design=design, specification=specification, method="reml")
 
 
 def identified(solution: Solution) -> Bools:
@@ -125,8 +125,7 @@ def hausman(fit: Fit, sample: Sample, k: int) -> tuple[float, int]:
     root = np.diag(is_intercept.astype(float))
     root[np.ix_(~is_intercept, ~is_intercept)] = householder(slopes.T).T
     priors = [*fit.priors[:k], Prior(root, is_intercept), *fit.priors[k + 1 :]]
-    specification = replace(fit.specification, given=tuple(priors), components=())
-    free = refit(design, sample, specification, "reml")
+    free = refit(fit, sample, specification=fit.specification.holding(priors), method="reml")
     if not free.scale:
         raise DataError("With an intercept per group the fit is exact, and so has no tests.")
     solution = free.solved("Hausman's test").solution
@@ -143,6 +142,8 @@ def hausman(fit: Fit, sample: Sample, k: int) -> tuple[float, int]:
         raise nothing_to_test(factor.name)
     gaps = (whiten @ (solution.beta - fit.coefficients.beta)) @ axes[:, differ]
     scale = solution.penalised_rss / solution.n_free(True)
+    if fit.specification.depends_on_scale:
+        scale = fit.scale  # Only with this σ² do the penalties stand for the given variances.
     return float(gaps**2 @ (1 / excess[differ]) / scale), int(differ.sum())
 
 

@@ -12,10 +12,9 @@ import numpy as np
 from hierreg.arrays import Floats
 from hierreg.design import Design, Encoder
 from hierreg.errors import ConvergenceWarning, DataError, OptionError
-from hierreg.fitting.fit import Fit, Solved, fit_reduced, make_space, read_fit
+from hierreg.fitting.fit import Fit, Solved, make_space, read_fit
+from hierreg.fitting.ridge_fit import fit_priors
 from hierreg.fitting.sample import Sample
-from hierreg.fitting.selection import make_criterion
-from hierreg.fitting.variances import fit_variances
 from hierreg.inference import batch
 from hierreg.priors import Specification
 from hierreg.solver.prior import Prior
@@ -55,36 +54,30 @@ def cells_only(encoder: Encoder, reduced: Reduced) -> Sample:
     return sample
 
 
-def check_refittable(method: str) -> None:
-    """Refuse the method whose criterion cannot be made again."""
-    if method == "cv":
-        raise OptionError(
-            "A refit would need the folds of cv, which the fit does not keep. Choose the penalties "
-            "by another method, or hold them: model.fit(**res.penalties)."
-        )
-
-
-def refit(design: Design, sample: Sample, specification: Specification, method: str) -> Fit:
-    """Search afresh, as `HierarchicalRidge.fit` does."""
-    check_refittable(method)
-    criterion = make_criterion(sample, specification, method)
-    fit = fit_reduced(design, sample.reduced, specification, method, criterion)
-    _warn_unless_converged(fit)
-    return fit
-
-
-def _warn_unless_converged(fit: Fit) -> None:
-    if fit.search is not None and not fit.search.converged:
+def refit(
+    fit: Fit,
+    sample: Sample,
+    *,
+    design: Design | None = None,
+    specification: Specification | None = None,
+    method: str | None = None,
+) -> Fit:
+    """Fit a `sample` as `fit` was made, but for what is passed instead."""
+    specification = specification or fit.specification
+    new = fit_priors(design or fit.design, sample, specification, method or fit.method, fit.folds)
+    if not _converged(new):
         message = "In a refit, the search for the penalties stopped short of an optimum."
         warnings.warn(message, ConvergenceWarning, stacklevel=4)
+    return new
+
+
+def _converged(fit: Fit) -> bool:
+    return fit.search is None or fit.search.converged
 
 
 def by_method(fit: Fit, sample: Sample, method: str) -> Fit:
-    """The same model at the optimum of a likelihood `method`, with given penalties held."""
-    # Penalties that stand for given variances leave the other penalties off that optimum.
-    if fit.method == method and not any(p.proper_root.any() for p in fit.specification.given):
-        return fit
-    return refit(fit.design, sample, fit.specification, method)
+    """The same model at the optimum of a likelihood `method`."""
+    return fit if fit.method == method else refit(fit, sample, method=method)
 
 
 def without_variances(fit: Fit, terms: Mapping[int, Sequence[int]]) -> Specification:
@@ -139,18 +132,17 @@ class Refitter:
     def __init__(
         self, fit: Fit, encoder: Encoder, from_model: bool, near: Sequence[Prior] | None = None
     ) -> None:
-        check_refittable(fit.method)
         self.encoder = encoder
         self._space = space = fit.solved("Resampling").space
         # Every replicate must keep the columns that the fit has.
         factors = tuple(replace(factor, implicit=False) for factor in fit.design.factors)
         self._design = replace(fit.design, factors=factors)
         self._specification, self._method = fit.specification, fit.method
+        self._folds = fit.folds
         # Off the boundary, so that an optimum there does not hide a better one inside.
         self._starts = [point_near(space, near or fit.priors, 0.5)]
-        self._variances = fit.variances
         # Given variances need a search over σ² too, for the penalties that they imply.
-        self._descends = fit.method in LIKELIHOODS and self._variances is None
+        self._descends = fit.method in LIKELIHOODS and not fit.specification.depends_on_scale
         if self._descends and not is_regular(fit):
             # A second optimum lies towards complete pooling, or towards none.
             self._descends = from_model or not _is_contested(fit)
@@ -199,16 +191,10 @@ class Refitter:
 
     def search(self, sample: Sample) -> Floats:
         """(width,): by a full search."""
-        with suppress(DataError, ArithmeticError, ConvergenceWarning), warnings.catch_warnings():
-            warnings.simplefilter("error", ConvergenceWarning)
-            if self._variances is None:
-                return _fit_row(refit(self._design, sample, self._specification, self._method))
-            criterion = make_criterion(sample, self._variances.specification, self._method)
-            fit = fit_variances(sample, self._variances, self._method, criterion)
-            _warn_unless_converged(fit)
-            # A resample in which a further column is constant within groups has lost a variance.
-            if len(row := _fit_row(fit)) == self.width:
-                return row
+        with suppress(DataError, ArithmeticError):
+            fit = fit_priors(self._design, sample, self._specification, self._method, self._folds)
+            if _converged(fit):
+                return _fit_row(fit)
         return np.full(self.width, np.nan)
 
     def _read(self, end: Iterate) -> Floats:

@@ -13,6 +13,9 @@ from hierreg.arrays import Floats
 from hierreg.errors import OptionError
 from hierreg.solver.threads import one_blas_thread
 
+# The tasks that each worker gets between two updates of the progress bar.
+_TASKS_PER_ROUND = 8
+
 
 def check_count(value: Any, name: str, least: int) -> int:
     """Refuse anything but a whole number of at least `least`."""
@@ -36,11 +39,11 @@ def generator_for(seed: Any) -> np.random.Generator:
 class Runner:
     """Where replicates run, and whether a bar shows it; with None, if they take long."""
 
-    n_jobs: int = 1
+    n_jobs: int | None = None
     progress: bool | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.n_jobs, Integral) or self.n_jobs == 0:
+        if not isinstance(self.n_jobs, Integral | None) or self.n_jobs == 0:
             raise OptionError(
                 f"n_jobs must be a number of processes, or -1 for all cores, not {self.n_jobs!r}."
             )
@@ -57,19 +60,26 @@ class Runner:
 
     def map(self, work: Callable[..., Floats], tasks: list[tuple[Any, ...]], size: int) -> Floats:
         """Stack `work(*task)` over tasks that give `size` rows in all."""
-        from joblib import Parallel, delayed, parallel_config
+        from joblib import Parallel, delayed, effective_n_jobs
         from tqdm.auto import tqdm
 
         # For tqdm, None means that the bar shows only in a terminal or notebook.
         hidden, delay = (None, 2) if self.progress is None else (not self.progress, 0)
-        parts = []
+        parts: list[Floats] = []
         with (
             one_blas_thread(),
-            parallel_config("loky", inner_max_num_threads=1),
             tqdm(total=size, unit="fit", disable=hidden, delay=delay) as bar,
+            Parallel(self.n_jobs) as run,
         ):
-            run = Parallel(int(self.n_jobs), return_as="generator")
-            for part in run(delayed(work)(*task) for task in tasks):
-                parts.append(part)
-                bar.update(len(part))
+            # Not every backend can hand back results one by one, so the bar moves by rounds.
+            step = _TASKS_PER_ROUND * effective_n_jobs(self.n_jobs)
+            for start in range(0, len(tasks), step):
+                done = run(delayed(_on_one_thread)(work, *t) for t in tasks[start : start + step])
+                parts += done
+                bar.update(sum(map(len, done)))
         return np.concatenate(parts)
+
+
+def _on_one_thread(work: Callable[..., Floats], *task: Any) -> Floats:
+    with one_blas_thread():
+        return work(*task)

@@ -21,7 +21,7 @@ from hierreg.arrays import Floats
 from hierreg.errors import ConvergenceWarning, OptionError
 from hierreg.fitting.fit import Fit
 from hierreg.fitting.sample import Sample
-from hierreg.fitting.variances import Variances, consistent_fits
+from hierreg.fitting.variances import consistent_fits
 from hierreg.inference.pulled import Pulled
 from hierreg.inference.refit import (
     SAME_OPTIMUM,
@@ -67,12 +67,10 @@ class _Visit:
 class _Model:
     """A fit's likelihood under some specification, as a function of a point and σ²."""
 
-    def __init__(self, fit: Fit, sample: Sample, specification: Specification) -> None:
-        self._fit, self._specification, self._held = fit, specification, None
+    def __init__(self, fit: Fit, specification: Specification) -> None:
+        self._fit = fit
         self.space = self._space_of(specification)
-        if (variances := fit.variances) is not None:
-            absolute = variances.absolute_in(fit.design, sample.encoder.design)
-            self._held = Variances(specification, absolute)
+        self._held = specification if specification.depends_on_scale else None
 
     def _space_of(self, specification: Specification) -> Space:
         system = self._fit.solved("An interval for the variances").space.system
@@ -83,7 +81,7 @@ class _Model:
     def _iterate(self, pulled: Pulled, point: Point, scale: float) -> Iterate:
         if self._held is None:
             return Iterate(self.space, pulled, point)
-        space = self._space_of(self._held.at(scale / self._fit.scale))
+        space = self._space_of(self._held.at(scale))
         return Iterate(space, replace(pulled, scale=scale), point)
 
     def visit(self, pulled: Pulled, point: Point, scale: float) -> _Visit:
@@ -152,19 +150,22 @@ class Profiles:
 
     @one_blas_thread()
     def __init__(self, fit: Fit, sample: Sample, cutoff: float) -> None:
-        self.fit, self.sample, self.cutoff = fit, sample, cutoff
-        self.model = model = _Model(fit, sample, fit.specification)
+        self.fit, self.cutoff = fit, cutoff
+        self.model = model = _Model(fit, fit.specification)
         if model.space.collinear:
             raise OptionError(
                 "Some varying terms are collinear, so their variances cannot be told apart and "
                 "have no intervals. Leave out the terms that repeat others."
             )
         self.plain, fits = Pulled(restricted=fit.method == "reml"), [fit]
-        if (variances := fit.variances) is not None:
-            fits = consistent_fits(sample, variances, fit.method, Likelihood(self.plain.restricted))
+        if has_variances := fit.specification.depends_on_scale:
+            criterion = Likelihood(self.plain.restricted)
+            fits = consistent_fits(
+                fit.design, sample, fit.specification, fit.method, criterion, at_peak=True
+            )
         self.regular = all(map(is_regular, fits))
         optima = [model.visit(self.plain, each.solved("").point, each.scale) for each in fits]
-        if variances is not None or has_rivals(fit):
+        if has_variances or has_rivals(fit):
             optima += [other for visit in optima for other in model.others(visit)]
         self.optima = sorted(optima, key=lambda visit: visit.deviance)
         self.branches = list(self.optima)
@@ -233,7 +234,7 @@ class _Profile:
             return False
         terms = [self._term] if component.correlated else component.terms
         rest = without_variances(profiles.fit, {component.block: terms})
-        model = _Model(profiles.fit, profiles.sample, rest)
+        model = _Model(profiles.fit, rest)
         for start in profiles.optima:
             point = point_near(model.space, self._model.space.priors(start.point), 0.3)
             found = model.visit(profiles.plain, point, start.scale)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from hierreg.errors import listing
 from hierreg.fitting.lasso_fit import takes_l1
+from hierreg.priors import means_in_force
 from hierreg.report.cells import count, evenly, number
 from hierreg.report.parts import (
     MOST_IN_FULL,
@@ -73,7 +74,8 @@ def _prior_table(res: HierarchicalLassoResults, nonzero: dict[int, str], options
     shown = options.shown if len(options.shown) <= MOST_IN_FULL else nonzero
     title = "Penalties and implied priors"
     headings = ["prior scale", "prior var", "non-zero", "prior"]
-    table = prior_table(title, headings, describe, shown, res._fit.prior_mean, options)
+    means = means_in_force(res._fit.priors[-1], res._fit.prior_mean)
+    table = prior_table(title, headings, describe, shown, means, options)
     note = "For the terms that are zero, see res.prior_variances."
     return table if shown == options.shown else replace(table, note=note)
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hierreg.inference.intervals import group_errors
+from hierreg.priors import means_in_force
 from hierreg.report.cells import Cell, count, evenly, fixed, number, p_value
 from hierreg.report.parts import Options, assemble, group_tables, prior_table, residual_facts
 from hierreg.report.summary import Summary
@@ -91,7 +92,8 @@ def _prior_table(res: RidgeCore, options: Options) -> Table:
 
     title = "Penalties and implied prior variances"
     headings = ["prior var", "prior SD", "edf", "prior"]
-    return prior_table(title, headings, describe, shown, fit.specification.prior_mean, options)
+    means = means_in_force(fit.priors[BETA], fit.specification.prior_mean)
+    return prior_table(title, headings, describe, shown, means, options)
 
 
 def _correlation_table(res: RidgeCore, k: int, names: dict[str, str]) -> Table:

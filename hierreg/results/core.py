@@ -13,7 +13,7 @@ from hierreg.arrays import Floats
 from hierreg.fitting.fit import Fit
 from hierreg.inference.intervals import group_errors, t_quantile
 from hierreg.inference.uncertainty import Uncertainty
-from hierreg.priors import Penalty
+from hierreg.priors import Penalty, means_in_force
 from hierreg.results.base import FactorCoefficients, Results
 from hierreg.results.notes import ridge_notes
 from hierreg.solver.prior import Prior
@@ -188,10 +188,11 @@ class RidgeCore(Results[FactorResults]):
             padded = Prior.from_lambdas(np.full(len(kept), np.inf))
             padded.root[np.ix_(kept, kept)], padded.flat[kept] = prior.root, prior.flat
             by_factor[factor.name] = Penalty(tuple(asked.varying_names(factor)), padded)
+        means = means_in_force(fit.priors[BETA], fit.specification.prior_mean)
         return {
             "lambda_beta": Penalty(tuple(asked.exog_names), fit.priors[BETA]),
             "lambda_delta": by_factor,
-            "prior_mean": self._by_term(fit.specification.prior_mean).to_dict(),
+            "prior_mean": self._by_term(means).to_dict(),
         }
 
     @property

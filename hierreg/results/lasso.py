@@ -12,7 +12,7 @@ from hierreg.arrays import Bools
 from hierreg.errors import OptionError
 from hierreg.fitting.fit import Coefficients
 from hierreg.fitting.lasso_fit import LassoFit, takes_l1
-from hierreg.priors import Penalty
+from hierreg.priors import Penalty, means_in_force
 from hierreg.results.base import FactorCoefficients
 from hierreg.results.notes import NO_TESTS, lasso_notes
 from hierreg.results.reporting import Tabulating
@@ -112,6 +112,7 @@ class HierarchicalLassoResults(Tabulating[FactorCoefficients]):
             lambdas = zip(terms, lambdas_of(prior).tolist(), strict=True)
             return dict.fromkeys(all_terms, np.inf) | dict(lambdas)
 
+        means = means_in_force(priors[BETA], self._fit.prior_mean)
         return {
             "lambda_beta": write(priors[BETA], asked.exog_names, asked.exog_names),
             "lambda_delta": {
@@ -119,7 +120,7 @@ class HierarchicalLassoResults(Tabulating[FactorCoefficients]):
                 for factor, fitted, prior in zip(asked.factors, self._factors, priors, strict=False)
             },
             "sparse": self.sparse,
-            "prior_mean": self._by_term(self._fit.prior_mean).to_dict(),
+            "prior_mean": self._by_term(means).to_dict(),
         }
 
     @property

@@ -62,7 +62,7 @@ class ModelChoice(RidgeCore):
         factor: str | None = None,
         n_boot: int = 999,
         seed: Any = 0,
-        n_jobs: int = 1,
+        n_jobs: int | None = None,
         progress: bool | None = None,
     ) -> SpecificationTest:
         """Test whether slopes vary between groups at all.

@@ -84,7 +84,7 @@ class Resampling(RidgeCore):
         groups: Any = None,
         conditional: bool = False,
         seed: Any = None,
-        n_jobs: int = 1,
+        n_jobs: int | None = None,
         progress: bool | None = None,
     ) -> Bootstrap:
         """Refit the model to resampled data, estimating again all that the fit estimated.
@@ -103,8 +103,9 @@ class Resampling(RidgeCore):
             As in `simulate`.
         seed : int or numpy.random.Generator, optional
             The same seed gives the same numbers for any `n_jobs`, up to rounding.
-        n_jobs : int
-            The number of processes; -1 for all cores.
+        n_jobs : int, optional
+            The number of workers; -1 for all cores. By default one, unless a
+            ``joblib.parallel_config`` says otherwise, which can also choose the backend.
         progress : bool, optional
             Whether to show a progress bar. By default, in a terminal or notebook after 2 seconds.
 
@@ -154,8 +155,8 @@ class Resampling(RidgeCore):
         check_alpha(alpha)
         if self.method not in LIKELIHOODS or not self.scale:
             raise OptionError(
-                "Profile intervals need a fit by REML or ML that is not exact. For 'gcv', 'loo' "
-                "and 'logo', use bootstrap().variances_conf_int()."
+                "Profile intervals need a fit by REML or ML that is not exact. For the other "
+                "methods, use bootstrap().variances_conf_int()."
             )
         fit = self._fit
         profiles = Profiles(fit, self._model.sample, float(chdtri(1, alpha)))

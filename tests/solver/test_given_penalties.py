@@ -37,7 +37,7 @@ def test_fit_matches_stacked_least_squares(layout, seed):
     problem = random_problem(rng, layout)
     beta_penalty, beta_matrix = random_penalty(rng, problem.exog, may_be_flat=True)
     penalties = {f: random_penalty(rng, names, False) for f, names in problem.varying.items()}
-    prior_mean = rng.normal(size=len(problem.exog))
+    prior_mean = rng.normal(size=len(problem.exog)) * np.any(beta_matrix)
     res = problem.model().fit(
         lambda_beta=beta_penalty,
         lambda_delta={factor: pair[0] for factor, pair in penalties.items()},
@@ -90,7 +90,7 @@ def test_likelihood_matches_dense_covariance(layout, method, seed):
     problem = random_problem(rng, layout)
     variances = np.where(rng.random(len(problem.exog)) < 0.5, np.inf, rng.lognormal())
     matrices = {f: random_penalty(rng, names, False)[1] for f, names in problem.varying.items()}
-    prior_mean = rng.normal(size=len(variances))
+    prior_mean = rng.normal(size=len(variances)) * np.isfinite(variances).any()
     res = problem.model().fit(
         lambda_beta=np.diag(1 / variances),
         lambda_delta=matrices,

@@ -32,6 +32,7 @@ def test_optimality_conditions_and_degrees_of_freedom(layout, sparse):
         rng = np.random.default_rng(seed)
         problem = random_problem(rng, layout)
         lambdas, mean = 10 ** rng.uniform(-3, 2, 2), rng.normal(size=len(problem.exog))
+        mean *= np.not_equal(problem.exog, "Intercept")
         prior_mean = dict(zip(problem.exog, mean, strict=True))
         res = fit(problem, *lambdas, sparse=sparse, prior_mean=prior_mean)
         dense, theta = DenseLasso(problem, *lambdas, sparse, mean), theta_of(res, problem)

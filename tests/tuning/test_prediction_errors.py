@@ -22,10 +22,11 @@ def given_penalties(rng, problem):
         root = rng.normal(size=(size, size + 1))
         return root @ root.T
 
+    lambda_beta = matrix(len(problem.exog)) * rng.integers(2)
     return {
-        "lambda_beta": matrix(len(problem.exog)) * rng.integers(2),
+        "lambda_beta": lambda_beta,
         "lambda_delta": {f: matrix(len(names)) for f, names in problem.varying.items()},
-        "prior_mean": rng.normal(size=len(problem.exog)),
+        "prior_mean": rng.normal(size=len(problem.exog)) * lambda_beta.any(),
     }
 
 
@@ -68,7 +69,7 @@ def test_leave_one_out_equals_refitting(layout):
     sample, solution = model.sample, res._fit.solved("").solution
     tuned = specify(sample.encoder.design, "auto", penalize_intercept=True)
     for method, error in expected.items():
-        value = make_criterion(sample, tuned, method).value(solution)
+        value = make_criterion(sample.encoder.design, sample, tuned, method).value(solution)
         assert_allclose(value, 30 * np.log(error), atol=1e-7)
 
 
@@ -132,12 +133,14 @@ def test_gradient(layout, method, seed):
         lambda_beta=lambda_beta,
         lambda_delta={f: {names[0]: 3.0} for f, names in problem.varying.items() if names[2:]},
         structure={f: rng.choice(["full", "full", "diagonal", "scalar"]) for f in problem.varying},
-        prior_mean=rng.normal(size=len(problem.exog)),
+        prior_mean=rng.normal(size=len(problem.exog)) * any(lambda_beta.values()),
     )
     space = make_space(sample.encoder.design, sample.reduced, specification)
     criterion = KnownScale(1.7)
     if method != "known scale":
-        criterion = make_criterion(sample, specification, method, make_folds(3, sample.rows("")))
+        criterion = make_criterion(
+            sample.encoder.design, sample, specification, method, make_folds(3, sample.rows(""))
+        )
     point = [rng.normal(size=(c.size, c.size)) for c in space.components]
     if seed < 2:
         point[seed - 1][:, -1] = 0

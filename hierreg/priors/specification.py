@@ -1,0 +1,126 @@
+"""The priors of a model: what is given, in which units, and what is to be estimated."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hierreg.arrays import Bools, Floats
+from hierreg.solver.prior import Prior
+from hierreg.tuning.space import Component
+
+
+@dataclass(frozen=True)
+class Penalty:
+    """A fitted penalty, which `fit` accepts as `lambda_beta` or `lambda_delta`.
+
+    It holds a root of Λ⁻¹ rather than Λ, which a zero variance or a correlation of ±1 leaves
+    without finite entries.
+
+    Attributes
+    ----------
+    terms : tuple of str
+    prior : Prior
+    """
+
+    terms: tuple[str, ...]
+    prior: Prior
+
+    def __repr__(self) -> str:
+        with np.errstate(divide="ignore"):
+            lambdas = 1 / self.prior.variances()
+        pairs = zip(self.terms, lambdas, strict=True)
+        return f"Penalty({', '.join(f'{term}={value:.4g}' for term, value in pairs)})"
+
+
+@dataclass(frozen=True)
+class Specification:
+    """The priors of a fit before any is estimated.
+
+    Attributes
+    ----------
+    given : tuple of Prior
+        For each factor and then β; zero in the rows and columns of estimated terms.
+    components : tuple of Component
+        What is to be estimated.
+    prior_mean : (p,) array
+    variance_terms : frozenset of (int, int)
+        The block and position of each term that was given a variance rather than a penalty.
+    scale : float
+        The σ² at which the priors in `given` have those variances.
+    """
+
+    given: tuple[Prior, ...]
+    components: tuple[Component, ...]
+    prior_mean: Floats
+    variance_terms: frozenset[tuple[int, int]] = frozenset()
+    scale: float = 1.0
+
+    def variance_masks(self) -> list[Bools]:
+        """For each factor and then β, the (q,) terms that were given a finite variance."""
+        masks = [np.zeros(len(prior.flat), dtype=bool) for prior in self.given]
+        for block, term in self.variance_terms:
+            masks[block][term] = not self.given[block].flat[term]
+        return masks
+
+    @property
+    def depends_on_scale(self) -> bool:
+        """Whether a given variance is neither 0 nor infinite, so that its λ is tied to σ²."""
+        return any(self.given[k].proper_root[term].any() for k, term in self.variance_terms)
+
+    def at(self, scale: float) -> Specification:
+        """Turn the given variances into the penalties that they imply for σ² = `scale`."""
+        ratio, pairs = (
+            math.sqrt(self.scale / scale),
+            zip(self.given, self.variance_masks(), strict=True),
+        )
+        given = (Prior(prior.root * np.where(mask, ratio, 1), prior.flat) for prior, mask in pairs)
+        return replace(self, given=tuple(given), scale=scale)
+
+    def holding(self, priors: Sequence[Prior]) -> Specification:
+        """Give every block a prior as a penalty, so that nothing is left to search for."""
+        return replace(self, given=tuple(priors), components=(), variance_terms=frozenset())
+
+    def estimated_terms(self, block: int) -> list[int]:
+        """The positions of a block's terms whose prior is estimated."""
+        return [term for c in self.components if c.block == block for term in c.terms]
+
+    def keep_terms(self, block: int, kept: Sequence[int]) -> Specification:
+        """Leave out of a factor all but the `kept` terms; the others must be estimated ones."""
+        prior = self.given[block]
+        smaller = Prior(prior.root[np.ix_(kept, kept)], prior.flat[list(kept)])
+        return self._with_block(block, smaller, {term: j for j, term in enumerate(kept)})
+
+    def with_prior(self, block: int, terms: Sequence[int], part: Prior) -> Specification:
+        """Give some of a block's terms a prior of their own, so that they are not estimated."""
+        root, flat = self.given[block].root.copy(), self.given[block].flat.copy()
+        root[np.ix_(terms, terms)], flat[list(terms)] = part.root, part.flat
+        others = set(range(len(flat))).difference(terms)
+        return self._with_block(block, Prior(root, flat), {term: term for term in others})
+
+    def _with_block(self, block: int, prior: Prior, places: Mapping[int, int]) -> Specification:
+        """Replace a block's prior. Terms without new `places` count as given a penalty."""
+        given, components = list(self.given), []
+        given[block] = prior
+        for component in self.components:
+            if component.block == block:
+                terms = tuple(places[term] for term in component.terms if term in places)
+                component = Component(block, terms, component.correlated and len(terms) > 1)
+            if component.terms:
+                components.append(component)
+        variance_terms = frozenset(
+            (k, places[term] if k == block else term)
+            for k, term in self.variance_terms
+            if k != block or term in places
+        )
+        return replace(
+            self, given=tuple(given), components=tuple(components), variance_terms=variance_terms
+        )
+
+
+def means_in_force(prior: Prior, means: Floats) -> Floats:
+    """(p,): β's prior means, with zero for the unpenalised terms, on which they have no effect."""
+    return np.where(prior.flat_share > 1 - 1e-12, 0.0, means)
