@@ -18,24 +18,10 @@ _holder = local()
 
 
 @cache
-def _pools() -> list[Any]:
+def _blas() -> Any:
     from threadpoolctl import ThreadpoolController
 
-    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
-
-
-@contextmanager
-def _threads(counts: list[int]) -> Iterator[list[int]]:
-    """Give each pool its count within the block, and yield those that they had."""
-    # The controller's own `limit` also gathers a report, at a twentieth of a small fit's time.
-    before = [pool.get_num_threads() for pool in _pools()]
-    try:
-        for pool, count in zip(_pools(), counts, strict=True):
-            pool.set_num_threads(count)
-        yield before
-    finally:
-        for pool, count in zip(_pools(), before, strict=True):
-            pool.set_num_threads(count)
+    return ThreadpoolController().select(user_api="blas")
 
 
 @contextmanager
@@ -45,14 +31,15 @@ def one_blas_thread() -> Iterator[None]:
         yield
         return
     try:
-        with _threads([1] * len(_pools())) as _holder.counts:
+        _holder.limits = _blas().info()
+        with _blas().limit(limits=1):
             yield
     finally:
-        _holder.counts = None
+        _holder.limits = None
         _LIMIT_HELD.release()
 
 
 def blas_threads_for(order: int) -> AbstractContextManager[object]:
     """Lift this thread's limit for the factorisation of a matrix, if its `order` is large."""
-    counts = getattr(_holder, "counts", None)
-    return nullcontext() if order < 400 or counts is None else _threads(counts)
+    limits = getattr(_holder, "limits", None)
+    return nullcontext() if order < 400 or limits is None else _blas().limit(limits=limits)
