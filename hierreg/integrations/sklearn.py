@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 from patsy import EvalEnvironment
 
-from hierreg.arrays import Floats
+from hierreg.arrays import Floats, Ints
 from hierreg.design.arguments import split
+from hierreg.design.encoder import Encoder, columns_of
 from hierreg.errors import DataError, OptionError, listing
 from hierreg.extras import require
 from hierreg.model import HierarchicalRidge
@@ -35,7 +36,8 @@ class HierarchicalRidgeRegressor(base.RegressorMixin, base.BaseEstimator):  # ty
         In the place of `groups` and `varying`, a formula's right-hand side over the columns of X,
         such as ``"np.log(price) + C(season) | store"``. The columns of an array are x0, x1, ...
     fit_intercept : bool
-        Whether to add an intercept, which varies by group. A formula says so itself.
+        Whether to add an intercept, which varies by group. A formula says so itself. Without it a
+        column of ones is a predictor like any other, and is penalised.
     lambda_beta, lambda_delta, structure, prior_mean, penalize_intercept, method
         As in `HierarchicalRidge.fit`.
     new_groups : {"prior", "raise"}
@@ -46,7 +48,9 @@ class HierarchicalRidgeRegressor(base.RegressorMixin, base.BaseEstimator):  # ty
     results_ : HierarchicalRidgeResults
         The whole fit, with its deviations, standard errors and summary.
     coef_ : ndarray
-        β without the intercept.
+        β without the intercept. As scikit-learn expects, entry j is the slope of column j of X, so
+        there is none unless the grouping columns come last and each other column has one slope.
+        ``results_.params`` always has β.
     intercept_ : float
     n_features_in_ : int
     feature_names_in_ : ndarray
@@ -105,14 +109,29 @@ class HierarchicalRidgeRegressor(base.RegressorMixin, base.BaseEstimator):  # ty
             lambda_delta=self.lambda_delta,
             structure=self.structure,
             prior_mean=self.prior_mean,
-            penalize_intercept=self.penalize_intercept,
+            penalize_intercept=self.penalize_intercept or not self.fit_intercept,
             method=self.method,
         )
         beta = self.results_.params.to_numpy()
-        constant = np.arange(len(beta)) == model.sample.encoder.design.intercept
+        encoder = model.sample.encoder
+        constant = np.arange(len(beta)) == encoder.design.intercept
         constant &= self.fit_intercept
-        self.coef_, self.intercept_ = beta[~constant], float(beta[constant].sum())
+        self.intercept_ = float(beta[constant].sum())
+        aligned = self._lines_up(encoder, np.flatnonzero(~constant), columns)
+        self._coef = beta[~constant] if aligned else None
         return self
+
+    @property
+    def coef_(self) -> Floats:
+        """The slope of each column of X before the grouping columns."""
+        validation.check_is_fitted(self, "results_")
+        if self._coef is None:
+            raise AttributeError(
+                "There is no coef_, because its entry j would not belong to column j of X, as "
+                "scikit-learn's selectors assume. Read results_.params, or put the grouping "
+                "columns last in X and give every other column one term, in X's order."
+            )
+        return self._coef
 
     def predict(self, X: Any) -> Floats:
         """Predict, with the deviations of the groups that `fit` has seen.
@@ -131,6 +150,16 @@ class HierarchicalRidgeRegressor(base.RegressorMixin, base.BaseEstimator):  # ty
         if n_missing := np.isnan(values).sum():
             raise DataError(f"X has missing values in {n_missing:,} rows. Impute or drop them.")
         return values
+
+    def _lines_up(self, encoder: Encoder, slopes: Ints, columns: Columns) -> bool:
+        """Whether the design's columns `slopes` read X's in turn, and the rest of X are groups."""
+        names = list(columns)
+        leading, trailing = names[: len(slopes)], set(names[len(slopes) :])
+        if self.formula is None:
+            return trailing == _chosen(self.groups, columns, "groups").keys()
+        recipes = [encoder.recipes[j] for j in slopes]
+        read = [columns_of(encoder.predictors[part.variable] for part in r) for r in recipes]
+        return read == [[name] for name in leading] and trailing <= {*columns_of(encoder.groupers)}
 
     def _columns(self, X: Any, reset: bool) -> Columns:
         """X's columns by name. A dict, because every step through a DataFrame would copy them."""

@@ -4,6 +4,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.compose import make_column_transformer
+from sklearn.feature_selection import RFE, SelectFromModel
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -24,11 +25,12 @@ def test_scikit_learn_conventions(estimator, check):
 
 
 @pytest.mark.parametrize("fit_intercept", [True, False])
-def test_without_groups_it_is_scikit_learns_ridge(fit_intercept):
-    predictors, weights = X[["x", "z"]], np.arange(1.0, 97)
+@pytest.mark.parametrize("constants", [{}, {"ones": 1.0}, {"twos": 2.0}])
+def test_without_groups_it_is_scikit_learns_ridge(fit_intercept, constants):
+    predictors, weights = X[["x", "z"]].assign(**constants), np.arange(1.0, 97)
     ours = Regressor(lambda_beta=30, fit_intercept=fit_intercept).fit(predictors, Y, weights)
     theirs = Ridge(30, fit_intercept=fit_intercept).fit(predictors, Y, weights)
-    assert_allclose([*ours.coef_, ours.intercept_], [*theirs.coef_, theirs.intercept_])
+    assert_allclose([*ours.coef_, ours.intercept_], [*theirs.coef_, theirs.intercept_], 1e-7, 1e-12)
     assert_allclose(ours.predict(predictors), theirs.predict(predictors))
 
 
@@ -72,7 +74,8 @@ def test_pipeline_grid_search_and_cross_validation():
 
 
 def test_a_new_group_gets_the_global_coefficients():
-    fitted, new = Regressor("g").fit(X, Y), X.assign(g="unseen")
+    features = X[["x", "z", "g"]]
+    fitted, new = Regressor("g").fit(features, Y), features.assign(g="unseen")
     assert_allclose(fitted.predict(new), fitted.intercept_ + X[["x", "z"]] @ fitted.coef_)
     with pytest.raises(hierreg.DataError, match="unseen"):
         fitted.set_params(new_groups="raise").predict(new)
@@ -121,3 +124,42 @@ def test_a_formula_cannot_transform_the_response():
     regressor = hierreg.HierarchicalRidgeRegressor(formula="np.log(y) ~ x0")
     with pytest.raises(hierreg.OptionError, match="TransformedTargetRegressor"):
         regressor.fit([[1.0], [2.0], [4.0]], [1.0, 2.0, 3.0])
+
+
+def signal_and_noise():
+    rng = np.random.default_rng(0)
+    g, (signal, noise, error) = rng.integers(8, size=200), rng.normal(size=(3, 200))
+    return pd.DataFrame({"g": g, "signal": signal, "noise": noise}), 3 * signal + g / 4 + error
+
+
+@pytest.mark.parametrize("order", [["signal", "noise", "g"], ["noise", "signal", "g"]])
+def test_selectors_keep_the_signal(order):
+    features, y = signal_and_noise()
+    selector = RFE(Regressor(-1), n_features_to_select=2).fit(features[order], y)
+    assert list(selector.get_feature_names_out()) == ["signal", "g"]
+    selector = SelectFromModel(Regressor(-1)).fit(features[order], y)
+    assert list(selector.get_support(indices=True)) == [order.index("signal")]
+
+
+@pytest.mark.parametrize(
+    ("options", "order"),
+    [
+        ({"groups": 0}, ["g", "signal", "noise"]),
+        ({"groups": 1}, ["noise", "g", "signal"]),
+        ({"formula": "x1 + x0 + (1 | x2)"}, ["signal", "noise", "g"]),
+        ({"formula": "x0 + I(x0**2) + (1 | x2)"}, ["signal", "noise", "g"]),
+    ],
+)
+def test_selectors_cannot_read_slopes_of_other_columns(options, order):
+    features, y = signal_and_noise()
+    features, regressor = features[order].to_numpy(), Regressor(**options)
+    for selector in RFE(regressor, n_features_to_select=2), SelectFromModel(regressor):
+        with pytest.raises(ValueError, match="coef_"):
+            selector.fit(features, y).get_support()
+    with pytest.raises(AttributeError, match=r"Read results_\.params"):
+        _ = regressor.fit(features, y).coef_
+
+
+def test_a_formula_with_a_term_for_each_column_has_their_slopes():
+    fitted = Regressor(formula="np.sin(x) + z + (1 | g)").fit(X[["x", "z", "g"]], Y)
+    assert_allclose(fitted.coef_, fitted.results_.params[["np.sin(x)", "z"]])
