@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+import os
+from typing import Any, ClassVar, Self
 
 from patsy import EvalEnvironment
 
@@ -22,6 +23,8 @@ class GroupedModel:
     """
 
     sample: Sample
+    # What a saved file calls this model.
+    _kind: ClassVar[str] = "ridge model"
 
     def __init__(
         self,
@@ -113,7 +116,23 @@ class GroupedModel:
                 offset=offset,
             )
             batch = reduce_batch(encoder.design, *encoded)
-        return self._from_sample(ReducedSample(encoder, merge_batches([old, batch])))
+        merged = merge_batches([old, batch])
+        return self._from_sample(ReducedSample(encoder.with_labels(merged.labels), merged))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to a file that `hierreg.load` opens, in this and every later release.
+
+        The file holds a small triangle for each group and no rows, even if this model has them.
+        The loaded model can be fitted and updated, like one that `update` returned. An existing
+        file is replaced only once the new one is complete.
+
+        Parameters
+        ----------
+        path : str or path-like
+        """
+        from hierreg.storage import archive, models
+
+        archive.write(path, {"kind": self._kind, **models.write_sample(self.sample)})
 
     @classmethod
     def _from_sample(cls, sample: Sample) -> Self:

@@ -22,6 +22,8 @@ class HierarchicalLasso(GroupedModel):
     `HierarchicalRidge` does.
     """
 
+    _kind = "lasso model"
+
     def fit(
         self,
         *,

@@ -113,7 +113,7 @@ def test_batches_that_do_not_fit_the_design(formula, batch, message):
 
 def test_a_saved_fit_cannot_be_updated(tmp_path):
     hierreg.ridge("y ~ x | store", DATA).fit(lambda_delta=1).save(tmp_path / "fit")
-    with pytest.raises(OptionError, match="pickle the model"):
+    with pytest.raises(OptionError, match=r"model\.save\(path\)"):
         hierreg.load(tmp_path / "fit").model.update(DATA)
 
 

@@ -59,9 +59,14 @@ class Sample:
     def batch(self) -> Batch:
         """The reduction with its labels, to be merged with that of further rows."""
         raise OptionError(
-            "A saved fit does not hold the reduction of its data, and so cannot take in new rows. "
-            "To update a model later, pickle the model itself."
+            "A saved fit does not hold the reduction of its data, so its model cannot be updated "
+            "or saved. To update a model later, keep it with model.save(path) rather than "
+            "res.save(path)."
         )
+
+    def batch_to_save(self) -> Batch:
+        """`batch`, with the whole triangles if they are small and can still be had."""
+        return self.batch()
 
 
 class MemorySample(Sample):
@@ -88,14 +93,17 @@ class MemorySample(Sample):
 
 
 class ReducedSample(Sample):
-    """Rows of which only the reduction is left, which is enough to fit."""
+    """Rows of which only the reduction is left, which is enough to fit.
+
+    The encoder's groups must be those of the batch.
+    """
 
     def __init__(self, encoder: Encoder, batch: Batch) -> None:
         assert batch.reduced is not None
-        super().__init__(encoder.with_labels(batch.labels), batch.n_dropped)
+        super().__init__(encoder, batch.n_dropped)
         design = encoder.design
         self.reduced = pool(batch.reduced, 1 + len(set(_varying(design)) - {design.intercept}))
-        small = _whole_is_small(design, len(self.reduced.counts))
+        small = whole_is_small(design, len(self.reduced.counts))
         self._batch = batch if small else replace(batch, reduced=self.reduced)
 
     def whole_cells(self, purpose: str) -> Floats:
@@ -104,10 +112,11 @@ class ReducedSample(Sample):
         cells = self._batch.reduced.cells
         if cells.shape[1] < len(cells) - 1:
             raise OptionError(
-                f"{purpose} needs the training rows or each group's whole triangle. An updated "
-                f"model keeps those only up to {MAX_WHOLE_COLUMNS} columns and groups × columns² = "
-                f"{MAX_WHOLE_SIZE:,}, and not if it was first built on Dask. Build the model on "
-                "all the rows, in memory or on Dask."
+                f"{purpose} needs the training rows or each group's whole triangle. An updated or "
+                f"saved model keeps those only up to {MAX_WHOLE_COLUMNS} columns and groups × "
+                f"columns² = {MAX_WHOLE_SIZE:,}, and not if a model on Dask was updated directly, "
+                "without being saved and loaded. Build the model on all the rows, in memory or on "
+                "Dask."
             )
         return cells
 
@@ -146,7 +155,7 @@ def reduce_batch(
     if n_used == 0:
         return Batch(labels, None, len(rows.index))
     if whole is None:
-        whole = _whole_is_small(design, find_cells(rows.codes, n_groups, n_used)[1])
+        whole = whole_is_small(design, find_cells(rows.codes, n_groups, n_used)[1])
     varying = [*_varying(design), *range(len(design.names) if whole else 0)]
     base = choose_base(rows.columns, response_of(rows), varying, design.intercept)
     return Batch(
@@ -193,7 +202,8 @@ def _varying(design: Design) -> list[int]:
     return [column for factor in design.factors for column in factor.columns]
 
 
-def _whole_is_small(design: Design, n_cells: int) -> bool:
+def whole_is_small(design: Design, n_cells: int) -> bool:
+    """Whether a model without rows keeps its whole triangles."""
     size = len(design.names)
     # Without groups there are no clusters to keep apart.
     return (

@@ -14,10 +14,11 @@ from hierreg.design import Encoder
 from hierreg.design.partition_design import Piece
 from hierreg.errors import DataError, HierregError, OptionError
 from hierreg.extras import require
-from hierreg.integrations.dask_tree import merge_tree
+from hierreg.integrations.dask_tree import compute_tree, merge_tree
 
 T = TypeVar("T")
 
+dask = require("dask", "dask")
 dd = require("dask.dataframe", "dask")
 
 
@@ -36,7 +37,7 @@ class _Task:
     extras: tuple[Any, ...]
     token: str = field(default_factory=lambda: uuid4().hex)
 
-    def __call__(self, data: pd.DataFrame) -> Any:
+    def __call__(self, data: pd.DataFrame, *awaited: object) -> Any:
         try:
             return self.function(_piece(data, self.extras))
         except HierregError as error:
@@ -54,6 +55,11 @@ class _Task:
 
 def _piece(data: pd.DataFrame, extras: tuple[Any, ...]) -> Piece:
     return Piece(data, *(data[e.name] if isinstance(e, _Attached) else e for e in extras))
+
+
+def _passed(check: Callable[[T], None], value: T) -> pd.Series:
+    check(value)
+    return pd.Series(dtype=float)
 
 
 def require_formula(encoder: Encoder) -> None:
@@ -85,7 +91,8 @@ class Frame:
                     f"Series, not {type(values).__name__}."
                 )
             extras.append(values)
-        self._data, self._extras = data, tuple(extras)
+        # Assigning a column changes a Dask frame in place. The copy shares its plan and no rows.
+        self._data, self._extras = data.copy(), tuple(extras)
 
     @property
     def template(self) -> Piece:
@@ -101,18 +108,38 @@ class Frame:
         purpose: str,
     ) -> T:
         """Run `task` on the `columns` of every partition, and merge the results in a tree."""
-        # Dask fuses this with the reading of a partition, so that no row leaves its worker.
-        results = self._apply(columns, task, pd.Series(dtype=object))
-        return merge_tree(results.to_delayed(), merge, purpose)
+        return compute_tree(self._leaves(columns, task), merge, purpose)
 
-    def map(self, encoder: Encoder, function: Callable[[Piece], pd.Series]) -> Any:
-        """The lazy Series that `function` makes of the columns that `encoder` reads."""
+    def lazy_check(
+        self,
+        columns: Sequence[Hashable],
+        task: Callable[[Piece], T],
+        merge: Callable[[Sequence[T]], T],
+        check: Callable[[T], None],
+    ) -> Any:
+        """A lazy number for `map` to wait for, which runs `check` on the result of a `fold`."""
+        passed = dask.delayed(_passed)(check, merge_tree(self._leaves(columns, task), merge))
+        # In Dask 2025.1, map_partitions waits for a lazy number but not for a delayed value.
+        return dd.from_delayed([passed], meta=pd.Series(dtype=float)).sum()
+
+    def map(self, encoder: Encoder, function: Callable[[Piece], pd.Series], *awaited: Any) -> Any:
+        """The lazy Series that `function` makes of the columns that `encoder` reads.
+
+        No partition of it is computed before the lazy numbers in `awaited`.
+        """
         require_formula(encoder)
         # A trial without rows refuses bad options and missing columns now rather than later.
-        return self._apply(encoder.data_columns, function, function(self.template))
+        return self._apply(encoder.data_columns, function, function(self.template), *awaited)
 
-    def _apply(self, columns: Sequence[Hashable], function: Any, meta: pd.Series) -> Any:
+    def _leaves(self, columns: Sequence[Hashable], task: Callable[[Piece], Any]) -> Any:
+        # Dask fuses this with the reading of a partition, so that no row leaves its worker.
+        return self._apply(columns, task, pd.Series(dtype=object)).to_delayed()
+
+    def _apply(
+        self, columns: Sequence[Hashable], function: Any, meta: pd.Series, *awaited: Any
+    ) -> Any:
         extras = [getattr(extra, "name", extra) for extra in self._extras]
         wanted = {*columns, *(name for name in extras if isinstance(name, str))}
         used = self._data[[name for name in self._data.columns if name in wanted]]
-        return used.map_partitions(_Task(function, self._extras), meta=meta, enforce_metadata=False)
+        task = _Task(function, self._extras)
+        return used.map_partitions(task, *awaited, meta=meta, enforce_metadata=False)

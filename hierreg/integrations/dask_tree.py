@@ -20,21 +20,33 @@ _FAN_IN = 4
 _QUIET_SECONDS = 2.0
 
 
-def merge_tree(leaves: Sequence[Any], merge: Callable[[Sequence[T]], T], purpose: str) -> T:
-    """Compute delayed `leaves`, and merge neighbours until one result is left."""
+def merge_tree(leaves: Sequence[Any], merge: Callable[[Sequence[Any]], Any]) -> Any:
+    """The delayed result of merging neighbours among delayed `leaves` until one is left."""
     level = list(leaves)
     step = dask.delayed(merge, name=f"hierreg-merge-{level[0].key[0]}", traverse=False)
     while len(level) > 1:
         level = [step(level[start : start + _FAN_IN]) for start in range(0, len(level), _FAN_IN)]
-    bar = _bar_options(purpose)
-    client: Any = getattr(dask.base.get_scheduler(), "__self__", None)
+    return level[0]
+
+
+def compute_tree(leaves: Sequence[Any], merge: Callable[[Sequence[T]], T], purpose: str) -> T:
+    """Compute `merge_tree`, under a progress bar that is labelled with `purpose`."""
+    root, bar = merge_tree(leaves, merge), _bar_options(purpose)
     result: T
-    if hasattr(client, "compute"):
-        result = _compute_on_cluster(client, level[0], leaves, bar)
+    if (client := _client()) is not None:
+        result = _compute_on_cluster(client, root, leaves, bar)
     else:
         with TqdmCallback(tqdm_class=tqdm, unit="task", **bar):
-            result = level[0].compute()
+            result = root.compute()
     return result
+
+
+def _client() -> Any:
+    """The client that Dask's setting `scheduler` selects, if any. A default client sets that."""
+    scheduler = dask.config.get("scheduler", None)
+    if isinstance(scheduler, str) and scheduler.lower() in ("dask.distributed", "distributed"):
+        return require("distributed", "dask").get_client()
+    return scheduler if hasattr(scheduler, "compute") else None
 
 
 def _bar_options(purpose: str) -> dict[str, Any]:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import io
 import json
 import os
+import stat
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -18,8 +19,6 @@ FORMAT_VERSION = 2
 _FORMAT = "hierreg fit"
 _HEADER = "fit.json"
 _ARRAY = "$array"
-# What zipfile, json and NumPy raise for bytes that `write` did not write.
-_DAMAGE = (zipfile.BadZipFile, EOFError, KeyError, OSError, RuntimeError, TypeError, ValueError)
 
 
 def write(path: str | os.PathLike[str], state: dict[str, Any]) -> None:
@@ -36,6 +35,7 @@ def write(path: str | os.PathLike[str], state: dict[str, Any]) -> None:
 
     header = {"format": _FORMAT, "version": FORMAT_VERSION, "state": state}
     text = json.dumps(header, default=set_aside)
+    _require_replaceable(Path(path).expanduser())
     target = Path(path).expanduser().resolve()
     draft = target.with_name(f".hierreg-{os.urandom(8).hex()}.tmp")
     try:
@@ -57,18 +57,34 @@ def write(path: str | os.PathLike[str], state: dict[str, Any]) -> None:
         draft.unlink(missing_ok=True)
 
 
-def read(path: str | os.PathLike[str]) -> dict[str, Any]:
+def _require_replaceable(target: Path) -> None:
+    """Refuse what renaming a new file onto it would destroy, whatever its permissions."""
+    if not target.exists() or target.is_dir():
+        return
+    if not target.is_file():
+        raise StorageError(
+            f"{str(target)!r} is a pipe, a socket or a device. Save to an ordinary file, and copy "
+            "that there."
+        )
+    # The superuser has access to a file that nobody may write.
+    writers = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
+    if not (os.access(target, os.W_OK) and target.stat().st_mode & writers):
+        raise StorageError(
+            f"{str(target)!r} is read-only. Make it writable, or save under another name."
+        )
+
+
+def read(file: IO[bytes], name: str) -> dict[str, Any]:
     """Read the state that `write` was given, in the layout of the current version."""
-    with Path(path).expanduser().open("rb") as file:
-        try:
-            with zipfile.ZipFile(file) as archive:
-                return _read_state(archive, os.fspath(path))
-        except StorageError:
-            raise
-        except _DAMAGE as error:
-            raise StorageError(
-                f"{os.fspath(path)!r} is truncated, damaged, or not a saved hierreg fit ({error})."
-            ) from error
+    try:
+        with zipfile.ZipFile(file) as archive:
+            return _read_state(archive, name)
+    except (StorageError, MemoryError):
+        raise
+    except Exception as error:  # Each decompressor that damage can call up has its own errors.
+        raise StorageError(
+            f"{name!r} is truncated, damaged, or not a saved hierreg fit or model ({error})."
+        ) from error
 
 
 def _read_state(archive: zipfile.ZipFile, name: str) -> dict[str, Any]:

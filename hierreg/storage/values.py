@@ -10,6 +10,7 @@ import datetime
 import math
 from collections import Counter, OrderedDict, namedtuple
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
@@ -21,6 +22,13 @@ import pandas as pd
 
 from hierreg.design.column import plain_index
 from hierreg.design.portable import import_from, import_path
+
+
+@dataclass(frozen=True)
+class Unpickled:
+    """A value from an old pickle, which needs no description: it unpacks as itself."""
+
+    value: Any
 
 
 def pack(value: Any) -> Any:
@@ -55,6 +63,8 @@ def pack(value: Any) -> Any:
 
 def unpack(packed: Any) -> Any:
     """The value that `pack` described."""
+    if isinstance(packed, Unpickled):
+        return packed.value
     if isinstance(packed, list):
         return [unpack(item) for item in packed]
     if not isinstance(packed, dict):
@@ -85,7 +95,7 @@ def _pack_index(index: pd.Index) -> dict[str, Any]:
     elif isinstance(index, pd.IntervalIndex):
         tag, parts = "interval index", [index.left, index.right, index.closed]
     elif isinstance(index, pd.PeriodIndex):
-        tag, parts = "period index", [index.asi8, _frequency(index)]
+        tag, parts = "period index", [index.asi8, _modern_frequency(index.freqstr)]
     elif getattr(index, "tz", None) is not None:
         tag, parts = "zoned index", [index.tz_convert(None).to_numpy(), _zone(index.tz)]
     else:
@@ -96,12 +106,17 @@ def _pack_index(index: pd.Index) -> dict[str, Any]:
     return _tag(tag, pack([*parts, list(index.names)]))
 
 
-def _frequency(periods: Any) -> str:
-    """The frequency as pandas has spelled it since 2.2."""
-    text = str(periods.freqstr)
+def _modern_frequency(text: str) -> str:
+    """A frequency as pandas has spelled it since 2.2."""
     unit = text.lstrip("0123456789")
     renamed = {"H": "h", "T": "min", "S": "s", "L": "ms", "U": "us", "N": "ns"}
     return text.removesuffix(unit) + renamed.get(unit, unit.replace("A-", "Y-"))
+
+
+def period_dtype(frequency: str) -> pd.PeriodDtype:
+    """The dtype of periods, whichever version of pandas spelled their frequency."""
+    text = _modern_frequency(frequency)
+    return pd.PeriodDtype(text.replace("Y-", "A-") if pd.__version__.startswith("2.1.") else text)
 
 
 def _zone(zone: Any) -> str | float:
@@ -117,9 +132,7 @@ def _zoned_index(utc: Any, zone: str | float, names: list[Any]) -> pd.Index:
 
 
 def _period_index(ordinals: Any, frequency: str, names: list[Any]) -> pd.Index:
-    dtype = pd.PeriodDtype(
-        frequency.replace("Y-", "A-") if pd.__version__.startswith("2.1.") else frequency
-    )
+    dtype = period_dtype(frequency)
     return pd.Index(pd.arrays.PeriodArray(ordinals, dtype=dtype), name=names[0])
 
 

@@ -158,8 +158,67 @@ def test_data_that_changed_since_the_fit():
     data["region"] = data["region"] // 2 + 10
     with pytest.raises(DataError, match="data have changed"):
         res.model.fit(cov_type="cluster")
-    with pytest.raises(DataError, match="the data have changed"):
+    with pytest.raises(DataError, match="data have changed"):
         res.resid.compute()
+
+
+def test_later_assignments_do_not_reach_the_model():
+    formula, frame = "y ~ x + z + (1 | store)", dd.from_pandas(DATA, npartitions=3)
+    model, expected = hierreg.ridge(formula, frame), hierreg.ridge(formula, DATA)
+    res = model.fit()
+    frame["y"] = frame["y"] * 10
+    del frame["z"]
+    assert_same_fit(model.fit(cov_type="cluster"), expected.fit(cov_type="cluster"), 1e-6)
+    assert_series_equal(res.resid.compute(), expected.fit().resid, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda d: d.assign(y=d["y"] * 10),
+        lambda d: d.assign(z=d["z"].mask(d.index == 77, d["z"] + 1e-4)),
+        lambda d: d.assign(w=d["w"] * 2),
+        lambda d: d.assign(region=d["region"].to_numpy()[::-1]),
+        lambda d: d.assign(y=np.roll(d["y"], 1)),
+    ],
+)
+def test_rewritten_files_are_an_error(change, tmp_path):
+    data = DATA.dropna().query("w > 0")
+    data.to_parquet(tmp_path / "rows.parquet")
+    frame = dd.from_map(pd.read_parquet, [tmp_path / "rows.parquet"])
+    res = hierreg.ridge("y ~ x + z + (1 | region)", frame, "w").fit(lambda_delta=1)
+    resid = res.resid
+    change(data).to_parquet(tmp_path / "rows.parquet")
+    for ask in resid.compute, res.fittedvalues.compute, lambda: res.model.fit(cov_type="CR1"):
+        with pytest.raises(DataError, match="data have changed"):
+            ask()
+
+
+def test_rows_that_are_split_otherwise_have_not_changed(tmp_path):
+    # Dask joins small files into one partition if it reads few of their columns.
+    data = DATA.assign(x=DATA["x"] + 1e9, constant=0.1, **{f"pad{j}": DATA["o"] for j in range(30)})
+    dd.from_pandas(data, npartitions=12).to_parquet(tmp_path)
+    frame, formula = dd.read_parquet(tmp_path), "y ~ x + z + constant + (1 | region)"
+    res, expected = (
+        hierreg.ridge(formula, rows).fit(lambda_beta=1, lambda_delta=1) for rows in (frame, data)
+    )
+    joined = frame.assign(resid=res.resid).compute()
+    assert_series_equal(joined["resid"].dropna(), expected.resid, check_names=False, atol=1e-5)
+
+
+def test_a_saved_model_clusters_and_updates_without_its_frame(tmp_path):
+    formula, data = "y ~ x + z + (1 | store)", DATA[:400].copy()
+    model = hierreg.ridge(formula, dd.from_map(lambda _: data.copy(), [next(SERIALS)]))
+    twin = hierreg.ridge(formula, dd.from_map(lambda _: data.copy(), [next(SERIALS)]))
+    model.save(tmp_path / "model")
+    data["y"] *= 10
+    loaded = hierreg.load(tmp_path / "model")
+    for actual, rows in (loaded, DATA[:400]), (loaded.update(DATA[400:]), DATA):
+        expected = hierreg.ridge(formula, rows).fit(cov_type="cluster")
+        assert_same_fit(actual.fit(cov_type="cluster"), expected, 1e-6)
+    with pytest.warns(UserWarning, match="saved without.*data have changed"):
+        twin.save(tmp_path / "twin")
+    assert_same_fit(hierreg.load(tmp_path / "twin").fit(), loaded.fit(), 1e-6)
 
 
 def test_updates_in_both_directions():

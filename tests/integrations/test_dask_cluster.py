@@ -68,6 +68,15 @@ def test_lazy_residuals_and_progress(client, capsys):
     assert_series_equal(res.resid.compute(), fit(DATA).resid)
 
 
+@pytest.mark.filterwarnings("ignore:Running on a single-machine scheduler")
+def test_the_scheduler_setting_chooses_where_rows_are_read(client, capsys):
+    with dask.config.set({"scheduler": client, "hierreg.progress": 0}):
+        fit(partitioned(DATA, [0, 300, 600]))
+    assert "2/2" in capsys.readouterr().err
+    with dask.config.set(scheduler="synchronous"), pytest.raises(AssertionError):
+        fit(partitioned(DATA, [0, 300, 600]))
+
+
 def test_errors_reach_the_caller(client):
     data = DATA.assign(z=DATA["z"].mask(DATA.index == 599, np.inf))
     with pytest.raises(hierreg.DataError, match="z is infinite or undefined in 1 row"):

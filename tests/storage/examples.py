@@ -1,4 +1,4 @@
-"""Fits that between them use every part of the file format.
+"""Fits and models that between them use every part of the file format.
 
 `python -m tests.storage.examples` writes them as the fixtures of a new format version. Those of a
 released version are never written again.
@@ -48,9 +48,27 @@ EXAMPLES = {
     "lasso": lambda d: hierreg.lasso("y ~ x + z | shop", d).fit(),
 }
 
+MODELS = {
+    "ridge_model": lambda d: hierreg.ridge(
+        "y ~ center(x) + C(kind, Sum) + (center(x) | shop) + (1 | week)", d[:100], "w", "z"
+    ).update(d[100:]),
+    "nested_model": lambda d: hierreg.ridge("y ~ x + z + (1 | region / shop)", d),
+    "lasso_model": lambda d: hierreg.lasso("y ~ x + z | shop", d[:100]).update(d[100:]),
+}
 
-def snapshot(res):
-    """The summary, and every kind of number that a loaded fit must reproduce."""
+
+def snapshot(saved):
+    """The summary, and every kind of number that a loaded fit or model must reproduce."""
+    if not hasattr(saved, "update"):
+        return fit_snapshot(saved)
+    model = saved.update(shops()[:20].assign(shop="Café 12", region=0))
+    options = {"lambda_beta": 0.3, "lambda_delta": 2}
+    if "region" in model.formula:
+        options["cov_type"] = "CR1"
+    return fit_snapshot(model.fit(**options))
+
+
+def fit_snapshot(res):
     new = shops().iloc[:9].assign(shop=["Café 0", "Café 1", "elsewhere"] * 3)
     tables = {"params": res.params, "predict": res.predict(new)}
     tables |= {f"group_params {name}": f.group_params for name, f in res.factors.items()}
@@ -73,8 +91,10 @@ if __name__ == "__main__":
     folder = Path(__file__).with_name(f"version_{FORMAT_VERSION}")
     folder.mkdir()
     expected = {}
-    for name, make in EXAMPLES.items():
-        fitted = make(shops())
-        fitted.save(folder / f"{name}.hierreg")
-        expected[name] = {key: value for key, value in snapshot(fitted).items() if key != "summary"}
+    for name, make in (EXAMPLES | MODELS).items():
+        example = make(shops())
+        example.save(folder / f"{name}.hierreg")
+        expected[name] = {
+            key: value for key, value in snapshot(example).items() if key != "summary"
+        }
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")

@@ -133,3 +133,42 @@ def test_a_failed_save_leaves_the_old_file(fits, saved, monkeypatch):
         fits["crossed"].save(saved)
     assert saved.read_bytes() == before
     assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_any_flipped_bit_in_the_archives_own_fields_is_harmless_or_named(fits, tmp_path):
+    path = tmp_path / "fit"
+    fits["lasso"].save(path)
+    content = path.read_bytes()
+    directory = content.index(b"PK\x01\x02")
+    changes = [(at, 1 << bit) for at in range(directory, directory + 46) for bit in (0, 3, 6)]
+    # The compression methods deflate, bzip2, LZMA and Zstandard.
+    changes += [(directory + 10, method) for method in (8, 12, 14, 93)]
+    n_refused = 0
+    for at, mask in changes:
+        path.write_bytes(content[:at] + bytes([content[at] ^ mask]) + content[at + 1 :])
+        try:
+            assert hierreg.load(path).params.equals(fits["lasso"].params)
+        except hierreg.StorageError:
+            n_refused += 1
+    assert n_refused >= 4
+
+
+def test_a_read_only_file_is_not_replaced(fits, saved):
+    before = saved.read_bytes()
+    saved.chmod(0o444)
+    with pytest.raises(hierreg.StorageError, match="read-only"):
+        fits["crossed"].save(saved)
+    assert saved.read_bytes() == before
+    saved.chmod(0o644)
+    fits["crossed"].save(saved)
+    assert hierreg.load(saved).params.equals(fits["crossed"].params)
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_is_not_replaced(fits, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "link").symlink_to(tmp_path / "pipe")
+    for name in "pipe", "link":
+        with pytest.raises(hierreg.StorageError, match="is a pipe"):
+            fits["crossed"].save(tmp_path / name)
+    assert (tmp_path / "pipe").is_fifo()

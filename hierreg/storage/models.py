@@ -1,0 +1,50 @@
+"""The stored form of a model: its encoder and the reduction of its rows.
+
+Every key is spelled out, so that renaming an attribute cannot change the format.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from hierreg.fitting.sample import Batch, ReducedSample, Sample
+from hierreg.solver.reduction import Base, Reduced
+from hierreg.storage.encoders import read_encoder, write_encoder
+
+State = dict[str, Any]
+
+
+def write_sample(sample: Sample) -> State:
+    """Describe a model's data, without its rows."""
+    reduced = sample.batch_to_save().reduced
+    assert reduced is not None
+    return {
+        "encoder": write_encoder(sample.encoder),
+        "n_dropped": sample.n_dropped,
+        "reduction": {
+            "sources": reduced.base.sources,
+            "centres": reduced.base.centres,
+            "cells": reduced.cells,
+            "remainder": reduced.remainder,
+            "codes": list(reduced.codes),
+            "counts": reduced.counts,
+            "log_weights": reduced.log_weights,
+        },
+    }
+
+
+def read_sample(state: State, namespace: Any) -> ReducedSample:
+    """Undo `write_sample`, with `namespace` for the caller's values that could not be stored."""
+    encoder, stored = read_encoder(state["encoder"], namespace), state["reduction"]
+    labels = tuple(factor.labels for factor in encoder.design.factors)
+    n_varying = stored["cells"].shape[1]
+    reduced = Reduced(
+        base=Base(stored["sources"], stored["centres"], n_varying, encoder.design.intercept),
+        cells=stored["cells"],
+        remainder=stored["remainder"],
+        codes=tuple(stored["codes"]),
+        n_groups=tuple(map(len, labels)),
+        counts=stored["counts"],
+        log_weights=stored["log_weights"],
+    )
+    return ReducedSample(encoder, Batch(labels, reduced, state["n_dropped"]))
