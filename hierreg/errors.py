@@ -28,7 +28,7 @@ class LimitError(HierregError):
 
 
 class StorageError(HierregError):
-    """A fit cannot be saved, or a file cannot be read as one."""
+    """A fit or a model cannot be saved, or a file cannot be read as one."""
 
 
 class ConvergenceWarning(UserWarning):

@@ -24,7 +24,7 @@ class GroupedModel:
 
     sample: Sample
     # What a saved file calls this model.
-    _kind: ClassVar[str] = "ridge model"
+    _kind: ClassVar[str]
 
     def __init__(
         self,
