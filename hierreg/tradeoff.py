@@ -25,7 +25,7 @@ from hierreg.inference.bias_variance import (
     sampling_variance,
     with_response,
 )
-from hierreg.inference.combinations import linear_predictor
+from hierreg.inference.combinations import linear_predictor, predictions
 from hierreg.inference.refit import cells_only
 from hierreg.inference.replicates import check_count, generator_for
 from hierreg.model import HierarchicalRidge
@@ -96,6 +96,10 @@ def bias_variance(
     values = None if lambdas is None else read_lambdas(lambdas)
     extras = {"groups": groups, "exog_group": exog_group, "weights": weights, "offset": offset}
     points = _read_points(sample, data, extras)
+    if n_lost := np.isnan(predictions(results._coefficients, points)).sum():
+        raise DataError(
+            f"The fit cannot estimate {n_lost:,} of the points, as in an empty cell. Drop them."
+        )
     study = _Study(results, *_read_truth(results, results if truth is None else truth), points)
     if isinstance(results, HierarchicalRidgeResults):
         values, parts = study.exact(over, values)
@@ -132,7 +136,11 @@ class _Study:
         self, over: str | None, lambdas: Floats | None
     ) -> tuple[Floats | None, list[tuple[Floats, Floats]]]:
         """A ridge fit is linear in the response, so its mean is the fit to the signal alone."""
-        sample = cells_only(self.encoder, with_response(self.reduced, self.signal))
+        design = self.encoder.design
+        # Every fit must keep the truth's varying columns.
+        factors = tuple(replace(factor, implicit=False) for factor in design.factors)
+        encoder = replace(self.encoder, design=replace(design, factors=factors))
+        sample = cells_only(encoder, with_response(self.reduced, self.signal))
         model, changes, parts = HierarchicalRidge._from_sample(sample), [dict[str, Any]()], []
         if over is not None:
             if lambdas is None:
@@ -208,7 +216,7 @@ def _read_truth(results: AnyResults, truth: Any) -> tuple[Coefficients, float]:
                 "truth. State one, as in truth={'params': ..., 'deltas': ..., 'scale': ...}."
             )
         deltas = {name: factor.deltas for name, factor in truth.factors.items()}
-        truth = {"params": truth.params, "deltas": deltas, "scale": truth.scale}
+        truth = {"params": truth.params.fillna(0), "deltas": deltas, "scale": truth.scale}
     if not isinstance(truth, Mapping) or set(truth) - {"deltas"} != {"params", "scale"}:
         raise OptionError(
             "truth must be a fit, or a dict with 'params' (β), 'scale' (σ²) and perhaps 'deltas'."

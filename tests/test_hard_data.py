@@ -63,11 +63,10 @@ def test_huge_group_variance_matches_the_analysis_of_variance(factors, ratio):
     assert_allclose(variance, between - scale / 8, rtol=1e-5)
 
 
-def test_collinear_columns_are_named_unless_penalised():
+def test_collinear_columns_are_aliased_unless_penalised():
     data = panel().eval("total = 3 * x - z + 1e5").eval("other = t ** 2")
     model = hierreg.ridge("y ~ other + x + z + total + (1 | g)", data)
-    with pytest.raises(hierreg.DataError, match="'Intercept', 'x', 'z', 'total' are collinear"):
-        model.fit()
+    assert model.fit().params.isna().tolist() == [False] * 4 + [True]
     problem = Problem(data, ["Intercept", "other", "x", "z", "total"], {"g": ["Intercept"]})
     dense = DenseFit(problem, np.diag([0, 1.0, 1, 1, 1]), {"g": np.eye(1)})
     assert_allclose(model.fit(lambda_beta=1, lambda_delta=1).params, dense.beta, rtol=1e-7)
@@ -78,14 +77,6 @@ def test_collinear_varying_columns_fit_like_one_of_them():
     res = hierreg.ridge("y ~ x + (x + twice | g)", data).fit()
     single = hierreg.ridge("y ~ x | g", data).fit()
     assert_allclose(res.fittedvalues, single.fittedvalues, atol=1e-6)
-
-
-def test_empty_interaction_cell_is_named():
-    data = panel().assign(
-        a=lambda d: np.where(d.t < 4, "p", "q"), b=lambda d: np.where(d.t < 6, "v", "u")
-    )
-    with pytest.raises(hierreg.DataError, match=r"a\[T.q\]:b\[T.v\]"):
-        hierreg.ridge("y ~ a * b + (1 | g)", data).fit()
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,7 @@ def panel():
 )
 def test_ridge_variance_at_new_points_sums_the_responses_to_each_row(panel, formula, options):
     res = hierreg.ridge(formula, panel).fit(**options)
-    points = panel.iloc[::7].assign(x=2.5, size=-3.0)
+    points = panel.iloc[::7].assign(x=2.5)
     units = (hierreg.ridge(formula, panel.assign(y=unit)) for unit in np.eye(len(panel)))
     hat = np.array([model.fit(**res.penalties).predict(points) for model in units])
     table = hierreg.bias_variance(res, points)

@@ -20,7 +20,7 @@ from hierreg.arrays import Floats
 from hierreg.design.column import Column, require_finite
 from hierreg.design.expression import Expression
 from hierreg.design.formula import Formula, Terms
-from hierreg.design.limits import check_size
+from hierreg.design.limits import check_dummies, check_size
 
 _ADVICE = (
     "A column with many labels belongs after the bar, as a grouping factor; otherwise merge "
@@ -91,8 +91,10 @@ class Layout:
             self.terms.setdefault(name, ())
             for subterm in subterms:
                 codings = [(self._position[code], full) for code, full in subterm.items()]
-                total += prod(self._width(*coding) for coding in codings)
+                total += (width := prod(self._width(*coding) for coding in codings))
                 check_size(total, self._n_rows, f"With {name}, the model", _ADVICE)
+                if any(full is not None for _, full in codings):
+                    check_dummies(width, name)
                 yield name, codings
 
     def _width(self, position: int, full: bool | None) -> int:

@@ -12,6 +12,7 @@ MAX_NESTING = 50
 MAX_TERMS = 5_000
 MAX_INTERACTION_ORDER = 8
 MAX_COLUMNS = 5_000
+MAX_DUMMIES = 2_000
 
 
 @cache
@@ -21,6 +22,16 @@ def memory_limit() -> int:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
     except (AttributeError, ValueError, OSError):  # Windows has no sysconf.
         return 16 * 2**30
+
+
+def check_dummies(n_columns: int, term: str) -> None:
+    """Refuse a categorical term whose dummies would take minutes, where the bar takes a moment."""
+    if n_columns > MAX_DUMMIES:
+        raise LimitError(
+            f"{term} would need {n_columns:,} columns; the limit for a categorical term is "
+            f"{MAX_DUMMIES:,}. Put it after the bar, as in `y ~ x + (1 | f)`: with "
+            "lambda_delta={'f': 0} that gives the same fit as dummies."
+        )
 
 
 def check_size(n_columns: int, n_rows: int, subject: str, advice: str) -> None:

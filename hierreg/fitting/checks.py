@@ -8,6 +8,7 @@ from hierreg.design import Design
 from hierreg.errors import DataError, LimitError, OptionError, PenaltyError, listing
 from hierreg.priors import Specification
 from hierreg.solver import rank
+from hierreg.solver.prior import Prior
 from hierreg.solver.reduction import Reduced
 from hierreg.solver.system import System
 from hierreg.tuning.search import UnidentifiedError
@@ -16,8 +17,6 @@ from hierreg.tuning.space import BETA
 MAX_CORRELATED_TERMS = 30
 MAX_VARYING_COLUMNS = 300
 MAX_DENSE_COEFFICIENTS = 12_000
-
-_GIVE_PENALTY = "give lambda_delta as a number"
 
 
 def check_sizes(design: Design, specification: Specification) -> None:
@@ -75,7 +74,7 @@ def check_system(design: Design, system: System, specification: Specification) -
             f"{listing(names)} have {system.n_dense:,} coefficients (groups × varying terms), and "
             f"the limit is {MAX_DENSE_COEFFICIENTS:,}. Merge rare groups or let fewer terms vary."
         )
-    _check_collinearity(design, system, specification)
+    _check_row_count(system, specification)
     for k in range(len(design.factors)):
         _check_flat_deviations(design, system, specification, k)
         _check_resolution(design, system, specification, k)
@@ -83,20 +82,32 @@ def check_system(design: Design, system: System, specification: Specification) -
             _check_groups(design, system, specification, k)
 
 
-def _check_collinearity(design: Design, system: System, specification: Specification) -> None:
-    prior = specification.given[BETA]
-    flat = prior.root[:, prior.flat]
-    shares = rank.collinear_set(system.reduced, system.exog @ flat)
-    if shares is None:
+def _check_row_count(system: System, specification: Specification) -> None:
+    prior, nobs = specification.given[BETA], system.reduced.nobs
+    if (n_flat := int(prior.flat.sum())) <= nobs:
         return
-    names = [design.names[j] for j in np.flatnonzero(np.abs(flat) @ (shares > 1e-7) > 1e-12)]
-    if flat.shape[1] > system.reduced.nobs:
-        cause = f"There are {flat.shape[1]:,} unpenalised columns for {system.reduced.nobs:,} rows"
-    elif len(names) == 1:
-        cause = f"The column {names[0]!r} is zero in every row, as for an empty interaction cell"
-    else:
-        cause = f"The columns {listing(names)} are collinear"
-    raise DataError(f"{cause}. Remove a term, or penalise the coefficients with lambda_beta.")
+    columns = system.exog @ prior.root[:, prior.flat]
+    if len(rank.independent_columns(system.reduced, columns)) == nobs:
+        raise DataError(
+            f"There are {n_flat:,} unpenalised columns for {nobs:,} rows, which they would fit "
+            "exactly. Remove terms, or penalise the coefficients with lambda_beta."
+        )
+
+
+def check_training_rows(design: Design, beta_prior: Prior, train: Reduced, whole: Reduced) -> None:
+    """Refuse training rows that leave a coefficient aliased which the `whole` data estimate."""
+    flat = beta_prior.root[:, beta_prior.flat]
+    columns = whole.base.to_user[:, : design.n_exog] @ flat
+    kept = rank.independent_columns(train, columns)
+    if len(kept) == flat.shape[1]:
+        return
+    if lost := sorted(set(rank.independent_columns(whole, columns)).difference(kept)):
+        names = np.compress(flat[:, lost].any(axis=1), design.exog_names).tolist()
+        raise DataError(
+            f"Nothing is left to estimate {listing(names)} from, as when a level of a categorical "
+            "predictor occurs only in the held-out rows. Merge that level with another, choose "
+            "other folds, or penalise the coefficients with lambda_beta."
+        )
 
 
 def _check_flat_deviations(
@@ -112,7 +123,8 @@ def _check_flat_deviations(
             f"With lambda_delta = 0 each group needs its own estimate of {listing(terms)}, but "
             f"{len(groups):,} of the {len(factor.labels):,} groups of {factor.name!r} have too few "
             f"rows or too little variation for that: {listing(factor.labels[groups].tolist())}. "
-            "Give a positive penalty, or leave those groups out."
+            "Let fewer terms vary, as in `y ~ x + (1 | g)`, or leave those groups out, or pool "
+            "partially with lambda_delta='auto'."
         )
 
 
@@ -132,12 +144,14 @@ def _check_groups(design: Design, system: System, specification: Specification, 
     if n_groups[k] == 1:
         raise DataError(
             f"{factor.name!r} has only one group, so the variance between groups cannot be "
-            f"estimated. Remove the factor, or {_GIVE_PENALTY}."
+            "estimated. Remove the factor."
         )
     if n_groups[k] == system.reduced.nobs:
         raise DataError(
             f"{factor.name!r} has one row per group, so its deviations cannot be told from the "
-            f"noise. Use a coarser grouping, or {_GIVE_PENALTY}."
+            "noise. Remove the factor, since the noise already stands for it, or group by a unit "
+            "that has several rows. A meta-analysis needs a known noise variance, which is not "
+            "offered; see statsmodels.stats.meta_analysis."
         )
     for inner, outer in system.hierarchy.parents:
         if inner == k and n_groups[outer] == n_groups[k]:
@@ -146,7 +160,7 @@ def _check_groups(design: Design, system: System, specification: Specification, 
             if mine & {other.columns[term] for term in specification.estimated_terms(outer)}:
                 raise DataError(
                     f"{factor.name!r} and {other.name!r} divide the rows into the same groups, so "
-                    f"their variances cannot be told apart. Remove one, or {_GIVE_PENALTY}."
+                    "their variances cannot be told apart. Remove one."
                 )
 
 
@@ -155,7 +169,8 @@ def explain_unidentified(design: Design, error: UnidentifiedError) -> DataError:
     if error.component is None:
         return DataError(
             "The deviations cannot be told from the noise: every group has the same design, with "
-            f"no more rows than varying terms. Let fewer terms vary, or {_GIVE_PENALTY}."
+            "no more rows than varying terms. Let fewer terms vary. For repeated measures with one "
+            "row per subject and condition, write `y ~ condition + (1 | subject)`."
         )
     factor = design.factors[error.component.block]
     terms = [design.varying_names(factor)[term] for term in error.terms]
@@ -163,5 +178,5 @@ def explain_unidentified(design: Design, error: UnidentifiedError) -> DataError:
         f"The variance of {listing(terms)} across {factor.name!r} cannot be estimated, because "
         "unpenalised coefficients already give each group its own value. That happens when the "
         "group is also a fixed factor, or a term differs from zero in one group only. Remove it "
-        f"from one of the two roles, or {_GIVE_PENALTY}."
+        "from one of the two roles."
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -13,8 +13,9 @@ from hierreg.arrays import Floats, Ints
 from hierreg.design import Design
 from hierreg.errors import DataError, OptionError
 from hierreg.fitting import checks
+from hierreg.fitting.spanned import drop_spanned_deviations
 from hierreg.priors import Specification
-from hierreg.solver import rank
+from hierreg.solver.estimability import Estimability
 from hierreg.solver.freedom import Freedom, degrees_of_freedom
 from hierreg.solver.posterior import Posterior, null_directions, settle, stack
 from hierreg.solver.prior import Prior
@@ -39,12 +40,13 @@ class Coefficients:
     design : Design
         Its factors list only the columns that did get a deviation.
     theta : (t,) array
-        β, then each factor's deviations by term and then by group.
+        β, then each factor's deviations by term and then by group. Aliased coefficients are zero.
     group_sizes : tuple of (G,) arrays
         Rows per group.
     parents : dict of (int, int) to (G,) array
         For each factor and one that it is nested in, each group's parent.
     nobs : int
+    estimability : Estimability
     """
 
     design: Design
@@ -52,13 +54,16 @@ class Coefficients:
     group_sizes: tuple[Ints, ...]
     parents: dict[tuple[int, int], Ints]
     nobs: int
+    estimability: Estimability
 
     @classmethod
-    def from_system(cls, design: Design, system: System, theta: Floats) -> Coefficients:
+    def from_system(
+        cls, design: Design, system: System, theta: Floats, estimability: Estimability
+    ) -> Coefficients:
         """Add to θ what the reduced rows say of the groups."""
         reduced = system.reduced
         sizes = tuple(np.bincount(codes, reduced.counts).astype(np.intp) for codes in reduced.codes)
-        return cls(design, theta, sizes, system.hierarchy.parents, reduced.nobs)
+        return cls(design, theta, sizes, system.hierarchy.parents, reduced.nobs, estimability)
 
     @cached_property
     def starts(self) -> list[int]:
@@ -70,6 +75,11 @@ class Coefficients:
     def beta(self) -> Floats:
         """(p,)."""
         return self.theta[: self.design.n_exog]
+
+    @property
+    def params(self) -> Floats:
+        """(p,): β as it is reported, with NaN for the aliased columns."""
+        return self.estimability.mask(self.beta)
 
     def deviations(self, k: int) -> Floats:
         """(q, G) for factor k."""
@@ -167,26 +177,6 @@ def needs_rows(purpose: str) -> OptionError:
     )
 
 
-def drop_constant_columns(
-    design: Design, reduced: Reduced, specification: Specification
-) -> tuple[Design, Specification]:
-    """In `y ~ x | g`, estimate no deviation for a column that only repeats the groups' levels."""
-    factors = list(design.factors)
-    for k, factor in enumerate(factors):
-        if not factor.implicit or not (estimated := specification.estimated_terms(k)):
-            continue
-        constant = rank.constant_within(reduced, k, factor.columns)
-        constant &= [column != design.intercept for column in factor.columns]
-        dropped = set(estimated).intersection(np.flatnonzero(constant).tolist())
-        if dropped and rank.span_the_ones(reduced, np.compress(~constant, factor.columns).tolist()):
-            kept = [j for j in range(len(factor.columns)) if j not in dropped]
-            blocks = [tuple(kept.index(j) for j in block if j in kept) for block in factor.blocks]
-            columns = tuple(factor.columns[j] for j in kept)
-            factors[k] = replace(factor, columns=columns, blocks=tuple(filter(None, blocks)))
-            specification = specification.keep_terms(k, kept)
-    return replace(design, factors=tuple(factors)), specification
-
-
 def make_space(design: Design, reduced: Reduced, specification: Specification) -> Space:
     """Check that the data support the priors, and prepare to solve under them."""
     system = System(reduced, design.n_exog, [factor.columns for factor in design.factors])
@@ -199,7 +189,8 @@ def make_space(design: Design, reduced: Reduced, specification: Specification) -
         raise DataError(
             "With lambda_delta = 0 for several factors, their deviations cannot be told apart: "
             "one factor is nested in another, or the rows fall into sets that share no group. "
-            "Give all but one of them a positive penalty."
+            "Leave out a factor that another is nested in, since the inner one's effects include "
+            "its own. Otherwise write the factor with fewer groups as a term, as in `C(year)`."
         ) from error
 
 
@@ -214,7 +205,7 @@ def fit_reduced(
     """Estimate what is to be estimated by the `criterion` that `method` names, and solve."""
     checks.check_magnitudes(design, reduced)
     checks.check_method_suits(specification, method)
-    design, specification = drop_constant_columns(design, reduced, specification)
+    design, specification = drop_spanned_deviations(design, reduced, specification)
     space = make_space(design, reduced, specification)
     try:
         if specification.components:
@@ -238,6 +229,12 @@ def fit_reduced(
         ) from error
 
 
+def settled_theta(solution: Solution) -> Floats:
+    """(t,): the fitted θ, in which unpenalised deviations sum to zero."""
+    theta = stack(solution.beta[:, None], solution.roots, [u[None] for u in solution.u])[:, 0]
+    return settle(theta, null_directions(solution), len(solution.beta_loadings))
+
+
 def read_fit(
     design: Design,
     specification: Specification,
@@ -247,8 +244,8 @@ def read_fit(
 ) -> Fit:
     """Collect the numbers that every user of a solution needs."""
     solution = solved.solution
-    theta = stack(solution.beta[:, None], solution.roots, [u[None] for u in solution.u])[:, 0]
-    theta = settle(theta, null_directions(solution), design.n_exog)
+    theta = settled_theta(solution)
+    estimability = Estimability.from_flat(solution.system, solution.flat, solution.priors)
     freedom = degrees_of_freedom(solution, lambda: solved.posterior)
     nobs, restricted = solution.system.reduced.nobs, method != "ml"
     if solution.penalised_rss <= solved.space.rounding_rss or solution.n_free(True) == 0:
@@ -261,7 +258,7 @@ def read_fit(
         scale = rss / df_resid if restricted and df_resid > 1e-9 * nobs and rss else profiled
     n_variances = sum(c.size * (c.size + 1) // 2 for c in specification.components)
     return Fit(
-        coefficients=Coefficients.from_system(design, solution.system, theta),
+        coefficients=Coefficients.from_system(design, solution.system, theta, estimability),
         specification=specification,
         priors=(*solution.priors, solution.beta_prior),
         method=method,

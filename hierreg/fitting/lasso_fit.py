@@ -19,6 +19,7 @@ from hierreg.fitting import checks
 from hierreg.fitting.fit import Coefficients, make_space
 from hierreg.priors import Penalty, Specification, by_factor, is_matrix, means_in_force, specify
 from hierreg.solver import rank
+from hierreg.solver.estimability import Estimability
 from hierreg.solver.kernels import segment_sum
 from hierreg.solver.lasso import Optimum
 from hierreg.solver.lasso_system import LassoSolution, LassoSystem, flat_only, lambdas_of
@@ -228,7 +229,13 @@ class LassoProblem:
 
     def coefficients(self, solution: LassoSolution) -> Coefficients:
         """What is needed to predict from a solution."""
-        return Coefficients.from_system(self.design, self.system, solution.theta)
+        return Coefficients.from_system(
+            self.design, self.system, solution.theta, self._estimability
+        )
+
+    @cached_property
+    def _estimability(self) -> Estimability:
+        return Estimability.from_flat(self.system, self._space.flat, self._space.given[:BETA])
 
     def rss(self, solution: LassoSolution) -> float:
         """The weighted residual sum of squares; 0 if it is only rounding error."""

@@ -12,11 +12,11 @@ import numpy as np
 from hierreg.arrays import Floats
 from hierreg.design import Design
 from hierreg.errors import DataError, OptionError
-from hierreg.fitting.fit import drop_constant_columns
 from hierreg.fitting.lasso_fit import LassoProblem, takes_l1, warn_unless
 from hierreg.fitting.lasso_tuning import Folds, cross_validate
 from hierreg.fitting.path import N_LAMBDAS, Trace, default_lambdas, fill, path_terms, read_lambdas
 from hierreg.fitting.sample import Sample
+from hierreg.fitting.spanned import drop_spanned_deviations
 from hierreg.priors import Specification
 from hierreg.solver.lasso_system import LassoSolution
 from hierreg.solver.reduction import Reduced
@@ -117,7 +117,7 @@ def trace_lasso(
         raise OptionError(f"standardize must be True or False, not {standardize!r}.")
     design, reduced, converged = sample.encoder.design, sample.reduced, True
     lambdas = None if values is None else read_lambdas(values)
-    tuned_design, tuned = drop_constant_columns(design, reduced, specification)
+    tuned_design, tuned = drop_spanned_deviations(design, reduced, specification)
     if over == "lambda_beta":
         design, specification = tuned_design, tuned
     changing = path_terms(specification, over)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hierreg.arrays import Floats
-from hierreg.fitting.fit import drop_constant_columns
+from hierreg.fitting import checks
 from hierreg.fitting.folds import check_cv_is_used, make_folds, naming_fold, reduce_folds
 from hierreg.fitting.lasso_fit import (
     CrossValidation,
@@ -20,6 +20,7 @@ from hierreg.fitting.lasso_fit import (
 )
 from hierreg.fitting.path import fill
 from hierreg.fitting.sample import Sample
+from hierreg.fitting.spanned import drop_spanned_deviations
 from hierreg.priors import Specification
 from hierreg.solver.lasso_system import LassoSolution
 from hierreg.solver.prior import Prior
@@ -61,6 +62,8 @@ class Folds:
         varying = [factor.columns for factor in design.factors]
         for number, fold in enumerate(self.reduced):
             with naming_fold(number):
+                beta_prior = whole.specification.given[BETA]
+                checks.check_training_rows(design, beta_prior, fold.train, whole.system.reduced)
                 problem = LassoProblem(design, fold.train, whole.specification, whole.sparse)
             pairs.append((problem, Stacked.from_system(System(fold.test, design.n_exog, varying))))
 
@@ -171,7 +174,7 @@ def fit_lasso(
     """Choose what is "auto" over the folds of `cv`, and fit all rows under the result."""
     check_cv_is_used(cv, specification)
     reduced = sample.reduced
-    design, specification = drop_constant_columns(sample.encoder.design, reduced, specification)
+    design, specification = drop_spanned_deviations(sample.encoder.design, reduced, specification)
     problem = LassoProblem(design, reduced, specification, sparse)
     priors, record, tuned = list(specification.given), None, True
     if specification.components:

@@ -110,6 +110,8 @@ def trace_ridge(
                 fit = fit_sample(design, sample, step, method, chooser)
             elif j:
                 fit = _solve_under(fit, step)
+            if j and ascending[j - 1] == 0:  # Without a penalty, fewer columns may have varied.
+                measures = {name: _measure(name, sample, fit, folds) for name in names}
             if fit.search is not None and not fit.search.converged:
                 unconverged.append(value)
             edf, edf_beta = fit.freedom.total, float(fit.freedom.beta.sum())

@@ -10,9 +10,10 @@ import numpy as np
 from hierreg.design import Design, Rows
 from hierreg.errors import DataError, LimitError, OptionError, listing
 from hierreg.fitting import checks
-from hierreg.fitting.fit import Fit, drop_constant_columns, fit_reduced
+from hierreg.fitting.fit import Fit, fit_reduced
 from hierreg.fitting.folds import Fold, make_folds, naming_fold, outermost, reduce_folds
 from hierreg.fitting.sample import Sample, reduce_wholly, response_of
+from hierreg.fitting.spanned import drop_spanned_deviations
 from hierreg.priors import Specification
 from hierreg.solver.hierarchy import find_hierarchy
 from hierreg.solver.prior import Prior
@@ -52,7 +53,7 @@ def make_criterion(
     if not specification.components:
         return criterion_for("reml")  # which is never consulted
     if method == "cv":
-        design, _ = drop_constant_columns(design, sample.reduced, specification)
+        design, _ = drop_spanned_deviations(design, sample.reduced, specification)
         return over_folds(sample, design, specification.given[BETA], folds)
     return leave_row_out(sample) if method == "loo" else leave_group_out(sample)
 
@@ -129,12 +130,9 @@ def over_folds(
 
     rows, splits = sample.rows("Cross-validation"), []
     varying = [factor.columns for factor in design.factors]
-    # Deviations always get a proper prior in a fold, so that only β can be left undetermined.
-    priors = [Prior.from_lambdas(np.full(len(columns), np.inf)) for columns in varying]
-    checked = Specification((*priors, beta_prior), (), np.zeros(design.n_exog))
     for number, fold in enumerate(reduce_folds(rows, sample.reduced, folds)):
         system = System(fold.train, design.n_exog, varying)
         with naming_fold(number):
-            checks.check_system(design, system, checked)
+            checks.check_training_rows(design, beta_prior, fold.train, sample.reduced)
         splits.append(Split(system, Lines.from_reduced(fold.test), fold.n_test))
     return OverFolds(splits)

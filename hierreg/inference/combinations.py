@@ -29,6 +29,15 @@ def linear_predictor(coefficients: Coefficients, rows: Rows) -> Floats:
     return predicted if rows.offset is None else predicted + rows.offset
 
 
+def predictions(coefficients: Coefficients, rows: Rows) -> Floats:
+    """(n,): `linear_predictor` for any rows, with NaN where the data cannot estimate it."""
+    predicted, estimability = linear_predictor(coefficients, rows), coefficients.estimability
+    if estimability.null.size:
+        exog = rows.columns[: coefficients.design.n_exog].T
+        predicted[~estimability.estimable(exog, row_deviations(coefficients, rows))] = np.nan
+    return predicted
+
+
 def row_deviations(coefficients: Coefficients, rows: Rows) -> csr_array:
     """(n, t): the Z part of the rows' design, which is zero for new groups."""
     positions, weights = [], []
@@ -65,7 +74,16 @@ def row_slots(fit: Fit, rows: Rows) -> Ints | None:
 def group_values(coefficients: Coefficients, k: int, groups: Ints, total: bool) -> Floats:
     """(n, q): δ, or the `total` coefficients, of n groups of factor k."""
     positions, present = _group_parts(coefficients, k, groups, total)
-    return np.asarray((coefficients.theta[positions] * present).sum(axis=0))
+    values = (coefficients.theta[positions] * present).sum(axis=0)
+    return mask_groups(coefficients, k, values, total)
+
+
+def mask_groups(coefficients: Coefficients, k: int, values: Floats, total: bool) -> Floats:
+    """Put NaN into (..., q) `values` on factor k's terms where their `total` has an aliased β."""
+    aliased = np.flatnonzero(coefficients.estimability.aliased)
+    if not total or not len(aliased):
+        return values
+    return np.where(np.isin(coefficients.design.factors[k].columns, aliased), np.nan, values)
 
 
 def group_sums(coefficients: Coefficients, k: int, groups: Ints, total: bool) -> csr_array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -12,7 +13,7 @@ from scipy.linalg.lapack import dpotrf, dpotrs
 from hierreg.arrays import Floats, Ints
 from hierreg.design import Design, Rows
 from hierreg.errors import DataError
-from hierreg.fitting.fit import Fit, make_space
+from hierreg.fitting.fit import Fit, make_space, settled_theta
 from hierreg.fitting.sample import Sample, reduce_wholly, response_of
 from hierreg.inference.adjustments import adjust
 from hierreg.inference.cells import ClusterCells
@@ -21,7 +22,7 @@ from hierreg.inference.clusters import Clusters
 from hierreg.inference.combinations import linear_predictor, row_deviations
 from hierreg.inference.replicates import Runner
 from hierreg.priors import Specification
-from hierreg.solver.kernels import combine
+from hierreg.solver.kernels import combine, segment_sum
 from hierreg.solver.nested import Nested
 from hierreg.solver.solution import Solution
 from hierreg.solver.threads import one_blas_thread
@@ -47,6 +48,39 @@ def deletion_shifts(fit: Fit, sample: Sample, k: int) -> Floats:
     if len(left := np.flatnonzero(np.isnan(shifts).any(axis=1))):
         shifts[left] = _by_solving(fit, solution, rows, k, left)
     return shifts
+
+
+def deletion_changes(fit: Fit, sample: Sample, k: int, shifts: Callable[[], Floats]) -> Floats:
+    """(G, p): β̂ less its estimate without each group of factor k, given the `deletion_shifts`."""
+    solution = fit.solved("The influence of groups").solution
+    system = solution.system
+    if not solution.flat.absorbed.size:
+        return shifts() @ solution.beta_loadings.T
+    if system.hierarchy.crossed or k != system.order[-1]:
+        rows, groups = sample.rows("The influence of groups"), np.arange(system.reduced.n_groups[k])
+        return fit.coefficients.beta - _betas_without(fit, solution, rows, k, groups)
+    return _recentred(fit, solution, k, shifts())
+
+
+def _recentred(fit: Fit, solution: Solution, k: int, shifts: Floats) -> Floats:
+    """`deletion_changes` for the outermost factor, whose other groups follow a shift of β alone.
+
+    Unpenalised deviations sum to zero over the groups that remain, which moves β once more.
+    """
+    system, p, n_groups = solution.system, fit.design.n_exog, len(shifts)
+    shared, null = fit.posterior.shared, fit.posterior.null
+    owners = np.concatenate(
+        [
+            np.tile(system.hierarchy.parents.get((j, k), np.arange(n_groups)), len(factor.columns))
+            for j, factor in enumerate(fit.design.factors)
+        ]
+    )
+    columns = np.column_stack([null, fit.coefficients.theta, shared])[p:].T
+    own = np.array([segment_sum(columns * line, owners, n_groups) for line in null[p:].T])
+    others = np.moveaxis(own.sum(axis=2, keepdims=True) - own, 2, 0)  # (G, r, r + 1 + K)
+    gram, of_theta, of_shared = np.split(others, [len(own), len(own) + 1], axis=2)
+    sums = of_theta - of_shared @ shifts[:, :, None]
+    return np.asarray(shifts @ shared[:p].T + (np.linalg.pinv(gram) @ sums)[..., 0] @ null[:p].T)
 
 
 @one_blas_thread()
@@ -97,10 +131,7 @@ def _downdate_crossed(fit: Fit, rows: Rows, k: int) -> Floats:
 
 def _by_solving(fit: Fit, solution: Solution, rows: Rows, k: int, groups: Ints) -> Floats:
     """`deletion_shifts` of some groups, by a solve without each."""
-    cells = ClusterCells.from_rows(solution.system.reduced, rows, rows.codes[k])
-    specification = replace(fit.specification, given=fit.priors, components=())
-    tasks = [(part,) for part in np.array_split(groups, 1 + len(groups) // 10)]
-    betas = Runner().map(partial(_without, fit.design, specification, cells), tasks, len(groups))
+    betas = _betas_without(fit, solution, rows, k, groups)
     axes = np.column_stack([solution.beta_loadings, solution.flat.absorbed])
     # The rank must not depend on the predictors' units.
     units = np.linalg.norm(axes, axis=1) + ~axes.any(axis=1)
@@ -108,14 +139,25 @@ def _by_solving(fit: Fit, solution: Solution, rows: Rows, k: int, groups: Ints) 
     return np.asarray(changes @ np.linalg.pinv(axes)[: solution.beta_loadings.shape[1]].T)
 
 
+def _betas_without(fit: Fit, solution: Solution, rows: Rows, k: int, groups: Ints) -> Floats:
+    """(n, p): β̂ without each of n groups of factor k; NaN if that aliases a further column."""
+    cells = ClusterCells.from_rows(solution.system.reduced, rows, rows.codes[k])
+    specification = fit.specification.holding(fit.priors)
+    solve = partial(_without, fit.design, specification, solution.flat.aliased.shape[1], cells)
+    tasks = [(part,) for part in np.array_split(groups, 1 + len(groups) // 10)]
+    return Runner().map(solve, tasks, len(groups))
+
+
 def _without(
-    design: Design, specification: Specification, cells: ClusterCells, groups: Ints
+    design: Design, specification: Specification, n_aliased: int, cells: ClusterCells, groups: Ints
 ) -> Floats:
     betas = np.full((len(groups), design.n_exog), np.nan)
     for beta, group in zip(betas, groups, strict=True):
         reduced = cells.pick(np.delete(np.arange(len(cells.n_cells)), group), as_new=False)
         with suppress(DataError, np.linalg.LinAlgError):
-            beta[:] = make_space(design, reduced, specification).solve([]).beta
+            solution = make_space(design, reduced, specification).solve([])
+            if solution.flat.aliased.shape[1] == n_aliased:
+                beta[:] = settled_theta(solution)[: design.n_exog]
     return betas
 
 

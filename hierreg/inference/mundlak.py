@@ -49,24 +49,40 @@ def with_means(
         for fitted in design.factors
     )
     *given, prior = fit.specification.given
-    prior = Prior(
-        block_diag(prior.root, np.eye(len(terms))), np.append(prior.flat, [True] * len(terms))
-    )
+    prior = _with_flat_means(prior, len(terms), design.intercept)
     mean = np.append(fit.specification.prior_mean, np.zeros(len(terms)))
     specification = replace(fit.specification, given=(*given, prior), prior_mean=mean)
     extended = MemorySample(encoder, rows)
     try:
         design = replace(encoder.design, factors=factors)
-        return refit(fit, extended, design=design, specification=specification), extended
+        fit = refit(fit, extended, design=design, specification=specification)
     except DataError as error:
         raise DataError(
             f"The model cannot take {len(terms)} group means over {len(factors[k].labels)} groups; "
             f"choose fewer with terms=. {error}"
         ) from error
+    # Where a predictor has no within effect, its mean has no between-less-within effect either.
+    estimability = fit.coefficients.estimability
+    aliased = estimability.aliased.copy()
+    aliased[-len(terms) :] |= ~estimability.estimable(np.eye(len(aliased))[-len(terms) :])
+    coefficients = replace(fit.coefficients, estimability=replace(estimability, aliased=aliased))
+    return replace(fit, coefficients=coefficients), extended
+
+
+def _with_flat_means(prior: Prior, n_means: int, intercept: int | None) -> Prior:
+    """Extend β's prior to the means, and put their directions before the predictors' flat ones.
+
+    Of dependent columns the last is aliased. That is then a predictor, as in the within estimator.
+    """
+    p = len(prior.root)
+    root, flat = block_diag(prior.root, np.eye(n_means)), np.append(prior.flat, [True] * n_means)
+    places = np.flatnonzero(flat)
+    root[:, places] = root[:, sorted(places, key=lambda j: (j != intercept, j < p))]
+    return Prior(root, flat)
 
 
 def _informative(rows: Rows, n_exog: int, k: int, terms: list[MeanTerm]) -> list[MeanTerm]:
-    """Leave out the terms that β's columns and the earlier terms already span.
+    """Leave out the terms that β's group-level columns and the earlier terms already span.
 
     That is so for columns that are constant within groups, and for period dummies in a balanced
     panel, whose means are all alike.
@@ -82,6 +98,8 @@ def _informative(rows: Rows, n_exog: int, k: int, terms: list[MeanTerm]) -> list
     sizes = [spreads[j] * (1 if by is None else _rms(rows.columns[by])) for j, by in terms]
     kept = []
     for j, size in enumerate([*spreads, *sizes]):
+        if j < n_exog and np.linalg.norm(exog[j] - means[j][codes]) > _NEGLIGIBLE * size:
+            continue
         if (norm := np.linalg.norm(factor[:, j])) > _NEGLIGIBLE * size:
             kept.append(j)
             direction = factor[:, j] / norm

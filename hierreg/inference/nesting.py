@@ -48,7 +48,8 @@ def find_nesting(small: Fit, small_rows: Rows, large: Fit, large_rows: Rows) -> 
         if any(prior.flat.any() for prior in fit.priors[:BETA]):
             raise OptionError(
                 "Deviations with lambda_delta = 0 are integrated out of the likelihood, so it "
-                "cannot be compared with another. Use f_test on the larger fit, or compare `caic`."
+                "cannot be compared with another. To test terms of β, use f_test on the larger "
+                "fit. To test the groups' effects, write them as `C(g)` in the larger model."
             )
     columns = [_position(column, large_rows.columns) for column in small_rows.columns]
     factors = [_same_groups(codes, large_rows.codes) for codes in small_rows.codes]
@@ -145,7 +146,8 @@ def _check_covariances(small: list[dict[_Entry, float]], large: list[dict[_Entry
 
 def _free_and_known(fit: Fit, rows: Rows) -> tuple[Floats, Floats]:
     """The (f, n) columns of β's free directions, and the (n,) part of the mean that is given."""
-    prior, exog = fit.priors[BETA], rows.columns[: fit.design.n_exog]
+    prior = fit.solved("A likelihood-ratio test").solution.flat.without_aliased(fit.priors[BETA])
+    exog = rows.columns[: fit.design.n_exog]
     flat, mean = prior.root[:, prior.flat], fit.specification.prior_mean
     known = (mean - flat @ (flat.T @ mean)) @ exog
     return flat.T @ exog, known if rows.offset is None else known + rows.offset

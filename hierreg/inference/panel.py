@@ -32,7 +32,8 @@ def own_corrections(fit: Fit, k: int) -> Floats:
 def own_regressions(fit: Fit, sample: Sample, k: int) -> Floats:
     """(G, p): each group's regression on all of β's columns, apart from the other factors.
 
-    Columns that are constant within every group merge with the intercept, and are NaN.
+    Columns that are constant within every group merge with the intercept, and are NaN, as are
+    aliased ones.
     """
     design, p = fit.design, fit.design.n_exog
     reduced = fit.solved("group_ols").solution.system.reduced
@@ -46,6 +47,7 @@ def own_regressions(fit: Fit, sample: Sample, k: int) -> Floats:
         kept = ~rank.constant_within(reduced, k, list(range(p))) | (
             np.arange(p) == design.intercept
         )
+    kept &= ~fit.coefficients.estimability.aliased
     to_user = reduced.base.to_user
     response = combine(to_user[:, -1:], reduced.cells)[0]
     coefficients = np.full((reduced.n_groups[k], p), np.nan)
@@ -131,8 +133,10 @@ def hausman(fit: Fit, sample: Sample, k: int) -> tuple[float, int]:
     solution = free.solved("Hausman's test").solution
 
     # In these coordinates the fit's own covariance is the identity.
-    whiten = np.linalg.inv(fit.beta_loadings)
-    absorbed = whiten @ solution.flat.absorbed
+    aliased = fit.solved("Hausman's test").solution.flat.aliased.any(axis=1)
+    whiten = np.linalg.inv(fit.beta_loadings[~aliased]) @ np.eye(design.n_exog)[~aliased]
+    null = free.coefficients.estimability.null[: design.n_exog].reshape(design.n_exog, -1)
+    absorbed = whiten @ np.column_stack([solution.flat.absorbed, null[:, ~null[aliased].any(0)]])
     if absorbed.size:
         whiten = null_space((absorbed / np.linalg.norm(absorbed, axis=0)).T).T @ whiten
     loadings = whiten @ solution.beta_loadings

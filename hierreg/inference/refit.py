@@ -181,6 +181,7 @@ class Refitter:
         if self._descends and self._specification.components:
             with suppress(DataError, ExactFitError, np.linalg.LinAlgError):
                 space = make_space(self._design, reduced, self._specification)
+                self._check_aliased(space)
                 likelihood = Likelihood(self._method == "reml")
                 starts = (Iterate(space, likelihood, start) for start in self._starts)
                 first = descend(next(starts))
@@ -193,9 +194,15 @@ class Refitter:
         """(width,): by a full search."""
         with suppress(DataError, ArithmeticError):
             fit = fit_priors(self._design, sample, self._specification, self._method, self._folds)
+            self._check_aliased(fit.solved("Resampling").space)
             if _converged(fit):
                 return _fit_row(fit)
         return np.full(self.width, np.nan)
+
+    def _check_aliased(self, space: Space) -> None:
+        """Refuse a resample with other aliased columns, whose coefficients would mean otherwise."""
+        if not np.array_equal(space.flat.aliased, self._space.flat.aliased):
+            raise DataError("The resample cannot estimate the coefficients that the data can.")
 
     def _read(self, end: Iterate) -> Floats:
         solution, given = end.solution, self._specification.given

@@ -17,7 +17,9 @@ def _model_data(res: Any) -> dict[str, Any]:
     """A fit under the keys of stargazer's own translators."""
     coefficients = res.tidy().set_index("term")
     # Stargazer would give three stars to a p-value of NaN.
+    aliased = coefficients.index[coefficients["estimate"].isna()]
     coefficients = coefficients.astype(object).where(coefficients.notna(), None)
+    coefficients.loc[aliased, coefficients.columns != "p_value"] = math.nan
     return {
         "dependent_variable": res.model.endog_names,
         "cov_names": coefficients.index.to_numpy(),

@@ -164,11 +164,12 @@ def _estimates(
 ) -> Iterator[Row]:
     """Two rows for each term, with the same decimals throughout or else in each pair of rows."""
     names = list(dict.fromkeys(labels[term] for term in terms))
-    frames = []
+    frames, present = [], []
     for column in columns:
         frame = column.coefficients[column.coefficients.index.isin(terms)].rename(index=labels)
         if twice := frame.index[frame.index.duplicated()].tolist():
             raise OptionError(f"Two terms of the fit {column.name} are named {twice[0]!r}.")
+        present.append(set(frame.index))
         frames.append(frame[["estimate", "std_error", "p_value"]].reindex(names).to_numpy(float))
     table = np.stack(frames, axis=2)  # (terms, 3, fits)
     is_alike = shared_decimals(table[:, :2], digits, table[:, 1:2], extra=2) is not None
@@ -180,7 +181,11 @@ def _estimates(
     for name, p_values in zip(names, table[:, 2].tolist(), strict=True):
         above = [replace(next(rounded), stars=sum(p < a for a in levels)) for p in p_values]
         below = [replace(next(rounded), bracketed=True) for _ in columns]
-        yield [name, *_blanked(above)]
+        # An aliased term is in the fit, and shows as NaN.
+        yield [
+            name,
+            *(cell if name in own else "" for cell, own in zip(above, present, strict=True)),
+        ]
         yield [Implied(f"{name} std err"), *_blanked(below)]
 
 

@@ -56,7 +56,7 @@ def _facts(res: HierarchicalLassoResults, options: Options) -> list[Fact]:
 def _global_table(
     res: HierarchicalLassoResults, nonzero: dict[int, str], options: Options
 ) -> Table:
-    coefs = evenly(res._coefficients.beta[list(nonzero)], options.digits)
+    coefs = evenly(res._coefficients.params[list(nonzero)], options.digits)
     rows, note = list(zip(nonzero.values(), coefs, strict=True)), options.hidden_note
     if zeros := [name for j, name in options.shown.items() if j not in nonzero]:
         note = f"Exactly zero: {listing(zeros, MOST_IN_FULL // 2)}. {note}".strip()

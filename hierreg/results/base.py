@@ -17,7 +17,7 @@ from hierreg.arrays import Floats, Ints
 from hierreg.design import Encoder, Rows, is_dask
 from hierreg.errors import OptionError, listing
 from hierreg.fitting.fit import Coefficients
-from hierreg.inference.combinations import group_values, linear_predictor
+from hierreg.inference.combinations import group_values, linear_predictor, predictions
 from hierreg.tuning.space import BETA
 
 if TYPE_CHECKING:
@@ -156,8 +156,8 @@ class Results(ReadOnly, Generic[FactorT]):
 
     @property
     def params(self) -> pd.Series:
-        """The global coefficients β."""
-        return self._by_term(self._coefficients.beta)
+        """The global coefficients β; NaN for an aliased column."""
+        return self._by_term(self._coefficients.params)
 
     @property
     def factors(self) -> Mapping[str, FactorT]:
@@ -212,8 +212,8 @@ class Results(ReadOnly, Generic[FactorT]):
         Returns
         -------
         pandas.Series
-            With the index of `data`, and NaN for rows that have a missing value. For rows on
-            Dask it is a lazy Dask Series.
+            With the index of `data`. It is NaN for a row that has a missing value or that the
+            data cannot estimate, as in an empty cell. For rows on Dask it is a lazy Dask Series.
         """
         sample = self._model.sample
         if data is None:
@@ -314,8 +314,9 @@ def _without_groups(rows: Rows) -> Rows:
 
 
 def _fitted(coefficients: Coefficients, rows: Rows, population: bool = False) -> pd.Series:
-    values = linear_predictor(coefficients, _without_groups(rows) if population else rows)
-    return by_used_row(values, rows)
+    if population:
+        return by_used_row(predictions(coefficients, _without_groups(rows)), rows)
+    return by_used_row(linear_predictor(coefficients, rows), rows)
 
 
 def _residuals(coefficients: Coefficients, rows: Rows) -> pd.Series:
@@ -326,7 +327,7 @@ def _residuals(coefficients: Coefficients, rows: Rows) -> pd.Series:
 def _predict(coefficients: Coefficients, encoder: Encoder, data: Any, **options: Any) -> pd.Series:
     # Weights do not move a prediction, and those of future rows may be unknown.
     rows = encoder.encode(data, weighted=False, **options)
-    return by_input_row(linear_predictor(coefficients, rows), rows)
+    return by_input_row(predictions(coefficients, rows), rows)
 
 
 def by_used_row(values: Floats, rows: Rows) -> pd.Series:

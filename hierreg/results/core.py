@@ -97,12 +97,13 @@ class RidgeCore(Results[FactorResults]):
     def cov_params(self) -> pd.DataFrame:
         """Return the covariance matrix of β."""
         index = self._term_index
-        return pd.DataFrame(self._uncertainty.covariance, index.view(), index.view(), copy=True)
+        mask = self._coefficients.estimability.mask
+        return pd.DataFrame(mask(mask(self._uncertainty.covariance).T), index.view(), index.view())
 
     @property
     def bse(self) -> pd.Series:
         """The standard errors of β."""
-        return self._by_term(np.sqrt(self._uncertainty.covariance.diagonal()))
+        return self._reported(np.sqrt(self._uncertainty.covariance.diagonal()))
 
     @property
     def tvalues(self) -> pd.Series:
@@ -113,7 +114,7 @@ class RidgeCore(Results[FactorResults]):
     @property
     def df_params(self) -> pd.Series:
         """The degrees of freedom of each coefficient's t distribution."""
-        return self._by_term(self._uncertainty.df_params)
+        return self._reported(self._uncertainty.df_params)
 
     @property
     def pvalues(self) -> pd.Series:
@@ -244,6 +245,10 @@ class RidgeCore(Results[FactorResults]):
     def bic(self) -> float:
         """Schwarz's criterion, with the parameters of `aic`."""
         return -2 * self.llf + math.log(self.nobs) * self._fit.n_parameters
+
+    def _reported(self, values: Floats) -> pd.Series:
+        """Label (p,) values, with NaN for the aliased columns."""
+        return self._by_term(self._coefficients.estimability.mask(values))
 
 
 def product_index(outer: pd.Index, inner: pd.Index) -> pd.MultiIndex:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -70,14 +70,14 @@ class Diagnostics(LeaveOneOut):
         Returns
         -------
         pandas.DataFrame
-            Groups × terms. NaN for a group without which β is not identified, and for a term
-            whose deviations are unpenalised.
+            Groups × terms. NaN for a group without which β is not identified, and for an aliased
+            column.
         """
-        from hierreg.inference.panel import identified
+        from hierreg.inference.influence import deletion_changes
 
         k = factor_position(self._fit.design, factor)
-        shifts, solution = self._shifts(k), self._fit.solved("group_dfbeta").solution
-        changes = np.where(identified(solution), shifts @ solution.beta_loadings.T, np.nan)
+        changes = deletion_changes(self._fit, self._model.sample, k, partial(self._shifts, k))
+        changes = self._coefficients.estimability.mask(changes)
         return pd.DataFrame(changes, self._factors[k].group_sizes.index, self._term_index.view())
 
     @cached_property

@@ -32,7 +32,8 @@ class Hypotheses(RidgeCore):
         Returns
         -------
         statsmodels.stats.contrast.ContrastResults
-            Its `df_denom` holds each constraint's own degrees of freedom.
+            Its `df_denom` holds each constraint's own degrees of freedom. A constraint that the
+            data cannot estimate is NaN.
         """
         from statsmodels.stats.contrast import ContrastResults
 
@@ -40,6 +41,8 @@ class Hypotheses(RidgeCore):
         contrasts, values = read_constraints(names, r_matrix)
         effects = contrasts @ self._coefficients.beta
         errors, df = self._uncertainty.errors(contrasts)
+        testable = self._coefficients.estimability.testable(contrasts)
+        effects, errors, df = np.where(testable, [effects, errors, df], np.nan)
         tvalues = (effects - values) / np.where(errors > 0, errors, np.nan)
         results = ContrastResults(effect=effects, t=tvalues, sd=errors, df_denom=df)
         results.c_names = [describe(names, *pair) for pair in zip(contrasts, values, strict=True)]
@@ -56,11 +59,13 @@ class Hypotheses(RidgeCore):
         Returns
         -------
         statsmodels.stats.contrast.ContrastResults
-            With `fvalue`, `df_num`, `df_denom` and `pvalue`.
+            With `fvalue`, `df_num`, `df_denom` and `pvalue`; NaN if a constraint is not estimable.
         """
         from statsmodels.stats.contrast import ContrastResults
 
         constraints = read_constraints(self._fit.design.exog_names, r_matrix)
+        if not self._coefficients.estimability.testable(constraints[0]).all():
+            return ContrastResults(F=math.nan, df_num=len(constraints[0]), df_denom=math.nan)
         statistic, df_num, df_denom, _ = self._uncertainty.joint_test(*constraints)
         return ContrastResults(F=statistic, df_num=df_num, df_denom=df_denom)
 
@@ -89,7 +94,9 @@ class Hypotheses(RidgeCore):
         if use_f:
             return self.f_test(r_matrix)
         constraints = read_constraints(self._fit.design.exog_names, r_matrix)
-        statistic, independent = self._uncertainty.wald(*constraints)
+        statistic, independent = math.nan, constraints[0]
+        if self._coefficients.estimability.testable(constraints[0]).all():
+            statistic, independent = self._uncertainty.wald(*constraints)
         rank = len(independent)
         return ContrastResults(
             statistic=statistic, df_denom=rank, distribution="chi2", dist_args=(rank,)
@@ -107,6 +114,7 @@ class Hypotheses(RidgeCore):
         -------
         statsmodels.stats.contrast.WaldTestResults
             Its `table` has a row per term. Where it is NaN, `f_test` of the term says why.
+            Aliased columns are left out, and `df_constraint` counts the others.
 
         Raises
         ------
@@ -121,6 +129,7 @@ class Hypotheses(RidgeCore):
             contrasts = axes[[j for j in columns if j < design.n_exog]]
             if len(contrasts) <= skip_single:
                 continue
+            contrasts = contrasts[self._coefficients.estimability.testable(contrasts)]
             # An infinite penalty leaves nothing to test.
             contrasts = contrasts[(contrasts @ self._fit.beta_loadings).any(axis=1)]
             tests[term] = math.nan, len(contrasts), math.nan, math.nan

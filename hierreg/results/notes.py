@@ -9,7 +9,7 @@ import numpy as np
 
 from hierreg.design import Design
 from hierreg.errors import listing
-from hierreg.fitting.fit import Fit
+from hierreg.fitting.fit import Coefficients, Fit
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.tuning.methods import LIKELIHOODS
 from hierreg.tuning.search import SearchRecord
@@ -28,7 +28,7 @@ NO_TESTS = (
 def ridge_notes(uncertainty: Uncertainty, asked: Design) -> list[str]:
     """Say where a ridge fit differs from what a reader would assume of the `asked` design."""
     fit = uncertainty.fit
-    notes = list(_on_lost_deviations(asked, fit.design))
+    notes = [*_on_aliased(fit.coefficients), *_on_lost_deviations(asked, fit.design)]
     if fit.scale == 0:
         notes.append("The fit is exact: it leaves no noise, and so has no likelihood or tests.")
     if fit.search is not None:
@@ -39,12 +39,6 @@ def ridge_notes(uncertainty: Uncertainty, asked: Design) -> list[str]:
                 f"Unpenalised deviations of {factor.name!r} sum to zero, so β is the mean over "
                 "these groups, and its standard errors are for these groups, not for a population."
             )
-    if absorbed := _absorbed(fit):
-        notes.append(
-            f"There is no within estimate of {listing(absorbed)}, which the unpenalised deviations "
-            "absorb. What is shown comes from comparing groups, and its standard errors leave out "
-            "the spread between them: do not test it."
-        )
     notes += uncertainty.notes
     if fit.search is not None:
         notes += _on_criterion(fit, fit.search)
@@ -53,7 +47,7 @@ def ridge_notes(uncertainty: Uncertainty, asked: Design) -> list[str]:
 
 def lasso_notes(fit: LassoFit, asked: Design) -> list[str]:
     """Say where a lasso fit differs from what a reader would assume of the `asked` design."""
-    notes = list(_on_lost_deviations(asked, fit.coefficients.design))
+    notes = [*_on_aliased(fit.coefficients), *_on_lost_deviations(asked, fit.coefficients.design)]
     if not fit.converged:
         notes.append("The duality gap did not close: the fit may be short of the optimum.")
     if not fit.unique:
@@ -74,23 +68,17 @@ def _on_lost_deviations(asked: Design, fitted: Design) -> Iterator[str]:
         if names := [asked.names[j] for j in factor.columns if j not in kept.columns]:
             yield (
                 f"No deviation for {listing(names)}: constant within every group of "
-                f"{factor.name!r}."
+                f"{factor.name!r}, or a combination there of other terms that vary."
             )
 
 
-def _absorbed(fit: Fit) -> list[str]:
-    """The columns of β that flat deviations of other terms could stand in for."""
-    design, pairs = fit.design, zip(fit.design.factors, fit.priors[:BETA], strict=True)
-    flat = {j for factor, prior in pairs for j in np.compress(prior.flat_share > 0, factor.columns)}
-    if not flat or not design.n_exog:
-        return []
-    own = {j for term in design.terms.values() if flat.intersection(term) for j in term}
-    # Dividing by its standard error frees each coefficient's movement of the column's units.
-    errors = np.linalg.norm(fit.beta_loadings, axis=1)
-    moves = np.linalg.norm(fit.posterior.null[: design.n_exog], axis=1)
-    moves /= np.where(errors > 0, errors, np.inf)
-    moved = set(np.flatnonzero(moves > 1e-8 * moves.max())) - own - {design.intercept}
-    return [design.names[j] for j in sorted(moved)]
+def _on_aliased(coefficients: Coefficients) -> Iterator[str]:
+    aliased = coefficients.estimability.aliased
+    if names := np.compress(aliased, coefficients.design.exog_names).tolist():
+        yield (
+            f"Not estimable, and so NaN: {listing(names)}. Other columns or unpenalised deviations "
+            "already span these, and the remaining coefficients include their effects."
+        )
 
 
 def _on_search(search: SearchRecord) -> Iterator[str]:

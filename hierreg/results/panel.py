@@ -49,7 +49,9 @@ class Panel(RidgeCore):
         -------
         HierarchicalRidgeResults
             With this fit's options. It predicts a known group from its training means, and a new
-            group from the means of the rows that are passed for it.
+            group from the means of the rows that are passed for it. A predictor that has no
+            within-group effect apart from other columns', as experience beside year dummies, is
+            NaN, and so is its mean.
         """
         from hierreg.inference.mundlak import with_means
 
@@ -86,6 +88,7 @@ class Panel(RidgeCore):
         SpecificationTest
         """
         from hierreg.design.group_means import mean_columns
+        from hierreg.inference.panel import nothing_to_test
         from hierreg.results.outcomes import SpecificationTest
 
         k = factor_position(self._fit.design, factor)
@@ -95,7 +98,9 @@ class Panel(RidgeCore):
         if cov_kwds is None and not names_option(cov_type, "nonrobust"):
             cov_kwds = self._uncertainty.cov_kwds
         uncertainty = Uncertainty(fit, sample, cov_type, cov_kwds)
-        contrasts = np.eye(fit.design.n_exog)[mean_columns(sample.encoder, k)]
+        contrasts = fit.coefficients.estimability.estimable_part(mean_columns(sample.encoder, k))
+        if not len(contrasts):
+            raise nothing_to_test(self._factors[k].name)
         statistic, df, df_denom, pvalue = uncertainty.joint_test(
             contrasts, np.zeros(len(contrasts))
         )
@@ -184,7 +189,8 @@ class Panel(RidgeCore):
         k, sample = factor_position(self._fit.design, factor), self._model.sample
         own = self.group_ols(factor, all_terms=True)
         n_own = int(own.notna().any(axis=1).sum())
-        if own.isna().all().any() and self._fit.design.intercept in range(own.shape[1]):
+        left_out = own.isna().all() & self.params.notna()
+        if left_out.any() and self._fit.design.intercept in range(own.shape[1]):
             # The groups' intercepts then hold the effects of the columns that were left out.
             own.iloc[:, self._fit.design.intercept] = np.nan
         columns = {
@@ -211,7 +217,11 @@ class Panel(RidgeCore):
         """The coefficients and standard errors of another fit, where it identifies them."""
         from hierreg.inference.panel import identified
 
-        known = np.where(identified(fit.solved("panel_estimates").solution), 1, np.nan)
+        axes, estimability = np.eye(fit.design.n_exog), fit.coefficients.estimability
+        # A coefficient that takes in an effect which this fit keeps apart is another quantity.
+        alike = estimability.estimable(axes) | ~self._coefficients.estimability.estimable(axes)
+        alike &= identified(fit.solved("panel_estimates").solution)
+        known = estimability.mask(np.where(alike, 1, np.nan))
         errors = known
         if not np.isnan(known).all():
             uncertainty = self._uncertainty.for_refit(fit, self._model.sample)

@@ -40,10 +40,19 @@ class PenaltyPath:
         index, design = pd.Index(trace.lambdas, name=over), fits[0].design
         deltas = {}
         for k, factor in enumerate(design.factors):
-            keys = product_index(index, factor.labels)
-            values = np.concatenate([fit.deviations(k).T for fit in fits])
-            deltas[factor.name] = pd.DataFrame(values, keys, design.varying_names(factor))
-        params = pd.DataFrame(np.array([fit.beta for fit in fits]), index, design.exog_names)
+            tables = [
+                pd.DataFrame(
+                    fit.deviations(k).T, columns=fit.design.varying_names(fit.design.factors[k])
+                )
+                for fit in fits
+            ]
+            # At λ = 0, a column that the others span within groups has no deviation.
+            terms = max((table.columns for table in tables), key=len)
+            values = np.concatenate(
+                [table.reindex(columns=terms, fill_value=0.0) for table in tables]
+            )
+            deltas[factor.name] = pd.DataFrame(values, product_index(index, factor.labels), terms)
+        params = pd.DataFrame(np.array([fit.params for fit in fits]), index, design.exog_names)
         return cls(over, params, deltas, pd.DataFrame(trace.criteria, index.view()))
 
     @property

@@ -11,7 +11,7 @@ import pandas as pd
 
 from hierreg.arrays import Floats
 from hierreg.errors import ConvergenceWarning, DataError, OptionError
-from hierreg.inference.combinations import group_sums
+from hierreg.inference.combinations import group_sums, mask_groups
 from hierreg.inference.intervals import check_alpha
 from hierreg.results.core import RidgeCore, product_index
 from hierreg.tuning.methods import LIKELIHOODS
@@ -69,7 +69,8 @@ class Resampling(RidgeCore):
         fit, size = self._fit, check_count(size, "size", 1)
         errors = fit.posterior.draw(generator_for(seed), size)
         theta = fit.coefficients.theta[:, None] + np.sqrt(fit.scale) * errors
-        params = pd.DataFrame(theta[: fit.design.n_exog].T, columns=self._term_index.view())
+        beta = fit.coefficients.estimability.mask(theta[: fit.design.n_exog].T)
+        params = pd.DataFrame(beta, columns=self._term_index.view())
         deltas, totals = (
             {name: self._group_draws(theta, k, total) for k, name in enumerate(self.factors)}
             for total in (False, True)
@@ -189,7 +190,7 @@ class Resampling(RidgeCore):
         """Label one factor's part of (t, size) draws."""
         labels, terms = self._fit.design.factors[k].labels, self._factors[k].terms
         sums, size = group_sums(self._coefficients, k, np.arange(len(labels)), total), len(theta.T)
-        values = (sums @ theta).T.reshape(-1, len(terms))
+        values = mask_groups(self._coefficients, k, (sums @ theta).T.reshape(-1, len(terms)), total)
         index = product_index(pd.RangeIndex(size, name="draw"), labels)
         return pd.DataFrame(values, index, terms, copy=False)
 
@@ -223,7 +224,9 @@ class Resampling(RidgeCore):
         original = [*(fitted[key] for key in self._estimated), self.scale]
         return Bootstrap(
             kind,
-            pd.DataFrame(beta, columns=self._term_index.view()),
+            pd.DataFrame(
+                self._coefficients.estimability.mask(beta), columns=self._term_index.view()
+            ),
             pd.DataFrame(np.column_stack([*variances, scale]), columns=self._variance_index),
             pd.DataFrame(correlations, range(len(rows))),
             self.params,

@@ -41,7 +41,7 @@ class Freedom:
 def degrees_of_freedom(solution: Solution, posterior: Callable[[], Posterior]) -> Freedom:
     """Split the trace of F. The `posterior` is called for only if some deviations are flat."""
     system, beta_prior = solution.system, solution.beta_prior
-    beta = beta_prior.root.any(axis=1).astype(float)
+    beta = beta_prior.root.any(axis=1) - np.square(solution.flat.aliased).sum(axis=1)
     if solution.n_penalised:
         loadings, of_u = solution.beta_loadings, solution.inverse[: solution.n_penalised]
         if solution.flat.absorbed.size:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hierreg.arrays import Bools, Floats, Ints
-from hierreg.solver.kernels import combine, householder, segment_sum, sweep
+from hierreg.solver.kernels import combine, householder, invert_triangle, segment_sum, sweep
 from hierreg.solver.reduction import Reduced
 
 
@@ -27,32 +27,82 @@ def _factor(reduced: Reduced, columns: Floats) -> tuple[Floats, Ints]:
     return factor, np.flatnonzero(np.abs(factor.diagonal()) <= rounding_level(reduced, columns))
 
 
-def independent_columns(reduced: Reduced, columns: Floats) -> list[int]:
-    """Pick those of (c, m) combinations that are not in the span of earlier ones."""
-    kept = list(range(columns.shape[1]))
-    while len(dependent := _factor(reduced, columns[:, kept])[1]):
-        del kept[dependent[0]]
+def column_errors(reduced: Reduced, columns: Floats) -> tuple[Floats, Floats]:
+    """The (m,) `rounding_level` of (c, m) combinations, and the (m,) rounding in their values."""
+    return rounding_level(reduced, columns), 1e-15 * reduced.norms @ np.abs(columns)
+
+
+def n_leading_pivots(factor: Floats, levels: Floats, errors: Floats) -> int:
+    """Count the columns of an (m, m) triangle before the first that earlier ones span.
+
+    What is left of a column must exceed its own level, plus the `errors` that it inherits from the
+    columns it is regressed on. Those matter for a duration beside its start and end times.
+    """
+    pivots = np.abs(factor.diagonal())
+    n = int(np.append(pivots <= levels, True).argmax())
+    shares = levels[:n] / pivots[:n] + errors[:n] @ np.abs(invert_triangle(factor[:n, :n]))
+    return int(np.append(shares >= 1, True).argmax())
+
+
+def pivot_columns(matrix: Floats, levels: Floats, errors: Floats) -> list[int]:
+    """Pick the columns of an (n, m) matrix that earlier ones do not span, by the same rule."""
+    work = householder(matrix)
+    n = n_leading_pivots(work, levels, errors)
+    kept, inverse = list(range(n)), np.zeros_like(work)
+    inverse[:n, :n] = invert_triangle(work[:n, :n])
+    # Once a column is passed over, the later ones have entries below their pivot rows.
+    for j in range(n + 1, len(work)):
+        n = len(kept)
+        block, weights = work[n : j + 1, j:], inverse[:n, :n] @ work[:n, j]
+        if (norm := np.linalg.norm(block[:, 0])) > levels[j] + errors[kept] @ np.abs(weights):
+            normal = block[:, 0].copy()
+            normal[0] += np.copysign(norm, normal[0])
+            block -= np.outer(normal, normal @ block / (norm * abs(normal[0])))
+            inverse[: n + 1, n] = np.append(-weights, 1) / block[0, 0]
+            kept.append(j)
     return kept
 
 
-def span_the_ones(reduced: Reduced, columns: Sequence[int]) -> bool:
-    """Whether some of the user's columns include an intercept, or dummies that add up to one."""
-    to_user = reduced.base.to_user
-    with_ones = np.column_stack([to_user[:, list(columns)], np.eye(len(to_user), 1)])
-    return len(columns) not in independent_columns(reduced, with_ones)
+def independent_columns(reduced: Reduced, columns: Floats) -> list[int]:
+    """Pick those of (c, m) combinations that are not in the span of earlier ones."""
+    return pivot_columns(reduced.pooled @ columns, *column_errors(reduced, columns))
 
 
-def collinear_set(reduced: Reduced, columns: Floats) -> Floats | None:
-    """Return (m,) shares in the first linear dependence among (c, m) combinations, if any."""
-    factor, dependent = _factor(reduced, columns)
-    if not len(dependent):
-        return None
-    j = dependent[0]
-    shares = np.zeros(len(factor))
-    weights = np.linalg.solve(factor[:j, :j], factor[:j, j])
-    shares[:j] = np.abs(weights * factor.diagonal()[:j]) / (np.linalg.norm(factor[:, j]) or 1)
-    shares[j] = 1
-    return shares
+def in_span(reduced: Reduced, basis: Floats, columns: Floats) -> Bools:
+    """Mark which of (c, m) combinations lie in the span of the (c, b) ones in `basis`."""
+    basis = basis[:, independent_columns(reduced, basis)]
+    factor, b = householder(reduced.pooled @ np.column_stack([basis, columns])), basis.shape[1]
+    return np.asarray(np.linalg.norm(factor[b:, b:], axis=0) <= rounding_level(reduced, columns))
+
+
+def independent_in_largest_cell(reduced: Reduced, columns: Sequence[int]) -> bool:
+    """Whether the cell with most rows alone tells some of the user's varying `columns` apart."""
+    combinations = reduced.base.to_user[:, columns]
+    factor = householder(reduced.cells[..., reduced.counts.argmax()].T @ combinations)
+    return bool((np.abs(factor.diagonal()) > rounding_level(reduced, combinations)).all())
+
+
+def spanned_within(reduced: Reduced, k: int, columns: Sequence[int]) -> tuple[Bools, Bools]:
+    """Mark the user's varying `columns` that earlier ones span within every group of factor k.
+
+    Also marks those that are not zero in some group with more rows than the earlier ones' rank.
+    """
+    v, codes, n_groups = reduced.base.n_varying, reduced.codes[k], reduced.n_groups[k]
+    combinations = reduced.base.to_user[:, columns]
+    work = combine(combinations[:v], sweep(reduced.cells[:v].copy(), [0.0] * v, codes, n_groups))
+    levels = rounding_level(reduced, combinations)
+    present = np.linalg.norm(work, axis=1) > levels[:, None]
+    spare_rows = np.bincount(codes, reduced.counts)
+    spanned, shown = np.zeros((2, len(columns)), dtype=bool)
+    # Gram-Schmidt in every group, passing over a column where nothing is left of it.
+    for j, (column, level) in enumerate(zip(work, levels, strict=True)):
+        norms = np.linalg.norm(column, axis=0)
+        independent = norms > level
+        spanned[j], shown[j] = not independent.any(), (present[j] & (spare_rows > 0)).any()
+        unit = column / np.where(independent, norms, np.inf)
+        work[j + 1 :] -= np.einsum("qrg,rg->qg", work[j + 1 :], unit)[:, None] * unit
+        spare_rows -= independent
+    return spanned, shown
 
 
 def constant_within(reduced: Reduced, k: int, columns: Sequence[int]) -> Bools:

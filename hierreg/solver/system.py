@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hierreg.arrays import Floats
+from hierreg.arrays import Bools, Floats
 from hierreg.solver import rank
 from hierreg.solver.hierarchy import find_hierarchy
 from hierreg.solver.kernels import householder, invert_triangle
@@ -95,7 +95,7 @@ class FlatPart:
     """The unpenalised directions of β, made orthonormal and taken out of the response.
 
     Doing this once, by pooled least squares, keeps the predictors' origins and the response's
-    level out of the rounding error of every later solve.
+    level out of the rounding error of every later solve. Aliased columns are left out here.
 
     Parameters
     ----------
@@ -111,7 +111,11 @@ class FlatPart:
     response : (c,) array
         y - X origin, in base columns.
     directions, absorbed : (p, f) and (p, r) arrays
-        The flat directions that the data identify, and those that flat deviations can stand in for.
+        The flat directions that the data identify, and those that repeat a column with flat
+        deviations, which share its effect with β by summing to zero.
+    aliased : (p, a) array
+        The flat directions that are held at zero, because earlier ones and flat deviations span
+        their columns.
     logdet : float
         Converts the log-determinant of the information on `directions` to the user's units.
     n_flat_deviations : int
@@ -127,32 +131,74 @@ class FlatPart:
         self, system: System, beta_prior: Prior, priors: Sequence[Prior], prior_mean: Floats
     ) -> None:
         flat = beta_prior.root[:, beta_prior.flat]
-        n_flat = flat.shape[1]
+        self.absorbed, self.n_flat_deviations = np.zeros((len(flat), 0)), 0
+        kept = np.ones(flat.shape[1], dtype=bool)
+        if not self._fit_pooled(system, flat, kept, prior_mean):
+            kept[:] = False
+            kept[rank.independent_columns(system.reduced, system.exog @ flat)] = True
+            self._fit_pooled(system, flat, kept, prior_mean)
+        if any(prior.flat.any() for prior in priors):
+            within = system.eliminate([Prior(p.root * p.flat, p.flat) for p in priors])
+            self.n_flat_deviations = within.flat_rank()
+            rotation, identified = self._within_axes(system, within.triangle)
+            if lost := _lost_to_deviations(system, priors, flat[:, kept], rotation[~identified]):
+                kept[np.flatnonzero(kept)[lost]] = False
+                self._fit_pooled(system, flat, kept, prior_mean)
+                rotation, identified = self._within_axes(system, within.triangle)
+            self._set_aside_absorbed(rotation, identified)
+        self.columns = system.exog @ self.directions
+
+    def without_aliased(self, beta_prior: Prior) -> Prior:
+        """β's prior with an infinite penalty on the aliased directions."""
+        shares = np.square(self.aliased.T @ beta_prior.root).sum(axis=0)
+        kept = ~beta_prior.flat | (shares < 0.5)
+        return Prior(beta_prior.root * kept, beta_prior.flat & kept)
+
+    def _fit_pooled(self, system: System, flat: Floats, kept: Bools, prior_mean: Floats) -> bool:
+        """Regress on the `kept` ones of (p, f) directions; False if their columns are dependent."""
+        flat, self.aliased = flat[:, kept], flat[:, ~kept]
+        prior_mean = prior_mean - self.aliased @ (prior_mean @ self.aliased)
+        n_flat, columns = flat.shape[1], system.exog @ flat
         response = system.response - system.exog @ prior_mean
-        factor = householder(
-            system.reduced.pooled @ np.column_stack([system.exog @ flat, response])
-        )
+        factor = householder(system.reduced.pooled @ np.column_stack([columns, response]))
+        errors = rank.column_errors(system.reduced, columns)
+        if kept.all() and rank.n_leading_pivots(factor[:n_flat, :n_flat], *errors) < n_flat:
+            return False
         self.directions = flat @ invert_triangle(factor[:n_flat, :n_flat])
         pooled_fit = self.directions @ factor[:n_flat, n_flat]
         self.origin = prior_mean + pooled_fit
         self.response = response - system.exog @ pooled_fit
         self.logdet = 2 * float(np.log(np.abs(factor.diagonal()[:n_flat])).sum())
-        self.absorbed = np.zeros((len(flat), 0))
-        self.n_flat_deviations = 0
-        if any(prior.flat.any() for prior in priors):
-            self._set_aside_absorbed(system, priors)
-        self.columns = system.exog @ self.directions
+        return True
 
-    def _set_aside_absorbed(self, system: System, priors: Sequence[Prior]) -> None:
-        within = system.eliminate([Prior(p.root * p.flat, p.flat) for p in priors])
-        self.n_flat_deviations = within.flat_rank()
+    def _within_axes(self, system: System, within: Floats) -> tuple[Floats, Bools]:
+        """(f, f) axes of `directions`, as rows, and which of them the `within` triangle retains."""
         columns = system.exog @ self.directions
-        _, left_over, rotation = np.linalg.svd(within.triangle @ columns, full_matrices=False)
-        identified = left_over > 1e-9 + rank.rounding_level(system.reduced, system.exog) @ np.abs(
-            self.directions @ rotation.T
-        )
+        _, left_over, rotation = np.linalg.svd(within @ columns, full_matrices=False)
+        levels = rank.rounding_level(system.reduced, system.exog)
+        return rotation, left_over > 1e-9 + levels @ np.abs(self.directions @ rotation.T)
+
+    def _set_aside_absorbed(self, rotation: Floats, identified: Bools) -> None:
         self.absorbed = self.directions @ rotation[~identified].T
         self.directions = self.directions @ rotation[identified].T
         # Volume is measured at right angles to the absorbed directions.
         lengths = householder(np.column_stack([self.absorbed, self.directions])).diagonal()
         self.logdet = -2 * float(np.log(np.abs(lengths[self.absorbed.shape[1] :])).sum())
+
+
+def _lost_to_deviations(
+    system: System, priors: Sequence[Prior], flat: Floats, absorbed: Floats
+) -> list[int]:
+    """Those of (p, f) `flat` directions that flat deviations alias, as for a group-level predictor.
+
+    `absorbed` holds (r, f) combinations of the orthonormalised columns that the deviations span.
+    Each is blamed on its last column. That column stays if the combination is one of the varying
+    columns themselves, since β is then the mean of the groups' own coefficients.
+    """
+    columns, f = system.exog @ flat, flat.shape[1]
+    from_the_end = rank.pivot_columns(absorbed[:, ::-1], np.full(f, 1e-7), np.zeros(f))
+    last = [f - 1 - j for j in from_the_end]
+    varying = [z @ p.root[:, p.flat] for z, p in zip(system.columns, priors, strict=True)]
+    others = np.column_stack([*varying, np.delete(columns, last, axis=1)])
+    stays = rank.in_span(system.reduced, others, columns[:, last])
+    return [j for j, stay in zip(last, stays, strict=True) if not stay]

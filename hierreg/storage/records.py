@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from hierreg.design import Design
 from hierreg.fitting.fit import Coefficients, Fit
 from hierreg.priors import Specification
+from hierreg.solver.estimability import Estimability
 from hierreg.solver.freedom import Freedom
 from hierreg.solver.posterior import Posterior
 from hierreg.solver.prior import Prior
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 State = dict[str, Any]
 
 _SEARCH_KEYS = ("converged", "shortfall", "n_steps", "optima", "singular", "identified")
+_ESTIMABILITY_KEYS = ("aliased", "null", "sizes")
 _FIT_KEYS = ("method", "rss", "scale", "llf", "n_parameters")
 
 
@@ -37,6 +39,9 @@ def write_coefficients(coefficients: Coefficients) -> State:
         "group_sizes": coefficients.group_sizes,
         "parents": [[*pair, codes] for pair, codes in coefficients.parents.items()],
         "nobs": coefficients.nobs,
+        "estimability": {
+            key: getattr(coefficients.estimability, key) for key in _ESTIMABILITY_KEYS
+        },
     }
 
 
@@ -52,6 +57,7 @@ def read_coefficients(state: State, design: Design) -> Coefficients:
         group_sizes=tuple(state["group_sizes"]),
         parents={(inner, outer): codes for inner, outer, codes in state["parents"]},
         nobs=state["nobs"],
+        estimability=Estimability(**state["estimability"]),
     )
 
 

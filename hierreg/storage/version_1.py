@@ -16,11 +16,37 @@ State = dict[str, Any]
 def upgrade(state: State) -> State:
     """The version-2 form of a saved fit, or of a model recovered from a pickle."""
     _upgrade_encoder(state["encoder"])
+    if "coefficients" in state:
+        _add_estimability(state)
     if state["kind"] == "ridge":
         _upgrade_ridge_fit(state)
     elif state["kind"] == "lasso":
         _upgrade_lasso_fit(state)
     return state
+
+
+def _add_estimability(state: State) -> None:
+    """Version 1 refused aliased columns, but for those that unpenalised deviations absorb.
+
+    Those are reported as NaN. Their stored coefficients still enter the predictions.
+    """
+    encoder, fit = state["encoder"], state["fit"]
+    aliased = np.zeros(encoder["n_exog"], dtype=bool)
+    if state["kind"] == "ridge":
+        null, shared = (fit["posterior"][key][: len(aliased)] for key in ("null", "shared"))
+        aliased = np.linalg.norm(null, axis=1) > 1e-7 * np.linalg.norm(shared, axis=1)
+        # A term that has such deviations itself is the mean of the groups' own coefficients.
+        flat = {
+            column
+            for factor, (root, is_flat) in zip(
+                state["coefficients"]["factors"], fit["priors"], strict=False
+            )
+            for column in np.compress(root[:, is_flat].any(axis=1), factor["columns"])
+        }
+        own = [j for _, term in encoder["terms"] if flat.intersection(term) for j in term]
+        aliased &= [j not in own and j != encoder["intercept"] for j in range(len(aliased))]
+    estimability = {"aliased": aliased, "null": np.zeros((0, 0)), "sizes": np.zeros(0)}
+    state["coefficients"]["estimability"] = estimability
 
 
 def _upgrade_ridge_fit(state: State) -> None:

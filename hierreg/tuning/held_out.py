@@ -43,8 +43,10 @@ def _solve_again(solution: Solution, system: System) -> Solution:
     if system is solution.system and not solution.flat.n_flat_deviations:
         return solution
     priors = proper_priors(solution)
-    flat = FlatPart(system, solution.beta_prior, priors, solution.flat.origin)
-    return Solution(system, flat, solution.beta_prior, priors)
+    # Aliased columns stay out, though proper priors or other rows might give them a value.
+    beta_prior = solution.flat.without_aliased(solution.beta_prior)
+    flat = FlatPart(system, beta_prior, priors, solution.flat.origin)
+    return Solution(system, flat, beta_prior, priors)
 
 
 class LeaveGroupOut(PredictionError):

@@ -98,11 +98,8 @@ def test_what_the_other_groups_cannot_identify_is_nan():
     def within(frame):
         return hierreg.ridge("inv ~ value + (1 | firm)", frame).fit(lambda_delta=0)
 
-    changes = within(data).group_dfbeta()
-    assert changes.Intercept.isna().all()
-    assert_allclose(
-        changes.value[1], (within(data).params - within(data[data.firm != 1]).params).value
-    )
+    changes = within(data).params - within(data[data.firm != 1]).params
+    assert_allclose(within(data).group_dfbeta().loc[1], changes)
 
 
 def test_crossed_groups_that_cannot_be_downdated_are_solved_for():

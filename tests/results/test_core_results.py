@@ -69,12 +69,12 @@ def test_prediction_needs_no_weights():
         ("value + size + late + (1 | firm) + (1 | year)", "'late[T.True]', 'size'"),
     ],
 )
-def test_a_note_names_what_fixed_effects_absorb(side, absorbed, unit, tmp_path):
+def test_what_fixed_effects_absorb_is_nan_and_named(side, absorbed, unit, tmp_path):
     size = FIRMS.groupby("firm").capital.transform("mean") * unit
     data = FIRMS.assign(size=size, value=FIRMS.value / unit, late=FIRMS.year > 1945)
     res = hierreg.ridge(f"invest ~ {side}", data).fit(lambda_delta=0)
-    named = [note.split(", which")[0] for note in res.notes if "within estimate" in note]
-    assert named == [f"There is no within estimate of {absorbed}"] * bool(absorbed)
+    assert ", ".join(map(repr, res.params.index[res.params.isna()])) == (absorbed or "")
+    assert (f"NaN: {absorbed}." in res.notes[0]) == bool(absorbed)
     res.save(tmp_path / "fit")
     assert hierreg.load(tmp_path / "fit").notes == res.notes
 
