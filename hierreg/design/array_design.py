@@ -27,8 +27,9 @@ from hierreg.design.layout import Part, Variable
 from hierreg.design.limits import check_size
 from hierreg.design.records import Design, Factor, Rows
 from hierreg.design.replication import require_groups
-from hierreg.design.selection import recall, require_rows
+from hierreg.design.selection import require_rows
 from hierreg.design.table import Table
+from hierreg.design.weights_offset import recall
 from hierreg.errors import DataError, OptionError
 
 

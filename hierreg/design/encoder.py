@@ -19,6 +19,7 @@ from hierreg.design.layout import Recipe, Variable, fill
 from hierreg.design.records import Design, Rows
 from hierreg.design.selection import Selection, own_floats
 from hierreg.design.table import Table
+from hierreg.design.weights_offset import Recalled, for_new_rows, inputs_of
 from hierreg.errors import DataError, OptionError, read_option
 
 _Values = dict[Expression, Column]
@@ -42,8 +43,8 @@ class Encoder:
         For each of ``design.names``, the parts of `variables` that it multiplies.
     groupings : tuple of tuple of Expression
         For each factor, the columns whose combinations are its groups.
-    weights, offset : str or bool
-        The column's name, or else whether an array was given.
+    weights, offset : str, Expression, float or bool
+        A column's name, an expression or one number; or else whether an array was given.
     missing : {"drop", "raise"}
     verbatim : tuple of str
         The grouping columns that were Categoricals, whose spelling is therefore not questioned.
@@ -56,8 +57,8 @@ class Encoder:
     variables: tuple[Variable, ...]
     recipes: tuple[Recipe, ...]
     groupings: tuple[tuple[Expression, ...], ...]
-    weights: str | bool
-    offset: str | bool
+    weights: Recalled
+    offset: Recalled
     missing: str
     verbatim: tuple[str, ...]
     arrays: ArraySpec | None = None
@@ -67,7 +68,7 @@ class Encoder:
         """The columns that training rows are read from; for an array model, those of `exog`."""
         if self.arrays is not None:
             return self.arrays.exog
-        named = [name for name in (self.weights, self.offset) if isinstance(name, str)]
+        named = [*inputs_of(self.weights), *inputs_of(self.offset)]
         read = columns_of([self.response, *self.predictors, *self.groupers])
         return tuple(dict.fromkeys([*read, *named]))
 
@@ -101,12 +102,13 @@ class Encoder:
         """Read rows that are to be predicted, from the arguments of a fit's `predict`.
 
         Rows that miss a value are left out. A new group gets the code -1, and with `population`
-        every row does. With `weighted`, the model's column of weights is read if `data` has it.
+        every row does. With `weighted`, the model's weights are read if `data` has their columns.
         """
         new_groups = read_option("new_groups", new_groups, ("prior", "raise"))
         table = self._table(data, None, groups, exog_group, population)
-        if weighted and weights is None and isinstance(self.weights, str) and self.weights in table:
-            weights = self.weights
+        at_hand = self.weights is not True and all(n in table for n in inputs_of(self.weights))
+        if weights is not None or (weighted and at_hand):
+            weights = for_new_rows(weights, self.weights, "weights", table)
         expressions = [*self.predictors, *(() if population else self.groupers)]
         for name in () if population else columns_of(self.groupers):
             if name not in table:
@@ -114,7 +116,7 @@ class Encoder:
                     f"The data have no column {name!r}, which the model needs for its groups. To "
                     "predict from β alone, pass population=True."
                 )
-        offset = _again(offset, self.offset, "offset")
+        offset = for_new_rows(offset, self.offset, "offset", table)
         selection = Selection(table, required_by(expressions), weights, offset, training=False)
         values = _evaluate(expressions, selection)
         if population:
@@ -176,8 +178,8 @@ class Encoder:
     def select_training(self, table: Table, weights: Any, offset: Any) -> tuple[Selection, _Values]:
         """The rows of a table that can be fitted, and every expression's values on them."""
         expressions = [self.response, *self.predictors, *self.groupers]
-        weights = _again(weights, self.weights, "weights")
-        offset = _again(offset, self.offset, "offset")
+        weights = for_new_rows(weights, self.weights, "weights", table)
+        offset = for_new_rows(offset, self.offset, "offset", table)
         required = required_by(expressions)
         selection = Selection(table, required, weights, offset, missing=self.missing)
         return selection, _evaluate(expressions, selection)
@@ -287,15 +289,6 @@ def find_levels(lookup: Lookup, column: Column, name: str, advice: str = _TO_FIT
 def _first(parts: Sequence[Coded], rows: Bools) -> str:
     row = np.flatnonzero(rows)[:1]
     return ":".join(repr(labels[codes[row]].item()) for codes, labels in parts)
-
-
-def _again(given: Any, trained: str | bool, argument: str) -> Any:
-    """What stands for the training weights or offset in new rows."""
-    if given is None and trained is True:
-        raise DataError(
-            f"The model was fitted with an array as {argument}, so new rows need {argument}= too."
-        )
-    return (trained or None) if given is None else given
 
 
 def _evaluate(expressions: Sequence[Expression], selection: Selection) -> _Values:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -65,7 +65,9 @@ class Formula:
     factors : dict
         Each grouping factor's bars, by the expressions that it combines.
     spans : dict
-        Where each expression first stands in `text`.
+        Where each expression first stands in `text`, even one that is only removed.
+    has_dot : bool
+        Whether ``.`` stands for some of the data's columns.
     """
 
     typed: str
@@ -75,6 +77,7 @@ class Formula:
     predictors: tuple[str, ...]
     factors: dict[tuple[str, ...], list[Bar]]
     spans: dict[str, Span]
+    has_dot: bool
 
     def error(self, message: object, span: Span | None = None) -> FormulaError:
         """An error that points at `span`, or at the whole formula."""
@@ -86,11 +89,13 @@ class Formula:
         try:
             yield
         except FormulaError as error:
+            if code not in self.spans:  # It is the weights or the offset.
+                raise
             raise self.error(error, self.spans[code]) from error.__cause__
 
 
-def parse(formula: str) -> Formula:
-    """Parse `formula`, or raise an error that points into it."""
+def parse(formula: str, dot: tuple[str, ...] = ()) -> Formula:
+    """Parse `formula`, with ``.`` for the terms in `dot`, or raise an error that points into it."""
     if not isinstance(formula, str):
         raise FormulaError(
             f"The formula must be a string such as 'y ~ x | g', not {type(formula).__name__}."
@@ -100,12 +105,35 @@ def parse(formula: str) -> Formula:
             f"The formula has {len(formula):,} characters; the limit is {MAX_FORMULA_LENGTH:,}. "
             "Pass so many columns as arrays."
         )
-    return _parse(formula)
+    return _parse(formula, dot)
+
+
+def require_quoted(formula: str, columns: Iterable[Hashable]) -> None:
+    """Refuse to read a column's name, such as post-test or age.T, as operators or as code."""
+    text = _on_one_line(formula)
+    awkward = (name for name in columns if isinstance(name, str) and not name.isidentifier())
+    if not (found := [name for name in awkward if name in text]):
+        return
+    code = _QUOTED.sub(lambda quoted: " " * len(quoted[0]), text)
+    for name in sorted(found, key=len, reverse=True):
+        # A column named 0 or - must not forbid the formula's own signs.
+        if name not in code or name != name.strip() or not re.search(r"[^\W\d]", name):
+            continue
+        if match := re.search(rf"(?<![\w.]){re.escape(name)}(?![\w(])", code):
+            message = (
+                f"The data have a column {name!r}. Write it as Q({name!r}). If you do not mean "
+                "that column, drop it or space the formula differently."
+            )
+            raise FormulaError(_point(message, text, match.span()))
+
+
+def _on_one_line(typed: str) -> str:
+    return re.sub(r"[\t\n\r\f\v\xa0]", " ", typed).strip()
 
 
 @lru_cache(maxsize=64)
-def _parse(typed: str) -> Formula:
-    text = re.sub(r"[\t\n\r\f\v\xa0]", " ", typed).strip()
+def _parse(typed: str, dot: tuple[str, ...]) -> Formula:
+    text = _on_one_line(typed)
     whole = (0, len(text))
     brackets = re.findall(r"[][(){}]", _QUOTED.sub("", text))
     if max(accumulate(1 if b in "([{" else -1 for b in brackets), default=0) > MAX_NESTING:
@@ -117,14 +145,15 @@ def _parse(typed: str) -> Formula:
     except (TokenError, SyntaxError, AssertionError, ValueError, IndexError):
         # Patsy trips over some of what Python's tokenizer makes of stray characters.
         raise FormulaError(_point("The formula cannot be read.", text, whole)) from None
-    algebra = _Algebra(text)
+    algebra = _Algebra(text, dot)
     try:
         response, terms, bars = algebra.read(tree)
     except PatsyError as error:
         raise _translate(error, text) from None
     sides = [terms, *(bar.terms for bar in bars)]
     predictors = tuple(dict.fromkeys(code for side in sides for term in side for code in term))
-    return Formula(typed, text, response, terms, predictors, _by_factor(bars), algebra.spans)
+    factors, has_dot = _by_factor(bars), algebra.n_dots > 0
+    return Formula(typed, text, response, terms, predictors, factors, algebra.spans, has_dot)
 
 
 def _by_factor(bars: list[Bar]) -> dict[tuple[str, ...], list[Bar]]:
@@ -172,8 +201,8 @@ def _with_intercept(side: Any) -> Terms:
 class _Algebra:
     """Patsy's term algebra, with bars, with sums of any length, and with limits."""
 
-    def __init__(self, text: str) -> None:
-        self.text = text
+    def __init__(self, text: str, dot: tuple[str, ...]) -> None:
+        self.text, self.dot, self.n_dots = text, dot, 0
         self.spans: dict[str, Span] = {}
         self.products = 0
         # Patsy evaluates one operator at a time here, on operands that are already known.
@@ -185,7 +214,7 @@ class _Algebra:
         if len(tree.args) < 2:
             raise PatsyError("The formula needs a response, as in 'y ~ x | g'.", tree)
         left, right = tree.args
-        if left.type != "PYTHON_EXPR":
+        if left.type != "PYTHON_EXPR" or left.token.extra == ".":
             raise PatsyError(
                 "The response must be one column or expression. Put arithmetic inside I(...), "
                 "and pass weights as weights=.",
@@ -205,8 +234,9 @@ class _Algebra:
         left, right = node.args
         double = right.type == "|" and len(right.args) == 1
         terms = _with_intercept(self.evaluate(left)) if shared is None else shared
+        n_dots = self.n_dots
         groups = self.evaluate(right.args[0] if double else right)
-        if groups.intercept or groups.intercept_removed or not groups.terms:
+        if groups.intercept or groups.intercept_removed or not groups.terms or self.n_dots > n_dots:
             raise PatsyError("Only grouping columns may follow the bar.", right)
         factors = tuple(term.factors for term in groups.terms)
         return Bar(terms, factors, not double, shared is not None, _span(node))
@@ -216,8 +246,12 @@ class _Algebra:
         if depth > MAX_NESTING:
             raise self.limit(_TOO_DEEP, node)
         if node.type == "PYTHON_EXPR":
-            self.spans.setdefault(node.token.extra, _span(node))
-            return IntermediateExpr(False, None, False, [Term([node.token.extra])])
+            is_dot = node.token.extra == "."
+            self.n_dots += is_dot
+            codes = self.dot if is_dot else (node.token.extra,)
+            for code in codes:
+                self.spans.setdefault(code, _span(node))
+            return IntermediateExpr(False, None, False, [Term([code]) for code in codes])
         if node.type == "|":
             if bars is None or not _is_bar(node) or not _is_enclosed(node):
                 raise PatsyError(
@@ -260,13 +294,13 @@ class _Algebra:
 
     def multiply(self, node: Any, depth: int) -> Any:
         """Let Patsy apply any other operator, once the size of the result is known to be sane."""
-        sizes = []
+        sizes, n_dots = [], self.n_dots
         for operand in node.args[: 1 if node.type == "**" else 2]:
             if len(node.args) == 2 or node.type == "+":
                 operand.value = self.evaluate(operand, None, depth)
                 operand.type, operand.args = "KNOWN", []
                 sizes.append(len(operand.value.terms))
-        if node.type == "**" and sizes == [1]:
+        if node.type == "**" and sizes == [1] and self.n_dots == n_dots:
             raise PatsyError("This is the term itself. For a power write I(x**2).", node)
         if node.type == "**" and node.args[1].type == "NUMBER":
             power = int(min(sizes[0], max(1, float(node.args[1].token.extra))))

@@ -2,33 +2,28 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 import patsy
 
 from hierreg.arrays import Bools, Floats, Ints
+from hierreg.design.call import Key, bind_call, resolve
 from hierreg.design.column import Column, finite_numbers, plain_index
 from hierreg.design.contrasts import with_unused_categories
 from hierreg.design.encoder import Encoder, find_levels, number_groups, required_by
-from hierreg.design.formula import Bar, Formula, parse
+from hierreg.design.formula import Bar, Formula
 from hierreg.design.kinds import kinds_of
 from hierreg.design.labels import Lookup, check_spelling, factorize
 from hierreg.design.layout import Layout, Variable, fill
-from hierreg.design.learning import MAKES_TEXT, Bound, Learned, bind, learn, relearn
+from hierreg.design.learning import MAKES_TEXT, Bound, Learned, learn, relearn
 from hierreg.design.records import Design, Factor, Rows
 from hierreg.design.replication import require_categories, require_groups
-from hierreg.design.selection import Selection, own_floats, recall, require_rows
+from hierreg.design.selection import Selection, own_floats, require_rows
 from hierreg.design.spelling import Spellings
 from hierreg.design.table import Table
+from hierreg.design.weights_offset import recall
 from hierreg.errors import FormulaError
-
-
-class Key(NamedTuple):
-    """An expression's code, and whether it stands for groups, in which case it is only labels."""
-
-    code: str
-    is_grouper: bool = False
 
 
 def from_formula(
@@ -44,11 +39,11 @@ def from_formula(
 
     `env` is where to find the names that are not columns. Only those that are used are kept.
     """
-    parsed, table = parse(formula), Table(data)
+    table = Table(data)
     require_rows(table.size)
-    bound = bind_all(parsed, table, env.namespace)
+    parsed, bound = bind_call(formula, table, env.namespace, weights, offset)
     columns = required_by(each.expression for each in bound.values())
-    selection = Selection(table, columns, weights, offset, missing=missing)
+    selection = Selection(table, columns, *resolve(bound, weights, offset), missing=missing)
     selection.require_rows()
     learned, kept = learn_all(parsed, bound, selection)
     if kept is not None:
@@ -58,17 +53,6 @@ def from_formula(
     encoder, endog, values, codes = assemble(parsed, learned, size, weights, offset, missing)
     filled = fill(encoder.recipes, encoder.design.names, encoder.variables, values, size)
     return encoder, selection.rows(filled, endog, codes, keep_frame=True)
-
-
-def bind_all(formula: Formula, table: Table, namespace: Any) -> dict[Key, Bound]:
-    """Settle the names in the response, the predictors and the grouping columns."""
-    keys = [Key(code) for code in (formula.response, *formula.predictors)]
-    keys += [Key(code, is_grouper=True) for group in formula.factors for code in group]
-    bound = {}
-    for key in dict.fromkeys(keys):
-        with formula.pointing(key.code):
-            bound[key] = bind(key.code, table, namespace)
-    return bound
 
 
 def learn_all(
@@ -126,6 +110,7 @@ def assemble(
     if not names:
         raise formula.error("The formula has no columns to fit.")
     intercept = recipes.index(()) if () in recipes else None
+    weights, offset = resolve(learned, weights, offset)
     encoder = Encoder(
         Design(formula.typed, formula.response, names, n_exog, intercept, layout.terms, factors),
         response.expression,

@@ -15,12 +15,13 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import numpy as np
 import patsy
 
+from hierreg.design.call import Key, bind_call, resolve
 from hierreg.design.column import Column
 from hierreg.design.distinct import distinct, unite, unite_categories
 from hierreg.design.encoder import Encoder, columns_of, required_by
 from hierreg.design.expression import Expression
-from hierreg.design.formula import Formula, parse
-from hierreg.design.formula_design import Key, assemble, bind_all, learn_all
+from hierreg.design.formula import Formula
+from hierreg.design.formula_design import assemble, learn_all
 from hierreg.design.learning import Bound, Learned, asks_for_gaps, learn
 from hierreg.design.probes import unite_probes
 from hierreg.design.selection import Selection, Tally
@@ -77,11 +78,11 @@ def from_partitions(
 
     Plain numeric terms are settled by the columns' types, without reading a row.
     """
-    parsed, (data, weights, offset) = parse(formula), partitions.template
+    data, weights, offset = partitions.template
     table = Table(data)
-    bound = bind_all(parsed, table, env.namespace)
+    parsed, bound = bind_call(formula, table, env.namespace, weights, offset)
     columns = required_by(each.expression for each in bound.values())
-    Selection(table, columns, weights, offset, missing=missing)
+    Selection(table, columns, *resolve(bound, weights, offset), missing=missing)
     for (code, _), each in bound.items():
         with parsed.pointing(code):
             _require_partitionwise(each)
@@ -212,7 +213,8 @@ class _Pass:
 
     def __call__(self, piece: Piece) -> _Findings:
         required = required_by(each.expression for each in self.bound.values())
-        selection = Selection(Table(piece.data), required, *piece[1:], missing=self.missing)
+        extras = resolve(self.bound, piece.weights, piece.offset)
+        selection = Selection(Table(piece.data), required, *extras, missing=self.missing)
         if selection.view.size:
             selection.narrow([(mask.name, mask.evaluate(selection.view)) for mask in self.masks])
         if not selection.view.size:
@@ -221,7 +223,9 @@ class _Pass:
         learned, kept = learn_all(self.formula, watched, selection)
         for (code, _), each in learned.items():
             if not each.expression.rowwise:
-                raise self.formula.error(_not_rowwise(each.expression), self.formula.spans[code])
+                raise self.formula.error(
+                    _not_rowwise(each.expression), self.formula.spans.get(code)
+                )
         if not selection.view.size:
             return _Findings(selection.tally)
         seen = {}

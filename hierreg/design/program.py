@@ -13,10 +13,12 @@ from typing import Any
 import numpy as np
 import patsy.builtins
 
+from hierreg.design.polynomials import poly
 from hierreg.design.transforms import Transform, find_transform
 from hierreg.errors import FormulaError, LimitError, listing
 
-_BUILT_IN = vars(builtins) | {name: vars(patsy.builtins)[name] for name in patsy.builtins.__all__}
+_PATSY = {name: vars(patsy.builtins)[name] for name in patsy.builtins.__all__}
+_BUILT_IN = vars(builtins) | _PATSY | {"poly": poly}
 _ABSENT = object()
 _SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp, ast.NamedExpr)
 # Nodes that, on arrays, act on each row by itself. Calls and attributes are judged one by one.
@@ -25,14 +27,6 @@ _ELEMENTWISE = (
     *(ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.Mod, ast.FloorDiv, ast.BitAnd, ast.BitOr),
     *(ast.unaryop, ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Load),
 )
-_FROM_R = {
-    **{name: f"np.{name}(x), after import numpy as np" for name in ("log", "exp", "sqrt")},
-    "factor": "C(x)",
-    "scale": "standardize(x)",
-    "poly": "x + I(x**2)",
-    "ns": "cr(x, df=4, constraints='center')",
-    "offset": "offset='x' as an argument",
-}
 _STATISTICS = {"mean", "median", "std", "var", "min", "max", "sum"}
 # Calls that deal with missing values themselves. The first kind fills them from other rows.
 _CARRIERS = {"ffill", "bfill", "interpolate"}
@@ -164,8 +158,6 @@ def _unknown_name_hint(unknown: str, source: str, names: Any) -> str:
 
 
 def _parse(source: str) -> ast.Expression:
-    if source == ".":
-        raise FormulaError("R's . for all other columns is not offered. List them, joined by +.")
     try:
         return ast.parse(source, mode="eval")
     except (SyntaxError, ValueError) as error:
@@ -383,8 +375,6 @@ class _Binder(ast.NodeTransformer):
         if value is not _ABSENT and not (is_code and name == self.source):
             return self.constant(value)
         hint = _unknown_name_hint(str(name), self.source, getattr(self.columns, "names", ()))
-        if name in _FROM_R and f"{name}(" in self.source:
-            hint = f" Write {_FROM_R[name]}."
         raise FormulaError(f"{name!r} is neither a column of the data nor a variable.{hint}")
 
     def counted(self, node: ast.expr) -> ast.Call:

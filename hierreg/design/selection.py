@@ -10,11 +10,21 @@ from typing import Any
 import numpy as np
 
 from hierreg.arrays import Bools, Floats, Ints
-from hierreg.design.column import Column, as_numbers, count_rows, finite_numbers, plain_index
+from hierreg.design.column import (
+    Column,
+    as_numbers,
+    count_rows,
+    finite_numbers,
+    plain_index,
+    read_column,
+)
+from hierreg.design.expression import Expression
 from hierreg.design.labels import Coded, factorize
+from hierreg.design.learning import Bound
 from hierreg.design.records import Rows
 from hierreg.design.spelling import Spellings
 from hierreg.design.table import Table, View
+from hierreg.design.weights_offset import compute
 from hierreg.errors import DataError, OptionError
 
 
@@ -53,7 +63,7 @@ class Selection:
     table : Table
     columns : iterable
         The names of the columns that must not be missing.
-    weights, offset : column name, array, Series or None
+    weights, offset : column name, Bound, Expression, number, array, Series or None
     missing : {"drop", "raise"}
     training : bool
         Whether rows of zero weight are left out.
@@ -73,22 +83,41 @@ class Selection:
             raise OptionError(f"missing must be 'drop' or 'raise', not {missing!r}.")
         self.table, self.view, self._strict = table, View(table), missing == "raise"
         self.used: Bools | None = None
+        self._training = training
         self._causes: Counter[str] = Counter()
         given = {"weights": weights, "offset": offset}
+        computed = {
+            k: given.pop(k) for k, v in [*given.items()] if isinstance(v, Bound | Expression)
+        }
         self._extras = {k: table.argument(v, k) for k, v in given.items() if v is not None}
-        needed = {f"Column {name!r}": table[name] for name in columns}
+        expressions = (e.expression if isinstance(e, Bound) else e for e in computed.values())
+        inputs = (name for each in expressions for name in each.required)
+        needed = {f"Column {name!r}": table[name] for name in (*columns, *inputs)}
         for key, column in self._extras.items():
             needed[f"Column {given[key]!r}" if isinstance(given[key], str) else key] = column
-        weightless = None
-        if training and weights is not None:
-            column = self._extras["weights"]
-            zero = as_numbers(column, "weights") == 0
-            if column.missing is not None:
-                zero &= ~column.missing
-            if zero.any():
-                weightless = zero
-                self._causes["weights is zero"] = int(zero.sum())
-        self.narrow(needed.items(), weightless)
+        self.narrow(needed.items(), self._weightless(self._extras.get("weights")))
+        # An expression comes last, as it may be undefined in the rows that are left out.
+        for key, expression in computed.items():
+            floats = np.zeros(table.size)
+            if self.view.size:
+                column = compute(expression, key, table, self.view)
+                if column.values.ndim != 1:
+                    raise DataError(f"{key} must be one column, but has {column.width}.")
+                floats[slice(None) if self.used is None else self.used] = as_numbers(column, key)
+                self.narrow([(key, column)], self._weightless(column if key == "weights" else None))
+            self._extras[key] = read_column(floats, key)
+
+    def _weightless(self, weights: Column | None) -> Bools | None:
+        """The training rows of weight zero, if there are any."""
+        if weights is None or not self._training:
+            return None
+        zero: Bools = as_numbers(weights, "weights") == 0
+        if weights.missing is not None:
+            zero &= ~weights.missing
+        if not zero.any():
+            return None
+        self._causes["weights is zero"] = int(zero.sum())
+        return zero
 
     def narrow(
         self, columns: Iterable[tuple[str, Column]], dropped: Bools | None = None
@@ -191,8 +220,3 @@ def row_labels(rows: Rows, values: Any, argument: str) -> Coded:
     if not column.declared:
         Spellings(labels).require_distinct(argument)
     return codes, plain_index(labels)
-
-
-def recall(argument: Any) -> str | bool:
-    """What is remembered of the weights or offset: a column's name, or whether there were any."""
-    return argument if isinstance(argument, str) else argument is not None

@@ -18,6 +18,8 @@ from hierreg.errors import DataError
 
 # What word processors and web pages put into text unseen, and Unicode's normal form leaves there.
 _TYPOGRAPHY = str.maketrans("‘’“”‐–—", "''\"\"---", "\u00ad\u200b\u200e\u200f\u2060\ufeff")
+# Terminals' colour codes, and control characters such as the NULs that pad fixed-width fields.
+_CONTROLS = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\x7f]")
 _INNER_CAPITAL = re.compile(r"[a-z][A-Z]")
 AS_MEANT = "If the labels are as you mean them, make them a Categorical: .astype('category')."
 
@@ -52,7 +54,7 @@ class Spellings:
 
     def _plain(self, labels: Sequence[str]) -> list[str]:
         # Iterators, so that each step's strings are freed at once.
-        texts = (s if s.isascii() else normalize("NFKC", s).translate(_TYPOGRAPHY) for s in labels)
+        texts = (s if s.isascii() and s.isprintable() else _as_seen(s) for s in labels)
         trimmed = map(str.rstrip, map(" ".join, map(str.split, texts)), repeat("."))
         folded = (s if self._keep_case or len(s) < 2 else s.casefold() for s in trimmed)
         return [
@@ -71,9 +73,13 @@ class Spellings:
                 show = ascii if normalize("NFC", label) == normalize("NFC", other) else repr
                 raise DataError(
                     f"{name}: {show(label)} and {show(other)} may be one label spelled in two "
-                    "ways. Make them agree, as with .str.strip(), .str.title(), pd.to_numeric or "
-                    f".str.normalize('NFKC'). {AS_MEANT}"
+                    "ways. Make them agree, as with .replace, .str.strip(), .str.title(), "
+                    f"pd.to_numeric or .str.normalize('NFKC'). {AS_MEANT}"
                 )
+
+
+def _as_seen(label: str) -> str:
+    return _CONTROLS.sub("", normalize("NFKC", label).translate(_TYPOGRAPHY))
 
 
 def _texts(labels: pd.Index) -> list[str]:

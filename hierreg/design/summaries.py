@@ -13,6 +13,7 @@ import patsy
 from hierreg.arrays import Floats
 from hierreg.design.expression import Expression
 from hierreg.design.learning import first_run
+from hierreg.design.polynomials import Quadrature, check_arguments, condense, poly, poly_state
 from hierreg.design.table import View
 from hierreg.design.transforms import State, Transform, find_transform, spline_options
 from hierreg.errors import FormulaError
@@ -81,6 +82,21 @@ class _Centring(Summary):
         )
         state = self.state | {"constraints": np.average(means, 0, counts)}
         return replace(self, state=state, count=sum(counts))
+
+
+@dataclass(frozen=True)
+class _Polynomial(Summary):
+    """For `poly`. A few weighted points stand for all the rows."""
+
+    points: Quadrature
+    degree: int
+
+    def merge(self, other: Self) -> Self:
+        joined = Quadrature(*map(np.concatenate, zip(self.points, other.points, strict=True)))
+        return replace(self, points=condense(joined, self.degree))
+
+    def finish(self) -> tuple[State, bool]:
+        return poly_state(self.points, self.degree), True
 
 
 def summarise(expression: Expression, site: int, so_far: State, view: View) -> Summary | None:
@@ -183,9 +199,19 @@ def _tensor(so_far: State, /, *bases: Floats, **options: Any) -> Summary | None:
     return _Centring(_learn("te", *bases, **options), len(bases[0])) if len(bases[0]) else None
 
 
+def _poly(so_far: State, x: Floats, /, degree: int = 1, *, raw: bool = False) -> Summary | None:
+    check_arguments(x, degree, raw)
+    if raw:
+        return Summary({})
+    if not len(x):
+        return None
+    return _Polynomial({}, condense(Quadrature(x, np.ones(len(x))), degree), degree)
+
+
 _SUMMARISERS: dict[Transform | None, Callable[..., Summary | None]] = {
     find_transform(patsy.center): _moments,
     find_transform(patsy.standardize): _moments,
     find_transform(patsy.te): _tensor,
+    find_transform(poly): _poly,
     **{find_transform(getattr(patsy, s)): partial(_spline, s) for s in ("bs", "cr", "cc")},
 }

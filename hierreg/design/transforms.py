@@ -22,6 +22,7 @@ from hierreg.arrays import Floats, Ints
 from hierreg.design.column import all_finite, by_row, count_rows
 from hierreg.design.kinds import refuse_disguised_numbers
 from hierreg.design.limits import check_size
+from hierreg.design.polynomials import apply_poly, learn_poly, poly
 from hierreg.errors import DataError, FormulaError
 
 State = dict[str, Any]
@@ -222,6 +223,7 @@ def _apply_custom(function: Any, state: State, /, *args: Any, **kwargs: Any) -> 
 _BUILT_IN = {
     patsy.center: Transform(_moments, _center),
     patsy.standardize: Transform(_moments, _standardize),
+    poly: Transform(learn_poly, apply_poly),
     patsy.te: Transform(_learn_tensor, _apply_tensor, None),
     patsy.bs: Transform(partial(_learn_spline, patsy.bs), _apply_b_spline),
     **{
@@ -232,8 +234,8 @@ _BUILT_IN = {
 
 
 def find_transform(function: Any) -> Transform | None:
-    """The transform that stands in for `function`, if that is one of Patsy's stateful kind."""
-    if not hasattr(function, "__patsy_stateful_transform__"):
+    """The transform that stands in for `function`, if that is `poly` or a stateful transform."""
+    if function is not poly and not hasattr(function, "__patsy_stateful_transform__"):
         return None
     custom = Transform(partial(_learn_custom, function), partial(_apply_custom, function), 0)
     return _BUILT_IN.get(function, custom)

@@ -27,6 +27,7 @@ class _Attached:
     """Stands for a Dask Series that travels with the frame, as the column `name`."""
 
     name: str
+    own_name: Hashable
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,9 @@ class _Task:
 
 
 def _piece(data: pd.DataFrame, extras: tuple[Any, ...]) -> Piece:
-    return Piece(data, *(data[e.name] if isinstance(e, _Attached) else e for e in extras))
+    return Piece(
+        data, *(data[e.name].rename(e.own_name) if isinstance(e, _Attached) else e for e in extras)
+    )
 
 
 def _passed(check: Callable[[T], None], value: T) -> pd.Series:
@@ -84,10 +87,10 @@ class Frame:
         for argument, values in {"weights": weights, "offset": offset}.items():
             if isinstance(values, dd.Series):
                 data = data.assign(**{f"({argument})": values})
-                values = _Attached(f"({argument})")
+                values = _Attached(f"({argument})", values.name)
             elif not isinstance(values, str | Real | None):
                 raise OptionError(
-                    f"With a Dask frame, {argument} must be a column's name, a number or a Dask "
+                    f"With a Dask frame, {argument} must be text, a number or a Dask "
                     f"Series, not {type(values).__name__}."
                 )
             extras.append(values)
@@ -139,7 +142,10 @@ class Frame:
         self, columns: Sequence[Hashable], function: Any, meta: pd.Series, *awaited: Any
     ) -> Any:
         extras = [getattr(extra, "name", extra) for extra in self._extras]
-        wanted = {*columns, *(name for name in extras if isinstance(name, str))}
+        texts = {extra for extra in extras if isinstance(extra, str)}
+        # Text that names no column is an expression, which spells out the names of its columns.
+        code = " ".join(texts.difference(self._data.columns))
+        wanted = {*columns, *texts, *(name for name in self._data.columns if str(name) in code)}
         used = self._data[[name for name in self._data.columns if name in wanted]]
         task = _Task(function, self._extras)
         return used.map_partitions(task, *awaited, meta=meta, enforce_metadata=False)

@@ -13,6 +13,7 @@ from patsy import EvalEnvironment
 from hierreg.arrays import Floats
 from hierreg.design import Encoder, Rows
 from hierreg.design.partition_design import Piece, from_partitions, tally_rows
+from hierreg.design.replication import require_groups
 from hierreg.errors import OptionError
 from hierreg.fitting.sample import (
     Batch,
@@ -95,6 +96,8 @@ def read_sample(
     batch = read_batch(encoder, frame, whole=False)
     if batch.reduced is None:
         tally_rows(encoder, frame).require_rows()
+    else:
+        require_groups(batch.labels, batch.reduced.codes, batch.reduced.counts, encoder.verbatim)
     return DaskSample(encoder.with_labels(batch.labels), batch, frame)
 
 

@@ -12,6 +12,7 @@ from patsy import EvalEnvironment
 
 from hierreg.arrays import Floats, Ints
 from hierreg.design.arguments import split
+from hierreg.design.column import refuse_lazy, unwrap
 from hierreg.design.encoder import Encoder, columns_of
 from hierreg.errors import DataError, OptionError, listing
 from hierreg.extras import require
@@ -163,13 +164,14 @@ class HierarchicalRidgeRegressor(base.RegressorMixin, base.BaseEstimator):  # ty
 
     def _columns(self, X: Any, reset: bool) -> Columns:
         """X's columns by name. A dict, because every step through a DataFrame would copy them."""
+        refuse_lazy(X, "X")
         if not hasattr(X, "columns"):
             numeric = self.groups is None and self.formula is None
             # NumPy would turn a list's numbers into text, to match the labels beside them.
             dtype = float if numeric else None if hasattr(X, "dtype") else object
             X = validation.check_array(X, dtype=dtype, ensure_all_finite=numeric, input_name="X")
         validation.validate_data(self, X, reset=reset, skip_check_array=True)
-        columns = [c if isinstance(c, pd.Series) else np.asarray(c) for _, c in split(X, "X")]
+        columns = [c if isinstance(c, pd.Series) else unwrap(c) for _, c in split(X, "X")]
         if not columns:
             raise DataError("X has no columns.")
         names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(len(columns))])

@@ -13,6 +13,7 @@ import pandas as pd
 from hierreg.arrays import Floats, Ints
 from hierreg.design import Design
 from hierreg.design.lookup import find_groups, position
+from hierreg.design.weights_offset import describe
 from hierreg.errors import OptionError, listing
 from hierreg.fitting.fit import Coefficients
 from hierreg.inference.combinations import group_values
@@ -87,14 +88,14 @@ def assemble(
 def _data_facts(res: Results[Any], options: Options) -> list[Fact]:
     design, names, encoder = options.design, options.names, res.model.sample.encoder
     response = names[design.endog_name] if options.yname is None else options.yname
-    inputs = {"Weights": encoder.weights, "Offset": encoder.offset}
+    inputs = {"Weights": describe(encoder.weights), "Offset": describe(encoder.offset)}
     return [
         *([("Formula", " ".join(design.formula.split()))] if design.formula else []),
         ("Dep. Variable", response),
         ("No. Observations", count(res.nobs)),
         ("Rows dropped", count(res.n_dropped)),
         *((f"Groups ({names[f.name]})", count(len(f.labels))) for f in design.factors),
-        *((name, "yes" if given is True else given) for name, given in inputs.items() if given),
+        *((name, given) for name, given in inputs.items() if given),
     ]
 
 

@@ -98,8 +98,7 @@ class _Predictor:
         if self._column is None:
             sources, encoder = self._sources[copies], self._encoder
             data = {key: self._table[key].take(sources) for key in encoder.data_columns}
-            offset = 0.0 if encoder.offset else None
-            columns = encoder.encode(data | {self.name: xs}, offset=offset).columns
+            columns = encoder.encode(data | {self.name: xs}, offset=0.0, weighted=False).columns
         else:
             columns = rows.columns[:, copies]
             columns[self._column] = xs

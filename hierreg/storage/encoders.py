@@ -17,6 +17,7 @@ from hierreg.design.portable import Unavailable
 from hierreg.design.probes import Probes
 from hierreg.design.records import Design, Factor
 from hierreg.design.snapshots import is_small, snapshot
+from hierreg.design.weights_offset import Recalled
 from hierreg.errors import StorageError
 from hierreg.storage.values import pack, unpack
 
@@ -57,8 +58,8 @@ def write_encoder(encoder: Encoder) -> dict[str, Any]:
             }
             for factor, parts in zip(design.factors, encoder.groupings, strict=True)
         ],
-        "weights": encoder.weights,
-        "offset": encoder.offset,
+        "weights": _write_recalled(encoder.weights),
+        "offset": _write_recalled(encoder.offset),
         "missing": encoder.missing,
         "verbatim": list(encoder.verbatim),
         "arrays": spec
@@ -117,8 +118,8 @@ def _read_encoder(state: dict[str, Any], namespace: Any) -> Encoder:
             for column in state["columns"]
         ),
         groupings=tuple(tuple(groupers[i] for i in f["groupers"]) for f in state["factors"]),
-        weights=state["weights"],
-        offset=state["offset"],
+        weights=_read_recalled(state["weights"], namespace),
+        offset=_read_recalled(state["offset"], namespace),
         missing=state["missing"],
         verbatim=tuple(state["verbatim"]),
         arrays=spec
@@ -130,6 +131,14 @@ def _read_encoder(state: dict[str, Any], namespace: Any) -> Encoder:
             spec["ones"],
         ),
     )
+
+
+def _write_recalled(recalled: Recalled) -> Any:
+    return _write_expression(recalled) if isinstance(recalled, Expression) else recalled
+
+
+def _read_recalled(state: Any, namespace: Any) -> Any:
+    return _read_expression(state, namespace) if isinstance(state, dict) else state
 
 
 def _write_expression(expression: Expression) -> dict[str, Any]:

@@ -24,6 +24,8 @@ def test_an_enum_keeps_its_order(trial, monkeypatch, has_arrow):
     monkeypatch.setattr("hierreg.design.column.find_spec", lambda name: has_arrow)
     data = trial.with_columns(trial["dose"].scatter(0, None))
     assert_allclose(hierreg.ridge("y ~ C(dose, Poly)", data).fit().params, expected)
+    regressor = hierreg.HierarchicalRidgeRegressor(formula="C(dose, Poly)")
+    assert_allclose(regressor.fit(data[1:].drop("y"), data["y"][1:]).results_.params, expected)
 
 
 @pytest.mark.parametrize(

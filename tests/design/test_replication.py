@@ -77,7 +77,7 @@ def test_numbers_as_text_are_refused_however_often_they_recur(ridge, values):
 
 
 @pytest.mark.parametrize("groups", ["share", "k:share"])
-def test_a_continuous_variable_is_no_grouping_column(groups, ridge=hierreg.ridge):
+def test_a_continuous_variable_is_no_grouping_column(ridge, groups):
     data = with_response(share=np.r_[np.arange(60) / 61, [1.0] * 70], k=[1, 2] * 65)
     with pytest.raises(DataError, match=r"60 of its 61 values.*instrument.*C\(share\)"):
         ridge(f"y ~ 1 | {groups}", data)

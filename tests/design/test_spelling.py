@@ -17,6 +17,7 @@ NAMES = ["East", "Café Nord", "O'Neil", "Acme Inc", "West", "South"]
 SLIPS = [
     *("east", "EAST", "East ", " East", "East\u200b", "\uff25ast", "Acme Inc."),
     *("Cafe\u0301 Nord", "Café\xa0Nord", "Café  Nord", "O\u2019Neil"),
+    *("East\0", "\x1b[31mEast\x1b[0m"),
 ]
 GIVEN = {"lambda_delta": 2.0}
 
