@@ -20,7 +20,7 @@ from hierreg.design.column import (
     require_finite,
 )
 from hierreg.design.kinds import kinds_of, refuse_disguised_numbers, require_text_in_order
-from hierreg.design.labels import is_whole
+from hierreg.design.labels import Coded, is_whole
 from hierreg.design.portable import Unavailable, picklable
 from hierreg.design.probes import Probes, agree, comparable, try_on
 from hierreg.design.program import Program, compile_source
@@ -136,7 +136,7 @@ class Expression:
     def _require_no_rank(self, name: Hashable, view: View, column: Column) -> None:
         """Refuse labels that a Categorical did not have, if it matters where they would rank."""
         known = self.categories[name][0]
-        unseen = _unseen(view[name], known)
+        unseen = self._unseen(name, _coded(view[name])[1])
         for order in (unseen.append(known), known.append(unseen)) if len(unseen) else ():
             # Without an order, pandas refuses < and >, as well as min, max and between.
             moved = replace(self, categories=self.categories | {name: (order, False)})
@@ -243,11 +243,7 @@ class Expression:
         """A private copy of a column, in the dtype that the code saw in training."""
         values: Any
         if name in self.categories:
-            known, ordered = self.categories[name]
-            labels = pd.Index(_labels_by_row(column), tupleize_cols=False)
-            unseen = _unseen(column, known)
-            categories = known.append(unseen) if len(unseen) else known
-            return pd.Series(pd.Categorical(labels, categories, ordered))
+            return pd.Series(self._as_categorical(name, column), copy=False)
         if name in self.clocks and (clock := clock_of(column)):
             unit, zone = self.clocks[name]
             if clock[1] != zone:
@@ -277,6 +273,29 @@ class Expression:
         plain = self.program.elementwise or values.ndim > 1
         return values if plain else pd.Series(values, copy=False)
 
+    def _as_categorical(self, name: Hashable, column: Column) -> pd.Categorical:
+        """A column in the categories of training, followed by any that are new."""
+        dtype, positions = self._category_types[name]
+        codes, labels = _coded(column)
+        if len(unseen := self._unseen(name, labels)):
+            dtype = pd.CategoricalDtype(dtype.categories.append(unseen), dtype.ordered)
+            positions = _positions(dtype.categories)
+        table = np.array([*(positions.get(label, -1) for label in labels.tolist()), -1])
+        return pd.Categorical.from_codes(table[codes], dtype=dtype, validate=False)
+
+    def _unseen(self, name: Hashable, labels: pd.Index) -> Any:
+        """Those of a column's labels that are not among its categories in training."""
+        positions = self._category_types[name][1]
+        new = [i for i, label in enumerate(labels.tolist()) if label not in positions]
+        return labels[new] if new else ()
+
+    @cached_property
+    def _category_types(self) -> dict[Hashable, tuple[pd.CategoricalDtype, dict[Any, int]]]:
+        return {
+            name: (pd.CategoricalDtype(labels, ordered), _positions(labels))
+            for name, (labels, ordered) in self.categories.items()
+        }
+
     def require_rowwise(self) -> None:
         """Refuse to evaluate on new rows what would then mean something else."""
         if not self.rowwise:
@@ -291,20 +310,19 @@ class Expression:
 
     def __getstate__(self) -> dict[str, Any]:
         state = {each.name: getattr(self, each.name) for each in fields(self)}
-        if self.probes is not None and not self.probes.made_up:
-            state["probes"] = None
         return state | {"names": {name: picklable(value) for name, value in self.names.items()}}
 
 
-def _unseen(column: Column, known: pd.Index) -> pd.Index:
-    """The values in a column that are not among the `known` categories."""
-    if column.labels is None:
-        present = column.values if column.missing is None else column.values[~column.missing]
-        labels = pd.Index(pd.unique(present))
-    else:
-        labels = column.used_labels()
-    categories = set(known.tolist())
-    return labels[np.array([label not in categories for label in labels.tolist()], dtype=bool)]
+def _positions(labels: pd.Index) -> dict[Any, int]:
+    return {label: position for position, label in enumerate(labels.tolist())}
+
+
+def _coded(column: Column) -> Coded:
+    """The values that occur in a column, and each row's position in them, or -1 if missing."""
+    codes = np.full(len(column), -1)
+    present = slice(None) if column.missing is None else ~column.missing
+    codes[present], used = pd.factorize(column.values[present])
+    return codes, pd.Index(used) if column.labels is None else column.labels[used]
 
 
 def _is_reordered(result: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -41,7 +42,7 @@ class Probes:
     outputs : (m,) or (m, k) array
         As `comparable` gives them.
     made_up : bool
-        False for a term that works on training rows alone. Those are never saved.
+        False for a term that works on training rows alone. Those are never written to a file.
     """
 
     inputs: Inputs
@@ -109,7 +110,7 @@ def try_on(view: View, evaluate: Evaluate) -> NDArray[Any] | None:
 def comparable(column: Column) -> NDArray[Any]:
     """A column as floats with NaN for what is missing, or as the text of its labels."""
     if column.labels is not None and not holds_numbers(column):
-        return np.array([*map(str, column.labels), ""])[column.values]
+        return np.take([*map(str, column.labels), ""], column.values)
     values = as_numbers(column, "A term").astype(np.float64)
     if column.missing is not None:
         values[column.missing] = np.nan
@@ -182,16 +183,26 @@ def _stand_ins(column: Column, invent: bool) -> Any:
             values, order = values.sort_values(return_indexer=True)
             counts = counts[order]
     shared = counts > 1
-    if column.declared or values.dtype == bool or 2 * shared.sum() >= len(values):
-        return values[_spread(np.arange(len(values)))]
-    if not invent or len(values) == 1:
-        return values[_spread(np.flatnonzero(shared))]
     chosen = _spread(np.arange(len(values)))
-    neighbours = np.where(shared[chosen], chosen, np.where(chosen, chosen - 1, 1))
-    between = _between(values[chosen], values[neighbours])
-    if between is None:
-        return values[_spread(np.flatnonzero(shared))]
-    return between.where(~shared[chosen], values[chosen]) if between.dtype == object else between
+    if column.declared or 2 * shared.sum() >= len(values) or _is_calendar_or_flag(values):
+        return values[chosen]
+    if invent and len(values) > 1:
+        invented = _between(values[chosen], values[np.where(chosen, chosen - 1, 1)])
+        if isinstance(invented, pd.Index):
+            return invented.where(~shared[chosen], values[chosen])
+        if invented is not None:
+            return np.where(shared[chosen], values[chosen], invented)
+    return values[_spread(np.flatnonzero(shared))]
+
+
+def _is_calendar_or_flag(values: Any) -> bool:
+    """Whether values are days, periods or booleans, between which there is nothing to invent."""
+    if isinstance(first := values[0], str):
+        if first.isalnum():  # A name such as "April", or an id such as "2001".
+            return False
+        with silenced():
+            return bool(pd.notna(pd.to_datetime(first, errors="coerce")))
+    return type(first) in (datetime.date, pd.Period, np.bool_)
 
 
 def _between(first: Any, second: Any) -> Any:
@@ -200,7 +211,7 @@ def _between(first: Any, second: Any) -> Any:
         low = np.minimum(first, second)
         return low + (np.maximum(first, second) - low) // 2
     if first.dtype.kind == "f":
-        return first + 0.382 * (second - first)
+        return 0.618 * first + 0.382 * np.nan_to_num(second)
     if not all(isinstance(label, str) for label in first):
         return None
     return pd.Index([*map(partial(_garbled, np.random.default_rng(0)), first)], dtype=object)
@@ -208,12 +219,10 @@ def _between(first: Any, second: Any) -> Any:
 
 def _garbled(rng: np.random.Generator, text: str) -> str:
     """Text of the same format, with other letters and digits."""
-    draws = rng.integers(26, size=len(text))
-    return "".join(
-        chr(ord("A" if c.isupper() else "a") + k)
-        if c.isalpha()
-        else str(k % 10)
-        if c.isdigit()
-        else c
-        for c, k in zip(text, draws, strict=True)
-    )
+    characters = []
+    for character, draw in zip(text, rng.integers(26, size=len(text)), strict=True):
+        if character.isalpha():
+            characters.append(chr(ord("A" if character.isupper() else "a") + draw))
+        else:
+            characters.append(str(draw % 10) if character.isdigit() else character)
+    return "".join(characters)

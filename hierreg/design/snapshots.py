@@ -44,7 +44,7 @@ def snapshot(value: Any) -> Any:
         return type(value)(value if _all_scalars(value) else map(snapshot, value))
     if isinstance(value, _ARRAYS):
         return value.copy()
-    copied = copy.copy(value) if isinstance(value, list | set | dict) else value
+    copied: Any = copy.copy(value) if isinstance(value, list | set | dict) else value
     if type(value) in _DICTS and not _all_scalars(value.values()):
         for key, item in value.items():
             copied[key] = snapshot(item)

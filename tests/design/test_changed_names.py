@@ -64,6 +64,9 @@ def test_nested_containers_are_copied(build, frame):
         ("y ~ C(f.map(config.names))", "names", {"a": "A", "b": "A", "c": "B"}),
         ("y ~ I(f.map(config.scores) * k)", "scores", {"a": 1, "b": 2, "c": 5}),
         ("y ~ I((t - config.start).dt.days)", "start", pd.Timestamp("2020-01-02")),
+        ("y ~ I(pd.to_datetime(day).dt.day ** config.p)", "p", 3),
+        ("y ~ I(month.dt.year ** config.p)", "p", 3),
+        ("y ~ I(np.minimum(top, 5) ** config.p)", "p", 3),
         ("y ~ note.str.count(config.pattern)", "pattern", "[0-9]"),
         ("y ~ x | I(g // config.p)", "p", 20),
         ("I(y * config.p) ~ x", "p", 3),
@@ -71,6 +74,9 @@ def test_nested_containers_are_copied(build, frame):
 )
 def test_a_changed_field_is_refused(build, reload, frame, formula, field, value):
     frame["t"] = pd.date_range("2020", periods=len(frame))
+    frame["day"] = frame.t.astype(str)
+    frame["month"] = pd.period_range("2020", periods=len(frame), freq="M")
+    frame["top"] = frame.x.mask(frame.x > 2.8, np.inf)
     frame["note"] = [f"Note {'a' * (i % 7)} {i}" for i in range(len(frame))]
     config = SimpleNamespace(
         p=2,
