@@ -52,7 +52,7 @@ class Folds:
     """
 
     def __init__(self, sample: Sample, cv: Any, seed: int) -> None:
-        rows = sample.rows("Cross-validation")
+        rows = sample.rows("Cross-validation, which chooses the penalties that are not given,")
         self.reduced = reduce_folds(rows, sample.reduced, make_folds(cv, rows, seed))
         self.converged = True
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from hierreg.errors import StorageError
 from hierreg.fitting.sample import Batch, ReducedSample, Sample
 from hierreg.solver.reduction import Base, Reduced
 from hierreg.storage.encoders import read_encoder, write_encoder
@@ -16,10 +17,12 @@ State = dict[str, Any]
 
 def write_sample(sample: Sample) -> State:
     """Describe a model's data, without its rows."""
+    encoder = write_encoder(sample.encoder)
+    _require_learned_values(encoder)
     reduced = sample.batch_to_save().reduced
     assert reduced is not None
     return {
-        "encoder": write_encoder(sample.encoder),
+        "encoder": encoder,
         "n_dropped": sample.n_dropped,
         "reduction": {
             "sources": reduced.base.sources,
@@ -48,3 +51,16 @@ def read_sample(state: State, namespace: Any) -> ReducedSample:
         log_weights=stored["log_weights"],
     )
     return ReducedSample(encoder, Batch(labels, reduced, state["n_dropped"]))
+
+
+def _require_learned_values(encoder: State) -> None:
+    """Refuse to lose what a transform learned, which nobody can supply once the rows are gone."""
+    expressions = [variable["expression"] for variable in encoder["variables"]]
+    for expression in (encoder["response"], *expressions, *encoder["groupers"]):
+        for _, learned in expression.get("transforms", ()):
+            if lost := [name for name, *stored in learned if not stored]:
+                raise StorageError(
+                    f"{expression['name']} keeps what it learned in its attribute {lost[0]!r}, "
+                    "which cannot be saved, so the loaded model could not be updated. Keep it as "
+                    "numbers, text, lists, dicts or arrays, or compute the term as a column."
+                )

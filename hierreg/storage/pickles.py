@@ -10,13 +10,16 @@ from __future__ import annotations
 import datetime
 import io
 import pickle
+import types
 from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 from zoneinfo import ZoneInfo
 
 from hierreg.errors import StorageError
 from hierreg.storage import version_1
+from hierreg.storage.bytecode import checked_code
 from hierreg.storage.values import Unpickled, pack, period_dtype
 
 State = dict[str, Any]
@@ -117,8 +120,22 @@ def _import_from(module: str, name: str) -> Any:
         return _not_found(module, name)
 
 
+def _load_by_value(content: bytes) -> Any:
+    """A lambda or a local function or class, which cloudpickle wrote as a pickle of its own."""
+    try:
+        return _Unpickler(io.BytesIO(content)).load()
+    except Exception:  # The model can be fitted without it, and the caller can define it again.
+        return _not_found("a function that was pickled by value", "")
+
+
+def _builtin_type(name: str) -> Any:
+    return checked_code if name == "CodeType" else getattr(types, name)
+
+
 _REPLACED: dict[str, Callable[..., Any]] = {
     "hierreg.design.portable.import_from": _import_from,
+    "_pickle.loads": _load_by_value,
+    "cloudpickle.cloudpickle._builtin_type": _builtin_type,
     # pandas 3 no longer installs pytz, and no longer reads the frequencies of pandas 2.1.
     "pytz._p": lambda zone, *_: ZoneInfo(zone),
     "pytz._UTC": lambda: datetime.UTC,
@@ -129,15 +146,18 @@ _REPLACED: dict[str, Callable[..., Any]] = {
 
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
+        # joblib bundled cloudpickle before version 1.6, and has depended on it since.
+        module = module.replace("joblib.externals.cloudpickle", "cloudpickle")
         path = f"{module}.{name}"
         if path in _REPLACED:
             return _REPLACED[path]
         if path.startswith("hierreg."):
             return type(path, (_Record,), {})
-        try:
-            return super().find_class(module, name)
-        except (ImportError, AttributeError):
-            return _not_found(module, name)
+        bundled = [f"joblib.externals.{module}"] if module.startswith("cloudpickle") else []
+        for candidate in [module, *bundled]:
+            with suppress(ImportError, AttributeError):
+                return super().find_class(candidate, name)
+        return _not_found(module, name)
 
 
 def _model_state(model: Any) -> State:

@@ -1,9 +1,12 @@
 """Updated models, of which `pickles/` has what the release without `model.save` wrote.
 
 With that release (commit d6c74de) first on the path, `python pickled_models.py NAME` writes them
-to pickles/NAME with their results. `pandas_2` is from the lowest versions of the dependencies, and
-`pandas_3` from NumPy 2.4 and pandas 3.1, both on Python 3.11. `several.pkl` is a dict with a list
-of two of the models, in protocol 0. None is ever written again.
+to pickles/NAME with their results. None is ever written again. All are from Python 3.11.
+
+- `pandas_2`: the lowest versions of the dependencies.
+- `pandas_3`: NumPy 2.4 and pandas 3.1.
+- `joblib_1.3`: as `pandas_2`, but without cloudpickle, so with the copy that joblib bundled.
+- `several.pkl`: a dict with a list of two models of `pandas_2`, in protocol 0.
 """
 
 import json
@@ -72,8 +75,8 @@ def on_dask(rows):
     return hierreg.ridge("y ~ center(x) + kind + (center(x) | shop)", frame)
 
 
-def with_local_code(rows):
-    """A pickle holds these as bytecode."""
+def local_code():
+    """Names that a pickle holds as bytecode."""
 
     class Shift:
         def memorize_chunk(self, x):
@@ -87,8 +90,7 @@ def with_local_code(rows):
 
     power = 3
     names = {"cube": lambda x: x**power, "shift": patsy.stateful_transform(Shift)}
-    env = patsy.EvalEnvironment([names])
-    return hierreg.ridge("y ~ cube(x) + shift(z) + (1 | shop)", rows, eval_env=env)
+    return patsy.EvalEnvironment([names])
 
 
 MODELS = {
@@ -108,7 +110,9 @@ MODELS = {
     "functions": lambda d: hierreg.ridge(
         "y ~ squash(x) + expit(z) + I(kind.map(RATES)) + (1 | shop)", d
     ),
-    "local_code": with_local_code,
+    "local_code": lambda d: hierreg.ridge(
+        "y ~ cube(x) + shift(z) + (1 | shop)", d, eval_env=local_code()
+    ),
     "arrays": from_arrays,
     "lasso": lambda d: hierreg.lasso("y ~ x + z | shop", d),
     "dask": on_dask,

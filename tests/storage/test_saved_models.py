@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from patsy import EvalEnvironment
+from patsy import stateful_transform
 
 import hierreg
 from tests.storage import pickled_models
@@ -17,7 +17,7 @@ from tests.storage.examples import MODELS, shops, snapshot
 from tests.streamed import assert_same_fit, sales
 
 PICKLES = Path(__file__).with_name("pickles")
-SCRIPT = EvalEnvironment([{"squash": pickled_models.squash}])
+SCRIPT = pickled_models.local_code().with_outer_namespace({"squash": pickled_models.squash})
 DATA = sales()
 
 
@@ -72,14 +72,45 @@ def test_the_model_of_a_loaded_fit_cannot_be_saved(tmp_path):
 def test_old_pickles_open_whole(path, tmp_path):
     if path.parent.name == "pandas_3" and int(pd.__version__.split(".")[0]) < 3:
         pytest.skip("pandas does not read the pickles of its later versions")
-    if path.stem == "local_code" and sys.version_info[:2] != (3, 11):
-        pytest.skip("bytecode runs only on the Python that wrote it")
     expected = json.loads(path.with_name("expected.json").read_text())[path.stem]
-    model = hierreg.load(path, SCRIPT)
+    # Bytecode runs only on the Python that wrote it. Any other needs the functions from the caller.
+    by_value = path.stem == "local_code" and sys.version_info[:2] == (3, 11)
+    model = hierreg.load(path, 0 if by_value else SCRIPT)
     assert_results(pickled_models.results(model), expected)
-    if path.stem != "local_code":
+    if path.stem == "local_code":
+        with pytest.raises(hierreg.StorageError, match="learned in its attribute 'low'"):
+            model.save(tmp_path / "model")
+    else:
         model.save(tmp_path / "model")
         assert_results(pickled_models.results(hierreg.load(tmp_path / "model", SCRIPT)), expected)
+
+
+def test_a_model_keeps_what_a_users_transform_learned_in_plain_values(tmp_path):
+    class Shift:
+        def memorize_chunk(self, x):
+            self.low = {"lowest": float(x.min())}
+
+        def memorize_finish(self):
+            pass
+
+        def transform(self, x):
+            return x - self.low["lowest"]
+
+    shift = stateful_transform(Shift)  # noqa: F841
+    model = hierreg.ridge("y ~ shift(z) | store", DATA[:300])
+    model.save(tmp_path / "model")
+    loaded = hierreg.load(tmp_path / "model")
+    assert_same_fit(*(each.update(DATA[300:]).fit(lambda_delta=1) for each in (loaded, model)))
+
+
+def test_functions_that_another_python_compiled_are_never_run(tmp_path):
+    path = PICKLES / "pandas_2" / "local_code.pickle"
+    expected = json.loads(path.with_name("expected.json").read_text())["local_code"]
+    # The instruction RESUME, in Python 3.11 and in none.
+    (tmp_path / "other").write_bytes(path.read_bytes().replace(b"\x97\x00t", b"\xfd\x00t"))
+    with pytest.raises(hierreg.StorageError, match=r"needs '(cube|shift)'"):
+        hierreg.load(tmp_path / "other").update(pickled_models.batches()[2])
+    assert_results(pickled_models.results(hierreg.load(tmp_path / "other", SCRIPT)), expected)
 
 
 def test_an_old_pickle_is_fitted_without_the_function_of_its_script():
