@@ -117,3 +117,14 @@ def test_the_advice_for_an_unseen_year_works(frame):
         model.update(future)
     listed = hierreg.ridge("y ~ x + C(year, levels=range(2001, 2005))", past).update(future)
     assert_allclose(listed.fit().params, hierreg.ridge("y ~ x + C(year)", frame).fit().params)
+
+
+def test_a_polynomial_keeps_the_spacing_of_an_unused_dose(frame):
+    frame["dose"] = pd.Categorical(frame.f.map({"a": 1, "b": 2, "c": 4}), [1, 2, 3, 4])
+    design = patsy.dmatrix("C(dose, Poly)", frame)
+    expected = np.linalg.lstsq(design[:, :3], frame.y, rcond=None)[0]
+    for data in (frame, dd.from_pandas(frame, 2)):
+        res = hierreg.ridge("y ~ C(dose, Poly)", data).fit()
+        assert_allclose(res.params, [*expected, np.nan])
+        means = frame.y.groupby(frame.dose, observed=False).mean()
+        assert_allclose(res.predict({"dose": [1, 2, 3, 4]}), means)

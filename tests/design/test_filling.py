@@ -53,3 +53,5 @@ def test_filled_groups(holed):
     res = hierreg.ridge("y ~ x.fillna(0) + (1 | f.fillna('unknown'))", holed).fit(lambda_delta=1)
     assert res.nobs == len(holed)
     assert_allclose(res.predict(holed), res.fittedvalues)
+    means = hierreg.ridge("y ~ x.fillna(0) + (1 | g)", holed).fit(lambda_delta=1).mundlak()
+    assert_allclose(means.predict(holed), means.fittedvalues)
