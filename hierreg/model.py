@@ -191,9 +191,10 @@ def ridge(
     data : DataFrame
         A pandas, Polars or Dask frame, an Arrow table, or a mapping of columns.
     weights : str or array_like, optional
-        Precision weights, or their column: row j has the noise variance σ²/weights[j].
+        Precision weights, as values, a column's name or an expression such as ``"1 / v"``: row j
+        has the noise variance σ²/weights[j].
     offset : str or array_like, optional
-        A known part of the response, or its column.
+        A known part of the response, given likewise: ``"np.log(n)"``.
     missing : {"drop", "raise"}
         What to do with rows that have a missing value.
     eval_env : int or patsy.EvalEnvironment

@@ -18,6 +18,7 @@ from hierreg.errors import DataError
 
 # Moving so few into Arrow, as pandas does with text, costs more than all that is done with them.
 _FEW_LABELS = 500
+_NONE = np.array([None])
 
 
 @dataclass(slots=True)
@@ -216,7 +217,7 @@ def _read_labels(values: Any, name: str) -> Column:
     try:
         if isinstance(values, np.ndarray) and values.dtype.kind in "OUS":
             # Given nothing but text, older versions of pandas compare it only up to a NUL.
-            codes, uniques = pd.factorize(np.append(values.astype(object, copy=False), None))
+            codes, uniques = pd.factorize(np.append(values.astype(object, copy=False), _NONE))
             codes = codes[:-1]
         else:
             codes, uniques = pd.factorize(values)

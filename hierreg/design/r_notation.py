@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from typing import Any
 
 from hierreg.design.column import holds_numbers
@@ -14,12 +13,8 @@ _NAME = r"[^\W\d][\w.$]*"
 _TOKEN = re.compile(rf"""'[^']*'|"[^"]*"|`[^`]*`|%in%|!=|{_NAME}|\d[\d.]*|\S|\s+""")
 _KEYWORD = re.compile(r"(\w+)\s*=(?!=)\s*(.*)")
 _WORDS = {
-    "TRUE": "True",
-    "FALSE": "False",
-    "NA": "np.nan",
-    "pi": "np.pi",
-    "Inf": "np.inf",
-    "!": "~",
+    **{"TRUE": "True", "FALSE": "False", "NA": "np.nan", "Inf": "np.inf", "pi": "np.pi", "!": "~"},
+    **{f"contr.{name.lower()}": name for name in ("Treatment", "Sum", "Helmert", "Poly")},
 }
 _NUMPY = {
     **{name: name for name in ("log2", "log10", "log1p", "exp", "expm1", "sqrt", "floor", "sign")},
@@ -27,32 +22,27 @@ _NUMPY = {
     **{"ceiling": "ceil", "asinh": "arcsinh", "asin": "arcsin", "atan": "arctan"},
     **{"ifelse": "where", "pmin": "minimum", "pmax": "maximum"},
 }
-
-
-def _call(function: str, *arguments: str, **keywords: str | None) -> str:
-    named = [f"{key}={value}" for key, value in keywords.items() if value is not None]
-    return f"{function}({', '.join([*arguments, *named])})"
-
-
-def _log(x: str, base: str | None = None) -> str:
-    return f"np.log({x})" if base is None else f"I(np.log({x}) / np.log({base}))"
-
-
-# Each takes the text of R's arguments, under R's names.
-_FUNCTIONS: dict[str, Callable[..., str]] = {
-    "log": _log,
-    "sd": lambda x: f"np.std({x}, ddof=1)",
-    "c": lambda *items: f"[{', '.join(items)}]",
-    "factor": lambda x, levels=None: _call("C", x, levels=levels),
-    "ordered": lambda x, levels=None: _call("C", x, "Poly", levels=levels),
-    "as.factor": lambda x: f"C({x})",
-    "as.character": lambda x: f"C({x})",
-    "as.ordered": lambda x: f"C({x}, Poly)",
-    "as.numeric": lambda x: f"np.asarray({x}, float)",
-    "as.integer": lambda x: f"np.trunc(np.asarray({x}, float))",
-    "interaction": lambda *factors: ":".join(f"C({each})" for each in factors),
-    "cut": lambda x, breaks: f"pd.cut({x}, {breaks})",
-    "ns": lambda x, df=None, knots=None: _call("cr", x, df=df, knots=knots, constraints="'center'"),
+# For each function, its arguments under R's names, and what to write. The first that fits is used.
+_FORMS = {
+    "log": {"x": "np.log({x})", "x base": "I(np.log({x}) / np.log({base}))"},
+    "sd": {"x": "np.std({x}, ddof=1)"},
+    "is.na": {"x": "{x}.isna()"},
+    "factor": {
+        **dict.fromkeys(["x levels", "x levels labels"], "C({x}, levels={levels})"),
+        **dict.fromkeys(["x", "x labels"], "C({x})"),
+    },
+    "ordered": {"x": "C({x}, Poly)", "x levels": "C({x}, Poly, levels={levels})"},
+    "as.factor": {"x": "C({x})"},
+    "as.character": {"x": "C({x})"},
+    "as.ordered": {"x": "C({x}, Poly)"},
+    "as.numeric": {"x": "np.asarray({x}, float)"},
+    "as.integer": {"x": "np.trunc(np.asarray({x}, float))"},
+    "interaction": {"a b": "C({a}):C({b})", "a b c": "C({a}):C({b}):C({c})"},
+    "cut": {"x breaks": "pd.cut({x}, {breaks})"},
+    "ns": {
+        "x df": "cr({x}, df={df}, constraints='center')",
+        "x knots": "cr({x}, knots={knots}, constraints='center')",
+    },
 }
 
 
@@ -60,10 +50,11 @@ def rewrite(text: str, table: Table, namespace: Any, *, is_formula: bool = True)
     """Advice on how to write a formula or an expression; None if it has none of R's habits."""
     rewriter = _Rewriter(table, namespace)
     parts = rewriter.arguments(iter(_TOKEN.findall(text)), is_python=not is_formula)
-    if not rewriter.habits:
+    written = ", ".join(parts)
+    # An offset has left a NUL in its place, which can only be a summand.
+    if not rewriter.habits or re.search(r"[-*:/(]\s*\0|\0\s*[*:/]", written):
         return None
-    # An offset has left an empty place in the sum.
-    written = re.sub(r"\s*\+\s*\0|\0\s*\+\s*", "", ", ".join(parts)).replace("\0", "1")
+    written = re.sub(r"\s*\+\s*\0|\0\s*\+\s*", "", written).replace("\0", "1")
     advice = f"Write {written!r}"
     if rewriter.offsets:
         advice += f", and pass offset={' + '.join(rewriter.offsets)!r}"
@@ -115,6 +106,8 @@ class _Rewriter:
                 done.pop()
             left = done.pop() if done else ""
             right = next((each for each in remaining if not each.isspace()), "")
+            if right == "-":
+                right += next(remaining, "")
             if part == "%in%":
                 done.append(f"{left}.isin({right})" if is_python else f"{right}:{left}")
             elif not is_python and not right[:1].isdigit() and right[:1] not in "-.(":
@@ -148,28 +141,43 @@ class _Rewriter:
             if value in ("T", "F") and value not in self.table:
                 self.habits.append(value)
                 keywords[key] = str(value == "T")
-        functions = _FUNCTIONS | {"offset": self.offset, "relevel": self.relevel}
-        if name in _NUMPY:
-            functions[name] = lambda *values: _call(f"np.{_NUMPY[name]}", *values)
-        if name in functions and not callable(self.namespace.get(name)):
-            with suppress(TypeError):  # It has arguments for which there is no counterpart.
-                written = functions[name](*given, **keywords)
-                self.habits.append(name)
-                return written
-        return _call(name, *given, **keywords)
+        is_callers = callable(self.namespace.get(name))
+        if not is_callers and (written := self.counterpart(name, given, keywords)):
+            self.habits.append(name)
+            return written
+        return f"{name}({', '.join([*given, *map('='.join, keywords.items())])})"
 
-    def offset(self, value: str) -> str:
-        self.offsets.append(value)
-        return "\0"
+    def counterpart(self, name: str, given: list[str], keywords: dict[str, str]) -> str | None:
+        """What stands for a call of one of R's functions, if anything does."""
+        for parameters, form in _FORMS.get(name, {}).items():
+            if arguments := _match(parameters, given, keywords):
+                return form.format(**arguments)
+        if name == "relevel" and (arguments := _match("x ref", given, keywords)):
+            return self.relevel(**arguments)
+        if keywords:
+            return None
+        if name == "offset":
+            self.offsets += given
+            return "\0"
+        if name == "c":
+            return f"[{', '.join(given)}]"
+        return f"np.{_NUMPY[name]}({', '.join(given)})" if name in _NUMPY else None
 
-    def relevel(self, x: str, ref: str) -> str:
-        x = re.sub(r"^C\((\w+)\)$", r"\1", x)
-        label = ref.strip("'\"")
-        if label == ref:
-            raise TypeError("R counts levels from 1, and Treatment takes a number as a label.")
+    def relevel(self, x: str, ref: str) -> str | None:
+        x, label = re.sub(r"^C\((\w+)\)$", r"\1", x), ref.strip("'\"")
+        if label == ref:  # It is a position, which Treatment might take for a label.
+            return None
         # R spells every level as text.
         is_number = x in self.table and holds_numbers(self.table[x])
         return f"C({x}, Treatment({label if is_number else ref}))"
+
+
+def _match(parameters: str, given: list[str], keywords: dict[str, str]) -> dict[str, str] | None:
+    """A call's arguments by name, if they are just these `parameters`."""
+    unnamed = [name for name in parameters.split() if name not in keywords]
+    if len(unnamed) != len(given) or not set(keywords) <= set(parameters.split()):
+        return None
+    return dict(zip(unnamed, given, strict=True)) | keywords
 
 
 def _is_one_term(bracket: str) -> bool:

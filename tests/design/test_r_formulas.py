@@ -52,6 +52,7 @@ def test_following_the_advice_gives_rs_fit(formula):
     [
         ("y ~ x + x^2 + (z - 1) ^ 2", "y ~ x + I(x**2) + I((z - 1)**2)"),
         ("y ~ x | f^k", "y ~ x | f:k"),
+        ("y ~ x^-1", "y ~ I(x**-1)"),
         ("y ~ .^2", "y ~ .**2"),
         ("d$y ~ log(d$x.1) + (log(n) || f/k)", "y ~ np.log(Q('x.1')) + (np.log(n) || f/k)"),
         ("y ~ x + offset(z) + (1 | f)", "y ~ x + (1 | f)"),
@@ -59,6 +60,11 @@ def test_following_the_advice_gives_rs_fit(formula):
 )
 def test_advice_rewrites_the_whole_formula(typed, written):
     assert advice_on(typed, DATA.assign(**{"x.1": 1.0}))[0] == written
+
+
+def test_an_offset_that_is_no_summand_gets_no_advice():
+    with pytest.raises(FormulaError, match="'offset' is neither"):
+        hierreg.ridge("y ~ x - offset(z)", DATA)
 
 
 def test_advice_names_a_missing_import_and_spares_the_callers_functions():

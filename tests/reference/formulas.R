@@ -6,7 +6,7 @@ data <- data.frame(
   n = sample(5:50, n), k = rep(1:3, 12), f = rep(c("a", "b", "c"), each = 12),
   year = sample(2001:2012, n, replace = TRUE)
 )
-new <- transform(data[c(3, 17, 30), ], x = c(1.5, 2, 2.5), year = c(1999, 2005.5, 2015))
+new <- transform(data[c(1, 17, 30), ], x = c(1.5, 2, 2.5), year = c(1999, 2005.5, 2015))
 rownames(new) <- NULL
 
 same <- c(
@@ -23,7 +23,9 @@ habits <- c(
   "y ~ poly(x, 2, raw = TRUE)", "y ~ poly(log(n), 2, raw = T)", "y ~ ns(x, 3)",
   "y ~ ifelse(z > 0, x, 0) + pmin(x, 2)", "y ~ as.numeric(z > 0) + as.integer(x)",
   "y ~ interaction(k, f)", "y ~ I(k %in% c(1, 3))", "y ~ f + x %in% f",
-  "y ~ cut(x, c(0, 1.5, 2, 4))", "y ~ `x` + I(!(z > 0))", "y ~ sin(2 * pi * x)"
+  "y ~ cut(x, c(0, 1.5, 2, 4))", "y ~ `x` + I(!(z > 0))", "y ~ sin(2 * pi * x)",
+  "y ~ C(factor(k), contr.sum) + C(factor(f), contr.helmert)", "y ~ I(x^-1)",
+  "y ~ factor(k, labels = c('u', 'v', 'w'))", "y ~ ifelse(is.na(z), 0, z)"
 )
 library(splines)
 describe <- function(formula) {
