@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,3 +44,22 @@ def find_groups(factor: Factor, groups: Any) -> Ints:
             f"{listing(factor.labels[:3].tolist())}."
         )
     return np.asarray(found, dtype=np.intp)
+
+
+def choices_by_factor(design: Design, groups: Any) -> list[Any]:
+    """Each factor's part of a `groups` argument; None for those that a mapping leaves out."""
+    names = [factor.name for factor in design.factors]
+    if isinstance(groups, Mapping):
+        for name in groups:
+            position(name, names, "Each key of groups")
+        return [groups.get(name) for name in names]
+    if pd.api.types.is_list_like(groups):
+        groups = list(groups)
+        if groups and not names:
+            raise OptionError("The model has no groups, so groups does not apply.")
+        if groups and len(names) > 1:
+            raise OptionError(
+                f"The model has the factors {listing(names)}. Say whose labels these are, as "
+                f"in groups={{{names[0]!r}: [...]}}."
+            )
+    return [groups] * len(names)

@@ -1,12 +1,17 @@
-"""What intervals for groups must allow for because Ψ is an estimate.
+"""The Prasad-Rao correction, which the errors of groups need because Ψ is an estimate.
 
-Plugging in Ψ̂ overstates how well a group's deviation is known: by far, when Ψ̂ is zero. For
-balanced groups, Prasad and Rao's second-order correction equals the plug-in variance under
+Plugging in Ψ̂ overstates how well a group's deviation is known: by far, when Ψ̂ is zero. For G
+balanced groups with q terms, Prasad and Rao's mean squared error g₁ + g₂ + 2g₃ equals, up to terms
+in 1/G², the plug-in variance g₁ + g₂ under the widened covariance
 
     Ψ̂ + 2(q + 1) T⁻¹,    T = Z'PZ summed over groups, which is about (G - 1)(Ψ + N)⁻¹,
 
 where N is the noise in a group's own estimate. That form serves every layout of factors, and
 never goes past the variance without pooling.
+
+The expansion takes Ψ̂ for unbiased, but an estimate that was cut off at zero is too large on
+average. So for a singular Ψ̂ the widening, a share w of Ψ + N, is damped to w/(1 + w). That too
+changes only terms in 1/G².
 """
 
 from __future__ import annotations
@@ -27,6 +32,8 @@ from hierreg.tuning.space import BETA, Chart
 
 # Widening Ψ̂ by less than this share is not worth a second factorisation.
 _NEGLIGIBLE = 0.01
+# In local coordinates, a standard deviation below this is zero.
+_ZERO = 1e-7
 
 
 @dataclass(frozen=True)
@@ -71,6 +78,8 @@ class Allowance:
             whitener = _root(wholes[j], -0.5)
             shares = np.linalg.eigvalsh(whitener.T @ informations[j] @ whitener)
             own_df = max(1.0, count * shares.min(initial=1))
+            if (roots[j].diagonal() < _ZERO).any():
+                weight /= 1 + weight / own_df
             noise = _root(weight / own_df * (count * whitener @ whitener.T - variance), 0.5)
             noise = directions @ noise if component.correlated else np.kron(directions, noise)
             noise_roots[k], df[k] = np.column_stack([noise_roots[k], noise]), min(df[k], own_df)
@@ -79,6 +88,13 @@ class Allowance:
             roots[j] = householder(np.column_stack([roots[j], widening]).T).T
         widened = Posterior.from_solution(space.solve(chart.point(roots))) if matters else None
         return cls(widened, noise_roots, df)
+
+    def correction_df(self, fit: Fit) -> Floats:
+        """(factors,): the degrees of freedom of what the correction adds to a variance.
+
+        As in the degrees of freedom of β, an estimate on the boundary counts as known.
+        """
+        return np.full_like(self.df, np.inf) if fit.search and fit.search.singular else self.df
 
     def to_state(self) -> dict[str, Any]:
         """Plain values and arrays."""

@@ -52,53 +52,47 @@ class Errors:
     Attributes
     ----------
     variance
-        From the joint covariance at the fitted penalties.
-    widened
-        With the allowance for those being estimates; intervals use this one.
+        The mean squared errors, with the Prasad-Rao correction where the penalties are estimates.
     base_df
         The degrees of freedom that σ̂² alone would leave.
     wobble
-        The sum of `widened`'s parts, each times √(1/its df - 1/`base_df`). Summing these rather
+        The sum of `variance`'s parts, each times √(1/its df - 1/`base_df`). Summing these rather
         than their squares takes the parts to err together, as those from one Ψ̂ do.
     """
 
     variance: Floats
-    widened: Floats
     base_df: Floats
     wobble: Floats
 
     @property
     def se(self) -> Floats:
-        """The standard errors at the fitted penalties."""
+        """The standard errors."""
         return np.sqrt(self.variance)
 
     def margin(self, alpha: float) -> Floats:
         """The half-widths of intervals of level 1 - alpha."""
         margin = t_quantile(alpha, self.df)
-        margin *= np.sqrt(self.widened)
+        margin *= self.se
         return margin
 
     @property
     def df(self) -> Floats:
-        """Satterthwaite's degrees of freedom for `widened`."""
-        df = np.empty(len(self.widened))
+        """Satterthwaite's degrees of freedom for `variance`."""
+        df = np.empty(len(self.variance))
         for rows in pieces(len(df), _ROWS):
-            widened, base_df = self.widened[rows], self.base_df[rows]
-            share = self.wobble[rows] / np.where(widened > 0, widened, np.inf)
+            variance, base_df = self.variance[rows], self.base_df[rows]
+            share = self.wobble[rows] / np.where(variance > 0, variance, np.inf)
             df[rows] = base_df / (1 + base_df * share**2)
         return df
 
-    def plus(self, variance: Floats, allowance: Floats, df: float) -> Errors:
+    def plus(self, variance: Floats, df: float) -> Errors:
         """Add an independent error, whose variance is an estimate with `df` degrees of freedom."""
-        part = variance + allowance
-        wobble = np.where(np.isfinite(part), part, 0) * _excess(df, self.base_df)
-        return Errors(
-            self.variance + variance, self.widened + part, self.base_df, self.wobble + wobble
-        )
+        wobble = np.where(np.isfinite(variance), variance, 0) * _excess(df, self.base_df)
+        return Errors(self.variance + variance, self.base_df, self.wobble + wobble)
 
     def with_noise(self, variance: Floats | float) -> Errors:
         """Add an independent error whose variance rests on σ̂² alone."""
-        return replace(self, variance=self.variance + variance, widened=self.widened + variance)
+        return replace(self, variance=self.variance + variance)
 
 
 def _excess(df: Floats | float, base_df: Floats) -> Floats:
@@ -107,14 +101,10 @@ def _excess(df: Floats | float, base_df: Floats) -> Floats:
 
 
 def group_errors(uncertainty: Uncertainty, k: int, groups: Ints, total: bool) -> Floats:
-    """(n, q): the standard errors of `group_values`, as `combination_errors` has them."""
+    """(n, q): the standard errors of `group_values`."""
     fit = uncertainty.fit
-    sums = group_sums(fit.coefficients, k, groups, total)
-    variances = fit.scale * fit.posterior.own_variance(sums)
-    for rows, piece in row_pieces(sums, fit.beta_loadings.shape[1]):
-        variances[rows] += uncertainty.variance(fit.posterior.loadings(piece).T)
-    errors: Floats = np.sqrt(np.maximum(variances, 0))
-    return errors.reshape(-1, len(fit.design.factors[k].columns))
+    errors = combination_errors(uncertainty, group_sums(fit.coefficients, k, groups, total))
+    return errors.se.reshape(-1, len(fit.design.factors[k].columns))
 
 
 def combination_errors(
@@ -131,19 +121,24 @@ def combination_errors(
     fit, n = uncertainty.fit, sums.shape[0]
     known, df_resid = np.broadcast_to(known, n), uncertainty.df_noise
     variance = fit.scale * fit.posterior.own_variance(sums, slots) if known.any() else np.zeros(n)
+    correction, correction_df = np.zeros(n), df_resid
     wider = uncertainty.allowance.posterior if known.any() else None
-    widened = variance if wider is None else fit.scale * wider.variance(sums, exog, slots)
+    if wider is not None:
+        correction = fit.scale * wider.variance(sums, exog, slots) - variance
+        correction_df = uncertainty.allowance.correction_df(fit).min()
     base_df, wobble = np.empty((2, n))
     for rows, piece in row_pieces(sums, 2 * fit.beta_loadings.shape[1]):
         weights = fit.posterior.loadings(piece, None if exog is None else exog[:, rows]).T
         inherited, df = uncertainty.variance(weights), uncertainty.approximation.bulk_df(weights)
-        variance[rows] = np.maximum(variance[rows] + inherited, 0)
-        if wider is not None:
-            correction = inherited - fit.scale * np.einsum("nk,nk->n", weights, weights)
-            widened[rows] = np.where(known[rows], widened[rows] + correction, variance[rows])
         base_df[rows] = np.where(known[rows], df_resid, np.maximum(df, df_resid))
         wobble[rows] = inherited * _excess(df, base_df[rows])
-    return Errors(variance, widened, base_df, wobble)
+        variance[rows] = np.maximum(variance[rows] + inherited, 0)
+        if wider is not None:
+            added = correction[rows] - fit.scale * np.einsum("nk,nk->n", weights, weights)
+            added = np.where(known[rows], np.maximum(added, 0), 0)
+            variance[rows] += added
+            wobble[rows] += added * _excess(correction_df, base_df[rows])
+    return Errors(variance, base_df, wobble)
 
 
 def prediction_errors(
@@ -165,7 +160,7 @@ def prediction_errors(
         )
         flat = prior.root[:, prior.flat].T
         variance[(np.abs(flat @ columns) > 1e-12 * np.abs(flat) @ np.abs(columns)).any(0)] = np.inf
-        drawn = drawn.plus(variance, extra, allowance.df[k])
+        drawn = drawn.plus(variance, allowance.df[k]).plus(extra, allowance.correction_df(fit)[k])
     noise: Floats | float = fit.scale
     if (weights := rows.weights) is not None:
         noise = np.divide(noise, weights, np.full(len(weights), np.inf), where=weights > 0)

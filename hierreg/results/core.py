@@ -33,12 +33,12 @@ class FactorResults(FactorCoefficients):
 
     @property
     def deltas_bse(self) -> pd.DataFrame:
-        """The standard errors of δᵢ, from the joint covariance of β and δ."""
+        """The standard errors of δᵢ, with the Prasad-Rao correction for estimated penalties."""
         return self._table(self._delta_errors)
 
     @property
     def group_bse(self) -> pd.DataFrame:
-        """The standard errors of `group_params`, from the joint covariance of β and δ."""
+        """The standard errors of `group_params`, corrected as `deltas_bse` is."""
         return self._table(self._total_errors)
 
     @property

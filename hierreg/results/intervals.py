@@ -43,8 +43,8 @@ class Intervals(RidgeCore):
         -------
         pandas.DataFrame
             A row per group and term, with the columns `estimate`, `se`, `se_adjusted`, `df`,
-            `lower` and `upper`. `se` is `group_bse` or `deltas_bse`, and takes the penalties as
-            known. `se_adjusted`, which the intervals use, allows for their being estimates.
+            `lower` and `upper`. `se` is `group_bse` or `deltas_bse`, and the bounds are t
+            quantiles times it. `se_adjusted` is another name for `se`.
         """
         k = factor_position(self._fit.design, factor)
         labels, terms = self._fit.design.factors[k].labels, self._factors[k].terms
@@ -82,7 +82,7 @@ class Intervals(RidgeCore):
         mix = sparse.csr_array(sparse.kron(weights[None], sparse.eye_array(len(terms))))
         sums = mix @ group_sums(self._coefficients, k, groups, total=True)
         table = self._interval_table(sums, pd.Index(terms), alpha)
-        errors = table["se_adjusted"].where(table["se_adjusted"] > 0)
+        errors = table["se"].where(table["se"] > 0)
         return table.assign(pvalue=2 * stdtr(table["df"], -(table["estimate"] / errors).abs()))
 
     def get_prediction(
@@ -146,7 +146,7 @@ class Intervals(RidgeCore):
         columns = {
             "estimate": estimates,
             "se": errors.se,
-            "se_adjusted": np.sqrt(errors.widened),
+            "se_adjusted": errors.se,
             "df": errors.df,
             "lower": estimates - margins,
             "upper": estimates + margins,

@@ -34,7 +34,7 @@ class PredictionResults(ReadOnly):
 
     @property
     def se_mean(self) -> pd.Series:
-        """Their standard errors at the fitted penalties, with new groups' prior variance."""
+        """The standard errors that the intervals use, with new groups' prior variance."""
         return self._label(self._of_mean.se)
 
     @property

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from hierreg.arrays import Floats
+from hierreg.design.lookup import choices_by_factor, find_groups
 from hierreg.errors import ConvergenceWarning, DataError, OptionError
 from hierreg.inference.combinations import group_sums, mask_groups
 from hierreg.inference.intervals import check_alpha
@@ -50,32 +51,55 @@ class Resampling(RidgeCore):
         draws = np.array([model.response(rows, generator) for _ in range(size)])
         return pd.DataFrame(draws.T, self.fittedvalues.index, copy=False)
 
-    def sample_posterior(self, size: int = 1000, *, seed: Any = None) -> PosteriorDraws:
-        """Draw β and δ jointly from their normal posterior, given the penalties and σ̂².
+    def sample_posterior(
+        self, size: int = 1000, *, seed: Any = None, groups: Any = None
+    ) -> PosteriorDraws:
+        """Draw β and δ jointly from their posterior.
+
+        With given penalties it is normal, with the covariance σ̂²(A + Λ)⁻¹. With estimated ones it
+        is widened as `group_intervals` are, so that percentiles of the draws cover too.
 
         Parameters
         ----------
         size : int
         seed : int or numpy.random.Generator, optional
+        groups : list or mapping, optional
+            The labels of the groups to keep, or an empty list for β alone; by default all. A
+            mapping chooses for each factor. The choice does not change the draws that are kept.
 
         Returns
         -------
         PosteriorDraws
-            Their covariance is the model's, whatever `cov_type` is.
+            They rest on the model, whatever `cov_type` is.
+
+        Raises
+        ------
+        LimitError
+            If the draws that are kept would not fit in memory.
         """
+        from hierreg.inference.posterior_draws import draw_combinations
         from hierreg.inference.replicates import check_count, generator_for
         from hierreg.results.draws import PosteriorDraws
 
-        fit, size = self._fit, check_count(size, "size", 1)
-        errors = fit.posterior.draw(generator_for(seed), size)
-        theta = fit.coefficients.theta[:, None] + np.sqrt(fit.scale) * errors
-        beta = fit.coefficients.estimability.mask(theta[: fit.design.n_exog].T)
-        params = pd.DataFrame(beta, columns=self._term_index.view())
-        deltas, totals = (
-            {name: self._group_draws(theta, k, total) for k, name in enumerate(self.factors)}
-            for total in (False, True)
-        )
-        return PosteriorDraws(params.rename_axis("draw"), deltas, totals)
+        size, design = check_count(size, "size", 1), self._fit.design
+        chosen = [
+            find_groups(factor, "all" if choice is None else choice)
+            for factor, choice in zip(
+                design.factors, choices_by_factor(design, groups), strict=True
+            )
+        ]
+        keys = [(k, total) for k in range(len(chosen)) for total in (False, True)]
+        sums = [group_sums(self._coefficients, k, chosen[k], total) for k, total in keys]
+        beta, *values = draw_combinations(self._uncertainty, sums, size, generator_for(seed))
+        draw, deltas, totals = pd.RangeIndex(size, name="draw"), {}, {}
+        for k, (factor, kept) in enumerate(zip(design.factors, chosen, strict=True)):
+            index, terms = product_index(draw, factor.labels[kept]), self._factors[k].terms
+            own, total = (part.reshape(-1, len(terms)) for part in values[2 * k : 2 * k + 2])
+            total = mask_groups(self._coefficients, k, total, total=True)
+            deltas[factor.name] = pd.DataFrame(own, index, terms, copy=False)
+            totals[factor.name] = pd.DataFrame(total, index, terms, copy=False)
+        beta = self._coefficients.estimability.mask(beta)
+        return PosteriorDraws(pd.DataFrame(beta, draw, self._term_index.view()), deltas, totals)
 
     def bootstrap(
         self,
@@ -185,14 +209,6 @@ class Resampling(RidgeCore):
     def _variance_index(self) -> pd.MultiIndex:
         keys = [*self._estimated, ("noise", "scale")]
         return pd.MultiIndex.from_tuples(keys, names=["block", "term"])
-
-    def _group_draws(self, theta: Floats, k: int, total: bool) -> pd.DataFrame:
-        """Label one factor's part of (t, size) draws."""
-        labels, terms = self._fit.design.factors[k].labels, self._factors[k].terms
-        sums, size = group_sums(self._coefficients, k, np.arange(len(labels)), total), len(theta.T)
-        values = mask_groups(self._coefficients, k, (sums @ theta).T.reshape(-1, len(terms)), total)
-        index = product_index(pd.RangeIndex(size, name="draw"), labels)
-        return pd.DataFrame(values, index, terms, copy=False)
 
     def _label_replicates(self, kind: str, rows: Floats) -> Bootstrap:
         from hierreg.inference.refit import unpack

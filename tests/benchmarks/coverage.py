@@ -13,7 +13,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from scipy.signal import lfilter
-from scipy.stats import norm
 
 import hierreg
 from hierreg.inference.uncertainty import Uncertainty
@@ -66,6 +65,11 @@ def _inside(truth, bounds):
     return (lower <= truth) & (truth <= upper)
 
 
+def _percentiles(draws):
+    """(n, 2): 95% intervals from a table of 999 draws."""
+    return np.sort(draws.to_numpy().reshape(999, -1), axis=0)[[24, -25]].T
+
+
 def _with_options(results, **options):
     """What `fit` would return for other options of inference, without searching again."""
     uncertainty = Uncertainty(results._fit, results.model.sample, **options)
@@ -86,10 +90,15 @@ def one_draw(rng, scenario, n_groups):
     if scenario.misspecified:
         return covered
 
-    groups = default.group_intervals()
-    covered["β + δ", ""] = _inside(own.ravel(), groups[["lower", "upper"]]).mean()
-    errors = np.abs(groups["estimate"] - own.ravel())
-    covered["β + δ", "±1.96 se"] = (errors <= norm.ppf(0.975) * groups["se"]).mean()
+    draws = default.sample_posterior(999, seed=frame.size)
+    for name, total, truth, drawn in [
+        ("β + δ", True, own, draws.group_params["g"]),
+        ("δ", False, own - BETA[:2], draws.deltas["g"]),
+    ]:
+        bounds = default.group_intervals(total=total)[["lower", "upper"]]
+        covered[name, ""] = _inside(truth.ravel(), bounds).mean()
+        covered["posterior draws", name] = _inside(truth.ravel(), _percentiles(drawn)).mean()
+    covered["posterior draws", "β"] = _inside(BETA, _percentiles(draws.params)).mean()
     predicted = default.get_prediction(further)
     for kind, column in [("mean", "mean"), ("observation", "y")]:
         hits = _inside(further[column].to_numpy(), predicted.conf_int(obs=column == "y"))

@@ -84,6 +84,9 @@ def test_a_group_coefficient_has_one_standard_error(options):
     assert_allclose(tidy, results.group_bse)
     at_zero = results.get_prediction({"g": range(14), "x1": [0] * 14, "x2": [0] * 14})
     assert_allclose(at_zero.se_mean, results.group_bse["Intercept"])
+    for table in (results.group_intervals(), results.compare_groups(0, 1)):
+        assert_allclose(table.upper - table.estimate, stats.t.ppf(0.975, table.df) * table.se)
+        assert_allclose(table.se_adjusted, table.se)
 
 
 def test_a_coefficient_that_does_not_vary_has_the_robust_error_of_beta():
@@ -185,15 +188,32 @@ def test_the_allowance_is_prasad_and_raos_for_many_balanced_groups():
     results = one_way(200, 0.5)
     table, noise = results.group_intervals(), results.scale / 5
     g3 = 2 * noise**2 / (results.cov_delta.iloc[0, 0] + noise) / 200
-    assert_allclose(table["se"], results.group_bse["Intercept"])
-    assert_allclose(table["se_adjusted"] ** 2 - table["se"] ** 2, 2 * g3, rtol=0.03)
+    shrinkage = noise / (results.cov_delta.iloc[0, 0] + noise)
+    g1, g2 = noise * (1 - shrinkage), noise * shrinkage / 200
+    assert_allclose(table["se"] ** 2 - g1 - g2, 2 * g3, rtol=0.03)
 
 
 def test_a_variance_estimated_as_zero_leaves_room_for_differences():
     results = one_way(8, 0)
-    difference = results.compare_groups(0, 1).iloc[0]
-    assert difference["se"] == 0
-    assert 0.5 < difference["se_adjusted"] / np.sqrt(2 * results.scale / 5) < 1
+    # Ψ̂ = 0 is widened to 4N/7, and damped to 4N/11. That leaves 4N/15 for each of the two groups.
+    assert_allclose(results.compare_groups(0, 1).se ** 2, 2 * 4 / 15 * results.scale / 5)
+    new = results.get_prediction({"g": [99]}).se_mean
+    assert_allclose(new**2, (1 / 8 + 4 / 11) * results.scale / 5)
+
+
+def test_errors_and_draws_cover_with_few_groups_that_barely_differ():
+    rng, g, hits = np.random.default_rng(0), np.repeat(np.arange(8), 10), []
+    for seed in range(150):
+        deltas = 0.3 * rng.normal(size=8)
+        frame = pd.DataFrame({"g": g, "y": deltas[g] + rng.normal(size=80)})
+        results = hierreg.ridge("y ~ 1 | g", frame).fit()
+        draws = results.sample_posterior(399, seed=seed).deltas["g"].to_numpy().reshape(-1, 8)
+        low, high = np.sort(draws, axis=0)[[9, -10]]
+        errors = (results.deltas.Intercept - deltas) / results.deltas_bse.Intercept
+        quantiles = stats.t.ppf(0.975, results.group_intervals(total=False).df)
+        hits.append([(errors.abs() < quantiles).mean(), ((low < deltas) & (deltas < high)).mean()])
+    # The simulation error is about 0.012.
+    assert_allclose(np.mean(hits, axis=0), 0.95, atol=0.025)
 
 
 def test_a_new_group_among_distinct_ones_gets_students_prediction_interval():

@@ -47,12 +47,31 @@ def test_a_new_process_gets_the_same_results(fits, tmp_path):
             assert_allclose(loaded[key], values, rtol=1e-12, err_msg=f"{name}: {key}")
 
 
+def with_corrected_errors(expected, path):
+    """Version 1 printed errors that its intervals did not use. Today they are a new fit's."""
+    res = hierreg.load(path)
+    loaded, new = snapshot(res), snapshot(EXAMPLES[path.stem](shops()))
+    errors = [key for key in expected if key.startswith("group_bse")]
+    for key in errors:
+        if res.singular:  # It keeps the undamped correction that it was saved with.
+            assert (np.array(loaded[key]) >= new[key]).all()
+        else:
+            assert_allclose(loaded[key], new[key], rtol=1e-4, err_msg=key)
+    now, then = np.array(loaded["intervals"]), np.array(expected["intervals"])
+    assert_allclose(now[:, 0], then[:, 0], rtol=1e-9)
+    # The correction's own degrees of freedom move the bounds, by up to 4% here.
+    assert_allclose(now[:, 2:6] - now[:, :1], then[:, 2:6] - then[:, :1], rtol=0.05)
+    return expected | {key: loaded[key] for key in [*errors, "intervals"]}
+
+
 @pytest.mark.parametrize(
     "path", sorted(HERE.glob("version_*/*.hierreg")), ids=lambda p: f"{p.parent.name}-{p.stem}"
 )
 def test_files_of_every_format_version_open_whole(path, tmp_path):
     expected = json.loads(path.with_name("expected.json").read_text())[path.stem]
     hierreg.load(path).save(tmp_path / "again")
+    if path.parent.name == "version_1" and getattr(hierreg.load(path), "search", None):
+        expected = with_corrected_errors(expected, path)
     for loaded in map(snapshot, [hierreg.load(path), hierreg.load(tmp_path / "again")]):
         assert loaded["summary"]
         for key, values in expected.items():
