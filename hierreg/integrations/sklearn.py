@@ -50,8 +50,8 @@ class HierarchicalRidgeRegressor(base.RegressorMixin, base.BaseEstimator):  # ty
         The whole fit, with its deviations, standard errors and summary.
     coef_ : ndarray
         β without the intercept. As scikit-learn expects, entry j is the slope of column j of X, so
-        there is none unless the grouping columns come last and each other column has one slope.
-        ``results_.params`` always has β.
+        there is none unless the grouping columns come last and each other column has one slope
+        that can be estimated. ``results_.params`` always has β.
     intercept_ : float
     n_features_in_ : int
     feature_names_in_ : ndarray
@@ -119,7 +119,8 @@ class HierarchicalRidgeRegressor(base.RegressorMixin, base.BaseEstimator):  # ty
         constant &= self.fit_intercept
         self.intercept_ = float(beta[constant].sum())
         aligned = self._lines_up(encoder, np.flatnonzero(~constant), columns)
-        self._coef = beta[~constant] if aligned else None
+        # One NaN would make SelectFromModel's threshold NaN, so that it keeps every column.
+        self._coef = beta[~constant] if aligned and not np.isnan(beta[~constant]).any() else None
         return self
 
     @property
@@ -128,11 +129,12 @@ class HierarchicalRidgeRegressor(base.RegressorMixin, base.BaseEstimator):  # ty
         validation.check_is_fitted(self, "results_")
         if self._coef is None:
             raise AttributeError(
-                "There is no coef_, because its entry j would not belong to column j of X, as "
-                "scikit-learn's selectors assume. Read results_.params, or put the grouping "
-                "columns last in X and give every other column one term, in X's order."
+                "There is no coef_, because its entry j would not be the slope of column j of X, "
+                "as scikit-learn's selectors assume. Read results_.params, or put the grouping "
+                "columns last in X, give every other column one term in X's order, and drop or "
+                "penalise collinear columns."
             )
-        return self._coef
+        return np.asarray(self._coef)
 
     def predict(self, X: Any) -> Floats:
         """Predict, with the deviations of the groups that `fit` has seen.
@@ -149,6 +151,14 @@ class HierarchicalRidgeRegressor(base.RegressorMixin, base.BaseEstimator):  # ty
         )
         values = np.array(predicted.to_numpy())
         if n_missing := np.isnan(values).sum():
+            if self.results_.params.isna().any() and not any(
+                pd.isna(column).any() for column in columns.values()
+            ):
+                raise DataError(
+                    f"{n_missing:,} rows of X cannot be predicted: they depend on coefficients "
+                    "that the training rows did not determine, which are NaN in results_.params. "
+                    "Give lambda_beta a positive value, and lambda_delta too if it is 0."
+                )
             raise DataError(f"X has missing values in {n_missing:,} rows. Impute or drop them.")
         return values
 

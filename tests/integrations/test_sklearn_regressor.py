@@ -163,3 +163,15 @@ def test_selectors_cannot_read_slopes_of_other_columns(options, order):
 def test_a_formula_with_a_term_for_each_column_has_their_slopes():
     fitted = Regressor(formula="np.sin(x) + z + (1 | g)").fit(X[["x", "z", "g"]], Y)
     assert_allclose(fitted.coef_, fitted.results_.params[["np.sin(x)", "z"]])
+
+
+def test_collinear_dummies():
+    features = pd.get_dummies(DATA["c"].astype(str), dtype=float).assign(x=X["x"])
+    fitted, unseen = Regressor().fit(features, Y), features * 0
+    assert_allclose(fitted.predict(features), LinearRegression().fit(features, Y).predict(features))
+    assert not hasattr(fitted, "coef_")
+    with pytest.raises(hierreg.DataError, match="Give lambda_beta a positive value"):
+        fitted.predict(unseen)
+    fitted, expected = Regressor(lambda_beta=1).fit(features, Y), Ridge(1).fit(features, Y)
+    assert_allclose(fitted.predict(unseen), expected.predict(unseen))
+    assert_allclose(fitted.coef_, expected.coef_)
