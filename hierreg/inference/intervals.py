@@ -138,6 +138,11 @@ def combination_errors(
             added = np.where(known[rows], np.maximum(added, 0), 0)
             variance[rows] += added
             wobble[rows] += added * _excess(correction_df, base_df[rows])
+    estimability = fit.coefficients.estimability
+    if exog is not None:
+        variance[~estimability.estimable(exog.T, sums)] = np.nan
+    elif estimability.aliased.any():
+        variance[~estimability.reported(sums)] = np.nan
     return Errors(variance, base_df, wobble)
 
 

@@ -18,7 +18,9 @@ from hierreg.results.outcomes import Printable
 def _percentiles(draws: pd.DataFrame, alpha: float) -> pd.DataFrame:
     check_alpha(alpha)
     levels = [alpha / 2, 1 - alpha / 2]
-    bounds = np.quantile(draws.dropna().to_numpy(), levels, axis=0, method="weibull")
+    # Failed replicates are rows of NaN, and aliased coefficients are columns of NaN.
+    fitted = draws[draws.notna().any(axis=1) | draws.isna().all(axis=None)]
+    bounds = np.quantile(fitted.to_numpy(), levels, axis=0, method="weibull")
     return pd.DataFrame(bounds.T, draws.columns)
 
 

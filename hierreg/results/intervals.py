@@ -11,7 +11,7 @@ import pandas as pd
 from hierreg.arrays import Floats
 from hierreg.design.lookup import factor_position
 from hierreg.errors import OptionError
-from hierreg.inference.combinations import group_sums, linear_predictor
+from hierreg.inference.combinations import group_sums, predictions
 from hierreg.inference.intervals import combination_errors, prediction_errors
 from hierreg.results.base import training_rows
 from hierreg.results.constraints import read_groups
@@ -134,7 +134,7 @@ class Intervals(RidgeCore):
         noise_is_known = rows.weights is not None or not encoder.weights
         return PredictionResults(
             replace(rows, frame=None),
-            linear_predictor(self._coefficients, rows),
+            predictions(self._coefficients, rows),
             (of_mean, of_obs if noise_is_known else None),
             [] if population else list(self.factors),
         )
@@ -142,12 +142,13 @@ class Intervals(RidgeCore):
     def _interval_table(self, sums: csr_array, index: pd.Index, alpha: float) -> pd.DataFrame:
         estimates: Floats = sums @ self._coefficients.theta
         errors = combination_errors(self._uncertainty, sums)
+        estimates[np.isnan(errors.variance)] = np.nan
         margins = errors.margin(alpha)
         columns = {
             "estimate": estimates,
             "se": errors.se,
             "se_adjusted": errors.se,
-            "df": errors.df,
+            "df": np.where(np.isnan(estimates), np.nan, errors.df),
             "lower": estimates - margins,
             "upper": estimates + margins,
         }

@@ -98,8 +98,9 @@ class Estimability:
 
     def testable(self, contrasts: Floats) -> Bools:
         """(m,): the (m, p) contrasts that are `estimable`, or are one reported coefficient."""
-        single = np.count_nonzero(contrasts, axis=1) == 1
-        return np.where(single, ~contrasts[:, self.aliased].any(axis=1), self.estimable(contrasts))
+        # A file of format version 1 names its aliased columns, but holds no null space.
+        by_name = (np.count_nonzero(contrasts, axis=1) == 1) | (not self.null.size)
+        return np.where(by_name, ~contrasts[:, self.aliased].any(axis=1), self.estimable(contrasts))
 
     def reported(self, combinations: csr_array) -> Bools:
         """(m,): the (m, t) sums of coefficients, such as β + δᵢ, that include no aliased one."""
