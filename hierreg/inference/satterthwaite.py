@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, Self
 
@@ -16,8 +17,6 @@ from hierreg.tuning.space import BETA
 
 # By default Kenward and Roger's method is used where it adds this share to a contrast's variance.
 MATERIAL_INFLATION = 0.05
-# With G effective groups and q terms it adds about 2q/G at most, so this many per term rule it out.
-_MANY_GROUPS = 50
 # Past this many crossed coefficients, the expected information costs about as much as the fit.
 _LARGE_CROSSING = 200
 _CORRECTION = "Kenward and Roger's correction"
@@ -28,17 +27,28 @@ def estimates_deviations(fit: Fit) -> bool:
     return any(component.block != BETA for component in fit.specification.components)
 
 
-def has_many_groups(fit: Fit) -> bool:
-    """Whether every estimated covariance rests on so many groups that its error cannot move β.
+def rough_inflation(fit: Fit) -> float:
+    """A generous guess, from the edf alone, at the share that Kenward and Roger add to a variance.
 
-    A group informs a variance by the square of its edf, and counts relative to the one that
-    informs it most.
+    With G like groups and q terms that share is below 2q/G. If the terms are independent it
+    is also below 4/G, over the share of the q deviations that a group's rows determine.
     """
-    for k, edf in enumerate(fit.freedom.groups):
-        n_terms = len(fit.specification.estimated_terms(k))
-        if edf @ edf < _MANY_GROUPS * n_terms * edf.max() ** 2:
-            return False
-    return True
+    total, components, freedom = 0.0, fit.specification.components, fit.freedom
+    for k, (by_term, by_group) in enumerate(zip(freedom.deviations, freedom.groups, strict=True)):
+        terms = list(fit.specification.estimated_terms(k))
+        if not (q := len(terms)) or by_group.max() <= 0:
+            continue
+        correlated = any(c.block == k and c.size > 1 for c in components)
+        weight = 2 * q if correlated else min(2 * q, 4 * q / by_group.max())
+        # A term that varies within few groups rests on those alone.
+        total += weight / min(_effective_groups(edf) for edf in (by_group, *by_term[terms]))
+    return total
+
+
+def _effective_groups(edf: Floats) -> float:
+    """Count groups by the squares of their (G,) edf, relative to the largest."""
+    largest = max(edf.max(), -edf.min())
+    return float(edf @ edf / largest**2) if largest**2 else math.inf
 
 
 @dataclass(frozen=True)
@@ -136,7 +146,7 @@ class KenwardRoger(Satterthwaite):
     @classmethod
     def if_material(cls, fit: Fit) -> Self | None:
         """The method with zero variances held as known, if it inflates some variance materially."""
-        if has_many_groups(fit):
+        if rough_inflation(fit) < MATERIAL_INFLATION:
             return None
         solved = fit.solved(_CORRECTION)
         information = Information(solved, restricted=True)

@@ -120,6 +120,13 @@ def test_a_few_large_groups_among_singletons_are_not_many_groups():
     assert_allclose(results.cov_params(), DenseModel(problem, results).kenward_roger()[0])
 
 
+def test_a_slope_that_varies_within_few_of_many_groups_rests_on_those():
+    frame = with_a_group_covariate(300, spread=0.5).frame
+    model = hierreg.ridge("y ~ x | g", frame.assign(x=frame.x * (frame.g < 4)))
+    assert model.fit().df_method == "Kenward-Roger"
+    assert model.fit().bse["x"] ** 2 > 1.05 * model.fit(df_method="satterthwaite").bse["x"] ** 2
+
+
 @pytest.mark.parametrize(("n_groups", "name"), [(8, "Kenward-Roger"), (90, "Satterthwaite")])
 def test_a_large_crossing_is_screened_to_the_same_choice(n_groups, name, monkeypatch):
     frame = with_a_group_covariate(n_groups).frame
