@@ -6,7 +6,8 @@ from typing import Any
 
 from patsy import EvalEnvironment
 
-from hierreg.fitting.lasso_fit import specify_lasso
+from hierreg.errors import read_option
+from hierreg.fitting.lasso_fit import SPARSE, specify_lasso
 from hierreg.fitting.lasso_path import trace_lasso
 from hierreg.fitting.lasso_tuning import fit_lasso
 from hierreg.fitting.path import check_over
@@ -67,7 +68,7 @@ class HierarchicalLasso(GroupedModel):
         -------
         HierarchicalLassoResults
         """
-        design = self.sample.encoder.design
+        design, sparse = self.sample.encoder.design, read_option("sparse", sparse, SPARSE)
         specification = specify_lasso(
             design, lambda_beta, lambda_delta, sparse, prior_mean, penalize_intercept
         )
@@ -110,7 +111,7 @@ class HierarchicalLasso(GroupedModel):
             Its criteria are `edf`, `edf_beta`, `edf_delta`, `n_nonzero`, `ssr`, `gcv` and
             `duality_gap`.
         """
-        design = self.sample.encoder.design
+        design, sparse = self.sample.encoder.design, read_option("sparse", sparse, SPARSE)
         if over is None:
             over = "lambda_delta" if design.factors and sparse != "beta" else "lambda_beta"
         check_over(design, over)

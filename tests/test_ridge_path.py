@@ -99,7 +99,7 @@ def test_the_default_range_covers_the_shrinkage(over, units, monkeypatch):
         ({"lambdas": 20}, "list of numbers"),
         ({"lambdas": [1, 1]}, "twice"),
         ({"lambda_delta": 3}, "there are none"),
-        ({"criteria": ["aic"]}, "may list"),
+        ({"criteria": ["aic"]}, "criteria must be one of"),
         ({"criteria": "cv"}, "needs folds"),
     ],
 )

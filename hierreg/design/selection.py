@@ -25,7 +25,7 @@ from hierreg.design.records import Rows
 from hierreg.design.spelling import Spellings
 from hierreg.design.table import Table, View
 from hierreg.design.weights_offset import compute
-from hierreg.errors import DataError, OptionError
+from hierreg.errors import DataError, read_option
 
 
 def require_rows(n_rows: int) -> None:
@@ -79,8 +79,7 @@ class Selection:
         missing: str = "drop",
         training: bool = True,
     ) -> None:
-        if not isinstance(missing, str) or missing not in ("drop", "raise"):
-            raise OptionError(f"missing must be 'drop' or 'raise', not {missing!r}.")
+        missing = read_option("missing", missing, ("drop", "raise"))
         self.table, self.view, self._strict = table, View(table), missing == "raise"
         self.used: Bools | None = None
         self._training = training

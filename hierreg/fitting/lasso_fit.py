@@ -14,7 +14,7 @@ import numpy as np
 
 from hierreg.arrays import Floats
 from hierreg.design import Design
-from hierreg.errors import ConvergenceWarning, DataError, OptionError, PenaltyError, listing
+from hierreg.errors import ConvergenceWarning, DataError, OptionError, PenaltyError
 from hierreg.fitting import checks
 from hierreg.fitting.fit import Coefficients, make_space
 from hierreg.priors import Penalty, Specification, by_factor, is_matrix, means_in_force, specify
@@ -101,8 +101,6 @@ def specify_lasso(
     penalize_intercept: bool,
 ) -> Specification:
     """Check the arguments of `HierarchicalLasso.fit` that describe the priors, and read them."""
-    if not isinstance(sparse, str) or sparse not in SPARSE:
-        raise OptionError(f"sparse must be one of {listing(SPARSE)}, not {sparse!r}.")
     if sparse == "delta" and not design.factors:
         raise OptionError(
             "sparse='delta' needs groups, and the model has none. Add them with `| group`, or use "

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from hierreg.design import Design
-from hierreg.errors import ConvergenceWarning, OptionError
+from hierreg.errors import ConvergenceWarning, OptionError, read_option
 from hierreg.fitting import checks
 from hierreg.fitting.fit import Fit
 from hierreg.fitting.folds import Fold, check_cv_is_used
@@ -16,14 +16,14 @@ from hierreg.fitting.sample import Sample
 from hierreg.fitting.selection import fit_sample, make_criterion, read_folds
 from hierreg.fitting.variances import fit_variances
 from hierreg.priors import Specification
-from hierreg.tuning.methods import check_method
+from hierreg.tuning.methods import METHODS
 
 
 def read_method(method: str | None, cv: Any) -> str:
     """The name of the criterion that `method` and `cv` ask for."""
     if method is None:
         return "reml" if cv is None else "cv"
-    check_method(method)
+    method = read_option("method", method, METHODS)
     if cv is not None and method != "cv":
         raise OptionError(f"cv and method={method!r} both choose the penalties. Give only one.")
     return method

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from hierreg.errors import ConvergenceWarning, OptionError, listing
+from hierreg.errors import ConvergenceWarning, OptionError, listing, read_option
 from hierreg.fitting import checks
 from hierreg.fitting.fit import Fit, Solved, read_fit
 from hierreg.fitting.folds import Fold
@@ -27,7 +27,7 @@ from hierreg.priors import Specification
 from hierreg.solver.solution import Solution
 from hierreg.solver.threads import one_blas_thread
 from hierreg.tuning.likelihood import Likelihood
-from hierreg.tuning.methods import LIKELIHOODS, METHODS, check_method
+from hierreg.tuning.methods import LIKELIHOODS, METHODS
 from hierreg.tuning.prediction_error import PredictionError
 from hierreg.tuning.space import BETA
 
@@ -39,9 +39,8 @@ def _choose_criteria(sample: Sample, fit: Fit, criteria: Any, has_folds: bool) -
     """Check the names asked for; by default all that the data allow and that are quick."""
     if criteria is not None:
         is_one = isinstance(criteria, str) or not np.iterable(criteria)
-        names = [criteria] if is_one else list(criteria)
-        if unknown := [name for name in names if not isinstance(name, str) or name not in METHODS]:
-            raise OptionError(f"criteria may list {listing(METHODS)}, not {listing(unknown)}.")
+        asked = [criteria] if is_one else criteria
+        names = [read_option("Each of criteria", name, METHODS) for name in asked]
         if "cv" in names and not has_folds:
             raise OptionError("The criterion 'cv' needs folds: pass cv= too.")
         return names
@@ -89,7 +88,7 @@ def trace_ridge(
     cv: Any,
 ) -> Trace:
     """Fit at each of the `values`, and warn the public method's caller of any failed search."""
-    check_method(method)
+    method = read_option("method", method, METHODS)
     design = sample.encoder.design
     terms = path_terms(specification, over)
     if values is None:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from hierreg.arrays import Floats
 from hierreg.design import Design
-from hierreg.errors import PenaltyError, listing
+from hierreg.errors import PenaltyError, listing, names_option
 from hierreg.priors.specification import Penalty
 
 # Stands for "auto" among per-term penalties, where a user's own NaN is refused.
@@ -34,7 +34,7 @@ def by_factor(
 ) -> list[Any]:
     """Split a value for all factors, or a mapping by factor or by term, into one per factor."""
     names = [factor.name for factor in design.factors]
-    if not names and not (isinstance(value, str) and value == "auto") and not _is_empty(value):
+    if not names and not names_option(value, "auto") and not _is_empty(value):
         raise PenaltyError(
             f"{label} was given, but the model has no groups. Add them with `| group`, or "
             f"put a prior on the global coefficients with {label.replace('delta', 'beta')}."
@@ -94,7 +94,7 @@ def by_term(
 
 def read_number(value: Any, label: str) -> float:
     """Check one penalty. "auto" becomes NaN."""
-    if isinstance(value, str) and value == "auto":
+    if names_option(value, "auto"):
         return AUTO
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value.item()

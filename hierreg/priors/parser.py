@@ -13,7 +13,7 @@ import pandas as pd
 
 from hierreg.arrays import Bools, Floats
 from hierreg.design import Design, Factor
-from hierreg.errors import OptionError, PenaltyError, listing
+from hierreg.errors import OptionError, PenaltyError, listing, read_option
 from hierreg.priors.forms import (
     AUTO,
     by_factor,
@@ -101,14 +101,11 @@ def _structures(design: Design, structure: Any) -> list[str | None]:
             raise OptionError(
                 f"structure names {listing(unknown)}; the factors are {listing(names)}."
             )
-        chosen = list(structure.values())
         structures = [structure.get(name) for name in names]
     else:
-        chosen, structures = [structure], [structure] * len(names)
-    for entry in chosen:
-        if entry is not None and not (isinstance(entry, str) and entry in STRUCTURES):
-            raise OptionError(f"structure must be one of {listing(STRUCTURES)}, not {entry!r}.")
-    return structures
+        # Without groups it is still checked.
+        structures = [structure] * max(len(names), 1)
+    return [s if s is None else read_option("structure", s, STRUCTURES) for s in structures]
 
 
 def _deviation_components(

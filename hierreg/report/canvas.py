@@ -11,7 +11,7 @@ import numpy as np
 from hierreg.arrays import Floats, Ints
 from hierreg.design import Design
 from hierreg.design.lookup import find_groups, position
-from hierreg.errors import OptionError
+from hierreg.errors import OptionError, read_option
 from hierreg.extras import require
 from hierreg.report.cells import label, plain
 from hierreg.report.layout import wrap
@@ -57,11 +57,18 @@ def figure_of(axes: Axes) -> Figure:
     return root
 
 
-def choose(wanted: Any, known: Sequence[str], argument: str, ax: Any = None) -> list[int]:
-    """The positions of one name or a list; by default the first few, one for each of `ax`."""
+def choose(
+    wanted: Any, known: Sequence[str], argument: str, ax: Any = None, options: bool = False
+) -> list[int]:
+    """The positions of one name or a list; by default the first few, one for each of `ax`.
+
+    The names are the user's own unless they are `options`, whose case does not matter.
+    """
     if wanted is None:
         return list(range(len(known)))[: _MOST_PANELS if ax is None else np.size(ax)]
     names = in_order(wanted) or [wanted]
+    if options:
+        names = [read_option(argument, name, known) for name in names]
     return [position(name, known, argument) for name in names]
 
 

@@ -187,7 +187,7 @@ def plot_criterion(
     axis, table = _PenaltyAxis(path.criteria.index), path.criteria
     criteria = [name for name in table if name in _CRITERIA]
     known = criteria if criterion is None else list(table)
-    chosen = [known[i] for i in canvas.choose(criterion, known, "criterion", ax)]
+    chosen = [known[i] for i in canvas.choose(criterion, known, "criterion", ax, options=True)]
     panels = canvas.make_axes(ax, len(chosen), (6.0, 4.0) if len(chosen) == 1 else (3.9, 3.0))
     for axes, name in zip(panels, chosen, strict=True):
         values = table[name].to_numpy(dtype=float)[axis.order]

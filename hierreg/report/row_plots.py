@@ -212,7 +212,7 @@ def plot_residuals(res: Any, kind: str | Sequence[str] | None = None, *, ax: Any
     else:
         precision = (1 if weights is None else weights) / res.scale
         residuals, name = res.resid.to_numpy() * np.sqrt(precision), "scaled residual"
-    kinds = [kinds[i] for i in canvas.choose(kind, kinds, "kind", ax)]
+    kinds = [kinds[i] for i in canvas.choose(kind, kinds, "kind", ax, options=True)]
     # A row that alone determines a coefficient has no studentised residual.
     defined = np.isfinite(residuals)
     fitted, residuals = res.fittedvalues[defined], residuals[defined]

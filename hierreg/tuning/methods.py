@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from hierreg.errors import OptionError, listing
+from hierreg.errors import OptionError, read_option
 from hierreg.tuning.criterion import Criterion
 from hierreg.tuning.likelihood import Likelihood
 from hierreg.tuning.newton import Iterate
@@ -17,15 +17,9 @@ ROW_METHODS = ("loo", "logo", "cv")
 METHODS = (*LIKELIHOODS, "gcv", *ROW_METHODS)
 
 
-def check_method(method: str) -> None:
-    """Refuse a name that is not offered."""
-    if not isinstance(method, str) or method not in METHODS:
-        raise OptionError(f"method must be one of {listing(METHODS)}, not {method!r}.")
-
-
 def criterion_for(method: str) -> Criterion:
     """Look up a criterion for which the reduced rows are enough."""
-    check_method(method)
+    method = read_option("method", method, METHODS)
     if method in ROW_METHODS:
         raise OptionError(
             f"method={method!r} needs the rows themselves, which are not at hand here. Use 'gcv', "
