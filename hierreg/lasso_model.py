@@ -10,7 +10,7 @@ from hierreg.errors import read_option
 from hierreg.fitting.lasso_fit import SPARSE, specify_lasso
 from hierreg.fitting.lasso_path import trace_lasso
 from hierreg.fitting.lasso_tuning import fit_lasso
-from hierreg.fitting.path import check_over
+from hierreg.fitting.path import read_over
 from hierreg.grouped import GroupedModel
 from hierreg.results.lasso import HierarchicalLassoResults
 from hierreg.results.path import PenaltyPath
@@ -114,7 +114,7 @@ class HierarchicalLasso(GroupedModel):
         design, sparse = self.sample.encoder.design, read_option("sparse", sparse, SPARSE)
         if over is None:
             over = "lambda_delta" if design.factors and sparse != "beta" else "lambda_beta"
-        check_over(design, over)
+        over = read_over(design, over)
         specification = specify_lasso(
             design, lambda_beta, lambda_delta, sparse, prior_mean, penalize_intercept
         )

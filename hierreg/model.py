@@ -7,7 +7,7 @@ from typing import Any
 
 from patsy import EvalEnvironment
 
-from hierreg.fitting.path import check_over
+from hierreg.fitting.path import read_over
 from hierreg.fitting.ridge_fit import fit_ridge, read_method
 from hierreg.fitting.ridge_path import trace_ridge
 from hierreg.grouped import GroupedModel
@@ -98,9 +98,10 @@ class HierarchicalRidge(GroupedModel):
         cov_kwds : mapping, optional
             ``{"groups": ...}`` names the clusters; by default the outermost factor's groups.
         df_method : {"satterthwaite", "kenward-roger"}, optional
-            The small-sample correction of tests and intervals for β. By default Satterthwaite's
-            degrees of freedom, lowered where few groups make them undercover; "satterthwaite" is
-            the plain approximation.
+            The small-sample correction of tests and intervals for β. A REML fit gets Kenward
+            and Roger's by default where that adds over 5% to the variance of some contrast, with
+            zero variances held as known. Other fits get Satterthwaite's. The results' `df_method`
+            says which.
 
         Returns
         -------
@@ -164,7 +165,7 @@ class HierarchicalRidge(GroupedModel):
         design = self.sample.encoder.design
         if over is None:
             over = "lambda_delta" if design.factors else "lambda_beta"
-        check_over(design, over)
+        over = read_over(design, over)
         if lambda_beta is None:
             lambda_beta = "auto" if over == "lambda_beta" else 0.0
         specification = specify(

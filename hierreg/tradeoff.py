@@ -16,7 +16,7 @@ from hierreg.errors import DataError, OptionError, listing
 from hierreg.fitting.fit import Coefficients
 from hierreg.fitting.lasso_fit import LassoProblem, specify_lasso, warn_unless
 from hierreg.fitting.lasso_path import Path
-from hierreg.fitting.path import check_over, default_lambdas, read_lambdas
+from hierreg.fitting.path import default_lambdas, read_lambdas, read_over
 from hierreg.fitting.sample import Sample
 from hierreg.inference.bias_variance import (
     Moments,
@@ -90,7 +90,7 @@ def bias_variance(
         raise OptionError(f"results must be what `fit` returns, not {type(results).__name__}.")
     sample = results.model.sample
     if over is not None:
-        check_over(sample.encoder.design, over)
+        over = read_over(sample.encoder.design, over)
     elif lambdas is not None:
         raise OptionError("Say which penalty takes the `lambdas`, as in over='lambda_delta'.")
     values = None if lambdas is None else read_lambdas(lambdas)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from hierreg.arrays import Ints
 from hierreg.design.records import Design, Factor
-from hierreg.errors import OptionError, listing
+from hierreg.errors import OptionError, listing, names_option
 
 
 def position(name: Any, known: Sequence[str], argument: str) -> int:
@@ -30,7 +30,7 @@ def factor_position(design: Design, factor: str | None) -> int:
 
 def find_groups(factor: Factor, groups: Any) -> Ints:
     """(n,): the positions of a list of labels, or of "all"."""
-    if isinstance(groups, str) and groups == "all":
+    if names_option(groups, "all"):
         return np.arange(len(factor.labels))
     if not pd.api.types.is_list_like(groups):
         raise OptionError(

@@ -10,7 +10,7 @@ import numpy as np
 
 from hierreg.arrays import Floats
 from hierreg.design import Design
-from hierreg.errors import OptionError, PenaltyError
+from hierreg.errors import OptionError, PenaltyError, read_option
 from hierreg.fitting.fit import Coefficients
 from hierreg.priors import Specification
 from hierreg.solver.kernels import combine, segment_sum
@@ -33,14 +33,14 @@ class Trace:
     criteria: Sequence[dict[str, float]]
 
 
-def check_over(design: Design, over: str) -> None:
-    """Refuse a path over anything but a penalty that the model has."""
-    if not isinstance(over, str) or over not in ("lambda_beta", "lambda_delta"):
-        raise OptionError(f"over must be 'lambda_beta' or 'lambda_delta', not {over!r}.")
+def read_over(design: Design, over: str) -> str:
+    """The penalty that a path is over, which the model must have."""
+    over = read_option("over", over, ("lambda_beta", "lambda_delta"))
     if over == "lambda_delta" and not design.factors:
         raise OptionError(
             "The model has no groups, and so no lambda_delta. Use over='lambda_beta'."
         )
+    return over
 
 
 def default_lambdas(design: Design, reduced: Reduced, over: str, intercept: bool) -> Floats:

@@ -99,6 +99,7 @@ class Information:
         # With one factor Z'V⁻¹Z is block diagonal, so the parts can be summed within each group.
         scores = self._solution.scores(frames, self._solution.targets[:, 1:])
         blocks, loadings = scores.blocks(0).T, scores.loadings[0].transpose(2, 0, 1)
+        summed: Floats
         if frames[0].correlated:
             changes = frames[0].matrix(errors.changes)
             pairs = np.tensordot(changes, changes, axes=(0, 0))

@@ -11,7 +11,7 @@ import pandas as pd
 
 from hierreg.arrays import Floats
 from hierreg.design.lookup import choices_by_factor, find_groups
-from hierreg.errors import ConvergenceWarning, DataError, OptionError
+from hierreg.errors import ConvergenceWarning, DataError, OptionError, read_option
 from hierreg.inference.combinations import group_sums, mask_groups
 from hierreg.inference.intervals import check_alpha
 from hierreg.results.core import RidgeCore, product_index
@@ -143,8 +143,7 @@ class Resampling(RidgeCore):
 
         fit, sample = self._fit, self._model.sample
         size, runner = check_count(n_boot, "n_boot", 2), Runner(n_jobs, progress)
-        if not isinstance(kind, str) or kind not in ("parametric", "cluster"):
-            raise OptionError(f"kind must be 'parametric' or 'cluster', not {kind!r}.")
+        kind = read_option("kind", kind, ("parametric", "cluster"))
         if conditional if kind == "cluster" else groups is not None:
             raise OptionError("groups is for kind='cluster', and conditional for 'parametric'.")
         if kind == "parametric":
@@ -189,7 +188,7 @@ class Resampling(RidgeCore):
         keys = [(c, j if c.correlated else c.terms[0]) for c, j in self._estimated.values()]
         bounds = {key: profiles.interval(*key) for key in dict.fromkeys(keys)}
         given = any(prior.proper_root.any() for prior in fit.specification.given)
-        if given and self.method == "reml" and fit.variances is None:
+        if given and self.method == "reml" and not fit.specification.depends_on_scale:
             df = self._uncertainty.model_based.scale_df
             noise = [self.scale * df / chdtri(df, tail) for tail in (alpha / 2, 1 - alpha / 2)]
         else:
