@@ -18,7 +18,6 @@ from hierreg.errors import DataError
 
 # Moving so few into Arrow, as pandas does with text, costs more than all that is done with them.
 _FEW_LABELS = 500
-_NONE = np.array([None])
 
 
 @dataclass(slots=True)
@@ -215,12 +214,7 @@ def _read_floats(values: Floats, digits: int) -> Column:
 def _read_labels(values: Any, name: str) -> Column:
     """Hash the rows once; whatever else must be known is then read from the distinct values."""
     try:
-        if isinstance(values, np.ndarray) and values.dtype.kind in "OUS":
-            # Given nothing but text, older versions of pandas compare it only up to a NUL.
-            codes, uniques = pd.factorize(np.append(values.astype(object, copy=False), _NONE))
-            codes = codes[:-1]
-        else:
-            codes, uniques = pd.factorize(values)
+        codes, uniques = _factorize(values.astype(object) if values.dtype.kind in "US" else values)
     except (TypeError, NotImplementedError):
         raise DataError(
             f"{name} holds lists or other containers, or objects that cannot be labels. Give "
@@ -240,6 +234,16 @@ def _read_labels(values: Any, name: str) -> Column:
         return Column(codes, labels, missing)
     numeric = labels.to_numpy()[codes]
     return Column(numeric, None, missing, finite=labels.dtype.kind != "f")
+
+
+def _factorize(values: Any) -> tuple[Ints, Any]:
+    """`pandas.factorize`, whose older versions compare an array of pure text only up to a NUL."""
+    try:
+        has_nul = values.dtype == object and "\0" in "".join(values)
+    except TypeError:  # It is not pure text.
+        has_nul = False
+    codes, uniques = pd.factorize(np.append(values, np.array([None])) if has_nul else values)
+    return codes[: len(values)], uniques
 
 
 def _require_unicode(labels: Any) -> None:

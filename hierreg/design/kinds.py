@@ -122,7 +122,7 @@ def _doubtful_unit(measurement: re.Match[str]) -> str:
     """What follows the number, unless a space or a decimal point shows that to be a unit."""
     unit = measurement["unit"]
     is_apart = unit.startswith(" ") or "." in measurement.string[: measurement.start("unit")]
-    return "" if is_apart and len(unit.split()) == 1 and len(unit) <= 6 else unit.strip()
+    return "" if is_apart and re.fullmatch(r" ?[^\d\s]{1,5}", unit) else unit.strip()
 
 
 def _is_number(label: Any) -> bool:

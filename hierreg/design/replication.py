@@ -50,10 +50,10 @@ def require_categories(column: Column, name: str) -> None:
 
 
 def _is_thin(counts: Ints) -> bool:
-    """Whether most levels have few rows, and not the equal number that a design would give them."""
+    """Whether most levels have few rows, unless a design has plainly replicated them."""
     n_levels = np.bincount(counts, minlength=ENOUGH_ROWS + 1)
-    is_balanced = n_levels[2:].max() >= 0.75 * len(counts)
-    return bool(2 * n_levels[ENOUGH_ROWS] < len(counts) and not is_balanced)
+    is_designed = n_levels[1] == 0 or n_levels[2:].max() >= 0.75 * len(counts)
+    return bool(2 * n_levels[ENOUGH_ROWS] < len(counts) and not is_designed)
 
 
 def _are_grades(labels: pd.Index, counts: Ints) -> bool:

@@ -25,6 +25,8 @@ LEVELS = {
     "open class": ["0", "1", "2", "3+"] * 3,
     "control": ["control", "10", "100"] * 2,
     "two blocks, one plot lost": [f"variety{j}" for j in range(40)] * 2 + ["variety40"],
+    "two to four each": [f"S{j}" for j in range(21) for _ in range(2 + j % 3)],
+    "quarters": [f"{1970 + j // 4} Q{j % 4 + 1}" for j in range(24)] * 5,
     "unequal states": [f"state{j}" for j in range(50) for _ in range(1 + j % 12)],
     "one row each": ["a", "b", "c", "d", "d"],
 }
