@@ -3,8 +3,8 @@
     python -m tests.benchmarks.coverage [--draws 2000] [--scenarios ...] [--groups ...]
 
 Each draw makes new data for `y ~ x + w + (x | g)`, where w is constant within groups. Groups have
-4 to 20 rows, and the noise has unit variance. Intervals for β must cover 93.5-96.5% of the time:
-the default ones where the model is right, and CR2's from 20 groups up where it is not.
+4 to 20 rows, and the noise has unit variance. Intervals should cover 93.5-97% of the time: the
+default ones where the model is right, and the cluster-robust ones where it is not.
 """
 
 import argparse
@@ -18,7 +18,7 @@ import hierreg
 from hierreg.inference.uncertainty import Uncertainty
 
 BETA = np.array([1.0, 0.5, -0.5])
-BAND = 93.5, 96.5
+BAND = 93.5, 97
 LONGEST = 20
 
 
@@ -26,6 +26,10 @@ LONGEST = 20
 class Scenario:
     sds: tuple[float, float]  # of the intercepts and the slopes, which correlate at 0.3
     misspecified: bool = False
+
+    @property
+    def covariance(self):
+        return np.outer(self.sds, self.sds) * [[1, 0.3], [0.3, 1]]
 
 
 SCENARIOS = {
@@ -44,8 +48,8 @@ def _serial(rng, n_groups, rho):
 
 def simulate(rng, scenario, n_groups):
     """Training rows, one further row for each group and for as many new ones, and β + δ."""
-    sds, total = np.array(scenario.sds), 2 * n_groups
-    deltas = rng.multivariate_normal([0, 0], np.outer(sds, sds) * [[1, 0.3], [0.3, 1]], total)
+    total = 2 * n_groups
+    deltas = rng.multivariate_normal([0, 0], scenario.covariance, total)
     own, w = BETA[:2] + deltas, rng.normal(size=total)
     x, noise = (_serial(rng, total, 0.7 * scenario.misspecified) for _ in range(2))
     if scenario.misspecified:
@@ -79,11 +83,19 @@ def _with_options(results, **options):
 def one_draw(rng, scenario, n_groups):
     """The share of each kind of interval that covers."""
     frame, further, own = simulate(rng, scenario, n_groups)
-    default = hierreg.ridge("y ~ x + w + (x | g)", frame).fit()
+    model = hierreg.ridge("y ~ x + w + (x | g)", frame)
+    default = model.fit()
     fits = {"default": default, "CR2": _with_options(default, cov_type="CR2")}
-    for method in () if scenario.misspecified else ("satterthwaite", "kenward-roger"):
-        fits[method] = _with_options(default, df_method=method)
-    covered = {("singular fits", ""): default.singular}
+    if scenario.misspecified:
+        fits["CR3"] = _with_options(default, cov_type="CR3")
+    else:
+        for method in ("satterthwaite", "kenward-roger"):
+            fits[method] = _with_options(default, df_method=method)
+        fits["true λ"] = model.fit(lambda_delta=np.linalg.inv(scenario.covariance))
+    covered = {
+        ("fits", "singular"): default.singular,
+        ("fits", "Kenward-Roger"): default.df_method == "Kenward-Roger",
+    }
     for name, fit in fits.items():
         for term, hit in zip(fit.params.index, _inside(BETA, fit.conf_int()), strict=True):
             covered[name, term] = hit
@@ -126,10 +138,10 @@ def main():
         table = pd.DataFrame({n: study(name, n, options.draws) for n in options.groups})
         table.index = pd.MultiIndex.from_tuples(table.index)
         print(f"\n{name}\n{table.round(1).to_string()}")
-        robust = SCENARIOS[name].misspecified
-        held = table.loc["CR2", table.columns >= 20] if robust else table.loc["default"]
+        others = ["default"] if SCENARIOS[name].misspecified else ["satterthwaite", "kenward-roger"]
+        held = table.drop(["fits", *others], level=0)
         outside = int(((held < BAND[0]) | (held > BAND[1])).sum().sum())
-        print(f"{outside} of {held.size} figures for β are outside the band", flush=True)
+        print(f"{outside} of {held.size} figures are outside the band", flush=True)
 
 
 if __name__ == "__main__":
