@@ -276,7 +276,7 @@ def test_unusable_data_name_the_cause(build, frame, change, message):
 
 
 def test_unknown_missing_policy(build, frame):
-    with pytest.raises(OptionError, match="'drop' or 'raise'"):
+    with pytest.raises(OptionError, match="'drop', 'raise'"):
         build("y ~ x", frame, missing="none")
 
 
