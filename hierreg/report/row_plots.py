@@ -14,7 +14,7 @@ from hierreg.design import Encoder, Rows
 from hierreg.design.lookup import factor_position
 from hierreg.design.table import Table
 from hierreg.errors import OptionError, listing
-from hierreg.inference.combinations import linear_predictor
+from hierreg.inference.combinations import predictions
 from hierreg.report import canvas
 from hierreg.report.canvas import ACCENT, MAIN, MUTED, tag, text
 
@@ -105,7 +105,7 @@ class _Predictor:
         codes = tuple(np.full(len(copies), -1) if population else c[copies] for c in rows.codes)
         offsets = None if rows.offset is None else rows.offset[copies]
         moved = replace(rows, columns=columns, codes=codes, offset=offsets)
-        predicted = linear_predictor(self._coefficients, moved).reshape(len(grid), -1)
+        predicted = predictions(self._coefficients, moved).reshape(len(grid), -1)
         return np.column_stack([grid, predicted.mean(axis=1)])
 
 
