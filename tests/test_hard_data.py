@@ -156,13 +156,13 @@ def test_crossed_slopes_far_from_zero_that_only_light_groups_show():
     assert res.converged and res.llf > dense_llf(problem, truth)
 
 
-@pytest.mark.parametrize(("seed", "vanishes"), [(0, False), (10, True)])
-def test_a_variance_that_vanishes_with_the_noise_is_singular(seed, vanishes):
+@pytest.mark.parametrize("seed", [0, 10])
+def test_an_optimum_without_noise_is_an_exact_fit(seed):
     data = panel(6, 2, seed).drop([1, 3, 5, 7]).assign(b=lambda d: d.t * (d.g == 5))
-    res = hierreg.ridge("y ~ x + z + (1 | g) + (1 | g:b)", data).fit()
-    outer, inner = (factor.cov_delta.iloc[0, 0] for factor in res.factors.values())
-    assert res.scale < 1e-6 * outer
-    assert res.singular == (inner < 1e-6 * outer) == vanishes
+    model = hierreg.ridge("y ~ x + z + (1 | g) + (1 | g:b)", data)
+    with pytest.raises(hierreg.DataError, match="fit is exact"):
+        model.fit()
+    assert model.fit(lambda_delta=1).scale > 0
 
 
 def test_columns_constant_within_groups_get_no_deviation():

@@ -220,7 +220,8 @@ def fit_reduced(
         raise DataError(
             f"The fit is exact: the model leaves no noise in {design.endog_name!r}, so there is "
             "none to estimate the penalties from. Check that the response is not constant or a "
-            "function of the predictors and groups, or give the penalties as numbers."
+            "function of the predictors and groups. With more coefficients than rows, those can "
+            "also take up all the noise. Use fewer, or give the penalties as numbers."
         ) from None
     except np.linalg.LinAlgError as error:
         raise DataError(

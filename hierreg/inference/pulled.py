@@ -40,6 +40,7 @@ class Pulled:
     kappa: float = 0.0
     target: float = 1.0
     scale: float | None = None
+    likelihood = None
 
     def relative(self, solution: Solution) -> float:
         """ψ."""

@@ -19,14 +19,13 @@ from hierreg.inference import batch
 from hierreg.priors import Specification
 from hierreg.solver.prior import Prior
 from hierreg.solver.reduction import Reduced
-from hierreg.tuning.conflict import torn_factors
 from hierreg.tuning.likelihood import Likelihood
 from hierreg.tuning.methods import LIKELIHOODS, ROW_METHODS
-from hierreg.tuning.moments import typical_point
 from hierreg.tuning.newton import ExactFitError, Iterate, descend
-from hierreg.tuning.outliers import outlying_factors
-from hierreg.tuning.space import BETA, Point, Space
-from hierreg.tuning.starts import Alternatives
+from hierreg.tuning.signs import Signs
+from hierreg.tuning.space import Point, Space
+from hierreg.tuning.start_points import small_and_large
+from hierreg.tuning.starts import contradicts_model
 
 # Deviances that differ by less are of one optimum.
 SAME_OPTIMUM = 1e-3
@@ -106,11 +105,11 @@ def point_near(space: Space, priors: Sequence[Prior], floor: float) -> Point:
     return point
 
 
-def _is_contested(fit: Fit) -> bool:
-    """Whether the data hold a conflict or outliers, which a resample can settle in another way."""
-    solution = fit.solved("Resampling").solution
-    factors = sorted({component.block for component in fit.specification.components} - {BETA})
-    return has_rivals(fit) or any(f(solution, factors) for f in (torn_factors, outlying_factors))
+def _may_change_optimum(fit: Fit) -> bool:
+    """Whether a resample of the rows may have its best optimum far from the fit's."""
+    solved = fit.solved("Resampling")
+    optimum = Iterate(solved.space, Likelihood(fit.method == "reml"), solved.point, solved.solution)
+    return has_rivals(fit) or contradicts_model(Signs(optimum))
 
 
 class Refitter:
@@ -144,11 +143,8 @@ class Refitter:
         # Given variances need a search over σ² too, for the penalties that they imply.
         self._descends = fit.method in LIKELIHOODS and not fit.specification.depends_on_scale
         if self._descends and not is_regular(fit):
-            # A second optimum lies towards complete pooling, or towards none.
-            self._descends = from_model or not _is_contested(fit)
-            pairs = list(zip(typical_point(space), Alternatives(space, False).reach, strict=True))
-            self._starts.append([0.3 * np.eye(len(root)) for root, _ in pairs])
-            self._starts.append([10 * reach * root for root, reach in pairs])
+            self._descends = from_model or not _may_change_optimum(fit)
+            self._starts += small_and_large(space)
         self.batched = self._descends and batch.suits(space)
         self.width = len(_fit_row(fit))
         # How many replicates make one task.

@@ -35,8 +35,9 @@ from hierreg.solver.kernels import householder
 from hierreg.solver.threads import one_blas_thread
 from hierreg.tuning.likelihood import Likelihood
 from hierreg.tuning.newton import ExactFitError, Iterate, descend
+from hierreg.tuning.signs import Signs
 from hierreg.tuning.space import Component, Point, Space
-from hierreg.tuning.starts import Alternatives
+from hierreg.tuning.starts import further_starts
 
 # A variance that can be this many times smaller, or larger, has no bound on that side.
 _MAX_RATIO = 1e13
@@ -122,8 +123,9 @@ class _Model:
         if not near.pulled.kappa and self._held is None:
             # Far starts are brought near by moments, but only for this class of criterion.
             start = Iterate(self.space, Likelihood(near.pulled.restricted), near.point)
-        first, alternatives = descend(start), Alternatives(start.space, regular=False)
-        starts = chain(alternatives.from_afar(first), alternatives.around(first))
+        first = descend(start)
+        signs = Signs(first.end, first.curvatures[0])
+        starts = chain(further_starts(signs, once=True), further_starts(signs, once=False))
         seen = [first.end.value]
         with suppress(*_UNRESOLVED):
             for other in (descend(each, known=first) for each in starts):

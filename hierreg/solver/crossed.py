@@ -24,7 +24,7 @@ from hierreg.solver.threads import blas_threads_for
 # A Cholesky pivot this much smaller than its diagonal entry has lost too many digits.
 _CANCELLED = 1e-6
 # The most that a group's sum of squares may exceed its penalty by.
-_MAX_STIFFNESS = 1e16
+_MAX_STIFFNESS = 1e18
 
 
 class DenseCovariance(NamedTuple):
@@ -148,7 +148,9 @@ class Crossed:
 
     def _restore_pivots(self) -> bool:
         """Recompute from rows the few pivots that cancelled, as under very large variances."""
-        cancelled = np.flatnonzero(self.factor.diagonal() ** 2 < _CANCELLED * self._own_sizes)
+        shares = self.factor.diagonal() ** 2 / self._own_sizes
+        # A pivot that lost most of its digits passes its error on to ones that lost only a few.
+        cancelled = np.flatnonzero(shares < (1e-3 if shares.min() < 1e-10 else _CANCELLED))
         for piece in (cancelled[part] for part in pieces(len(cancelled), 32)):
             unit = np.zeros((len(self.factor), len(piece)))
             unit[piece, np.arange(len(piece))] = 1

@@ -8,6 +8,7 @@ from typing import Protocol
 from hierreg.arrays import Floats
 from hierreg.solver.entries import Frame
 from hierreg.solver.solution import Solution
+from hierreg.tuning.likelihood import Likelihood
 
 
 class Slope(Protocol):
@@ -26,6 +27,14 @@ class Slope(Protocol):
 
 class Criterion(Protocol):
     """A function of the priors to minimise, on the scale of a deviance."""
+
+    @property
+    def likelihood(self) -> Likelihood | None:
+        """The likelihood with σ² profiled out that the criterion equals; None for any other.
+
+        Such a criterion estimates σ² too. The search then refuses an optimum that leaves no noise
+        or cannot tell it from the deviations, and uses the likelihood's moments to move its starts.
+        """
 
     def value(self, solution: Solution) -> float:
         """The criterion."""

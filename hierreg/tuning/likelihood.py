@@ -23,10 +23,22 @@ class Likelihood:
 
     restricted: bool
 
+    @property
+    def likelihood(self) -> Likelihood:
+        """Itself."""
+        return self
+
     def value(self, solution: Solution) -> float:
         """The deviance."""
         scale = solution.penalised_rss / solution.n_free(self.restricted)
         return _deviance(solution, self.restricted, scale)
+
+    def bound_below(self, solution: Solution) -> float:
+        """A bound on the deviance under any smaller Ψ, where the loss is larger and |V| ≥ 1."""
+        if solution.flat.n_flat_deviations:
+            return -math.inf
+        least_logdet = self.restricted * solution.flat.logdet
+        return self.value(solution) - solution.logdet(self.restricted) + least_logdet
 
     def slope(self, solution: Solution, frames: Sequence[Frame]) -> LikelihoodSlope:
         """Its derivatives, given one frame for each factor and then one for β."""
@@ -39,6 +51,7 @@ class KnownScale:
 
     scale: float
     restricted: bool = True
+    likelihood = None
 
     def value(self, solution: Solution) -> float:
         """The deviance."""

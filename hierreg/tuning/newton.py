@@ -10,7 +10,6 @@ import numpy as np
 from hierreg.arrays import Floats
 from hierreg.solver.solution import Solution
 from hierreg.tuning.criterion import Criterion, Slope
-from hierreg.tuning.likelihood import Likelihood
 from hierreg.tuning.space import Chart, Point, Space
 
 MAX_STEPS = 200
@@ -20,10 +19,14 @@ TOLERANCE = 1e-5
 _ZERO = 1e-5
 # The step of a differenced Hessian.
 _NEARBY = 1e-6
+# Fewer residual degrees of freedom than this are none.
+_NO_NOISE = 0.05
+# Without noise, a criterion that still promises to fall by this much has no lower bound.
+_UNBOUNDED = 0.01
 
 
 class ExactFitError(ArithmeticError):
-    """The model leaves no residual, so the criterion has no minimum."""
+    """The model leaves no residual, so σ² cannot be estimated."""
 
 
 class Iterate:
@@ -47,10 +50,15 @@ class Iterate:
         return other if np.isfinite(other.value) else None
 
     @property
-    def at_exact_fit(self) -> bool:
-        """Whether the loss is all penalty, as where the likelihood has no bound."""
-        unbounded = isinstance(self.criterion, Likelihood)
-        return unbounded and self.solution.rss < 1e-11 * self.solution.penalised_rss
+    def noise_df(self) -> float:
+        """The residuals' share of the loss, in rows. At an optimum, their degrees of freedom."""
+        solution = self.solution
+        return solution.n_free(True) * solution.rss / solution.penalised_rss
+
+    @property
+    def leaves_no_noise(self) -> bool:
+        """Whether the criterion estimates σ², and the fit here is exact for all purposes."""
+        return self.criterion.likelihood is not None and self.noise_df < _NO_NOISE
 
     @cached_property
     def chart(self) -> Chart:
@@ -105,6 +113,8 @@ class Descent:
         That Hessian's eigenvalues, ascending.
     ridge : bool
         Whether it shows a direction in which the criterion is flat.
+    blocked : bool
+        Whether it stopped short because the variances ahead are too large to be solved for.
     """
 
     end: Iterate
@@ -112,6 +122,7 @@ class Descent:
     shortfall: float
     curvatures: Floats
     ridge: bool
+    blocked: bool
 
     @property
     def converged(self) -> bool:
@@ -150,6 +161,9 @@ def descend(current: Iterate, max_steps: int = MAX_STEPS, known: Descent | None 
             if left < TOLERANCE:
                 current, shortfall = last, left
                 break
+        # The criterion levels off as σ² goes to zero, and further steps would only follow it there.
+        if shortfall < TOLERANCE and curvatures[0] > 0 and current.leaves_no_noise:
+            break
         following, size = None, 0.0
         if shortfall > 1e-12:
             following, size = _line_search(current, step, shortfall)
@@ -160,12 +174,15 @@ def descend(current: Iterate, max_steps: int = MAX_STEPS, known: Descent | None 
             step = vectors @ (moves * (np.abs(moves) < short_step))
             current = _finish(current, step, strict=False) or current
             break
-        current = following
+        current = _with_trace_of_noise(following)
         # Turning a huge variance's axis can be nearly free, and is then a long way in the chart.
         radius = max(1.0, np.abs(moves).max() * (3 if size == 1 else size))
-    if shortfall > TOLERANCE and current.at_exact_fit:
+    # As σ² goes to zero, the likelihood either levels off or grows without bound.
+    if shortfall > _UNBOUNDED and current.leaves_no_noise:
         raise ExactFitError
-    return Descent(current, n_steps, shortfall, curvatures, _has_ridge(chart, hessian, by_entries))
+    blocked = shortfall > TOLERANCE and _is_at_precision_limit(current)
+    flat = _has_ridge(chart, hessian, by_entries)
+    return Descent(current, n_steps, shortfall, curvatures, flat, blocked)
 
 
 def newton_moves(slopes: Floats, curvatures: Floats, radius: float) -> tuple[Floats, Floats]:
@@ -188,6 +205,26 @@ def _has_ridge(chart: Chart, hessian: Floats, by_entries: Floats) -> bool:
     straight = (hessian - chart.bend(by_entries))[inside[:, None], inside]
     curvatures = np.abs(np.linalg.eigvalsh(straight / lengths[inside] / lengths[inside, None]))
     return bool((curvatures < 1e-9 * curvatures.max(initial=1)).any())
+
+
+def _is_at_precision_limit(current: Iterate) -> bool:
+    """Whether larger variances cannot be solved for, although there is noise left to fit."""
+    if current.leaves_no_noise:
+        return False
+    return current.try_point([2 * root for root in current.point]) is None
+
+
+def _with_trace_of_noise(current: Iterate) -> Iterate:
+    """Step back from so small a σ² that derivatives are lost to rounding, if that costs nothing."""
+    # Without large variances the residuals cannot vanish, and need not be computed.
+    if current.criterion.likelihood is None or max(map(np.linalg.norm, current.point)) < 1e3:
+        return current
+    if current.noise_df > 1e-7:
+        return current
+    # The residuals' share falls as the variances grow, so this brings it to about 1e-5.
+    factor = np.sqrt(max(current.noise_df, 1e-13) / 1e-5)
+    back = current.try_point([factor * root for root in current.point])
+    return back if back is not None and back.value < current.value + 1e-3 else current
 
 
 def _rounding(current: Iterate) -> float:

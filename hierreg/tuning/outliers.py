@@ -6,7 +6,8 @@ likelihood can then have two optima: one leaves the outlier to σ², and the oth
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import combinations
 
 import numpy as np
 
@@ -21,7 +22,7 @@ _ORDINARY = 3.0
 _RIDGE = 1e-12
 
 
-def outlying_factors(solution: Solution, estimated: Sequence[int]) -> list[int]:
+def factors_with_outliers(solution: Solution, estimated: Sequence[int]) -> list[int]:
     """Those factors whose groups could gain as much on outliers as a larger variance costs.
 
     That cost is of the order of the number of groups.
@@ -49,6 +50,27 @@ def wanted_deviations(solution: Solution, k: int) -> Floats:
     top = top[..., np.argsort(-np.square(top[-1]).sum(axis=0))[: len(top) - 1]]
     whitened = back_substitute(top[:-1], top[-1:])[0]
     return np.asarray(invert_triangle(solution.system.whiteners[k]) @ whitened)
+
+
+def shared_deviations(solution: Solution, k: int) -> Iterator[Floats]:
+    """(q,) each: over σ, one deviation whose multiples fit two of factor k's three furthest groups.
+
+    A group with fewer rows than terms is fitted by a whole line or plane of deviations, so two such
+    groups can share a direction in which neither's own estimate lies.
+    """
+    system, whitener = solution.system, solution.system.whiteners[k]
+    furthest = np.argsort(-np.square(solution.u[k]).sum(axis=0))[:3]
+    top = _group_fits(system, k, _cell_residuals(solution))[..., furthest].T
+    fitted = whitener @ solution.roots[k] @ solution.u[k][:, furthest]
+    fitted *= np.sqrt(system.reduced.nobs / solution.penalised_rss)
+    # (3, q, q) and (3, q, 1): each group's rows, and the response that its deviation has to fit.
+    rows = top[..., :-1]
+    responses = top[..., -1:] + rows @ fitted.T[..., None]
+    across = rows - responses @ np.linalg.pinv(responses) @ rows
+    for pair in map(list, combinations(range(len(rows)), 2)):
+        direction = np.linalg.svd(np.concatenate(across[pair]))[2][-1]
+        multiples = np.linalg.pinv(rows[pair] @ direction[:, None]) @ responses[pair]
+        yield invert_triangle(whitener) @ direction * np.abs(multiples).max()
 
 
 def _excess(residuals: Floats) -> float:

@@ -54,6 +54,7 @@ class PredictionError(ABC):
     trace = 1e-4
     # Whether it can have several valleys even where groups are plentiful.
     rough = False
+    likelihood = None
     _latest: tuple[Solution, Errors] | None = None
 
     @abstractmethod

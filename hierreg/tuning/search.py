@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
 
-from hierreg.tuning.conflict import without_pooling
 from hierreg.tuning.criterion import Criterion
 from hierreg.tuning.likelihood import Likelihood, LikelihoodSlope
 from hierreg.tuning.moments import match_moments, typical_point
 from hierreg.tuning.newton import TOLERANCE, Descent, ExactFitError, Iterate, descend
+from hierreg.tuning.signs import Signs
 from hierreg.tuning.space import BETA, Component, Space
-from hierreg.tuning.starts import Alternatives
+from hierreg.tuning.starts import further_starts
 
 # How often a better optimum may prompt a further look around it.
 _MAX_ROUNDS = 4
@@ -30,7 +29,8 @@ class SearchRecord:
     converged : bool
         Whether the gradient and Hessian at the end leave `shortfall` below 1e-5.
     shortfall : float
-        By how much a further Newton step would lower the criterion, in units of deviance.
+        By how much a further Newton step would lower the criterion, in units of deviance. That step
+        is from the end, or from where the limit of precision stopped another descent.
     n_steps : int
         Newton steps, over all starting points.
     optima : tuple of float
@@ -63,25 +63,21 @@ def search(
 
     If it is known to be `regular`, a low curvature is not taken as a sign of further optima.
     """
-    first = descend(_first_start(space, criterion))
-    best, optima, n_steps = _explore(first, Alternatives(space, regular))
-    if isinstance(criterion, Likelihood):
-        _check_noise(best.end)
-        if not best.converged:
-            _check_residuals(best.end)
+    best, optima, n_steps = _explore(descend(_first_start(space, criterion)), regular)
+    _check_noise(best.end)
     record = SearchRecord(
         converged=best.converged,
         shortfall=max(best.shortfall, 0.0),
         n_steps=n_steps,
         optima=optima,
-        singular=_is_singular(best.end),
+        singular=best.end.chart.singular,
         identified=not (best.ridge or space.collinear),
     )
     return best.end, record
 
 
 def _first_start(space: Space, criterion: Criterion) -> Iterate:
-    likelihood = criterion if isinstance(criterion, Likelihood) else Likelihood(restricted=True)
+    likelihood = criterion.likelihood or Likelihood(restricted=True)
     start = Iterate(space, likelihood, typical_point(space))
     _check_information(start)
     start = match_moments(start, scoring=True)
@@ -90,48 +86,56 @@ def _first_start(space: Space, criterion: Criterion) -> Iterate:
     return Iterate(space, criterion, start.point, start.solution)
 
 
-def _explore(first: Descent, alternatives: Alternatives) -> tuple[Descent, tuple[float, ...], int]:
-    """Descend from the other side too, and from around each optimum for as long as that pays.
+def _explore(first: Descent, regular: bool) -> tuple[Descent, tuple[float, ...], int]:
+    """Descend from the further starts, and again around each new optimum for as long as that pays.
 
     Returns the best descent, the value that each reached, and the number of steps in all.
     """
     optima, n_steps, explored = [first.end.value], first.n_steps, list[float]()
+    unreached = first.shortfall if first.blocked else -np.inf
 
-    def descents(starts: Iterator[Iterate], known: Descent) -> Iterator[Descent]:
-        nonlocal n_steps
-        # With no rows to spare, some far-fetched Ψ fits exactly; that is no estimate.
-        with suppress(ExactFitError) if _is_saturated(first.end.space) else nullcontext():
-            for start in starts:
+    def descents(known: Descent, once: bool) -> Iterator[Descent]:
+        nonlocal n_steps, unreached
+        signs = Signs(known.end, np.inf if regular else known.curvatures[0])
+        for start in further_starts(signs, once):
+            try:
                 descent = descend(start, known=known)
-                optima.append(descent.end.value)
-                n_steps += descent.n_steps
-                yield descent
+            except ExactFitError:
+                # With no rows to spare, the likelihood of any response has no bound near some
+                # singular Ψ. As in mixture models, such a spike is no estimate.
+                if _is_saturated(start.space):
+                    continue
+                raise
+            optima.append(descent.end.value)
+            n_steps += descent.n_steps
+            if descent.blocked:
+                unreached = max(unreached, descent.shortfall)
+            yield descent
 
     def settle(current: Descent) -> Descent:
         for _ in range(_MAX_ROUNDS):
             if any(abs(current.end.value - value) < 10 * TOLERANCE for value in explored):
                 break
+            # Optima without noise are many, and one is enough to refuse the fit.
+            if current is not first and current.end.leaves_no_noise:
+                break
             explored.append(current.end.value)
-            current = reduce(_better, descents(alternatives.around(current), current), current)
+            current = reduce(_better, descents(current, once=False), current)
         return current
 
     # One at a time, since each descent holds a factorisation.
-    others = map(settle, descents(alternatives.from_afar(first), first))
-    return reduce(_better, others, settle(first)), tuple(optima), n_steps
+    others = map(settle, descents(first, once=True))
+    best = reduce(_better, others, settle(first))
+    # What lies past the limit of precision may be better than any optimum before it.
+    best = replace(best, shortfall=max(best.shortfall, unreached))
+    return best, tuple(optima), n_steps
 
 
 def _is_saturated(space: Space) -> bool:
+    """Whether there are as many coefficients as rows."""
     system = space.system
     n_deviations = sum(level.n_groups * level.columns.shape[1] for level in system.levels)
     return bool(n_deviations + system.exog.shape[1] >= system.reduced.nobs)
-
-
-def _is_singular(end: Iterate) -> bool:
-    """Where σ² goes to zero, a variance that stays of its size goes to zero too."""
-    sizes = np.sinh(end.chart.angles)
-    dwarfed = sizes.min() < 1e-3 * sizes.max()
-    noiseless = dwarfed and end.solution.rss < 1e-6 * end.solution.penalised_rss
-    return end.chart.singular or bool(noiseless)
 
 
 def _better(held: Descent, other: Descent) -> Descent:
@@ -166,28 +170,19 @@ def _absorbed(iterate: Iterate, tolerance: float) -> UnidentifiedError | None:
     return None
 
 
-def _check_residuals(end: Iterate) -> None:
-    """Refuse an exact fit that a descent fell short of, as crossed factors cap the variances."""
-    space = end.space
-    ks = [
-        k for k, prior in enumerate(space.given[:BETA]) if space.frame_sizes[k] == len(prior.root)
-    ]
-    free = None if _is_saturated(space) else without_pooling(end.solution, ks, 100)
-    # Under that prior, this is noise below 1e-10 of the deviations.
-    if free is not None and free.rss < 1e-8 * free.penalised_rss:
-        raise ExactFitError
-
-
 def _check_noise(end: Iterate) -> None:
-    """Refuse a ridge of optima along which σ² changes, which needs groups with no rows to spare."""
-    solution = end.solution
-    if solution.system.reduced.counts.max() > sum(len(prior.root) for prior in solution.priors):
+    """Refuse an optimum at which σ² is zero, or is one of many that do equally well."""
+    likelihood, solution = end.criterion.likelihood, end.solution
+    if end.leaves_no_noise:
+        raise ExactFitError
+    # The deviations can stand in for the noise only in groups with no rows to spare.
+    n_varying = sum(len(prior.root) for prior in solution.priors)
+    system = solution.system
+    if likelihood is None or system.hierarchy.crossed or system.reduced.counts.max() > n_varying:
         return
-    # Where σ² goes to zero the criterion flattens too, but there it has a proper limit.
-    if solution.system.hierarchy.crossed or solution.rss < 1e-4 * solution.penalised_rss:
-        return
-    assert isinstance(end.slope, LikelihoodSlope)
+    slope = likelihood.slope(solution, end.chart.frames)
     curvatures, vectors = np.linalg.eigh(end.hessian(exact=True))
-    ridge = vectors[:, np.abs(curvatures) < 1e-5 * max(1, curvatures[-1])]
-    if np.linalg.norm(ridge.T @ end.chart.jacobian @ end.slope.misfit) > 1e-3 * end.slope.n_free:
+    flat = vectors[:, np.abs(curvatures) < 1e-5 * max(1, curvatures[-1])]
+    # The misfit is minus the derivative of n log σ², which must not change in a flat direction.
+    if np.linalg.norm(flat.T @ end.chart.jacobian @ slope.misfit) > 1e-3 * slope.n_free:
         raise UnidentifiedError(None)

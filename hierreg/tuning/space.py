@@ -14,7 +14,7 @@ from scipy.linalg import lapack
 from hierreg.arrays import Floats, Ints
 from hierreg.solver import rank
 from hierreg.solver.entries import Frame, entry_slices
-from hierreg.solver.kernels import combine, householder, invert_triangle
+from hierreg.solver.kernels import combine, householder, invert_triangle, segment_sum
 from hierreg.solver.prior import Prior
 from hierreg.solver.solution import Solution
 from hierreg.solver.system import FlatPart, System
@@ -124,6 +124,23 @@ class Space:
         return np.eye(len(component.terms)) * math.sqrt(n_groups * len(component.terms)) / size
 
     @cached_property
+    def error_inflation(self) -> list[float]:
+        """For each component, by what factor its largest standard error is inflated.
+
+        The causes are collinearity with the block's other terms, and the terms' differing units.
+        """
+        system, factors = self.system, []
+        whiteners = list(system.whiteners)
+        if self.frame_sizes[BETA]:
+            whiteners.append(rank.whitener(system.reduced, system.exog, 1))
+        errors = [invert_triangle(whitener) for whitener in whiteners]
+        for component, units in zip(self.components, self.units, strict=True):
+            own = np.linalg.solve(units, errors[component.block][list(component.terms)])
+            norm = np.linalg.norm(own, 2) if component.correlated else np.linalg.norm(own, axis=1)
+            factors.append(float(np.max(norm)))
+        return factors
+
+    @cached_property
     def group_sizes(self) -> list[Floats]:
         """For each component, the groups' non-zero sums of squares in its terms, over the mean."""
         return [*map(self._group_sizes, self.components, self.units)]
@@ -136,6 +153,23 @@ class Space:
         sizes = np.bincount(reduced.codes[component.block], np.einsum("qrg,qrg->g", rows, rows))
         sizes = sizes[sizes > 0]
         return sizes / sizes.mean() if len(sizes) else np.ones(1)
+
+    @cached_property
+    def group_scores(self) -> list[Floats]:
+        """For each component, (terms, G): in its units, each group's Z'r for pooled residuals r."""
+        reduced, v = self.system.reduced, self.system.reduced.base.n_varying
+        residuals, scores = combine(self.flat.response[:, None], reduced.cells)[0], []
+        for component, units in zip(self.components, self.units, strict=True):
+            k, columns = component.block, self._columns(component) @ units
+            if k == BETA:
+                pooled = reduced.pooled
+                scores.append((pooled @ columns).T @ pooled @ self.flat.response[:, None])
+            else:
+                by_cell = np.einsum(
+                    "qrn,rn->qn", combine(columns[:v], reduced.cells[:v]), residuals
+                )
+                scores.append(segment_sum(by_cell, reduced.codes[k], reduced.n_groups[k]))
+        return scores
 
     def are_near(self, point: Point, other: Point) -> bool:
         """Whether even the largest group's estimate has much the same spread at two points."""

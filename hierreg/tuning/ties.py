@@ -42,6 +42,7 @@ class UnpredictableError(ArithmeticError):
 @dataclass(frozen=True)
 class _WithTrace:
     criterion: PredictionError
+    likelihood = None
 
     def value(self, solution: Solution) -> float:
         return self.criterion.value(solution) + self.criterion.trace * _REML.value(solution)
@@ -64,6 +65,7 @@ class _Alone:
     """The criterion without its approximate Hessian, which is unreliable on weak data."""
 
     criterion: PredictionError
+    likelihood = None
 
     def value(self, solution: Solution) -> float:
         return self.criterion.value(solution)

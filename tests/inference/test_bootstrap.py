@@ -15,7 +15,7 @@ from hierreg.inference.refit import Refitter, _fit_row, point_near, unpack
 from hierreg.inference.simulation import Clustered, Parametric
 from hierreg.tuning.methods import criterion_for
 from hierreg.tuning.newton import Iterate, descend
-from tests.benchmarks.torn_problems import outlier_problem, torn_problem
+from tests.benchmarks.two_optima import outlier_problem, two_slopes_problem
 from tests.inference.dense_inference import panel
 from tests.oracle import DenseFit, random_problem
 from tests.reference.cases import fit_case, load_dataset
@@ -161,7 +161,11 @@ def first_stream(seed):
 
 @pytest.mark.parametrize(
     ("make", "seed", "n_groups", "factor"),
-    [(torn_problem, 104, 20, "g"), (torn_problem, 4, 20, "h"), (outlier_problem, 90, 30, "g")],
+    [
+        (two_slopes_problem, 104, 20, "g"),
+        (two_slopes_problem, 4, 20, "h"),
+        (outlier_problem, 90, 30, "g"),
+    ],
 )
 def test_resampled_clusters_get_the_optimum_that_fit_finds(
     make, seed, n_groups, factor, monkeypatch
@@ -180,7 +184,7 @@ def test_resampled_clusters_get_the_optimum_that_fit_finds(
 
 def test_parametric_replicates_get_the_optimum_of_a_full_search():
     """A descent from the fit's own penalties ends in a worse optimum for one of these."""
-    res, generator = torn_problem(58, 20).model().fit(), np.random.default_rng(0)
+    res, generator = two_slopes_problem(58, 20).model().fit(), np.random.default_rng(0)
     fit, sample = res._fit, res.model.sample
     data = [Parametric(fit, sample).draw(generator) for _ in range(12)]
     searched = [

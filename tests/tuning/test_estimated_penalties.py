@@ -11,7 +11,7 @@ import hierreg
 from hierreg.tuning import newton, search
 from tests.benchmarks.hard_problems import problem as hard_problem
 from tests.benchmarks.reml_reference import Likelihood, best_log_likelihood
-from tests.benchmarks.torn_problems import outlier_problem, torn_problem
+from tests.benchmarks.two_optima import outlier_problem, two_slopes_problem
 from tests.oracle import dense_llf, random_problem
 
 TERMS = ["Intercept", "x1", "x2"]
@@ -78,7 +78,7 @@ def test_finds_optima_that_one_descent_misses(seed):
 
 @pytest.mark.parametrize("seed", [576, 57, 530, 284, 1054])
 def test_finds_the_better_of_the_slopes_within_and_between_groups(seed):
-    problem = torn_problem(seed, n_groups=32)
+    problem = two_slopes_problem(seed, n_groups=32)
     sizes = [len(terms) for terms in problem.varying.values()]
     ends = np.cumsum([size * (size + 1) // 2 for size in sizes])
 
@@ -93,7 +93,9 @@ def test_finds_the_better_of_the_slopes_within_and_between_groups(seed):
 
 
 @pytest.mark.parametrize(
-    "problem", [outlier_problem(290, 24), torn_problem(490, 20)], ids=["outliers", "long axis"]
+    "problem",
+    [outlier_problem(290, 24), two_slopes_problem(490, 20)],
+    ids=["outliers", "long axis"],
 )
 def test_finds_the_better_of_two_covariances(problem):
     def deviance(parameters):

@@ -1,4 +1,4 @@
-"""Seeded problems whose likelihood is torn between a small Ψ and a large one."""
+"""Seeded problems whose likelihood has one optimum at a small Ψ and another at a large one."""
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ MODELS = [
 ]
 
 
-def torn_problem(seed: int, n_groups: int | None = None) -> Problem:
+def two_slopes_problem(seed: int, n_groups: int | None = None) -> Problem:
     """Predictors have one slope within groups and another between them."""
     rng = np.random.default_rng(seed)
     varying = MODELS[seed % len(MODELS)]

@@ -1,4 +1,4 @@
-"""Find the factors whose groups tell another story about β than the rows within them do.
+"""Detect slopes that differ within and between groups, by Mundlak's and Hausman's statistics.
 
 The likelihood can then have two optima: a small Ψ with β near the slope between groups, and a
 large Ψ, which takes up what the slope within groups leaves.
@@ -24,7 +24,7 @@ _UNPOOLED = 1e4
 _BETWEEN_SHARE = 0.3
 
 
-def torn_factors(solution: Solution, estimated: Sequence[int]) -> list[int]:
+def factors_whose_slopes_differ(solution: Solution, estimated: Sequence[int]) -> list[int]:
     """Those factors whose variance a move of β could change enough to reach another optimum.
 
     The logarithm of a sum of squares is convex up to twice its minimum, so that takes a Hausman
@@ -53,11 +53,11 @@ def _group_means(system: System, k: int) -> tuple[Floats, Floats]:
     return means, between / np.where(totals > 0, totals, np.inf)
 
 
-def without_pooling(solution: Solution, ks: Sequence[int], inflation: float = 1) -> Solution | None:
+def _without_pooling(solution: Solution, ks: Sequence[int]) -> Solution | None:
     """Solve again with some factors' groups all but unshrunken, if that can be resolved."""
     system, priors = solution.system, list(solution.priors)
     for k in ks:
-        priors[k] = Prior(inflation * _unpooled(system, k), np.zeros_like(priors[k].flat))
+        priors[k] = Prior(_unpooled(system, k), np.zeros_like(priors[k].flat))
     try:
         return Solution(system, solution.flat, solution.beta_prior, priors)
     except np.linalg.LinAlgError:
@@ -66,7 +66,7 @@ def without_pooling(solution: Solution, ks: Sequence[int], inflation: float = 1)
 
 def _distance_to_within(solution: Solution, estimated: Sequence[int]) -> float:
     """The squared distance of β from its estimate without pooling, in that one's errors."""
-    if (within := without_pooling(solution, estimated)) is None:
+    if (within := _without_pooling(solution, estimated)) is None:
         return 0.0
     gap = within.factor[:-1, :-1] @ (within.coordinates - solution.coordinates)
     return float(gap @ gap) * solution.n_free(True) / solution.penalised_rss
