@@ -35,8 +35,13 @@ _STYLE = """<style>
 _LONGEST_UNWRAPPED = 36
 _MARKDOWN_SIGNS = re.compile(r"[\\`*_\[\]|#]")
 # Not every renderer takes a backslash before these: formulas, strike-through, attributes,
-# citations, links, and what would start a list.
-_MARKDOWN_ENTITIES = re.compile(r"[$^{@]|~(?! )|(?<! )~|:(?=//)|(?<=www)\.|^[+-](?=[ -])")
+# citations, and what would start a list.
+_MARKDOWN_ENTITIES = re.compile(r"[$^{@]|~(?! )|(?<! )~|^[+-](?=[ -])")
+# GitHub looks for emoji, mentions, issue numbers, links and formulas in the rendered text, where
+# escapes are gone. An empty comment after the first sign splits that text without showing.
+_MARKDOWN_TRIGGERS = re.compile(
+    r"(?<=:)(?=[\w+-]+:|//)|(?<=[@$])(?=\S)|(?:(?<=#)|(?<=GH-))(?=\d)|(?<=www\.)", re.IGNORECASE
+)
 # Spreadsheets also take the full-width signs, and skip leading blanks.
 _FORMULA_START = re.compile(r"\s*[=+\-@＝＋－＠]")
 
@@ -128,9 +133,13 @@ def _joined_headings(table: Table) -> list[Cell]:
 def _markdown(cell: Cell) -> str:
     if isinstance(cell, Number):
         return str(cell).replace("*", r"\*").replace("<", "&lt;")
-    text = html.escape(_MARKDOWN_SIGNS.sub(r"\\\g<0>", typeset(cell)), quote=False)
-    text = _MARKDOWN_ENTITIES.sub(lambda found: f"&#{ord(found[0])};", text)
+    text = "<!-- -->".join(map(_escape_markdown, _MARKDOWN_TRIGGERS.split(typeset(cell))))
     return re.sub("^  +", "&emsp;", re.sub(r"^(\d+)([.)] )", r"\1\\\2", text))
+
+
+def _escape_markdown(text: str) -> str:
+    text = html.escape(_MARKDOWN_SIGNS.sub(r"\\\g<0>", text), quote=False)
+    return _MARKDOWN_ENTITIES.sub(lambda found: f"&#{ord(found[0])};", text)
 
 
 def _pipe_table(rows: Sequence[Sequence[str]]) -> str:

@@ -1,4 +1,5 @@
 import csv
+import html
 import io
 import re
 import shutil
@@ -80,6 +81,19 @@ def test_markdown_labels_are_text():
         assert page.tags == {"h3", "table", "thead", "tbody", "tr", "th", "td", "p", "ul", "li"}
         text = label.strip()
         assert [cell for cell in page.cells if cell] == [text, "a", "b", text, 3 * text]
+
+
+@pytest.mark.parametrize(
+    "label",
+    ["a:x:z", ":+1:", "a:b:100:c", "@me", "a@b.org", "#12", "GH-3", "$a$", "http://a", "www.a.org"],
+)
+def test_markdown_leaves_no_emoji_mention_link_or_formula_in_the_rendered_text(label):
+    rendered = markdown.markdown(Summary("", [], [], [label]).as_markdown())
+    pieces = [html.unescape(piece) for piece in re.split("<[^>]*>", rendered)]
+    assert "".join(pieces).strip() == label
+    found = re.compile(r":[\w+-]+:|@\w|#\d|GH-\d|\$.+\$|://|www\.\w")
+    assert found.search(label)
+    assert not any(map(found.search, pieces))
 
 
 def test_numbers_end_where_their_headings_do():
