@@ -63,11 +63,19 @@ class _PenaltyAxis:
             axes.set_xticks([], minor=True)
 
     def mark_lowest(self, axes: Axes, values: Floats) -> None:
-        if np.isfinite(values).any():
+        if _is_flat(values):
+            canvas.caption(axes, "flat: no λ is better than another")
+        elif np.isfinite(values).any():
             best = int(np.where(np.isfinite(values), values, np.inf).argmin())
             axes.axvline(self.places[best], color=MUTED, linestyle="--", linewidth=1, zorder=1)
             axes.plot(self.places[best], values[best], "o", color=ACCENT)
             canvas.caption(axes, f"lowest at λ = {self.lambdas[best]:.3g}".replace("inf", "∞"))
+
+
+def _is_flat(values: Floats) -> bool:
+    """Whether a curve's values differ by no more than rounding."""
+    finite = values[np.isfinite(values)]
+    return len(finite) > 1 and bool(np.ptp(finite) <= 1e-9 * np.abs(finite).max())
 
 
 def _check_path(path: Any) -> None:
@@ -167,7 +175,7 @@ def _draw_groups(
 def plot_criterion(
     path: PenaltyPath, criterion: str | Sequence[str] | None = None, *, ax: Any = None
 ) -> Figure:
-    """Plot criteria against the penalty, and mark where each is lowest.
+    """Plot criteria against the penalty, and mark where each is lowest, unless it is flat.
 
     Parameters
     ----------
@@ -191,6 +199,9 @@ def plot_criterion(
     panels = canvas.make_axes(ax, len(chosen), (6.0, 4.0) if len(chosen) == 1 else (3.9, 3.0))
     for axes, name in zip(panels, chosen, strict=True):
         values = table[name].to_numpy(dtype=float)[axis.order]
+        if _is_flat(values):
+            # Otherwise the axis would stretch the rounding errors to its whole height.
+            values = np.where(np.isfinite(values), values[np.isfinite(values)][0], values)
         axes.plot(axis.places, values, color=MAIN)
         if name in criteria:
             axis.mark_lowest(axes, values)

@@ -8,6 +8,7 @@ from scipy.stats import norm
 
 import hierreg
 from hierreg import plots
+from tests.reference.cases import load_dataset
 from tests.report.fits import fit, lasso_fit, panel
 
 matplotlib.use("Agg")
@@ -115,6 +116,17 @@ def test_paths_and_criteria_are_drawn_in_order_of_lambda(ax):
     _, gcv = plots.plot_criterion(path).axes
     assert_allclose(gcv.lines[0].get_ydata(), path.criteria["gcv"][::-1])
     assert caption(gcv) == f"lowest at λ = {path.criteria['gcv'].idxmin():g}"
+
+
+def test_a_flat_criterion_is_drawn_flat_and_has_no_optimum():
+    """In a balanced design, λ_δ does not change the predictions for a new group."""
+    model = hierreg.ridge("Reaction ~ Days | Subject", load_dataset("lme4/sleepstudy"))
+    (axes,) = plots.plot_criterion(model.path(criteria="logo")).axes
+    (line,) = axes.lines
+    assert np.ptp(line.get_ydata()) == 0
+    assert np.ptp(axes.get_ylim()) > 1
+    assert caption(axes).startswith("flat")
+    plt.close("all")
 
 
 def test_bias_and_variance(ax):
