@@ -23,6 +23,7 @@ from hierreg.report.cells import (
     number,
     shared_decimals,
 )
+from hierreg.report.likelihoods import comparable_sets
 from hierreg.report.selection import chosen_terms, in_order, renaming
 from hierreg.report.summary import Summary
 from hierreg.report.tables import Row, Table, stack
@@ -42,6 +43,7 @@ class _Column:
     priors: pd.DataFrame
     groups: dict[str, int]
     notes: Sequence[str]
+    results: Any
 
     @classmethod
     def read(cls, name: str, res: Any) -> _Column:
@@ -59,6 +61,7 @@ class _Column:
             getattr(res, "prior_variances", pd.DataFrame(columns=["lambda", "variance"])),
             {key: len(factor.group_sizes) for key, factor in getattr(res, "factors", {}).items()},
             getattr(res, "notes", ()),
+            res,
         )
 
 
@@ -107,9 +110,11 @@ def compare(
     others = [n for c in columns for n in (c.response, *c.groups, *(t for _, t in c.priors.index))]
     labels = renaming(xname, known, others)
 
+    kinds = [column.statistics.get("likelihood") for column in columns]
+    likelihoods = comparable_sets([column.results for column in columns], kinds)
     blocks: list[tuple[Cell, Iterator[Row]]] = [
         ("", _estimates(columns, terms, labels, digits, levels)),
-        ("", _statistics(columns, digits)),
+        ("", _statistics(columns, likelihoods, digits)),
         (
             Symbol("Penalty (lambda)", "Penalty (λ)"),
             _priors(columns, "lambda", terms, labels, digits),
@@ -123,6 +128,12 @@ def compare(
     )
     note = "Standard errors in parentheses."
     note += ",".join(f" {'*' * i} p<{level:g}" for i, level in enumerate(levels, 1))
+    if len(likelihoods) > 1:
+        note += (
+            f"{'.' * bool(levels)} A log-likelihood is shown only in a row with others that it can "
+            "be compared with. Those have the same rows, response and weights, and are all by ML, "
+            "or all by REML with the same terms in β."
+        )
     spans = ["", *(labels[column.response] for column in columns)]
     table = Table("", ["", *(column.name for column in columns)], rows, spans, sections, note)
     return Summary(title, [], [table], _notes(columns) if notes else [])
@@ -194,14 +205,14 @@ def _blanked(cells: Iterable[Number]) -> Row:
     return ["" if cell.text == "nan" else cell for cell in cells]
 
 
-def _statistics(columns: list[_Column], digits: int) -> Iterator[Row]:
+def _statistics(columns: list[_Column], likelihoods: list[list[int]], digits: int) -> Iterator[Row]:
     facts = [column.statistics for column in columns]
     yield ["Effective df", *(fixed(f["edf"], 2) if "edf" in f else "" for f in facts)]
     yield ["Residual SD", *_blanked(evenly([f.get("sigma", math.nan) for f in facts], digits))]
-    # The two kinds cannot be compared, so they never share a row.
-    for kind in ("ML", "REML"):
-        cells = (fixed(f["llf"], 2) if f.get("likelihood") == kind else "" for f in facts)
-        yield [f"Log-likelihood ({kind})", *cells]
+    for members in likelihoods:
+        if len(members) > 1 or len(likelihoods) == 1:
+            cells = (fixed(f["llf"], 2) if j in members else "" for j, f in enumerate(facts))
+            yield [f"Log-likelihood ({facts[members[0]]['likelihood']})", *cells]
 
 
 def _priors(

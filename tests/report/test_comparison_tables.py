@@ -31,8 +31,7 @@ def test_ols_ridge_and_lasso_side_by_side():
     assert_allclose(floats(rows["Effective df"]), [2, ridge.edf, lasso.edf], atol=0.005)
     variances = [np.nan, ridge.cov_delta.loc["x", "x"], 8 * lasso.scale**2 / 8**2]
     assert_allclose(floats(rows["x | g"]), variances)
-    assert rows["Log-likelihood (ML)"] == [f"{ols.llf:.2f}", "", ""]
-    assert rows["Log-likelihood (REML)"] == ["", f"{ridge.llf:.2f}", ""]
+    assert not [name for name in rows if name.startswith("Log-likelihood")]
     assert rows["Observations"] == ["96"] * 3
     assert rows["Groups (g)"] == ["", "8", "8"]
 
@@ -68,6 +67,48 @@ def test_mixedlm_shows_only_its_coefficients():
     rows = read(hierreg.compare([mixed, fit("y ~ x + (1 | g)")]))
     assert not [name for name in rows if name.endswith("Var")]
     assert len(set(rows["Log-likelihood (REML)"])) == 1
+
+
+def likelihood_rows(fits):
+    lines = csv.reader(io.StringIO(hierreg.compare(fits).as_csv()))
+    return [row[1:] for row in lines if row[0].startswith("Log-likelihood")]
+
+
+def test_only_likelihoods_that_can_be_compared_are_shown(tmp_path):
+    data = panel()
+
+    def ridge(formula="y ~ x + (1 | g)", data=data, weights=None, **options):
+        return hierreg.ridge(formula, data, weights).fit(**options)
+
+    reml, ml, ols = ridge(), ridge(method="ml"), smf.ols("y ~ 1", data).fit()
+    reml.save(tmp_path / "fit")
+    loaded, larger = hierreg.load(tmp_path / "fit"), ridge("y ~ x + z + (1 | g)")
+    counts = data.assign(y=np.arange(96) % 5)
+    for pair in [
+        (reml, larger),
+        (loaded, larger),
+        (reml, ml),
+        (reml, ols),
+        (reml, ridge(data=data.assign(x=10 * data.x))),
+        (reml, ridge(lambda_beta=1)),
+        (ml, ridge(method="ml", lambda_delta=0)),
+        (ml, ridge("np.exp(y / 9) ~ x + (1 | g)", method="ml")),
+        (ml, ridge(weights=1 + data.x**2, method="ml")),
+        (ridge(data=data[1:], method="ml"), ridge(data=data[:-1], method="ml")),
+        (smf.ols("y ~ x", counts).fit(), smf.poisson("y ~ x", counts).fit(disp=0)),
+    ]:
+        assert likelihood_rows(pair) == []
+        assert "can be compared" in " ".join(str(hierreg.compare(pair)).split())
+    for pair in [
+        (reml, ridge("y ~ x | g")),
+        (loaded, ridge("y ~ x | g")),
+        (reml, ridge(data=data[::-1].rename(columns={"x": "u"}), formula="y ~ u | g")),
+        (ml, ols),
+        (ml, smf.glm("y ~ z", data).fit()),
+        (ml, ridge("y ~ x + z | g", method="ml")),
+    ]:
+        assert likelihood_rows(pair) == [[f"{res.llf:.2f}" for res in pair]]
+    assert likelihood_rows([ols, larger, ml]) == [[f"{ols.llf:.2f}", "", f"{ml.llf:.2f}"]]
 
 
 def test_fits_without_a_likelihood_or_residual_sd_show_none():
