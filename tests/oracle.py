@@ -1,6 +1,7 @@
 """The model written out literally, with dense matrices, and random problems to try it on."""
 
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -102,6 +103,24 @@ def matrix_root(penalty):
     return np.sqrt(np.where(values > 1e-13 * values.max(initial=0), values, 0))[:, None] * vectors.T
 
 
+def edf_shares(influence, penalty):
+    """The diagonal of a block of F, after whitening by the symmetric root of the correlations."""
+    values, vectors = np.linalg.eigh(penalty)
+    proper = values > 2e-8  # Tests stand in for a penalty of zero by 1e-8.
+    covariance, axes = (
+        vectors[:, proper] / values[proper] @ vectors[:, proper].T,
+        vectors[:, ~proper],
+    )
+    flat, spreads = axes @ axes.T, np.sqrt(np.abs(covariance.diagonal()))
+    if (flat.diagonal() * (1 - flat.diagonal()) > 1e-12).any():
+        spreads = np.ones(len(penalty))
+    spreads = np.where(flat.diagonal() > 1 - 1e-12, 1, spreads)
+    left, sizes, _ = np.linalg.svd(covariance / spreads / spreads[:, None])
+    left, sizes = left[:, : proper.sum()], np.sqrt(sizes[: proper.sum()])
+    root, whitening = spreads[:, None] * (left * sizes) @ left.T, (left / sizes) @ left.T / spreads
+    return np.diag(whitening @ influence @ root + flat @ influence @ flat)
+
+
 class DenseFit:
     """Least squares on the stacked system, for matrices Λ_β and {factor: Λ_δ}."""
 
@@ -126,7 +145,10 @@ class DenseFit:
         self.beta = self.theta[:p]
         inverse = np.linalg.pinv(stacked)
         self.unscaled = inverse @ inverse.T
-        self.freedom = np.diag(inverse[:, :n] @ self.weighted)
+        influence = inverse[:, :n] @ self.weighted
+        self.freedom = np.zeros(start)
+        for root, place in zip(blocks, [np.arange(p), *chain(*self.places.values())], strict=True):
+            self.freedom[place] = edf_shares(influence[np.ix_(place, place)], root.T @ root)
         self.edf = self.freedom.sum()
         self.fitted = self.design @ self.theta
         self.rss = problem.w @ (problem.y - self.fitted) ** 2

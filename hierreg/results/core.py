@@ -59,7 +59,7 @@ class FactorResults(FactorCoefficients):
 
     @property
     def deltas_edf(self) -> pd.DataFrame:
-        """The effective degrees of freedom of each deviation."""
+        """Each deviation's share of its group's edf, between 0 and 1; see `prior_variances`."""
         return self._table(self._fit.freedom.deviations[self._position].T)
 
     @cached_property
@@ -167,7 +167,8 @@ class RidgeCore(Results[FactorResults]):
         """Each term's penalty, the prior variance σ̂²/λ that it implies, and its edf.
 
         The index is (block, term), where the block is "beta" or a factor's name. Under a full
-        matrix Λ, a term's λ is one over its diagonal entry of Λ⁻¹.
+        matrix Λ, a term's λ is one over its diagonal entry of Λ⁻¹, and its edf is its share of the
+        block's once the terms are decorrelated by the symmetric root of their prior correlations.
         """
         fit = self._fit
         relative = np.concatenate([fit.priors[block].variances() for block, *_ in self._blocks])
@@ -213,7 +214,7 @@ class RidgeCore(Results[FactorResults]):
 
     @property
     def singular(self) -> bool:
-        """Whether an estimated variance is zero or an estimated correlation is ±1."""
+        """Whether an estimated covariance lacks full rank, as when a variance is zero."""
         return self.search is not None and self.search.singular
 
     @property

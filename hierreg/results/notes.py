@@ -32,7 +32,7 @@ def ridge_notes(uncertainty: Uncertainty, asked: Design) -> list[str]:
     if fit.scale == 0:
         notes.append("The fit is exact: it leaves no noise, and so has no likelihood or tests.")
     if fit.search is not None:
-        notes += _on_search(fit.search)
+        notes += _on_search(fit, fit.search)
     for factor, prior in zip(fit.design.factors, fit.priors[:BETA], strict=True):
         if prior.flat.any():
             notes.append(
@@ -81,19 +81,50 @@ def _on_aliased(coefficients: Coefficients) -> Iterator[str]:
         )
 
 
-def _on_search(search: SearchRecord) -> Iterator[str]:
+def _on_search(fit: Fit, search: SearchRecord) -> Iterator[str]:
     if not search.converged:
         yield "The search for the penalties stopped short of an optimum."
     if search.singular:
+        # Where the noise vanishes, a variance of its size counts as zero without being so.
+        causes = "; ".join(_lost_ranks(fit)) or "an estimated variance is all but zero"
         yield (
-            "The fit is singular: an estimated variance is zero or a correlation is ±1. It is a "
-            "valid optimum, but the data may support no more than a simpler structure."
+            f"The fit is singular: {causes}. It is a valid optimum, but the data may support no "
+            "more than a simpler structure."
         )
     if not search.identified:
         yield (
             "The data do not determine all prior variances and correlations: other values fit "
             "equally well."
         )
+
+
+def _lost_ranks(fit: Fit) -> Iterator[str]:
+    """Describe each block whose estimated covariance is singular."""
+    design, specification = fit.design, fit.specification
+    for block in [*range(len(design.factors)), BETA]:
+        terms = sorted(specification.estimated_terms(block))
+        if block == BETA:
+            names, edf, subject = design.exog_names, fit.freedom.beta, "the prior of β"
+        else:
+            factor, edf = design.factors[block], fit.freedom.deviations[block].max(axis=1)
+            names = design.varying_names(factor)
+            subject = f"the covariance of the deviations by {factor.name!r}"
+        # Unlike a variance, the edf does not depend on the units.
+        zero = [j for j in terms if edf[j] < 1e-12]
+        root = fit.priors[block].root[[j for j in terms if j not in zero]]
+        sizes = np.linalg.svd(root / np.linalg.norm(root, axis=1)[:, None], compute_uv=False)
+        rank, causes = int((sizes > 1e-7).sum()), []
+        if zero:
+            causes.append(f"the variance is zero for {listing([names[j] for j in zero])}")
+        if rank < len(root):
+            tied = (
+                "a correlation is ±1"
+                if rank == 1
+                else "one term's deviations follow from the others'"
+            )
+            causes.append(tied)
+        if causes:
+            yield f"{subject} has rank {rank} of {len(terms)}, as {' and '.join(causes)}"
 
 
 def _on_criterion(fit: Fit, search: SearchRecord) -> Iterator[str]:

@@ -1,4 +1,10 @@
-"""Effective degrees of freedom: the diagonal of F = (A + Λ)⁻¹A."""
+"""Effective degrees of freedom: the trace of F = (A + Λ)⁻¹A, and each coefficient's share of it.
+
+Under independent priors the shares are F's diagonal. Under correlated ones that diagonal can be
+negative or exceed one. It is therefore taken after decorrelating the terms by the symmetric root of
+their prior correlation matrix (ZCA-cor whitening). Each share then lies between 0 and 1, and
+depends on neither the terms' order nor their units.
+"""
 
 from __future__ import annotations
 
@@ -17,15 +23,14 @@ from hierreg.solver.solution import Solution
 
 @dataclass(frozen=True)
 class Freedom:
-    """F's diagonal and its sums.
+    """The shares and their sums.
 
     Attributes
     ----------
     beta : (p,) array
     deviations : list of (q, G) arrays
     groups : list of (G,) arrays
-        The sums over terms. They are formed apart, because under a full Ψ the terms' shares can be
-        large and of both signs when a predictor is far from zero.
+        The sums over terms.
     """
 
     beta: Floats
@@ -41,12 +46,13 @@ class Freedom:
 def degrees_of_freedom(solution: Solution, posterior: Callable[[], Posterior]) -> Freedom:
     """Split the trace of F. The `posterior` is called for only if some deviations are flat."""
     system, beta_prior = solution.system, solution.beta_prior
-    beta = beta_prior.root.any(axis=1) - np.square(solution.flat.aliased).sum(axis=1)
+    beta = beta_prior.flat_share - np.square(solution.flat.aliased).sum(axis=1)
     if solution.n_penalised:
-        loadings, of_u = solution.beta_loadings, solution.inverse[: solution.n_penalised]
-        if solution.flat.absorbed.size:
-            loadings = posterior().beta_loadings[:, : loadings.shape[1]]
-        beta -= ((loadings @ of_u.T) * beta_prior.inverse_root()[~beta_prior.flat].T).sum(axis=1)
+        # In terms of u, F is the identity less the covariance.
+        root, of_u = beta_prior.proper_root, solution.inverse[: solution.n_penalised]
+        turn = _decorrelation(beta_prior, root)[:, ~beta_prior.flat]
+        shares = np.square(turn).sum(axis=1) - np.square(turn @ of_u).sum(axis=1)
+        beta += np.maximum(shares, 0) * root.any(axis=1)
 
     # A group's block of F is ΨZ'PZ, where P is V⁻¹ with β eliminated too.
     principal = [
@@ -58,12 +64,13 @@ def degrees_of_freedom(solution: Solution, posterior: Callable[[], Posterior]) -
     for k, (prior, (axes, lengths)) in enumerate(zip(solution.priors, principal, strict=True)):
         blocks = scores.blocks(k) - inner(scores.loadings[k], scores.loadings[k])
         blocks = blocks.reshape(axes.size, -1)
-        variances = lengths**2 * ~prior.flat
+        lengths = lengths * ~prior.flat
         # The flat part of the axes is not part of Ψ.
         proper = axes - prior.root[:, prior.flat] @ (prior.root[:, prior.flat].T @ axes)
-        weights = (proper * variances)[:, :, None] * np.linalg.inv(axes).T[:, None]
-        by_term = weights.reshape(len(axes), -1) @ blocks * prior.root.any(axis=1, keepdims=True)
-        by_group = np.diag(variances).ravel() @ blocks
+        turn = _decorrelation(prior, proper * lengths) * lengths
+        weights = (turn[:, :, None] * turn[:, None]).reshape(len(axes), -1)
+        by_term = np.maximum(weights @ blocks, 0) * prior.proper_root.any(axis=1, keepdims=True)
+        by_group = np.diag(lengths**2).ravel() @ blocks
         if prior.flat.any():
             flat = _flat_freedom(posterior(), prior, start, blocks.shape[1])
             by_term, by_group = by_term + flat, by_group + flat.sum(axis=0)
@@ -73,22 +80,45 @@ def degrees_of_freedom(solution: Solution, posterior: Callable[[], Posterior]) -
     return Freedom(beta, deviations, groups)
 
 
-def _flat_freedom(posterior: Posterior, prior: Prior, start: int, n_groups: int) -> Floats:
-    """(q, G): the share of F's diagonal from flat directions, for a factor at θ[start:]."""
-    from scipy import sparse
+def _spreads(prior: Prior) -> Floats:
+    """(q,): what turns Ψ into a correlation matrix; infinite for the terms that it leaves out."""
+    spreads = np.linalg.norm(prior.proper_root, axis=1)
+    # A term that is partly flat has no finite variance. Unscaled, Ψ stays clear of the flat part.
+    if spreads[prior.flat_share > 1e-24].any():
+        return np.ones(len(spreads))
+    return np.where(spreads > 0, spreads, np.inf)
 
+
+def _decorrelation(prior: Prior, root: Floats) -> Floats:
+    """(q, q): the rotation from the u of a `root` of Ψ to the decorrelated terms."""
+    if np.count_nonzero(root) == np.count_nonzero(root.diagonal()):
+        return np.eye(len(root))
+    left, _, right = np.linalg.svd(root / _spreads(prior)[:, None])
+    return np.asarray(left @ right)
+
+
+def _flat_freedom(posterior: Posterior, prior: Prior, start: int, n_groups: int) -> Floats:
+    """(q, G): the shares from flat directions, for a factor at θ[start:]."""
     q = len(prior.root)
     null = posterior.null[start : start + q * n_groups]
-    freedom = prior.flat_share[:, None] - np.square(null).sum(axis=1).reshape(q, n_groups)
-    # F = I - Cov·Λ has a part from penalised to flat directions. It reaches the diagonal only
-    # where a term is partly flat, as under a singular matrix Λ.
-    if (prior.flat_share * (1 - prior.flat_share) > 1e-14).any():
-        penalised = prior.inverse_root()[~prior.flat]
-        penalty, flat = penalised.T @ penalised, prior.root[:, prior.flat]
-        size = np.abs(penalty).max()
-        place = sparse.eye_array(q * n_groups, len(posterior.shared), k=start)
-        for sign in (1, -1):
-            lines = sparse.kron(flat @ flat.T + sign * penalty / size, sparse.eye_array(n_groups))
-            variance = posterior.variance(sparse.csr_array(lines @ place))
-            freedom -= sign * size / 4 * variance.reshape(q, n_groups)
-    return np.asarray(freedom)
+    return np.asarray(prior.flat_share[:, None] - np.square(null).sum(axis=1).reshape(q, n_groups))
+
+
+def shares_from_posterior(posterior: Posterior, prior: Prior, start: int, n_groups: int) -> Floats:
+    """(q, G): the shares of a block at θ[start:], for a fit that has lost its factorisation."""
+    from scipy import sparse
+
+    q, spreads = len(prior.root), _spreads(prior)
+    left, sizes, _ = np.linalg.svd(prior.proper_root / spreads[:, None])
+    left, sizes = left[:, sizes > 1e-10 * sizes[0]], sizes[sizes > 1e-10 * sizes[0]]
+    whitening = sparse.kron((left / sizes) @ left.T / spreads, sparse.eye_array(n_groups))
+    place = sparse.eye_array(q * n_groups, len(posterior.shared), k=start)
+    variances = posterior.variance(sparse.csr_array(whitening @ place)).reshape(q, n_groups)
+    shares = np.maximum(np.square(left).sum(axis=1, keepdims=True) - variances, 0)
+    # Only deviations are constrained along the null directions.
+    flat = (
+        _flat_freedom(posterior, prior, start, n_groups)
+        if start >= posterior.n_exog
+        else prior.flat_share[:, None]
+    )
+    return np.asarray(shares + flat)

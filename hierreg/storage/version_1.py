@@ -10,6 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from hierreg.solver.freedom import shares_from_posterior
+from hierreg.storage.records import read_posterior, read_priors
+
 State = dict[str, Any]
 
 
@@ -52,6 +55,20 @@ def _add_estimability(state: State) -> None:
 def _upgrade_ridge_fit(state: State) -> None:
     """Upgrade the keys "coefficients", "fit" and "uncertainty"."""
     _upgrade_degrees_of_freedom(state)
+    _upgrade_edf_shares(state["fit"])
+
+
+def _upgrade_edf_shares(fit: State) -> None:
+    """Replace the split of a block's edf among correlated terms, if it is not between 0 and 1."""
+    beta, deviations, groups = fit["edf"]
+    blocks, start = [beta[:, None], *deviations], 0
+    *priors, beta_prior = read_priors(fit["priors"])
+    for k, prior in enumerate([beta_prior, *priors]):
+        if (np.abs(blocks[k] - 0.5) > 0.5 + 1e-9).any():
+            posterior = read_posterior(fit["posterior"], len(beta))
+            blocks[k] = shares_from_posterior(posterior, prior, start, blocks[k].shape[1])
+        start += blocks[k].size
+    fit["edf"] = [blocks[0][:, 0], blocks[1:], groups]
 
 
 def _upgrade_degrees_of_freedom(state: State) -> None:
