@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hierreg.arrays import Floats, Ints
+from hierreg.arrays import Bools, Floats, Ints
 from hierreg.design import Design
 from hierreg.errors import DataError, OptionError
 from hierreg.fitting import checks
@@ -19,6 +19,7 @@ from hierreg.solver.estimability import Estimability
 from hierreg.solver.freedom import Freedom, degrees_of_freedom
 from hierreg.solver.posterior import Posterior, null_directions, settle, stack
 from hierreg.solver.prior import Prior
+from hierreg.solver.rank import uninformed_terms
 from hierreg.solver.reduction import Reduced
 from hierreg.solver.solution import Solution
 from hierreg.solver.system import System
@@ -43,6 +44,8 @@ class Coefficients:
         β, then each factor's deviations by term and then by group. Aliased coefficients are zero.
     group_sizes : tuple of (G,) arrays
         Rows per group.
+    prior_only : tuple of (q, G) arrays
+        The deviations on which their group has no information of its own.
     parents : dict of (int, int) to (G,) array
         For each factor and one that it is nested in, each group's parent.
     nobs : int
@@ -52,6 +55,7 @@ class Coefficients:
     design: Design
     theta: Floats
     group_sizes: tuple[Ints, ...]
+    prior_only: tuple[Bools, ...]
     parents: dict[tuple[int, int], Ints]
     nobs: int
     estimability: Estimability
@@ -63,7 +67,12 @@ class Coefficients:
         """Add to θ what the reduced rows say of the groups."""
         reduced = system.reduced
         sizes = tuple(np.bincount(codes, reduced.counts).astype(np.intp) for codes in reduced.codes)
-        return cls(design, theta, sizes, system.hierarchy.parents, reduced.nobs, estimability)
+        prior_only = tuple(
+            uninformed_terms(reduced, k, factor.columns) for k, factor in enumerate(design.factors)
+        )
+        return cls(
+            design, theta, sizes, prior_only, system.hierarchy.parents, reduced.nobs, estimability
+        )
 
     @cached_property
     def starts(self) -> list[int]:

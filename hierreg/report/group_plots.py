@@ -40,6 +40,7 @@ def plot_caterpillar(
     """Plot the groups' deviations in order of size, with intervals.
 
     Up to 60 groups are named. More are drawn as one curve by rank, with the intervals of 150.
+    A hollow point rests on the prior alone, as the term does not vary within that group.
 
     Parameters
     ----------
@@ -93,6 +94,9 @@ def plot_caterpillar(
             _points_in_rows(axes, estimates, labels, owner.name)
         else:
             _ranked_curve(axes, values[chosen, j], owner.name)
+        hollow = res._coefficients.prior_only[k][j, shown[i]]
+        if hollow.any():
+            axes.plot(estimates[hollow], places[hollow], "o", color=MAIN, mfc="white", ms=4)
         centre = res.params.get(names[j], 0.0) if total else 0.0
         axes.axvline(centre, color=MUTED, linestyle="--", linewidth=1, zorder=1)
         axes.locator_params(axis="x", nbins=6)
@@ -100,7 +104,8 @@ def plot_caterpillar(
         words = [f"{100 * (1 - alpha):.10g}% intervals"] * bool(np.isfinite(margin).any())
         if len(shown[i]) < len(values) and (words or labelled):
             words.append(f"{len(shown[i])} of {len(values):,} groups")
-        canvas.caption(axes, " for ".join(words))
+        remarks = [" for ".join(words), "hollow: prior only" * bool(hollow.any())]
+        canvas.caption(axes, "; ".join(filter(None, remarks)))
     return canvas.figure_of(panels[0])
 
 

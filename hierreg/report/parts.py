@@ -8,13 +8,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from hierreg.arrays import Floats, Ints
 from hierreg.design import Design
-from hierreg.design.lookup import find_groups, position
+from hierreg.design.lookup import choices_by_factor, find_groups, position
 from hierreg.design.weights_offset import describe
-from hierreg.errors import OptionError, listing
+from hierreg.errors import OptionError
 from hierreg.fitting.fit import Coefficients
 from hierreg.inference.combinations import group_values
 from hierreg.report.cells import LAMBDA, Cell, check_digits, count, evenly, fixed, label, number
@@ -149,21 +148,12 @@ def group_tables(
     factors = [factor.name for factor in design.factors]
     if not factors and (options.groups is not None or options.sort_by is not None):
         raise OptionError("The model has no groups, so groups and sort_by do not apply.")
-    choices = options.groups
-    if not isinstance(choices, Mapping):
-        choices = dict.fromkeys(factors, choices)
-        if len(factors) > 1 and pd.api.types.is_list_like(options.groups):
-            raise OptionError(
-                f"The model has the factors {listing(factors)}. Say whose labels these are, as "
-                f"in groups={{{factors[0]!r}: [...]}}."
-            )
-    for name in choices:
-        position(name, factors, "Each key of groups")
+    choices = choices_by_factor(design, options.groups)
     if options.sort_by is not None:
         varying = [term for factor in design.factors for term in design.varying_names(factor)]
         position(options.sort_by, [*dict.fromkeys(varying), "rows"], "sort_by")
     tables = {
-        name: _group_table(coefficients, k, choices.get(name), options, errors)
+        name: _group_table(coefficients, k, choices[k], options, errors)
         for k, name in enumerate(factors)
     }
     return {name: table for name, table in tables.items() if table is not None}
@@ -217,17 +207,32 @@ def _group_table(
         [label(group) for group in factor.labels[shown]],
         [count(size) for size in coefficients.group_sizes[k][shown]],
     ]
-    for value, spread in zip(values.T.tolist(), spreads.T.tolist(), strict=True):
-        columns.append([*evenly(value, digits, spread)])
+    headings, spans = [names[factor.name], "rows"], ["", ""]
+    for j, (term, marks) in enumerate(zip(terms, coefficients.prior_only[k], strict=True)):
+        spread = spreads[:, j].tolist()
+        parts: dict[str, list[Cell]] = {
+            "coef" if options.total else "delta": [*evenly(values[:, j].tolist(), digits, spread)]
+        }
         if errors is not None:
-            columns.append([*evenly(spread, digits)])
-    pair = ["coef" if options.total else "delta", "std err"]
+            parts["std err"] = [*evenly(spread, digits)]
+        if marks[shown].any():
+            parts["basis"] = ["prior" if mark else "data" for mark in marks[shown]]
+        columns += parts.values()
+        headings += parts
+        spans += [term] * len(parts)
+    if (marked := coefficients.prior_only[k])[:, shown].any():
+        note = (
+            f"Basis 'prior': the term does not vary within the group, so its deviation rests on "
+            f"the prior alone. {marked.any(axis=0).sum():,} of {n_groups:,} groups have such a "
+            f"term. {note}"
+        ).rstrip()
+    has_spans = len(headings) > 2 + len(terms)
     kind = "Coefficients" if options.total else "Deviations from the global coefficients"
     return Table(
         f"{kind}, by {names[factor.name]}",
-        [names[factor.name], "rows", *(terms if errors is None else pair * len(terms))],
+        headings if has_spans else [*headings[:2], *terms],
         list(zip(*columns, strict=True)),
-        spans=() if errors is None else ["", "", *(term for term in terms for _ in pair)],
+        spans=spans if has_spans else (),
         sections=sections,
         note=note,
     )

@@ -58,6 +58,7 @@ def group_frame(res: Tabulating[Any], total: bool, alpha: float) -> pd.DataFrame
             "std_error": errors,
             "conf_low": values - margins,
             "conf_high": values + margins,
+            "prior_only": res._coefficients.prior_only[k].ravel(),
         }
         frames.append(pd.DataFrame(columns))
     if not frames:

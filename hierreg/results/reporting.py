@@ -55,8 +55,9 @@ class Tabulating(Results[FactorT]):
         -------
         pandas.DataFrame
             With `term`, `estimate`, `std_error`, `conf_low` and `conf_high`. β also has `df`,
-            `statistic` and `p_value`, and the groups have `factor` and `group`. A lasso fit has
-            NaN for all but the estimates.
+            `statistic` and `p_value`, and the groups have `factor`, `group` and `prior_only`,
+            which is true where the term does not vary within the group. A lasso fit has NaN for
+            the errors, intervals and tests.
         """
         from hierreg.report import tidy
 

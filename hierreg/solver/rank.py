@@ -120,6 +120,30 @@ def constant_within(reduced: Reduced, k: int, columns: Sequence[int]) -> Bools:
     return np.asarray(np.sqrt(spread) <= rounding_level(reduced, combinations))
 
 
+def uninformed_terms(reduced: Reduced, k: int, columns: Sequence[int]) -> Bools:
+    """(q, G): where a group of factor k has no information of its own on a varying column.
+
+    The column is zero throughout the group, or constant there beside a varying intercept.
+    """
+    base, codes, n_groups = reduced.base, reduced.codes[k], reduced.n_groups[k]
+    marks, ones = np.zeros((len(columns), n_groups), dtype=bool), reduced.cells[0, 0]
+    levels = rounding_level(reduced, base.to_user[:, list(columns)])
+    for j, column in enumerate(columns):
+        if column == base.intercept:
+            continue
+        # A cell's first row holds its means, and the others its spread.
+        place = int(np.flatnonzero(base.sources == column)[0])
+        first, others = reduced.cells[place + 1, 0], reduced.cells[place + 1, 1 : place + 2]
+        squares = np.einsum("rg,rg->g", others, others)
+        if base.intercept not in columns:
+            squares += np.square(first + base.centres[place] * ones)
+        elif n_groups < len(codes):
+            means = np.bincount(codes, ones * first) / np.bincount(codes, ones**2)
+            squares += np.square(first - means[codes] * ones)
+        marks[j] = np.bincount(codes, squares) <= levels[j] ** 2
+    return marks
+
+
 def unsupported_groups(reduced: Reduced, k: int, columns: Floats) -> Ints:
     """Return the groups of factor k in which (v, f) combinations of columns are dependent."""
     varying = reduced.cells[: len(columns)]

@@ -37,6 +37,7 @@ def write_coefficients(coefficients: Coefficients) -> State:
         ],
         "theta": coefficients.theta,
         "group_sizes": coefficients.group_sizes,
+        "prior_only": coefficients.prior_only,
         "parents": [[*pair, codes] for pair, codes in coefficients.parents.items()],
         "nobs": coefficients.nobs,
         "estimability": {
@@ -55,6 +56,7 @@ def read_coefficients(state: State, design: Design) -> Coefficients:
         design=replace(design, factors=factors),
         theta=state["theta"],
         group_sizes=tuple(state["group_sizes"]),
+        prior_only=tuple(state["prior_only"]),
         parents={(inner, outer): codes for inner, outer, codes in state["parents"]},
         nobs=state["nobs"],
         estimability=Estimability(**state["estimability"]),

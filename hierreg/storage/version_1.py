@@ -21,6 +21,7 @@ def upgrade(state: State) -> State:
     _upgrade_encoder(state["encoder"])
     if "coefficients" in state:
         _add_estimability(state)
+        _add_prior_only(state)
     if state["kind"] == "ridge":
         _upgrade_ridge_fit(state)
     elif state["kind"] == "lasso":
@@ -50,6 +51,18 @@ def _add_estimability(state: State) -> None:
         aliased &= [j not in own and j != encoder["intercept"] for j in range(len(aliased))]
     estimability = {"aliased": aliased, "null": np.zeros((0, 0)), "sizes": np.zeros(0)}
     state["coefficients"]["estimability"] = estimability
+
+
+def _add_prior_only(state: State) -> None:
+    """A column that is zero throughout a group left a trace in a ridge fit: it has no edf there."""
+    coefficients = state["coefficients"]
+    if state["kind"] == "ridge":
+        shares = map(np.abs, state["fit"]["edf"][1])
+        marks = [edf < 1e-10 * edf.max(axis=1, keepdims=True) for edf in shares]
+    else:
+        pairs = zip(coefficients["factors"], coefficients["group_sizes"], strict=True)
+        marks = [np.zeros((len(factor["columns"]), len(sizes)), bool) for factor, sizes in pairs]
+    coefficients["prior_only"] = marks
 
 
 def _upgrade_ridge_fit(state: State) -> None:
