@@ -74,7 +74,7 @@ class Allowance:
                 continue
             directions = chart.frames[k].directions[:, chart.space.places[j]]
             count = space.n_groups[j] * directions.shape[1] / component.size
-            weight, variance = 2 * (component.size + 1), roots[j] @ roots[j].T
+            weight, variance = 2.0 * (component.size + 1), roots[j] @ roots[j].T
             whitener = _root(wholes[j], -0.5)
             shares = np.linalg.eigvalsh(whitener.T @ informations[j] @ whitener)
             own_df = max(1.0, count * shares.min(initial=1))

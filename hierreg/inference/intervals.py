@@ -124,18 +124,22 @@ def combination_errors(
     correction, correction_df = np.zeros(n), df_resid
     wider = uncertainty.allowance.posterior if known.any() else None
     if wider is not None:
-        correction = fit.scale * wider.variance(sums, exog, slots) - variance
+        own = fit.scale * wider.own_variance(sums, slots)
+        # A combination that no deviation can move is a function of β alone too.
+        known, correction = known & (own > 0), own - variance
         correction_df = uncertainty.allowance.correction_df(fit).min()
     base_df, wobble = np.empty((2, n))
     for rows, piece in row_pieces(sums, 2 * fit.beta_loadings.shape[1]):
-        weights = fit.posterior.loadings(piece, None if exog is None else exog[:, rows]).T
+        part = None if exog is None else exog[:, rows]
+        weights = fit.posterior.loadings(piece, part).T
         inherited, df = uncertainty.variance(weights), uncertainty.approximation.bulk_df(weights)
         base_df[rows] = np.where(known[rows], df_resid, np.maximum(df, df_resid))
         wobble[rows] = inherited * _excess(df, base_df[rows])
         variance[rows] = np.maximum(variance[rows] + inherited, 0)
         if wider is not None:
-            added = correction[rows] - fit.scale * np.einsum("nk,nk->n", weights, weights)
-            added = np.where(known[rows], np.maximum(added, 0), 0)
+            wide = wider.loadings(piece, part)
+            gain = np.einsum("kn,kn->n", wide, wide) - np.einsum("nk,nk->n", weights, weights)
+            added = np.where(known[rows], np.maximum(correction[rows] + fit.scale * gain, 0), 0)
             variance[rows] += added
             wobble[rows] += added * _excess(correction_df, base_df[rows])
     estimability = fit.coefficients.estimability

@@ -95,6 +95,12 @@ def test_a_coefficient_that_does_not_vary_has_the_robust_error_of_beta():
     assert_allclose(results.group_bse["x1"], results.bse["x1"])
 
 
+def test_what_no_deviation_can_move_has_the_interval_of_beta():
+    results = hierreg.ridge("y ~ x1 + (0 + x1 | g)", panel()).fit()
+    at_zero = results.get_prediction({"g": [3], "x1": [0.0]})
+    assert_allclose(at_zero.conf_int().iloc[0], results.conf_int().loc["Intercept"])
+
+
 def test_without_groups_predictions_are_those_of_least_squares():
     frame = panel()
     ours = hierreg.ridge("y ~ x1 + C(b)", frame).fit().get_prediction().summary_frame()
