@@ -55,7 +55,6 @@ class Iterate:
         solution = self.solution
         return solution.n_free(True) * solution.rss / solution.penalised_rss
 
-    @property
     def leaves_no_noise(self) -> bool:
         """Whether the criterion estimates σ², and the fit here is exact for all purposes."""
         return self.criterion.likelihood is not None and self.noise_df < _NO_NOISE
@@ -162,7 +161,7 @@ def descend(current: Iterate, max_steps: int = MAX_STEPS, known: Descent | None 
                 current, shortfall = last, left
                 break
         # The criterion levels off as σ² goes to zero, and further steps would only follow it there.
-        if shortfall < TOLERANCE and curvatures[0] > 0 and current.leaves_no_noise:
+        if shortfall < TOLERANCE and _falls_towards_no_noise(current):
             break
         following, size = None, 0.0
         if shortfall > 1e-12:
@@ -177,10 +176,10 @@ def descend(current: Iterate, max_steps: int = MAX_STEPS, known: Descent | None 
         current = _with_trace_of_noise(following)
         # Turning a huge variance's axis can be nearly free, and is then a long way in the chart.
         radius = max(1.0, np.abs(moves).max() * (3 if size == 1 else size))
-    # As σ² goes to zero, the likelihood either levels off or grows without bound.
-    if shortfall > _UNBOUNDED and current.leaves_no_noise:
-        raise ExactFitError
     blocked = shortfall > TOLERANCE and _is_at_precision_limit(current)
+    # As σ² goes to zero, the likelihood either levels off or grows without bound.
+    if shortfall > _UNBOUNDED and (current.leaves_no_noise() or (blocked and _is_spike(current))):
+        raise ExactFitError
     flat = _has_ridge(chart, hessian, by_entries)
     return Descent(current, n_steps, shortfall, curvatures, flat, blocked)
 
@@ -207,11 +206,26 @@ def _has_ridge(chart: Chart, hessian: Floats, by_entries: Floats) -> bool:
     return bool((curvatures < 1e-9 * curvatures.max(initial=1)).any())
 
 
+def _falls_towards_no_noise(current: Iterate) -> bool:
+    """Whether next to no noise is left, and the criterion falls as all variances grow beside it."""
+    chart = current.chart
+    growth = (chart.rows == chart.columns) * chart.lengths[chart.columns]
+    return bool(current.gradient @ growth <= 0) and current.leaves_no_noise()
+
+
 def _is_at_precision_limit(current: Iterate) -> bool:
     """Whether larger variances cannot be solved for, although there is noise left to fit."""
-    if current.leaves_no_noise:
+    if current.leaves_no_noise():
         return False
     return current.try_point([2 * root for root in current.point]) is None
+
+
+def _is_spike(current: Iterate) -> bool:
+    """Whether, with no rows to spare, σ² is already negligible beside the response's variance."""
+    space = current.space
+    pooled_rss = np.square(space.system.reduced.pooled @ space.flat.response).sum()
+    negligible = bool(current.solution.penalised_rss < 1e-12 * pooled_rss)
+    return negligible and space.is_saturated and current.criterion.likelihood is not None
 
 
 def _with_trace_of_noise(current: Iterate) -> Iterate:

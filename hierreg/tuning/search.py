@@ -103,7 +103,7 @@ def _explore(first: Descent, regular: bool) -> tuple[Descent, tuple[float, ...],
             except ExactFitError:
                 # With no rows to spare, the likelihood of any response has no bound near some
                 # singular Ψ. As in mixture models, such a spike is no estimate.
-                if _is_saturated(start.space):
+                if start.space.is_saturated:
                     continue
                 raise
             optima.append(descent.end.value)
@@ -117,7 +117,7 @@ def _explore(first: Descent, regular: bool) -> tuple[Descent, tuple[float, ...],
             if any(abs(current.end.value - value) < 10 * TOLERANCE for value in explored):
                 break
             # Optima without noise are many, and one is enough to refuse the fit.
-            if current is not first and current.end.leaves_no_noise:
+            if current is not first and current.end.leaves_no_noise():
                 break
             explored.append(current.end.value)
             current = reduce(_better, descents(current, once=False), current)
@@ -129,13 +129,6 @@ def _explore(first: Descent, regular: bool) -> tuple[Descent, tuple[float, ...],
     # What lies past the limit of precision may be better than any optimum before it.
     best = replace(best, shortfall=max(best.shortfall, unreached))
     return best, tuple(optima), n_steps
-
-
-def _is_saturated(space: Space) -> bool:
-    """Whether there are as many coefficients as rows."""
-    system = space.system
-    n_deviations = sum(level.n_groups * level.columns.shape[1] for level in system.levels)
-    return bool(n_deviations + system.exog.shape[1] >= system.reduced.nobs)
 
 
 def _better(held: Descent, other: Descent) -> Descent:
@@ -173,7 +166,7 @@ def _absorbed(iterate: Iterate, tolerance: float) -> UnidentifiedError | None:
 def _check_noise(end: Iterate) -> None:
     """Refuse an optimum at which σ² is zero, or is one of many that do equally well."""
     likelihood, solution = end.criterion.likelihood, end.solution
-    if end.leaves_no_noise:
+    if end.leaves_no_noise():
         raise ExactFitError
     # The deviations can stand in for the noise only in groups with no rows to spare.
     n_varying = sum(len(prior.root) for prior in solution.priors)

@@ -123,6 +123,13 @@ class Space:
             size = 1.0
         return np.eye(len(component.terms)) * math.sqrt(n_groups * len(component.terms)) / size
 
+    @property
+    def is_saturated(self) -> bool:
+        """Whether there are at least as many coefficients as rows."""
+        system = self.system
+        n_deviations = sum(level.n_groups * level.columns.shape[1] for level in system.levels)
+        return bool(n_deviations + system.exog.shape[1] >= system.reduced.nobs)
+
     @cached_property
     def error_inflation(self) -> list[float]:
         """For each component, by what factor its largest standard error is inflated.

@@ -9,7 +9,7 @@ import hierreg
 from tests.benchmarks.crossed_problems import reordered, saturated_problem, weighted_problem
 
 
-@pytest.mark.parametrize("seed", [38, 53])
+@pytest.mark.parametrize("seed", [38, 53, 57])
 def test_an_optimum_without_noise_is_refused_in_any_order(seed):
     problem = saturated_problem(seed)
     for model in (problem.model(), reordered(problem).model()):
