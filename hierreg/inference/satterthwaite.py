@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, Self
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from hierreg.arrays import Floats
 from hierreg.fitting.fit import Fit
+from hierreg.inference.inflation import rough_inflation
 from hierreg.inference.information import Information, VarianceErrors
 from hierreg.inference.noise import has_known_penalties, noise_df
 from hierreg.tuning.methods import LIKELIHOODS
@@ -25,30 +25,6 @@ _CORRECTION = "Kenward and Roger's correction"
 def estimates_deviations(fit: Fit) -> bool:
     """Whether the penalty of some deviation was estimated."""
     return any(component.block != BETA for component in fit.specification.components)
-
-
-def rough_inflation(fit: Fit) -> float:
-    """A generous guess, from the edf alone, at the share that Kenward and Roger add to a variance.
-
-    With G like groups and q terms that share is below 2q/G. If the terms are independent it
-    is also below 4/G, over the share of the q deviations that a group's rows determine.
-    """
-    total, components, freedom = 0.0, fit.specification.components, fit.freedom
-    for k, (by_term, by_group) in enumerate(zip(freedom.deviations, freedom.groups, strict=True)):
-        terms = list(fit.specification.estimated_terms(k))
-        if not (q := len(terms)) or by_group.max() <= 0:
-            continue
-        correlated = any(c.block == k and c.size > 1 for c in components)
-        weight = 2 * q if correlated else min(2 * q, 4 * q / by_group.max())
-        # A term that varies within few groups rests on those alone.
-        total += weight / min(_effective_groups(edf) for edf in (by_group, *by_term[terms]))
-    return total
-
-
-def _effective_groups(edf: Floats) -> float:
-    """Count groups by the squares of their (G,) edf, relative to the largest."""
-    largest = max(edf.max(), -edf.min())
-    return float(edf @ edf / largest**2) if largest**2 else math.inf
 
 
 @dataclass(frozen=True)
