@@ -32,7 +32,7 @@ def effective_clusters(fit: Fit, rows: Rows, clusters: Ints) -> Floats:
         # The estimate is a weighted sum of the responses, and these are its weights.
         column = replace(fit.coefficients, theta=fit.posterior.settle(shared @ shared[j]))
         pulls = weights * linear_predictor(column, rows)
-        parts = np.bincount(clusters, pulls**2 / weights)
+        parts = np.bincount(clusters, pulls**2 / weights).astype(float)
         for factor, prior, codes, owner in zip(
             factors, fit.priors, rows.codes, owners, strict=False
         ):

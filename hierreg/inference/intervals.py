@@ -103,7 +103,8 @@ def _excess(df: Floats | float, base_df: Floats) -> Floats:
 def group_errors(uncertainty: Uncertainty, k: int, groups: Ints, total: bool) -> Floats:
     """(n, q): the standard errors of `group_values`."""
     fit = uncertainty.fit
-    errors = combination_errors(uncertainty, group_sums(fit.coefficients, k, groups, total))
+    sums = group_sums(fit.coefficients, k, groups, total)
+    errors = combination_errors(uncertainty, sums, with_df=False)
     return errors.se.reshape(-1, len(fit.design.factors[k].columns))
 
 
@@ -113,10 +114,12 @@ def combination_errors(
     exog: Floats | None = None,
     known: Bools | bool = True,
     slots: Ints | None = None,
+    with_df: bool = True,
 ) -> Errors:
     """The errors of combinations of θ, given as to `Posterior.variance`.
 
     Those that involve no `known` group are functions of β alone, and get its own intervals.
+    With many varying terms the degrees of freedom cost most; they are NaN unless `with_df`.
     """
     fit, n = uncertainty.fit, sums.shape[0]
     known, df_resid = np.broadcast_to(known, n), uncertainty.df_noise
@@ -132,7 +135,8 @@ def combination_errors(
     for rows, piece in row_pieces(sums, 2 * fit.beta_loadings.shape[1]):
         part = None if exog is None else exog[:, rows]
         weights = fit.posterior.loadings(piece, part).T
-        inherited, df = uncertainty.variance(weights), uncertainty.approximation.bulk_df(weights)
+        inherited = uncertainty.variance(weights)
+        df = uncertainty.approximation.bulk_df(weights) if with_df else np.nan
         base_df[rows] = np.where(known[rows], df_resid, np.maximum(df, df_resid))
         wobble[rows] = inherited * _excess(df, base_df[rows])
         variance[rows] = np.maximum(variance[rows] + inherited, 0)

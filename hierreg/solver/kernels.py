@@ -182,8 +182,9 @@ def _normalise(dots: Floats, prior: float) -> Floats:
 def back_substitute(pivots: Floats, right: Floats) -> Floats:
     """Solve R x = right in place, for triangles R (q, q, G) and right-hand sides (m, q, G)."""
     for j in reversed(range(len(pivots))):
+        if j + 1 < len(pivots):
+            right[:, j] -= np.einsum("mk...,k...->m...", right[:, j + 1 :], pivots[j + 1 :, j])
         right[:, j] /= pivots[j, j]
-        right[:, :j] -= right[:, j, None] * pivots[j, :j]
     return right
 
 
