@@ -121,7 +121,7 @@ class _Model:
             return
         start = self._iterate(near.pulled, near.point, near.scale)
         if not near.pulled.kappa and self._held is None:
-            # Far starts are brought near by moments, but only for this class of criterion.
+            # The criterion is then the likelihood itself, whose moments bring far starts near.
             start = Iterate(self.space, Likelihood(near.pulled.restricted), near.point)
         first = descend(start)
         signs = Signs(first.end, first.curvatures[0])

@@ -61,12 +61,6 @@ class Signs:
         """The factors whose groups could take up gross residuals."""
         return factors_with_outliers(self.optimum.solution, self._factors)
 
-    @property
-    def few_groups(self) -> bool:
-        """Whether there are several parameters, and a factor with at most two groups per term."""
-        pairs = zip(self._space.system.reduced.n_groups, self._space.frame_sizes, strict=False)
-        return len(self.optimum.chart.rows) > 1 and any(n <= 2 * terms for n, terms in pairs)
-
     def unequal_errors(self, j: int) -> bool:
         """Whether the coefficients that component j governs differ much in standard error."""
         sizes = self._space.group_sizes[j]

@@ -162,20 +162,15 @@ class Space:
         return sizes / sizes.mean() if len(sizes) else np.ones(1)
 
     @cached_property
-    def group_scores(self) -> list[Floats]:
-        """For each component, (terms, G): in its units, each group's Z'r for pooled residuals r."""
+    def group_scores(self) -> dict[int, Floats]:
+        """For each full covariance, (terms, G): in its units, Z'r for the pooled residuals r."""
         reduced, v = self.system.reduced, self.system.reduced.base.n_varying
-        residuals, scores = combine(self.flat.response[:, None], reduced.cells)[0], []
-        for component, units in zip(self.components, self.units, strict=True):
-            k, columns = component.block, self._columns(component) @ units
-            if k == BETA:
-                pooled = reduced.pooled
-                scores.append((pooled @ columns).T @ pooled @ self.flat.response[:, None])
-            else:
-                by_cell = np.einsum(
-                    "qrn,rn->qn", combine(columns[:v], reduced.cells[:v]), residuals
-                )
-                scores.append(segment_sum(by_cell, reduced.codes[k], reduced.n_groups[k]))
+        residuals, scores = combine(self.flat.response[:, None], reduced.cells)[0], {}
+        for j, component in enumerate(self.components):
+            if component.correlated:
+                rows = combine(self._columns(component)[:v] @ self.units[j], reduced.cells[:v])
+                by_cell, k = np.einsum("qrn,rn->qn", rows, residuals), component.block
+                scores[j] = segment_sum(by_cell, reduced.codes[k], reduced.n_groups[k])
         return scores
 
     def are_near(self, point: Point, other: Point) -> bool:

@@ -24,7 +24,6 @@ _FAR = 1e4
 _STRIDE = 2.5
 # A valley this much above the best deviance is not worth following.
 _HOPELESS = 100.0
-_N_SCATTERED = 12
 # A standard deviation that is well above rounding, and too small to matter to a starting point.
 _FAINT = 1e-3
 
@@ -36,23 +35,6 @@ def all_large(best: Iterate, components: list[int]) -> Iterator[Iterate]:
     for multiple in (1, _FAR) if max(space.error_inflation) > ONE_SCALE else (_FAR,):
         point = [multiple * inflation * root for root, inflation in pairs]
         yield from _after_moments(best, point)
-
-
-def scattered(best: Iterate, components: list[int]) -> Iterator[Iterate]:
-    """Start from random covariances of any rank; always the same, so that a fit is repeatable."""
-    space, generator = best.space, np.random.default_rng(0)
-    # Random mixtures of the groups' scores, drawn for the components in order of size, are the
-    # same covariances however the formula is ordered.
-    spans = [np.linalg.svd(scores, full_matrices=False) for scores in space.group_scores]
-    for _ in range(_N_SCATTERED):
-        point = list(best.point)
-        for j in sorted(components, key=lambda j: spans[j].S[0]):
-            size, (axes, _, by_group) = len(point[j]), spans[j]
-            lengths = np.exp(generator.uniform(0, np.log(30 * space.error_inflation[j]), size))
-            lengths *= generator.random(size) < 0.5
-            mixtures = axes @ by_group @ generator.normal(size=(by_group.shape[1], size))
-            point[j] = lengths * (mixtures if size > 1 else np.linalg.norm(mixtures, keepdims=True))
-        yield from _at(best, point)
 
 
 def no_pooling(best: Iterate, components: list[int]) -> Iterator[Iterate]:
@@ -200,12 +182,10 @@ def _with_distinct_axes(space: Space, point: Point) -> Point:
     or a singular start, the order of the terms would otherwise decide their directions.
     """
     roots = list(point)
-    for j, root in enumerate(point):
-        if len(root) > 1:
-            scores = space.group_scores[j]
-            length = _FAINT * max(1, np.linalg.norm(root, -2))
-            faint = length * scores @ scores.T / (np.square(scores).sum() or 1)
-            roots[j] = householder(np.vstack([root.T, faint])).T
+    for j, scores in space.group_scores.items():
+        length = _FAINT * max(1.0, float(np.linalg.norm(point[j], -2)))
+        faint = length * scores @ scores.T / (np.square(scores).sum() or 1)
+        roots[j] = householder(np.vstack([point[j].T, faint])).T
     return roots
 
 

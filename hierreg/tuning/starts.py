@@ -52,13 +52,6 @@ RULES = (
         once=True,
     ),
     Rule(
-        name="scattered points",
-        when="The data are weak, and a factor has hardly more groups than terms.",
-        applies_to=lambda signs: signs.all_if(signs.weak and signs.few_groups),
-        starts=start_points.scattered,
-        once=True,
-    ),
-    Rule(
         name="no pooling",
         when="A predictor's slope between groups is far from its slope within them.",
         applies_to=lambda signs: signs.alone_and_together(signs.slopes_differ),

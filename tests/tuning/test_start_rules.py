@@ -11,6 +11,12 @@ from tests.benchmarks import hard_problems, reml_reference
 from tests.benchmarks.two_optima import outlier_problem, two_slopes_problem
 from tests.oracle import dense_llf
 
+
+def independent_outliers(seed):
+    frame = outlier_problem(seed).frame.rename(columns={"x": "x1", "z": "w"})
+    return hard_problems.Problem(frame, "y ~ x1 + w + (x1 || g)", "diagonal")
+
+
 # For each rule, a generator of problems and its arguments.
 CASES = {
     "all variances large": (hard_problems.problem, 40),
@@ -19,6 +25,7 @@ CASES = {
     "scan of one variance": (hard_problems.problem, 110),
     "through the largest groups": (hard_problems.problem, 1749),
     "drop a variance": (hard_problems.problem, 3184),
+    "one factor large": (independent_outliers, 18),
     "along the outliers": (outlier_problem, 2466),
     "one axis for two outliers": (outlier_problem, 7651),
     "turn an outlier's axis": (outlier_problem, 10495),
@@ -43,9 +50,7 @@ def independent_llf(problem, res):
     return -likelihood.deviance(likelihood.standardise @ res._fit.priors[0].root)[0] / 2
 
 
-@pytest.mark.parametrize(
-    "rule", [rule for rule in starts.RULES if rule.name in CASES], ids=lambda rule: rule.name
-)
+@pytest.mark.parametrize("rule", starts.RULES, ids=lambda rule: rule.name)
 def test_the_search_ends_at_a_lesser_optimum_without(rule, monkeypatch):
     make, *arguments = CASES[rule.name]
     problem = make(*arguments)
