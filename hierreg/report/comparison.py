@@ -30,6 +30,10 @@ from hierreg.report.tables import Row, Table, stack
 from hierreg.report.tidy import coefficient_frame, statistics
 
 _STAR_LEVELS = (0.1, 0.05, 0.01)
+_ON_LIKELIHOODS = (
+    "Log-likelihoods are shown only where they can be compared: for the same rows, response and "
+    "weights, and either all by ML or all by REML with the same global terms."
+)
 
 
 @dataclass(frozen=True)
@@ -96,7 +100,7 @@ def compare(
     title : str
         A heading above the table.
     notes : bool
-        Whether to end with the fits' own `notes`, such as that a fit is singular.
+        Whether to end with notes, such as that a fit is singular or its likelihood is left out.
 
     Returns
     -------
@@ -128,15 +132,10 @@ def compare(
     )
     note = "Standard errors in parentheses."
     note += ",".join(f" {'*' * i} p<{level:g}" for i, level in enumerate(levels, 1))
-    if len(likelihoods) > 1:
-        note += (
-            f"{'.' * bool(levels)} A log-likelihood is shown only in a row with others that it can "
-            "be compared with. Those have the same rows, response and weights, and are all by ML, "
-            "or all by REML with the same terms in β."
-        )
     spans = ["", *(labels[column.response] for column in columns)]
     table = Table("", ["", *(column.name for column in columns)], rows, spans, sections, note)
-    return Summary(title, [], [table], _notes(columns) if notes else [])
+    remarks = _notes(columns) + [_ON_LIKELIHOODS] * (len(likelihoods) > 1)
+    return Summary(title, [], [table], remarks if notes else [])
 
 
 def _read_columns(fits: Any, names: Sequence[str] | None) -> list[_Column]:
