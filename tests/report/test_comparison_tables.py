@@ -31,7 +31,7 @@ def test_ols_ridge_and_lasso_side_by_side():
     assert_allclose(floats(rows["Effective df"]), [2, ridge.edf, lasso.edf], atol=0.005)
     variances = [np.nan, ridge.cov_delta.loc["x", "x"], 8 * lasso.scale**2 / 8**2]
     assert_allclose(floats(rows["x | g"]), variances)
-    assert not [name for name in rows if name.startswith("Log-likelihood")]
+    assert not [name for name in rows if name.startswith("Log-likelihood (")]
     assert rows["Observations"] == ["96"] * 3
     assert rows["Groups (g)"] == ["", "8", "8"]
 
@@ -71,7 +71,7 @@ def test_mixedlm_shows_only_its_coefficients():
 
 def likelihood_rows(fits):
     lines = csv.reader(io.StringIO(hierreg.compare(fits).as_csv()))
-    return [row[1:] for row in lines if row[0].startswith("Log-likelihood")]
+    return [row[1:] for row in lines if row[0].startswith("Log-likelihood (")]
 
 
 def test_only_likelihoods_that_can_be_compared_are_shown(tmp_path):
