@@ -89,8 +89,8 @@ def through_largest_groups(best: Iterate, components: list[int]) -> Iterator[Ite
     solution, k = best.solution, component.block
     sizes = np.bincount(reduced.codes[k], reduced.counts)
     largest = np.argsort(-sizes)[: component.size]
-    deviations = solution.roots[k] @ solution.u[k][:, largest]
-    deviations = np.linalg.solve(best.space.units[j], deviations[list(component.terms)])
+    fitted = solution.roots[k] @ solution.u[k][:, largest]
+    deviations = np.linalg.solve(best.space.units[j], fitted[list(component.terms)])
     deviations /= np.sqrt(solution.penalised_rss / reduced.nobs)
     for count in range(2, deviations.shape[1] + 1):
         root = np.zeros_like(best.point[j])
@@ -162,7 +162,7 @@ def small_and_large(space: Space) -> list[Point]:
     If descents from both end at one optimum, a refit takes it to be the only one.
     """
     pairs = list(zip(typical_point(space), space.error_inflation, strict=True))
-    small = [0.3 * np.eye(len(root)) for root, _ in pairs]
+    small: Point = [0.3 * np.eye(len(root)) for root, _ in pairs]
     return [small, [10 * inflation * root for root, inflation in pairs]]
 
 
