@@ -10,7 +10,8 @@ import numpy as np
 from hierreg.arrays import Floats
 from hierreg.solver.solution import Solution
 from hierreg.tuning.criterion import Criterion, Slope
-from hierreg.tuning.space import Chart, Point, Space
+from hierreg.tuning.space import BETA, Chart, Point, Space
+from hierreg.tuning.within_between import without_pooling
 
 MAX_STEPS = 200
 # A descent has converged when a Newton step would lower the criterion by less than this.
@@ -48,16 +49,6 @@ class Iterate:
         except np.linalg.LinAlgError:
             return None
         return other if np.isfinite(other.value) else None
-
-    @property
-    def noise_df(self) -> float:
-        """The residuals' share of the loss, in rows. At an optimum, their degrees of freedom."""
-        solution = self.solution
-        return solution.n_free(True) * solution.rss / solution.penalised_rss
-
-    def leaves_no_noise(self) -> bool:
-        """Whether the criterion estimates σ², and the fit here is exact for all purposes."""
-        return self.criterion.likelihood is not None and self.noise_df < _NO_NOISE
 
     @cached_property
     def chart(self) -> Chart:
@@ -112,8 +103,10 @@ class Descent:
         That Hessian's eigenvalues, ascending.
     ridge : bool
         Whether it shows a direction in which the criterion is flat.
-    blocked : bool
-        Whether it stopped short because the variances ahead are too large to be solved for.
+    noiseless : bool
+        Whether the criterion estimates σ², and is best where that is zero.
+    unreached : float
+        The fall that was still promised towards variances too large to be solved for, or zero.
     """
 
     end: Iterate
@@ -121,7 +114,8 @@ class Descent:
     shortfall: float
     curvatures: Floats
     ridge: bool
-    blocked: bool
+    noiseless: bool
+    unreached: float
 
     @property
     def converged(self) -> bool:
@@ -161,7 +155,7 @@ def descend(current: Iterate, max_steps: int = MAX_STEPS, known: Descent | None 
                 current, shortfall = last, left
                 break
         # The criterion levels off as σ² goes to zero, and further steps would only follow it there.
-        if shortfall < TOLERANCE and _falls_towards_no_noise(current):
+        if shortfall < TOLERANCE and _growth_slope(current) <= 0 and _leaves_no_noise(current):
             break
         following, size = None, 0.0
         if shortfall > 1e-12:
@@ -176,12 +170,14 @@ def descend(current: Iterate, max_steps: int = MAX_STEPS, known: Descent | None 
         current = _with_trace_of_noise(following)
         # Turning a huge variance's axis can be nearly free, and is then a long way in the chart.
         radius = max(1.0, np.abs(moves).max() * (3 if size == 1 else size))
-    blocked = shortfall > TOLERANCE and _is_at_precision_limit(current)
+    at_limit = shortfall > TOLERANCE and current.try_point([2 * r for r in current.point]) is None
+    noiseless = _leaves_no_noise(current, at_limit)
     # As σ² goes to zero, the likelihood either levels off or grows without bound.
-    if shortfall > _UNBOUNDED and (current.leaves_no_noise() or (blocked and _is_spike(current))):
+    if noiseless and shortfall > _UNBOUNDED:
         raise ExactFitError
+    unreached = shortfall if at_limit and not noiseless else 0.0
     flat = _has_ridge(chart, hessian, by_entries)
-    return Descent(current, n_steps, shortfall, curvatures, flat, blocked)
+    return Descent(current, n_steps, shortfall, curvatures, flat, noiseless, unreached)
 
 
 def newton_moves(slopes: Floats, curvatures: Floats, radius: float) -> tuple[Floats, Floats]:
@@ -206,26 +202,34 @@ def _has_ridge(chart: Chart, hessian: Floats, by_entries: Floats) -> bool:
     return bool((curvatures < 1e-9 * curvatures.max(initial=1)).any())
 
 
-def _falls_towards_no_noise(current: Iterate) -> bool:
-    """Whether next to no noise is left, and the criterion falls as all variances grow beside it."""
+def _growth_slope(current: Iterate) -> float:
+    """The criterion's derivative in the logarithm of all standard deviations at once."""
     chart = current.chart
-    growth = (chart.rows == chart.columns) * chart.lengths[chart.columns]
-    return bool(current.gradient @ growth <= 0) and current.leaves_no_noise()
+    return float(current.gradient @ ((chart.rows == chart.columns) * chart.lengths[chart.columns]))
 
 
-def _is_at_precision_limit(current: Iterate) -> bool:
-    """Whether larger variances cannot be solved for, although there is noise left to fit."""
-    if current.leaves_no_noise():
+def _residual_df(solution: Solution) -> float:
+    """The residuals' share of the loss, in rows. At an optimum, their degrees of freedom."""
+    return solution.n_free(True) * solution.rss / solution.penalised_rss
+
+
+def _leaves_no_noise(current: Iterate, at_limit: bool = False) -> bool:
+    """Whether the criterion estimates σ², and a descent that ends here has fitted exactly.
+
+    `at_limit` says that the limit of precision stopped it, before its residuals were final.
+    """
+    if current.criterion.likelihood is None:
         return False
-    return current.try_point([2 * root for root in current.point]) is None
-
-
-def _is_spike(current: Iterate) -> bool:
-    """Whether, with no rows to spare, σ² is already negligible beside the response's variance."""
-    space = current.space
-    pooled_rss = np.square(space.system.reduced.pooled @ space.flat.response).sum()
-    negligible = bool(current.solution.penalised_rss < 1e-12 * pooled_rss)
-    return negligible and space.is_saturated and current.criterion.likelihood is not None
+    space, solution = current.space, current.solution
+    if at_limit and space.is_saturated:
+        pooled_rss = np.square(space.system.reduced.pooled @ space.flat.response).sum()
+        return bool(solution.penalised_rss < 1e-12 * pooled_rss)
+    if at_limit:
+        given = enumerate(space.given[:BETA])
+        estimated = [k for k, prior in given if space.frame_sizes[k] == len(prior.root)]
+        unshrunken = without_pooling(solution, estimated, 100)
+        return unshrunken is not None and _residual_df(unshrunken) < _NO_NOISE
+    return _residual_df(solution) < _NO_NOISE
 
 
 def _with_trace_of_noise(current: Iterate) -> Iterate:
@@ -233,10 +237,10 @@ def _with_trace_of_noise(current: Iterate) -> Iterate:
     # Without large variances the residuals cannot vanish, and need not be computed.
     if current.criterion.likelihood is None or max(map(np.linalg.norm, current.point)) < 1e3:
         return current
-    if current.noise_df > 1e-7:
+    if (df := _residual_df(current.solution)) > 1e-7:
         return current
     # The residuals' share falls as the variances grow, so this brings it to about 1e-5.
-    factor = np.sqrt(max(current.noise_df, 1e-13) / 1e-5)
+    factor = np.sqrt(max(df, 1e-13) / 1e-5)
     back = current.try_point([factor * root for root in current.point])
     return back if back is not None and back.value < current.value + 1e-3 else current
 

@@ -64,7 +64,7 @@ def search(
     If it is known to be `regular`, a low curvature is not taken as a sign of further optima.
     """
     best, optima, n_steps = _explore(descend(_first_start(space, criterion)), regular)
-    _check_noise(best.end)
+    _check_noise(best)
     record = SearchRecord(
         converged=best.converged,
         shortfall=max(best.shortfall, 0.0),
@@ -92,7 +92,7 @@ def _explore(first: Descent, regular: bool) -> tuple[Descent, tuple[float, ...],
     Returns the best descent, the value that each reached, and the number of steps in all.
     """
     optima, n_steps, explored = [first.end.value], first.n_steps, list[float]()
-    unreached = first.shortfall if first.blocked else -np.inf
+    unreached = first.unreached
 
     def descents(known: Descent, once: bool) -> Iterator[Descent]:
         nonlocal n_steps, unreached
@@ -108,8 +108,7 @@ def _explore(first: Descent, regular: bool) -> tuple[Descent, tuple[float, ...],
                 raise
             optima.append(descent.end.value)
             n_steps += descent.n_steps
-            if descent.blocked:
-                unreached = max(unreached, descent.shortfall)
+            unreached = max(unreached, descent.unreached)
             yield descent
 
     def settle(current: Descent) -> Descent:
@@ -117,7 +116,7 @@ def _explore(first: Descent, regular: bool) -> tuple[Descent, tuple[float, ...],
             if any(abs(current.end.value - value) < 10 * TOLERANCE for value in explored):
                 break
             # Optima without noise are many, and one is enough to refuse the fit.
-            if current is not first and current.end.leaves_no_noise():
+            if current is not first and current.noiseless:
                 break
             explored.append(current.end.value)
             current = reduce(_better, descents(current, once=False), current)
@@ -163,11 +162,12 @@ def _absorbed(iterate: Iterate, tolerance: float) -> UnidentifiedError | None:
     return None
 
 
-def _check_noise(end: Iterate) -> None:
+def _check_noise(best: Descent) -> None:
     """Refuse an optimum at which σ² is zero, or is one of many that do equally well."""
-    likelihood, solution = end.criterion.likelihood, end.solution
-    if end.leaves_no_noise():
+    if best.noiseless:
         raise ExactFitError
+    end = best.end
+    likelihood, solution = end.criterion.likelihood, end.solution
     # The deviations can stand in for the noise only in groups with no rows to spare.
     n_varying = sum(len(prior.root) for prior in solution.priors)
     system = solution.system

@@ -53,11 +53,11 @@ def _group_means(system: System, k: int) -> tuple[Floats, Floats]:
     return means, between / np.where(totals > 0, totals, np.inf)
 
 
-def _without_pooling(solution: Solution, ks: Sequence[int]) -> Solution | None:
+def without_pooling(solution: Solution, ks: Sequence[int], inflation: float = 1) -> Solution | None:
     """Solve again with some factors' groups all but unshrunken, if that can be resolved."""
     system, priors = solution.system, list(solution.priors)
     for k in ks:
-        priors[k] = Prior(_unpooled(system, k), np.zeros_like(priors[k].flat))
+        priors[k] = Prior(inflation * _unpooled(system, k), np.zeros_like(priors[k].flat))
     try:
         return Solution(system, solution.flat, solution.beta_prior, priors)
     except np.linalg.LinAlgError:
@@ -66,7 +66,7 @@ def _without_pooling(solution: Solution, ks: Sequence[int]) -> Solution | None:
 
 def _distance_to_within(solution: Solution, estimated: Sequence[int]) -> float:
     """The squared distance of β from its estimate without pooling, in that one's errors."""
-    if (within := _without_pooling(solution, estimated)) is None:
+    if (within := without_pooling(solution, estimated)) is None:
         return 0.0
     gap = within.factor[:-1, :-1] @ (within.coordinates - solution.coordinates)
     return float(gap @ gap) * solution.n_free(True) / solution.penalised_rss

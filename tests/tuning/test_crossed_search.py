@@ -73,3 +73,11 @@ def test_an_optimum_past_the_limit_of_precision_is_announced_and_centring_reache
         assert not fit_independent(problem).converged
     problem.frame["x"] -= 2000
     assert fit_independent(problem).converged
+
+
+@pytest.mark.parametrize(("seed", "origin"), [(12, 2e4), (34, 2e5)])
+def test_the_limit_of_precision_passes_for_neither_an_optimum_nor_an_exact_fit(seed, origin):
+    problem = weighted_problem(seed)
+    problem.frame["x"] += origin - 2000
+    with pytest.warns(hierreg.ConvergenceWarning):
+        assert not fit_independent(problem).converged
