@@ -13,7 +13,7 @@ from hierreg.errors import (
     PenaltyError,
     StorageError,
 )
-from hierreg.model import HierarchicalRidge, ridge
+from hierreg.models.ridge import HierarchicalRidge, ridge
 from hierreg.results.core import FactorResults
 from hierreg.results.path import PenaltyPath
 from hierreg.results.prediction import PredictionResults
@@ -55,26 +55,26 @@ if TYPE_CHECKING:
     from hierreg.integrations.sklearn import (
         HierarchicalRidgeRegressor as HierarchicalRidgeRegressor,
     )
-    from hierreg.lasso_model import HierarchicalLasso, lasso
-    from hierreg.loading import load
-    from hierreg.report.comparison import compare
+    from hierreg.models.bias_variance import bias_variance
+    from hierreg.models.lasso import HierarchicalLasso, lasso
+    from hierreg.models.loading import load
     from hierreg.results.draws import Bootstrap, PosteriorDraws
     from hierreg.results.lasso import HierarchicalLassoResults
     from hierreg.results.outcomes import PanelEstimates, SpecificationTest
-    from hierreg.tradeoff import bias_variance
+    from hierreg.tables.comparison import compare
 else:
     _MODULES = {
         "Bootstrap": "results.draws",
-        "HierarchicalLasso": "lasso_model",
+        "HierarchicalLasso": "models.lasso",
         "HierarchicalLassoResults": "results.lasso",
         "HierarchicalRidgeRegressor": "integrations.sklearn",
         "PanelEstimates": "results.outcomes",
         "PosteriorDraws": "results.draws",
         "SpecificationTest": "results.outcomes",
-        "bias_variance": "tradeoff",
-        "compare": "report.comparison",
-        "lasso": "lasso_model",
-        "load": "loading",
+        "bias_variance": "models.bias_variance",
+        "compare": "tables.comparison",
+        "lasso": "models.lasso",
+        "load": "models.loading",
         "plots": "plots",
     }
 

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from tests.report.fits import fit
+from tests.tables.fits import fit
 
 
 @pytest.mark.parametrize(

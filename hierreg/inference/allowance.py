@@ -22,13 +22,13 @@ from typing import Any
 import numpy as np
 
 from hierreg.arrays import Floats
-from hierreg.fitting.fit import Fit
-from hierreg.inference.satterthwaite import estimates_deviations
-from hierreg.solver.kernels import householder
-from hierreg.solver.posterior import Posterior
+from hierreg.criteria.likelihood import LikelihoodSlope
+from hierreg.inference.df.satterthwaite import estimates_deviations
+from hierreg.linear.fit import Fit
+from hierreg.optimize.parameters import BETA, Chart
+from hierreg.pls.kernels import householder
+from hierreg.pls.posterior import Posterior
 from hierreg.storage.records import read_posterior, write_posterior
-from hierreg.tuning.likelihood import LikelihoodSlope
-from hierreg.tuning.space import BETA, Chart
 
 # Widening Ψ̂ by less than this share is not worth a second factorisation.
 _NEGLIGIBLE = 0.01

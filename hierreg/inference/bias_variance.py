@@ -13,11 +13,11 @@ import pandas as pd
 from scipy import sparse
 
 from hierreg.arrays import Floats
-from hierreg.design import Rows
-from hierreg.fitting.fit import Coefficients, Fit
+from hierreg.data.design import Rows
 from hierreg.inference.combinations import linear_predictor, row_deviations
-from hierreg.solver.kernels import PIECE_SIZE, pieces
-from hierreg.solver.reduction import Reduced
+from hierreg.linear.fit import Coefficients, Fit
+from hierreg.pls.kernels import PIECE_SIZE, pieces
+from hierreg.pls.reduction import Reduced
 
 
 def as_rows(reduced: Reduced) -> Rows:

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from hierreg.arrays import Floats, Ints
-from hierreg.design import Rows
-from hierreg.fitting.sample import response_of
-from hierreg.solver.hierarchy import find_cells
-from hierreg.solver.kernels import combine, sweep, triangle
-from hierreg.solver.reduction import Base, Reduced
-from hierreg.solver.solution import Solution
-from hierreg.solver.system import System
+from hierreg.data.design import Rows
+from hierreg.linear.sample import response_of
+from hierreg.pls.hierarchy import find_cells
+from hierreg.pls.kernels import combine, sweep, triangle
+from hierreg.pls.reduction import Base, Reduced
+from hierreg.pls.solution import Solution
+from hierreg.pls.system import System
 
 
 def cell_values(

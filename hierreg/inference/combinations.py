@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hierreg.arrays import Floats, Ints
-from hierreg.design import Rows
-from hierreg.fitting.fit import Coefficients, Fit
-from hierreg.solver.sparse_rows import sparse_rows
+from hierreg.data.design import Rows
+from hierreg.linear.fit import Coefficients, Fit
+from hierreg.pls.sparse_rows import sparse_rows
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

@@ -12,8 +12,8 @@ import math
 import numpy as np
 
 from hierreg.arrays import Floats
-from hierreg.fitting.fit import Fit
-from hierreg.solver.kernels import combine
+from hierreg.linear.fit import Fit
+from hierreg.pls.kernels import combine
 
 
 def rough_inflation(fit: Fit) -> float:

@@ -11,21 +11,21 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs
 
 from hierreg.arrays import Floats, Ints
-from hierreg.design import Design, Rows
+from hierreg.data.design import Design, Rows
 from hierreg.errors import DataError
-from hierreg.fitting.fit import Fit, make_space, settled_theta
-from hierreg.fitting.sample import Sample, reduce_wholly, response_of
-from hierreg.inference.adjustments import adjust
 from hierreg.inference.cells import ClusterCells
-from hierreg.inference.cluster_products import batches
-from hierreg.inference.clusters import Clusters
 from hierreg.inference.combinations import linear_predictor, row_deviations
-from hierreg.inference.replicates import Runner
+from hierreg.inference.resampling.replicates import Runner
+from hierreg.inference.robust.adjustments import adjust
+from hierreg.inference.robust.cluster_products import batches
+from hierreg.inference.robust.clusters import Clusters
+from hierreg.linear.fit import Fit, make_space, settled_theta
+from hierreg.linear.sample import Sample, reduce_wholly, response_of
+from hierreg.pls.kernels import combine, segment_sum
+from hierreg.pls.nested import Nested
+from hierreg.pls.solution import Solution
+from hierreg.pls.threads import one_blas_thread
 from hierreg.priors import Specification
-from hierreg.solver.kernels import combine, segment_sum
-from hierreg.solver.nested import Nested
-from hierreg.solver.solution import Solution
-from hierreg.solver.threads import one_blas_thread
 
 # A matrix over this many rows costs less than any solve.
 _FEW_ROWS = 200

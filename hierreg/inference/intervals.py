@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hierreg.arrays import Bools, Floats, Ints
-from hierreg.design import Rows
+from hierreg.data.design import Rows
 from hierreg.errors import OptionError
 from hierreg.inference.combinations import group_sums, row_deviations, row_slots
 from hierreg.inference.uncertainty import Uncertainty
-from hierreg.solver.kernels import CACHE_SIZE, pieces
-from hierreg.solver.sparse_rows import row_pieces
+from hierreg.pls.kernels import CACHE_SIZE, pieces
+from hierreg.pls.sparse_rows import row_pieces
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

@@ -10,14 +10,14 @@ import numpy as np
 from scipy.special import chdtrc
 
 from hierreg.errors import DataError, OptionError
-from hierreg.fitting.fit import Fit
-from hierreg.fitting.sample import Sample
-from hierreg.inference.bootstrap import null_ratios
 from hierreg.inference.nesting import find_nesting
 from hierreg.inference.refit import by_method, refit, without_variances
-from hierreg.inference.replicates import Runner
-from hierreg.tuning.methods import LIKELIHOODS
-from hierreg.tuning.newton import TOLERANCE
+from hierreg.inference.resampling.bootstrap import null_ratios
+from hierreg.inference.resampling.replicates import Runner
+from hierreg.linear.fit import Fit
+from hierreg.linear.sample import Sample
+from hierreg.optimize.methods import LIKELIHOODS
+from hierreg.optimize.newton import TOLERANCE
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,15 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from hierreg.arrays import Floats
-from hierreg.design import Rows
-from hierreg.design.group_means import MeanTerm, add_group_means, group_means
+from hierreg.data.design import Rows
 from hierreg.errors import DataError
-from hierreg.fitting.fit import Fit
-from hierreg.fitting.sample import MemorySample, Sample
+from hierreg.formula.group_means import MeanTerm, add_group_means, group_means
 from hierreg.inference.panel import nothing_to_test
 from hierreg.inference.refit import refit
-from hierreg.solver.kernels import triangle
-from hierreg.solver.prior import Prior
+from hierreg.linear.fit import Fit
+from hierreg.linear.sample import MemorySample, Sample
+from hierreg.pls.kernels import triangle
+from hierreg.pls.prior import Prior
 
 # A mean that adds less than this share of its column's spread is rounding error in the data.
 _NEGLIGIBLE = 1e-7

@@ -8,13 +8,13 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from hierreg.arrays import Floats, Ints
-from hierreg.design import Rows
+from hierreg.data.design import Rows
 from hierreg.errors import DataError, OptionError
-from hierreg.fitting.fit import Fit
-from hierreg.solver import rank
-from hierreg.solver.hierarchy import find_parents
-from hierreg.solver.reduction import choose_base, reduce_rows
-from hierreg.tuning.space import BETA
+from hierreg.linear.fit import Fit
+from hierreg.optimize.parameters import BETA
+from hierreg.pls import rank
+from hierreg.pls.hierarchy import find_parents
+from hierreg.pls.reduction import choose_base, reduce_rows
 
 # An entry of Ψ: a factor and two columns, all numbered as in the larger model.
 _Entry = tuple[int, int, int]

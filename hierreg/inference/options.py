@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from hierreg.design import Design
+from hierreg.data.design import Design
 from hierreg.errors import OptionError, listing, read_option
-from hierreg.fitting.sample import Sample
-from hierreg.inference.clusters import read_labels
+from hierreg.inference.robust.clusters import read_labels
+from hierreg.linear.sample import Sample
 
 COV_TYPES = ("nonrobust", "cluster", "CR0", "CR1", "CR2", "CR3")
 DF_METHODS = ("satterthwaite", "kenward-roger")

@@ -8,18 +8,18 @@ import numpy as np
 from scipy.linalg import null_space
 
 from hierreg.arrays import Bools, Floats
-from hierreg.design import Design
+from hierreg.data.design import Design
 from hierreg.errors import DataError, OptionError
-from hierreg.fitting.fit import Fit
-from hierreg.fitting.sample import Sample, reduce_training_rows
 from hierreg.inference.cells import cell_residuals
 from hierreg.inference.refit import refit
+from hierreg.linear.fit import Fit
+from hierreg.linear.sample import Sample, reduce_training_rows
+from hierreg.pls import rank
+from hierreg.pls.kernels import back_substitute, combine, householder, sweep
+from hierreg.pls.prior import Prior
+from hierreg.pls.reduction import Reduced
+from hierreg.pls.solution import Solution
 from hierreg.priors import Specification
-from hierreg.solver import rank
-from hierreg.solver.kernels import back_substitute, combine, householder, sweep
-from hierreg.solver.prior import Prior
-from hierreg.solver.reduction import Reduced
-from hierreg.solver.solution import Solution
 
 
 def own_corrections(fit: Fit, k: int) -> Floats:

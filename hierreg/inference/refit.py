@@ -10,22 +10,23 @@ from dataclasses import replace
 import numpy as np
 
 from hierreg.arrays import Floats
-from hierreg.design import Design, Encoder
+from hierreg.criteria.likelihood import Likelihood
+from hierreg.data.design import Design
 from hierreg.errors import ConvergenceWarning, DataError, OptionError
-from hierreg.fitting.fit import Fit, Solved, make_space, read_fit
-from hierreg.fitting.ridge_fit import fit_priors
-from hierreg.fitting.sample import Sample
-from hierreg.inference import batch
+from hierreg.formula.encoder import Encoder
+from hierreg.linear.driver import fit_priors
+from hierreg.linear.fit import Fit, Solved, make_space, read_fit
+from hierreg.linear.sample import Sample
+from hierreg.optimize import batch
+from hierreg.optimize.methods import LIKELIHOODS, ROW_METHODS
+from hierreg.optimize.newton import ExactFitError, Iterate, descend
+from hierreg.optimize.parameters import Point, Space
+from hierreg.optimize.start_points import small_and_large
+from hierreg.optimize.starts import contradicts_model
+from hierreg.optimize.warning_signs import Signs
+from hierreg.pls.prior import Prior
+from hierreg.pls.reduction import Reduced
 from hierreg.priors import Specification
-from hierreg.solver.prior import Prior
-from hierreg.solver.reduction import Reduced
-from hierreg.tuning.likelihood import Likelihood
-from hierreg.tuning.methods import LIKELIHOODS, ROW_METHODS
-from hierreg.tuning.newton import ExactFitError, Iterate, descend
-from hierreg.tuning.signs import Signs
-from hierreg.tuning.space import Point, Space
-from hierreg.tuning.start_points import small_and_large
-from hierreg.tuning.starts import contradicts_model
 
 # Deviances that differ by less are of one optimum.
 SAME_OPTIMUM = 1e-3

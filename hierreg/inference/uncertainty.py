@@ -12,18 +12,18 @@ from scipy.linalg import qr
 
 from hierreg.arrays import Floats
 from hierreg.errors import DataError, LimitError, OptionError, listing
-from hierreg.fitting.fit import Fit
 from hierreg.inference.allowance import Allowance
-from hierreg.inference.clusters import find_clusters
-from hierreg.inference.lowered import Lowered
-from hierreg.inference.noise import has_known_penalties
+from hierreg.inference.df.lowered import Lowered
+from hierreg.inference.df.residual import has_known_penalties
+from hierreg.inference.df.satterthwaite import KenwardRoger, Satterthwaite, estimates_deviations
 from hierreg.inference.options import read_cov_options
-from hierreg.inference.sandwich import MAX_CONSTRAINTS, Sandwich
-from hierreg.inference.satterthwaite import KenwardRoger, Satterthwaite, estimates_deviations
-from hierreg.tuning.space import BETA
+from hierreg.inference.robust.clusters import find_clusters
+from hierreg.inference.robust.sandwich import MAX_CONSTRAINTS, Sandwich
+from hierreg.linear.fit import Fit
+from hierreg.optimize.parameters import BETA
 
 if TYPE_CHECKING:
-    from hierreg.fitting.sample import Sample
+    from hierreg.linear.sample import Sample
 
 _GROUPS_NOTE = " Those of the groups rest on the model, but for the part that comes from β."
 # A robust variance below this share of the model's is the rounding error of a zero.

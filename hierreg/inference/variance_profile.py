@@ -18,11 +18,9 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from hierreg.arrays import Floats
+from hierreg.criteria.likelihood import Likelihood
 from hierreg.errors import ConvergenceWarning, OptionError
-from hierreg.fitting.fit import Fit
-from hierreg.fitting.sample import Sample
-from hierreg.fitting.variances import consistent_fits
-from hierreg.inference.pulled import Pulled
+from hierreg.inference.profile_deviance import Pulled
 from hierreg.inference.refit import (
     SAME_OPTIMUM,
     has_rivals,
@@ -30,14 +28,16 @@ from hierreg.inference.refit import (
     point_near,
     without_variances,
 )
+from hierreg.linear.fit import Fit
+from hierreg.linear.given_variances import consistent_fits
+from hierreg.linear.sample import Sample
+from hierreg.optimize.newton import ExactFitError, Iterate, descend
+from hierreg.optimize.parameters import Component, Point, Space
+from hierreg.optimize.starts import further_starts
+from hierreg.optimize.warning_signs import Signs
+from hierreg.pls.kernels import householder
+from hierreg.pls.threads import one_blas_thread
 from hierreg.priors import Specification
-from hierreg.solver.kernels import householder
-from hierreg.solver.threads import one_blas_thread
-from hierreg.tuning.likelihood import Likelihood
-from hierreg.tuning.newton import ExactFitError, Iterate, descend
-from hierreg.tuning.signs import Signs
-from hierreg.tuning.space import Component, Point, Space
-from hierreg.tuning.starts import further_starts
 
 # A variance that can be this many times smaller, or larger, has no bound on that side.
 _MAX_RATIO = 1e13

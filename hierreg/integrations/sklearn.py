@@ -11,12 +11,12 @@ import pandas as pd
 from patsy import EvalEnvironment
 
 from hierreg.arrays import Floats, Ints
-from hierreg.design.arguments import split
-from hierreg.design.column import refuse_lazy, unwrap
-from hierreg.design.encoder import Encoder, columns_of
+from hierreg.data.columns import refuse_lazy, unwrap
 from hierreg.errors import DataError, OptionError, listing
 from hierreg.extras import require
-from hierreg.model import HierarchicalRidge
+from hierreg.formula.array_arguments import split
+from hierreg.formula.encoder import Encoder, columns_of
+from hierreg.models.ridge import HierarchicalRidge
 
 base = require("sklearn.base", "sklearn")
 validation = require("sklearn.utils.validation", "sklearn")

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from hierreg.arrays import Floats
-from hierreg.design import Design
+from hierreg.data.design import Design
 from hierreg.errors import PenaltyError, listing, names_option
 from hierreg.priors.specification import Penalty
 

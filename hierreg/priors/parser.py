@@ -12,8 +12,10 @@ import numpy as np
 import pandas as pd
 
 from hierreg.arrays import Bools, Floats
-from hierreg.design import Design, Factor
+from hierreg.data.design import Design, Factor
 from hierreg.errors import OptionError, PenaltyError, listing, read_option
+from hierreg.optimize.parameters import BETA, Component
+from hierreg.pls.prior import Prior
 from hierreg.priors.forms import (
     AUTO,
     by_factor,
@@ -24,8 +26,6 @@ from hierreg.priors.forms import (
     read_square,
 )
 from hierreg.priors.specification import Penalty, Specification, means_in_force
-from hierreg.solver.prior import Prior
-from hierreg.tuning.space import BETA, Component
 
 STRUCTURES = ("full", "diagonal", "scalar")
 

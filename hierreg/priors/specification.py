@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hierreg.arrays import Bools, Floats
-from hierreg.solver.prior import Prior
-from hierreg.tuning.space import Component
+from hierreg.optimize.parameters import Component
+from hierreg.pls.prior import Prior
 
 
 @dataclass(frozen=True)

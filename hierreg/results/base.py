@@ -14,14 +14,16 @@ import numpy as np
 import pandas as pd
 
 from hierreg.arrays import Floats, Ints
-from hierreg.design import Encoder, Rows, is_dask
+from hierreg.data.design import Rows
+from hierreg.data.frames import is_dask
 from hierreg.errors import OptionError, listing
-from hierreg.fitting.fit import Coefficients
+from hierreg.formula.encoder import Encoder
 from hierreg.inference.combinations import group_values, linear_predictor, predictions
-from hierreg.tuning.space import BETA
+from hierreg.linear.fit import Coefficients
+from hierreg.optimize.parameters import BETA
 
 if TYPE_CHECKING:
-    from hierreg.grouped import GroupedModel
+    from hierreg.models.base import GroupedModel
 
 
 @cache
@@ -232,8 +234,8 @@ class Results(ReadOnly, Generic[FactorT]):
         )
         if not is_dask(data):
             return predict(data, offset=offset)
-        from hierreg.design.group_means import mean_columns
-        from hierreg.integrations.dask_frame import Frame
+        from hierreg.formula.group_means import mean_columns
+        from hierreg.streaming.dask_frame import Frame
 
         if mean_columns(sample.encoder) and (population or new_groups != "raise"):
             raise OptionError(

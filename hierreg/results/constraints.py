@@ -12,9 +12,9 @@ import pandas as pd
 from patsy import DesignInfo, PatsyError
 
 from hierreg.arrays import Floats, Ints
-from hierreg.design import Design, Factor
-from hierreg.design.lookup import find_groups
+from hierreg.data.design import Design, Factor
 from hierreg.errors import OptionError, listing
+from hierreg.formula.lookup import find_groups
 from hierreg.priors import by_term
 
 

@@ -10,18 +10,18 @@ import numpy as np
 import pandas as pd
 
 from hierreg.arrays import Floats
-from hierreg.fitting.fit import Fit
 from hierreg.inference.intervals import group_errors, t_quantile
 from hierreg.inference.uncertainty import Uncertainty
+from hierreg.linear.fit import Fit
+from hierreg.optimize.parameters import BETA
+from hierreg.optimize.search import SearchRecord
+from hierreg.pls.prior import Prior
 from hierreg.priors import Penalty, means_in_force
 from hierreg.results.base import FactorCoefficients, Results
 from hierreg.results.notes import ridge_notes
-from hierreg.solver.prior import Prior
-from hierreg.tuning.search import SearchRecord
-from hierreg.tuning.space import BETA
 
 if TYPE_CHECKING:
-    from hierreg.grouped import GroupedModel
+    from hierreg.models.base import GroupedModel
 
 
 class FactorResults(FactorCoefficients):

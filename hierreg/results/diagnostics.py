@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from hierreg.arrays import Floats
-from hierreg.design.lookup import factor_position
+from hierreg.formula.lookup import factor_position
 from hierreg.results.leave_one_out import LeaveOneOut
 
 

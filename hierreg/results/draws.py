@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from hierreg.inference.intervals import check_alpha
-from hierreg.report.cells import Cell, count, evenly, label
-from hierreg.report.summary import Summary
-from hierreg.report.tables import Table
 from hierreg.results.outcomes import Printable
+from hierreg.tables.cells import Cell, count, evenly, label
+from hierreg.tables.model import Table
+from hierreg.tables.summary import Summary
 
 
 def _percentiles(draws: pd.DataFrame, alpha: float) -> pd.DataFrame:

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from hierreg.arrays import Floats
-from hierreg.design.lookup import factor_position
 from hierreg.errors import OptionError
+from hierreg.formula.lookup import factor_position
 from hierreg.inference.combinations import group_sums, predictions
 from hierreg.inference.intervals import combination_errors, prediction_errors
 from hierreg.results.base import training_rows

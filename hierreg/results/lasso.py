@@ -10,20 +10,20 @@ import pandas as pd
 
 from hierreg.arrays import Bools
 from hierreg.errors import OptionError
-from hierreg.fitting.fit import Coefficients
-from hierreg.fitting.lasso_fit import LassoFit, takes_l1
+from hierreg.l1.fit import LassoFit, takes_l1
+from hierreg.l1.system import lambdas_of
+from hierreg.linear.fit import Coefficients
+from hierreg.optimize.parameters import BETA
+from hierreg.pls.prior import Prior
 from hierreg.priors import Penalty, means_in_force
 from hierreg.results.base import FactorCoefficients
 from hierreg.results.notes import NO_TESTS, lasso_notes
 from hierreg.results.reporting import Tabulating
-from hierreg.solver.lasso_system import lambdas_of
-from hierreg.solver.prior import Prior
 from hierreg.storage import lasso_records
-from hierreg.tuning.space import BETA
 
 if TYPE_CHECKING:
-    from hierreg.grouped import GroupedModel
-    from hierreg.report.summary import Summary
+    from hierreg.models.base import GroupedModel
+    from hierreg.tables.summary import Summary
 
 
 class NoTestsError(OptionError, AttributeError):
@@ -192,8 +192,8 @@ class HierarchicalLassoResults(Tabulating[FactorCoefficients]):
         Summary
             Print it, or call its `as_text`, `as_latex`, `as_html`, `as_markdown` or `as_csv`.
         """
-        from hierreg.report.lasso_summary import summarise
-        from hierreg.report.parts import Options
+        from hierreg.tables.lasso_summary import summarise
+        from hierreg.tables.summary_parts import Options
 
         design = self._coefficients.design
         options = Options(design, yname, xname, digits, terms, groups, sort_by, ascending, total)

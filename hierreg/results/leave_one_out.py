@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from hierreg.arrays import Floats
-from hierreg.fitting.selection import leave_group_out
+from hierreg.criteria.prediction_error import UNPREDICTABLE
 from hierreg.inference.combinations import row_variance
+from hierreg.linear.criteria import leave_group_out
 from hierreg.results.base import NoSingleFactorError, by_used_row
 from hierreg.results.core import RidgeCore
-from hierreg.tuning.prediction_error import UNPREDICTABLE
 
 
 class LeaveOneOut(RidgeCore):

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from hierreg.design.lookup import factor_position
 from hierreg.errors import OptionError, listing
+from hierreg.formula.lookup import factor_position
 from hierreg.results.constraints import read_terms
 from hierreg.results.core import RidgeCore
 
@@ -87,7 +87,7 @@ class ModelChoice(RidgeCore):
         SpecificationTest
         """
         from hierreg.inference.likelihood_ratio import zero_variances
-        from hierreg.inference.replicates import Runner, check_count
+        from hierreg.inference.resampling.replicates import Runner, check_count
 
         fit, design = self._fit, self._fit.design
         fit.solved("slopes_test")
@@ -121,14 +121,14 @@ class ModelChoice(RidgeCore):
 
         It counts `edf`, σ², and what estimating the penalties by REML or ML adds to `edf`.
         """
-        from hierreg.inference.explained import conditional_aic
+        from hierreg.inference.explained_variance import conditional_aic
 
         return conditional_aic(self._fit)
 
     @property
     def variance_shares(self) -> pd.Series:
         """The shares of the response's variance that are due to β, each factor, and the noise."""
-        from hierreg.inference.explained import variance_parts
+        from hierreg.inference.explained_variance import variance_parts
 
         parts = variance_parts(self._fit, "Splitting the variance, as for R² and ICC,")
         return pd.Series(parts / (parts.sum() or np.nan), ["beta", *self.factors, "noise"])

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hierreg.design import Design
+from hierreg.data.design import Design
 from hierreg.errors import listing
-from hierreg.fitting.fit import Coefficients, Fit
 from hierreg.inference.uncertainty import Uncertainty
-from hierreg.tuning.methods import LIKELIHOODS
-from hierreg.tuning.search import SearchRecord
-from hierreg.tuning.space import BETA
+from hierreg.linear.fit import Coefficients, Fit
+from hierreg.optimize.methods import LIKELIHOODS
+from hierreg.optimize.parameters import BETA
+from hierreg.optimize.search import SearchRecord
 
 if TYPE_CHECKING:
-    from hierreg.fitting.lasso_fit import LassoFit
+    from hierreg.l1.fit import LassoFit
 
 NO_TESTS = (
     "A lasso fit has no standard errors, intervals or p-values: the usual ones ignore that the "

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from hierreg.report.cells import Cell, Implied, Number, count, number, p_value
-from hierreg.report.summary import Summary
-from hierreg.report.tables import Table
+from hierreg.tables.cells import Cell, Implied, Number, count, number, p_value
+from hierreg.tables.model import Table
+from hierreg.tables.summary import Summary
 
 
 class Printable(ABC):

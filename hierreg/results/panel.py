@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from hierreg.design.lookup import factor_position
 from hierreg.errors import names_option
+from hierreg.formula.lookup import factor_position
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.results.constraints import read_terms
 from hierreg.results.core import RidgeCore
 
 if TYPE_CHECKING:
-    from hierreg.fitting.fit import Fit
+    from hierreg.linear.fit import Fit
     from hierreg.results.outcomes import PanelEstimates, SpecificationTest
 
 
@@ -87,7 +87,7 @@ class Panel(RidgeCore):
         -------
         SpecificationTest
         """
-        from hierreg.design.group_means import mean_columns
+        from hierreg.formula.group_means import mean_columns
         from hierreg.inference.panel import nothing_to_test
         from hierreg.results.outcomes import SpecificationTest
 

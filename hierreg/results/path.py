@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from hierreg.arrays import Floats
-from hierreg.fitting.path import Trace
+from hierreg.linear.path_grid import Trace
 from hierreg.results.core import product_index
 
 

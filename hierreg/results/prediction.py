@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from hierreg.arrays import Floats
-from hierreg.design import Rows
+from hierreg.data.design import Rows
 from hierreg.errors import OptionError
 from hierreg.inference.intervals import Errors
 from hierreg.results.base import ReadOnly, by_input_row

@@ -17,8 +17,8 @@ from hierreg.results.base import FactorT, Results
 from hierreg.results.core import FactorResults, RidgeCore
 
 if TYPE_CHECKING:
-    from hierreg.report import group_plots, row_plots
-    from hierreg.report.summary import Summary
+    from hierreg.plots import groups, rows
+    from hierreg.tables.summary import Summary
 
 
 class _Plot:
@@ -35,9 +35,9 @@ class Tabulating(Results[FactorT]):
     """The tidy tables and plots that ridge and lasso fits share."""
 
     if TYPE_CHECKING:
-        plot_caterpillar = group_plots.plot_caterpillar
-        plot_fitted_lines = row_plots.plot_fitted_lines
-        plot_residuals = row_plots.plot_residuals
+        plot_caterpillar = groups.plot_caterpillar
+        plot_fitted_lines = rows.plot_fitted_lines
+        plot_residuals = rows.plot_residuals
     else:
         plot_caterpillar, plot_fitted_lines, plot_residuals = _Plot(), _Plot(), _Plot()
 
@@ -59,7 +59,7 @@ class Tabulating(Results[FactorT]):
             which is true where the term does not vary within the group. A lasso fit has NaN for
             the errors, intervals and tests.
         """
-        from hierreg.report import tidy
+        from hierreg.tables import tidy
 
         what = read_option("what", what, ("params", "deltas", "group_params"))
         if what == "params":
@@ -68,7 +68,7 @@ class Tabulating(Results[FactorT]):
 
     def glance(self) -> pd.DataFrame:
         """Return the fit statistics as one row; `pandas.concat` stacks those of several fits."""
-        from hierreg.report import tidy
+        from hierreg.tables import tidy
 
         return pd.DataFrame([tidy.statistics(self)])
 
@@ -98,7 +98,7 @@ class Reporting(RidgeCore, Tabulating[FactorResults]):
     """The summary, tidy tables and plots of a ridge fit."""
 
     if TYPE_CHECKING:
-        plot_shrinkage = group_plots.plot_shrinkage
+        plot_shrinkage = groups.plot_shrinkage
     else:
         plot_shrinkage = _Plot()
 
@@ -147,8 +147,8 @@ class Reporting(RidgeCore, Tabulating[FactorResults]):
         Summary
             Print it, or call its `as_text`, `as_latex`, `as_html`, `as_markdown` or `as_csv`.
         """
-        from hierreg.report.parts import Options
-        from hierreg.report.ridge_summary import summarise
+        from hierreg.tables.ridge_summary import summarise
+        from hierreg.tables.summary_parts import Options
 
         design = self._coefficients.design
         options = Options(design, yname, xname, digits, terms, groups, sort_by, ascending, total)

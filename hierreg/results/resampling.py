@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 
 from hierreg.arrays import Floats
-from hierreg.design.lookup import choices_by_factor, find_groups
 from hierreg.errors import ConvergenceWarning, DataError, OptionError, read_option
+from hierreg.formula.lookup import choices_by_factor, find_groups
 from hierreg.inference.combinations import group_sums, mask_groups
 from hierreg.inference.intervals import check_alpha
+from hierreg.optimize.methods import LIKELIHOODS
+from hierreg.optimize.parameters import BETA, Component
 from hierreg.results.core import RidgeCore, product_index
-from hierreg.tuning.methods import LIKELIHOODS
-from hierreg.tuning.space import BETA, Component
 
 if TYPE_CHECKING:
     from hierreg.results.draws import Bootstrap, PosteriorDraws
@@ -43,8 +43,8 @@ class Resampling(RidgeCore):
         pandas.DataFrame
             With the index of `fittedvalues`, and a column per simulation.
         """
-        from hierreg.inference.replicates import check_count, generator_for
-        from hierreg.inference.simulation import ResponseModel
+        from hierreg.inference.resampling.replicates import check_count, generator_for
+        from hierreg.inference.resampling.simulation import ResponseModel
 
         size, generator = check_count(nsim, "nsim", 1), generator_for(seed)
         rows, model = self._model.sample.rows("simulate"), ResponseModel(self._fit, conditional)
@@ -77,8 +77,8 @@ class Resampling(RidgeCore):
         LimitError
             If the draws that are kept would not fit in memory.
         """
-        from hierreg.inference.posterior_draws import draw_combinations
-        from hierreg.inference.replicates import check_count, generator_for
+        from hierreg.inference.resampling.posterior_draws import draw_combinations
+        from hierreg.inference.resampling.replicates import check_count, generator_for
         from hierreg.results.draws import PosteriorDraws
 
         size, design = check_count(size, "size", 1), self._fit.design
@@ -138,8 +138,8 @@ class Resampling(RidgeCore):
         -------
         Bootstrap
         """
-        from hierreg.inference import bootstrap
-        from hierreg.inference.replicates import Runner, check_count
+        from hierreg.inference.resampling import bootstrap
+        from hierreg.inference.resampling.replicates import Runner, check_count
 
         fit, sample = self._fit, self._model.sample
         size, runner = check_count(n_boot, "n_boot", 2), Runner(n_jobs, progress)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Self
 
-from hierreg.fitting.fit import Coefficients
 from hierreg.inference.uncertainty import Uncertainty
+from hierreg.linear.fit import Coefficients
 from hierreg.results.diagnostics import Diagnostics
 from hierreg.results.hypotheses import Hypotheses
 from hierreg.results.intervals import Intervals
@@ -16,7 +16,7 @@ from hierreg.results.resampling import Resampling
 from hierreg.storage import records
 
 if TYPE_CHECKING:
-    from hierreg.grouped import GroupedModel
+    from hierreg.models.base import GroupedModel
 
 
 class HierarchicalRidgeResults(

@@ -8,17 +8,17 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any
 
-from hierreg.design.arguments import ArraySpec
-from hierreg.design.encoder import Encoder
-from hierreg.design.expression import Expression
-from hierreg.design.group_means import GroupMeans
-from hierreg.design.layout import Part, Variable
-from hierreg.design.portable import Unavailable
-from hierreg.design.probes import Probes
-from hierreg.design.records import Design, Factor
-from hierreg.design.snapshots import is_small, snapshot
-from hierreg.design.weights_offset import Recalled
+from hierreg.data.design import Design, Factor
 from hierreg.errors import StorageError
+from hierreg.formula.array_arguments import ArraySpec
+from hierreg.formula.encoder import Encoder
+from hierreg.formula.expression import Expression
+from hierreg.formula.group_means import GroupMeans
+from hierreg.formula.model_matrix import Part, Variable
+from hierreg.formula.portable import Unavailable
+from hierreg.formula.probes import Probes
+from hierreg.formula.snapshots import is_small, snapshot
+from hierreg.formula.weights_offset import Recalled
 from hierreg.storage.values import pack, unpack
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from hierreg.fitting.fit import Coefficients
-from hierreg.fitting.lasso_fit import CrossValidation, LassoFit
+from hierreg.l1.fit import CrossValidation, LassoFit
+from hierreg.linear.fit import Coefficients
 from hierreg.storage.records import State, read_priors, write_priors
 
 _KEYS = (

@@ -8,8 +8,8 @@ from __future__ import annotations
 from typing import Any
 
 from hierreg.errors import StorageError
-from hierreg.fitting.sample import Batch, ReducedSample, Sample
-from hierreg.solver.reduction import Base, Reduced
+from hierreg.linear.sample import Batch, ReducedSample, Sample
+from hierreg.pls.reduction import Base, Reduced
 from hierreg.storage.encoders import read_encoder, write_encoder
 
 State = dict[str, Any]

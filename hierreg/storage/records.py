@@ -9,15 +9,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from hierreg.design import Design
-from hierreg.fitting.fit import Coefficients, Fit
+from hierreg.data.design import Design
+from hierreg.linear.fit import Coefficients, Fit
+from hierreg.optimize.parameters import Component
+from hierreg.optimize.search import SearchRecord
+from hierreg.pls.edf import Freedom
+from hierreg.pls.estimability import Estimability
+from hierreg.pls.posterior import Posterior
+from hierreg.pls.prior import Prior
 from hierreg.priors import Specification
-from hierreg.solver.estimability import Estimability
-from hierreg.solver.freedom import Freedom
-from hierreg.solver.posterior import Posterior
-from hierreg.solver.prior import Prior
-from hierreg.tuning.search import SearchRecord
-from hierreg.tuning.space import Component
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

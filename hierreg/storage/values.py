@@ -20,8 +20,8 @@ from uuid import UUID
 import numpy as np
 import pandas as pd
 
-from hierreg.design.column import plain_index
-from hierreg.design.portable import import_from, import_path
+from hierreg.data.columns import plain_index
+from hierreg.formula.portable import import_from, import_path
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from hierreg.solver.freedom import shares_from_posterior
+from hierreg.pls.edf import shares_from_posterior
 from hierreg.storage.records import read_posterior, read_priors
 
 State = dict[str, Any]

@@ -13,9 +13,9 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import hierreg
-from hierreg.tuning.likelihood import Likelihood
-from hierreg.tuning.moments import match_moments
-from hierreg.tuning.newton import ExactFitError, Iterate, descend
+from hierreg.criteria.likelihood import Likelihood
+from hierreg.optimize.moments import match_moments
+from hierreg.optimize.newton import ExactFitError, Iterate, descend
 from tests.benchmarks.convergence import TOLERANCE, seed_list
 from tests.benchmarks.two_optima import outlier_problem, two_slopes_problem
 from tests.oracle import LAYOUTS, random_problem

@@ -119,7 +119,7 @@ def test_a_cluster_bootstrap_is_refused_where_one_cluster_carries_the_weight(for
 
 
 def test_effective_clusters_equal_the_dense_formula(data):
-    from hierreg.inference.effective_clusters import effective_clusters
+    from hierreg.inference.resampling.effective_clusters import effective_clusters
 
     data = data.iloc[np.random.default_rng(0).permutation(72)[:60]]
     w = 1 + data.z.to_numpy() ** 2

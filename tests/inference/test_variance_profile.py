@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import hierreg
-from hierreg.solver.solution import Solution
+from hierreg.pls.solution import Solution
 from tests.oracle import Problem, random_problem
 from tests.reference.cases import fit_case, load_dataset
 

@@ -13,7 +13,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import hierreg
 from hierreg.integrations.sklearn import HierarchicalRidgeRegressor as Regressor
-from tests.report.fits import panel
+from tests.tables.fits import panel
 
 DATA = panel().assign(g=lambda d: "store " + d["g"].astype(str)).sample(frac=1, random_state=0)
 X, Y = DATA[["x", "g", "z"]], DATA["y"]

@@ -3,7 +3,7 @@ import statsmodels.formula.api as smf
 from statsmodels.iolib.summary2 import summary_col
 
 from hierreg.integrations.stargazer import Stargazer
-from tests.report.fits import fit, lasso_fit, panel
+from tests.tables.fits import fit, lasso_fit, panel
 
 
 def fits():

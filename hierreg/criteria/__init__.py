@@ -1,0 +1,1 @@
+"""The criteria that choose the penalties: REML, ML, GCV and cross-validation."""

@@ -1,0 +1,251 @@
+"""Criteria that hold out many rows at once: one group at a time, or the user's own folds."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import cho_solve, lapack
+
+from hierreg.arrays import Floats, Ints
+from hierreg.criteria.prediction_error import UNPREDICTABLE, Errors, PredictionError
+from hierreg.criteria.smoother import Lines, Smoother
+from hierreg.pls.entries import Frame
+from hierreg.pls.kernels import segment_sum
+from hierreg.pls.prior import Prior
+from hierreg.pls.solution import Solution
+from hierreg.pls.system import FlatPart, System
+
+# Groups whose t-vectors are formed at once.
+_BATCH = 256
+
+
+def proper_priors(solution: Solution) -> list[Prior]:
+    """The factors' priors, with λ = 0 replaced by its limit from above.
+
+    Only that limit says what to predict for a group with too few rows left, or none. The stand-in
+    balances the distance from the limit against rounding, which crossed factors reach sooner.
+    """
+    pairs = zip(solution.system.whiteners, solution.priors, strict=True)
+    sizes = [np.linalg.norm(w @ p.root[:, p.flat], -2) for w, p in pairs if p.flat.any()]
+    spread = (1e4 if solution.system.hierarchy.crossed else 1e6) / min(sizes, default=1)
+    return [
+        Prior(prior.root * np.where(prior.flat, spread, 1), np.zeros_like(prior.flat))
+        for prior in solution.priors
+    ]
+
+
+def _solve_again(solution: Solution, system: System) -> Solution:
+    """Solve other rows, or the same, under the `proper_priors` of a solution."""
+    if system is solution.system and not solution.flat.n_flat_deviations:
+        return solution
+    priors = proper_priors(solution)
+    # Aliased columns stay out, though proper priors or other rows might give them a value.
+    beta_prior = solution.flat.without_aliased(solution.beta_prior)
+    flat = FlatPart(system, beta_prior, priors, solution.flat.origin)
+    return Solution(system, flat, beta_prior, priors)
+
+
+class LeaveGroupOut(PredictionError):
+    """The mean squared error of predicting each group of a factor from all other groups.
+
+    Parameters
+    ----------
+    lines : Lines
+        Each cell's lines must have all of its rows' cross-products with the predictors.
+    factor : int
+        One that is nested in no other.
+    """
+
+    rough = True
+
+    def __init__(self, lines: Lines, factor: int) -> None:
+        self.lines, self.factor = lines, factor
+        # It often favours infinite variances, from which a few groups' likelihood barely holds it.
+        self.trace = max(self.trace, 0.1 / max(10, int(lines.codes[factor].max()) + 1))
+
+    def errors(self, solution: Solution) -> NestedGroupErrors | CrossedGroupErrors:
+        """The errors under the priors of a solution to all rows."""
+        kind = CrossedGroupErrors if solution.system.hierarchy.crossed else NestedGroupErrors
+        return kind(Smoother(_solve_again(solution, solution.system)), self.lines, self.factor)
+
+
+class NestedGroupErrors:
+    """Without crossed factors a group reaches the others through β alone, so only β is downdated.
+
+    In the k coordinates where β's information is I, a group holds the share M of it and pulls
+    with b. Without the group, β moves by -(I - M)⁻¹b.
+
+    Attributes
+    ----------
+    unpredictable : array of int
+        The groups that alone determine an unpenalised coefficient.
+    """
+
+    def __init__(self, smoother: Smoother, lines: Lines, factor: int) -> None:
+        self._smoother, self._groups = smoother, lines.codes[factor]
+        system, shared = smoother.system, smoother.shared
+        n_groups, self._nobs = system.reduced.n_groups[factor], system.reduced.nobs
+        # The group of each u's prior row; β's own belong to none.
+        self._owners = np.full(len(shared), -1)
+        for k, size in enumerate(system.reduced.n_groups):
+            parents = np.arange(size) if k == factor else system.hierarchy.parents[k, factor]
+            self._owners[smoother.places[k]] = np.tile(parents, system.columns[k].shape[1])
+        owned, both = self._owners >= 0, np.column_stack([shared, smoother.estimate])
+        stacked = np.concatenate([smoother.design(lines).times(both), both[owned]])
+        grams = _grams(stacked, np.append(self._groups, self._owners[owned]), n_groups)
+        self._left = np.eye(shared.shape[1]) - grams[:, :-1, :-1]
+        self.unpredictable = _singular(self._left)
+        self.mean = math.nan
+        if not len(self.unpredictable):
+            self._shifts = np.linalg.solve(self._left, grams[:, :-1, -1:])[:, :, 0]
+            population = lines.values.T @ both[: len(lines.values)]
+            self._exog = population[:, :-1]
+            self._errors = -population[:, -1] - _dots(self._exog, self._shifts[self._groups])
+            self.mean = float(self._errors @ self._errors) / self._nobs
+
+    def gradient(self, frames: Sequence[Frame]) -> Floats:
+        """(n_entries,): each group's errors against the fit to the others, summed over groups."""
+        smoother, shared = self._smoother, self._smoother.shared
+        pulls = segment_sum(self._exog.T * self._errors, self._groups, len(self._left)).T
+        pulls = np.linalg.solve(self._left, pulls[:, :, None])[:, :, 0]
+        # Sum over all pairs of a left-out group and a u, and take back each group's own u.
+        own_pull = _dots(shared, pulls[self._owners]) * (self._owners >= 0)
+        own_fit = smoother.estimate + _dots(shared, self._shifts[self._owners])
+        left = np.column_stack([shared @ pulls.sum(axis=0), shared @ (pulls.T @ self._shifts)])
+        sums = smoother.paired(
+            np.column_stack([left, -own_pull]),
+            np.column_stack([smoother.estimate, shared, own_fit]),
+        )
+        return -2 * smoother.entries(frames, sums) / self._nobs
+
+    def gauss_newton(self, frames: Sequence[Frame]) -> None:
+        """None: the errors move too little for it to be of use."""
+
+
+class CrossedGroupErrors:
+    """A group's errors are its residuals times the inverse of its own block of I - H.
+
+    Attributes
+    ----------
+    unpredictable : array of int
+        The groups that alone determine an unpenalised coefficient.
+    """
+
+    def __init__(self, smoother: Smoother, lines: Lines, factor: int) -> None:
+        self._smoother, self._design = smoother, smoother.design(lines)
+        self._groups, self._nobs = lines.codes[factor], smoother.system.reduced.nobs
+        z = self._design.deviations
+        by_shared, by_local = self._design.times(smoother.shared), z @ smoother.local
+        residuals = -self._design.times(smoother.estimate)
+        self._errors, self._weights = np.full((2, len(residuals)), np.nan)
+        order = np.argsort(self._groups, kind="stable")
+        # Each group is one dense factorisation, which outweighs the loop.
+        for members in np.split(order, np.cumsum(np.bincount(self._groups))[:-1]):
+            dense = np.column_stack([by_shared[members], z[members] @ smoother.crossed_loadings])
+            local = by_local[members]
+            left = np.eye(len(members)) - dense @ dense.T - (local @ local.T).toarray()
+            root, failed = lapack.dpotrf(left)
+            if len(members) and not failed and root.diagonal().min() ** 2 > UNPREDICTABLE:
+                self._errors[members] = cho_solve((root, False), residuals[members])
+                self._weights[members] = cho_solve((root, False), self._errors[members])
+        self.unpredictable = np.unique(self._groups[np.isnan(self._errors)])
+        self.mean = float(self._errors @ self._errors) / self._nobs
+
+    def gradient(self, frames: Sequence[Frame]) -> Floats:
+        """(n_entries,): each group's errors against the fit to the others, summed over groups."""
+        smoother, design = self._smoother, self._design
+        whole = sparse.csr_array(design.values.T)
+        whole = sparse.hstack([whole, design.deviations[:, whole.shape[1] :]], format="csr")
+        members = self._groups, np.arange(len(self._groups))
+        by_weights, by_errors = (
+            sparse.csr_array((part, members)) @ whole for part in (self._weights, self._errors)
+        )
+        gradient = np.zeros(sum(frame.n_entries for frame in frames))
+        for start in range(0, by_errors.shape[0], _BATCH):
+            pulls, shifts = (
+                smoother.apply(part[start : start + _BATCH].toarray().T)
+                for part in (by_weights, by_errors)
+            )
+            sums = smoother.paired(pulls, smoother.estimate[:, None] - shifts)
+            gradient += smoother.entries(frames, sums)
+        return -2 * gradient / self._nobs
+
+    def gauss_newton(self, frames: Sequence[Frame]) -> None:
+        """None: the errors move too little for it to be of use."""
+
+
+@dataclass(frozen=True)
+class Split:
+    """One fold: its reduced training rows, and its `n_test` test rows."""
+
+    train: System
+    test: Lines
+    n_test: int
+
+
+class OverFolds(PredictionError):
+    """The mean squared error over the test rows of some folds, each reduced once."""
+
+    def __init__(self, splits: Sequence[Split]) -> None:
+        self.splits = splits
+
+    def errors(self, solution: Solution) -> Errors:
+        """The errors under the priors of a solution to all rows."""
+        return _FoldErrors(solution, self.splits)
+
+
+class _FoldErrors:
+    unpredictable = np.zeros(0, dtype=np.intp)
+
+    def __init__(self, solution: Solution, splits: Sequence[Split]) -> None:
+        self._count, self._folds = sum(split.n_test for split in splits), []
+        for split in splits:
+            smoother = Smoother(_solve_again(solution, split.train))
+            design = smoother.design(split.test)
+            self._folds.append((smoother, design, -design.times(smoother.estimate)))
+        self.mean = float(sum(errors @ errors for *_, errors in self._folds)) / self._count
+
+    def gradient(self, frames: Sequence[Frame]) -> Floats:
+        parts = [
+            fit.entries(frames, fit.paired(fit.apply(design.pull(errors)), fit.estimate))
+            for fit, design, errors in self._folds
+        ]
+        return np.asarray(-2 * np.sum(parts, axis=0) / self._count)
+
+    def gauss_newton(self, frames: Sequence[Frame]) -> Floats:
+        parts = [fit.gauss_newton(design, frames) for fit, design, _ in self._folds]
+        return np.asarray(np.sum(parts, axis=0) / self._count)
+
+
+def _dots(left: Floats, right: Floats) -> Floats:
+    return np.asarray(np.einsum("ij,ij->i", left, right))
+
+
+def _grams(rows: Floats, groups: Ints, n_groups: int) -> Floats:
+    """(G, k, k): each group's cross-products of (m, k) rows.
+
+    Groups within a factor of two in size are padded with zeros to one batch of products.
+    """
+    sizes = np.bincount(groups, minlength=n_groups)
+    order, starts = np.argsort(groups, kind="stable"), np.cumsum(sizes) - sizes
+    grams = np.zeros((n_groups, rows.shape[1], rows.shape[1]))
+    classes = np.frexp(sizes)[1]
+    for size_class in np.unique(classes):
+        members = np.flatnonzero(classes == size_class)
+        steps = np.arange(sizes[members].max())
+        batch = rows[order.take(starts[members, None] + steps, mode="clip")]
+        batch[steps >= sizes[members, None]] = 0
+        grams[members] = batch.swapaxes(1, 2) @ batch
+    return grams
+
+
+def _singular(left: Floats) -> Ints:
+    """Which of some (G, k, k) matrices I - M have an eigenvalue that is all but zero."""
+    # The shares M sum to at most I, so that no more than 2k of them have a trace above a half.
+    suspects = np.flatnonzero(left.shape[1] - np.trace(left, axis1=1, axis2=2) > 0.5)
+    smallest = np.linalg.eigvalsh(left[suspects]).min(axis=1, initial=1)
+    return suspects.compress(smallest < UNPREDICTABLE)

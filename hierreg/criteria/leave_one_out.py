@@ -1,0 +1,100 @@
+"""The error from leaving out one row at a time: exactly, and by generalised cross-validation."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from hierreg.arrays import Floats, Ints
+from hierreg.criteria.prediction_error import UNPREDICTABLE, Errors, PredictionError
+from hierreg.criteria.smoother import LineDesign, Lines, Smoother
+from hierreg.pls.edf import degrees_of_freedom
+from hierreg.pls.entries import Frame
+from hierreg.pls.kernels import stable_order
+from hierreg.pls.posterior import Posterior
+from hierreg.pls.solution import Solution
+
+
+class Generalised(PredictionError):
+    """Generalised cross-validation, n·RSS/(n - edf)², which needs only the reduced rows."""
+
+    def errors(self, solution: Solution) -> Errors:
+        """The errors under the priors of a solution to all rows."""
+        return _GeneralisedErrors(solution)
+
+
+class _GeneralisedErrors:
+    unpredictable = np.zeros(0, dtype=np.intp)
+
+    def __init__(self, solution: Solution) -> None:
+        self._solution, self._nobs = solution, solution.system.reduced.nobs
+        edf = degrees_of_freedom(solution, lambda: Posterior.from_solution(solution)).total
+        self._df_resid = self._nobs - edf
+        self._rss = solution.rss
+        # That is the loss less the penalty, which runs out of digits near an exact fit.
+        if self._rss < 1e-3 * solution.penalised_rss:
+            smoother, design = self._parts
+            self._rss = float(np.square(design.times(smoother.estimate)).sum())
+        resolved = self._df_resid > UNPREDICTABLE * self._nobs
+        self.mean = self._nobs * self._rss / self._df_resid**2 if resolved else math.nan
+
+    @cached_property
+    def _parts(self) -> tuple[Smoother, LineDesign]:
+        smoother = Smoother(self._solution)
+        return smoother, smoother.design(Lines.from_reduced(self._solution.system.reduced))
+
+    def gradient(self, frames: Sequence[Frame]) -> Floats:
+        smoother, design = self._parts
+        # By the normal equations, W' times the residuals is the penalty's pull.
+        pull = smoother.apply(smoother.estimate * smoother.penalised)
+        of_rss = -2 * smoother.entries(frames, smoother.paired(pull, smoother.estimate))
+        of_edf = smoother.entries(frames, smoother.sandwich(design))
+        return self.mean * (of_rss / self._rss + 2 * of_edf / self._df_resid)
+
+    def gauss_newton(self, frames: Sequence[Frame]) -> Floats:
+        smoother, design = self._parts
+        return self._nobs / self._df_resid**2 * smoother.gauss_newton(design, frames)
+
+
+class LeaveRowOut(PredictionError):
+    """The mean squared error of predicting each of the weighted `rows` from all others."""
+
+    def __init__(self, rows: Lines) -> None:
+        # In the order of their finest groups, the rows pass over the coefficients in one sweep.
+        finest = max(rows.codes, key=np.max, default=np.zeros(rows.values.shape[1], dtype=int))
+        self._order = order = stable_order(finest)
+        self._rows = Lines(rows.values.take(order, axis=1), tuple(c[order] for c in rows.codes))
+
+    def errors(self, solution: Solution) -> RowErrors:
+        """The errors under the priors of a solution to all rows."""
+        return RowErrors(Smoother(solution), self._rows, self._order)
+
+
+class RowErrors:
+    """Each row's residual over one minus its leverage; `positions` number the rows for users."""
+
+    def __init__(self, smoother: Smoother, rows: Lines, positions: Ints) -> None:
+        self._smoother, self._design = smoother, smoother.design(rows)
+        left = 1 - smoother.leverages(self._design)
+        self._left = np.where(left > UNPREDICTABLE, left, np.nan)
+        self._errors = -self._design.times(smoother.estimate) / self._left
+        self.unpredictable = np.sort(positions[np.isnan(self._left)])
+        self.mean = float(np.mean(self._errors**2))
+
+    def gradient(self, frames: Sequence[Frame]) -> Floats:
+        """(n_entries,)."""
+        smoother, design = self._smoother, self._design
+        pull = smoother.apply(design.pull(self._errors / self._left))
+        of_residuals = smoother.entries(frames, smoother.paired(pull, smoother.estimate))
+        weighted = design.scaled(self._errors / np.sqrt(self._left))
+        of_leverages = smoother.entries(frames, smoother.sandwich(weighted))
+        return 2 * (of_leverages - of_residuals) / len(self._errors)
+
+    def gauss_newton(self, frames: Sequence[Frame]) -> Floats:
+        """(n_entries, n_entries): GCV's, which treats all rows' leverages as equal."""
+        lines = self._smoother.design(Lines.from_reduced(self._smoother.system.reduced))
+        squares = self._smoother.gauss_newton(lines, frames)
+        return np.asarray(squares / len(self._errors) / self._left.mean() ** 2)

@@ -1,0 +1,211 @@
+"""The REML and ML deviances, with σ² profiled out, and their analytic derivatives."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from hierreg.arrays import Floats
+from hierreg.pls.entries import Frame, pushes
+from hierreg.pls.solution import Solution
+
+# Up to this many rows times crossed coefficients, the exact Hessian costs about what a solve does.
+_CHEAP_TRACES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """Minus twice the log-likelihood; `restricted` integrates the flat part of β out."""
+
+    restricted: bool
+
+    @property
+    def likelihood(self) -> Likelihood:
+        """Itself."""
+        return self
+
+    def value(self, solution: Solution) -> float:
+        """The deviance."""
+        scale = solution.penalised_rss / solution.n_free(self.restricted)
+        return _deviance(solution, self.restricted, scale)
+
+    def bound_below(self, solution: Solution) -> float:
+        """A bound on the deviance under any smaller Ψ, where the loss is larger and |V| ≥ 1."""
+        if solution.flat.n_flat_deviations:
+            return -math.inf
+        least_logdet = self.restricted * solution.flat.logdet
+        return self.value(solution) - solution.logdet(self.restricted) + least_logdet
+
+    def slope(self, solution: Solution, frames: Sequence[Frame]) -> LikelihoodSlope:
+        """Its derivatives, given one frame for each factor and then one for β."""
+        return LikelihoodSlope(solution, frames, self.restricted)
+
+
+@dataclass(frozen=True)
+class KnownScale:
+    """The deviance with σ² = `scale`, for priors in the outcome's units."""
+
+    scale: float
+    restricted: bool = True
+    likelihood = None
+
+    def value(self, solution: Solution) -> float:
+        """The deviance."""
+        return _deviance(solution, self.restricted, self.scale)
+
+    def slope(self, solution: Solution, frames: Sequence[Frame]) -> LikelihoodSlope:
+        """Its derivatives, given one frame for each factor and then one for β."""
+        return LikelihoodSlope(solution, frames, self.restricted, self.scale)
+
+
+def _deviance(solution: Solution, restricted: bool, scale: float) -> float:
+    misfit = solution.n_free(restricted) * math.log(2 * math.pi * scale)
+    misfit += solution.penalised_rss / scale
+    return solution.logdet(restricted) - solution.system.reduced.log_weights + misfit
+
+
+class LikelihoodSlope:
+    """The derivatives of the deviance with respect to the entries of Ψ.
+
+    Let P be V⁻¹ with β eliminated, T be V⁻¹ with only the integrated part of β eliminated (so that
+    T = P for REML), ν the free rows, and e = Py/σ̂. For changes dV and dV' of V,
+
+        gradient = tr(T dV) - e'dV e
+        Hessian  = -tr(T dV T dV') + 2 e'dV P dV' e - (e'dV e)(e'dV' e)/ν.
+
+    With σ² given as `scale`, rather than profiled out, the last term is absent.
+
+    Attributes
+    ----------
+    expected, observed : list of (d, d) arrays
+        For each frame, Z'TZ and Z'ee'Z summed over groups.
+    """
+
+    def __init__(
+        self,
+        solution: Solution,
+        frames: Sequence[Frame],
+        restricted: bool,
+        scale: float | None = None,
+    ) -> None:
+        self.frames, self.n_free = frames, solution.n_free(restricted)
+        self._profiled = scale is None
+        system = solution.system
+        self._traces_are_dear = system.n_dense * system.reduced.nobs > _CHEAP_TRACES
+        self._n_targets = m = solution.targets.shape[1]
+        # The residual, and the columns of β that T eliminates.
+        self._n_traced = m if restricted else 1 + solution.n_penalised
+        precision = 1 / math.sqrt(scale or solution.penalised_rss / self.n_free)
+        targets = solution.targets.copy()
+        targets[:, 0] *= precision
+
+        # β's frame has one group. Its products come from β's triangle, where they do not cancel.
+        exog = solution.system.exog @ frames[-1].directions
+        self._beta_traced: Floats = np.zeros((0, 0))
+        self._beta_left: Floats = np.zeros((0, 0))
+        self._beta_score = np.zeros(0)
+        if exog.size:
+            factor = solution.triangularise(exog)
+            rows = factor[:, m:]
+            self._beta_traced, self._beta_left = rows[self._n_traced - 1 :], rows[m - 1 :]
+            self._beta_score = precision * factor[m - 1, m - 1] * rows[m - 1]
+            projected = [exog - targets[:, 1:end] @ rows[: end - 1] for end in (self._n_traced, m)]
+            targets = np.concatenate([targets, *projected], axis=1)
+
+        self._scores = solution.scores(frames[:-1], targets)
+        self.expected: list[Floats] = []
+        self.observed: list[Floats] = []
+        for k, loadings in enumerate(self._scores.loadings):
+            self.expected.append(self._scores.total(k) - _gram(loadings[:, 1 : self._n_traced]))
+            self.observed.append(_gram(loadings[:, :1]))
+        self.expected.append(self._beta_traced.T @ self._beta_traced)
+        self.observed.append(np.outer(self._beta_score, self._beta_score))
+        self.misfit = self._entries(self.observed)
+        self.gradient = self._entries(self.expected) - self.misfit
+
+    def _entries(self, matrices: Sequence[Floats]) -> Floats:
+        pairs = zip(self.frames, matrices, strict=True)
+        return np.concatenate([frame.entries(matrix) for frame, matrix in pairs])
+
+    def information(self) -> list[Floats]:
+        """For each frame, Z'PZ summed over groups: what β leaves for the deviations to explain."""
+        by_factor: list[Floats] = [
+            expected - _gram(loadings[:, self._n_traced : self._n_targets])
+            for expected, loadings in zip(self.expected, self._scores.loadings, strict=False)
+        ]
+        return [*by_factor, self._beta_left.T @ self._beta_left]
+
+    @cached_property
+    def couplings(self) -> Floats:
+        """(the factors' entries, m, m): C'V⁻¹ dV V⁻¹C for the solution's targets C.
+
+        Between β's coordinates, this is the derivative of their covariance, which is I here.
+        """
+        m = self._n_targets
+        pairs = zip(self.frames, self._scores.loadings, strict=False)
+        sums = [frame.outer_sum(loadings[:, :m]) for frame, loadings in pairs]
+        return np.concatenate([np.zeros((0, m, m)), *sums])
+
+    def squares(self) -> Floats:
+        """tr(T dV T dV') over the factors' entries, which is the Hessian's expectation."""
+        return self._traced_squares() - self._scores.curvature(slice(1, self._n_traced))
+
+    def _traced_squares(self) -> Floats:
+        traced = self.couplings[:, 1 : self._n_traced, 1 : self._n_traced]
+        traced = traced.reshape(len(traced), (self._n_traced - 1) ** 2)
+        return traced @ traced.T
+
+    def beta_shift(self, change: Floats) -> Floats:
+        """(k, k): the covariance, over σ², of the move in β that a `change` of entries causes.
+
+        With U the columns of β's coordinates, that is U'V⁻¹ dV P dV V⁻¹U.
+        """
+        of_beta = [loadings[:, 1 : self._n_targets] for loadings in self._scores.loadings]
+        slope = np.tensordot(change, self.couplings[:, 1:, 1:], axes=1)
+        return self._scores.gram(pushes(self.frames[:-1], change[None], of_beta)) - slope @ slope
+
+    def hessian(self, exact: bool) -> Floats:
+        """The Hessian, or for large crossed designs its mean with its expectation, if that will do.
+
+        That mean, the average information, has no traces.
+        """
+        exact = exact or not self._traces_are_dear
+        m, n_traced, couplings = self._n_targets, self._n_traced, self.couplings
+        n_entries = len(couplings)
+        hessian = np.zeros((len(self.gradient), len(self.gradient)))
+        groups, beta = slice(n_entries), slice(n_entries, None)
+        weight = 2 if exact else 1
+        with_residual = couplings[:, 0, 1:]
+        if exact:
+            hessian[groups, groups] = self._scores.curvature(slice(n_traced))
+            hessian[groups, groups] -= self._traced_squares()
+        else:
+            of_residual = [loadings[:, :1] for loadings in self._scores.loadings]
+            weights = pushes(self.frames[:-1], np.eye(n_entries), of_residual)
+            hessian[groups, groups] = self._scores.gram(weights)
+        hessian[groups, groups] -= weight * with_residual @ with_residual.T
+        if n_beta := len(self._beta_score):
+            score = self._beta_score
+            hessian[beta, beta] = weight * self.observed[-1] * (self._beta_left.T @ self._beta_left)
+            hessian[beta, beta] -= exact * self.expected[-1] ** 2
+            between = [np.zeros((0, n_beta))]
+            for frame, loadings in zip(self.frames, self._scores.loadings, strict=False):
+                by_t, by_p = loadings[:, m : m + n_beta], loadings[:, m + n_beta :]
+                residual = np.broadcast_to(loadings[:, :1], by_p.shape)
+                between.append(
+                    weight * score * frame.paired_sum(residual, by_p)
+                    - exact * frame.paired_sum(by_t, by_t)
+                )
+            hessian[groups, beta] = np.concatenate(between)
+            hessian[beta, groups] = hessian[groups, beta].T
+        return hessian - self._profiled * np.outer(self.misfit, self.misfit) / self.n_free
+
+
+def _gram(loadings: Floats) -> Floats:
+    """Sum (d, m, G) loadings' outer products over targets and groups: (d, d)."""
+    by_target = loadings.swapaxes(0, 1)
+    return np.asarray((by_target @ by_target.swapaxes(1, 2)).sum(axis=0))

@@ -1,0 +1,43 @@
+"""What the search asks of a criterion."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from hierreg.arrays import Floats
+from hierreg.criteria.likelihood import Likelihood
+from hierreg.pls.entries import Frame
+from hierreg.pls.solution import Solution
+
+
+class Slope(Protocol):
+    """A criterion's derivatives with respect to the entries of Ψ in some frames."""
+
+    @property
+    def gradient(self) -> Floats:
+        """(n_entries,): over the frames of the factors, then of β."""
+
+    def hessian(self, exact: bool) -> Floats | None:
+        """(n_entries, n_entries); None leaves it to finite differences.
+
+        Unless `exact`, an approximation will do if it is cheaper.
+        """
+
+
+class Criterion(Protocol):
+    """A function of the priors to minimise, on the scale of a deviance."""
+
+    @property
+    def likelihood(self) -> Likelihood | None:
+        """The likelihood with σ² profiled out that the criterion equals; None for any other.
+
+        Such a criterion estimates σ² too. The search then refuses an optimum that leaves no noise
+        or cannot tell it from the deviations, and uses the likelihood's moments to move its starts.
+        """
+
+    def value(self, solution: Solution) -> float:
+        """The criterion."""
+
+    def slope(self, solution: Solution, frames: Sequence[Frame]) -> Slope:
+        """Its derivatives, given one frame for each factor and then one for β."""

@@ -1,0 +1,263 @@
+"""A fit as a linear smoother, in coordinates where its derivatives do not cancel.
+
+Let W be the weighted design, C = (W'W + Λ)⁻¹ and P = I - WCW'. A change dV of the rows' covariance
+changes P by -P dV P, so that derivatives are made of products with PZ. Write a group's deviations
+as ``root @ u``. Then PZ·root is simply the u columns of WC, with no difference in it, and it keeps
+its relative accuracy from the largest variances down to those that stand in for zero.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import blas
+
+from hierreg.arrays import Floats, Ints
+from hierreg.pls.entries import Frame
+from hierreg.pls.kernels import CACHE_SIZE, householder, invert_triangle, pieces
+from hierreg.pls.prior import TINY, Prior
+from hierreg.pls.reduction import Reduced
+from hierreg.pls.solution import Solution
+from hierreg.pls.sparse_rows import sparse_rows
+
+
+@dataclass(frozen=True)
+class Lines:
+    """m weighted rows, or orthogonal combinations of the rows of each cell.
+
+    Attributes
+    ----------
+    values : (c, m) array
+        In base columns.
+    codes : tuple of (m,) arrays
+        Each line's group in each factor.
+    """
+
+    values: Floats
+    codes: tuple[Ints, ...]
+
+    @classmethod
+    def from_reduced(cls, reduced: Reduced) -> Lines:
+        """List the rows of the cells and of the remainder that are not zero."""
+        c, v, n_cells = reduced.cells.shape
+        values = np.concatenate([reduced.cells.reshape(c, -1), reduced.remainder.T], axis=1)
+        # The remainder is zero in the varying columns, so any group will do for it.
+        cells = np.append(np.tile(np.arange(n_cells), v), np.zeros(c, dtype=np.intp))
+        kept = np.flatnonzero(values.any(axis=0))
+        return cls(values.take(kept, axis=1), tuple(part[cells[kept]] for part in reduced.codes))
+
+
+class Smoother:
+    """A solution in t coordinates: weights on the base columns, each factor's u, and β's u.
+
+    The response is one of the base columns, with the weight -1, so `design` times `estimate` is
+    minus the residuals. Lists over blocks hold each factor and then β, which has one group.
+
+    Attributes
+    ----------
+    estimate : (t,) array
+    penalised : (t,) bool array
+    shared, local, reach, dense
+        The parts of a root of C, as in a `Posterior`.
+    places : list of slice
+        Where each block's u are, by term and then by group.
+    """
+
+    def __init__(self, solution: Solution) -> None:
+        self.system = system = solution.system
+        elimination = solution.elimination
+        if not system.hierarchy.crossed:  # which has raised its own zeros
+            raised = map(Prior.without_zeros, solution.priors, system.whiteners)
+            elimination = system.eliminate(list(raised))
+        root, flat = solution.beta_prior.root, solution.beta_prior.flat
+        beta_root = root + TINY * np.diag(~root.any(axis=0) & ~root.any(axis=1))
+        self._priors = [elimination.priors[system.order.index(k)] for k in range(len(system.order))]
+        self._priors.append(Prior(beta_root, flat))
+        self._n_groups = (*system.reduced.n_groups, 1)
+
+        # With the prior rows first, the reflections keep the tiny columns' relative accuracy.
+        n_penalised, response = solution.n_penalised, solution.flat.response
+        exog = np.column_stack([system.exog @ beta_root[:, ~flat], solution.flat.columns])
+        columns = np.column_stack([exog, response])
+        prior_rows = np.eye(n_penalised, columns.shape[1])
+        factor = householder(np.concatenate([prior_rows, elimination.triangle @ columns]))
+        inverse = invert_triangle(factor[:-1, :-1])
+        coordinates = np.column_stack([inverse @ factor[:-1, -1], inverse])
+        targets = exog @ coordinates
+        targets[:, 0] -= response
+        us = [u.reshape(len(u), -1).T for u in elimination.solve(-targets)]
+        beta_u = np.zeros((len(root), coordinates.shape[1]))
+        beta_u[~flat] = coordinates[:n_penalised]
+        stacked = np.concatenate([targets, *us, beta_u])
+        self.estimate = stacked[:, 0].copy()
+
+        c, starts = len(targets), np.cumsum([len(part) for part in (targets, *us, beta_u)])
+        positions = [*map(system.order.index, range(len(us))), len(us)]
+        self.places = [slice(starts[j], starts[j + 1]) for j in positions]
+        self.penalised = np.zeros(len(stacked), dtype=bool)
+        for place, prior, n_groups in zip(self.places, self._priors, self._n_groups, strict=True):
+            self.penalised[place] = np.repeat(~prior.flat, n_groups)
+        local, reach, self.dense = elimination.covariance_parts()
+        self.local, self.reach = _pad(local, c, len(root)), _pad(reach, c, len(root))
+        self.shared = np.ascontiguousarray(stacked[:, 1:])
+        # A line has one entry in W for each term of each factor, which is that term's slot.
+        n_terms = [len(prior.root) for prior in self._priors[:-1]]
+        self._factor_of_slot = np.repeat(np.arange(len(us)), n_terms)
+
+    def design(self, lines: Lines) -> LineDesign:
+        """W for some lines."""
+        v, m = self.system.reduced.base.n_varying, lines.values.shape[1]
+        entries: list[Floats] = []
+        positions: list[Ints] = []
+        for k, codes in enumerate(lines.codes):
+            entries.extend((self.system.columns[k][:v] @ self._priors[k].root).T @ lines.values[:v])
+            firsts = range(self.places[k].start, self.places[k].stop, self._n_groups[k])
+            positions += [codes + first for first in firsts]
+        return LineDesign(lines.values, sparse_rows(positions, entries, (m, len(self.estimate))))
+
+    def apply(self, vectors: Floats) -> Floats:
+        """C times (t, ...) vectors."""
+        shared, local, reach, dense = self.shared, self.local, self.reach, self.dense
+        product = shared @ (shared.T @ vectors) + local @ (local.T @ vectors)
+        if dense.size:
+            product += reach @ (dense @ (dense.T @ (reach.T @ vectors)))
+        return np.asarray(product)
+
+    @cached_property
+    def crossed_loadings(self) -> Floats:
+        """(t, d): the part of C's root that comes from the crossed factors."""
+        return np.asarray(self.reach @ self.dense)
+
+    @cached_property
+    def local_loadings(self) -> Floats:
+        """(t, slots): the part of C's root that comes from the nested factors.
+
+        A u loads only on its own group's errors and its ancestors', so one column for each term
+        holds those of all groups.
+        """
+        local, slots = self.local, np.eye(len(self._factor_of_slot))
+        return np.asarray(local @ slots[self._slots[: local.shape[1]]])
+
+    @cached_property
+    def _slots(self) -> Ints:
+        """The slot of each of the factors' u, in the order of elimination."""
+        parts = (
+            np.flatnonzero(self._factor_of_slot == k).repeat(self._n_groups[k])
+            for k in self.system.order
+        )
+        return np.concatenate([np.zeros(0, dtype=np.intp), *parts])
+
+    def leverages(self, design: LineDesign) -> Floats:
+        """(m,): the diagonal of WCW'."""
+        parts = [self.shared, self.local_loadings, self.crossed_loadings]
+        root, leverages = np.column_stack(parts), np.empty(design.values.shape[1])
+        for lines in pieces(len(leverages), max(1024, 4 * CACHE_SIZE // max(1, root.shape[1]))):
+            loadings = design.part(lines).times(root)
+            np.einsum("ij,ij->i", loadings, loadings, out=leverages[lines])
+        return leverages
+
+    def paired(self, left: Floats, right: Floats) -> list[Floats]:
+        """For each block, sum u_left·u_right' over its groups and the columns of two (t, ...)."""
+        sums: list[Floats] = []
+        for place, prior in zip(self.places, self._priors, strict=True):
+            shape = len(prior.root), left[place].size // max(1, len(prior.root))
+            sums.append(left[place].reshape(shape) @ right[place].reshape(shape).T)
+        return sums
+
+    def sandwich(self, design: LineDesign) -> list[Floats]:
+        """For each block, sum the groups' diagonal blocks of C·W'W·C, up to an antisymmetric part.
+
+        With C = UU' and Q = WU this is U(Q'Q)U'. Q'Q links two nested groups only if one is in the
+        other, so half of it, from each group to its ancestors, multiplies U without any fill.
+        """
+        shared, local, z = self.shared, self.local, design.deviations
+        by_shared, by_local = design.times(shared), z @ self.local_loadings
+        pulled, gram = z.T @ by_shared, by_shared.T @ by_shared
+        loadings, spread = shared, shared @ gram
+        if (dense := self.dense).size:
+            # The crossed loadings are sparse but for their square factor, so that goes last.
+            reach, crossed = self.reach, self.crossed_loadings
+            loadings = np.column_stack([shared, crossed])
+            pulled = np.column_stack([pulled, (z.T @ z) @ crossed])
+            lower = blas.dtrmm(1, dense, reach.T @ pulled, trans_a=True)
+            upper = np.column_stack([gram, lower[:, : len(gram)].T])
+            spread = shared @ upper + reach @ blas.dtrmm(1, dense, lower)
+        sums = self.paired(2 * (local @ (local.T @ pulled)) + spread, loadings)
+
+        # A link within a group counts once, one to an ancestor twice, and one to a child never.
+        depths = np.argsort(self.system.order)[self._factor_of_slot]
+        counts = 1 + np.sign(depths - depths[:, None])
+        links = design.with_entries(by_local).T @ by_local
+        links = links[len(design.values) :][: local.shape[1]]
+        links *= counts[self._slots[: len(links)]]
+        return [*map(np.add, sums, self.paired(local @ links, self.local_loadings))]
+
+    def _in_u(self, frames: Sequence[Frame]) -> list[Floats]:
+        """Each frame's (q, d) directions in terms of u."""
+        return [
+            prior.inverse_root() @ frame.directions * ~prior.flat[:, None]
+            if frame.directions.size
+            else frame.directions
+            for frame, prior in zip(frames, self._priors, strict=True)
+        ]
+
+    def entries(self, frames: Sequence[Frame], sums: Sequence[Floats]) -> Floats:
+        """(n_entries,): from each block's (q, q) derivative in u to those in the frames."""
+        triples = zip(frames, self._in_u(frames), sums, strict=True)
+        return np.concatenate([f.entries(u.T @ (part + part.T) @ u) / 2 for f, u, part in triples])
+
+    def gauss_newton(self, design: LineDesign, frames: Sequence[Frame]) -> Floats:
+        """(n_entries, n_entries): 2J'J, where J is the derivative of some lines' residuals."""
+        pushes = []
+        for frame, directions, place in zip(frames, self._in_u(frames), self.places, strict=True):
+            pushes.append(np.zeros((len(self.estimate), frame.n_entries)))
+            if frame.n_entries:
+                scores = directions.T @ self.estimate[place].reshape(len(directions), -1)
+                along = directions.T[:, :, None].repeat(scores.shape[1], axis=2)
+                products = frame.outer(along, scores[:, None])
+                pushes[-1][place] = products.reshape(frame.n_entries, -1).T
+        changes = design.times(self.apply(np.concatenate(pushes, axis=1)))
+        return 2 * changes.T @ changes
+
+
+@dataclass(frozen=True)
+class LineDesign:
+    """W for m lines: (c, m) base columns, and the sparse (m, t) columns of the factors' u."""
+
+    values: Floats
+    deviations: sparse.csr_array
+
+    def times(self, vectors: Floats) -> Floats:
+        """W times (t, ...) vectors."""
+        return np.asarray(self.values.T @ vectors[: len(self.values)] + self.deviations @ vectors)
+
+    def pull(self, weights: Floats) -> Floats:
+        """W' times (m, ...) weights."""
+        pulled = np.asarray(self.deviations.T @ weights)
+        pulled[: len(self.values)] = self.values @ weights
+        return pulled
+
+    def scaled(self, factors: Floats) -> LineDesign:
+        """Multiply the lines by (m,) factors."""
+        entries = self.deviations.data.reshape(len(factors), -1) * factors[:, None]
+        return LineDesign(self.values * factors, self.with_entries(entries))
+
+    def with_entries(self, entries: Floats) -> sparse.csr_array:
+        """Put other (m, slots) numbers in the places of those of `deviations`."""
+        z = self.deviations
+        return sparse.csr_array((entries.ravel(), z.indices, z.indptr), shape=z.shape)
+
+    def part(self, lines: slice) -> LineDesign:
+        """Only some of the lines."""
+        return LineDesign(self.values[:, lines], self.deviations[lines])
+
+
+def _pad(matrix: sparse.csr_array, above: int, below: int) -> sparse.csr_array:
+    """Add rows of zeros."""
+    pointers = np.pad(matrix.indptr, (above, below), mode="edge")
+    shape = len(pointers) - 1, matrix.shape[1]
+    return sparse.csr_array((matrix.data, matrix.indices, pointers), shape=shape)

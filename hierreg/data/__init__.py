@@ -1,0 +1,1 @@
+"""From frames to checked columns, labels and the rows that are used."""

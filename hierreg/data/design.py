@@ -1,0 +1,130 @@
+"""The frozen records that leave the design stage: what the columns are, and their values."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from hierreg.arrays import Bools, Floats, Ints
+from hierreg.data.frames import select_columns
+from hierreg.errors import DataError
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A grouping factor and the columns that vary by it.
+
+    Attributes
+    ----------
+    name : str
+        As in the formula: ``"school"``, or ``"district:school"`` for a combination.
+    labels : pandas.Index
+        The user's label of each group, sorted; a MultiIndex for a combination.
+    columns : tuple of int
+        The varying columns, as positions in `Design.names`.
+    blocks : tuple of tuple of int
+        A partition of ``range(len(columns))``. Deviations may correlate within a block only.
+    implicit : bool
+        Whether the columns vary because the formula said ``y ~ x | g``, without parentheses.
+    """
+
+    name: str
+    labels: pd.Index
+    columns: tuple[int, ...]
+    blocks: tuple[tuple[int, ...], ...]
+    implicit: bool
+
+    def __post_init__(self) -> None:
+        if self.name == "beta":
+            raise DataError(
+                "A grouping factor cannot be named 'beta', which labels the global coefficients in "
+                'the results. Rename the column, or write Q("beta") in the formula.'
+            )
+
+
+@dataclass(frozen=True)
+class Design:
+    """The names and roles of a model's columns. It holds no rows.
+
+    Attributes
+    ----------
+    formula : str or None
+        None for a model made from arrays.
+    endog_name : str
+    names : tuple of str
+        Every distinct column once: first those of β, then those that only vary.
+    n_exog : int
+        How many of `names` belong to β.
+    intercept : int or None
+        The position in `names` of the column of ones.
+    terms : dict of str to tuple of int
+        The positions in `names` of each formula term's columns.
+    factors : tuple of Factor
+    """
+
+    formula: str | None
+    endog_name: str
+    names: tuple[str, ...]
+    n_exog: int
+    intercept: int | None
+    terms: dict[str, tuple[int, ...]]
+    factors: tuple[Factor, ...]
+
+    @property
+    def exog_names(self) -> list[str]:
+        """The names of β's columns."""
+        return list(self.names[: self.n_exog])
+
+    def varying_names(self, factor: Factor) -> list[str]:
+        """The names of the columns that vary by `factor`."""
+        return [self.names[column] for column in factor.columns]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The n usable rows of some data, as finite float64 arrays that the caller cannot change.
+
+    Attributes
+    ----------
+    columns : (len(Design.names), n) array
+        C-contiguous, in the user's own units.
+    endog : (n,) array or None
+        None for rows that are to be predicted.
+    codes : tuple of (n,) intp arrays
+        Each row's position in each factor's labels; -1 marks a new group.
+    weights, offset : (n,) array or None
+    index : pandas.Index
+        The index of all input rows, usable or not.
+    used : (len(index),) bool array or None
+        Which input rows these are; None if all.
+    frame : frame or None
+        A shallow copy of the training data of a formula, for arguments that name a column.
+    frame_columns : tuple or None
+        The columns of `frame` that the model uses, and that a pickle keeps; None if it has no
+        others.
+    """
+
+    columns: Floats
+    endog: Floats | None
+    codes: tuple[Ints, ...]
+    weights: Floats | None
+    offset: Floats | None
+    index: pd.Index
+    used: Bools | None
+    frame: Any = field(default=None, repr=False, compare=False)
+    frame_columns: tuple[Hashable, ...] | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def used_index(self) -> pd.Index:
+        """The index of the usable rows."""
+        # A view, or under pandas 2 naming a result's index would name the caller's.
+        return self.index.view() if self.used is None else self.index[self.used]
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self.frame is None or self.frame_columns is None:
+            return vars(self)
+        frame = select_columns(self.frame, self.frame_columns)
+        return vars(self) | {"frame": frame, "frame_columns": None}

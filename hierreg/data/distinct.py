@@ -1,0 +1,81 @@
+"""Shrink a column to a few rows of each distinct value, and unite those of several partitions.
+
+The result is again a `Column`, so that a design is laid out from it, and ambiguous data are
+refused, by the same code as when all the rows are at hand.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from hierreg.data.columns import Column, holds_numbers, read_column
+from hierreg.data.replication import ENOUGH_ROWS
+from hierreg.errors import DataError
+
+# Far more levels than a design may have, so that no model is ever built from a cut list.
+_MAX_LABELS = 100_000
+# Numbers matter only as evidence, should another partition hold text in the same column.
+_MAX_NUMBERS = 200
+
+
+def distinct(column: Column, categorical: bool) -> Column:
+    """A few rows of each value of a column without gaps; of a numeric predictor, a few values."""
+    if column.values.ndim > 1:
+        return Column(column.values[:0].copy())
+    if not (categorical or column.declared) and holds_numbers(column):
+        column = column.take(np.arange(min(len(column.values), _MAX_NUMBERS)))
+        if not column.finite:  # Such rows are counted and refused when they are encoded.
+            column = column.take(np.isfinite(column.values))
+    column = _thinned(column)
+    return _as_column(_by_row(column), column.labels if column.declared else None, column.ordered)
+
+
+def unite(first: Column, second: Column, name: str) -> Column:
+    """The distinct values of two results of `distinct`."""
+    if first.values.ndim > 1 or second.values.ndim > 1:
+        return first
+    order = None
+    if first.declared and second.declared:
+        order = unite_categories(first, second, name)
+    return _thinned(_as_column(_joined(_by_row(first), _by_row(second)), order, first.ordered))
+
+
+def unite_categories(first: Column, second: Column, name: str) -> pd.Index:
+    """The categories of two Categoricals: in the order that one of them declares, else sorted."""
+    assert first.labels is not None and second.labels is not None
+    short, long = sorted([first.labels, second.labels], key=len)
+    if long[long.isin(short)].equals(short):
+        return long
+    if first.ordered and not (short.is_monotonic_increasing and long.is_monotonic_increasing):
+        raise DataError(
+            f"{name} has other categories in some partitions, or another order of them. Give it "
+            "one order with .astype(pd.CategoricalDtype([...], ordered=True))."
+        )
+    union = _joined(short, long).unique()
+    try:
+        return union.sort_values()
+    except TypeError:  # Labels of mixed types are refused later, by name.
+        return union
+
+
+def _thinned(column: Column) -> Column:
+    """The first rows of each value: as many as it takes to judge the number of rows per level."""
+    codes = pd.factorize(column.values)[0]
+    earlier = pd.Series(codes).groupby(codes, sort=False).cumcount().to_numpy()
+    return column.take((earlier < ENOUGH_ROWS) & (codes < _MAX_LABELS))
+
+
+def _by_row(column: Column) -> pd.Index:
+    return pd.Index(column.values) if column.labels is None else column.labels.take(column.values)
+
+
+def _joined(first: pd.Index, second: pd.Index) -> pd.Index:
+    if first.dtype != second.dtype:
+        first, second = first.astype(object), second.astype(object)
+    return first.append(second)
+
+
+def _as_column(labels: pd.Index, categories: pd.Index | None, ordered: bool) -> Column:
+    values = labels if categories is None else pd.Categorical(labels, categories, ordered)
+    return read_column(values, "The labels")

@@ -1,0 +1,221 @@
+"""The one mask that decides which rows are used, with the weights and offset that follow it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hierreg.arrays import Bools, Floats, Ints
+from hierreg.data.columns import (
+    Column,
+    as_numbers,
+    count_rows,
+    finite_numbers,
+    plain_index,
+    read_column,
+)
+from hierreg.data.design import Rows
+from hierreg.data.frames import Table, View
+from hierreg.data.labels import Coded, factorize
+from hierreg.data.spelling import Spellings
+from hierreg.errors import DataError, read_option
+from hierreg.formula.expression import Expression
+from hierreg.formula.training import Bound
+from hierreg.formula.weights_offset import compute
+
+
+def require_rows(n_rows: int) -> None:
+    """Refuse empty data, whose columns have no types to go by."""
+    if n_rows == 0:
+        raise DataError("The data have no rows.")
+
+
+@dataclass(frozen=True)
+class Tally:
+    """How many rows there were, how many are used, and how many were left out for each cause."""
+
+    n_rows: int
+    n_used: int
+    causes: Counter[str]
+
+    def __add__(self, other: Tally) -> Tally:
+        return Tally(
+            self.n_rows + other.n_rows, self.n_used + other.n_used, self.causes + other.causes
+        )
+
+    def require_rows(self) -> None:
+        """Refuse to fit nothing."""
+        require_rows(self.n_rows)
+        if self.n_used == 0:
+            causes = [f"{cause} in {count_rows(n)}" for cause, n in self.causes.items()]
+            raise DataError(f"No row is left to fit: {'; '.join(causes[:10])}.")
+
+
+class Selection:
+    """The rows of a table that have everything a model needs.
+
+    Parameters
+    ----------
+    table : Table
+    columns : iterable
+        The names of the columns that must not be missing.
+    weights, offset : column name, Bound, Expression, number, array, Series or None
+    missing : {"drop", "raise"}
+    training : bool
+        Whether rows of zero weight are left out.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        columns: Iterable[Hashable],
+        weights: Any,
+        offset: Any,
+        *,
+        missing: str = "drop",
+        training: bool = True,
+    ) -> None:
+        missing = read_option("missing", missing, ("drop", "raise"))
+        self.table, self.view, self._strict = table, View(table), missing == "raise"
+        self.used: Bools | None = None
+        self._training = training
+        self._causes: Counter[str] = Counter()
+        given = {"weights": weights, "offset": offset}
+        computed = {
+            k: given.pop(k) for k, v in [*given.items()] if isinstance(v, Bound | Expression)
+        }
+        self._extras = {k: table.argument(v, k) for k, v in given.items() if v is not None}
+        expressions = (e.expression if isinstance(e, Bound) else e for e in computed.values())
+        inputs = (name for each in expressions for name in each.required)
+        needed = {f"Column {name!r}": table[name] for name in (*columns, *inputs)}
+        for key, column in self._extras.items():
+            needed[f"Column {given[key]!r}" if isinstance(given[key], str) else key] = column
+        self.narrow(needed.items(), self._weightless(self._extras.get("weights")))
+        # An expression comes last, as it may be undefined in the rows that are left out.
+        for key, expression in computed.items():
+            floats = np.zeros(table.size)
+            if self.view.size:
+                column = compute(expression, key, table, self.view)
+                if column.values.ndim != 1:
+                    raise DataError(f"{key} must be one column, but has {column.width}.")
+                floats[slice(None) if self.used is None else self.used] = as_numbers(column, key)
+                self.narrow([(key, column)], self._weightless(column if key == "weights" else None))
+            self._extras[key] = read_column(floats, key)
+
+    def _weightless(self, weights: Column | None) -> Bools | None:
+        """The training rows of weight zero, if there are any."""
+        if weights is None or not self._training:
+            return None
+        zero: Bools = as_numbers(weights, "weights") == 0
+        if weights.missing is not None:
+            zero &= ~weights.missing
+        if not zero.any():
+            return None
+        self._causes["weights is zero"] = int(zero.sum())
+        return zero
+
+    def narrow(
+        self, columns: Iterable[tuple[str, Column]], dropped: Bools | None = None
+    ) -> Bools | None:
+        """Leave out the current rows that some column misses; return those kept, unless all."""
+        for name, column in columns:
+            if column.missing is None:
+                continue
+            lost = column.missing if dropped is None else column.missing & ~dropped
+            if lost.any():
+                if self._strict:
+                    raise DataError(
+                        f"{name} is missing in {count_rows(lost)}. Fill them in, or drop those "
+                        "rows as missing='drop' does."
+                    )
+                self._causes[f"{name} is missing"] += int(np.count_nonzero(lost))
+                dropped = lost if dropped is None else dropped | lost
+        if dropped is None:
+            return None
+        kept = ~dropped
+        if self.used is None:
+            self.used = kept.copy()
+        else:
+            self.used[self.used.copy()] = kept
+        self.view = View(self.table, np.flatnonzero(self.used))
+        return kept
+
+    @property
+    def tally(self) -> Tally:
+        """The count of the rows so far."""
+        return Tally(self.table.size, self.view.size, self._causes)
+
+    def require_rows(self) -> None:
+        """Refuse to fit nothing."""
+        if self.view.size == 0:
+            self.tally.require_rows()
+
+    def rows(
+        self,
+        columns: Floats,
+        endog: Floats | None,
+        codes: Iterable[Ints],
+        *,
+        keep_frame: bool = False,
+    ) -> Rows:
+        """The record of these rows. It takes over the arrays, which become read-only."""
+        weights, offset = self._extra("weights"), self._extra("offset")
+        if weights is not None and weights.min(initial=0) < 0:
+            raise DataError(
+                f"weights is negative in {count_rows(weights < 0)}. A weight is the inverse of "
+                "a row's relative variance; zero leaves the row out."
+            )
+        codes = tuple(codes)
+        for array in (columns, endog, weights, offset, self.used, *codes):
+            if array is not None:
+                array.setflags(write=False)
+        table = self.table
+        frame, read = (table.handle(), table.names_read) if keep_frame else (None, None)
+        index = table.index.view()  # The caller may yet rename the original.
+        return Rows(columns, endog, codes, weights, offset, index, self.used, frame, read)
+
+    def _extra(self, name: str) -> Floats | None:
+        if name not in self._extras:
+            return None
+        return own_floats(self.view.select(self._extras[name]), name)
+
+
+def own_floats(column: Column, name: str) -> Floats:
+    """One finite column of float64 that shares no memory with the caller's data."""
+    if column.source.ndim != 1:
+        raise DataError(f"{name} must be one column, but has {column.width}.")
+    floats = np.empty(len(column))
+    finite_numbers(column, name).copy_to(floats)
+    return floats
+
+
+def row_labels(rows: Rows, values: Any, argument: str) -> Coded:
+    """Line up labels, such as clusters or folds, with the used rows of a fit, and number them.
+
+    `values` names a column of the training data, or has a label for each input row, used or not.
+    `argument` is what to call it in messages.
+    """
+    if isinstance(values, str) and rows.frame is None:
+        raise DataError(f"{argument}={values!r} names a column, but the model has no frame.")
+    table = Table({} if rows.frame is None else rows.frame, rows.index)
+    if isinstance(values, str) and values not in table and rows.frame_columns is None:
+        raise DataError(
+            f"{argument}={values!r} is not among the columns that the model uses, and a pickled "
+            "model keeps no others. Pass the values themselves."
+        )
+    column = table.argument(values, argument)
+    if rows.used is not None:
+        column = column.take(rows.used)
+    if column.missing is not None:
+        raise DataError(
+            f"{argument} is missing in {count_rows(column.missing)} of the fit. Fill them in, "
+            "or remove those rows before fitting."
+        )
+    codes, labels = factorize(column, argument)
+    if not column.declared:
+        Spellings(labels).require_distinct(argument)
+    return codes, plain_index(labels)

@@ -1,0 +1,1 @@
+"""From formulas and arrays to the columns of a model."""

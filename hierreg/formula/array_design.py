@@ -1,0 +1,150 @@
+"""Learn a design from arrays, as statsmodels' constructors take them."""
+
+from __future__ import annotations
+
+from itertools import count
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hierreg.data.columns import Column
+from hierreg.data.design import Design, Factor, Rows
+from hierreg.data.frames import Table
+from hierreg.data.replication import require_groups
+from hierreg.data.usable_rows import require_rows
+from hierreg.errors import DataError, OptionError
+from hierreg.formula.array_arguments import (
+    ENDOG,
+    ArraySpec,
+    Named,
+    group_key,
+    index_of,
+    read_numbers,
+    same_numbers,
+    single,
+    split,
+    split_varying,
+)
+from hierreg.formula.encoder import Encoder
+from hierreg.formula.expression import Expression
+from hierreg.formula.limits import check_size
+from hierreg.formula.model_matrix import Part, Variable
+from hierreg.formula.weights_offset import recall
+
+
+def from_arrays(
+    endog: Any,
+    exog: Any,
+    groups: Any = None,
+    exog_group: Any = None,
+    *,
+    weights: Any = None,
+    offset: Any = None,
+    missing: str = "drop",
+) -> tuple[Encoder, Rows]:
+    """Build a model's columns from the arguments of `hierreg.HierarchicalRidge`."""
+    if isinstance(endog, str):
+        raise OptionError(
+            "endog is an array, not text. For a formula, call hierreg.ridge or lasso."
+        )
+    if endog is None or exog is None:
+        raise DataError("Both endog and exog are needed.")
+    if groups is None and exog_group is not None:
+        raise OptionError("exog_group needs groups= to vary by.")
+    if isinstance(groups, str) or isinstance(weights, str) or isinstance(offset, str):
+        raise OptionError("Without a formula, groups, weights and offset are arrays, not names.")
+    endog_name, response = single(endog, "endog")
+    fixed = split(exog, "exog")
+    grouping = [] if groups is None else split(groups, "groups")
+    factor_names = tuple(
+        name or ("group" if len(grouping) == 1 else f"group{position}")
+        for position, (name, _) in enumerate(grouping, 1)
+    )
+    index = index_of([(endog_name, response)], fixed, grouping)
+    require_rows(len(index))
+
+    columns = _Columns(index)
+    exog_names = columns.add(fixed, "exog")
+    varying = tuple(
+        None if named is None else columns.add(named, "exog_group")
+        for named in split_varying(exog_group, factor_names)
+    )
+    names = tuple(columns.values)
+    if not names or () in (exog_names if v is None else v for v in varying):
+        raise DataError("exog or exog_group has no columns.")
+    position = {name: j for j, name in enumerate(names)}
+    factors = []
+    for name, own in zip(factor_names, varying, strict=True):
+        chosen = tuple(position[column] for column in own or exog_names)
+        factors.append(Factor(name, index[:0], chosen, (tuple(range(len(chosen))),), own is None))
+    design = Design(
+        None,
+        endog_name or "y",
+        names,
+        len(exog_names),
+        None if columns.ones is None else position[columns.ones],
+        {name: (j,) for name, j in position.items()},
+        tuple(factors),
+    )
+    labelled = any(name is not None for name, _ in fixed)
+    ones = None if columns.ones in exog_names else columns.ones
+    keyed = {
+        group_key(name): values for name, (_, values) in zip(factor_names, grouping, strict=True)
+    }
+    table = Table({ENDOG: response, **columns.values, **keyed}, index)
+    encoder = Encoder(
+        design,
+        Expression(design.endog_name, None, (ENDOG,)),
+        tuple(Variable(Expression(name, None, (name,))) for name in names),
+        tuple((Part(j),) for j in range(len(names))),
+        tuple((Expression(name, None, (group_key(name),)),) for name in factor_names),
+        recall(weights),
+        recall(offset),
+        missing,
+        tuple(name for name in factor_names if table[group_key(name)].declared),
+        ArraySpec(exog_names, factor_names, varying, labelled, ones),
+    )
+    rows, labels = encoder.encode_table(table, weights, offset, allow_empty=False)
+    require_groups(labels, rows.codes, None, encoder.verbatim)
+    return encoder.with_labels(labels), rows
+
+
+class _Columns:
+    """The distinct numeric columns of `exog` and `exog_group`, by name."""
+
+    def __init__(self, index: pd.Index) -> None:
+        self.index = index
+        self.values: dict[str, Column] = {}
+        self.ones: str | None = None
+
+    def add(self, named: Named, argument: str) -> tuple[str, ...]:
+        """Add an argument's columns, and return their names."""
+        check_size(len(named), len(self.index), argument, "Use fewer columns.")
+        prefix, earlier = "x" if argument == "exog" else "z", dict(self.values)
+        defaults = (f"{prefix}{j}" for j in count(1) if f"{prefix}{j}" not in self.values)
+        names: list[str] = []
+        for position, (name, values) in enumerate(named):
+            label = f"Column {position if name is None else name!r} of {argument}"
+            column = read_numbers(values, self.index, label)
+            numbers = column.values
+            # Its namesake first, in case exog holds the same column twice.
+            candidates = sorted(earlier, key=lambda other: other != name)
+            shared = next((c for c in candidates if same_numbers(earlier[c].values, numbers)), None)
+            if shared is None:
+                is_ones = same_numbers(numbers, np.broadcast_to(1.0, len(numbers)))
+                is_intercept = is_ones and self.ones is None
+                name = name or ("const" if is_intercept else next(defaults))
+                if name in self.values:
+                    raise DataError(f"{label} differs from the other column {name!r}. Rename it.")
+                self.values[name] = column
+                self.ones = name if is_intercept else self.ones
+            elif shared in names:
+                raise DataError(f"exog_group holds the column {shared!r} twice.")
+            else:
+                name = shared
+                if column.missing is not None:
+                    merged = np.where(column.missing, np.nan, self.values[name].values)
+                    self.values[name] = read_numbers(merged, self.index, label)
+            names.append(str(name))
+        return tuple(names)

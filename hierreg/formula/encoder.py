@@ -1,0 +1,301 @@
+"""The frozen recipe that turns any rows into a fitted model's columns."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hierreg.arrays import Bools, Floats, Ints
+from hierreg.data.columns import Column, count_rows, finite_numbers
+from hierreg.data.design import Design, Rows
+from hierreg.data.frames import Table
+from hierreg.data.labels import Coded, Lookup, check_spelling, combine, factorize
+from hierreg.data.usable_rows import Selection, own_floats
+from hierreg.errors import DataError, OptionError, read_option
+from hierreg.formula.array_arguments import ArraySpec
+from hierreg.formula.expression import Expression
+from hierreg.formula.model_matrix import Recipe, Variable, fill
+from hierreg.formula.weights_offset import Recalled, for_new_rows, inputs_of
+
+_Values = dict[Expression, Column]
+_TO_FIT = "Remove or recode them, or build the model with C(..., levels=[...]) listing every level."
+_TO_PREDICT = (
+    "The fit has no coefficient for them, so remove or recode those rows. To predict at new "
+    "levels, fit the column as a grouping factor, as in (1 | year), or as a number."
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Encoder:
+    """Everything that was learned from the training rows about how to read rows. It holds none.
+
+    Attributes
+    ----------
+    design : Design
+    response : Expression
+    variables : tuple of Variable
+    recipes : tuple
+        For each of ``design.names``, the parts of `variables` that it multiplies.
+    groupings : tuple of tuple of Expression
+        For each factor, the columns whose combinations are its groups.
+    weights, offset : str, Expression, float or bool
+        A column's name, an expression or one number; or else whether an array was given.
+    missing : {"drop", "raise"}
+    verbatim : tuple of str
+        The grouping columns that were Categoricals, whose spelling is therefore not questioned.
+    arrays : ArraySpec or None
+        Where the columns are among the arguments, for a model made from arrays.
+    """
+
+    design: Design
+    response: Expression
+    variables: tuple[Variable, ...]
+    recipes: tuple[Recipe, ...]
+    groupings: tuple[tuple[Expression, ...], ...]
+    weights: Recalled
+    offset: Recalled
+    missing: str
+    verbatim: tuple[str, ...]
+    arrays: ArraySpec | None = None
+
+    @property
+    def data_columns(self) -> tuple[Hashable, ...]:
+        """The columns that training rows are read from; for an array model, those of `exog`."""
+        if self.arrays is not None:
+            return self.arrays.exog
+        named = [*inputs_of(self.weights), *inputs_of(self.offset)]
+        read = columns_of([self.response, *self.predictors, *self.groupers])
+        return tuple(dict.fromkeys([*read, *named]))
+
+    @cached_property
+    def predictors(self) -> list[Expression]:
+        """The expression of each variable."""
+        return [variable.expression for variable in self.variables]
+
+    @cached_property
+    def groupers(self) -> list[Expression]:
+        """The distinct expressions in `groupings`."""
+        return list(dict.fromkeys(part for grouping in self.groupings for part in grouping))
+
+    @cached_property
+    def group_lookups(self) -> list[Lookup]:
+        """What finds rows' labels among each factor's."""
+        return [Lookup(factor.labels) for factor in self.design.factors]
+
+    def encode(
+        self,
+        data: Any,
+        *,
+        groups: Any = None,
+        exog_group: Any = None,
+        offset: Any = None,
+        weights: Any = None,
+        new_groups: str = "prior",
+        population: bool = False,
+        weighted: bool = True,
+    ) -> Rows:
+        """Read rows that are to be predicted, from the arguments of a fit's `predict`.
+
+        Rows that miss a value are left out. A new group gets the code -1, and with `population`
+        every row does. With `weighted`, the model's weights are read if `data` has their columns.
+        """
+        new_groups = read_option("new_groups", new_groups, ("prior", "raise"))
+        table = self._table(data, None, groups, exog_group, population)
+        at_hand = self.weights is not True and all(n in table for n in inputs_of(self.weights))
+        if weights is not None or (weighted and at_hand):
+            weights = for_new_rows(weights, self.weights, "weights", table)
+        expressions = [*self.predictors, *(() if population else self.groupers)]
+        for name in () if population else columns_of(self.groupers):
+            if name not in table:
+                raise DataError(
+                    f"The data have no column {name!r}, which the model needs for its groups. To "
+                    "predict from β alone, pass population=True."
+                )
+        offset = for_new_rows(offset, self.offset, "offset", table)
+        selection = Selection(table, required_by(expressions), weights, offset, training=False)
+        values = _evaluate(expressions, selection)
+        if population:
+            codes: list[Ints] = [np.full(selection.view.size, -1, np.intp) for _ in self.groupings]
+        else:
+            codes = self._find_groups(values, new_groups == "raise")
+        return selection.rows(self.columns(values, selection.view.size), None, codes)
+
+    def encode_batch(
+        self,
+        data: Any,
+        *,
+        groups: Any = None,
+        exog_group: Any = None,
+        endog: Any = None,
+        weights: Any = None,
+        offset: Any = None,
+    ) -> tuple[Rows, tuple[pd.Index, ...]]:
+        """Read further training rows, from the arguments of a model's `update`.
+
+        Columns, levels and transforms stay as they are. Returns the rows, possibly none, and for
+        each factor their own groups, which their codes refer to.
+        """
+        if self.arrays is not None and endog is None:
+            raise DataError("Further training rows need endog=.")
+        table = self._table(data, endog, groups, exog_group, False)
+        rows, labels = self.encode_table(table, weights, offset, allow_empty=True)
+        ones = self.design.intercept
+        if self.arrays is not None and ones is not None and (rows.columns[ones] != 1).any():
+            raise DataError(
+                f"Column {self.design.names[ones]!r} was all ones, and so is the model's "
+                "intercept, but has other values in the new rows."
+            )
+        return rows, labels
+
+    def encode_again(self, data: Any, *, weights: Any = None, offset: Any = None) -> Rows:
+        """Read some of a formula's own training rows, with codes into the design's labels."""
+        selection, values = self.select_training(Table(data), weights, offset)
+        codes = self._find_groups(values, refuse_new=False)
+        for factor, found in zip(self.design.factors, codes, strict=True):
+            if (found < 0).any():
+                raise DataError(
+                    f"{factor.name} has groups that it did not have when the model was built, so "
+                    "the data have changed since. Build the model again, or use predict."
+                )
+        return self._training_rows(selection, values, codes)
+
+    def encode_table(
+        self, table: Table, weights: Any, offset: Any, *, allow_empty: bool
+    ) -> tuple[Rows, tuple[pd.Index, ...]]:
+        """`encode_batch`, for arguments that are already gathered in a table."""
+        selection, values = self.select_training(table, weights, offset)
+        if not allow_empty:
+            selection.require_rows()
+        coded = number_groups(self.groupings, values)
+        rows = self._training_rows(selection, values, [codes for codes, _ in coded])
+        return rows, tuple(labels for _, labels in coded)
+
+    def select_training(self, table: Table, weights: Any, offset: Any) -> tuple[Selection, _Values]:
+        """The rows of a table that can be fitted, and every expression's values on them."""
+        expressions = [self.response, *self.predictors, *self.groupers]
+        weights = for_new_rows(weights, self.weights, "weights", table)
+        offset = for_new_rows(offset, self.offset, "offset", table)
+        required = required_by(expressions)
+        selection = Selection(table, required, weights, offset, missing=self.missing)
+        return selection, _evaluate(expressions, selection)
+
+    def with_labels(self, labels: Sequence[pd.Index]) -> Encoder:
+        """The same encoder for other groups, given as one sorted index per factor."""
+        check_spelling(labels, self.verbatim)
+        pairs = zip(self.design.factors, labels, strict=True)
+        factors = tuple(replace(factor, labels=index) for factor, index in pairs)
+        return replace(self, design=replace(self.design, factors=factors))
+
+    def columns(self, values: _Values, n_rows: int, advice: str = _TO_PREDICT) -> Floats:
+        """(len(design.names), n_rows): the design's columns, from the values of `predictors`.
+
+        `advice` says what to do about a level that the model does not have.
+        """
+        if n_rows == 0:
+            return np.empty((len(self.recipes), 0))
+        columns = []
+        for variable, lookup in zip(self.variables, self._level_lookups, strict=True):
+            name, column = variable.expression.name, values[variable.expression]
+            if lookup is not None:
+                columns.append(Column(find_levels(lookup, column, name, advice)))
+                continue
+            columns.append(finite_numbers(column, name))
+            if column.width != variable.width:
+                raise DataError(f"{name} has {column.width} columns, not {variable.width}.")
+        return fill(self.recipes, self.design.names, self.variables, columns, n_rows)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @cached_property
+    def _level_lookups(self) -> list[Lookup | None]:
+        return [None if v.levels is None else Lookup(v.levels) for v in self.variables]
+
+    def _table(
+        self, data: Any, endog: Any, groups: Any, exog_group: Any, population: bool
+    ) -> Table:
+        if self.arrays is not None:
+            return self.arrays.table(endog, data, groups, exog_group, population)
+        if any(value is not None for value in (endog, groups, exog_group)):
+            raise OptionError(
+                "endog, groups and exog_group are for models made from arrays. This model reads "
+                "them from the data, as its formula says."
+            )
+        return Table(data)
+
+    def _training_rows(self, selection: Selection, values: _Values, codes: list[Ints]) -> Rows:
+        name = self.response.name if self.arrays else f"The response {self.response.name}"
+        endog = own_floats(values[self.response], name)
+        return selection.rows(self.columns(values, len(endog), _TO_FIT), endog, codes)
+
+    def _find_groups(self, values: _Values, refuse_new: bool) -> list[Ints]:
+        coded = {part: factorize(values[part], part.name, sort=False) for part in self.groupers}
+        found = []
+        for factor, grouping, lookup in zip(
+            self.design.factors, self.groupings, self.group_lookups, strict=True
+        ):
+            parts = [coded[part] for part in grouping]
+            found.append(lookup.find(parts, factor.name))
+            if not (new := found[-1] < 0).any():
+                continue
+            for level, part in enumerate(grouping):
+                if not values[part].declared:
+                    lookup.refuse_respelled(level, coded[part][1], part.name)
+            if refuse_new:
+                raise DataError(
+                    f"{factor.name} has groups that the model has not seen in {count_rows(new)}, "
+                    f"such as {_first(parts, new)}. new_groups='prior' predicts them from β."
+                )
+        return found
+
+
+def columns_of(expressions: Iterable[Expression]) -> list[Hashable]:
+    """The data columns that some expressions read."""
+    return list(dict.fromkeys(name for each in expressions for name in each.columns))
+
+
+def required_by(expressions: Iterable[Expression]) -> list[Hashable]:
+    """The data columns in which a missing value makes some expressions leave out a row."""
+    return list(dict.fromkeys(name for each in expressions for name in each.required))
+
+
+def number_groups(groupings: Sequence[Sequence[Expression]], values: _Values) -> list[Coded]:
+    """Each factor's codes and labels, numbering a column once however many factors use it."""
+    parts = dict.fromkeys(part for grouping in groupings for part in grouping)
+    coded = {part: factorize(values[part], f"The grouping column {part.name}") for part in parts}
+    return [
+        combine([coded[part] for part in grouping], [part.name for part in grouping])
+        for grouping in groupings
+    ]
+
+
+def find_levels(lookup: Lookup, column: Column, name: str, advice: str = _TO_FIT) -> Ints:
+    """Each row's position among a categorical predictor's levels, where it must be."""
+    parts = [factorize(column, name, sort=False)]
+    codes = lookup.find(parts, name)
+    if (unseen := codes < 0).any():
+        raise DataError(
+            f"{name} has values that are not among its levels in {count_rows(unseen)}, such as "
+            f"{_first(parts, unseen)}. {advice}"
+        )
+    return codes
+
+
+def _first(parts: Sequence[Coded], rows: Bools) -> str:
+    row = np.flatnonzero(rows)[:1]
+    return ":".join(repr(labels[codes[row]].item()) for codes, labels in parts)
+
+
+def _evaluate(expressions: Sequence[Expression], selection: Selection) -> _Values:
+    for expression in expressions:
+        expression.require_rowwise()
+    if selection.view.size == 0:
+        return dict.fromkeys(expressions, Column(np.empty(0)))
+    values = {expression: expression.evaluate(selection.view) for expression in expressions}
+    kept = selection.narrow((expression.name, column) for expression, column in values.items())
+    return values if kept is None else {key: column.take(kept) for key, column in values.items()}

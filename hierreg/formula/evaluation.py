@@ -1,0 +1,390 @@
+"""Compile the Python inside a formula, settling once what each name in it stands for."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from collections.abc import Callable, Container, Hashable
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from types import CodeType, ModuleType
+from typing import Any
+
+import numpy as np
+import patsy.builtins
+
+from hierreg.errors import FormulaError, LimitError, listing
+from hierreg.formula.polynomials import poly
+from hierreg.formula.transforms import Transform, find_transform
+
+_PATSY = {name: vars(patsy.builtins)[name] for name in patsy.builtins.__all__}
+_BUILT_IN = vars(builtins) | _PATSY | {"poly": poly}
+_ABSENT = object()
+_SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp, ast.NamedExpr)
+# Nodes that, on arrays, act on each row by itself. Calls and attributes are judged one by one.
+_ELEMENTWISE = (
+    *(ast.Expression, ast.BinOp, ast.UnaryOp, ast.Compare, ast.Constant, ast.keyword),
+    *(ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.Mod, ast.FloorDiv, ast.BitAnd, ast.BitOr),
+    *(ast.unaryop, ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Load),
+)
+_STATISTICS = {"mean", "median", "std", "var", "min", "max", "sum"}
+# Calls that deal with missing values themselves. The first kind fills them from other rows.
+_CARRIERS = {"ffill", "bfill", "interpolate"}
+_FILLERS = _CARRIERS | {
+    *("fillna", "combine_first", "nan_to_num"),
+    *("isna", "isnull", "notna", "notnull", "isnan", "isfinite"),
+}
+
+
+@dataclass(frozen=True)
+class Site:
+    """One call of a stateful transform.
+
+    Attributes
+    ----------
+    source : str
+        The call as it was typed.
+    inner : range
+        The sites among its arguments.
+    data_in_options : bool
+        Whether an option, such as a spline's knots, is computed from a column.
+    """
+
+    source: str
+    inner: range
+    data_in_options: bool
+
+
+@dataclass
+class Program:
+    """A compiled expression.
+
+    Attributes
+    ----------
+    code : code object
+        Evaluated with `constants`, `columns` and `transforms` filled in under their keys.
+    columns : dict
+        The data columns that it reads, by the identifier that stands for each.
+    names : dict
+        What it takes from the caller, by the caller's name.
+    constants : dict
+        Every value other than a column or transform, by identifier.
+    transforms : dict
+        Each call of a stateful transform, by identifier, from left to right.
+    sites : dict of int to Site
+        The same calls, by their position in `transforms`.
+    bare : bool
+        Whether it only names a column, as ``Q("a b")`` does.
+    elementwise : bool
+        Whether the text alone shows that each row's result depends on that row only.
+    summarises : bool
+        Whether the text alone shows the opposite, as by taking a statistic of a column.
+    bitwise : set
+        The columns that are operands of ``|`` or ``&`` outside of ``I(...)``.
+    compared : list of pairs
+        Columns, each with a literal that it is tested to equal.
+    ranked : set
+        The columns that are operands of ``<``, ``>`` or ``between``.
+    filled : set
+        The columns whose missing values it deals with, as ``x.fillna(0)`` does.
+    divides : bool
+        Whether it has ``%`` or ``//``, which look at a number's last digits.
+    """
+
+    code: CodeType = field(init=False)
+    columns: dict[str, Hashable] = field(default_factory=dict)
+    names: dict[str, Any] = field(default_factory=dict)
+    constants: dict[str, Any] = field(default_factory=dict)
+    transforms: dict[str, Transform] = field(default_factory=dict)
+    sites: dict[int, Site] = field(default_factory=dict)
+    bare: bool = False
+    elementwise: bool = True
+    summarises: bool = False
+    bitwise: set[Hashable] = field(default_factory=set)
+    compared: list[tuple[Hashable, Any]] = field(default_factory=list)
+    ranked: set[Hashable] = field(default_factory=set)
+    filled: set[Hashable] = field(default_factory=set)
+    divides: bool = False
+
+
+def compile_source(
+    source: str,
+    columns: Container[Hashable],
+    namespace: Any,
+    adopt: Callable[[str, Any], bool] = lambda name, value: False,
+) -> Program:
+    """Compile `source`. A name is one of `columns`, else in `namespace`, else built in.
+
+    `adopt` is shown each value that is taken from `namespace`, and says whether it has made it a
+    column.
+    """
+    binder = _Binder(source, columns, namespace, adopt)
+    try:
+        tree = ast.fix_missing_locations(binder.visit(_parse(source)))
+        binder.program.code = compile(tree, "<formula>", "eval")
+        binder.program.bare = getattr(tree.body, "id", None) in binder.program.columns
+    except SyntaxError as error:
+        raise _invalid(error) from None
+    except RecursionError:
+        raise _too_long() from None
+    return binder.program
+
+
+def split_categorical(source: str, namespace: Any) -> tuple[str, str | None] | None:
+    """Split ``C(x, ...)`` into ``x`` and ``C(None, ...)``; the second only if it has options.
+
+    The options matter to the fit alone, so prediction needs nothing that they name.
+    """
+    if not source.endswith(")"):
+        return None
+    call = _parse(source).body
+    if not isinstance(call, ast.Call) or not call.args or isinstance(call.args[0], ast.Starred):
+        return None
+    if _Binder(source, (), namespace).function(call.func) is not patsy.builtins.C:
+        return None
+    data, call.args[0] = _segment(source, call.args[0]), ast.Constant(None)
+    return data, ast.unparse(call) if len(call.args) + len(call.keywords) > 1 else None
+
+
+def _unknown_name_hint(unknown: str, source: str, names: Any) -> str:
+    """Suggest which of the data's column `names` was meant by the name `unknown` in `source`."""
+    texts = [name for name in names if isinstance(name, str)]
+    awkward = [name for name in texts if not name.isidentifier() and name.strip() in source]
+    recased = [name for name in texts if name.casefold() == unknown.casefold()]
+    close = awkward or recased or get_close_matches(unknown, texts, 1)
+    if not close:
+        return f" The columns are {listing(list(names))}." if len(names) else ""
+    return f" Did you mean {close[0] if close[0].isidentifier() else f'Q({close[0]!r})'}?"
+
+
+def _parse(source: str) -> ast.Expression:
+    try:
+        return ast.parse(source, mode="eval")
+    except (SyntaxError, ValueError) as error:
+        raise _invalid(error) from None
+    except (RecursionError, MemoryError):
+        raise _too_long() from None
+
+
+def _invalid(error: Exception) -> FormulaError:
+    return FormulaError(
+        f"This is not a Python expression ({getattr(error, 'msg', error)}). Write a column "
+        "whose name has spaces or signs as Q('its name')."
+    )
+
+
+def _too_long() -> LimitError:
+    return LimitError("An expression in the formula is too long. Compute it as a column.")
+
+
+def _segment(source: str, node: ast.expr) -> str:
+    """A node as it was typed. The parser's own names are normalised: µ becomes μ."""
+    return source.encode()[node.col_offset : node.end_col_offset].decode()
+
+
+def _counted(value: Any) -> Any:
+    """Booleans as 0 and 1, since in NumPy their sum is "or" and their exp is a float16."""
+    is_boolean = getattr(getattr(value, "dtype", None), "kind", None) == "b"
+    return value.astype(np.float64) if is_boolean else value
+
+
+def _negated(value: Any) -> Any:
+    """~ as "not", also for conditions that are stored as 0 and 1, whose bits it would flip."""
+    if getattr(getattr(value, "dtype", None), "kind", "b") == "b":
+        return ~value
+    if not ((value == 0) | (value == 1)).all():
+        raise FormulaError("~ negates a condition, but here meets other values than 0 and 1.")
+    return value == 0
+
+
+class _Binder(ast.NodeTransformer):
+    """Gives every use of a name its own meaning, so that a column cannot shadow a function."""
+
+    def __init__(
+        self,
+        source: str,
+        columns: Container[Hashable],
+        namespace: Any,
+        adopt: Callable[[str, Any], bool] = lambda name, value: False,
+    ) -> None:
+        self.source, self.columns, self.namespace, self.adopt = source, columns, namespace, adopt
+        self.program = Program()
+        self.protected = False
+        self.in_option = False
+
+    def generic_visit(self, node: ast.AST) -> ast.AST:
+        if isinstance(node, _SCOPES):
+            raise FormulaError(
+                "A formula cannot hold lambdas, comprehensions or assignments. Define a function."
+            )
+        if isinstance(node, ast.BitXor):
+            raise FormulaError(
+                "In Python ^ is exclusive or. For a power write I(x**2), and for interactions "
+                "(a + b)**2."
+            )
+        if not isinstance(node, _ELEMENTWISE) and not self.in_option:
+            self.program.elementwise = False
+        return super().generic_visit(node)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        if isinstance(node.op, ast.BitOr | ast.BitAnd) and not self.protected:
+            operands = (side for side in (node.left, node.right) if isinstance(side, ast.Name))
+            self.program.bitwise.update(side.id for side in operands if side.id in self.columns)
+        self.program.divides |= isinstance(node.op, ast.Mod | ast.FloorDiv)
+        self.generic_visit(node)
+        if isinstance(node.op, ast.Add | ast.Sub):
+            # One operand that counts makes the other count too.
+            node.right = self.counted(node.right)
+        return node
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.op, ast.Invert):
+            return ast.Call(self.constant(_negated), [node.operand], [])
+        return node
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.ops[0], ast.Eq | ast.NotEq):
+            self.note_comparison(node.left, node.comparators[:1])
+        else:
+            self.note_ranking(node.left, *node.comparators)
+        return node
+
+    def visit_keyword(self, node: ast.keyword) -> ast.AST:
+        outer, self.in_option = self.in_option, True
+        self.generic_visit(node)
+        self.in_option = outer
+        return node
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        typed = _segment(self.source, node)
+        return self.variable(typed if typed in self.columns else node.id)
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        member = self.module_member(node)
+        return self.generic_visit(node) if member is _ABSENT else self.constant(member)
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        function = self.function(node.func)
+        if function is patsy.builtins.Q and len(node.args) == 1 and not node.keywords:
+            return self.variable(self.quoted_name(node.args[0]))
+        is_statistic = getattr(node.func, "attr", "").removeprefix("nan") in _STATISTICS
+        # A further argument may be an axis. A keyword's value may set a spline's knots, once.
+        is_statistic &= len(node.args) + len(node.keywords) == (function is not _ABSENT)
+        columns_before, site = len(self.program.columns), len(self.program.transforms)
+        called = getattr(node.func, "attr", None) or getattr(node.func, "id", None)
+        transform = find_transform(function)
+        if transform is not None:
+            node.func = self.identifier(self.program.transforms, "transform", transform)
+        else:
+            node.func = self.visit(node.func) if function is _ABSENT else self.constant(function)
+        is_ufunc = isinstance(function, np.ufunc) and function.signature is None
+        is_identity = function is patsy.builtins.I
+        if isinstance(function, np.ufunc) and len(node.args) > function.nin:
+            raise FormulaError(
+                f"{function.__name__} takes {function.nin} value{'s' * (function.nin > 1)}, and "
+                "would only overwrite a further one. Nest or combine the calls, as in "
+                "np.maximum(a, np.maximum(b, c)) or I(np.log(x) / np.log(base))."
+            )
+        if not (is_ufunc or is_identity or (transform and transform.n_arrays != 0)):
+            self.program.elementwise = False
+        outer, self.protected = self.protected, self.protected or is_identity
+        # A table to look values up in is no column, even if it is as long as one.
+        is_lookup = getattr(node.func, "attr", None) in ("map", "replace", "isin")
+        in_option, self.in_option = self.in_option, self.in_option or is_lookup
+        node.args = [self.visit(arg) for arg in node.args]
+        self.in_option = in_option
+        if is_ufunc and not any("?->" in types for types in function.types):
+            node.args = [a if isinstance(a, ast.Starred) else self.counted(a) for a in node.args]
+        node.keywords = [self.visit(keyword) for keyword in node.keywords]
+        self.protected = outer
+        if isinstance(node.func, ast.Attribute) and node.args:
+            if node.func.attr == "isin":
+                self.note_comparison(node.func.value, getattr(node.args[0], "elts", []))
+            elif node.func.attr in ("between", "lt", "le", "gt", "ge"):
+                self.note_ranking(node.func.value)
+        if transform is not None:
+            self.program.sites[site] = self.site(node, site, transform)
+        if is_statistic and not self.in_option and len(self.program.columns) > columns_before:
+            self.program.summarises = True
+        if called in _FILLERS:
+            self.program.filled.update([*self.program.columns.values()][columns_before:])
+            self.program.summarises |= called in _CARRIERS
+        return node
+
+    def note_comparison(self, subject: ast.expr, options: list[ast.expr]) -> None:
+        if isinstance(subject, ast.Name) and subject.id in self.program.columns:
+            literals = [option.value for option in options if isinstance(option, ast.Constant)]
+            self.program.compared += [(self.program.columns[subject.id], x) for x in literals]
+
+    def note_ranking(self, *operands: ast.expr) -> None:
+        keys, columns = (getattr(operand, "id", "") for operand in operands), self.program.columns
+        self.program.ranked.update(columns[key] for key in keys if key in columns)
+
+    def site(self, call: ast.Call, position: int, transform: Transform) -> Site:
+        options = [*call.args[transform.n_arrays or len(call.args) :]]
+        options += [keyword.value for keyword in call.keywords if keyword.arg != "x"]
+        names = {getattr(node, "id", None) for option in options for node in ast.walk(option)}
+        inner = range(position + 1, len(self.program.transforms))
+        return Site(_segment(self.source, call), inner, not names.isdisjoint(self.program.columns))
+
+    def function(self, node: ast.expr) -> Any:
+        """What is being called, if that is a plain name or a member of a module."""
+        if isinstance(node, ast.Attribute):
+            return self.module_member(node)
+        if not isinstance(node, ast.Name):
+            return _ABSENT
+        if callable(self.namespace.get(node.id)):
+            return self.program.names.setdefault(node.id, self.namespace[node.id])
+        return _BUILT_IN.get(node.id, _ABSENT)
+
+    def module_member(self, node: ast.Attribute) -> Any:
+        base = node.value
+        if isinstance(base, ast.Attribute):
+            module = self.module_member(base)
+        else:
+            module = self.namespace.get(base.id) if isinstance(base, ast.Name) else None
+        if not isinstance(module, ModuleType) or not hasattr(module, node.attr):
+            return _ABSENT
+        if isinstance(base, ast.Name):
+            self.program.names[base.id] = module
+        return getattr(module, node.attr)
+
+    def quoted_name(self, node: ast.expr) -> Any:
+        if isinstance(node, ast.Constant):
+            return node.value
+        if isinstance(node, ast.Name) and isinstance(self.namespace.get(node.id), str):
+            return self.program.names.setdefault(node.id, self.namespace[node.id])
+        raise FormulaError("Q takes a column's name in quotes, as in Q('unit price').")
+
+    def variable(self, name: Any) -> ast.Name:
+        value = _ABSENT if name in self.columns else self.namespace.get(name, _ABSENT)
+        if name in self.columns or (
+            value is not _ABSENT and not self.in_option and self.adopt(name, value)
+        ):
+            self.program.elementwise &= not self.in_option
+            return self.identifier(self.program.columns, "column", name)
+        if value is _ABSENT:
+            value = _BUILT_IN.get(name, _ABSENT)
+        else:
+            self.program.names[name] = value
+            self.program.elementwise &= self.in_option or np.isscalar(value)
+        # A whole term such as id or time means a column, not Python's function or a module.
+        is_code = callable(value) or isinstance(value, ModuleType)
+        if value is not _ABSENT and not (is_code and name == self.source):
+            return self.constant(value)
+        hint = _unknown_name_hint(str(name), self.source, getattr(self.columns, "names", ()))
+        raise FormulaError(f"{name!r} is neither a column of the data nor a variable.{hint}")
+
+    def counted(self, node: ast.expr) -> ast.Call:
+        return ast.Call(self.constant(_counted), [node], [])
+
+    def constant(self, value: Any) -> ast.Name:
+        return self.identifier(self.program.constants, "constant", value)
+
+    @staticmethod
+    def identifier(slots: dict[str, Any], prefix: str, value: Any) -> ast.Name:
+        key = f"{prefix}{len(slots)}"
+        slots[key] = value
+        return ast.Name(key, ast.Load())

@@ -1,0 +1,216 @@
+"""Expand terms into named columns, coded and ordered as Patsy does, and fill them in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import product
+from math import prod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import patsy
+from numpy.typing import NDArray
+from patsy.contrasts import code_contrast_matrix
+from patsy.redundancy import pick_contrasts_for_term
+
+from hierreg.arrays import Floats
+from hierreg.data.columns import Column, require_finite
+from hierreg.formula.expression import Expression
+from hierreg.formula.limits import check_dummies, check_size
+from hierreg.formula.parser import Formula, Terms
+
+_ADVICE = (
+    "A column with many labels belongs after the bar, as a grouping factor; otherwise merge "
+    "levels or drop interactions."
+)
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A predictor: categorical with `levels`, or else `width` numeric columns."""
+
+    expression: Expression
+    levels: pd.Index | None = None
+    width: int = 1
+
+
+@dataclass(frozen=True)
+class Part:
+    """One of the values that a design column multiplies.
+
+    It is column `index` of a numeric variable. Of a categorical one it is the indicator of level
+    `index`, or with `scores`, each level's score.
+    """
+
+    variable: int
+    index: int = 0
+    scores: tuple[float, ...] | None = None
+
+
+Recipe = tuple[Part, ...]
+# A variable's position, and whether it is coded at full rank; None if it is numeric.
+_Coding = tuple[int, bool | None]
+
+
+class Layout:
+    """Collects the distinct columns of a formula's lists of terms.
+
+    It needs each variable's levels or width and the number of rows, but not the rows.
+    """
+
+    def __init__(
+        self, formula: Formula, variables: Sequence[Variable], contrasts: Sequence[Any], n_rows: int
+    ) -> None:
+        self.recipes: dict[str, Recipe] = {}
+        self.terms: dict[str, tuple[int, ...]] = {}
+        self._formula, self._n_rows = formula, n_rows
+        self._variables, self._contrasts = variables, contrasts
+        self._position = {v.expression.name: i for i, v in enumerate(variables)}
+        self._numeric = frozenset(v.expression.name for v in variables if v.levels is None)
+        self._columns: dict[frozenset[tuple[str, Part]], int] = {}
+        self._term_names: dict[frozenset[str], str] = {}
+        self._pieces: dict[_Coding, list[tuple[str, Part]]] = {}
+        self._added: dict[Terms, tuple[int, ...]] = {}
+
+    def add(self, terms: Terms) -> tuple[int, ...]:
+        """Add the columns of one side of a bar, and return their positions."""
+        if terms not in self._added:
+            # All sizes are checked before the first contrast matrix is made.
+            plan = list(self._plan(terms))
+            self._added[terms] = tuple(c for step in plan for c in self._add_subterm(*step))
+            check_size(len(self.recipes), self._n_rows, "The model", _ADVICE)
+        return self._added[terms]
+
+    def _plan(self, terms: Terms) -> Iterator[tuple[str, list[_Coding]]]:
+        total = 0
+        for term, subterms in _subterms(terms, self._numeric):
+            name = self._term_names.setdefault(frozenset(term), ":".join(term) or "Intercept")
+            self.terms.setdefault(name, ())
+            for subterm in subterms:
+                codings = [(self._position[code], full) for code, full in subterm.items()]
+                total += (width := prod(self._width(*coding) for coding in codings))
+                check_size(total, self._n_rows, f"With {name}, the model", _ADVICE)
+                if any(full is not None for _, full in codings):
+                    check_dummies(width, name)
+                yield name, codings
+
+    def _width(self, position: int, full: bool | None) -> int:
+        variable = self._variables[position]
+        return variable.width if variable.levels is None else len(variable.levels) - (not full)
+
+    def _add_subterm(self, term: str, codings: list[_Coding]) -> list[int]:
+        columns = []
+        # The first factor's columns vary fastest.
+        for backwards in product(*(self._code(coding) for coding in reversed(codings))):
+            key = frozenset(backwards)
+            if key not in self._columns:
+                name = ":".join(name for name, _ in reversed(backwards)) or "Intercept"
+                if name in self.recipes:
+                    raise self._formula.error(
+                        f"Two different columns would be named {name!r}. Rename the variable, "
+                        "or code it alike wherever it stands."
+                    )
+                self._columns[key] = len(self.recipes)
+                self.recipes[name] = tuple(part for _, part in reversed(backwards))
+            columns.append(self._columns[key])
+        self.terms[term] = tuple(dict.fromkeys([*self.terms[term], *columns]))
+        return columns
+
+    def _code(self, coding: _Coding) -> list[tuple[str, Part]]:
+        """The name and the part of each column of one variable."""
+        if coding not in self._pieces:
+            position, full = coding
+            variable = self._variables[position]
+            name = variable.expression.name
+            if variable.levels is not None:
+                pieces = self._contrast(position, bool(full), tuple(variable.levels.tolist()))
+            elif variable.width == 1:
+                pieces = [("", Part(position))]
+            else:
+                pieces = [(f"[{j}]", Part(position, j)) for j in range(variable.width)]
+            self._pieces[coding] = [(name + suffix, part) for suffix, part in pieces]
+        return self._pieces[coding]
+
+    def _contrast(
+        self, position: int, full: bool, levels: tuple[Any, ...]
+    ) -> list[tuple[str, Part]]:
+        name = self._variables[position].expression.name
+        try:
+            coded = code_contrast_matrix(full, levels, self._contrasts[position], patsy.Treatment)
+            matrix = np.asarray(coded.matrix, dtype=np.float64)
+            if len(matrix) != len(levels) or not np.isfinite(matrix).all():
+                raise ValueError(f"it needs a finite row for each of {len(levels)} levels")
+        except Exception as error:  # The contrast is the caller's own object.
+            raise self._formula.error(
+                f"The contrast of {name} cannot be used: {error}", self._formula.spans[name]
+            ) from error
+        indicator = (np.count_nonzero(matrix, axis=0) == 1) & (matrix.sum(axis=0) == 1)
+        parts = [
+            Part(position, int(scores.argmax()))
+            if plain
+            else Part(position, 0, (*scores.tolist(),))
+            for scores, plain in zip(matrix.T, indicator, strict=True)
+        ]
+        return list(zip(coded.column_suffixes, parts, strict=True))
+
+
+@lru_cache(maxsize=64)
+def _subterms(
+    terms: Terms, numeric: frozenset[str]
+) -> list[tuple[tuple[str, ...], list[dict[str, bool | None]]]]:
+    """Each term, in Patsy's order, with the products of its expressions that it adds.
+
+    Terms with the same numeric expressions share out the full-rank codings of the others.
+    """
+    buckets: dict[frozenset[str], list[tuple[str, ...]]] = {frozenset(): []}
+    for term in terms:
+        buckets.setdefault(numeric.intersection(term), []).append(term)
+    found = []
+    for shared, bucket in buckets.items():
+        spanned: set[Any] = set()
+        for term in sorted(bucket, key=len):
+            subterms = [
+                {code: ranks.get(code) for code in term if code in shared or code in ranks}
+                for ranks in pick_contrasts_for_term(patsy.Term(term), shared, spanned)
+            ]
+            found.append((term, subterms))
+    return found
+
+
+def fill(
+    recipes: Sequence[Recipe],
+    names: Sequence[str],
+    variables: Sequence[Variable],
+    values: Sequence[Column],
+    n_rows: int,
+) -> Floats:
+    """Write the design's columns as the rows of one new array.
+
+    `values` holds each numeric variable's finite numbers, and each categorical one's codes.
+    """
+
+    def evaluate(part: Part) -> NDArray[Any]:
+        value = values[part.variable].values
+        if variables[part.variable].levels is None:
+            return value if value.ndim == 1 else value[:, part.index]
+        return np.equal(value, part.index) if part.scores is None else np.take(part.scores, value)
+
+    check_size(len(recipes), n_rows, "The data", "Pass fewer rows at a time.")
+    vectors = [
+        v.levels is None and c.source.ndim == 1 for v, c in zip(variables, values, strict=True)
+    ]
+    out = np.empty((len(recipes), n_rows))
+    for row, recipe, name in zip(out, recipes, names, strict=True):
+        if recipe and vectors[recipe[0].variable]:
+            values[recipe[0].variable].copy_to(row)
+        else:
+            row[:] = evaluate(recipe[0]) if recipe else 1.0
+        if len(recipe) > 1:
+            with np.errstate(over="ignore", invalid="ignore"):
+                for part in recipe[1:]:
+                    row *= evaluate(part)
+            require_finite(row, name)
+    return out

@@ -1,0 +1,228 @@
+"""Made-up inputs to a term, with its values on them, which show if the caller's code changes."""
+
+from __future__ import annotations
+
+import datetime
+import warnings
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, partial
+from threading import RLock
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from hierreg.arrays import Ints
+from hierreg.data.columns import Column, as_numbers, holds_numbers, read_column
+from hierreg.data.frames import Table, View
+from hierreg.data.labels import is_whole
+from hierreg.errors import HierregError
+
+_N_PROBES = 128
+_SAMPLED_ROWS = 20_000
+# Threads that silence warnings at the same time may leave them silenced for good.
+_SILENCING = RLock()
+
+# For each column that a term reads, an array of numbers or an index of labels.
+Inputs = dict[Hashable, Any]
+Evaluate = Callable[[View], Column]
+
+
+@dataclass(frozen=True, eq=False)
+class Probes:
+    """Some inputs, and what a term made of them when the model was built.
+
+    Attributes
+    ----------
+    inputs : dict
+        m values for each column.
+    outputs : (m,) or (m, k) array
+        As `comparable` gives them.
+    made_up : bool
+        False for a term that works on training rows alone. Those are never written to a file.
+    """
+
+    inputs: Inputs
+    outputs: NDArray[Any]
+    made_up: bool = True
+
+    def hold(self, evaluate: Evaluate) -> bool:
+        """Whether a term still gives the outputs."""
+        outputs = try_on(self._view, evaluate)
+        return outputs is not None and agree(outputs, self.outputs)
+
+    @cached_property
+    def _view(self) -> View:
+        return _as_view(self.inputs)
+
+
+def make_probes(evaluate: Evaluate, columns: Sequence[Hashable], view: View) -> Probes | None:
+    """Probes that span the training rows in `view`, for a term that reads some `columns`."""
+    if not (columns and view.size):
+        return None
+    for inputs, made_up in _candidates(columns, view):
+        outputs = try_on(_as_view(inputs), evaluate)
+        if outputs is not None and not (outputs.dtype.kind == "f" and np.isnan(outputs).all()):
+            return Probes(inputs, outputs, made_up)
+    return None
+
+
+def unite_probes(first: Probes | None, second: Probes | None) -> Probes | None:
+    """Probes that span two partitions."""
+    if first is None or second is None:
+        return first or second
+    kinds = [
+        (each.made_up, each.outputs.dtype.kind, [type(v) for v in each.inputs.values()])
+        for each in (first, second)
+    ]
+    if kinds[0] != kinds[1]:
+        return first if first.made_up else second
+    outputs = np.concatenate([first.outputs, second.outputs])
+    # In the order of the outputs, the values that few inputs give are not thinned out.
+    kept = _spread(np.unique(outputs, return_index=True, axis=0)[1])
+    kept = np.union1d(kept, _spread(np.arange(len(outputs)))[::2])
+    inputs = {
+        name: a.append(b)[kept] if isinstance(a, pd.Index) else np.concatenate([a, b])[kept]
+        for (name, a), b in zip(first.inputs.items(), second.inputs.values(), strict=True)
+    }
+    return Probes(inputs, outputs[kept], first.made_up)
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Hide the warnings of code that is run only to see how it behaves."""
+    with _SILENCING, warnings.catch_warnings(action="ignore"):
+        yield
+
+
+def try_on(view: View, evaluate: Evaluate) -> NDArray[Any] | None:
+    """A term's `comparable` values on some rows, or None if it fails on them."""
+    try:
+        with silenced():
+            return comparable(evaluate(view))
+    except HierregError:
+        return None
+
+
+def comparable(column: Column) -> NDArray[Any]:
+    """A column as floats with NaN for what is missing, or as the text of its labels."""
+    if column.labels is not None and not holds_numbers(column):
+        return np.take([*map(str, column.labels), ""], column.values)
+    values = as_numbers(column, "A term").astype(np.float64)
+    if column.missing is not None:
+        values[column.missing] = np.nan
+    return values
+
+
+def agree(actual: NDArray[Any], expected: NDArray[Any]) -> bool:
+    """Whether two results of `comparable` differ by no more than another machine's rounding."""
+    if actual.shape != expected.shape or actual.dtype.kind != expected.dtype.kind:
+        return False
+    if (exact := bool((actual == expected).all())) or expected.dtype.kind != "f":
+        return exact
+    finite = expected[np.isfinite(expected)]
+    spread = np.abs(finite - np.median(finite)).mean() if len(finite) else 0.0
+    return bool(np.allclose(actual, expected, rtol=1e-10, atol=1e-6 * spread, equal_nan=True))
+
+
+def _as_view(inputs: Inputs) -> View:
+    columns = {name: read_column(values, f"Column {name!r}") for name, values in inputs.items()}
+    return View(Table(columns))
+
+
+def _candidates(columns: Sequence[Hashable], view: View) -> Iterator[tuple[Inputs, bool]]:
+    """Inputs to try in turn, as a function may refuse values or pairs that it has not seen."""
+    rng = np.random.default_rng(0)
+    for invent in (True, False):
+        values = {name: _stand_ins(view[name], invent) for name in columns}
+        if not all(map(len, values.values())):
+            break
+        size = _N_PROBES if len(columns) > 1 else len(values[columns[0]])
+        steps = {name: v[np.arange(size) * len(v) // size] for name, v in values.items()}
+        yield {name: v[rng.permutation(size)] for name, v in steps.items()}, True
+        if len(columns) > 1:
+            yield steps, True  # Rising together, a start stays before its end.
+    rows = _spread(np.arange(view.size))
+    yield {name: _by_row(view[name].take(rows)) for name in columns}, False
+
+
+def _by_row(column: Column) -> Any:
+    return column.values if column.labels is None else column.labels[column.values]
+
+
+def _spread(positions: Ints) -> Ints:
+    """At most `_N_PROBES` of some positions, from the first to the last."""
+    count = min(len(positions), _N_PROBES)
+    return positions[np.linspace(0, len(positions) - 1, count).round().astype(np.intp)]
+
+
+def _stand_ins(column: Column, invent: bool) -> Any:
+    """A column's distinct values, but for those that would give away a single row.
+
+    With `invent`, each of those is replaced by a value between it and its neighbour.
+    """
+    if column.missing is not None:
+        column = column.take(~column.missing)
+    if column.values.ndim > 1:
+        parts = [_stand_ins(Column(part), True) for part in column.values.T]
+        rng = np.random.default_rng(0)
+        return np.column_stack([rng.permutation(np.resize(part, _N_PROBES)) for part in parts])
+    if column.labels is None:
+        sample = column.values
+        if (step := len(sample) // _SAMPLED_ROWS) > 1:
+            extremes = [sample.argmin(), sample.argmax()]
+            sample = sample[np.union1d(np.arange(0, len(sample), step), extremes)]
+        values, counts = np.unique(sample, return_counts=True)
+    else:
+        counts = np.bincount(column.values, minlength=len(column.labels))
+        values, counts = column.labels[counts > 0], counts[counts > 0]
+        if values.dtype.kind in "mM":
+            values, order = values.sort_values(return_indexer=True)
+            counts = counts[order]
+    shared = counts > 1
+    chosen = _spread(np.arange(len(values)))
+    if column.declared or 2 * shared.sum() >= len(values) or _is_calendar_or_flag(values):
+        return values[chosen]
+    if invent and len(values) > 1:
+        invented = _between(values[chosen], values[np.where(chosen, chosen - 1, 1)])
+        if isinstance(invented, pd.Index):
+            return invented.where(~shared[chosen], values[chosen])
+        if invented is not None:
+            return np.where(shared[chosen], values[chosen], invented)
+    return values[_spread(np.flatnonzero(shared))]
+
+
+def _is_calendar_or_flag(values: Any) -> bool:
+    """Whether values are days, periods or booleans, between which there is nothing to invent."""
+    if isinstance(first := values[0], str):
+        if first.isalnum():  # A name such as "April", or an id such as "2001".
+            return False
+        with silenced():
+            return bool(pd.notna(pd.to_datetime(first, errors="coerce")))
+    return type(first) in (datetime.date, pd.Period, np.bool_)
+
+
+def _between(first: Any, second: Any) -> Any:
+    """Values that lie between two others; for text, any of the same format. Else None."""
+    if first.dtype.kind in "iumM" or (first.dtype.kind == "f" and is_whole(first)):
+        low = np.minimum(first, second)
+        return low + (np.maximum(first, second) - low) // 2
+    if first.dtype.kind == "f":
+        return 0.618 * first + 0.382 * np.nan_to_num(second)
+    if not all(isinstance(label, str) for label in first):
+        return None
+    return pd.Index([*map(partial(_garbled, np.random.default_rng(0)), first)], dtype=object)
+
+
+def _garbled(rng: np.random.Generator, text: str) -> str:
+    """Text of the same format, with other letters and digits."""
+    characters = []
+    for character, draw in zip(text, rng.integers(26, size=len(text)), strict=True):
+        if character.isalpha():
+            characters.append(chr(ord("A" if character.isupper() else "a") + draw))
+        else:
+            characters.append(str(draw % 10) if character.isdigit() else character)
+    return "".join(characters)

@@ -1,0 +1,265 @@
+"""Bind a formula's expressions to the training data, and learn how each one behaves."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import patsy.builtins
+
+from hierreg.arrays import Bools, Ints
+from hierreg.data.columns import Column, as_numbers, holds_numbers
+from hierreg.data.frames import Table, View, is_dask
+from hierreg.errors import FormulaError, HierregError
+from hierreg.formula.evaluation import compile_source, split_categorical
+from hierreg.formula.expression import CATEGORICAL_BOX, Expression, clock_of
+from hierreg.formula.probes import make_probes, silenced
+from hierreg.formula.snapshots import snapshot
+
+# As a float, the integer 7 would be spelled "7.0".
+MAKES_TEXT = re.compile(r"\b(astype|map|apply)\(\W?str(ing)?\b")
+# Code that asks for NaN, or looks values up, makes missing rows on purpose.
+_MAKES_GAPS = re.compile(r"\b(nan|NA|None|map|mask|(?<!np\.)where|replace|to_numeric)\b")
+_READS_INDEX = re.compile(r"\bindex\b|groupby\(([^)]*level|\W*['\"])")
+_PROBE_ROWS = 32
+
+
+@dataclass(frozen=True)
+class Bound:
+    """An expression whose names are settled. `options` is ``C(None, ...)``, if it had any."""
+
+    expression: Expression
+    categorical: bool = False
+    options: Expression | None = None
+
+
+@dataclass(frozen=True)
+class Learned:
+    """An expression with its training values.
+
+    `categorical`, `contrast` and `levels` are what ``C(...)`` asked for.
+    """
+
+    expression: Expression
+    column: Column
+    categorical: bool = False
+    contrast: Any = None
+    levels: Any = None
+
+
+def bind(code: str, table: Table, namespace: Any) -> Bound:
+    """Find the columns and the caller's names that `code` uses."""
+    split = split_categorical(code, namespace)
+    if split is None:
+        return Bound(_bind_source(code, code, table, namespace))
+    data, options = split
+    return Bound(
+        _bind_source(code, data, table, namespace),
+        True,
+        None if options is None else _bind_source(code, options, table, namespace),
+    )
+
+
+def _bind_source(name: str, source: str, table: Table, namespace: Any) -> Expression:
+    if source.isidentifier() and source in table:
+        return Expression(name, None, (source,))
+    program = compile_source(source, table, namespace, partial(_adopt, table))
+    columns = tuple(dict.fromkeys(program.columns.values()))
+    if program.bare:
+        return Expression(name, None, columns)
+    if any(holds_numbers(table[column]) for column in program.bitwise):
+        raise FormulaError(
+            "Here | or & would combine the bits of numbers. Check the parentheses; if that is "
+            "meant, put it inside I(...)."
+        )
+    names = {key: snapshot(value) for key, value in program.names.items()}
+    categories = {
+        column: (table[column].labels, table[column].ordered)
+        for column in columns
+        if table[column].declared
+    }
+    clocks = {column: clock for column in columns if (clock := clock_of(table[column]))}
+    return Expression(name, source, columns, names, categories=categories, clocks=clocks)
+
+
+def _adopt(table: Table, name: str, value: Any) -> bool:
+    """Treat a caller's variable that has a value per row as a column, which new data must have."""
+    if is_dask(value):
+        raise FormulaError(f"{name!r} is a Dask collection. Make it a column of the data.")
+    shape = (len(value),) if isinstance(value, list) else getattr(value, "shape", ())
+    if not isinstance(shape, tuple) or shape[:1] != (table.size,):
+        return False
+    if hasattr(value, "columns"):
+        raise FormulaError(f"{name!r} is a frame. Pass it as the data, and name its columns.")
+    table.add(name, value)
+    return True
+
+
+def learn(bound: Bound, table: Table, view: View, *, labels: bool = False) -> Learned:
+    """Evaluate an expression on the usable rows; with `labels`, as a grouping column."""
+    expression, box = bound.expression, None
+    if expression.source is None:
+        column = expression.evaluate(view)
+    else:
+        try:
+            expression, result, invalid = first_run(expression, view, labels or bound.categorical)
+        except FormulaError:
+            _refuse_use_of_index(vary(expression, states={}), table, view, None)
+            raise
+        _refuse_use_of_index(expression, table, view, result)
+        box = result if isinstance(result, CATEGORICAL_BOX) else None
+        column = vary(expression, gaps=True).read(result, invalid, view.size)
+        if not (labels or bound.categorical or _is_numeric(column)):
+            expression.refuse_arithmetic_on_text(view)
+        rowwise = _is_rowwise(expression, view, column)
+        gaps = not rowwise or asks_for_gaps(expression)
+        expression = vary(expression, rowwise=rowwise, gaps=gaps)
+        if not rowwise and view.size < table.size and _is_sequential(expression, view, column):
+            # A lag must reach the row before, even if that row is itself left out.
+            expression = vary(expression, states={})
+            column = view.select(expression.evaluate(View(table)))
+        elif not rowwise or (column.missing is not None and not gaps):
+            expression.read(result, invalid, view.size)  # More can be refused now.
+        expression = _with_probes(expression, view)
+    if bound.options is not None:
+        # In C(C(f, Sum), levels=...), the inner call supplies what the outer one leaves out.
+        outer = first_run(bound.options, view, True)[1]
+        box = patsy.builtins.C(box, outer.contrast, outer.levels)
+    if box is None:
+        return Learned(expression, column, bound.categorical)
+    return Learned(expression, column, True, box.contrast, box.levels)
+
+
+def asks_for_gaps(expression: Expression) -> bool:
+    """Whether the code's text shows that a NaN in its result is meant as a missing value."""
+    fills = len(expression.required) < len(expression.columns)
+    return fills or _MAKES_GAPS.search(expression.source or "") is not None
+
+
+def relearn(learned: Learned, view: View, kept: Bools) -> Learned:
+    """Narrow to the rows `kept`, now those of `view`, and let transforms learn from them only."""
+    if not learned.expression.states or not learned.expression.rowwise:
+        return replace(learned, column=learned.column.take(kept))
+    expression = vary(learned.expression, states={}, probes=None)
+    column = expression.evaluate(view)
+    return replace(learned, expression=_with_probes(expression, view), column=column)
+
+
+def _with_probes(expression: Expression, view: View) -> Expression:
+    """Record what the caller's own functions and objects give, to hold them to it later."""
+    if not (expression.rowwise and expression.changeable):
+        return expression
+    probes = make_probes(expression.evaluate_leniently, expression.columns, view)
+    return vary(expression, probes=probes)
+
+
+def vary(expression: Expression, **changes: Any) -> Expression:
+    """`dataclasses.replace`, without compiling again."""
+    varied = replace(expression, **changes)
+    vars(varied)["program"] = expression.program
+    return varied
+
+
+def first_run(expression: Expression, view: View, labels: bool) -> tuple[Expression, Any, bool]:
+    """Run the code on floats, unless it needs integers or makes labels or text from them."""
+    integers = tuple(
+        name
+        for name in expression.columns
+        if view[name].labels is None and view[name].values.dtype.kind in "iu"
+    )
+    known = dict(expression.states)
+    if not (integers and (labels or MAKES_TEXT.search(expression.source or ""))):
+        try:
+            result, invalid = expression.run(view)
+            if not integers or getattr(getattr(result, "dtype", None), "kind", "O") in "fiub":
+                return expression, result, invalid
+        except FormulaError:
+            if not integers:
+                raise
+    expression = vary(expression, integers=integers, states=known)
+    return expression, *expression.run(view)
+
+
+def _refuse_use_of_index(expression: Expression, table: Table, view: View, result: Any) -> None:
+    """Refuse code that gives another `result`, or any at all, when it sees the frame's index."""
+    if expression.program.elementwise:
+        return
+    # The caller's functions may read the index, and the caller's Series line up by it.
+    may_read = _READS_INDEX.search(expression.source or "") or any(
+        callable(value) or isinstance(value, pd.Series | pd.DataFrame)
+        for value in expression.names.values()
+    )
+    if not may_read or table.index.equals(pd.RangeIndex(table.size)):
+        return
+    try:
+        with silenced():
+            other = expression.run(view, indexed=True)[0]
+    except HierregError:
+        return
+    if not _flat(other).equals(_flat(result)):
+        raise FormulaError(
+            f"{expression.name} relies on the frame's index, which terms do not see. Name a level "
+            "of the index as a column, as in x.groupby(firm), or compute the term beforehand."
+        ) from None
+
+
+def _flat(result: Any) -> pd.Series:
+    return pd.Series(np.ravel(result.data if isinstance(result, CATEGORICAL_BOX) else result))
+
+
+def _is_rowwise(expression: Expression, view: View, column: Column) -> bool:
+    """Try whether a few rows get the same values without the others.
+
+    The rows with extreme inputs and results are tried alone, as they are the ones that show
+    clipping at a quantile or a comparison with the median.
+    """
+    if expression.program.elementwise or expression.program.summarises:
+        return not expression.program.summarises
+    extremes = {
+        int(pick(values.reshape(view.size, -1)[:, 0]))
+        for values in (column.values, *(view[name].values for name in expression.columns[:2]))
+        for pick in (np.argmin, np.argmax)
+    }
+    spread = np.arange(view.size - 1, -1, -(view.size // _PROBE_ROWS + 2))
+    probes = [spread, *(np.array([row]) for row in extremes)]
+    return all(_agrees(expression, view, column, rows, 1e-12) for rows in probes)
+
+
+def _is_sequential(expression: Expression, view: View, column: Column) -> bool:
+    """Whether the order of the rows matters, beyond the rounding of sums."""
+    shuffled = np.random.default_rng(0).permutation(view.size)
+    return not _agrees(expression, view, column, shuffled, 1e-5)
+
+
+def _agrees(
+    expression: Expression, view: View, column: Column, rows: Ints, tolerance: float
+) -> bool:
+    """Whether evaluating on `rows` alone gives what they have in `column`."""
+    try:
+        with silenced():
+            actual = vary(expression, gaps=True).evaluate(View(view, rows))
+    except HierregError:
+        return False
+    expected = column.take(rows)
+    if actual.values.shape != expected.values.shape:
+        return False
+    if not (_is_numeric(actual) and _is_numeric(expected)):
+        return _listed(actual) == _listed(expected)
+    first, second = (as_numbers(c, expression.name).astype(float) for c in (actual, expected))
+    tolerance *= np.abs(second[np.isfinite(second)]).max(initial=0)
+    return bool(np.allclose(first, second, rtol=0, atol=tolerance, equal_nan=True))
+
+
+def _is_numeric(column: Column) -> bool:
+    return column.labels is None or holds_numbers(column)
+
+
+def _listed(column: Column) -> list[Any]:
+    if column.labels is None:
+        return list(column.values.tolist())
+    labels = [*column.labels, None]
+    return [labels[code] for code in column.values]

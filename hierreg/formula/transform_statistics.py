@@ -1,0 +1,217 @@
+"""What a stateful transform needs to know of some rows, in a form that merges with other rows'."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import patsy
+
+from hierreg.arrays import Floats
+from hierreg.data.frames import View
+from hierreg.errors import FormulaError
+from hierreg.formula.expression import Expression
+from hierreg.formula.polynomials import Quadrature, check_arguments, condense, poly, poly_state
+from hierreg.formula.training import first_run
+from hierreg.formula.transforms import State, Transform, find_transform, spline_options
+
+_BOUNDS = ("lower_bound", "upper_bound")
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The part of a transform's state that one pass over the rows gives.
+
+    As it is, it serves a transform whose options leave nothing to learn.
+    """
+
+    state: State
+
+    def merge(self, other: Self) -> Self:
+        """The summary of the rows of both."""
+        return self
+
+    def finish(self) -> tuple[State, bool]:
+        """The state, and whether it is complete; if not, it is for a further pass to build on."""
+        return self.state, True
+
+
+class _Moments(Summary):
+    """For `center` and `standardize`."""
+
+    def merge(self, other: Self) -> Self:
+        a, b = self.state, other.state
+        count, step = a["count"] + b["count"], b["mean"] - a["mean"]
+        share = b["count"] / count
+        squares = a["squares"] + b["squares"] + step**2 * a["count"] * share
+        merged = {"count": count, "mean": a["mean"] + step * share, "squares": squares}
+        return replace(self, state=merged)
+
+
+@dataclass(frozen=True)
+class _Span(Summary):
+    """For a spline whose inner knots are given. The state holds its options, with the bounds."""
+
+    spline: str
+
+    def merge(self, other: Self) -> Self:
+        low = min(self.state["lower_bound"], other.state["lower_bound"])
+        high = max(self.state["upper_bound"], other.state["upper_bound"])
+        return replace(self, state=self.state | {"lower_bound": low, "upper_bound": high})
+
+    def finish(self) -> tuple[State, bool]:
+        bounds = {name: self.state[name] for name in _BOUNDS}
+        if _is_centred(self.state):
+            return bounds, False
+        return _learn(self.spline, np.array([*bounds.values()], dtype=float), **self.state), True
+
+
+@dataclass(frozen=True)
+class _Centring(Summary):
+    """For ``constraints="center"``, which stands for the mean of a basis over `count` rows."""
+
+    count: int
+
+    def merge(self, other: Self) -> Self:
+        means, counts = (
+            [each.state["constraints"] for each in (self, other)],
+            [self.count, other.count],
+        )
+        state = self.state | {"constraints": np.average(means, 0, counts)}
+        return replace(self, state=state, count=sum(counts))
+
+
+@dataclass(frozen=True)
+class _Polynomial(Summary):
+    """For `poly`. A few weighted points stand for all the rows."""
+
+    points: Quadrature
+    degree: int
+
+    def merge(self, other: Self) -> Self:
+        joined = Quadrature(*map(np.concatenate, zip(self.points, other.points, strict=True)))
+        return replace(self, points=condense(joined, self.degree))
+
+    def finish(self) -> tuple[State, bool]:
+        return poly_state(self.points, self.degree), True
+
+
+def summarise(expression: Expression, site: int, so_far: State, view: View) -> Summary | None:
+    """Summarise some rows for one of an expression's transforms, whose inner ones are learned.
+
+    `so_far` is what earlier passes found. Without a row that is of use, the result is None, unless
+    the transform needs none.
+    """
+    call = expression.program.sites[site]
+    inner = {position - site: expression.states[position] for position in call.inner}
+    alone = replace(expression, source=call.source, states=inner)
+    key, transform = next(iter(alone.program.transforms.items()))
+    alone = alone if view.size else for_no_rows(alone)
+    found: list[Summary | None] = [None]
+
+    def record(*args: Any, **kwargs: Any) -> State:
+        found.append(_SUMMARISERS[transform](so_far, *args, **kwargs))
+        return {}
+
+    alone.program.transforms[key] = replace(transform, learn=record, apply=_unchanged)
+    first_run(alone, view, False)
+    return found[-1]
+
+
+def for_no_rows(expression: Expression) -> Expression:
+    """A copy whose learned transforms, unlike Patsy's, also work on no rows."""
+    copy = replace(expression)
+    transforms = {} if copy.source is None else copy.program.transforms
+    for key, transform in transforms.items():
+        transforms[key] = replace(transform, apply=partial(_apply_to_no_rows, transform))
+    return copy
+
+
+def _apply_to_no_rows(transform: Transform, state: State, /, *args: Any, **kwargs: Any) -> Any:
+    arrays = args[: transform.n_arrays]
+    row = [np.full((1, *array.shape[1:]), state.get("lower_bound", 0.0)) for array in arrays]
+    return transform.apply(state, *row, *args[len(row) :], **kwargs)[:0]
+
+
+def require_summaries(expression: Expression) -> None:
+    """Refuse the transforms that, by their text alone, need all the rows at once."""
+    program = expression.program
+    for site, transform in enumerate(program.transforms.values()):
+        call = program.sites[site]
+        if transform not in _SUMMARISERS:
+            raise FormulaError(
+                f"{call.source} cannot be learned one partition at a time. Compute it as a column "
+                "first, or write it as a plain function with its parameters given."
+            )
+        if call.data_in_options:
+            raise FormulaError(
+                f"{call.source} computes an option from the data, which would differ between "
+                "partitions. Compute it beforehand and pass the numbers, as in "
+                "knots=list(data['x'].quantile([0.25, 0.5, 0.75]).compute())."
+            )
+
+
+def _unchanged(state: State, x: Floats, /, *_: Any, **__: Any) -> Floats:
+    return x
+
+
+def _learn(name: str, /, *args: Any, **kwargs: Any) -> State:
+    # By name, because Patsy's functions cannot be pickled.
+    transform = find_transform(getattr(patsy, name))
+    assert transform is not None
+    return transform.learn(*args, **kwargs)
+
+
+def _is_centred(options: dict[str, Any]) -> bool:
+    return isinstance(options.get("constraints"), str)
+
+
+def _moments(so_far: State, x: Floats, /, *_: Any, **__: Any) -> Summary | None:
+    return _Moments(_learn("center", x)) if len(x) else None
+
+
+def _spline(spline: str, so_far: State, x: Floats, /, *args: Any, **kwargs: Any) -> Summary | None:
+    options = spline_options(getattr(patsy, spline), x, *args, **kwargs) | so_far
+    if "knots" not in options:
+        unbounded = {name: value for name, value in options.items() if name not in _BOUNDS}
+        if n_knots := len(_learn(spline, np.linspace(0, 1), **unbounded)["knots"]):
+            raise FormulaError(
+                "the knots would be quantiles, which cannot be found exactly one partition at a "
+                f"time. Pass {n_knots} inner knots as knots=[...] in place of df=; "
+                "data['x'].quantile([...]).compute() gives approximate ones."
+            )
+    bounded = all(name in options for name in _BOUNDS)
+    if bounded and not _is_centred(options):
+        return _Span(options, spline)
+    if not len(x):
+        return None
+    if bounded:
+        return _Centring(_learn(spline, x, **options), len(x))
+    return _Span({"lower_bound": x.min(), "upper_bound": x.max()} | options, spline)
+
+
+def _tensor(so_far: State, /, *bases: Floats, **options: Any) -> Summary | None:
+    if not _is_centred(options):
+        return Summary({"constraints": options.get("constraints")})
+    return _Centring(_learn("te", *bases, **options), len(bases[0])) if len(bases[0]) else None
+
+
+def _poly(so_far: State, x: Floats, /, degree: int = 1, *, raw: bool = False) -> Summary | None:
+    check_arguments(x, degree, raw)
+    if raw:
+        return Summary({})
+    if not len(x):
+        return None
+    return _Polynomial({}, condense(Quadrature(x, np.ones(len(x))), degree), degree)
+
+
+_SUMMARISERS: dict[Transform | None, Callable[..., Summary | None]] = {
+    find_transform(patsy.center): _moments,
+    find_transform(patsy.standardize): _moments,
+    find_transform(patsy.te): _tensor,
+    find_transform(poly): _poly,
+    **{find_transform(getattr(patsy, s)): partial(_spline, s) for s in ("bs", "cr", "cc")},
+}

@@ -1,0 +1,1 @@
+"""Small-sample degrees of freedom for tests of β."""

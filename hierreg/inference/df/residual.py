@@ -1,0 +1,76 @@
+"""The degrees of freedom of σ̂² = RSS/(n - edf) under penalties that are taken as known.
+
+With P = I - H, the residuals Py have the covariance σ²P if the priors are true. Matching two
+moments of σ̂² to a χ², as Satterthwaite does, gives it tr(P)²/tr(P²) degrees of freedom. That is
+n - edf without penalties, and can be many times as much where groups are short.
+
+Let W hold the penalised columns, scaled to unit prior variances, and F = W'PW. With ν the rows that
+the unpenalised coefficients leave,
+
+    tr(P) = ν - tr(F),    tr(P²) = tr(P)²/ν + tr(F²) - tr(F)²/ν.
+
+The last two terms are what σ̂² loses against REML's estimate. The two agree in whatever REML
+estimated, so there W leaves out the deviations with estimated variances.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from hierreg.criteria.likelihood import LikelihoodSlope
+from hierreg.linear.fit import Fit
+from hierreg.optimize.parameters import BETA
+from hierreg.pls.entries import Frame
+from hierreg.pls.prior import Prior
+from hierreg.pls.solution import Solution
+
+# tr(P²) is a difference of terms of the order of ν, and is resolved down to this share of it.
+_RESOLVED = 1e-11
+# Where tr(P) is a smaller share of ν than this, P is proportional to the penalties.
+_LINEAR = 1e-4
+
+
+def has_known_penalties(fit: Fit) -> bool:
+    """Whether β is shrunk, or some deviations are shrunk by a given penalty."""
+    known = (*fit.specification.given[:BETA], fit.priors[BETA])
+    return any(prior.proper_root.any() for prior in known)
+
+
+def noise_df(fit: Fit) -> float:
+    """The degrees of freedom of `scale`, but for the error of the deviations' estimated Ψ."""
+    solution = fit.solved("The degrees of freedom of σ̂²").solution
+    n_free = solution.n_free(True)
+    # ML's estimate is a multiple of the penalised RSS, whose distribution is χ² exactly.
+    if not has_known_penalties(fit) or fit.method == "ml" or not n_free:
+        return float(n_free)
+    trace = fit.coefficients.nobs - fit.freedom.total
+    _, loss = _traces(solution, fit.specification.given[:BETA])
+    while trace**2 / n_free + loss < _RESOLVED * n_free and trace < _LINEAR * n_free:
+        # Larger penalties then give the same ratio, with more digits.
+        factor = math.sqrt(max(trace / n_free, 1e-14) / (2 * _LINEAR))
+        *priors, beta_prior = (
+            Prior(prior.root * np.where(prior.flat, 1, factor), prior.flat)
+            for prior in (*solution.priors, solution.beta_prior)
+        )
+        solution = Solution(solution.system, solution.flat, beta_prior, priors)
+        shrunk, loss = _traces(solution, priors)
+        trace = n_free - shrunk
+    return n_free / (1 + n_free * max(loss, 0) / trace**2)
+
+
+def _traces(solution: Solution, priors: Sequence[Prior]) -> tuple[float, float]:
+    """tr(F) and tr(F²) - tr(F)²/ν, for β's penalised columns and those of the factors' `priors`."""
+    of_u = solution.inverse[: solution.n_penalised]
+    within_beta = np.eye(len(of_u)) - of_u @ of_u.T
+    once, twice = within_beta.trace(), np.square(within_beta).sum()
+    frames = [Frame(prior.root[:, prior.proper_root.any(axis=0)], False) for prior in priors]
+    if any(frame.n_entries for frame in frames):
+        frames.append(Frame(solution.beta_prior.root[:, :0], False))
+        slope = LikelihoodSlope(solution, frames, restricted=True, scale=1.0)
+        between = np.vdot(of_u @ slope.couplings[:, 1:, 1:].sum(axis=0), of_u)
+        once += sum(block.trace() for block in slope.expected)
+        twice += slope.squares().sum() + 2 * between
+    return float(once), float(twice - once**2 / solution.n_free(True))

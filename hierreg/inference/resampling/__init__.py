@@ -1,0 +1,1 @@
+"""Bootstraps, simulation and posterior draws."""

@@ -1,0 +1,111 @@
+"""Refit resampled data: for the spread of estimates, and for a likelihood ratio's null."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hierreg.arrays import Floats, Ints
+from hierreg.data.usable_rows import row_labels
+from hierreg.errors import DataError, OptionError, listing
+from hierreg.inference.refit import Refitter, tunes_on_rows
+from hierreg.inference.resampling.effective_clusters import effective_clusters
+from hierreg.inference.resampling.replicates import Runner
+from hierreg.inference.resampling.simulation import Clustered, Parametric
+from hierreg.linear.fit import Fit
+from hierreg.linear.sample import MemorySample, Sample
+from hierreg.pls.hierarchy import find_parents
+
+# A resample lacks all of m given clusters with a chance of about exp(-m), here 5%.
+MIN_EFFECTIVE_CLUSTERS = 3
+
+
+def parametric(
+    fit: Fit, sample: Sample, conditional: bool, size: int, seed: Any, runner: Runner
+) -> Floats:
+    """(size, ·): fits, as `Refitter` writes them, of responses drawn from the model."""
+    source = Parametric(fit, sample, conditional)
+    refitter = Refitter(fit, sample.encoder, from_model=not conditional)
+    if tunes_on_rows(fit):
+        return runner.seeded(partial(_from_rows, source, refitter), size, 5, seed)
+    return runner.seeded(partial(_from_cells, source, refitter), size, refitter.chunk, seed)
+
+
+def clustered(
+    fit: Fit, sample: Sample, groups: Any, size: int, seed: Any, runner: Runner
+) -> Floats:
+    """(size, ·): fits, as `Refitter` writes them, of resampled clusters."""
+    refitter = Refitter(fit, sample.encoder, from_model=False)
+    if tunes_on_rows(fit):
+        raise OptionError(
+            f"Under method={fit.method!r}, a cluster that is drawn twice would be predicted from "
+            "its own copy. Use kind='parametric', or hold the penalties: "
+            "model.fit(**res.penalties).bootstrap(kind='cluster')."
+        )
+    source = Clustered(sample, _clusters(fit, sample, groups))
+    return runner.seeded(partial(_from_cells, source, refitter), size, refitter.chunk, seed)
+
+
+def null_ratios(
+    null: Fit, full: Fit, sample: Sample, size: int, seed: Any, runner: Runner
+) -> Floats:
+    """(size,): likelihood ratios of two fits of one design, for responses drawn from the `null`."""
+    of_null = Refitter(null, sample.encoder, from_model=True)
+    of_full = Refitter(full, sample.encoder, from_model=True, near=null.priors)
+    work = partial(_ratios, Parametric(null, sample), of_null, of_full)
+    return runner.seeded(work, size, of_full.chunk, seed)
+
+
+def _from_cells(
+    source: Parametric | Clustered, refitter: Refitter, generator: np.random.Generator, size: int
+) -> Floats:
+    return refitter.fit_all(source.draw(generator) for _ in range(size))
+
+
+def _from_rows(
+    source: Parametric, refitter: Refitter, generator: np.random.Generator, size: int
+) -> Floats:
+    samples = (MemorySample(refitter.encoder, source.draw_rows(generator)) for _ in range(size))
+    return np.array([refitter.search(sample) for sample in samples])
+
+
+def _ratios(
+    source: Parametric, null: Refitter, full: Refitter, generator: np.random.Generator, size: int
+) -> Floats:
+    data = [source.draw(generator) for _ in range(size)]
+    return np.asarray(null.fit_all(data)[:, 0] - full.fit_all(data)[:, 0])
+
+
+def _clusters(fit: Fit, sample: Sample, groups: Any) -> Ints:
+    """(n,): each row's cluster; by default its outermost group, or without groups the row."""
+    rows, factors = sample.rows("A cluster bootstrap"), fit.design.factors
+    names = [factor.name for factor in factors]
+    if groups is None and factors:
+        groups = min(factors, key=lambda factor: len(factor.labels)).name
+    if groups is None:
+        clusters: Ints = np.arange(fit.coefficients.nobs)
+    elif isinstance(groups, str) and groups in names:
+        clusters = rows.codes[names.index(groups)]
+    else:
+        clusters = row_labels(rows, groups, "groups")[0]
+    for factor, codes in zip(factors, rows.codes, strict=True):
+        if find_parents(codes, len(factor.labels), clusters) is None:
+            raise DataError(
+                f"Groups of {factor.name!r} span several clusters, which are then not independent "
+                f"and cannot be resampled. Give groups= a level that contains the groups of "
+                f"{listing(names)}, or use kind='parametric'."
+            )
+    if not clusters.any():
+        raise DataError("A cluster bootstrap needs at least two clusters. Use kind='parametric'.")
+    counts = effective_clusters(fit, rows, clusters)
+    if counts.min() < MIN_EFFECTIVE_CLUSTERS:
+        estimates = [*map(repr, fit.design.exog_names), "the noise variance"]
+        raise DataError(
+            f"Too few of the {clusters.max() + 1:,} clusters carry the estimate of "
+            f"{estimates[counts.argmin()]}: their effective number is {counts.min():.1f}, and a "
+            f"cluster bootstrap needs {MIN_EFFECTIVE_CLUSTERS}. Many resamples would lack them "
+            "all. Use kind='parametric'."
+        )
+    return clusters

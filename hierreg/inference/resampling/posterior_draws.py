@@ -1,0 +1,70 @@
+"""Joint draws of β and δ, in little more memory than what is kept of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hierreg.arrays import Floats
+from hierreg.errors import LimitError
+from hierreg.formula.limits import memory_limit
+from hierreg.inference.combinations import group_sums
+from hierreg.inference.intervals import combination_errors
+from hierreg.inference.uncertainty import Uncertainty
+from hierreg.pls.kernels import pieces
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+# So many numbers are drawn at a time.
+_BATCH = 2**20
+# A number takes 8 bytes, and its share of its table's index at most 4.
+_BYTES = 12
+
+
+def draw_combinations(
+    uncertainty: Uncertainty, sums: Sequence[csr_array], size: int, generator: np.random.Generator
+) -> list[Floats]:
+    """(size, p) draws of β, and then (size, n) draws for each of the (n, t) `sums` of θ."""
+    fit = uncertainty.fit
+    theta, p = fit.coefficients.theta, fit.design.n_exog
+    beta, *kept = _allocate(size, [p, *(part.shape[0] for part in sums)])
+    posterior, sds = fit.posterior, np.full(size, np.sqrt(fit.scale))
+    if uncertainty.allowance.posterior is not None:
+        # A multivariate t, as wide as the groups' intervals are.
+        posterior, df = uncertainty.allowance.posterior, _typical_df(uncertainty)
+        sds *= np.sqrt(df / generator.chisquare(df, size))
+    for draws in pieces(size, _BATCH // max(1, len(theta))):
+        drawn = theta[:, None] + sds[draws] * posterior.draw(generator, len(sds[draws]))
+        beta[draws] = drawn[:p].T
+        for values, part in zip(kept, sums, strict=True):
+            values[draws] = (part @ drawn).T
+    return [beta, *kept]
+
+
+def _typical_df(uncertainty: Uncertainty) -> float:
+    """The median degrees of freedom of the intervals for the groups' coefficients."""
+    coefficients = uncertainty.fit.coefficients
+    sums = (
+        group_sums(coefficients, k, np.arange(len(factor.labels)), total=True)
+        for k, factor in enumerate(coefficients.design.factors)
+    )
+    df = np.concatenate([combination_errors(uncertainty, part).df for part in sums])
+    return max(1.0, float(np.nanmedian(df)))
+
+
+def _allocate(size: int, widths: Sequence[int]) -> list[Floats]:
+    needed = _BYTES * size * sum(widths)
+    error = LimitError(
+        f"{size:,} posterior draws of these groups would need {needed / 2**30:,.1f} GiB, which is "
+        "more than the memory allows. Keep only some groups, as in groups=[...], or none with "
+        "groups=[]; or take fewer draws at a time."
+    )
+    if needed > memory_limit():
+        raise error
+    try:
+        return [np.empty((size, width)) for width in widths]
+    except MemoryError:
+        raise error from None

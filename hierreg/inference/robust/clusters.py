@@ -1,0 +1,136 @@
+"""Find the clusters of a robust covariance, and check that they contain the groups."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hierreg.arrays import Floats, Ints
+from hierreg.data.usable_rows import row_labels
+from hierreg.errors import DataError, LimitError, OptionError, listing
+from hierreg.linear.fit import Fit
+from hierreg.linear.sample import Sample
+from hierreg.pls.hierarchy import find_parents
+from hierreg.pls.kernels import stable_order
+
+# Clusters × coefficients²; a few arrays of this size are held.
+MAX_CLUSTER_PRODUCTS = 100_000_000
+_ARGUMENT = "cov_kwds['groups']"
+
+
+@dataclass(frozen=True)
+class Clusters:
+    """Sets of rows whose errors are independent of each other's.
+
+    Attributes
+    ----------
+    name : str or None
+        The factor or column, unless the labels came as an array.
+    size : int
+        J.
+    of_groups : dict of int to (G,) array
+        Each group's cluster, for the factors whose deviations are not held at zero.
+    members : (n_cells,) or (n,) array
+        The cluster of each of the `cells`, or without those of each row.
+    cells : (c, r, n_cells) array or None
+        Reduced rows that hold all of X.
+    """
+
+    name: str | None
+    size: int
+    of_groups: dict[int, Ints]
+    members: Ints
+    cells: Floats | None = None
+
+    @cached_property
+    def ranks(self) -> Ints:
+        """(J,): each one's place, from the smallest to the largest."""
+        ranks = np.empty(self.size, dtype=np.intp)
+        ranks[stable_order(np.bincount(self.members))] = np.arange(self.size)
+        return ranks
+
+    def argument(self, sample: Sample) -> str | Ints:
+        """The clusters as a user could give them: a factor's name, or a label per input row."""
+        if self.name in [factor.name for factor in sample.encoder.design.factors]:
+            return self.name
+        rows = sample.rows("A refit")
+        labels = np.zeros(len(rows.index), dtype=np.intp)
+        labels[slice(None) if rows.used is None else rows.used] = self.members
+        return labels
+
+
+def find_clusters(fit: Fit, sample: Sample, cov_kwds: Mapping[str, Any]) -> Clusters:
+    """Read `cov_kwds`, and refuse clusters for which no valid covariance exists."""
+    solution = fit.solved("A cluster-robust covariance").solution
+    reduced, names = solution.system.reduced, [factor.name for factor in fit.design.factors]
+    given, estimated = fit.specification.given, fit.specification.estimated_terms
+    active = [k for k in range(len(names)) if estimated(k) or given[k].root.any()]
+    groups = cov_kwds.get("groups")
+    if groups is None:
+        groups = names[min(active or range(len(names)), key=lambda k: reduced.n_groups[k])]
+    name = groups if isinstance(groups, str) else None
+    factor = None if name is None or name not in names else names.index(name)
+
+    if factor is None:
+        members, size = read_labels(sample, groups)
+        codes = sample.rows("Clustering").codes
+    else:
+        size, members, codes = reduced.n_groups[factor], reduced.codes[factor], reduced.codes
+
+    of_groups = {}
+    for k in active:
+        if (parents := find_parents(codes[k], reduced.n_groups[k], members)) is None:
+            raise DataError(
+                f"Groups of {names[k]!r} span several clusters{f' of {name!r}' if name else ''}. "
+                "Their deviations tie those clusters together, so no cluster-robust covariance "
+                f"is valid. Give {_ARGUMENT} a level that contains the groups of "
+                f"{listing([names[j] for j in active])}, make {names[k]!r} a fixed factor, or "
+                "use cov_type='nonrobust'."
+            )
+        of_groups[k] = parents
+    _check_sizes(size, solution.beta_loadings.shape[1], bool(solution.flat.absorbed.size))
+    if factor is None:
+        return Clusters(name, size, of_groups, members)
+    if _lie_in_cells(reduced.remainder, solution.targets[:, 1:]):
+        return Clusters(name, size, of_groups, members, reduced.cells)
+    purpose = "A cluster-robust covariance with predictors that have no deviation"
+    if (cells := sample.whole_cells(purpose)) is not None:
+        return Clusters(name, size, of_groups, members, cells)
+    return Clusters(name, size, of_groups, sample.rows(purpose).codes[factor])
+
+
+def read_labels(sample: Sample, groups: Any) -> tuple[Ints, int]:
+    """Each row's cluster, (n,), and their number, from a column's name or from labels."""
+    rows = sample.rows("Clustering by something other than a factor of the model")
+    members, labels = row_labels(rows, groups, _ARGUMENT)
+    return members, len(labels)
+
+
+def _lie_in_cells(remainder: Floats, exog: Floats) -> bool:
+    """Whether the varying columns span (c, k) columns of unit information within every cell.
+
+    The remainder is pooled over the cells, so what lies in it cannot be traced to a cluster.
+    """
+    return bool(np.linalg.norm(remainder @ exog) < 1e-7)
+
+
+def _check_sizes(n_clusters: int, n_coefficients: int, absorbed: bool) -> None:
+    if n_clusters < 2:
+        raise DataError(
+            f"A cluster-robust covariance needs at least two clusters. Give {_ARGUMENT} a finer "
+            "level, or use cov_type='nonrobust'."
+        )
+    if absorbed and not n_coefficients:
+        raise OptionError(
+            "With lambda_delta = 0 for every term, β is the mean of the groups' own estimates, and "
+            "no residual tells how those scatter. Use cov_type='nonrobust', or a positive penalty."
+        )
+    if (size := n_clusters * n_coefficients**2) > MAX_CLUSTER_PRODUCTS:
+        raise LimitError(
+            f"Clusters × coefficients² is {size:,}, and the limit is {MAX_CLUSTER_PRODUCTS:,}. For "
+            "a dummy per cluster, write `(1 | g)` and fit with lambda_delta=0."
+        )

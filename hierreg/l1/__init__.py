@@ -1,0 +1,1 @@
+"""The lasso: its solver, its tuning and its paths."""

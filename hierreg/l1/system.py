@@ -1,0 +1,187 @@
+"""Turn L1 and ridge penalties on β and δ into one plain lasso, and its solution back into θ.
+
+Penalties come as one `Prior` per factor and then β's, as for ridge. In an L1 block the prior is
+diagonal, and only carries each term's λ.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from hierreg.arrays import Bools, Floats
+from hierreg.l1.active_set import Families
+from hierreg.l1.newton_system import Basis
+from hierreg.l1.solver import Optimum, minimise
+from hierreg.pls.edf import degrees_of_freedom
+from hierreg.pls.posterior import Posterior, null_directions, settle, stack
+from hierreg.pls.prior import Prior
+from hierreg.pls.solution import Solution
+from hierreg.pls.stacked import Stacked
+from hierreg.pls.system import FlatPart, System
+
+
+def lambdas_of(prior: Prior) -> Floats:
+    """(q,): each term's penalty."""
+    with np.errstate(divide="ignore"):
+        return 1 / prior.variances()
+
+
+def flat_only(prior: Prior) -> Prior:
+    """The prior with all that is not flat held at zero."""
+    return Prior(prior.root * prior.flat, prior.flat)
+
+
+class LassoSystem:
+    """The plain lasso under given ridge penalties, to be solved for any L1 penalties.
+
+    Its global coefficients are β's flat directions and then the others. A ridge on β adds rows to
+    it. A ridge on the deviations is eliminated first, which leaves a lasso without groups.
+
+    Parameters
+    ----------
+    system : System
+    flat : FlatPart
+    priors : sequence of Prior
+        Of those in L1 blocks, only the flat terms matter.
+    sparse : {"beta", "delta", "both"}
+    """
+
+    def __init__(
+        self, system: System, flat: FlatPart, priors: Sequence[Prior], sparse: str
+    ) -> None:
+        self.system, self.flat, self.priors, self.sparse = system, flat, priors, sparse
+        beta_prior, pooled = priors[-1], system.reduced.pooled
+        self.n_flat = flat.directions.shape[1]
+        axes = beta_prior.root if sparse == "delta" else np.eye(len(beta_prior.root))
+        penalised = axes[:, ~beta_prior.flat]
+        # Flat coefficients make up for any change along them, such as a predictor's origin.
+        overlap = np.linalg.lstsq(pooled @ flat.columns, pooled @ system.exog @ penalised, None)[0]
+        self.directions = np.column_stack([flat.directions, penalised - flat.directions @ overlap])
+        self._columns = np.column_stack([system.exog @ self.directions, flat.response])
+        self.eliminates = sparse == "beta" or not system.columns
+        rows = self._ridge.elimination.triangle if self.eliminates else system.reduced.remainder
+        n_ridge = penalised.shape[1] if sparse == "delta" else 0
+        self.stacked = Stacked(self._columns, rows, None if self.eliminates else system, n_ridge)
+        self._families = [] if self.eliminates else self._find_families()
+
+    def _find_families(self) -> list[Families]:
+        """For each factor and each block above it, the families of the terms that both have."""
+        system, stacked = self.system, self.stacked
+        beta, deviations = stacked.split(np.arange(stacked.starts[-1]))
+        # Only a term of β under the L1 penalty has a say in its family.
+        of_beta = [beta[:0]] * system.exog.shape[1]
+        if not stacked.n_ridge:
+            for position, term in enumerate(np.flatnonzero(~self.priors[-1].flat), self.n_flat):
+                of_beta[term] = np.array([position])
+        positions, columns = [*map(list, deviations), of_beta], [*system.columns, system.exog]
+        under_beta = {(k, -1): np.zeros(stacked.n_groups[k], np.intp) for k in system.order}
+        found = []
+        for (inner, outer), parent_of in (system.hierarchy.parents | under_beta).items():
+            same = np.argwhere((columns[inner][:, :, None] == columns[outer][:, None]).all(axis=0))
+            if terms := [(positions[inner][a], positions[outer][b]) for a, b in same]:
+                found.append(Families.gather(terms, parent_of))
+        return found
+
+    @cached_property
+    def _ridge(self) -> Solution:
+        """The fit of the flat coefficients and of deviations under a ridge."""
+        *priors, beta_prior = self.priors
+        priors = priors if self.eliminates else [flat_only(prior) for prior in priors]
+        return Solution(self.system, self.flat, flat_only(beta_prior), priors)
+
+    def suits(self, priors: Sequence[Prior]) -> bool:
+        """Whether `priors` have the ridge penalties that it was made for."""
+        ridge = {"beta": slice(-1), "delta": slice(-1, None), "both": slice(0)}[self.sparse]
+        pairs = zip(self.priors[ridge], priors[ridge], strict=True)
+        return all(np.array_equal(old.root, new.root) for old, new in pairs)
+
+    def solve(self, priors: Sequence[Prior], start: Optimum | None = None) -> LassoSolution:
+        """Minimise under the L1 penalties in `priors`, from a nearby solution."""
+        lambdas = np.zeros(self.stacked.starts[-1])
+        beta, deviations = self.stacked.split(lambdas)
+        if self.sparse != "delta":
+            beta[self.n_flat :] = lambdas_of(priors[-1])[~priors[-1].flat]
+        for deviation, prior in zip(deviations, priors, strict=False):
+            deviation[:] = lambdas_of(prior)[:, None]
+        optimum = minimise(self.stacked, self._families, lambdas, start)
+        return LassoSolution(self, lambdas, optimum)
+
+    def to_theta(self, x: Floats) -> Floats:
+        """(t,): the user's coefficients."""
+        own, deviations = np.split(x, [self.stacked.starts[0]])
+        beta = self.flat.origin + self.directions @ own
+        if self.eliminates:
+            u = self._ridge.solve(self._columns @ np.append(-own, 1)[:, None])
+            theta = stack(beta[:, None], self._ridge.roots, u)[:, 0]
+        else:
+            theta = np.concatenate([beta, deviations])
+        return settle(theta, self._null, len(beta)) if self.flat.n_flat_deviations else theta
+
+    @cached_property
+    def _null(self) -> Floats:
+        return null_directions(self._ridge)
+
+
+@dataclass(frozen=True)
+class LassoSolution:
+    """The optimum of a `LassoSystem` under one penalty for each of its coefficients."""
+
+    lasso: LassoSystem
+    lambdas: Floats
+    optimum: Optimum
+
+    @cached_property
+    def theta(self) -> Floats:
+        """(t,): the user's coefficients."""
+        return self.lasso.to_theta(self.optimum.x)
+
+    def thresholds(self, block: int) -> Floats:
+        """(q,): the λ below which each term of an L1 block that is now zero would leave zero."""
+        beta, deviations = self.lasso.stacked.split(2 * np.abs(self.optimum.gradient))
+        if block >= 0:
+            return np.asarray(deviations[block].max(axis=1))
+        thresholds = np.zeros(len(self.lasso.directions))
+        thresholds[~self.lasso.priors[-1].flat] = beta[self.lasso.n_flat :]
+        return thresholds
+
+    @property
+    def _active(self) -> Bools:
+        return np.asarray((self.optimum.x != 0) | (self.lambdas == 0))
+
+    @property
+    def unique(self) -> bool:
+        """Whether no penalised column that an optimum may use is redundant, so there is one."""
+        free, tight = self.lambdas == 0, self.optimum.tight & (self.lambdas > 0)
+        ranks = [Basis(self.lasso.stacked, m).rank for m in (free, free | tight)]
+        return bool(ranks[1] - ranks[0] == tight.sum())
+
+    def freedom(self) -> tuple[float, float]:
+        """β's and δ's shares of Σ dŷ/dy. Without a ridge it is the rank of the columns in use."""
+        lasso, stacked, k = self.lasso, self.lasso.stacked, self.lasso.stacked.starts[0]
+        basis = Basis(stacked, self._active)
+        if lasso.eliminates:
+            return self._freedom_beside_ridge_deviations(basis.kept)
+        ridge = [j for j in range(k - stacked.n_ridge, k) if basis.kept[j]]
+        shrunk = sum(
+            float(basis.factor.solve(np.eye(1, len(self.lambdas), j)[0])[j]) for j in ridge
+        )
+        # A direction that β and δ share counts for β, as it does in a ridge fit with a flat β.
+        alone = self._active & (np.arange(len(self.lambdas)) < k)
+        n_global = int(alone.sum()) if basis.kept[alone].all() else Basis(stacked, alone).rank
+        n_global += lasso.flat.absorbed.shape[1]
+        return float(n_global - shrunk), float(basis.rank - n_global)
+
+    def _freedom_beside_ridge_deviations(self, basis: Bools) -> tuple[float, float]:
+        """Those of the ridge fit in which the chosen β are flat and the others are absent."""
+        lasso, (*priors, beta_prior) = self.lasso, self.lasso.priors
+        chosen = beta_prior.flat.copy()
+        chosen[~beta_prior.flat] = basis[lasso.n_flat :]
+        beta_prior = Prior.from_lambdas(np.where(chosen, 0, np.inf))
+        flat = FlatPart(lasso.system, beta_prior, priors, np.zeros(len(chosen)))
+        solution = Solution(lasso.system, flat, beta_prior, priors)
+        freedom = degrees_of_freedom(solution, lambda: Posterior.from_solution(solution))
+        return float(freedom.beta.sum()), freedom.total - float(freedom.beta.sum())

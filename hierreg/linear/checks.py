@@ -1,0 +1,182 @@
+"""Refuse, by name, the models that are too large or that the data cannot identify."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from hierreg.data.design import Design
+from hierreg.errors import DataError, LimitError, OptionError, PenaltyError, listing
+from hierreg.optimize.parameters import BETA
+from hierreg.optimize.search import UnidentifiedError
+from hierreg.pls import rank
+from hierreg.pls.prior import Prior
+from hierreg.pls.reduction import Reduced
+from hierreg.pls.system import System
+from hierreg.priors import Specification
+
+MAX_CORRELATED_TERMS = 30
+MAX_VARYING_COLUMNS = 300
+MAX_DENSE_COEFFICIENTS = 12_000
+
+
+def check_sizes(design: Design, specification: Specification) -> None:
+    """Apply the limits that need no pass over the rows."""
+    for component in specification.components:
+        if component.size > MAX_CORRELATED_TERMS:
+            raise LimitError(
+                f"A full covariance over the {component.size} terms that vary by "
+                f"{design.factors[component.block].name!r} is past the limit of "
+                f"{MAX_CORRELATED_TERMS}. Write `||` for uncorrelated deviations, or let fewer "
+                "terms vary, as in `y ~ x1 + x2 + (x1 | g)`."
+            )
+    n_varying = len({column for factor in design.factors for column in factor.columns})
+    if n_varying > MAX_VARYING_COLUMNS:
+        raise LimitError(
+            f"{n_varying:,} columns vary by group, and the limit is {MAX_VARYING_COLUMNS}. Let "
+            "fewer terms vary, as in `y ~ x1 + x2 + (x1 || g)`."
+        )
+
+
+def check_method_suits(specification: Specification, method: str) -> None:
+    """Refuse to estimate penalties by ML beside unpenalised deviations."""
+    flat = any(prior.flat.any() for prior in specification.given[:BETA])
+    if method == "ml" and flat and specification.components:
+        raise OptionError(
+            "ML cannot estimate penalties beside deviations with lambda_delta = 0. Use REML, or "
+            "write those deviations as fixed terms, as in `C(g)`."
+        )
+
+
+def check_magnitudes(design: Design, reduced: Reduced) -> None:
+    """Refuse columns whose squares would overflow or vanish."""
+    base = reduced.base
+    with np.errstate(all="ignore"):
+        spreads = np.abs(reduced.pooled).max(axis=0)
+    sizes = np.maximum(spreads, np.abs(np.append(0, base.centres)))
+    if len(extreme := np.flatnonzero(~((sizes == 0) | ((sizes > 1e-110) & (sizes < 1e110))))):
+        names = [
+            "the weights",
+            *(repr(design.names[j]) for j in base.sources),
+            repr(design.endog_name),
+        ]
+        raise DataError(
+            f"The values of {names[extreme[0]]} lie outside 1e-100 to 1e100 in size, too near the "
+            "ends of double precision to be squared. Rescale them."
+        )
+
+
+def check_system(design: Design, system: System, specification: Specification) -> None:
+    """Apply the checks that need the reduced rows."""
+    if system.n_dense > MAX_DENSE_COEFFICIENTS:
+        names = [design.factors[k].name for k in system.hierarchy.crossed]
+        raise LimitError(
+            f"Beside the largest factor and those it is nested in, the crossed factors "
+            f"{listing(names)} have {system.n_dense:,} coefficients (groups × varying terms), and "
+            f"the limit is {MAX_DENSE_COEFFICIENTS:,}. Merge rare groups or let fewer terms vary."
+        )
+    _check_row_count(system, specification)
+    for k in range(len(design.factors)):
+        _check_flat_deviations(design, system, specification, k)
+        _check_resolution(design, system, specification, k)
+        if specification.estimated_terms(k):
+            _check_groups(design, system, specification, k)
+
+
+def _check_row_count(system: System, specification: Specification) -> None:
+    prior, nobs = specification.given[BETA], system.reduced.nobs
+    if (n_flat := int(prior.flat.sum())) <= nobs:
+        return
+    columns = system.exog @ prior.root[:, prior.flat]
+    if len(rank.independent_columns(system.reduced, columns)) == nobs:
+        raise DataError(
+            f"There are {n_flat:,} unpenalised columns for {nobs:,} rows, which they would fit "
+            "exactly. Remove terms, or penalise the coefficients with lambda_beta."
+        )
+
+
+def check_training_rows(design: Design, beta_prior: Prior, train: Reduced, whole: Reduced) -> None:
+    """Refuse training rows that leave a coefficient aliased which the `whole` data estimate."""
+    flat = beta_prior.root[:, beta_prior.flat]
+    columns = whole.base.to_user[:, : design.n_exog] @ flat
+    kept = rank.independent_columns(train, columns)
+    if len(kept) == flat.shape[1]:
+        return
+    if lost := sorted(set(rank.independent_columns(whole, columns)).difference(kept)):
+        names = np.compress(flat[:, lost].any(axis=1), design.exog_names).tolist()
+        raise DataError(
+            f"Nothing is left to estimate {listing(names)} from, as when a level of a categorical "
+            "predictor occurs only in the held-out rows. Merge that level with another, choose "
+            "other folds, or penalise the coefficients with lambda_beta."
+        )
+
+
+def _check_flat_deviations(
+    design: Design, system: System, specification: Specification, k: int
+) -> None:
+    prior, factor = specification.given[k], design.factors[k]
+    if not prior.flat.any():
+        return
+    columns = system.columns[k][: system.reduced.base.n_varying] @ prior.root[:, prior.flat]
+    if len(groups := rank.unsupported_groups(system.reduced, k, columns)):
+        terms = np.compress(np.isinf(prior.variances()), design.varying_names(factor)).tolist()
+        raise DataError(
+            f"With lambda_delta = 0 each group needs its own estimate of {listing(terms)}, but "
+            f"{len(groups):,} of the {len(factor.labels):,} groups of {factor.name!r} have too few "
+            f"rows or too little variation for that: {listing(factor.labels[groups].tolist())}. "
+            "Let fewer terms vary, as in `y ~ x + (1 | g)`, or leave those groups out, or pool "
+            "partially with lambda_delta='auto'."
+        )
+
+
+def _check_resolution(design: Design, system: System, specification: Specification, k: int) -> None:
+    root, factor = specification.given[k].proper_root, design.factors[k]
+    sizes = np.abs(system.reduced.pooled @ system.columns[k]).max(axis=0) * np.abs(root).max(axis=1)
+    if sizes.max() > 1e12 * np.sqrt(len(factor.labels)):
+        raise PenaltyError(
+            f"lambda_delta for {design.varying_names(factor)[sizes.argmax()]!r} is below 1e-24 of "
+            "a group's sum of squares in that column, where rounding error outweighs it. Give "
+            "exactly 0 for no pooling, or rescale the column."
+        )
+
+
+def _check_groups(design: Design, system: System, specification: Specification, k: int) -> None:
+    factor, n_groups = design.factors[k], system.reduced.n_groups
+    if n_groups[k] == 1:
+        raise DataError(
+            f"{factor.name!r} has only one group, so the variance between groups cannot be "
+            "estimated. Remove the factor."
+        )
+    if n_groups[k] == system.reduced.nobs:
+        raise DataError(
+            f"{factor.name!r} has one row per group, so its deviations cannot be told from the "
+            "noise. Remove the factor, since the noise already stands for it, or group by a unit "
+            "that has several rows. A meta-analysis needs a known noise variance, which is not "
+            "offered; see statsmodels.stats.meta_analysis."
+        )
+    for inner, outer in system.hierarchy.parents:
+        if inner == k and n_groups[outer] == n_groups[k]:
+            other = design.factors[outer]
+            mine = {factor.columns[term] for term in specification.estimated_terms(k)}
+            if mine & {other.columns[term] for term in specification.estimated_terms(outer)}:
+                raise DataError(
+                    f"{factor.name!r} and {other.name!r} divide the rows into the same groups, so "
+                    "their variances cannot be told apart. Remove one."
+                )
+
+
+def explain_unidentified(design: Design, error: UnidentifiedError) -> DataError:
+    """Put names to what the search found that it cannot estimate."""
+    if error.component is None:
+        return DataError(
+            "The deviations cannot be told from the noise: every group has the same design, with "
+            "no more rows than varying terms. Let fewer terms vary. For repeated measures with one "
+            "row per subject and condition, write `y ~ condition + (1 | subject)`."
+        )
+    factor = design.factors[error.component.block]
+    terms = [design.varying_names(factor)[term] for term in error.terms]
+    return DataError(
+        f"The variance of {listing(terms)} across {factor.name!r} cannot be estimated, because "
+        "unpenalised coefficients already give each group its own value. That happens when the "
+        "group is also a fixed factor, or a term differs from zero in one group only. Remove it "
+        "from one of the two roles."
+    )

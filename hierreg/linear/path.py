@@ -1,0 +1,129 @@
+"""Ridge fits along a range of one penalty."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from hierreg.criteria.likelihood import Likelihood
+from hierreg.criteria.prediction_error import PredictionError
+from hierreg.errors import ConvergenceWarning, OptionError, listing, read_option
+from hierreg.linear import checks
+from hierreg.linear.criteria import (
+    fit_sample,
+    leave_group_out,
+    leave_row_out,
+    make_criterion,
+    over_folds,
+    read_folds,
+)
+from hierreg.linear.fit import Fit, Solved, read_fit
+from hierreg.linear.folds import Fold
+from hierreg.linear.path_grid import Trace, default_lambdas, fill, path_terms, read_lambdas
+from hierreg.linear.sample import Sample
+from hierreg.optimize.methods import LIKELIHOODS, METHODS
+from hierreg.optimize.parameters import BETA
+from hierreg.pls.solution import Solution
+from hierreg.pls.threads import one_blas_thread
+from hierreg.priors import Specification
+
+# Leaving a group out costs the cube of the number of terms, for every group and every step.
+_MAX_QUICK_TERMS = 30
+
+
+def _choose_criteria(sample: Sample, fit: Fit, criteria: Any, has_folds: bool) -> list[str]:
+    """Check the names asked for; by default all that the data allow and that are quick."""
+    if criteria is not None:
+        is_one = isinstance(criteria, str) or not np.iterable(criteria)
+        asked = [criteria] if is_one else criteria
+        names = [read_option("Each of criteria", name, METHODS) for name in asked]
+        if "cv" in names and not has_folds:
+            raise OptionError("The criterion 'cv' needs folds: pass cv= too.")
+        return names
+    try:
+        sample.rows("A path")
+    except OptionError:
+        return [*LIKELIHOODS, "gcv"]
+    hierarchy = fit.solved("A path").solution.system.hierarchy
+    nested = bool(hierarchy.chain) and not hierarchy.crossed
+    quick = nested and fit.design.n_exog <= _MAX_QUICK_TERMS
+    return [*LIKELIHOODS, "gcv", "loo", *["logo"] * quick, *["cv"] * has_folds]
+
+
+def _measure(name: str, sample: Sample, fit: Fit, folds: Sequence[Fold]) -> Callable[[Fit], float]:
+    """One criterion as a function of a path's fits, of which `fit` is the least penalised."""
+    from hierreg.criteria.leave_one_out import Generalised
+
+    if name in LIKELIHOODS:
+        deviance = Likelihood(restricted=name == "reml").value
+        return lambda at: deviance(at.solved("A path").solution) if at.scale else math.nan
+    criterion: PredictionError
+    if name == "cv":
+        criterion = over_folds(sample, fit.design, fit.priors[BETA], folds)
+    elif name == "gcv":
+        criterion = Generalised()
+    else:
+        criterion = leave_row_out(sample) if name == "loo" else leave_group_out(sample)
+    return lambda at: criterion.errors(at.solved("A path").solution).mean
+
+
+def _solve_under(fit: Fit, specification: Specification) -> Fit:
+    """Fit under stronger given penalties with the same flat terms, which need no new checks."""
+    space, (*priors, beta_prior) = fit.solved("A path").space, specification.given
+    solved = Solved(space, [], Solution(space.system, space.flat, beta_prior, priors))
+    return read_fit(fit.design, specification, solved, fit.method, None)
+
+
+def trace_ridge(
+    sample: Sample,
+    specification: Specification,
+    over: str,
+    values: Any,
+    method: str,
+    criteria: Any,
+    cv: Any,
+) -> Trace:
+    """Fit at each of the `values`, and warn the public method's caller of any failed search."""
+    method = read_option("method", method, METHODS)
+    design = sample.encoder.design
+    terms = path_terms(specification, over)
+    if values is None:
+        intercept = design.intercept in terms.get(BETA, ())
+        values = default_lambdas(design, sample.reduced, over, intercept)
+    lambdas, folds = read_lambdas(values), read_folds(sample, method, cv)
+    ascending = sorted(lambdas.tolist())
+    steps = [fill(specification, dict.fromkeys(terms, value)) for value in ascending]
+    checks.check_sizes(design, steps[0])
+    chooser = make_criterion(design, sample, steps[0], method, folds)
+    fit = fit_sample(design, sample, steps[0], method, chooser)
+    names = _choose_criteria(sample, fit, criteria, bool(folds))
+    measures = {name: _measure(name, sample, fit, folds) for name in names}
+    coefficients, table, unconverged = {}, {}, []
+    with one_blas_thread():
+        for j, (value, step) in enumerate(zip(ascending, steps, strict=True)):
+            if j and (step.components or ascending[j - 1] == 0):
+                fit = fit_sample(design, sample, step, method, chooser)
+            elif j:
+                fit = _solve_under(fit, step)
+            if j and ascending[j - 1] == 0:  # Without a penalty, fewer columns may have varied.
+                measures = {name: _measure(name, sample, fit, folds) for name in names}
+            if fit.search is not None and not fit.search.converged:
+                unconverged.append(value)
+            edf, edf_beta = fit.freedom.total, float(fit.freedom.beta.sum())
+            row = {"edf": edf, "edf_beta": edf_beta, "edf_delta": edf - edf_beta}
+            row |= {name: measure(fit) for name, measure in measures.items()}
+            if value == 0:  # Flat priors change what the likelihood is of, so it does not compare.
+                row |= {name: math.nan for name in LIKELIHOODS if name in row}
+            coefficients[value], table[value] = fit.coefficients, row
+    if unconverged:
+        warnings.warn(
+            f"The search for the other penalties stopped short of an optimum at {over} = "
+            f"{listing(unconverged)}.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+    return Trace(over, lambdas, [coefficients[v] for v in lambdas], [table[v] for v in lambdas])

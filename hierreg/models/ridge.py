@@ -1,0 +1,218 @@
+"""The public ridge model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from patsy import EvalEnvironment
+
+from hierreg.inference.options import check_before_fit
+from hierreg.inference.uncertainty import Uncertainty
+from hierreg.linear.driver import fit_ridge, read_method
+from hierreg.linear.path import trace_ridge
+from hierreg.linear.path_grid import read_over
+from hierreg.models.base import GroupedModel
+from hierreg.priors import specify
+from hierreg.results.path import PenaltyPath
+from hierreg.results.ridge import HierarchicalRidgeResults
+
+
+class HierarchicalRidge(GroupedModel):
+    """Linear regression whose coefficients deviate by group, with ridge penalties on both.
+
+    Use `hierreg.ridge` to build one from a formula.
+
+    Parameters
+    ----------
+    endog : array_like of shape (n,)
+        The response.
+    exog : array_like of shape (n, p)
+        The columns of β. No intercept is added; a column of ones is recognised as one.
+    groups : array_like of shape (n,) or (n, factors), optional
+        Group labels.
+    exog_group : array_like of shape (n, q), optional
+        The columns that vary by group; by default all of `exog`. With several factors, it may map
+        each factor's name to its own columns.
+    weights : array_like of shape (n,), optional
+        Precision weights: row j has the noise variance σ²/weights[j].
+    offset : array_like of shape (n,), optional
+        A known part of the response.
+    missing : {"drop", "raise"}
+        What to do with rows that have a missing value.
+    """
+
+    _kind = "ridge model"
+
+    def fit(
+        self,
+        *,
+        lambda_beta: Any = 0.0,
+        lambda_delta: Any = "auto",
+        variance_beta: Any = None,
+        variance_delta: Any = None,
+        structure: str | Mapping[str, str] | None = None,
+        prior_mean: Any = None,
+        penalize_intercept: bool = False,
+        method: str | None = None,
+        cv: Any = None,
+        cov_type: str = "nonrobust",
+        cov_kwds: Mapping[str, Any] | None = None,
+        df_method: str | None = None,
+    ) -> HierarchicalRidgeResults:
+        """Estimate the penalties that are "auto", and the coefficients under them.
+
+        A penalty multiplies the squared coefficients, in the user's own units, beside the plain
+        weighted sum of squared residuals. It implies the prior variance σ²/λ.
+
+        Parameters
+        ----------
+        lambda_beta : float, "auto", mapping or matrix
+            The penalty on β - `prior_mean`. A number or "auto" is one λ for all terms. A mapping
+            gives terms a number or "auto" each, and leaves the others unpenalised. A matrix is
+            Λ_β, positive semi-definite.
+        lambda_delta : float, "auto", mapping or matrix
+            The penalty on the deviations, in the same forms; terms that a mapping leaves out are
+            "auto". A mapping from factors to any of these forms gives each factor its own. 0 is no
+            pooling, and ``inf`` complete pooling.
+        variance_beta, variance_delta : float, mapping or matrix, optional
+            Prior variances, or a covariance matrix, in the outcome's units and in the forms of the
+            penalties. The terms that they reach get λ = σ̂²/variance, and the others keep their λ.
+        structure : {"full", "diagonal", "scalar"} or mapping, optional
+            The form of an estimated Λ_δ, for all factors or for each. By default `|` means "full"
+            and `||` "diagonal".
+        prior_mean : mapping or array_like of shape (p,), optional
+            β₀, towards which the penalised terms of β are shrunk. Zero by default.
+        penalize_intercept : bool
+            Whether a single `lambda_beta` reaches the global intercept.
+        method : {"reml", "ml", "gcv", "loo", "logo", "cv"}, optional
+            The criterion that chooses the penalties: restricted or full likelihood, generalised
+            cross-validation, or the error from leaving out one row, one group, or each fold of
+            `cv` (five random ones if there is none). By default "reml", or "cv" if `cv` is given.
+        cv : int, str, array_like, iterable of (train, test), or splitter, optional
+            Choose the penalties by the error over these folds: a number of seeded random folds, a
+            column or labels whose values are each held out, pairs of row positions, or a
+            scikit-learn splitter. No other `method` than "cv" goes with it.
+        cov_type : {"nonrobust", "cluster", "CR0", "CR1", "CR2", "CR3"}
+            The covariance of β. "cluster" is "CR2".
+        cov_kwds : mapping, optional
+            ``{"groups": ...}`` names the clusters; by default the outermost factor's groups.
+        df_method : {"satterthwaite", "kenward-roger"}, optional
+            The small-sample correction of tests and intervals for β. A REML fit gets Kenward
+            and Roger's by default where that adds over 5% to the variance of some contrast, with
+            zero variances held as known. Other fits get Satterthwaite's. The results' `df_method`
+            says which.
+
+        Returns
+        -------
+        HierarchicalRidgeResults
+        """
+        design, method = self.sample.encoder.design, read_method(method, cv)
+        check_before_fit(self.sample, method, cov_type, cov_kwds, df_method)
+        specification = specify(
+            design,
+            lambda_beta,
+            lambda_delta,
+            structure,
+            prior_mean,
+            penalize_intercept,
+            variance_beta,
+            variance_delta,
+        )
+        fit = fit_ridge(self.sample, specification, method, cv)
+        uncertainty = Uncertainty(fit, self.sample, cov_type, cov_kwds, df_method)
+        return HierarchicalRidgeResults(self, fit, uncertainty)
+
+    def path(
+        self,
+        over: str | None = None,
+        lambdas: Any = None,
+        *,
+        lambda_beta: Any = None,
+        lambda_delta: Any = "auto",
+        structure: str | Mapping[str, str] | None = None,
+        prior_mean: Any = None,
+        penalize_intercept: bool = False,
+        method: str = "reml",
+        criteria: str | Sequence[str] | None = None,
+        cv: Any = None,
+    ) -> PenaltyPath:
+        """Fit along a range of one penalty. The rows are reduced once for the whole range.
+
+        Each step is the fit that `fit` gives with that λ.
+
+        Parameters
+        ----------
+        over : {"lambda_delta", "lambda_beta"}, optional
+            The penalty that changes; by default `lambda_delta`, if the model has groups. Its terms
+            that are "auto", by default all, share each λ.
+        lambdas : array_like, optional
+            By default 50 values, from almost no shrinkage to almost all.
+        lambda_beta, lambda_delta, structure, prior_mean, penalize_intercept, method
+            As in `fit`. What is "auto" in the other penalty is estimated again at each step; pass
+            an entry of `res.penalties` to hold it still.
+        criteria : str or sequence of str, optional
+            Which of "reml", "ml" (deviances), "gcv", "loo", "logo" and "cv" (mean squared errors)
+            to report. By default all that apply, but for "logo" with crossed factors or more than
+            30 terms.
+        cv : optional
+            The folds of the criterion "cv", in the forms that `fit` takes.
+
+        Returns
+        -------
+        PenaltyPath
+        """
+        design = self.sample.encoder.design
+        if over is None:
+            over = "lambda_delta" if design.factors else "lambda_beta"
+        over = read_over(design, over)
+        if lambda_beta is None:
+            lambda_beta = "auto" if over == "lambda_beta" else 0.0
+        specification = specify(
+            design, lambda_beta, lambda_delta, structure, prior_mean, penalize_intercept
+        )
+        trace = trace_ridge(self.sample, specification, over, lambdas, method, criteria, cv)
+        return PenaltyPath._from_trace(trace)
+
+
+def ridge(
+    formula: str,
+    data: Any,
+    weights: Any = None,
+    offset: Any = None,
+    missing: str = "drop",
+    eval_env: int | EvalEnvironment = 0,
+) -> HierarchicalRidge:
+    """Build a hierarchical ridge model from a formula.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"y ~ x1 + x2 | group"``. It is evaluated as Python, so it must be trusted.
+    data : DataFrame
+        A pandas, Polars or Dask frame, an Arrow table, or a mapping of columns.
+    weights : str or array_like, optional
+        Precision weights, as values, a column's name or an expression such as ``"1 / v"``: row j
+        has the noise variance σ²/weights[j].
+    offset : str or array_like, optional
+        A known part of the response, given likewise: ``"np.log(n)"``.
+    missing : {"drop", "raise"}
+        What to do with rows that have a missing value.
+    eval_env : int or patsy.EvalEnvironment
+        Where to look up the names that are not columns: 0 is the caller, 1 the caller's caller.
+
+    Returns
+    -------
+    HierarchicalRidge
+        Call its `fit`.
+
+    Examples
+    --------
+    >>> import hierreg
+    >>> from statsmodels.datasets import grunfeld
+    >>> res = hierreg.ridge("invest ~ value | firm", grunfeld.load_pandas().data).fit()
+    >>> res.deltas.shape
+    (11, 2)
+    """
+    env = EvalEnvironment.capture(eval_env, reference=1)
+    return HierarchicalRidge.from_formula(formula, data, weights, offset, missing, env)

@@ -1,0 +1,205 @@
+"""Newton's method on many small one-factor data sets at once.
+
+A refit of a few dozen groups is nearly all call overhead. Here B data sets share each call. The
+algebra is that of `tuning.likelihood` and the steps are like those of `tuning.newton`; whatever
+does not converge here is left to the search.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from hierreg.arrays import Bools, Floats, Ints
+from hierreg.optimize.newton import newton_moves
+from hierreg.optimize.parameters import BETA, Point, Space
+from hierreg.pls.kernels import combine, forward_substitute, inner, invert_triangle, sweep
+from hierreg.pls.reduction import Reduced
+
+# Past this many numbers per data set, arithmetic outweighs the overhead.
+_MAX_SIZE = 12_000
+_MAX_STEPS = 40
+_SHORTFALL = 1e-11
+# A standard deviation this small beside the groups' sampling error is zero.
+_ZERO = 1e-4
+
+
+@dataclass(frozen=True)
+class Optima:
+    """The fits of B data sets; only those that `converged` mean anything.
+
+    Attributes
+    ----------
+    beta : (B, p) array
+    roots : (B, q, q) array
+        Of Ψ, in the user's units.
+    scale, deviance : (B,) array
+        The deviance is without the weights' constant.
+    converged : (B,) bool array
+    """
+
+    beta: Floats
+    roots: Floats
+    scale: Floats
+    deviance: Floats
+    converged: Bools
+
+
+def suits(space: Space) -> bool:
+    """Whether the problem is small, with one factor, and every prior flat, zero or estimated Ψ."""
+    reduced, q = space.system.reduced, len(space.given[0].root)
+    return (
+        len(reduced.codes) == 1
+        and bool(space.components)
+        and all(c.block != BETA for c in space.components)
+        and not (space.given[0].root.any() or space.given[BETA].proper_root.any())
+        and not space.collinear
+        and (len(reduced.cells) + 2 * q) * reduced.cells[0].size <= _MAX_SIZE
+        and q <= 6
+    )
+
+
+class Batch:
+    """B data sets with the same number of groups, and the `space` of the one that they resemble.
+
+    The components' roots lie along the diagonal of one (s, s) point per data set.
+    """
+
+    def __init__(self, space: Space, restricted: bool, data: Sequence[Reduced]) -> None:
+        self._space, self._restricted = space, restricted
+        system, flat = space.system, space.flat
+        targets = np.column_stack([flat.columns, flat.response])
+        whitener = system.whiteners[0]
+        cells = np.stack([reduced.cells for reduced in data], axis=2)
+        self._z = combine(system.columns[0] @ invert_triangle(whitener), cells)
+        self._targets = combine(targets, cells)  # (m, v, B, G), as z is (q, v, B, G)
+        self._remainder = combine(targets, np.array([reduced.remainder for reduced in data]).T)
+        self._n_free = np.array([r.nobs for r in data]) - restricted * len(flat.columns.T)
+
+        ends = np.cumsum([component.size for component in space.components]).tolist()
+        self._places = [slice(*pair) for pair in pairwise([0, *ends])]
+        blocks = block_diag(*(np.tri(component.size) for component in space.components))
+        self._rows, self._columns = np.nonzero(blocks)
+        units = np.eye(blocks.size).reshape(-1, *blocks.shape)
+        roots = [space.priors([unit[p, p] for p in self._places])[0].root for unit in units]
+        self._to_user = np.array(roots)
+        self._to_whitened = whitener @ self._to_user
+
+    def descend(self, start: Point) -> Optima:
+        """Descend from one point for all, halting each data set as it converges."""
+        n = len(self._n_free)
+        points = np.repeat(block_diag(*start)[None], n, axis=0)
+        steps, deviance = np.zeros_like(points), np.full(n, np.inf)
+        triangles = np.repeat(np.eye(len(self._targets))[None], n, axis=0)
+        converged = np.zeros(n, dtype=bool)
+        active: Ints = np.arange(n)
+        for _ in range(_MAX_STEPS):
+            trials, changes = self._chart(points[active] + steps[active])
+            # A resample may have collinear columns; its numbers are then not finite, and unused.
+            with np.errstate(all="ignore"):
+                values, factors, gradient, hessian = self._evaluate(active, trials, changes)
+            usable = np.isfinite(values) & np.isfinite(hessian).all(axis=(1, 2))
+            fell = usable & (values < deviance[active] + 1e-13 * (np.abs(values) + 1))
+            curvatures, vectors = np.linalg.eigh(hessian[fell])
+            slopes = np.einsum("bij,bi->bj", vectors, gradient[fell])
+            moves, shortfall = newton_moves(slopes, curvatures, radius=1)
+            moves = np.einsum("bij,bj->bi", vectors, moves)
+            moved = active[fell]
+            points[moved], deviance[moved] = trials[fell], values[fell]
+            triangles[moved], converged[moved] = factors[fell], shortfall < _SHORTFALL
+            steps[active] *= 0.3
+            steps[moved] = np.einsum("bi,bist->bst", moves, changes[fell])
+            active = active[usable & ~converged[active]]
+            if not len(active):
+                break
+        flat = self._space.flat
+        coordinates = np.linalg.solve(triangles[:, :-1, :-1], triangles[:, :-1, -1:])[..., 0]
+        return Optima(
+            beta=flat.origin + coordinates @ flat.directions.T,
+            roots=_roots(self._chart(points, _ZERO)[0], self._to_user),
+            scale=triangles[:, -1, -1] ** 2 / self._n_free,
+            deviance=deviance,
+            converged=converged,
+        )
+
+    def _chart(self, points: Floats, zero: float = 0.0) -> tuple[Floats, Floats]:
+        """Turn (B, s, s) points to their principal axes, as `Chart` does.
+
+        Returns them, and their (B, n_parameters, s, s) change with each parameter.
+        """
+        rotations, sizes = np.zeros_like(points), np.zeros(points.shape[:2])
+        for p in self._places:
+            rotations[:, p, p], sizes[:, p], _ = np.linalg.svd(points[:, p, p])
+        axes = (rotations * np.hypot(1, sizes)[:, None])[:, :, self._rows].swapaxes(1, 2)
+        changes = axes[..., None] * np.eye(points.shape[1])[self._columns, None]
+        return rotations * (sizes * (sizes > zero))[:, None], changes
+
+    def _evaluate(
+        self, active: Ints, points: Floats, changes: Floats
+    ) -> tuple[Floats, Floats, Floats, Floats]:
+        """The (B,) deviances, β's (B, m, m) triangles, and the gradients and Hessians."""
+        z, targets = self._z.take(active, axis=2), self._targets.take(active, axis=2)
+        (q, v, n, n_groups), m, n_free = z.shape, len(targets), self._n_free[active]
+        roots = _roots(points, self._to_whitened)
+        scaled = np.einsum("arbg,bau->urbg", z, roots)
+        work = np.concatenate([scaled, z, targets]).reshape(2 * q + m, v, -1)
+        pivots = sweep(work, [1.0] * q).diagonal()
+        z, targets = work[q : 2 * q], work[2 * q :]
+        rows = targets.reshape(m, v, n, n_groups).swapaxes(2, 3).reshape(m, -1, n)
+        factors = sweep(np.concatenate([rows, self._remainder[..., active]], axis=1), [0.0] * m)
+
+        # The columns of β are orthonormal in the original data.
+        sizes = np.where(factors.diagonal() > [*[1e-6] * (m - 1), 0], factors.diagonal(), np.nan)
+        values = 2 * np.log(pivots).reshape(n, -1).sum(axis=1)
+        values += n_free * (1 + np.log(2 * np.pi * sizes[:, -1] ** 2 / n_free))
+        values += self._restricted * (2 * np.log(sizes[:, :-1]).sum(1) + self._space.flat.logdet)
+
+        loadings = inner(z, targets).reshape(q, m, n, n_groups)
+        forward_substitute(factors[..., None], loadings)
+        loadings[:, -1] *= np.sqrt(n_free)[:, None]
+        own = inner(z, z).reshape(q, q, n, n_groups)
+        by_entries, misfit, curvature = self._derivatives(own, loadings)
+        curvature -= misfit[:, :, None] * misfit[:, None] / n_free[:, None, None]
+
+        changes = _roots(changes, self._to_whitened)
+        halves = changes @ roots.swapaxes(1, 2)[:, None]
+        jacobian = (halves + halves.swapaxes(2, 3)).reshape(n, -1, q * q)
+        pulled = (by_entries.reshape(n, 1, q, q) @ changes).reshape(jacobian.shape)
+        bend = 2 * pulled @ changes.reshape(jacobian.shape).swapaxes(1, 2)
+        hessian = jacobian @ curvature @ jacobian.swapaxes(1, 2) + bend
+        return values, factors.T, np.einsum("bie,be->bi", jacobian, by_entries), hessian
+
+    def _derivatives(self, own: Floats, loadings: Floats) -> tuple[Floats, Floats, Floats]:
+        """From (q, q, B, G) Z'V⁻¹Z and (q, m, B, G) Z'V⁻¹C, with the residual last in C.
+
+        Returns, over Ψ's q² entries, the gradient, its part from the residual, and the Hessian at
+        a fixed σ².
+        """
+        q, m, n, _ = loadings.shape
+        traced = loadings if self._restricted else loadings[:, -1:]
+        explained = np.einsum("ajbg,cjbg->acbg", traced, traced)
+        gradient = (own - explained).sum(axis=3).reshape(q * q, n).T
+        curvature = _pair_sums(own, 2 * explained - own).reshape(n, q * q, q * q)
+        couplings = _pair_sums(loadings, loadings).reshape(n, q * q, m, m)
+        with_residual = couplings[:, :, -1, :-1]
+        curvature -= 2 * with_residual @ with_residual.swapaxes(1, 2)
+        if self._restricted:
+            within_beta = couplings[:, :, :-1, :-1].reshape(n, q * q, -1)
+            curvature -= within_beta @ within_beta.swapaxes(1, 2)
+        return gradient, couplings[:, :, -1, -1], curvature
+
+
+def _roots(points: Floats, lift: Floats) -> Floats:
+    """From (..., s, s) points to (..., q, q) roots, given the (s², q, q) root of each entry."""
+    return np.tensordot(points.reshape(*points.shape[:-2], -1), lift, axes=1)
+
+
+def _pair_sums(left: Floats, right: Floats) -> Floats:
+    """Sum left[a, c]·right[b, d] over groups: two (q, m, B, G) give (B, q, q, m, m)."""
+    q, m, n, n_groups = left.shape
+    left, right = (part.reshape(-1, n, n_groups).swapaxes(0, 1) for part in (left, right))
+    return (left @ right.swapaxes(1, 2)).reshape(n, q, m, q, m).swapaxes(2, 3)

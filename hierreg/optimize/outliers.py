@@ -1,0 +1,96 @@
+"""Find the factors that a far larger variance would let take up a few gross residuals.
+
+A group whose rows say little of a coefficient needs a huge deviation to fit an outlier. The
+likelihood can then have two optima: one leaves the outlier to σ², and the other to Ψ.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+
+import numpy as np
+
+from hierreg.arrays import Floats
+from hierreg.pls.kernels import back_substitute, combine, invert_triangle, sweep
+from hierreg.pls.solution import Solution
+from hierreg.pls.system import System
+
+# Normal residuals have next to nothing of their sum of squares beyond this many σ.
+_ORDINARY = 3.0
+# Beside whitened terms, this ridge only keeps rounding error from explaining anything.
+_RIDGE = 1e-12
+
+
+def factors_with_outliers(solution: Solution, estimated: Sequence[int]) -> list[int]:
+    """Those factors whose groups could gain as much on outliers as a larger variance costs.
+
+    That cost is of the order of the number of groups.
+    """
+    system, residuals = solution.system, _cell_residuals(solution)
+    in_all, n_groups = _excess(residuals), system.reduced.n_groups
+    return [
+        k
+        for k in estimated
+        if in_all > n_groups[k] / 4
+        and _excess(_group_fits(system, k, residuals)[-1]) > n_groups[k] / 4
+    ]
+
+
+def has_dominant_group(solution: Solution, k: int) -> bool:
+    """Whether one group of factor k is far out, and alone makes a quarter of some variance."""
+    squares = np.einsum("qg,qg->g", solution.u[k], solution.u[k])
+    largest = squares.max() * solution.system.reduced.nobs / solution.penalised_rss
+    return bool(largest > max(len(squares) / 4, 2 * _ORDINARY**2))
+
+
+def wanted_deviations(solution: Solution, k: int) -> Floats:
+    """(q, m): over σ, what would fit the residuals of factor k's worst few groups, worst first."""
+    top = _group_fits(solution.system, k, _cell_residuals(solution))
+    top = top[..., np.argsort(-np.square(top[-1]).sum(axis=0))[: len(top) - 1]]
+    whitened = back_substitute(top[:-1], top[-1:])[0]
+    return np.asarray(invert_triangle(solution.system.whiteners[k]) @ whitened)
+
+
+def shared_deviations(solution: Solution, k: int) -> Iterator[Floats]:
+    """(q,) each: over σ, one deviation whose multiples fit two of factor k's three furthest groups.
+
+    A group with fewer rows than terms is fitted by a whole line or plane of deviations, so two such
+    groups can share a direction in which neither's own estimate lies.
+    """
+    system, whitener = solution.system, solution.system.whiteners[k]
+    furthest = np.argsort(-np.square(solution.u[k]).sum(axis=0))[:3]
+    top = _group_fits(system, k, _cell_residuals(solution))[..., furthest].T
+    fitted = whitener @ solution.roots[k] @ solution.u[k][:, furthest]
+    fitted *= np.sqrt(system.reduced.nobs / solution.penalised_rss)
+    # (3, q, q) and (3, q, 1): each group's rows, and the response that its deviation has to fit.
+    rows = top[..., :-1]
+    responses = top[..., -1:] + rows @ fitted.T[..., None]
+    across = rows - responses @ np.linalg.pinv(responses) @ rows
+    for pair in map(list, combinations(range(len(rows)), 2)):
+        direction = np.linalg.svd(np.concatenate(across[pair]))[2][-1]
+        multiples = np.linalg.pinv(rows[pair] @ direction[:, None]) @ responses[pair]
+        yield invert_triangle(whitener) @ direction * np.abs(multiples).max()
+
+
+def _excess(residuals: Floats) -> float:
+    return float(np.square(residuals[np.abs(residuals) > _ORDINARY]).sum())
+
+
+def _cell_residuals(solution: Solution) -> Floats:
+    """(v, n_cells): the residuals of the cells' rows, over σ."""
+    system, reduced = solution.system, solution.system.reduced
+    residuals = combine(solution.targets[:, :1], reduced.cells)[0]
+    for k, columns in enumerate(system.columns):
+        deviations = columns[: len(residuals)] @ solution.roots[k] @ solution.u[k]
+        by_cell = deviations.take(reduced.codes[k], axis=1)
+        residuals -= np.einsum("crn,cn->rn", reduced.cells[: len(residuals)], by_cell)
+    return np.asarray(residuals * np.sqrt(reduced.nobs / solution.penalised_rss))
+
+
+def _group_fits(system: System, k: int, residuals: Floats) -> Floats:
+    """(q + 1, q, G): each group's triangle of factor k's whitened terms, and its residuals."""
+    reduced = system.reduced
+    terms = combine(system.columns[k] @ invert_triangle(system.whiteners[k]), reduced.cells)
+    work = np.concatenate([terms, residuals[None]])
+    return sweep(work, [_RIDGE] * len(terms), reduced.codes[k], reduced.n_groups[k])

@@ -1,0 +1,128 @@
+"""Search under a criterion that may be flat, or go on falling as a penalty goes to zero.
+
+Prediction error levels off as a prior variance grows, and some variances do not move it at all.
+The search therefore runs with a trace of REML added, which always has a finite optimum. Where the
+criterion has a minimum of its own nearby, a few more steps remove the trace.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hierreg.arrays import Floats
+from hierreg.criteria.likelihood import Likelihood, LikelihoodSlope
+from hierreg.criteria.prediction_error import PlainSlope, PredictionError
+from hierreg.optimize.newton import Descent, Iterate, descend
+from hierreg.optimize.parameters import Space
+from hierreg.optimize.search import SearchRecord, search
+from hierreg.pls.entries import Frame
+from hierreg.pls.solution import Solution
+
+_REML = Likelihood(restricted=True)
+# Newton's method reaches a nearby minimum in fewer steps than this.
+_LAST_STEPS = 6
+# Towards λ = 0 each step lengthens a root by over half, so that this many more than double it.
+_RUNAWAY_STEPS = 3
+# Large groups flatten a prediction error, so its curvature does not say whether the data are weak.
+# With this many groups they are not: there is one valley, and the approximate Hessian describes it.
+_PLENTY = 50
+
+
+class UnpredictableError(ArithmeticError):
+    """Some rows or groups, at these `positions`, alone determine an unpenalised coefficient."""
+
+    def __init__(self, positions: Sequence[int]) -> None:
+        self.positions = positions
+
+
+@dataclass(frozen=True)
+class _WithTrace:
+    criterion: PredictionError
+    likelihood = None
+
+    def value(self, solution: Solution) -> float:
+        return self.criterion.value(solution) + self.criterion.trace * _REML.value(solution)
+
+    def slope(self, solution: Solution, frames: Sequence[Frame]) -> PlainSlope:
+        own, reml = self.criterion.slope(solution, frames), _REML.slope(solution, frames)
+        trace = self.criterion.trace
+
+        def hessian() -> Floats | None:
+            approximation = own.approximation()
+            if approximation is None:
+                return None
+            return approximation + trace * reml.hessian(exact=False)
+
+        return PlainSlope(own.gradient + trace * reml.gradient, hessian)
+
+
+@dataclass(frozen=True)
+class _Alone:
+    """The criterion without its approximate Hessian, which is unreliable on weak data."""
+
+    criterion: PredictionError
+    likelihood = None
+
+    def value(self, solution: Solution) -> float:
+        return self.criterion.value(solution)
+
+    def slope(self, solution: Solution, frames: Sequence[Frame]) -> PlainSlope:
+        return PlainSlope(self.criterion.slope(solution, frames).gradient)
+
+
+def search_error(space: Space, criterion: PredictionError) -> tuple[Iterate, SearchRecord]:
+    """Minimise a prediction error. The record is not `identified` if REML had to settle it."""
+    moderate = Iterate(space, _REML, [np.eye(component.size) for component in space.components])
+    if len(unpredictable := criterion.errors(moderate.solution).unpredictable):
+        raise UnpredictableError(unpredictable.tolist())
+    regular = not criterion.rough and _n_informative_groups(moderate) >= _PLENTY
+    settled, record = search(space, _WithTrace(criterion), regular)
+    end = Iterate(
+        space, criterion if regular else _Alone(criterion), settled.point, settled.solution
+    )
+    last = _go_on(end)
+    record = replace(record, identified=_is_minimum(last))
+    if record.identified:
+        end, shortfall = last.end, max(last.shortfall, 0.0)
+        record = replace(record, converged=True, shortfall=shortfall, singular=end.chart.singular)
+    optima = tuple(value - settled.value + end.value for value in record.optima)
+    return end, replace(record, n_steps=record.n_steps + last.n_steps, optima=optima)
+
+
+def _n_informative_groups(iterate: Iterate) -> float:
+    """About how many groups say something of Ψ, in the direction on which fewest do."""
+    assert isinstance(iterate.slope, LikelihoodSlope)
+    blocks = iterate.chart.restrict(iterate.slope.information())
+    return float(min(np.linalg.eigvalsh(block)[0] for block in blocks))
+
+
+def _go_on(start: Iterate) -> Descent:
+    """Descend to a minimum nearby; the shortfall is infinite if there is none."""
+    first = descend(start, _RUNAWAY_STEPS)
+    if first.n_steps < _RUNAWAY_STEPS:
+        return first
+    pairs = zip(first.end.point, start.point, strict=True)
+    if any(np.linalg.norm(new) > 2 * np.maximum(1, np.linalg.norm(old)) for new, old in pairs):
+        return replace(first, shortfall=math.inf)
+    second = descend(first.end, _LAST_STEPS)
+    shortfall = second.shortfall if second.n_steps < _LAST_STEPS else math.inf
+    return replace(second, n_steps=first.n_steps + second.n_steps, shortfall=shortfall)
+
+
+def _is_minimum(descent: Descent) -> bool:
+    """Whether a descent came to rest where the criterion rises in every direction."""
+    end, least = descent.end, descent.curvatures[0]
+    rounding = 1e-9 * max(end.space.system.reduced.nobs, descent.curvatures[-1])
+    if not (descent.converged and least > rounding):
+        return False
+    # Under a huge variance rounding can pass for curvature, so the values must confirm it.
+    for j, root in enumerate(end.point):
+        if np.abs(root).max() > 100:
+            wider = end.try_point([*end.point[:j], 1.1 * root, *end.point[j + 1 :]])
+            if wider is None or wider.value - end.value < least * 0.1**2 / 20:
+                return False
+    return True

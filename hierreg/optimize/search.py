@@ -1,0 +1,181 @@
+"""Estimate the priors: choose starting points, descend from each, and keep the best."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import numpy as np
+
+from hierreg.criteria.likelihood import Likelihood, LikelihoodSlope
+from hierreg.criteria.protocol import Criterion
+from hierreg.optimize.moments import match_moments, typical_point
+from hierreg.optimize.newton import TOLERANCE, Descent, ExactFitError, Iterate, descend
+from hierreg.optimize.parameters import BETA, Component, Space
+from hierreg.optimize.starts import further_starts
+from hierreg.optimize.warning_signs import Signs
+
+# How often a better optimum may prompt a further look around it.
+_MAX_ROUNDS = 4
+
+
+@dataclass(frozen=True)
+class SearchRecord:
+    """How the penalties were found.
+
+    Attributes
+    ----------
+    converged : bool
+        Whether the gradient and Hessian at the end leave `shortfall` below 1e-5.
+    shortfall : float
+        By how much a further Newton step would lower the criterion, in units of deviance. That step
+        is from the end, or from where the limit of precision stopped another descent.
+    n_steps : int
+        Newton steps, over all starting points.
+    optima : tuple of float
+        The criterion reached from each starting point.
+    singular : bool
+        Whether an estimated variance is zero or a correlation is ±1.
+    identified : bool
+        False if the criterion is flat in some direction, so that other penalties do as well.
+    """
+
+    converged: bool
+    shortfall: float
+    n_steps: int
+    optima: tuple[float, ...]
+    singular: bool
+    identified: bool
+
+
+class UnidentifiedError(ArithmeticError):
+    """The data say nothing of a component's variance, or with None, of σ² apart from them."""
+
+    def __init__(self, component: Component | None, terms: tuple[int, ...] = ()) -> None:
+        self.component, self.terms = component, terms
+
+
+def search(
+    space: Space, criterion: Criterion, regular: bool = False
+) -> tuple[Iterate, SearchRecord]:
+    """Minimise a criterion over the estimated components.
+
+    If it is known to be `regular`, a low curvature is not taken as a sign of further optima.
+    """
+    best, optima, n_steps = _explore(descend(_first_start(space, criterion)), regular)
+    _check_noise(best)
+    record = SearchRecord(
+        converged=best.converged,
+        shortfall=max(best.shortfall, 0.0),
+        n_steps=n_steps,
+        optima=optima,
+        singular=best.end.chart.singular,
+        identified=not (best.ridge or space.collinear),
+    )
+    return best.end, record
+
+
+def _first_start(space: Space, criterion: Criterion) -> Iterate:
+    likelihood = criterion.likelihood or Likelihood(restricted=True)
+    start = Iterate(space, likelihood, typical_point(space))
+    _check_information(start)
+    start = match_moments(start, scoring=True)
+    if likelihood is criterion:
+        return start
+    return Iterate(space, criterion, start.point, start.solution)
+
+
+def _explore(first: Descent, regular: bool) -> tuple[Descent, tuple[float, ...], int]:
+    """Descend from the further starts, and again around each new optimum for as long as that pays.
+
+    Returns the best descent, the value that each reached, and the number of steps in all.
+    """
+    optima, n_steps, explored = [first.end.value], first.n_steps, list[float]()
+    unreached = first.unreached
+
+    def descents(known: Descent, once: bool) -> Iterator[Descent]:
+        nonlocal n_steps, unreached
+        signs = Signs(known.end, np.inf if regular else known.curvatures[0])
+        for start in further_starts(signs, once):
+            try:
+                descent = descend(start, known=known)
+            except ExactFitError:
+                # With no rows to spare, the likelihood of any response has no bound near some
+                # singular Ψ. As in mixture models, such a spike is no estimate.
+                if start.space.is_saturated:
+                    continue
+                raise
+            optima.append(descent.end.value)
+            n_steps += descent.n_steps
+            unreached = max(unreached, descent.unreached)
+            yield descent
+
+    def settle(current: Descent) -> Descent:
+        for _ in range(_MAX_ROUNDS):
+            if any(abs(current.end.value - value) < 10 * TOLERANCE for value in explored):
+                break
+            # Optima without noise are many, and one is enough to refuse the fit.
+            if current is not first and current.noiseless:
+                break
+            explored.append(current.end.value)
+            current = reduce(_better, descents(current, once=False), current)
+        return current
+
+    # One at a time, since each descent holds a factorisation.
+    others = map(settle, descents(first, once=True))
+    best = reduce(_better, others, settle(first))
+    # What lies past the limit of precision may be better than any optimum before it.
+    best = replace(best, shortfall=max(best.shortfall, unreached))
+    return best, tuple(optima), n_steps
+
+
+def _better(held: Descent, other: Descent) -> Descent:
+    """The lower optimum; among equals, the first whose gradient confirms it."""
+    margin = TOLERANCE if other.converged and not held.converged else -TOLERANCE
+    return other if other.end.value < held.end.value + margin else held
+
+
+def _check_information(start: Iterate) -> None:
+    """Refuse components whose deviations flat coefficients can stand in for."""
+    if (error := _absorbed(start, 1e-11)) is None:
+        return
+    # One group may just dwarf the others, which then show at a far larger variance.
+    wider = start.try_point([1e7 * root for root in start.point])
+    if wider is None or _absorbed(wider, 1e-6) is not None:
+        raise error
+
+
+def _absorbed(iterate: Iterate, tolerance: float) -> UnidentifiedError | None:
+    space, chart = iterate.space, iterate.chart
+    assert isinstance(iterate.slope, LikelihoodSlope)
+    blocks = chart.restrict(iterate.slope.information())
+    for j, (component, information) in enumerate(zip(space.components, blocks, strict=True)):
+        values, vectors = np.linalg.eigh(information / space.n_groups[j])
+        if component.block != BETA and values[0] < tolerance:
+            terms = np.array(component.terms)
+            if component.correlated:
+                direction = space.units[j] @ chart.axes[j] @ vectors[:, 0]
+                shares = np.abs(direction / space.units[j].diagonal())
+                terms = terms[shares > 1e-4 * shares.max()]
+            return UnidentifiedError(component, tuple(terms.tolist()))
+    return None
+
+
+def _check_noise(best: Descent) -> None:
+    """Refuse an optimum at which σ² is zero, or is one of many that do equally well."""
+    if best.noiseless:
+        raise ExactFitError
+    end = best.end
+    likelihood, solution = end.criterion.likelihood, end.solution
+    # The deviations can stand in for the noise only in groups with no rows to spare.
+    n_varying = sum(len(prior.root) for prior in solution.priors)
+    system = solution.system
+    if likelihood is None or system.hierarchy.crossed or system.reduced.counts.max() > n_varying:
+        return
+    slope = likelihood.slope(solution, end.chart.frames)
+    curvatures, vectors = np.linalg.eigh(end.hessian(exact=True))
+    flat = vectors[:, np.abs(curvatures) < 1e-5 * max(1, curvatures[-1])]
+    # The misfit is minus the derivative of n log σ², which must not change in a flat direction.
+    if np.linalg.norm(flat.T @ end.chart.jacobian @ slope.misfit) > 1e-3 * slope.n_free:
+        raise UnidentifiedError(None)

@@ -1,0 +1,205 @@
+"""The starting points that the rules in `starts.RULES` name.
+
+A rule's function takes an optimum and the positions of the components to restart. The other
+components stay where they are. No point depends on the order in which the terms were written.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from hierreg.arrays import Floats
+from hierreg.optimize.moments import match_moments, typical_point
+from hierreg.optimize.newton import Iterate
+from hierreg.optimize.outliers import shared_deviations, wanted_deviations
+from hierreg.optimize.parameters import Point, Space
+from hierreg.optimize.warning_signs import ONE_SCALE
+from hierreg.pls.kernels import householder
+
+# A standard deviation this many times the typical one leaves groups all but unshrunken.
+_FAR = 1e4
+# The factor between the standard deviations that a scan tries.
+_STRIDE = 2.5
+# A valley this much above the best deviance is not worth following.
+_HOPELESS = 100.0
+# A standard deviation that is well above rounding, and too small to matter to a starting point.
+_FAINT = 1e-3
+
+
+def all_large(best: Iterate, components: list[int]) -> Iterator[Iterate]:
+    """Start from variances large enough to offset each other, and from far larger ones."""
+    space = best.space
+    pairs = list(zip(typical_point(space), space.error_inflation, strict=True))
+    for multiple in (1, _FAR) if max(space.error_inflation) > ONE_SCALE else (_FAR,):
+        point = [multiple * inflation * root for root, inflation in pairs]
+        yield from _after_moments(best, point)
+
+
+def no_pooling(best: Iterate, components: list[int]) -> Iterator[Iterate]:
+    """Start from huge variances, under which β is the slope within groups."""
+    return _after_moments(best, _typical_times(best, components, _FAR))
+
+
+def complete_pooling(best: Iterate, components: list[int]) -> Iterator[Iterate]:
+    """Start from tiny variances, under which β is the slope of ordinary least squares."""
+    return _after_moments(best, _typical_times(best, components, 1 / _FAR))
+
+
+def from_above(best: Iterate, components: list[int]) -> Iterator[Iterate]:
+    """Start from large variances, also without matching moments, which can leap an optimum."""
+    point = _typical_times(best, components, 100)
+    yield from _at(best, point)
+    yield from _after_moments(best, point)
+
+
+def drop_variance(best: Iterate, components: list[int]) -> Iterator[Iterate]:
+    """Start with one variance at zero, so that those which offset it can shrink too."""
+    (j,) = components
+    if best.point[j].any():
+        yield from _at(best, _with(best.point, j, 0 * best.point[j]))
+
+
+def along_outliers(best: Iterate, components: list[int]) -> Iterator[Iterate]:
+    """Give a covariance the long axes that would fit the worst group, the worst two, and so on."""
+    (j,) = components
+    component = best.space.components[j]
+    wanted = wanted_deviations(best.solution, component.block)[list(component.terms)]
+    axes = np.linalg.solve(best.space.units[j], wanted).T
+    for count in range(1, len(axes) + 1):
+        root = householder(np.concatenate([axes[:count], np.eye(component.size)])).T
+        yield from _at(best, _with(best.point, j, root))
+
+
+def along_shared_axis(best: Iterate, components: list[int]) -> Iterator[Iterate]:
+    """Give a covariance one long axis, which fits two outlying groups at once."""
+    (j,) = components
+    component = best.space.components[j]
+    for deviation in shared_deviations(best.solution, component.block):
+        axis = np.linalg.solve(best.space.units[j], deviation[list(component.terms)])
+        root = householder(np.vstack([axis, np.eye(component.size)])).T
+        yield from _at(best, _with(best.point, j, root))
+
+
+def through_largest_groups(best: Iterate, components: list[int]) -> Iterator[Iterate]:
+    """Confine a large covariance to the line through the two largest groups, their plane, etc."""
+    (j,) = components
+    component, reduced = best.space.components[j], best.space.system.reduced
+    solution, k = best.solution, component.block
+    sizes = np.bincount(reduced.codes[k], reduced.counts)
+    largest = np.argsort(-sizes)[: component.size]
+    fitted = solution.roots[k] @ solution.u[k][:, largest]
+    deviations = np.linalg.solve(best.space.units[j], fitted[list(component.terms)])
+    deviations /= np.sqrt(solution.penalised_rss / reduced.nobs)
+    for count in range(2, deviations.shape[1] + 1):
+        root = np.zeros_like(best.point[j])
+        root[:, :count] = deviations[:, :count] - deviations[:, :count].mean(axis=1)[:, None]
+        yield from _at(best, _with(best.point, j, root))
+
+
+def turn_long_axis(best: Iterate, components: list[int]) -> Iterator[Iterate]:
+    """Start from a round covariance, and from ones of rank one that are turned by ±60 degrees."""
+    (j,) = components
+    axes, lengths, _ = np.linalg.svd(_with_distinct_axes(best.space, best.point)[j])
+    axes *= max(1, lengths[0])
+    roots = [3 * axes, np.zeros_like(axes), np.zeros_like(axes)]
+    for line, angle in zip(roots[1:], (np.pi / 3, -np.pi / 3), strict=True):
+        line[:, 0] = axes[:, :2] @ [np.cos(angle), np.sin(angle)]
+    for root in roots:
+        yield from _at(best, _with(best.point, j, root))
+
+
+def turn_long_axis_nearby(best: Iterate, components: list[int]) -> Iterator[Iterate]:
+    """Those starts of `turn_long_axis` at which the criterion is not far above the optimum."""
+    starts = turn_long_axis(best, components)
+    return (start for start in starts if start.value < best.value + 2 * _HOPELESS)
+
+
+def scan(best: Iterate, components: list[int]) -> Iterator[Iterate]:
+    """Rescale one component over the range of its groups' standard errors; start in each valley."""
+    (j,) = components
+    root, group_sizes = best.point[j], best.space.group_sizes[j]
+    small_group = np.partition(group_sizes, len(group_sizes) // 10)[len(group_sizes) // 10]
+    lowest = 0.3 / np.sqrt(group_sizes.max())
+    largest_error = best.space.error_inflation[j] / np.sqrt(small_group)
+    size = float(np.linalg.norm(root, 2))
+    shape: Floats = np.eye(len(root))
+    if size > lowest:
+        shape = np.linalg.cholesky(root @ root.T / size**2 + 1e-4 * shape)
+    values = {size: best.value}
+
+    def visit(trial_size: float) -> float | None:
+        """Record the value at a size, and return a bound on those at all smaller ones."""
+        if (trial := best.try_point(_with(best.point, j, shape * trial_size))) is None:
+            return None
+        values[trial_size] = trial.value
+        likelihood = best.criterion.likelihood
+        return likelihood.bound_below(trial.solution) if likelihood else -np.inf
+
+    trial_size, falling = max(size * _STRIDE, lowest), False
+    # Past the largest standard error there is one valley at most, so follow it while it falls.
+    while trial_size < (1e15 if falling else 10 * max(size, largest_error)):
+        last = values[max(values)]
+        if visit(trial_size) is None:
+            break
+        trial_size, falling = trial_size * _STRIDE, values[trial_size] < last
+    trial_size = size / _STRIDE
+    while trial_size > lowest / _STRIDE and (bound := visit(trial_size)) is not None:
+        if bound > best.value + _HOPELESS:
+            break
+        trial_size /= _STRIDE
+    sizes = sorted(values)
+    padded = [np.inf, *(values[each] for each in sizes), np.inf]
+    for k, valley in enumerate(sizes):
+        if valley != size and values[valley] < min(padded[k], padded[k + 2]) - 1e-6:
+            yield from _at(best, _with(best.point, j, shape * valley))
+
+
+def small_and_large(space: Space) -> list[Point]:
+    """Two points on either side of most optima, for refits that are too many to search in full.
+
+    If descents from both end at one optimum, a refit takes it to be the only one.
+    """
+    pairs = list(zip(typical_point(space), space.error_inflation, strict=True))
+    small: Point = [0.3 * np.eye(len(root)) for root, _ in pairs]
+    return [small, [10 * inflation * root for root, inflation in pairs]]
+
+
+def _typical_times(best: Iterate, components: list[int], multiple: float) -> Point:
+    typical = typical_point(best.space)
+    return [multiple * typical[j] if j in components else own for j, own in enumerate(best.point)]
+
+
+def _with(point: Point, j: int, root: Floats) -> Point:
+    return [*point[:j], root, *point[j + 1 :]]
+
+
+def _with_distinct_axes(space: Space, point: Point) -> Point:
+    """Stretch each covariance faintly along the groups' scores.
+
+    Steps are taken along a covariance's principal axes. Where two are equally long, as in a round
+    or a singular start, the order of the terms would otherwise decide their directions.
+    """
+    roots = list(point)
+    for j, scores in space.group_scores.items():
+        length = _FAINT * max(1.0, float(np.linalg.norm(point[j], -2)))
+        faint = length * scores @ scores.T / (np.square(scores).sum() or 1)
+        roots[j] = householder(np.vstack([point[j].T, faint])).T
+    return roots
+
+
+def _at(best: Iterate, point: Point) -> Iterator[Iterate]:
+    """Start at a point, if it can be solved."""
+    if (start := best.try_point(_with_distinct_axes(best.space, point))) is not None:
+        yield start
+
+
+def _after_moments(best: Iterate, point: Point) -> Iterator[Iterate]:
+    """Start from a far point, brought to the right order of magnitude by matching moments."""
+    point = _with_distinct_axes(best.space, point)
+    # Crossed factors cap the variances that can be solved, so it may have to be less far.
+    for nearer in 0.1 ** np.arange(8):
+        if (start := best.try_point([nearer * root for root in point])) is not None:
+            yield match_moments(start) if start.criterion.likelihood else start
+            return

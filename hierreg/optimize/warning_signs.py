@@ -1,0 +1,103 @@
+"""The signs, read at one optimum, that the criterion may have another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from hierreg.optimize.newton import Iterate
+from hierreg.optimize.outliers import factors_with_outliers, has_dominant_group
+from hierreg.optimize.parameters import BETA
+from hierreg.optimize.within_between import factors_whose_slopes_differ
+
+# Each optimum of a variance lies near the sampling variance of some of the coefficients that it
+# governs. Standard errors within this factor of each other leave room for only one.
+ONE_SCALE = 3.0
+# Below this curvature, about that of five informative groups, the data say little of a variance.
+_WEAK = 20.0
+# With this many groups, a low curvature is not taken as a sign of another optimum.
+_MANY_GROUPS = 1000
+
+
+class Signs:
+    """What the rules for further starts ask about an optimum. Each is computed on first use.
+
+    Components and factors are given by their positions.
+
+    Parameters
+    ----------
+    optimum : Iterate
+    curvature : float
+        The least eigenvalue of the criterion's Hessian there. If it is infinite, the data never
+        count as weak.
+
+    Attributes
+    ----------
+    weak : bool
+        Whether the data say little of some variance or correlation.
+    """
+
+    def __init__(self, optimum: Iterate, curvature: float = np.inf) -> None:
+        self.optimum, self._space = optimum, optimum.space
+        self._blocks = [component.block for component in self._space.components]
+        self._factors = sorted(set(self._blocks) - {BETA})
+        n_cells = len(self._space.system.reduced.counts)
+        self.weak = bool(curvature < _WEAK) and n_cells < _MANY_GROUPS
+
+    @cached_property
+    def collinear(self) -> list[int]:
+        """The components whose terms are nearly collinear with others, or differ much in units."""
+        return [j for j, factor in enumerate(self._space.error_inflation) if factor > ONE_SCALE]
+
+    @cached_property
+    def slopes_differ(self) -> list[int]:
+        """The factors for which a predictor has one slope within groups and another between."""
+        return factors_whose_slopes_differ(self.optimum.solution, self._factors)
+
+    @cached_property
+    def outliers(self) -> list[int]:
+        """The factors whose groups could take up gross residuals."""
+        return factors_with_outliers(self.optimum.solution, self._factors)
+
+    def unequal_errors(self, j: int) -> bool:
+        """Whether the coefficients that component j governs differ much in standard error."""
+        sizes = self._space.group_sizes[j]
+        median = np.partition(sizes, len(sizes) // 2)[len(sizes) // 2]
+        # How much more precise the mean row's group is than the median group.
+        imbalance = np.sqrt(sizes @ sizes / sizes.sum() / median)
+        return bool(imbalance * self._space.error_inflation[j] > ONE_SCALE)
+
+    def is_large(self, j: int) -> bool:
+        """Whether component j's standard deviation is over ten times a group's standard error."""
+        return bool(np.linalg.norm(self.optimum.point[j], 2) > 10)
+
+    def has_dominant_group(self, j: int) -> bool:
+        """Whether one outlying group makes much of component j's variance."""
+        return has_dominant_group(self.optimum.solution, self.block(j))
+
+    def block(self, j: int) -> int:
+        """The factor that component j belongs to, or `BETA`."""
+        return self._blocks[j]
+
+    def all_if(self, condition: bool) -> list[list[int]]:
+        """All components together, on a condition."""
+        return [list(range(len(self._blocks)))] if condition else []
+
+    def each(self, condition: Callable[[int], bool]) -> list[list[int]]:
+        """One at a time, the components that meet a condition."""
+        return [[j] for j in range(len(self._blocks)) if condition(j)]
+
+    def each_covariance(self, condition: Callable[[int], bool]) -> list[list[int]]:
+        """One at a time, the full covariances that meet a condition."""
+        return self.each(lambda j: self._space.components[j].correlated and condition(j))
+
+    def by_factor(self, factors: list[int]) -> list[list[int]]:
+        """The components of some factors, one factor at a time."""
+        return [[j for j, block in enumerate(self._blocks) if block == k] for k in factors]
+
+    def alone_and_together(self, factors: list[int]) -> list[list[int]]:
+        """The components of some factors, one factor at a time and then all at once."""
+        alone = self.by_factor(factors)
+        return [*alone, [j for own in alone for j in own]] if len(alone) > 1 else alone

@@ -1,0 +1,127 @@
+"""Detect slopes that differ within and between groups, by Mundlak's and Hausman's statistics.
+
+The likelihood can then have two optima: a small Ψ with β near the slope between groups, and a
+large Ψ, which takes up what the slope within groups leaves.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.linalg import lapack
+
+from hierreg.arrays import Floats
+from hierreg.pls.entries import Frame
+from hierreg.pls.kernels import back_substitute, combine, invert_triangle, segment_sum, sweep
+from hierreg.pls.prior import Prior
+from hierreg.pls.solution import Solution
+from hierreg.pls.system import System
+
+# Under a standard deviation this many times the mean group's error, groups are fitted unshrunken.
+_UNPOOLED = 1e4
+# The slope between groups can only prevail with about half of a predictor's variation behind it.
+_BETWEEN_SHARE = 0.3
+
+
+def factors_whose_slopes_differ(solution: Solution, estimated: Sequence[int]) -> list[int]:
+    """Those factors whose variance a move of β could change enough to reach another optimum.
+
+    The logarithm of a sum of squares is convex up to twice its minimum, so that takes a Hausman
+    statistic of the order of the number of groups.
+    """
+    system = solution.system
+    limits = {k: system.reduced.n_groups[k] / 4 for k in estimated}
+    means = {k: _group_means(system, k) for k in estimated}
+    if system.hierarchy.crossed and len(estimated) > 1:
+        # What is left within the groups of one factor can be nearly all between those of another.
+        shares = np.array([share for _, share in means.values()])
+        masked = (shares.sum(axis=0) > 0.9) & (shares.max(axis=0) < 1 - 1e-9)
+        if masked.any() and _distance_to_within(solution, estimated) > min(limits.values()):
+            return list(estimated)
+    return [k for k in estimated if _mundlak_excess(solution, k, *means[k]) > limits[k]]
+
+
+def _group_means(system: System, k: int) -> tuple[Floats, Floats]:
+    """The base predictors' (c - 2, G) means in factor k, and their shares of the variation."""
+    reduced = system.reduced
+    # A cell's first row is its means times the root of its weight, which is the ones' mean too.
+    first_rows, pooled = reduced.cells[:-1, 0], reduced.pooled[:, 1:-1]
+    sums = segment_sum(first_rows * first_rows[0], reduced.codes[k], reduced.n_groups[k])
+    means, totals = sums[1:] / sums[0], np.square(pooled[1:]).sum(axis=0)
+    between = np.einsum("mg,mg->m", sums[1:], means) - pooled[0] ** 2
+    return means, between / np.where(totals > 0, totals, np.inf)
+
+
+def without_pooling(solution: Solution, ks: Sequence[int], inflation: float = 1) -> Solution | None:
+    """Solve again with some factors' groups all but unshrunken, if that can be resolved."""
+    system, priors = solution.system, list(solution.priors)
+    for k in ks:
+        priors[k] = Prior(inflation * _unpooled(system, k), np.zeros_like(priors[k].flat))
+    try:
+        return Solution(system, solution.flat, solution.beta_prior, priors)
+    except np.linalg.LinAlgError:
+        return None
+
+
+def _distance_to_within(solution: Solution, estimated: Sequence[int]) -> float:
+    """The squared distance of β from its estimate without pooling, in that one's errors."""
+    if (within := without_pooling(solution, estimated)) is None:
+        return 0.0
+    gap = within.factor[:-1, :-1] @ (within.coordinates - solution.coordinates)
+    return float(gap @ gap) * solution.n_free(True) / solution.penalised_rss
+
+
+def _unpooled(system: System, k: int) -> Floats:
+    return _UNPOOLED * invert_triangle(system.whiteners[k])
+
+
+def _mundlak_excess(solution: Solution, k: int, means: Floats, shares: Floats) -> float:
+    """How far Mundlak's statistic for factor k is above its expectation."""
+    system, whitener = solution.system, solution.system.whiteners[k]
+    is_varying = (system.exog[:, :, None] == system.columns[k][:, None]).all(axis=0).any(axis=1)
+    is_settled = system.exog[system.reduced.base.n_varying :].any(axis=0) & _mostly_within(system)
+    exog, parts = system.exog[:, ~is_varying & ~is_settled], []
+    if exog.size:
+        parts.append(_group_fits(system, k, exog))
+    if exog.size and len(system.columns) > 1:
+        # Beside other factors, the part of a predictor that falls to this one is not its own fit.
+        parts.append(whitener @ solution.roots[k] @ solution.solve(exog)[k])
+    # A varying column is its own fit, so only its means can be told from it.
+    if len(apart := np.flatnonzero(shares[: system.reduced.base.n_varying - 1] > _BETWEEN_SHARE)):
+        pooled = system.reduced.pooled
+        ones = (pooled @ system.columns[k] @ invert_triangle(whitener)).T @ pooled[:, 0]
+        parts.append(means[apart, None] * ones[:, None])
+    return _score_excess(solution, k, np.concatenate(parts).swapaxes(0, 1)) if parts else 0.0
+
+
+def _mostly_within(system: System) -> bool:
+    """Whether every combination of the columns that do not vary has most variation within cells."""
+    others = (slice(system.reduced.base.n_varying, -1),) * 2
+    within, pooled = system.reduced.remainder[others], system.reduced.pooled[others]
+    return not lapack.dpotrf(within.T @ within - (1 - _BETWEEN_SHARE) * pooled.T @ pooled)[1]
+
+
+def _group_fits(system: System, k: int, exog: Floats) -> Floats:
+    """(m, q, G): each group's fit of (c, m) predictors on factor k's whitened terms."""
+    reduced, q = system.reduced, len(system.whiteners[k])
+    terms = system.columns[k] @ _unpooled(system, k)
+    work = combine(np.column_stack([terms, exog]), reduced.cells)
+    top = sweep(work, [1.0] * q, reduced.codes[k], reduced.n_groups[k])
+    return back_substitute(top[:q], top[q:])
+
+
+def _score_excess(solution: Solution, k: int, weights: Floats) -> float:
+    """The score statistic less its df, for predictors made of (q, m, G) whitened terms."""
+    system = solution.system
+    frames = [Frame(np.zeros((len(whitener), 0)), False) for whitener in system.whiteners]
+    everywhere: list[Floats] = [np.zeros((0, len(weights[0]), n)) for n in system.reduced.n_groups]
+    frames[k], everywhere[k] = Frame(invert_triangle(system.whiteners[k]), False), weights
+    scores = solution.scores(frames, solution.targets)
+    products, gram = (weights @ scores.loadings[k].swapaxes(1, 2)).sum(0), scores.gram(everywhere)
+    sizes = np.sqrt(np.abs(gram.diagonal()))[:, None] + 1e-150
+    products, gram = products / sizes, gram / sizes / sizes.T
+    values, vectors = np.linalg.eigh(gram - products[:, 1:] @ products[:, 1:].T)
+    kept = values > 1e-11
+    gain = np.square(products[:, 0] @ vectors[:, kept]) @ (1 / values[kept])
+    return float(gain * solution.n_free(True) / solution.penalised_rss - kept.sum())

@@ -1,0 +1,256 @@
+"""Plots of the groups' coefficients: the caterpillar, and shrinkage."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hierreg.arrays import Floats, Ints
+from hierreg.errors import OptionError
+from hierreg.formula.lookup import factor_position, find_groups
+from hierreg.inference.combinations import group_values
+from hierreg.plots import canvas
+from hierreg.plots.canvas import ACCENT, MAIN, MUTED, tag, text
+from hierreg.tables.shown import extremes, is_count
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from hierreg.results.reporting import Tabulating
+
+_MOST_LABELLED = 60
+_MOST_INTERVALS = 150
+_MOST_ARROWS = 100
+_MOST_NAMED_ARROWS = 20
+
+
+def plot_caterpillar(
+    res: Tabulating[Any],
+    term: str | Sequence[str] | None = None,
+    *,
+    factor: str | None = None,
+    groups: Any = None,
+    total: bool = False,
+    alpha: float = 0.05,
+    ax: Any = None,
+) -> Figure:
+    """Plot the groups' deviations in order of size, with intervals.
+
+    Up to 60 groups are named. More are drawn as one curve by rank, with the intervals of 150.
+    A hollow point rests on the prior alone, as the term does not vary within that group.
+
+    Parameters
+    ----------
+    term : str or list of str, optional
+        The varying terms, a panel for each. By default the first six, or one for each of `ax`.
+    factor : str, optional
+        Needed if the model has several.
+    groups : int or list, optional
+        Show only so many extremes, or only these labels.
+    total : bool
+        Show β + δᵢ in the place of δᵢ.
+    alpha : float
+        One minus the level of the intervals. A lasso fit has none.
+    ax : Axes or list of Axes, optional
+        Where to draw, one for each panel. By default a new figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
+    design = res._coefficients.design
+    k = factor_position(design, factor)
+    owner, names = design.factors[k], design.varying_names(design.factors[k])
+    terms = canvas.choose(term, names, "term", ax)
+    values = group_values(res._coefficients, k, np.arange(len(owner.labels)), total)
+    if is_count(groups) and groups < len(values):
+        chosen = extremes(values[:, terms[0]], groups)
+    else:
+        chosen = find_groups(owner, "all" if groups is None or is_count(groups) else groups)
+    if not len(chosen):
+        raise OptionError("groups leaves no group to plot.")
+    labelled = len(chosen) <= _MOST_LABELLED
+    if labelled:
+        # Named groups keep the first panel's order, so that one column of labels serves all.
+        shown = [chosen[np.argsort(values[chosen, terms[0]], kind="stable")]] * len(terms)
+    else:
+        shown = [chosen[canvas.evenly_ranked(values[chosen, j], _MOST_INTERVALS)] for j in terms]
+    *_, margins = res._group_estimates(k, np.concatenate(shown), total, alpha)
+    margins = margins.reshape(len(terms), -1, len(names))
+
+    height = max(2.6, 1.2 + 0.15 * len(chosen)) if labelled else 4.4
+    panels = canvas.make_axes(ax, len(terms), (6.0 if len(terms) == 1 else 3.7, height))
+    for i, (axes, j) in enumerate(zip(panels, terms, strict=True)):
+        places = np.linspace(1, len(chosen), len(shown[i])).round()
+        estimates, margin = values[shown[i], j], margins[i, :, j]
+        low, high = estimates - margin, estimates + margin
+        axes.hlines(places, low, high, colors=MAIN, alpha=0.5, linewidths=1.3 if labelled else 0.9)
+        if labelled:
+            leads_row = ax is not None or i % canvas.n_columns(len(terms)) == 0
+            labels = owner.labels[shown[i]] if leads_row else []
+            _points_in_rows(axes, estimates, labels, owner.name)
+        else:
+            _ranked_curve(axes, values[chosen, j], owner.name)
+        hollow = res._coefficients.prior_only[k][j, shown[i]]
+        if hollow.any():
+            axes.plot(estimates[hollow], places[hollow], "o", color=MAIN, mfc="white", ms=4)
+        centre = res.params.get(names[j], 0.0) if total else 0.0
+        axes.axvline(centre, color=MUTED, linestyle="--", linewidth=1, zorder=1)
+        axes.locator_params(axis="x", nbins=6)
+        axes.set_xlabel(f"{'β + δ' if total else 'δ'} of {text(names[j], 32)}")
+        words = [f"{100 * (1 - alpha):.10g}% intervals"] * bool(np.isfinite(margin).any())
+        if len(shown[i]) < len(values) and (words or labelled):
+            words.append(f"{len(shown[i])} of {len(values):,} groups")
+        remarks = [" for ".join(words), "hollow: prior only" * bool(hollow.any())]
+        canvas.caption(axes, "; ".join(filter(None, remarks)))
+    return canvas.figure_of(panels[0])
+
+
+def _points_in_rows(axes: Axes, values: Floats, labels: Collection[Any], name: str) -> None:
+    places = np.arange(1.0, len(values) + 1)
+    axes.plot(values, places, "o", color=MAIN, markersize=4)
+    # A grid would need ticks in every panel, and those are slow to lay out.
+    axes.hlines(places, 0, 1, "0.93", lw=0.8, zorder=0, transform=axes.get_yaxis_transform())
+    size = 8 if len(values) > 20 else None
+    axes.set_yticks(places[: len(labels)], [tag(group) for group in labels], fontsize=size)
+    axes.set(ylim=(0.3, len(values) + 0.7), ylabel=tag(name) if len(labels) else "")
+
+
+def _ranked_curve(axes: Axes, values: Floats, name: str) -> None:
+    axes.plot(np.sort(values), np.arange(1, len(values) + 1), color=MAIN, linewidth=1.8)
+    axes.set_ylabel(f"{tag(name)}, by rank")
+    axes.yaxis.set_major_formatter("{x:,.0f}")
+    axes.margins(y=0.02)
+
+
+def plot_shrinkage(
+    res: Any,
+    term: str | Sequence[str] | None = None,
+    *,
+    factor: str | None = None,
+    groups: Any = None,
+    ax: Any = None,
+) -> Figure:
+    """Plot how each group moves from its own least-squares fit towards the pooled one.
+
+    Groups with too few rows for a fit of their own are left out.
+
+    Parameters
+    ----------
+    term : str or pair of str, optional
+        One varying term, or two for arrows in their plane. By default the first two.
+    factor : str, optional
+        Needed if the model has several.
+    groups : int, list or "all", optional
+        Show a sample of so many, or these labels. By default up to 100.
+    ax : Axes, optional
+        Where to draw. By default a new figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
+    if not hasattr(res, "group_ols"):
+        raise OptionError("plot_shrinkage needs a ridge fit; plot_path shows how a lasso shrinks.")
+    design = res._coefficients.design
+    k = factor_position(design, factor)
+    owner, results = design.factors[k], res.factors[design.factors[k].name]
+    terms = [results.terms[j] for j in canvas.choose(term, results.terms, "term")]
+    if term is not None and len(terms) > 2:
+        raise OptionError("term must be one varying term or a pair.")
+    terms = terms[:2]
+    own = res.group_ols(owner.name)[terms].to_numpy()
+    usable = np.flatnonzero(np.isfinite(own).all(axis=1))
+    shown = canvas.choose_groups(design, k, groups, usable, _MOST_ARROWS) if len(usable) else usable
+    shown = shown[np.isin(shown, usable)]
+    if not len(shown):
+        raise OptionError(
+            f"None of these groups of {owner.name!r} has the rows for a least-squares fit of its "
+            "own. plot_caterpillar shows their deviations."
+        )
+    own, shrunk = own[shown], results.group_params[terms].to_numpy()[shown]
+    pooled = res.params.reindex(terms, fill_value=0.0).to_numpy()
+    named = owner.labels[shown] if len(shown) <= _MOST_NAMED_ARROWS else []
+    (axes,) = canvas.make_axes(ax, size=(6.8, 4.8))
+    draw = _shrink_in_plane if len(terms) == 2 else _shrink_on_line
+    draw(axes, terms, own, shrunk, pooled, [tag(group) for group in named])
+    canvas.caption(axes, canvas.share(len(shown), len(owner.labels), owner.name))
+    return canvas.figure_of(axes)
+
+
+def _limits(own: Floats, shrunk: Floats, pooled: float) -> tuple[float, float] | None:
+    """Limits that leave out the wild fits of tiny groups, which would squash all the others."""
+    low, high = np.quantile(own, [0.1, 0.9])
+    near = own[(own >= low - (high - low)) & (own <= high + (high - low))]
+    if len(near) == len(own) or low == high:
+        return None
+    seen = np.concatenate([near, shrunk, [pooled]])
+    return seen.min() - 0.05 * np.ptp(seen), seen.max() + 0.05 * np.ptp(seen)
+
+
+def _mark_fits(
+    axes: Axes, own: Floats, shrunk: Floats, pooled: Floats, named: bool
+) -> list[tuple[Any, str]]:
+    """Mark the (n, 2) `own` and `shrunk` points and the (2,) `pooled` one; return their legend."""
+    size = 5 if named else 3.5
+    (start,) = axes.plot(*own.T, "o", color=MUTED, markerfacecolor="white", markersize=size)
+    (end,) = axes.plot(*shrunk.T, "o", color=MAIN, markersize=size)
+    (centre,) = axes.plot(*pooled, "P", color=ACCENT, markersize=11, markeredgecolor="white")
+    return [(start, "own OLS"), (end, "β + δ"), (centre, "β")]
+
+
+def _shrink_in_plane(
+    axes: Axes, terms: list[str], own: Floats, shrunk: Floats, pooled: Floats, names: list[str]
+) -> None:
+    canvas.add_lines(axes, np.stack([own, shrunk], axis=1), MUTED)
+    entries = _mark_fits(axes, own, shrunk, pooled, named=bool(names))
+    axes.margins(0.08)
+    axes.set(xlabel=text(terms[0]), ylabel=text(terms[1]))
+    for j, key in enumerate(["xlim", "ylim"]):
+        if limits := _limits(own[:, j], shrunk[:, j], pooled[j]):
+            axes.set(**{key: limits})
+    _name_points(axes, names, own, shrunk)
+    canvas.add_legend(axes, entries)
+
+
+def _name_points(axes: Axes, names: list[str], own: Floats, shrunk: Floats) -> None:
+    """Name each group at its own fit, or if that is off the edge at its shrunk one."""
+    low, high = np.transpose([axes.get_xlim(), axes.get_ylim()])
+    is_seen = ((own >= low) & (own <= high)).all(axis=1, keepdims=True)
+    points = np.where(is_seen, own, shrunk)[: len(names)]
+    order = np.argsort(points[:, 1])
+    for i, height in zip(order, canvas.spread_out(points[order, 1], low[1], high[1]), strict=True):
+        # A name runs away from its line, unless it would cross the edge.
+        along, reach = (points[i, 0] - low[0]) / (high[0] - low[0]), 0.03 + 0.014 * len(names[i])
+        on_left = along > 1 - reach or (along > reach and shrunk[i, 0] > points[i, 0])
+        x = points[i, 0] + (-0.03 if on_left else 0.03) * (high[0] - low[0])
+        _name(axes, names[i], tuple(points[i]), (x, height), on_left)
+
+
+def _name(axes: Axes, name: str, point: Any, place: Any, on_left: bool) -> None:
+    leader = {"arrowstyle": "-", "color": "0.8", "linewidth": 0.6, "relpos": (int(on_left), 0.5)}
+    side = "right" if on_left else "left"
+    axes.annotate(name, point, place, ha=side, va="center", fontsize=8, arrowprops=leader)
+
+
+def _shrink_on_line(
+    axes: Axes, terms: list[str], own: Floats, shrunk: Floats, pooled: Floats, names: list[str]
+) -> None:
+    starts, ends = np.insert(own, 0, 0, axis=1), np.insert(shrunk, 0, 1, axis=1)
+    centres = np.broadcast_to([2, pooled[0]], ends.shape)
+    canvas.add_lines(axes, np.stack([starts, ends], axis=1))
+    canvas.add_lines(axes, np.stack([ends, centres], axis=1), "0.8")
+    _mark_fits(axes, starts, ends, centres[0], named=bool(names))
+    axes.set_xticks([0, 1, 2], ["own\nOLS", "partially pooled\n(β + δ)", "pooled\n(β)"])
+    axes.set(xlim=(-0.9 if names else -0.2, 2.2), ylabel=text(terms[0]))
+    if limits := _limits(own[:, 0], shrunk[:, 0], pooled[0]):
+        axes.set_ylim(limits)
+    low, high = axes.get_ylim()
+    order: Ints = np.argsort(own[: len(names), 0])
+    order = order[(own[order, 0] >= low) & (own[order, 0] <= high)]
+    heights = canvas.spread_out(own[order, 0], low, high)
+    for i, height in zip(order, heights, strict=True):
+        _name(axes, names[i], (0, own[i, 0]), (-0.15, height), on_left=True)

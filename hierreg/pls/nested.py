@@ -1,0 +1,288 @@
+"""Eliminate nested factors, innermost first: the QR factor of the stacked system, by blocks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hierreg.arrays import Floats, Ints
+from hierreg.pls.entries import Frame, entry_slices, kronecker_sum
+from hierreg.pls.kernels import (
+    back_substitute,
+    combine,
+    cross_products,
+    eliminate,
+    forward_substitute,
+    inner,
+    segment_sum,
+    sweep,
+    triangle,
+)
+from hierreg.pls.prior import Prior
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+
+@dataclass(frozen=True)
+class Level:
+    """What elimination needs to know of one factor.
+
+    Attributes
+    ----------
+    columns : (v, q) array
+        The varying terms in base columns.
+    n_groups : int
+    ancestors : tuple of (G,) arrays
+        Each group's code in each factor further along the chain.
+    """
+
+    columns: Floats
+    n_groups: int
+    ancestors: tuple[Ints, ...]
+
+
+class Nested:
+    """The factorisation for a chain of nested factors, in time linear in the groups.
+
+    Each group's rows are reflected against its prior rows. That leaves a triangle and a coupling
+    row per coefficient, and rows free of the group's coefficients, which pass to its parent.
+
+    Parameters
+    ----------
+    blocks : (c, v, G) array
+        The rows of the innermost groups.
+    remainder : (c, c) array
+        Rows that no factor touches.
+    levels, priors
+        One for each factor, innermost first.
+    """
+
+    def __init__(
+        self, blocks: Floats, remainder: Floats, levels: Sequence[Level], priors: Sequence[Prior]
+    ) -> None:
+        self.levels, self.priors = levels, priors
+        self.roots = [prior.root for prior in priors]
+        self.n_varying = v = blocks.shape[1]
+        self.pivots: list[Floats] = []  # (q, q, G)
+        self.couplings: list[Floats] = []  # (c, q, G)
+        self.passed: list[Floats] = []  # (c, v, G)
+        self._varying = blocks[:v]
+        self._leftovers = [remainder.T]
+        self.logdet = 0.0
+        for k, (level, prior) in enumerate(zip(levels, priors, strict=True)):
+            q = len(prior.root)
+            top, blocks = eliminate(blocks, level.columns @ prior.root, (1.0 - prior.flat).tolist())
+            self.pivots.append(top[:q])
+            self.couplings.append(top[q:])
+            self.passed.append(blocks)
+            with np.errstate(divide="ignore"):
+                self.logdet += 2 * float(np.log(top[:q].diagonal().T).sum())
+            if level.ancestors:
+                work = blocks.copy()
+                blocks = sweep(work, [0.0] * v, level.ancestors[0], levels[k + 1].n_groups)
+                self._leftovers.append(work)
+        self._leftovers.append(blocks)
+
+    @cached_property
+    def triangle(self) -> Floats:
+        """(c, c): the triangular factor of C'V⁻¹C, for the base columns C."""
+        return triangle(self._leftovers)
+
+    def solve(self, targets: Floats) -> list[Floats]:
+        """Fit the deviations alone to (c, m) combinations of columns; each factor's u (m, q, G)."""
+        return self._descend(targets, with_noise=False)
+
+    def _descend(self, targets: Floats, with_noise: bool) -> list[Floats]:
+        """Back-substitute from the outermost factor inwards.
+
+        `with_noise` adds, for each level passed, one column per term with a unit error in it.
+        """
+        v = self.n_varying
+        solutions: list[Floats] = []
+        inherited: Floats | None = None  # (m, v, G): the ancestors' share, in base columns
+        for k in reversed(range(len(self.levels))):
+            level, coupling = self.levels[k], self.couplings[k]
+            _, q, n_groups = coupling.shape
+            right = combine(targets, coupling)
+            if with_noise:
+                n_above = 0 if inherited is None else len(inherited)
+                unit = np.eye(n_above + q, q, -n_above)
+                right = np.repeat(unit[:, :, None], n_groups, axis=2)
+            if inherited is not None:
+                right[: len(inherited)] -= inner(inherited, coupling[:v].swapaxes(0, 1))
+            solutions.insert(0, back_substitute(self.pivots[k], right))
+            if k:
+                share = (level.columns @ self.priors[k].root) @ right
+                if inherited is not None:
+                    share[: len(inherited)] += inherited
+                inherited = share.take(self.levels[k - 1].ancestors[0], axis=2)
+        return solutions
+
+    def inverse_factor(self) -> csr_array:
+        """Return Y with Cov(u | β) = σ²YY'. Coefficients run by factor, then term, then group."""
+        from scipy.sparse import csr_array
+
+        loadings = self._descend(np.zeros((len(self._leftovers[0]), 0)), with_noise=True)
+        starts = np.cumsum([0] + [loading[0].size for loading in loadings])
+        values, indices, lengths = [], [], [np.zeros(1, dtype=int)]
+        for k, (level, loading) in enumerate(zip(self.levels, loadings, strict=True)):
+            groups = [np.arange(level.n_groups), *level.ancestors]
+            sources = [
+                starts[above] + term * self.levels[above].n_groups + groups[above - k]
+                for above in reversed(range(k, len(self.levels)))
+                for term in range(len(self.pivots[above]))
+            ]
+            values.append(loading.transpose(1, 2, 0).ravel())
+            indices.append(np.tile(np.stack(sources, axis=1).ravel(), loading.shape[1]))
+            lengths.append(np.full(loading[0].size, len(sources)))
+        if not values:
+            return csr_array((0, 0))
+        parts = np.concatenate(values), np.concatenate(indices), np.concatenate(lengths).cumsum()
+        return csr_array(parts, shape=(starts[-1], starts[-1]))
+
+    def covariance_parts(self) -> tuple[csr_array, csr_array, Floats]:
+        """Return Y with Cov(u | β) = σ²YY', and an empty dense part."""
+        local = self.inverse_factor()
+        return local, local[:, :0], np.zeros((0, 0))
+
+    @property
+    def free_shifts(self) -> list[Floats]:
+        """Changes of flat u that cancel between factors: none, as (0, q, G) arrays."""
+        return [np.zeros((0, *pivots.shape[1:])) for pivots in self.pivots]
+
+    def flat_rank(self) -> int:
+        """Count the flat deviations, raising LinAlgError if inner groups absorb an outer one's."""
+        count, norms = 0, np.sqrt(np.square(self._varying).sum(axis=(1, 2)))
+        for level, prior, pivots in zip(self.levels, self.priors, self.pivots, strict=True):
+            # Over all groups, the norms that the pivots would have with nothing eliminated.
+            sizes = norms @ np.abs(level.columns @ prior.root) / np.sqrt(level.n_groups)
+            if (
+                level is not self.levels[0]
+                and (pivots.diagonal() < 1e-11 * sizes)[:, prior.flat].any()
+            ):
+                raise np.linalg.LinAlgError("flat deviations of nested factors coincide")
+            count += level.n_groups * int(prior.flat.sum())
+        return count
+
+    def scores(self, frames: Sequence[Frame], targets: Floats) -> NestedScores:
+        """Form the products with V⁻¹ that derivatives and degrees of freedom need."""
+        return NestedScores(self, list(frames), targets)
+
+
+class NestedScores:
+    """Z'V⁻¹Z and Z'V⁻¹C in the frames' directions, for m combinations C of base columns.
+
+    Z'V⁻¹Z is dense among the groups of one parent, so it is kept as ``related - Σ shared shared'``:
+    a block for each group and each of its ancestors, less one low-rank term per common ancestor.
+
+    Attributes
+    ----------
+    loadings : list of (d, m, G) arrays
+        Z'V⁻¹C for each factor.
+    """
+
+    def __init__(self, nested: Nested, frames: list[Frame], targets: Floats) -> None:
+        self._levels, self._frames = nested.levels, frames
+        self.loadings: list[Floats] = []
+        self._related: list[list[Floats]] = []  # [k][j]: (d_k, d_k+j, G)
+        self._shared: list[list[Floats]] = []  # [k][j]: (d_k, q_k+j+1, G)
+        v = nested.n_varying
+        directions = [
+            level.columns @ frame.directions
+            for level, frame in zip(nested.levels, frames, strict=True)
+        ]
+        for k, level in enumerate(nested.levels):
+            # The varying columns ride along for as long as ancestors are still to be eliminated.
+            n_carried = v if level.ancestors else 0
+            carried = np.concatenate([np.eye(len(targets), n_carried), targets], axis=1)
+            own = np.zeros((len(targets), directions[k].shape[1]))
+            own[:v] = directions[k]
+            d = own.shape[1]
+            products = cross_products(nested.passed[k], own, np.concatenate([own, carried], axis=1))
+            related, shared, products = [products[:, :d]], [], products[:, d:]
+            for above, codes in enumerate(level.ancestors, k + 1):
+                root = nested.levels[above].columns @ nested.priors[above].root
+                pivots = nested.pivots[above].take(codes, axis=2)
+                shared.append(forward_substitute(pivots, root.T @ products[:, :v]))
+                coupling = combine(carried, nested.couplings[above]).take(codes, axis=2)
+                products -= inner(shared[-1], coupling)
+                related.append(directions[above].T @ products[:, :v])
+            self.loadings.append(products[:, n_carried:])
+            self._related.append(related)
+            self._shared.append(shared)
+
+    def blocks(self, k: int) -> Floats:
+        """(d, d, G): each group's own block of Z'V⁻¹Z, for factor k."""
+        blocks = self._related[k][0]
+        for shared in self._shared[k]:
+            blocks = blocks - inner(shared, shared)
+        return blocks
+
+    def total(self, k: int) -> Floats:
+        """(d, d): the sum of `blocks`."""
+        return np.asarray(self.blocks(k).sum(axis=2))
+
+    def gram(self, weights: Sequence[Floats]) -> Floats:
+        """(m, m): S'Z'V⁻¹ZS, for m columns S given as (d, m, G) weights on each frame."""
+        m = weights[0].shape[1]
+        gram = np.zeros((m, m))
+        for k, level in enumerate(self._levels):
+            pulled = inner(self._related[k][0], weights[k].swapaxes(0, 1))
+            for above, codes in enumerate(level.ancestors, k + 1):
+                theirs = weights[above].take(codes, axis=2).swapaxes(0, 1)
+                pulled += 2 * inner(self._related[k][above - k], theirs)
+            gram += (weights[k] @ pulled.swapaxes(1, 2)).sum(axis=0)
+        for above, level in enumerate(self._levels[1:], 1):
+            sums = np.zeros((m, len(level.columns.T), level.n_groups))
+            for k in range(above):
+                own = np.einsum("dqg,dmg->mqg", self._shared[k][above - k - 1], weights[k])
+                sums += segment_sum(own, self._levels[k].ancestors[above - k - 1], level.n_groups)
+            gram -= np.tensordot(sums, sums, axes=((1, 2), (1, 2)))
+        return (gram + gram.T) / 2
+
+    def curvature(self, loadings: Sequence[Floats]) -> Floats:
+        """For all pairs of entries, -tr(V⁻¹ dV V⁻¹ dV') + 2 tr(C'V⁻¹ dV V⁻¹ dV' V⁻¹C).
+
+        C is given by its (d, m, G) `loadings`, and enters just as one more common ancestor would.
+        """
+        frames, slices = self._frames, entry_slices(self._frames)
+        size = sum(frame.n_entries for frame in frames)
+        curvature = np.zeros((size, size))
+        upwards = [
+            np.concatenate([*shared, own], axis=1) if shared else own
+            for shared, own in zip(self._shared, loadings, strict=True)
+        ]
+        for k, level in enumerate(self._levels):
+            for above, related in enumerate(self._related[k], k):
+                other = upwards[above]
+                if above > k:
+                    other = other.take(level.ancestors[above - k - 1], axis=2)
+                weight = inner(_last(upwards[k], other.shape[1]), other)
+                weight *= 2
+                weight -= related
+                block = kronecker_sum(frames[k], frames[above], related, weight)
+                curvature[slices[k], slices[above]] = block
+                curvature[slices[above], slices[k]] = block.T
+        for above in range(1, len(frames)):
+            sums = []
+            for k in range(above):
+                shared = self._shared[k][above - k - 1]
+                # Pairs with a higher ancestor occur twice, once in each order.
+                higher = np.sqrt(2) * _last(upwards[k], upwards[above].shape[1])
+                products = frames[k].outer(shared, np.concatenate([shared, higher], axis=1))
+                codes = self._levels[k].ancestors[above - k - 1]
+                sums.append(segment_sum(products, codes, self._levels[above].n_groups))
+            below = np.concatenate(sums).reshape(slices[above].start, math.prod(sums[0].shape[1:]))
+            curvature[: len(below), : len(below)] -= below @ below.T
+        return curvature
+
+
+def _last(array: Floats, m: int) -> Floats:
+    """The last m columns of a (d, ·, G) array; m may be zero."""
+    return array[:, array.shape[1] - m :]

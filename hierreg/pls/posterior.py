@@ -1,0 +1,202 @@
+"""The joint distribution of all coefficients, in a form that is linear in the groups."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hierreg.arrays import Floats, Ints
+from hierreg.pls.kernels import householder, pieces
+from hierreg.pls.solution import Solution
+from hierreg.pls.sparse_rows import groupwise_rows, row_pieces
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+# So many columns of the crossed factors' dense root are spread over θ at a time.
+_COLUMNS = 128
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """A square root of (A + Λ)⁻¹, the covariance of θ = (β, δ) in units of σ².
+
+    θ holds β, then each factor's deviations by term and then by group: t numbers in all. Its
+    error is ``shared ε₁ + local ε₂ + reach dense ε₃`` with independent unit errors. Variances are
+    sums of squares of these loadings, so they keep their digits when β and δ nearly cancel.
+
+    Attributes
+    ----------
+    shared : (t, k) array
+        The part that comes from β's uncertainty.
+    local : sparse (t, ·)
+        Each nested group's own error and its ancestors'.
+    reach, dense : sparse (t, d) and (d, d) array
+        The errors of the crossed factors, d = 0 without any.
+    null : (t, r) array
+        Directions that change neither the fit nor the penalty, orthonormal in their δ part. There
+        are some only under λ_δ = 0, whose limit keeps δ orthogonal to them.
+    n_exog : int
+        p.
+    """
+
+    shared: Floats
+    local: csr_array
+    reach: csr_array
+    dense: Floats
+    null: Floats
+    n_exog: int
+
+    @classmethod
+    def from_solution(cls, solution: Solution) -> Posterior:
+        """Back-substitute through the factorisation."""
+        from scipy import sparse
+
+        system, p = solution.system, len(solution.beta_loadings)
+        local, reach, dense = solution.elimination.covariance_parts()
+        sizes = [len(solution.roots[k]) * system.reduced.n_groups[k] for k in system.order]
+        starts = [sum(sizes[: system.order.index(k)]) for k in range(len(sizes))]
+        factors = zip(solution.roots, system.reduced.n_groups, starts, strict=True)
+        blocks = [groupwise_rows(root, n, start, sum(sizes)) for root, n, start in factors]
+        from_u = sparse.csr_array(sparse.vstack([sparse.csr_array((p, sum(sizes))), *blocks]))
+        from_u.eliminate_zeros()
+        responses = solution.solve(-solution.targets[:, 1:])
+        shared = stack(solution.beta_loadings, solution.roots, responses)
+        return cls(shared, from_u @ local, from_u @ reach, dense, null_directions(solution), p)
+
+    def settle(self, theta: Floats) -> Floats:
+        """Move (t, ...) coefficients along the null directions to where the limit puts them."""
+        return settle(theta, self.null, self.n_exog)
+
+    @cached_property
+    def _dense_loadings(self) -> tuple[Floats, Floats]:
+        """(t, ·) loadings whose squares add to, and subtract from, those of the sparse parts."""
+        if not self.null.size:
+            return self.shared, self.null
+        constraints = self.null.copy()
+        constraints[: self.n_exog] = 0
+        errors = np.concatenate(
+            [self.local.T @ constraints, self.dense.T @ (self.reach.T @ constraints)]
+        )
+        moved = self._from_errors(np.linalg.qr(errors)[0])
+        return self.settle(np.concatenate([self.shared, moved], axis=1)), moved
+
+    def _from_errors(self, errors: Floats) -> Floats:
+        own, crossed = np.split(errors, [self.local.shape[1]])
+        return np.asarray(self.local @ own + self.reach @ (self.dense @ crossed))
+
+    @property
+    def beta_loadings(self) -> Floats:
+        """(p, ·): L with Cov(β) = σ²LL'. Its first k columns are those of `shared`."""
+        return self._dense_loadings[0][: self.n_exog]
+
+    def loadings(self, combinations: csr_array, exog: Floats | None = None) -> Floats:
+        """(K, n): how (n, t) combinations of θ load on the errors behind `beta_loadings`.
+
+        Dense weights on β are faster as a separate (p, n) array `exog`, which is added to them.
+        """
+        loadings = (combinations @ self._dense_loadings[0]).T
+        if exog is None:
+            return np.asarray(loadings)
+        with_exog: Floats = self.beta_loadings.T @ exog
+        with_exog += loadings
+        return with_exog
+
+    def variance(
+        self, combinations: csr_array, exog: Floats | None = None, slots: Ints | None = None
+    ) -> Floats:
+        """(n,): the variances of combinations of θ, given as to `loadings` and `own_variance`."""
+        variances = self.own_variance(combinations, slots)
+        for rows, piece in row_pieces(combinations, self.beta_loadings.shape[1]):
+            part = None if exog is None else exog[:, rows]
+            variances[rows] += _squares(self.loadings(piece, part).T)
+        return np.maximum(variances, 0, out=variances)
+
+    def own_variance(self, combinations: csr_array, slots: Ints | None = None) -> Floats:
+        """(n,): the variances of (n, t) combinations of θ, less the squares of their `loadings`.
+
+        `slots` numbers the columns of `local` so that no combination reaches two with the same
+        number. Those can then share one dense column, which is faster for many combinations.
+        """
+        from scipy.sparse import csr_array
+
+        local, subtracted = self.local, self._dense_loadings[1]
+        if slots is not None:
+            parts = local.data, slots[local.indices], local.indptr
+            folded = csr_array(parts, shape=(local.shape[0], slots.max() + 1)).toarray()
+        variances = self._crossed_variance(combinations)
+        for rows, piece in row_pieces(combinations, local.nnz // max(1, local.shape[0])):
+            if slots is None:
+                own = piece @ local
+                own.data **= 2
+                variances[rows] += own @ np.ones(own.shape[1])
+            else:
+                variances[rows] += _squares(piece @ folded)
+            if subtracted.size:
+                variances[rows] -= _squares(piece @ subtracted)
+        return variances
+
+    def _crossed_variance(self, combinations: csr_array) -> Floats:
+        variances = np.zeros(combinations.shape[0])
+        if self.dense.size:
+            used = np.flatnonzero(np.bincount(combinations.indices))
+            reach, batches = self.reach[used], [*row_pieces(combinations[:, used], _COLUMNS)]
+            for columns in pieces(len(self.dense), _COLUMNS):
+                # The factor is upper triangular.
+                spread = reach[:, : columns.stop] @ self.dense[: columns.stop, columns]
+                for rows, piece in batches:
+                    variances[rows] += _squares(piece @ spread)
+        return variances
+
+    def draw(self, generator: np.random.Generator, size: int) -> Floats:
+        """(t, size): draws of θ's error."""
+        n_shared = self.shared.shape[1]
+        errors = generator.standard_normal(
+            (size, n_shared + self.local.shape[1] + len(self.dense))
+        ).T
+        return self.settle(self.shared @ errors[:n_shared] + self._from_errors(errors[n_shared:]))
+
+
+def _squares(rows: Floats) -> Floats:
+    return np.asarray(np.einsum("ij,ij->i", rows, rows))
+
+
+def stack(beta: Floats, roots: Sequence[Floats], us: Sequence[Floats]) -> Floats:
+    """Join (p, m) values of β and each factor's (m, q, G) values of u into (t, m) values of θ."""
+    deviations = [
+        (root @ u).reshape(len(u), u.shape[1] * u.shape[2]).T
+        for root, u in zip(roots, us, strict=True)
+    ]
+    return np.ascontiguousarray(np.concatenate([beta, *deviations]))
+
+
+def null_directions(solution: Solution) -> Floats:
+    """(t, r): the ways in which flat coefficients can trade places, orthonormal in δ."""
+    system, absorbed = solution.system, solution.flat.absorbed
+    p = len(absorbed)
+    if not solution.flat.n_flat_deviations:
+        sizes = [
+            len(root) * n for root, n in zip(solution.roots, system.reduced.n_groups, strict=True)
+        ]
+        return np.zeros((p + sum(sizes), 0))
+    roots = [root * prior.flat for root, prior in zip(solution.roots, solution.priors, strict=True)]
+    shifts = solution.elimination.free_shifts
+    null = np.concatenate(
+        [
+            stack(absorbed, roots, solution.solve(-system.exog @ absorbed)),
+            stack(np.zeros((p, len(shifts[0]))), roots, solution.in_model_order(shifts)),
+        ],
+        axis=1,
+    )
+    if null.size:
+        null = np.linalg.solve(householder(null[p:]).T, null.T).T
+    return null
+
+
+def settle(theta: Floats, null: Floats, n_exog: int) -> Floats:
+    """Move (t, ...) coefficients along (t, r) null directions until δ is orthogonal to them."""
+    return theta - null @ (null[n_exog:].T @ theta[n_exog:]) if null.size else theta

@@ -1,0 +1,143 @@
+"""Solve for β once the deviations are eliminated, and read the fit off the factorisation."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from hierreg.arrays import Floats
+from hierreg.pls.entries import Frame, entry_slices
+from hierreg.pls.kernels import householder, invert_triangle
+from hierreg.pls.prior import Prior
+from hierreg.pls.system import FlatPart, System
+
+
+class Solution:
+    """The penalised least squares solution under given priors.
+
+    β is written in k coordinates: the u of its penalised directions, then the flat directions.
+    Lists run over the factors in the model's order.
+
+    Attributes
+    ----------
+    penalised_rss : float
+        The minimum of the loss.
+    targets : (c, 1 + k) array
+        As combinations of base columns, y - Xβ̂, and then X times `beta_loadings`.
+    beta_loadings : (p, k) array
+        L with Cov(β) = σ²LL', before absorbed directions are settled.
+    """
+
+    def __init__(
+        self, system: System, flat: FlatPart, beta_prior: Prior, priors: Sequence[Prior]
+    ) -> None:
+        self.system, self.flat, self.beta_prior, self.priors = system, flat, beta_prior, priors
+        self.elimination = system.eliminate(priors)
+        penalised = beta_prior.root[:, ~beta_prior.flat]
+        self.n_penalised = penalised.shape[1]
+        self._columns = np.column_stack([system.exog @ penalised, flat.columns, flat.response])
+        self.factor = self.triangularise(np.zeros((len(flat.response), 0)))
+        self.penalised_rss = float(self.factor[-1, -1] ** 2)
+        self.inverse = invert_triangle(self.factor[:-1, :-1])
+        self.coordinates = self.inverse @ self.factor[:-1, -1]
+        self.beta_loadings = np.column_stack([penalised, flat.directions]) @ self.inverse
+        exog = self._columns[:, :-1]
+        residual = flat.response - exog @ self.coordinates
+        self.targets = np.column_stack([residual, exog @ self.inverse])
+
+    def triangularise(self, extra: Floats) -> Floats:
+        """Factor the stacked rows of β's k columns, the response, and (c, m) `extra` columns."""
+        rows = self.elimination.triangle @ np.concatenate([self._columns, extra], axis=1)
+        return householder(np.concatenate([rows, np.eye(self.n_penalised, rows.shape[1])]))
+
+    def logdet(self, restricted: bool) -> float:
+        """log|V| with β's prior included; if `restricted`, plus log|X'V⁻¹X| of the flat part."""
+        if not restricted and any(prior.flat.any() for prior in self.priors):
+            # ML maximises over flat deviations, as over flat β, so they are no part of V.
+            proper = [Prior(prior.proper_root, np.zeros_like(prior.flat)) for prior in self.priors]
+            return Solution(self.system, self.flat, self.beta_prior, proper).logdet(restricted)
+        pivots = np.abs(self.factor.diagonal()[: -1 if restricted else self.n_penalised])
+        logdet = self.elimination.logdet + 2 * float(np.log(pivots).sum())
+        return logdet + restricted * self.flat.logdet
+
+    def n_free(self, restricted: bool) -> int:
+        """The number of rows, less the flat coefficients that the likelihood integrates out."""
+        n_flat = restricted * (self.flat.n_flat_deviations + len(self.flat.directions.T))
+        return self.system.reduced.nobs - n_flat
+
+    def in_model_order(self, parts: Sequence[Floats]) -> list[Floats]:
+        """Reorder one array per factor from the order of elimination."""
+        return [parts[self.system.order.index(k)] for k in range(len(parts))]
+
+    @property
+    def roots(self) -> list[Floats]:
+        """The (q, q) maps from the elimination's u to each factor's deviations."""
+        return self.in_model_order(self.elimination.roots)
+
+    def solve(self, targets: Floats) -> list[Floats]:
+        """Fit the deviations alone to (c, m) combinations of columns; each factor's u (m, q, G)."""
+        return self.in_model_order(self.elimination.solve(targets))
+
+    @cached_property
+    def u(self) -> list[Floats]:
+        """Each factor's fitted u, (q, G)."""
+        return [part[0] for part in self.solve(self.targets[:, :1])]
+
+    @property
+    def beta(self) -> Floats:
+        """(p,): β̂, before absorbed directions are settled."""
+        return self.flat.origin + self.beta_loadings @ self.factor[:-1, -1]
+
+    @cached_property
+    def rss(self) -> float:
+        """The weighted residual sum of squares."""
+        penalty = float(np.square(self.coordinates[: self.n_penalised]).sum())
+        for u, prior in zip(self.u, self.priors, strict=True):
+            penalty += float(np.einsum("qg,qg->q", u, u)[~prior.flat].sum())
+        return max(self.penalised_rss - penalty, 0.0)
+
+    def scores(self, frames: Sequence[Frame], targets: Floats) -> Scores:
+        """Form products with V⁻¹, in one frame per factor, of (c, m) combinations of columns."""
+        return Scores(self, list(frames), targets)
+
+
+class Scores:
+    """Z'V⁻¹Z and Z'V⁻¹C from either elimination, with the factors in the model's order.
+
+    Attributes
+    ----------
+    loadings : list of (d, m, G) arrays
+        Z'V⁻¹C for each factor.
+    """
+
+    def __init__(self, solution: Solution, frames: list[Frame], targets: Floats) -> None:
+        self._order = order = solution.system.order
+        ordered = [frames[k] for k in order]
+        self._scores = solution.elimination.scores(ordered, targets)
+        self._positions = [order.index(k) for k in range(len(order))]
+        self._slices = entry_slices(ordered)
+        self.loadings = [self._scores.loadings[position] for position in self._positions]
+
+    def blocks(self, k: int) -> Floats:
+        """(d, d, G): each group's own block of Z'V⁻¹Z, for factor k."""
+        return self._scores.blocks(self._positions[k])
+
+    def total(self, k: int) -> Floats:
+        """(d, d): the sum of `blocks`."""
+        return self._scores.total(self._positions[k])
+
+    def gram(self, weights: Sequence[Floats]) -> Floats:
+        """(m, m): S'Z'V⁻¹ZS, for m columns S given as (d, m, G) weights on each frame."""
+        return self._scores.gram([weights[k] for k in self._order])
+
+    def curvature(self, targets: slice) -> Floats:
+        """For all pairs of entries, -tr(V⁻¹ dV V⁻¹ dV') + 2 tr(C'V⁻¹ dV V⁻¹ dV' V⁻¹C).
+
+        C is some of the `targets`. The result is for symmetric changes of Ψ only.
+        """
+        curvature = self._scores.curvature([own[:, targets] for own in self._scores.loadings])
+        slices = [self._slices[position] for position in self._positions]
+        index = [j for place in slices for j in range(place.start, place.stop)]
+        return curvature.take(index, axis=0).take(index, axis=1)

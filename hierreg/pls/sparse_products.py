@@ -1,0 +1,89 @@
+"""Products of matrices that are kept sparse, unless BLAS would be faster on them filled in."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate
+from operator import mul
+from typing import TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from hierreg.arrays import Floats
+from hierreg.pls.kernels import CACHE_SIZE, PIECE_SIZE, pieces
+from hierreg.pls.sparse_rows import groupwise_rows
+
+Matrix: TypeAlias = sparse.csr_array | Floats
+
+
+def filled(matrix: Matrix) -> Matrix:
+    """Fill a sparse matrix in, if it is no more than one piece and products then cost less."""
+    if isinstance(matrix, np.ndarray) or not _suits_blas(matrix):
+        return matrix
+    return matrix.toarray() if matrix.shape[0] * matrix.shape[1] <= PIECE_SIZE else matrix
+
+
+def _suits_blas(matrix: sparse.csr_array) -> bool:
+    return bool(matrix.shape[0] * matrix.shape[1] < max(25 * matrix.nnz, CACHE_SIZE))
+
+
+def cross_product(left: Matrix, right: Matrix) -> Floats:
+    """Return left'right as a dense (d, d) array."""
+    if isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
+        return np.asarray(left.T @ right)
+    if not _suits_blas(left):
+        return np.asarray((left.T.tocsr() @ right).toarray())
+    product = np.zeros((left.shape[1], right.shape[1]))
+    for rows in pieces(left.shape[0], PIECE_SIZE // len(product)):
+        piece = left[rows].toarray()
+        product += piece.T @ (piece if right is left else right[rows].toarray())
+    return product
+
+
+def add_to(target: Floats, matrix: Matrix) -> None:
+    """Add a matrix to a dense one in place, without filling it in."""
+    if isinstance(matrix, np.ndarray):
+        target += matrix
+    else:
+        entries = matrix.tocoo()
+        target[entries.row, entries.col] += entries.data
+
+
+class GroupwiseMap:
+    """The block-diagonal matrix that applies each factor's (q, q) matrix in each of its groups.
+
+    Coefficients run by factor, then term, then group.
+    """
+
+    def __init__(self, matrices: Sequence[Floats], n_groups: Sequence[int]) -> None:
+        self._matrices, self._n_groups = matrices, n_groups
+
+    def __getitem__(self, factors: slice) -> GroupwiseMap:
+        return GroupwiseMap(self._matrices[factors], self._n_groups[factors])
+
+    def transposed(self) -> GroupwiseMap:
+        """The transpose."""
+        return GroupwiseMap([matrix.T for matrix in self._matrices], self._n_groups)
+
+    def as_sparse(self) -> sparse.csr_array:
+        """The whole matrix."""
+        sizes = map(mul, map(len, self._matrices), self._n_groups)
+        *starts, width = accumulate(sizes, initial=0)
+        factors = zip(self._matrices, self._n_groups, starts, strict=True)
+        return sparse.csr_array(sparse.vstack([groupwise_rows(*each, width) for each in factors]))
+
+    def times(self, columns: Floats) -> Floats:
+        """Multiply (t, m) columns."""
+        product, start = np.empty(columns.shape), 0
+        for matrix, n_groups in zip(self._matrices, self._n_groups, strict=True):
+            rows, q = slice(start, start := start + len(matrix) * n_groups), len(matrix)
+            np.dot(matrix, columns[rows].reshape(q, -1), out=product[rows].reshape(q, -1))
+        return product
+
+
+def transform(left: GroupwiseMap, middle: Matrix, right: GroupwiseMap) -> Matrix:
+    """Return left' middle right, which is sparse if `middle` is."""
+    if isinstance(middle, np.ndarray):
+        return left.transposed().times(right.transposed().times(middle.T).T)
+    return left.transposed().as_sparse() @ middle @ right.as_sparse()

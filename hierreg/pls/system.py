@@ -1,0 +1,204 @@
+"""The part of a penalised least squares problem that no finite penalty changes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hierreg.arrays import Bools, Floats
+from hierreg.pls import rank
+from hierreg.pls.hierarchy import find_hierarchy
+from hierreg.pls.kernels import householder, invert_triangle
+from hierreg.pls.nested import Level, Nested
+from hierreg.pls.prior import Prior
+from hierreg.pls.reduction import Reduced
+
+if TYPE_CHECKING:
+    from hierreg.pls.crossed_rows import CrossedRows
+    from hierreg.pls.dense import Crossed
+
+
+class System:
+    """Reduced rows, the roles of their columns, and the order in which to eliminate factors.
+
+    Parameters
+    ----------
+    reduced : Reduced
+    n_exog : int
+        The first `n_exog` of the user's columns belong to β.
+    varying : sequence of sequence of int
+        The user's columns that vary by each factor.
+
+    Attributes
+    ----------
+    exog : (c, p) array
+    response : (c,) array
+    columns : list of (c, q) arrays
+        X, y and each factor's Z, as combinations of base columns.
+    order : tuple of int
+        The factors in the order of elimination, which `levels` follows too.
+    """
+
+    def __init__(self, reduced: Reduced, n_exog: int, varying: Sequence[Sequence[int]]) -> None:
+        self.reduced = reduced
+        to_user = reduced.base.to_user
+        self.exog, self.response = to_user[:, :n_exog], to_user[:, -1]
+        self.columns = [to_user[:, list(columns)] for columns in varying]
+        n_terms = [len(columns) for columns in varying]
+        self.hierarchy = find_hierarchy(reduced.codes, reduced.n_groups, n_terms)
+        chain, parents = self.hierarchy.chain, self.hierarchy.parents
+        self.order = chain + self.hierarchy.crossed
+        self.levels = [
+            Level(
+                self.columns[k][: reduced.base.n_varying],
+                reduced.n_groups[k],
+                tuple(parents[k, above] for above in chain[position + 1 :]),
+            )
+            for position, k in enumerate(self.order)
+        ]
+
+    @property
+    def n_dense(self) -> int:
+        """The number of coefficients in the crossed factors' dense block."""
+        crossed = self.levels[len(self.hierarchy.chain) :]
+        return sum(level.n_groups * level.columns.shape[1] for level in crossed)
+
+    @cached_property
+    def whiteners(self) -> list[Floats]:
+        """For each factor, the (q, q) triangular factor of the mean group's Z'Z."""
+        return [
+            rank.whitener(self.reduced, columns, n_groups)
+            for columns, n_groups in zip(self.columns, self.reduced.n_groups, strict=True)
+        ]
+
+    @cached_property
+    def _crossed_rows(self) -> CrossedRows:
+        from hierreg.pls.crossed_rows import CrossedRows
+
+        whiteners, n_chain = [self.whiteners[k] for k in self.order], len(self.hierarchy.chain)
+        return CrossedRows(self.reduced, self.order, self.levels, whiteners, n_chain)
+
+    def eliminate(self, priors: Sequence[Prior]) -> Nested | Crossed:
+        """Eliminate the deviations under one prior per factor."""
+        ordered = [priors[k] for k in self.order]
+        if not self.hierarchy.crossed:
+            return Nested(self.reduced.cells, self.reduced.remainder, self.levels, ordered)
+        from hierreg.pls.dense import Crossed
+
+        return Crossed(self._crossed_rows, ordered)
+
+
+class FlatPart:
+    """The unpenalised directions of β, made orthonormal and taken out of the response.
+
+    Doing this once, by pooled least squares, keeps the predictors' origins and the response's
+    level out of the rounding error of every later solve. Aliased columns are left out here.
+
+    Parameters
+    ----------
+    system : System
+    beta_prior, priors
+        Only their flat directions matter.
+    prior_mean : (p,) array
+
+    Attributes
+    ----------
+    origin : (p,) array
+        The β from which the solver measures.
+    response : (c,) array
+        y - X origin, in base columns.
+    directions, absorbed : (p, f) and (p, r) arrays
+        The flat directions that the data identify, and those that repeat a column with flat
+        deviations, which share its effect with β by summing to zero.
+    aliased : (p, a) array
+        The flat directions that are held at zero, because earlier ones and flat deviations span
+        their columns.
+    logdet : float
+        Converts the log-determinant of the information on `directions` to the user's units.
+    n_flat_deviations : int
+        The rank of the unpenalised deviations' columns.
+
+    Raises
+    ------
+    numpy.linalg.LinAlgError
+        If the flat deviations of different factors cannot be told apart.
+    """
+
+    def __init__(
+        self, system: System, beta_prior: Prior, priors: Sequence[Prior], prior_mean: Floats
+    ) -> None:
+        flat = beta_prior.root[:, beta_prior.flat]
+        self.absorbed, self.n_flat_deviations = np.zeros((len(flat), 0)), 0
+        kept = np.ones(flat.shape[1], dtype=bool)
+        if not self._fit_pooled(system, flat, kept, prior_mean):
+            kept[:] = False
+            kept[rank.independent_columns(system.reduced, system.exog @ flat)] = True
+            self._fit_pooled(system, flat, kept, prior_mean)
+        if any(prior.flat.any() for prior in priors):
+            within = system.eliminate([Prior(p.root * p.flat, p.flat) for p in priors])
+            self.n_flat_deviations = within.flat_rank()
+            rotation, identified = self._within_axes(system, within.triangle)
+            if lost := _lost_to_deviations(system, priors, flat[:, kept], rotation[~identified]):
+                kept[np.flatnonzero(kept)[lost]] = False
+                self._fit_pooled(system, flat, kept, prior_mean)
+                rotation, identified = self._within_axes(system, within.triangle)
+            self._set_aside_absorbed(rotation, identified)
+        self.columns = system.exog @ self.directions
+
+    def without_aliased(self, beta_prior: Prior) -> Prior:
+        """β's prior with an infinite penalty on the aliased directions."""
+        shares = np.square(self.aliased.T @ beta_prior.root).sum(axis=0)
+        kept = ~beta_prior.flat | (shares < 0.5)
+        return Prior(beta_prior.root * kept, beta_prior.flat & kept)
+
+    def _fit_pooled(self, system: System, flat: Floats, kept: Bools, prior_mean: Floats) -> bool:
+        """Regress on the `kept` ones of (p, f) directions; False if their columns are dependent."""
+        flat, self.aliased = flat[:, kept], flat[:, ~kept]
+        prior_mean = prior_mean - self.aliased @ (prior_mean @ self.aliased)
+        n_flat, columns = flat.shape[1], system.exog @ flat
+        response = system.response - system.exog @ prior_mean
+        factor = householder(system.reduced.pooled @ np.column_stack([columns, response]))
+        errors = rank.column_errors(system.reduced, columns)
+        if kept.all() and rank.n_leading_pivots(factor[:n_flat, :n_flat], *errors) < n_flat:
+            return False
+        self.directions = flat @ invert_triangle(factor[:n_flat, :n_flat])
+        pooled_fit = self.directions @ factor[:n_flat, n_flat]
+        self.origin = prior_mean + pooled_fit
+        self.response = response - system.exog @ pooled_fit
+        self.logdet = 2 * float(np.log(np.abs(factor.diagonal()[:n_flat])).sum())
+        return True
+
+    def _within_axes(self, system: System, within: Floats) -> tuple[Floats, Bools]:
+        """(f, f) axes of `directions`, as rows, and which of them the `within` triangle retains."""
+        columns = system.exog @ self.directions
+        _, left_over, rotation = np.linalg.svd(within @ columns, full_matrices=False)
+        levels = rank.rounding_level(system.reduced, system.exog)
+        return rotation, left_over > 1e-9 + levels @ np.abs(self.directions @ rotation.T)
+
+    def _set_aside_absorbed(self, rotation: Floats, identified: Bools) -> None:
+        self.absorbed = self.directions @ rotation[~identified].T
+        self.directions = self.directions @ rotation[identified].T
+        # Volume is measured at right angles to the absorbed directions.
+        lengths = householder(np.column_stack([self.absorbed, self.directions])).diagonal()
+        self.logdet = -2 * float(np.log(np.abs(lengths[self.absorbed.shape[1] :])).sum())
+
+
+def _lost_to_deviations(
+    system: System, priors: Sequence[Prior], flat: Floats, absorbed: Floats
+) -> list[int]:
+    """Those of (p, f) `flat` directions that flat deviations alias, as for a group-level predictor.
+
+    `absorbed` holds (r, f) combinations of the orthonormalised columns that the deviations span.
+    Each is blamed on its last column. That column stays if the combination is one of the varying
+    columns themselves, since β is then the mean of the groups' own coefficients.
+    """
+    columns, f = system.exog @ flat, flat.shape[1]
+    from_the_end = rank.pivot_columns(absorbed[:, ::-1], np.full(f, 1e-7), np.zeros(f))
+    last = [f - 1 - j for j in from_the_end]
+    varying = [z @ p.root[:, p.flat] for z, p in zip(system.columns, priors, strict=True)]
+    others = np.column_stack([*varying, np.delete(columns, last, axis=1)])
+    stays = rank.in_span(system.reduced, others, columns[:, last])
+    return [j for j, stay in zip(last, stays, strict=True) if not stay]

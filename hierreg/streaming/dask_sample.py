@@ -1,0 +1,118 @@
+"""The data behind a model whose rows are a Dask DataFrame."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+import pandas as pd
+from patsy import EvalEnvironment
+
+from hierreg.arrays import Floats
+from hierreg.data.design import Rows
+from hierreg.data.replication import require_groups
+from hierreg.errors import OptionError
+from hierreg.formula.encoder import Encoder
+from hierreg.linear.sample import Batch, ReducedSample, merge_batches, reduce_batch, whole_is_small
+from hierreg.pls.merging import recentre
+from hierreg.streaming.dask_digest import Digest
+from hierreg.streaming.dask_frame import Frame, require_formula
+from hierreg.streaming.partition_design import Piece, from_partitions, tally_rows
+
+
+class DaskSample(ReducedSample):
+    """The merged reduction of all partitions, and the lazy frame that they came from."""
+
+    def __init__(self, encoder: Encoder, batch: Batch, frame: Frame) -> None:
+        super().__init__(encoder, batch)
+        self._frame = frame
+
+    def rows(self, purpose: str) -> Rows:
+        """Refuse: the rows never come together."""
+        raise OptionError(
+            f"{purpose} needs all the training rows in memory, and so is not offered on Dask. "
+            "Build the model from data.compute(), or from a sample of the groups."
+        )
+
+    def map_rows(self, function: Callable[[Rows], pd.Series], purpose: str) -> pd.Series:
+        """A lazy Series with a value for each training row, or an error if they have changed."""
+        # A partition cannot be checked by itself, as Dask may split the rows differently each time.
+        encoder, task = self.encoder, _reducer(self.encoder, whole=False)
+        require_same = self._digest.require_same
+        checked = self._frame.lazy_check(encoder.data_columns, task, merge_batches, require_same)
+        return self._frame.map(encoder, partial(_on_rows, encoder, function), checked)
+
+    def whole_cells(self, purpose: str) -> Floats:
+        """(c, c - 1, n_cells): the whole triangles of `reduced`, from one more pass."""
+        whole = self._whole.reduced
+        assert whole is not None
+        cells = whole.cells.copy()
+        recentre(cells, whole.base.centres, self.reduced.base.centres)
+        return cells
+
+    def batch_to_save(self) -> Batch:
+        """`batch`, with the whole triangles if they are small and can still be had."""
+        n_columns, n_varying, n_cells = self.reduced.cells.shape
+        if n_varying == n_columns - 1 or not whole_is_small(self.encoder.design, n_cells):
+            return self.batch()
+        try:
+            return self._whole
+        except Exception as error:  # With the rows gone, the reduction is all that can be kept.
+            warnings.warn(
+                "The model is saved without what cluster-robust errors need, because its rows "
+                f"cannot be read again. {type(error).__name__}: {error}",
+                stacklevel=4,
+            )
+            return self.batch()
+
+    @cached_property
+    def _whole(self) -> Batch:
+        batch = read_batch(self.encoder, self._frame, whole=True)
+        self._digest.require_same(batch)
+        return batch
+
+    @cached_property
+    def _digest(self) -> Digest:
+        return Digest(self.batch())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The frame may hold every row, or refer to a cluster that will be gone.
+        return ReducedSample, (self.encoder, self.batch())
+
+
+def read_sample(
+    formula: str, data: Any, env: EvalEnvironment, weights: Any, offset: Any, missing: str
+) -> DaskSample:
+    """Learn a formula's design from a Dask frame, and reduce all its rows."""
+    frame = Frame(data, weights, offset)
+    encoder = from_partitions(formula, frame, env=env, missing=missing)
+    batch = read_batch(encoder, frame, whole=False)
+    if batch.reduced is None:
+        tally_rows(encoder, frame).require_rows()
+    else:
+        require_groups(batch.labels, batch.reduced.codes, batch.reduced.counts, encoder.verbatim)
+    return DaskSample(encoder.with_labels(batch.labels), batch, frame)
+
+
+def read_batch(encoder: Encoder, frame: Frame, whole: bool | None = None) -> Batch:
+    """Reduce every partition where it lies, and merge the results."""
+    require_formula(encoder)
+    task = _reducer(encoder, whole)
+    task(frame.template)  # Refuses missing columns before anything is read.
+    return frame.fold(encoder.data_columns, task, merge_batches, "Reducing the rows")
+
+
+def _reducer(encoder: Encoder, whole: bool | None) -> Callable[[Piece], Batch]:
+    # The tasks need none of the groups that the model has so far.
+    return partial(_reduce, encoder.with_labels([pd.Index([]) for _ in encoder.groupings]), whole)
+
+
+def _reduce(encoder: Encoder, whole: bool | None, piece: Piece) -> Batch:
+    encoded = encoder.encode_batch(piece.data, weights=piece.weights, offset=piece.offset)
+    return reduce_batch(encoder.design, *encoded, whole)
+
+
+def _on_rows(encoder: Encoder, function: Callable[[Rows], pd.Series], piece: Piece) -> pd.Series:
+    return function(encoder.encode_again(piece.data, weights=piece.weights, offset=piece.offset))

@@ -1,0 +1,160 @@
+"""A report as LaTeX tables, which need the packages booktabs and longtable."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from heapq import nlargest
+
+from hierreg.tables.cells import Cell, Number, typeset
+from hierreg.tables.latex_text import UNICODE_MACRO, escape
+from hierreg.tables.layout import Panel, aligned, arrange_facts, mark_width, panels, width, wrap
+from hierreg.tables.model import Report, Table
+
+_PREAMBLE = r"""\documentclass{article}
+\usepackage[margin=1in]{geometry}
+\usepackage{booktabs,longtable}
+\begin{document}"""
+_SETTINGS = r"\par\begingroup\small\setlength{\parindent}{0pt}"
+_LONG_SETTINGS = r"\setlength{\LTleft}{0pt}\setlength{\LTpre}{0pt}\setlength{\LTpost}{0pt}"
+# A summary's table of more rows may break over pages; a lone table must fit into a float.
+_MOST_UNBROKEN_ROWS = 20
+_MOST_ROWS_ON_A_PAGE = 45
+# How many more digits fit on a line in \footnotesize than in \small.
+_FOOTNOTESIZE_GAIN = 1.07
+
+
+def to_latex(report: Report, page: int, document: bool) -> str:
+    """Write tables about `page` characters wide, as a fragment or as a whole `document`."""
+    most_rows = _MOST_UNBROKEN_ROWS if report.facts else _MOST_ROWS_ON_A_PAGE
+    blocks = [_title(report.title) + "".join(_facts(report, page))]
+    for table in report.tables:
+        body = _table(table, page, long=len(table.rows) + len(table.sections) > most_rows)
+        note = _note(table.note) if table.note else ""
+        blocks.append(_title(table.title) + body + note)
+    body = "\n\\par\\bigskip\n".join(filter(None, blocks)) + "".join(map(_note, report.notes))
+    lines = [
+        r"% Needs \usepackage{booktabs,longtable}.",
+        _SETTINGS,
+        _LONG_SETTINGS if r"\begin{longtable}" in body else "",
+        UNICODE_MACRO if r"\hierregunicode{" in body else "",
+        body,
+        r"\par\endgroup",
+    ]
+    if document:
+        lines = [_PREAMBLE, *lines[1:], r"\end{document}"]
+    return "\n".join(filter(None, lines)) + "\n"
+
+
+def _table(table: Table, page: int, long: bool) -> str:
+    """A table that is too wide gets smaller type, before its labels break or it is split."""
+    bodies = [_width(table.column(j)) for j in range(len(table.columns))]
+    parts = panels(table, bodies, page, page // 4)
+    is_wide = len(parts) > 1 or parts[0].widths[0] < bodies[0]
+    if is_wide:
+        page = int(page * _FOOTNOTESIZE_GAIN)
+        parts = panels(table, bodies, page, page // 4)
+    text = "\n\\par\\medskip\n".join("\n".join(_panel(table, p, page, long)) for p in parts)
+    return f"{{\\footnotesize\n{text}\\par}}" if is_wide else text
+
+
+def _width(cells: Sequence[Cell]) -> int:
+    """A column's width in digits: a power of ten is wider than its text, and stars are narrower."""
+    texts = [cell.text for cell in cells if isinstance(cell, Number)]
+    power = max((("e" in text) + ("e-" in text) for text in texts), default=0)
+    return max(map(width, aligned(cells)), default=0) + power - (mark_width(cells) > 2)
+
+
+def _title(text: str) -> str:
+    return f"\\textbf{{{_cell(text)}}}\\par\\nopagebreak\\smallskip\n" if text else ""
+
+
+def _note(text: str) -> str:
+    return f"\n\\par\\nopagebreak\\smallskip{{\\footnotesize\\raggedright {_cell(text)}\\par}}"
+
+
+def _digits(text: str) -> str:
+    mantissa, _, exponent = text.partition("e")
+    if mantissa == "<1":
+        return f"{{<}}10^{{{exponent}}}"
+    if exponent:
+        return rf"{mantissa}{{\times}}10^{{{int(exponent)}}}"
+    return text.replace("inf", r"\infty").replace("nan", r"\mathrm{nan}")
+
+
+def _cell(cell: Cell, limit: int | None = None, side: str = "l") -> str:
+    """Typeset a cell; text wider than `limit` is stacked in lines, the last beside the numbers."""
+    if isinstance(cell, Number):
+        # Marks hang into the margin, so that they leave the decimal points in line.
+        mark = f"^{{{cell.mark}}}" if cell.stars else cell.mark
+        text = f"${'(' * cell.bracketed}{_digits(cell.text)}$"
+        return rf"{text}\rlap{{${mark}$}}" if mark else text
+    text = typeset(cell)
+    if text.startswith("  "):
+        return r"\enspace " + _cell(text.lstrip(), limit and max(2, limit - 1), side)
+    lines = [escape(line) for line in (wrap(text, limit) if limit else [text])]
+    if len(lines) == 1:
+        return lines[0]
+    return rf"\begin{{tabular}}[b]{{@{{}}{side}@{{}}}}" + r"\\".join(lines) + r"\end{tabular}"
+
+
+def _row(cells: Sequence[str], end: str = r"\\") -> str:
+    return f"{' & '.join(cells)} {end}"
+
+
+def _facts(report: Report, page: int) -> Iterator[str]:
+    if not report.facts:
+        return
+    long, pairs = arrange_facts(report, page)
+    yield "\\setlength{\\tabcolsep}{4pt}%\n"
+    yield "\\begin{tabular}{@{}lr@{\\qquad}lr@{}}\n\\toprule\n"
+    for name, value in long:
+        line = _cell(f"{name}: {value}", page)
+        yield _row([rf"\multicolumn{{4}}{{@{{}}l@{{}}}}{{{line}}}"]) + "\n"
+    for left, right in pairs:
+        yield _row([_cell(cell) for cell in (*left, *right)]) + "\n"
+    yield "\\bottomrule\n\\end{tabular}"
+
+
+def _head(table: Table, panel: Panel, sides: dict[int, str]) -> Iterator[str]:
+    yield r"\toprule"
+    if table.spans:
+        spans, rules, start = [], "", 1
+        for span, run in table.runs(panel.columns):
+            text = _cell(span, panel.extent(run), "c")
+            spans.append(rf"\multicolumn{{{len(run)}}}{{c}}{{{text}}}" if span else "")
+            rules += rf"\cmidrule(lr){{{start}-{start + len(run) - 1}}}" if span else ""
+            start += len(run)
+        yield _row(spans) + rules
+    yield _row([_cell(table.columns[j], size, sides[j]) for j, size in panel.widths.items()])
+    yield r"\midrule"
+
+
+def _panel(table: Table, panel: Panel, page: int, long: bool) -> Iterator[str]:
+    sides = {j: "r" if j else "l" for j in panel.columns}
+    marks = [mark_width(table.column(j)) for j in panel.columns]
+    padding = 6 if panel.extent(panel.columns) + 2 * len(marks) <= page else 3.5
+    gaps = [rf"@{{\hspace{{{0.4 * n + padding / 6:.2f}em}}}}" if n else "" for n in marks]
+    gaps[-1] = gaps[-1] or "@{}"
+    form = "".join(side + gap for side, gap in zip(sides.values(), gaps, strict=True))
+    environment = "longtable" if long else "tabular"
+    yield rf"\setlength{{\tabcolsep}}{{{padding}pt}}%"
+    yield rf"\begin{{{environment}}}{{@{{}}{form}}}"
+    yield from _head(table, panel, sides)
+    if long:
+        # Unprinted rows of the widest cells put the headings in line on LaTeX's first run.
+        widest = (
+            [_cell(cell, size) for cell in nlargest(3, table.column(j), lambda c: width(str(c)))]
+            for j, size in panel.widths.items()
+        )
+        yield from (_row(cells, r"\kill") for cells in zip(*widest, strict=True))
+        yield "\\endhead\n\\bottomrule\n\\endfoot"
+    columns = ([_cell(cell, size) for cell in table.column(j)] for j, size in panel.widths.items())
+    for i, cells in enumerate(zip(*columns, strict=True)):
+        if heading := table.sections.get(i):
+            text = _cell(heading, panel.extent(panel.columns))
+            line = _row([rf"\multicolumn{{{len(cells)}}}{{@{{}}l}}{{\itshape {text}}}"], r"\\*")
+            yield r"\addlinespace " * bool(i) + line
+        elif heading == "":
+            yield r"\midrule"
+        yield _row(cells)
+    yield r"\bottomrule" * (not long) + rf"\end{{{environment}}}"

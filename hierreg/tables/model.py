@@ -1,0 +1,80 @@
+"""The one description of a report, from which every format is written."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from hierreg.tables.cells import Cell
+
+Row = Sequence[Cell]
+Fact = tuple[Cell, Cell]
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table whose first column labels the rows. The other columns are set flush right.
+
+    Attributes
+    ----------
+    title : str
+    columns : sequence of cells
+        The headings, the first column's included.
+    rows : sequence of sequences of cells
+    spans : sequence of str
+        If any, a heading above each column's own. Equal neighbours share theirs.
+    sections : mapping of int to cell
+        A subheading to put before the row at each position; an empty one is just a rule.
+    note : str
+        A remark to go right below the table.
+    """
+
+    title: str
+    columns: Sequence[Cell]
+    rows: Sequence[Row]
+    spans: Sequence[str] = ()
+    sections: Mapping[int, Cell] = field(default_factory=dict)
+    note: str = ""
+
+    def column(self, position: int) -> list[Cell]:
+        """The cells below a heading."""
+        return [row[position] for row in self.rows]
+
+    def runs(self, positions: Sequence[int]) -> list[tuple[str, list[int]]]:
+        """Each upper heading with the columns that it spans; other columns stand alone."""
+        runs: list[tuple[str, list[int]]] = []
+        for span, run in groupby(positions, lambda j: self.spans[j] if self.spans else ""):
+            columns = list(run)
+            runs += [(span, columns)] if span else [("", [j]) for j in columns]
+        return runs
+
+
+def stack(blocks: Iterable[tuple[Cell, Sequence[Row]]]) -> tuple[list[Row], dict[int, Cell]]:
+    """A table's `rows` and `sections`, from blocks of a subheading and rows. Empty ones go."""
+    rows: list[Row] = []
+    sections = {}
+    for heading, block in blocks:
+        if block and (rows or heading):
+            sections[len(rows)] = heading
+        rows += block
+    return rows, sections
+
+
+@dataclass(frozen=True)
+class Report:
+    """A title, a header of facts, tables, and closing notes.
+
+    Attributes
+    ----------
+    title : str
+    facts : sequence of (cell, cell)
+        Labels and values. The first half goes on the left; long ones get a line of their own.
+    tables : sequence of Table
+    notes : sequence of str
+    """
+
+    title: str
+    facts: Sequence[Fact]
+    tables: Sequence[Table]
+    notes: Sequence[str] = ()

@@ -1,0 +1,75 @@
+"""The products with V⁻¹ behind second derivatives, against the n × n covariance itself."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+from hierreg.pls import dense_scores, sparse_products
+from hierreg.pls.entries import Frame
+from tests.oracle import LAYOUTS, random_problem
+
+CROSSED = ["crossed", "three crossed", "mixed", "interaction"]
+CASES = [(layout, False) for layout in list(LAYOUTS)[1:]] + [(layout, True) for layout in CROSSED]
+
+
+@pytest.mark.parametrize(("layout", "as_if_large"), CASES)
+@settings(max_examples=8)
+@given(st.integers(0, 2**32 - 1))
+def test_products_match_the_dense_covariance(layout, as_if_large, seed):
+    with pytest.MonkeyPatch.context() as patch:
+        if as_if_large:
+            patch.setattr(sparse_products, "_suits_blas", lambda matrix: False)
+            patch.setattr(dense_scores.CrossedScores, "_piece_width", lambda self: 3)
+        check_products(np.random.default_rng(seed), layout)
+
+
+def check_products(rng, layout):
+    problem = random_problem(rng, layout)
+    lambdas = {
+        factor: rng.choice([0.01, 1, 30, 1e9, np.inf], len(names))
+        for factor, names in problem.varying.items()
+    }
+    penalties = {f: dict(zip(problem.varying[f], lambdas[f], strict=True)) for f in lambdas}
+    solution = problem.model().fit(lambda_delta=penalties)._fit.source.solution
+    frames = [
+        Frame(rng.normal(size=(len(names),) * 2), correlated=rng.random() < 0.7)
+        for names in problem.varying.values()
+    ]
+    scores = solution.scores(frames, solution.targets)
+
+    roots, n = np.sqrt(problem.w), len(problem.w)
+    by_term = [  # (q, n, G)
+        (roots[:, None] * problem.z(f)).reshape(n, -1, len(lambdas[f])).transpose(2, 0, 1)
+        for f in lambdas
+    ]
+    covariance = np.eye(n)
+    for columns, penalty in zip(by_term, lambdas.values(), strict=True):
+        covariance += np.einsum("qig,q,qjg->ij", columns, 1 / penalty, columns)
+    inverse = np.linalg.inv(covariance)
+    zs = [np.tensordot(f.directions.T, z, 1) for f, z in zip(frames, by_term, strict=True)]
+
+    for k, z in enumerate(zs):
+        close(scores.blocks(k), np.einsum("aig,big->abg", z, inverse @ z))
+        close(scores.total(k), np.einsum("aig,big->ab", z, inverse @ z))
+
+    weights = [rng.normal(size=(len(z), 2, z.shape[2])) for z in zs]
+    combined = sum(np.einsum("dig,dmg->im", z, w) for z, w in zip(zs, weights, strict=True))
+    close(scores.gram(weights), combined.T @ inverse @ combined)
+
+    roots_of_changes = [rng.normal(size=(len(z),) * 2) for z in zs]
+    entries = [f.entries(r + r.T) for f, r in zip(frames, roots_of_changes, strict=True)]
+    change = sum(
+        np.einsum("aig,ab,bjg->ij", z, frame.matrix(own), z)
+        for z, frame, own in zip(zs, frames, entries, strict=True)
+    )
+    entries, squared = np.concatenate(entries), inverse @ change @ inverse @ change
+    exog = roots[:, None] * problem.x @ solution.beta_loadings
+    traces, of_exog = np.trace(squared), np.trace(exog.T @ squared @ inverse @ exog)
+    close(entries @ scores.curvature(slice(0)) @ entries, -traces)
+    close(entries @ scores.curvature(slice(1, None)) @ entries + traces, 2 * of_exog, traces)
+
+
+def close(actual, expected, size=None):
+    assert_allclose(actual, expected, rtol=0, atol=1e-8 * (size or np.abs(expected).max()))

@@ -1,0 +1,32 @@
+"""The limit on BLAS threads, in a process whose limits the test suite has not taken."""
+
+import subprocess
+import sys
+
+SCRIPT = """
+from concurrent.futures import ThreadPoolExecutor
+from threadpoolctl import threadpool_info, threadpool_limits
+from hierreg.pls.threads import blas_threads_for, one_blas_thread
+
+def counts():
+    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+def limited():
+    with threadpool_limits(3):
+        return counts()
+
+with threadpool_limits(2):
+    with one_blas_thread():
+        assert counts() == {1}
+        with blas_threads_for(1000):
+            assert counts() == {2}
+        assert counts() == {1}
+    assert counts() == {2}
+with one_blas_thread():
+    pass
+assert ThreadPoolExecutor().submit(limited).result() == {3}
+"""
+
+
+def test_limits_are_restored_and_other_threads_can_set_theirs_afterwards():
+    subprocess.run([sys.executable, "-c", SCRIPT], check=True)
