@@ -141,16 +141,16 @@ class DenseFit:
             self.centre[:p] = prior_mean
         stacked = np.vstack([self.weighted, self.prior_rows])
         target = np.r_[np.sqrt(problem.w) * problem.y, self.prior_rows @ self.centre]
-        self.theta = np.linalg.lstsq(stacked, target, rcond=None)[0]
-        self.beta = self.theta[:p]
+        self.coefs = np.linalg.lstsq(stacked, target, rcond=None)[0]
+        self.beta = self.coefs[:p]
         inverse = np.linalg.pinv(stacked)
         self.unscaled = inverse @ inverse.T
         influence = inverse[:, :n] @ self.weighted
-        self.freedom = np.zeros(start)
+        self.edf_parts = np.zeros(start)
         for root, place in zip(blocks, [np.arange(p), *chain(*self.places.values())], strict=True):
-            self.freedom[place] = edf_shares(influence[np.ix_(place, place)], root.T @ root)
-        self.edf = self.freedom.sum()
-        self.fitted = self.design @ self.theta
+            self.edf_parts[place] = edf_shares(influence[np.ix_(place, place)], root.T @ root)
+        self.edf = self.edf_parts.sum()
+        self.fitted = self.design @ self.coefs
         self.rss = problem.w @ (problem.y - self.fitted) ** 2
         self.scale = self.rss / (n - self.edf)
         self.covariance = self.scale * self.unscaled

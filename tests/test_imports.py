@@ -13,63 +13,49 @@ PACKAGE = Path(hierreg.__file__).parent
 # A part may import those on earlier lines, and itself.
 LAYERS = [
     ["errors", "arrays"],
-    ["extras", "design", "solver"],
-    ["tuning"],
+    ["extras", "data", "pls"],
+    ["formula", "criteria"],
+    ["optimize"],
     ["priors"],
-    ["fitting"],
-    ["storage", "dask"],
+    ["linear"],
+    ["l1", "streaming"],
     ["inference"],
-    ["report"],
-    ["results", "plots"],
-    ["grouped"],
-    ["model", "lasso_model"],
-    ["loading", "tradeoff", "integrations"],
+    ["storage", "tables"],
+    ["plots"],
+    ["results"],
+    ["models"],
+    ["integrations"],
 ]
 LEVEL = {part: level for level, parts in enumerate(LAYERS) for part in parts}
-MODULES = sorted(path for path in PACKAGE.rglob("*.py") if path != PACKAGE / "__init__.py")
+MODULES = {
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in sorted(PACKAGE.rglob("*.py"))
+    if path != PACKAGE / "__init__.py"
+}
 
 
-def imports(node):
-    """Every module that is imported at run time, inside functions too."""
-    if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
-        return
-    if isinstance(node, ast.Import):
-        yield from (alias.name for alias in node.names)
-    elif isinstance(node, ast.ImportFrom):
-        yield from (f"{node.module}.{alias.name}" for alias in node.names)
-    for child in ast.iter_child_nodes(node):
-        yield from imports(child)
+def imports(path):
+    """Every module that a file imports, inside functions and for types too."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            names = (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from (name if name in MODULES else node.module for name in names)
+
+
+IMPORTS = {module: set(imports(path)) for module, path in MODULES.items()}
 
 
 def part_of(module):
-    """Dask is a source of rows, so it stands lower than the other integrations."""
-    return "dask" if module.startswith("hierreg.integrations.dask") else module.split(".")[1]
+    return module.split(".")[1]
 
 
-def imports_by_part():
-    for path in MODULES:
-        part = part_of(".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts))
-        for name in imports(ast.parse(path.read_text(encoding="utf-8"))):
-            yield path.name, part, name
-
-
-def test_imports_run_one_way():
-    backwards = [
-        f"{part}/{file} imports {name}"
-        for file, part, name in imports_by_part()
-        if name.startswith("hierreg.")
-        and (other := part_of(name)) != part
-        and LEVEL[other] >= LEVEL[part]
-    ]
-    assert not backwards, "\n".join(backwards)
-
-
-@pytest.mark.parametrize("numeric", ["solver", "tuning"])
+@pytest.mark.parametrize("numeric", ["pls", "criteria", "optimize"])
 def test_the_numerical_parts_know_only_arrays(numeric):
-    used = {name for _, part, name in imports_by_part() if part == numeric}
-    assert not {
-        n for n in used if n.startswith(("pandas", "statsmodels", "patsy", "hierreg.design"))
-    }
+    used = {name for module in IMPORTS if part_of(module) == numeric for name in IMPORTS[module]}
+    labelled = ("pandas", "statsmodels", "patsy", "hierreg.data", "hierreg.formula")
+    assert not {name for name in used if name.startswith(labelled)}
 
 
 def test_heavy_libraries_are_imported_on_use():

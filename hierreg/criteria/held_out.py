@@ -11,9 +11,9 @@ from scipy import sparse
 from scipy.linalg import cho_solve, lapack
 
 from hierreg.arrays import Floats, Ints
-from hierreg.criteria.prediction_error import UNPREDICTABLE, Errors, PredictionError
-from hierreg.criteria.smoother import Lines, Smoother
-from hierreg.pls.entries import Frame
+from hierreg.criteria.prediction_error import UNPREDICTABLE, HeldOutErrors, PredictionError
+from hierreg.criteria.smoother import Smoother, WeightedRows
+from hierreg.pls.entries import Perturbation
 from hierreg.pls.kernels import segment_sum
 from hierreg.pls.prior import Prior
 from hierreg.pls.solution import Solution
@@ -30,10 +30,10 @@ def proper_priors(solution: Solution) -> list[Prior]:
     balances the distance from the limit against rounding, which crossed factors reach sooner.
     """
     pairs = zip(solution.system.whiteners, solution.priors, strict=True)
-    sizes = [np.linalg.norm(w @ p.root[:, p.flat], -2) for w, p in pairs if p.flat.any()]
+    sizes = [np.linalg.norm(w @ p.cov_factor[:, p.flat], -2) for w, p in pairs if p.flat.any()]
     spread = (1e4 if solution.system.hierarchy.crossed else 1e6) / min(sizes, default=1)
     return [
-        Prior(prior.root * np.where(prior.flat, spread, 1), np.zeros_like(prior.flat))
+        Prior(prior.cov_factor * np.where(prior.flat, spread, 1), np.zeros_like(prior.flat))
         for prior in solution.priors
     ]
 
@@ -54,7 +54,7 @@ class LeaveGroupOut(PredictionError):
 
     Parameters
     ----------
-    lines : Lines
+    lines : WeightedRows
         Each cell's lines must have all of its rows' cross-products with the predictors.
     factor : int
         One that is nested in no other.
@@ -62,7 +62,7 @@ class LeaveGroupOut(PredictionError):
 
     rough = True
 
-    def __init__(self, lines: Lines, factor: int) -> None:
+    def __init__(self, lines: WeightedRows, factor: int) -> None:
         self.lines, self.factor = lines, factor
         # It often favours infinite variances, from which a few groups' likelihood barely holds it.
         self.trace = max(self.trace, 0.1 / max(10, int(lines.codes[factor].max()) + 1))
@@ -85,7 +85,7 @@ class NestedGroupErrors:
         The groups that alone determine an unpenalised coefficient.
     """
 
-    def __init__(self, smoother: Smoother, lines: Lines, factor: int) -> None:
+    def __init__(self, smoother: Smoother, lines: WeightedRows, factor: int) -> None:
         self._smoother, self._groups = smoother, lines.codes[factor]
         system, shared = smoother.system, smoother.shared
         n_groups, self._nobs = system.reduced.n_groups[factor], system.reduced.nobs
@@ -107,7 +107,7 @@ class NestedGroupErrors:
             self._errors = -population[:, -1] - _dots(self._exog, self._shifts[self._groups])
             self.mean = float(self._errors @ self._errors) / self._nobs
 
-    def gradient(self, frames: Sequence[Frame]) -> Floats:
+    def gradient(self, perturbations: Sequence[Perturbation]) -> Floats:
         """(n_entries,): each group's errors against the fit to the others, summed over groups."""
         smoother, shared = self._smoother, self._smoother.shared
         pulls = segment_sum(self._exog.T * self._errors, self._groups, len(self._left)).T
@@ -120,9 +120,9 @@ class NestedGroupErrors:
             np.column_stack([left, -own_pull]),
             np.column_stack([smoother.estimate, shared, own_fit]),
         )
-        return -2 * smoother.entries(frames, sums) / self._nobs
+        return -2 * smoother.entries(perturbations, sums) / self._nobs
 
-    def gauss_newton(self, frames: Sequence[Frame]) -> None:
+    def gauss_newton(self, perturbations: Sequence[Perturbation]) -> None:
         """None: the errors move too little for it to be of use."""
 
 
@@ -135,7 +135,7 @@ class CrossedGroupErrors:
         The groups that alone determine an unpenalised coefficient.
     """
 
-    def __init__(self, smoother: Smoother, lines: Lines, factor: int) -> None:
+    def __init__(self, smoother: Smoother, lines: WeightedRows, factor: int) -> None:
         self._smoother, self._design = smoother, smoother.design(lines)
         self._groups, self._nobs = lines.codes[factor], smoother.system.reduced.nobs
         z = self._design.deviations
@@ -155,7 +155,7 @@ class CrossedGroupErrors:
         self.unpredictable = np.unique(self._groups[np.isnan(self._errors)])
         self.mean = float(self._errors @ self._errors) / self._nobs
 
-    def gradient(self, frames: Sequence[Frame]) -> Floats:
+    def gradient(self, perturbations: Sequence[Perturbation]) -> Floats:
         """(n_entries,): each group's errors against the fit to the others, summed over groups."""
         smoother, design = self._smoother, self._design
         whole = sparse.csr_array(design.values.T)
@@ -164,17 +164,17 @@ class CrossedGroupErrors:
         by_weights, by_errors = (
             sparse.csr_array((part, members)) @ whole for part in (self._weights, self._errors)
         )
-        gradient = np.zeros(sum(frame.n_entries for frame in frames))
+        gradient = np.zeros(sum(perturbation.n_entries for perturbation in perturbations))
         for start in range(0, by_errors.shape[0], _BATCH):
             pulls, shifts = (
                 smoother.apply(part[start : start + _BATCH].toarray().T)
                 for part in (by_weights, by_errors)
             )
             sums = smoother.paired(pulls, smoother.estimate[:, None] - shifts)
-            gradient += smoother.entries(frames, sums)
+            gradient += smoother.entries(perturbations, sums)
         return -2 * gradient / self._nobs
 
-    def gauss_newton(self, frames: Sequence[Frame]) -> None:
+    def gauss_newton(self, perturbations: Sequence[Perturbation]) -> None:
         """None: the errors move too little for it to be of use."""
 
 
@@ -183,7 +183,7 @@ class Split:
     """One fold: its reduced training rows, and its `n_test` test rows."""
 
     train: System
-    test: Lines
+    test: WeightedRows
     n_test: int
 
 
@@ -193,7 +193,7 @@ class OverFolds(PredictionError):
     def __init__(self, splits: Sequence[Split]) -> None:
         self.splits = splits
 
-    def errors(self, solution: Solution) -> Errors:
+    def errors(self, solution: Solution) -> HeldOutErrors:
         """The errors under the priors of a solution to all rows."""
         return _FoldErrors(solution, self.splits)
 
@@ -209,15 +209,15 @@ class _FoldErrors:
             self._folds.append((smoother, design, -design.times(smoother.estimate)))
         self.mean = float(sum(errors @ errors for *_, errors in self._folds)) / self._count
 
-    def gradient(self, frames: Sequence[Frame]) -> Floats:
+    def gradient(self, perturbations: Sequence[Perturbation]) -> Floats:
         parts = [
-            fit.entries(frames, fit.paired(fit.apply(design.pull(errors)), fit.estimate))
+            fit.entries(perturbations, fit.paired(fit.apply(design.pull(errors)), fit.estimate))
             for fit, design, errors in self._folds
         ]
         return np.asarray(-2 * np.sum(parts, axis=0) / self._count)
 
-    def gauss_newton(self, frames: Sequence[Frame]) -> Floats:
-        parts = [fit.gauss_newton(design, frames) for fit, design, _ in self._folds]
+    def gauss_newton(self, perturbations: Sequence[Perturbation]) -> Floats:
+        parts = [fit.gauss_newton(design, perturbations) for fit, design, _ in self._folds]
         return np.asarray(np.sum(parts, axis=0) / self._count)
 
 

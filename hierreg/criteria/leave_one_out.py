@@ -9,10 +9,10 @@ from functools import cached_property
 import numpy as np
 
 from hierreg.arrays import Floats, Ints
-from hierreg.criteria.prediction_error import UNPREDICTABLE, Errors, PredictionError
-from hierreg.criteria.smoother import LineDesign, Lines, Smoother
-from hierreg.pls.edf import degrees_of_freedom
-from hierreg.pls.entries import Frame
+from hierreg.criteria.prediction_error import UNPREDICTABLE, HeldOutErrors, PredictionError
+from hierreg.criteria.smoother import LineDesign, Smoother, WeightedRows
+from hierreg.pls.edf import effective_df
+from hierreg.pls.entries import Perturbation
 from hierreg.pls.kernels import stable_order
 from hierreg.pls.posterior import Posterior
 from hierreg.pls.solution import Solution
@@ -21,7 +21,7 @@ from hierreg.pls.solution import Solution
 class Generalised(PredictionError):
     """Generalised cross-validation, n·RSS/(n - edf)², which needs only the reduced rows."""
 
-    def errors(self, solution: Solution) -> Errors:
+    def errors(self, solution: Solution) -> HeldOutErrors:
         """The errors under the priors of a solution to all rows."""
         return _GeneralisedErrors(solution)
 
@@ -31,7 +31,7 @@ class _GeneralisedErrors:
 
     def __init__(self, solution: Solution) -> None:
         self._solution, self._nobs = solution, solution.system.reduced.nobs
-        edf = degrees_of_freedom(solution, lambda: Posterior.from_solution(solution)).total
+        edf = effective_df(solution, lambda: Posterior.from_solution(solution)).total
         self._df_resid = self._nobs - edf
         self._rss = solution.rss
         # That is the loss less the penalty, which runs out of digits near an exact fit.
@@ -44,29 +44,31 @@ class _GeneralisedErrors:
     @cached_property
     def _parts(self) -> tuple[Smoother, LineDesign]:
         smoother = Smoother(self._solution)
-        return smoother, smoother.design(Lines.from_reduced(self._solution.system.reduced))
+        return smoother, smoother.design(WeightedRows.from_reduced(self._solution.system.reduced))
 
-    def gradient(self, frames: Sequence[Frame]) -> Floats:
+    def gradient(self, perturbations: Sequence[Perturbation]) -> Floats:
         smoother, design = self._parts
         # By the normal equations, W' times the residuals is the penalty's pull.
         pull = smoother.apply(smoother.estimate * smoother.penalised)
-        of_rss = -2 * smoother.entries(frames, smoother.paired(pull, smoother.estimate))
-        of_edf = smoother.entries(frames, smoother.sandwich(design))
+        of_rss = -2 * smoother.entries(perturbations, smoother.paired(pull, smoother.estimate))
+        of_edf = smoother.entries(perturbations, smoother.sandwich(design))
         return self.mean * (of_rss / self._rss + 2 * of_edf / self._df_resid)
 
-    def gauss_newton(self, frames: Sequence[Frame]) -> Floats:
+    def gauss_newton(self, perturbations: Sequence[Perturbation]) -> Floats:
         smoother, design = self._parts
-        return self._nobs / self._df_resid**2 * smoother.gauss_newton(design, frames)
+        return self._nobs / self._df_resid**2 * smoother.gauss_newton(design, perturbations)
 
 
 class LeaveRowOut(PredictionError):
     """The mean squared error of predicting each of the weighted `rows` from all others."""
 
-    def __init__(self, rows: Lines) -> None:
+    def __init__(self, rows: WeightedRows) -> None:
         # In the order of their finest groups, the rows pass over the coefficients in one sweep.
         finest = max(rows.codes, key=np.max, default=np.zeros(rows.values.shape[1], dtype=int))
         self._order = order = stable_order(finest)
-        self._rows = Lines(rows.values.take(order, axis=1), tuple(c[order] for c in rows.codes))
+        self._rows = WeightedRows(
+            rows.values.take(order, axis=1), tuple(c[order] for c in rows.codes)
+        )
 
     def errors(self, solution: Solution) -> RowErrors:
         """The errors under the priors of a solution to all rows."""
@@ -76,7 +78,7 @@ class LeaveRowOut(PredictionError):
 class RowErrors:
     """Each row's residual over one minus its leverage; `positions` number the rows for users."""
 
-    def __init__(self, smoother: Smoother, rows: Lines, positions: Ints) -> None:
+    def __init__(self, smoother: Smoother, rows: WeightedRows, positions: Ints) -> None:
         self._smoother, self._design = smoother, smoother.design(rows)
         left = 1 - smoother.leverages(self._design)
         self._left = np.where(left > UNPREDICTABLE, left, np.nan)
@@ -84,17 +86,17 @@ class RowErrors:
         self.unpredictable = np.sort(positions[np.isnan(self._left)])
         self.mean = float(np.mean(self._errors**2))
 
-    def gradient(self, frames: Sequence[Frame]) -> Floats:
+    def gradient(self, perturbations: Sequence[Perturbation]) -> Floats:
         """(n_entries,)."""
         smoother, design = self._smoother, self._design
         pull = smoother.apply(design.pull(self._errors / self._left))
-        of_residuals = smoother.entries(frames, smoother.paired(pull, smoother.estimate))
+        of_residuals = smoother.entries(perturbations, smoother.paired(pull, smoother.estimate))
         weighted = design.scaled(self._errors / np.sqrt(self._left))
-        of_leverages = smoother.entries(frames, smoother.sandwich(weighted))
+        of_leverages = smoother.entries(perturbations, smoother.sandwich(weighted))
         return 2 * (of_leverages - of_residuals) / len(self._errors)
 
-    def gauss_newton(self, frames: Sequence[Frame]) -> Floats:
+    def gauss_newton(self, perturbations: Sequence[Perturbation]) -> Floats:
         """(n_entries, n_entries): GCV's, which treats all rows' leverages as equal."""
-        lines = self._smoother.design(Lines.from_reduced(self._smoother.system.reduced))
-        squares = self._smoother.gauss_newton(lines, frames)
+        lines = self._smoother.design(WeightedRows.from_reduced(self._smoother.system.reduced))
+        squares = self._smoother.gauss_newton(lines, perturbations)
         return np.asarray(squares / len(self._errors) / self._left.mean() ** 2)

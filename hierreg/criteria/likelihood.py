@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from hierreg.arrays import Floats
-from hierreg.pls.entries import Frame, pushes
+from hierreg.pls.entries import Perturbation, pushes
 from hierreg.pls.solution import Solution
 
 # Up to this many rows times crossed coefficients, the exact Hessian costs about what a solve does.
@@ -40,9 +40,11 @@ class Likelihood:
         least_logdet = self.restricted * solution.flat.logdet
         return self.value(solution) - solution.logdet(self.restricted) + least_logdet
 
-    def slope(self, solution: Solution, frames: Sequence[Frame]) -> LikelihoodSlope:
+    def derivatives(
+        self, solution: Solution, perturbations: Sequence[Perturbation]
+    ) -> LikelihoodDerivatives:
         """Its derivatives, given one frame for each factor and then one for β."""
-        return LikelihoodSlope(solution, frames, self.restricted)
+        return LikelihoodDerivatives(solution, perturbations, self.restricted)
 
 
 @dataclass(frozen=True)
@@ -57,9 +59,11 @@ class KnownScale:
         """The deviance."""
         return _deviance(solution, self.restricted, self.scale)
 
-    def slope(self, solution: Solution, frames: Sequence[Frame]) -> LikelihoodSlope:
+    def derivatives(
+        self, solution: Solution, perturbations: Sequence[Perturbation]
+    ) -> LikelihoodDerivatives:
         """Its derivatives, given one frame for each factor and then one for β."""
-        return LikelihoodSlope(solution, frames, self.restricted, self.scale)
+        return LikelihoodDerivatives(solution, perturbations, self.restricted, self.scale)
 
 
 def _deviance(solution: Solution, restricted: bool, scale: float) -> float:
@@ -68,7 +72,7 @@ def _deviance(solution: Solution, restricted: bool, scale: float) -> float:
     return solution.logdet(restricted) - solution.system.reduced.log_weights + misfit
 
 
-class LikelihoodSlope:
+class LikelihoodDerivatives:
     """The derivatives of the deviance with respect to the entries of Ψ.
 
     Let P be V⁻¹ with β eliminated, T be V⁻¹ with only the integrated part of β eliminated (so that
@@ -88,11 +92,11 @@ class LikelihoodSlope:
     def __init__(
         self,
         solution: Solution,
-        frames: Sequence[Frame],
+        perturbations: Sequence[Perturbation],
         restricted: bool,
         scale: float | None = None,
     ) -> None:
-        self.frames, self.n_free = frames, solution.n_free(restricted)
+        self.perturbations, self.n_free = perturbations, solution.n_free(restricted)
         self._profiled = scale is None
         system = solution.system
         self._traces_are_dear = system.n_dense * system.reduced.nobs > _CHEAP_TRACES
@@ -104,7 +108,7 @@ class LikelihoodSlope:
         targets[:, 0] *= precision
 
         # β's frame has one group. Its products come from β's triangle, where they do not cancel.
-        exog = solution.system.exog @ frames[-1].directions
+        exog = solution.system.exog @ perturbations[-1].directions
         self._beta_traced: Floats = np.zeros((0, 0))
         self._beta_left: Floats = np.zeros((0, 0))
         self._beta_score = np.zeros(0)
@@ -116,7 +120,7 @@ class LikelihoodSlope:
             projected = [exog - targets[:, 1:end] @ rows[: end - 1] for end in (self._n_traced, m)]
             targets = np.concatenate([targets, *projected], axis=1)
 
-        self._scores = solution.scores(frames[:-1], targets)
+        self._scores = solution.scores(perturbations[:-1], targets)
         self.expected: list[Floats] = []
         self.observed: list[Floats] = []
         for k, loadings in enumerate(self._scores.loadings):
@@ -128,8 +132,8 @@ class LikelihoodSlope:
         self.gradient = self._entries(self.expected) - self.misfit
 
     def _entries(self, matrices: Sequence[Floats]) -> Floats:
-        pairs = zip(self.frames, matrices, strict=True)
-        return np.concatenate([frame.entries(matrix) for frame, matrix in pairs])
+        pairs = zip(self.perturbations, matrices, strict=True)
+        return np.concatenate([perturbation.entries(matrix) for perturbation, matrix in pairs])
 
     def information(self) -> list[Floats]:
         """For each frame, Z'PZ summed over groups: what β leaves for the deviations to explain."""
@@ -146,8 +150,8 @@ class LikelihoodSlope:
         Between β's coordinates, this is the derivative of their covariance, which is I here.
         """
         m = self._n_targets
-        pairs = zip(self.frames, self._scores.loadings, strict=False)
-        sums = [frame.outer_sum(loadings[:, :m]) for frame, loadings in pairs]
+        pairs = zip(self.perturbations, self._scores.loadings, strict=False)
+        sums = [perturbation.outer_sum(loadings[:, :m]) for perturbation, loadings in pairs]
         return np.concatenate([np.zeros((0, m, m)), *sums])
 
     def squares(self) -> Floats:
@@ -165,8 +169,11 @@ class LikelihoodSlope:
         With U the columns of β's coordinates, that is U'V⁻¹ dV P dV V⁻¹U.
         """
         of_beta = [loadings[:, 1 : self._n_targets] for loadings in self._scores.loadings]
-        slope = np.tensordot(change, self.couplings[:, 1:, 1:], axes=1)
-        return self._scores.gram(pushes(self.frames[:-1], change[None], of_beta)) - slope @ slope
+        derivatives = np.tensordot(change, self.couplings[:, 1:, 1:], axes=1)
+        return (
+            self._scores.gram(pushes(self.perturbations[:-1], change[None], of_beta))
+            - derivatives @ derivatives
+        )
 
     def hessian(self, exact: bool) -> Floats:
         """The Hessian, or for large crossed designs its mean with its expectation, if that will do.
@@ -185,7 +192,7 @@ class LikelihoodSlope:
             hessian[groups, groups] -= self._traced_squares()
         else:
             of_residual = [loadings[:, :1] for loadings in self._scores.loadings]
-            weights = pushes(self.frames[:-1], np.eye(n_entries), of_residual)
+            weights = pushes(self.perturbations[:-1], np.eye(n_entries), of_residual)
             hessian[groups, groups] = self._scores.gram(weights)
         hessian[groups, groups] -= weight * with_residual @ with_residual.T
         if n_beta := len(self._beta_score):
@@ -193,12 +200,14 @@ class LikelihoodSlope:
             hessian[beta, beta] = weight * self.observed[-1] * (self._beta_left.T @ self._beta_left)
             hessian[beta, beta] -= exact * self.expected[-1] ** 2
             between = [np.zeros((0, n_beta))]
-            for frame, loadings in zip(self.frames, self._scores.loadings, strict=False):
+            for perturbation, loadings in zip(
+                self.perturbations, self._scores.loadings, strict=False
+            ):
                 by_t, by_p = loadings[:, m : m + n_beta], loadings[:, m + n_beta :]
                 residual = np.broadcast_to(loadings[:, :1], by_p.shape)
                 between.append(
-                    weight * score * frame.paired_sum(residual, by_p)
-                    - exact * frame.paired_sum(by_t, by_t)
+                    weight * score * perturbation.paired_sum(residual, by_p)
+                    - exact * perturbation.paired_sum(by_t, by_t)
                 )
             hessian[groups, beta] = np.concatenate(between)
             hessian[beta, groups] = hessian[groups, beta].T

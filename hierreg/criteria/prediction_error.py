@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from hierreg.arrays import Floats, Ints
-from hierreg.pls.entries import Frame
+from hierreg.pls.entries import Perturbation
 from hierreg.pls.solution import Solution
 
 # Left-out rows that hold all but this share of the information on some direction cannot be
@@ -17,7 +17,7 @@ from hierreg.pls.solution import Solution
 UNPREDICTABLE = 1e-11
 
 
-class Errors(Protocol):
+class HeldOutErrors(Protocol):
     """A mean squared error at one solution, and its derivatives in the entries of Ψ."""
 
     @property
@@ -28,15 +28,15 @@ class Errors(Protocol):
     def unpredictable(self) -> Ints:
         """The rows or groups that alone determine an unpenalised coefficient."""
 
-    def gradient(self, frames: Sequence[Frame]) -> Floats:
+    def gradient(self, perturbations: Sequence[Perturbation]) -> Floats:
         """(n_entries,)."""
 
-    def gauss_newton(self, frames: Sequence[Frame]) -> Floats | None:
+    def gauss_newton(self, perturbations: Sequence[Perturbation]) -> Floats | None:
         """(n_entries, n_entries): about the Hessian's expectation at an optimum, if it is known."""
 
 
 @dataclass(frozen=True)
-class PlainSlope:
+class PlainDerivatives:
     """A gradient, and a way to an approximate Hessian or None."""
 
     gradient: Floats
@@ -55,13 +55,13 @@ class PredictionError(ABC):
     # Whether it can have several valleys even where groups are plentiful.
     rough = False
     likelihood = None
-    _latest: tuple[Solution, Errors] | None = None
+    _latest: tuple[Solution, HeldOutErrors] | None = None
 
     @abstractmethod
-    def errors(self, solution: Solution) -> Errors:
+    def errors(self, solution: Solution) -> HeldOutErrors:
         """The errors under the priors of a solution to all rows."""
 
-    def _remembered(self, solution: Solution) -> Errors:
+    def _remembered(self, solution: Solution) -> HeldOutErrors:
         # The search asks for the slope where it last asked for the value.
         latest = self._latest
         if latest is None or latest[0] is not solution:
@@ -73,13 +73,15 @@ class PredictionError(ABC):
         mean = self._remembered(solution).mean
         return solution.system.reduced.nobs * math.log(mean) if mean > 0 else math.nan
 
-    def slope(self, solution: Solution, frames: Sequence[Frame]) -> PlainSlope:
+    def derivatives(
+        self, solution: Solution, perturbations: Sequence[Perturbation]
+    ) -> PlainDerivatives:
         """Its derivatives, given one frame for each factor and then one for β."""
         errors = self._remembered(solution)
         factor = solution.system.reduced.nobs / errors.mean
 
         def hessian() -> Floats | None:
-            approximation = errors.gauss_newton(frames)
+            approximation = errors.gauss_newton(perturbations)
             return None if approximation is None else factor * approximation
 
-        return PlainSlope(factor * errors.gradient(frames), hessian)
+        return PlainDerivatives(factor * errors.gradient(perturbations), hessian)

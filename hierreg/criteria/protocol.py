@@ -7,11 +7,11 @@ from typing import Protocol
 
 from hierreg.arrays import Floats
 from hierreg.criteria.likelihood import Likelihood
-from hierreg.pls.entries import Frame
+from hierreg.pls.entries import Perturbation
 from hierreg.pls.solution import Solution
 
 
-class Slope(Protocol):
+class Derivatives(Protocol):
     """A criterion's derivatives with respect to the entries of Ψ in some frames."""
 
     @property
@@ -39,5 +39,5 @@ class Criterion(Protocol):
     def value(self, solution: Solution) -> float:
         """The criterion."""
 
-    def slope(self, solution: Solution, frames: Sequence[Frame]) -> Slope:
+    def derivatives(self, solution: Solution, perturbations: Sequence[Perturbation]) -> Derivatives:
         """Its derivatives, given one frame for each factor and then one for β."""

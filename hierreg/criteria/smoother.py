@@ -2,7 +2,8 @@
 
 Let W be the weighted design, C = (W'W + Λ)⁻¹ and P = I - WCW'. A change dV of the rows' covariance
 changes P by -P dV P, so that derivatives are made of products with PZ. Write a group's deviations
-as ``root @ u``. Then PZ·root is simply the u columns of WC, with no difference in it, and it keeps
+as ``T @ u``, with T the relative covariance factor. Then PZT is simply the u columns of WC, with
+no difference in it, and it keeps
 its relative accuracy from the largest variances down to those that stand in for zero.
 """
 
@@ -17,8 +18,8 @@ from scipy import sparse
 from scipy.linalg import blas
 
 from hierreg.arrays import Floats, Ints
-from hierreg.pls.entries import Frame
-from hierreg.pls.kernels import CACHE_SIZE, householder, invert_triangle, pieces
+from hierreg.pls.entries import Perturbation
+from hierreg.pls.kernels import CACHE_SIZE, invert_triangular, pieces, r_factor
 from hierreg.pls.prior import TINY, Prior
 from hierreg.pls.reduction import Reduced
 from hierreg.pls.solution import Solution
@@ -26,7 +27,7 @@ from hierreg.pls.sparse_rows import sparse_rows
 
 
 @dataclass(frozen=True)
-class Lines:
+class WeightedRows:
     """m weighted rows, or orthogonal combinations of the rows of each cell.
 
     Attributes
@@ -41,7 +42,7 @@ class Lines:
     codes: tuple[Ints, ...]
 
     @classmethod
-    def from_reduced(cls, reduced: Reduced) -> Lines:
+    def from_reduced(cls, reduced: Reduced) -> WeightedRows:
         """List the rows of the cells and of the remainder that are not zero."""
         c, v, n_cells = reduced.cells.shape
         values = np.concatenate([reduced.cells.reshape(c, -1), reduced.remainder.T], axis=1)
@@ -73,7 +74,7 @@ class Smoother:
         if not system.hierarchy.crossed:  # which has raised its own zeros
             raised = map(Prior.without_zeros, solution.priors, system.whiteners)
             elimination = system.eliminate(list(raised))
-        root, flat = solution.beta_prior.root, solution.beta_prior.flat
+        root, flat = solution.beta_prior.cov_factor, solution.beta_prior.flat
         beta_root = root + TINY * np.diag(~root.any(axis=0) & ~root.any(axis=1))
         self._priors = [elimination.priors[system.order.index(k)] for k in range(len(system.order))]
         self._priors.append(Prior(beta_root, flat))
@@ -84,8 +85,8 @@ class Smoother:
         exog = np.column_stack([system.exog @ beta_root[:, ~flat], solution.flat.columns])
         columns = np.column_stack([exog, response])
         prior_rows = np.eye(n_penalised, columns.shape[1])
-        factor = householder(np.concatenate([prior_rows, elimination.triangle @ columns]))
-        inverse = invert_triangle(factor[:-1, :-1])
+        factor = r_factor(np.concatenate([prior_rows, elimination.r_factor @ columns]))
+        inverse = invert_triangular(factor[:-1, :-1])
         coordinates = np.column_stack([inverse @ factor[:-1, -1], inverse])
         targets = exog @ coordinates
         targets[:, 0] -= response
@@ -105,16 +106,18 @@ class Smoother:
         self.local, self.reach = _pad(local, c, len(root)), _pad(reach, c, len(root))
         self.shared = np.ascontiguousarray(stacked[:, 1:])
         # A line has one entry in W for each term of each factor, which is that term's slot.
-        n_terms = [len(prior.root) for prior in self._priors[:-1]]
+        n_terms = [len(prior.cov_factor) for prior in self._priors[:-1]]
         self._factor_of_slot = np.repeat(np.arange(len(us)), n_terms)
 
-    def design(self, lines: Lines) -> LineDesign:
+    def design(self, lines: WeightedRows) -> LineDesign:
         """W for some lines."""
         v, m = self.system.reduced.base.n_varying, lines.values.shape[1]
         entries: list[Floats] = []
         positions: list[Ints] = []
         for k, codes in enumerate(lines.codes):
-            entries.extend((self.system.columns[k][:v] @ self._priors[k].root).T @ lines.values[:v])
+            entries.extend(
+                (self.system.columns[k][:v] @ self._priors[k].cov_factor).T @ lines.values[:v]
+            )
             firsts = range(self.places[k].start, self.places[k].stop, self._n_groups[k])
             positions += [codes + first for first in firsts]
         return LineDesign(lines.values, sparse_rows(positions, entries, (m, len(self.estimate))))
@@ -164,7 +167,7 @@ class Smoother:
         """For each block, sum u_left·u_right' over its groups and the columns of two (t, ...)."""
         sums: list[Floats] = []
         for place, prior in zip(self.places, self._priors, strict=True):
-            shape = len(prior.root), left[place].size // max(1, len(prior.root))
+            shape = len(prior.cov_factor), left[place].size // max(1, len(prior.cov_factor))
             sums.append(left[place].reshape(shape) @ right[place].reshape(shape).T)
         return sums
 
@@ -196,30 +199,32 @@ class Smoother:
         links *= counts[self._slots[: len(links)]]
         return [*map(np.add, sums, self.paired(local @ links, self.local_loadings))]
 
-    def _in_u(self, frames: Sequence[Frame]) -> list[Floats]:
+    def _in_u(self, perturbations: Sequence[Perturbation]) -> list[Floats]:
         """Each frame's (q, d) directions in terms of u."""
         return [
-            prior.inverse_root() @ frame.directions * ~prior.flat[:, None]
-            if frame.directions.size
-            else frame.directions
-            for frame, prior in zip(frames, self._priors, strict=True)
+            prior.inverse_cov_factor() @ perturbation.directions * ~prior.flat[:, None]
+            if perturbation.directions.size
+            else perturbation.directions
+            for perturbation, prior in zip(perturbations, self._priors, strict=True)
         ]
 
-    def entries(self, frames: Sequence[Frame], sums: Sequence[Floats]) -> Floats:
+    def entries(self, perturbations: Sequence[Perturbation], sums: Sequence[Floats]) -> Floats:
         """(n_entries,): from each block's (q, q) derivative in u to those in the frames."""
-        triples = zip(frames, self._in_u(frames), sums, strict=True)
+        triples = zip(perturbations, self._in_u(perturbations), sums, strict=True)
         return np.concatenate([f.entries(u.T @ (part + part.T) @ u) / 2 for f, u, part in triples])
 
-    def gauss_newton(self, design: LineDesign, frames: Sequence[Frame]) -> Floats:
+    def gauss_newton(self, design: LineDesign, perturbations: Sequence[Perturbation]) -> Floats:
         """(n_entries, n_entries): 2J'J, where J is the derivative of some lines' residuals."""
         pushes = []
-        for frame, directions, place in zip(frames, self._in_u(frames), self.places, strict=True):
-            pushes.append(np.zeros((len(self.estimate), frame.n_entries)))
-            if frame.n_entries:
+        for perturbation, directions, place in zip(
+            perturbations, self._in_u(perturbations), self.places, strict=True
+        ):
+            pushes.append(np.zeros((len(self.estimate), perturbation.n_entries)))
+            if perturbation.n_entries:
                 scores = directions.T @ self.estimate[place].reshape(len(directions), -1)
                 along = directions.T[:, :, None].repeat(scores.shape[1], axis=2)
-                products = frame.outer(along, scores[:, None])
-                pushes[-1][place] = products.reshape(frame.n_entries, -1).T
+                products = perturbation.outer(along, scores[:, None])
+                pushes[-1][place] = products.reshape(perturbation.n_entries, -1).T
         changes = design.times(self.apply(np.concatenate(pushes, axis=1)))
         return 2 * changes.T @ changes
 

@@ -13,7 +13,7 @@ from hierreg.data.columns import Column, library_of, read_column, refuse_lazy
 from hierreg.errors import DataError, OptionError
 
 
-class Table:
+class InputFrame:
     """The columns of a frame, each read once and only when it is asked for.
 
     Parameters
@@ -114,7 +114,7 @@ class Table:
 class View:
     """Some rows of a table: all of them, or those at some positions."""
 
-    def __init__(self, table: Table | View, rows: Ints | None = None) -> None:
+    def __init__(self, table: InputFrame | View, rows: Ints | None = None) -> None:
         self._table, self._rows = table, rows
         self._columns: dict[Hashable, Column] = {}
         self.size: int = table.size if rows is None else len(rows)
@@ -140,8 +140,8 @@ def is_dask(data: Any) -> bool:
 
 
 def select_columns(data: Any, names: Collection[Hashable]) -> Any:
-    """Those of `names` that are columns of a frame, as data for a `Table` with the same index."""
-    kept = [name for name in Table(data).names if name in names]
+    """The columns of a frame that are in `names`, with its index, as data for an `InputFrame`."""
+    kept = [name for name in InputFrame(data).names if name in names]
     return data[kept] if isinstance(data, pd.DataFrame) else {name: data[name] for name in kept}
 
 

@@ -19,7 +19,7 @@ from hierreg.data.columns import (
     read_column,
 )
 from hierreg.data.design import Rows
-from hierreg.data.frames import Table, View
+from hierreg.data.frames import InputFrame, View
 from hierreg.data.labels import Coded, factorize
 from hierreg.data.spelling import Spellings
 from hierreg.errors import DataError, read_option
@@ -60,7 +60,7 @@ class Selection:
 
     Parameters
     ----------
-    table : Table
+    table : InputFrame
     columns : iterable
         The names of the columns that must not be missing.
     weights, offset : column name, Bound, Expression, number, array, Series or None
@@ -71,7 +71,7 @@ class Selection:
 
     def __init__(
         self,
-        table: Table,
+        table: InputFrame,
         columns: Iterable[Hashable],
         weights: Any,
         offset: Any,
@@ -201,7 +201,7 @@ def row_labels(rows: Rows, values: Any, argument: str) -> Coded:
     """
     if isinstance(values, str) and rows.frame is None:
         raise DataError(f"{argument}={values!r} names a column, but the model has no frame.")
-    table = Table({} if rows.frame is None else rows.frame, rows.index)
+    table = InputFrame({} if rows.frame is None else rows.frame, rows.index)
     if isinstance(values, str) and values not in table and rows.frame_columns is None:
         raise DataError(
             f"{argument}={values!r} is not among the columns that the model uses, and a pickled "

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from hierreg.data.columns import Column, as_numbers, read_column, refuse_lazy
-from hierreg.data.frames import Table, align, common_index, is_dask
+from hierreg.data.frames import InputFrame, align, common_index, is_dask
 from hierreg.errors import DataError
 
 # An argument's columns, each with its name if it has one.
@@ -38,7 +38,7 @@ def split(values: Any, argument: str) -> Named:
     if isinstance(values, pd.DataFrame | Mapping):
         pairs = list(values.items())
     elif hasattr(values, "column_names") or hasattr(values, "get_columns"):
-        pairs = [(name, values[name]) for name in Table(values).names]
+        pairs = [(name, values[name]) for name in InputFrame(values).names]
     elif isinstance(values, list | tuple) and values and _is_row(values[0], argument):
         if len({len(row) if _is_row(row, argument) else -1 for row in values}) > 1:
             raise DataError(f"The rows of {argument} differ in length.")
@@ -140,7 +140,9 @@ class ArraySpec:
     labelled: bool
     ones: str | None
 
-    def table(self, endog: Any, exog: Any, groups: Any, exog_group: Any, population: bool) -> Table:
+    def table(
+        self, endog: Any, exog: Any, groups: Any, exog_group: Any, population: bool
+    ) -> InputFrame:
         """Gather new rows' arguments under the names that the model gave their columns."""
         columns = _match(self._split_exog(exog), self.exog, "exog", self.labelled)
         if endog is not None:
@@ -163,7 +165,7 @@ class ArraySpec:
         needed = [name for names in self.exog_group for name in names or ()]
         if absent := [name for name in needed if name not in columns]:
             raise DataError(f"New rows need exog_group=, for the column {absent[0]!r}.")
-        return Table(columns, index)
+        return InputFrame(columns, index)
 
     def _split_exog(self, exog: Any) -> Named:
         named = split(exog, "exog")

@@ -10,7 +10,7 @@ import pandas as pd
 
 from hierreg.data.columns import Column
 from hierreg.data.design import Design, Factor, Rows
-from hierreg.data.frames import Table
+from hierreg.data.frames import InputFrame
 from hierreg.data.replication import require_groups
 from hierreg.data.usable_rows import require_rows
 from hierreg.errors import DataError, OptionError
@@ -92,7 +92,7 @@ def from_arrays(
     keyed = {
         group_key(name): values for name, (_, values) in zip(factor_names, grouping, strict=True)
     }
-    table = Table({ENDOG: response, **columns.values, **keyed}, index)
+    table = InputFrame({ENDOG: response, **columns.values, **keyed}, index)
     encoder = Encoder(
         design,
         Expression(design.endog_name, None, (ENDOG,)),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from hierreg.data.frames import Table
+from hierreg.data.frames import InputFrame
 from hierreg.errors import FormulaError
 from hierreg.formula.parser import Formula, parse, require_quoted
 from hierreg.formula.r_notation import rewrite
@@ -21,7 +21,7 @@ class Key(NamedTuple):
 
 
 def bind_call(
-    formula: str, table: Table, namespace: Any, weights: Any, offset: Any
+    formula: str, table: InputFrame, namespace: Any, weights: Any, offset: Any
 ) -> tuple[Formula, dict[Key, Bound]]:
     """Parse a formula and bind its expressions, and the weights and offset if they are such."""
     extras = {"weights": weights, "offset": offset}
@@ -64,7 +64,7 @@ def resolve(known: Mapping[Key, Bound | Learned], weights: Any, offset: Any) -> 
     return entry(weights), entry(offset)
 
 
-def _bind_formula(formula: Formula, table: Table, namespace: Any) -> dict[Key, Bound]:
+def _bind_formula(formula: Formula, table: InputFrame, namespace: Any) -> dict[Key, Bound]:
     """Settle the names in the response, the predictors and the grouping columns."""
     keys = [Key(code) for code in (formula.response, *formula.predictors)]
     keys += [Key(code, is_grouper=True) for group in formula.factors for code in group]
@@ -86,7 +86,7 @@ def _bind_formula(formula: Formula, table: Table, namespace: Any) -> dict[Key, B
 
 
 def _spell(
-    columns: Sequence[Hashable], formula: Formula, table: Table, namespace: Any
+    columns: Sequence[Hashable], formula: Formula, table: InputFrame, namespace: Any
 ) -> tuple[str, ...]:
     """Columns as terms. One that the formula quotes keeps that spelling, so as to be one term."""
     quoted = [bind(code, table, namespace) for code in formula.spans if code.startswith("Q(")]

@@ -13,13 +13,13 @@ import pandas as pd
 from hierreg.arrays import Bools, Floats, Ints
 from hierreg.data.columns import Column, count_rows, finite_numbers
 from hierreg.data.design import Design, Rows
-from hierreg.data.frames import Table
+from hierreg.data.frames import InputFrame
 from hierreg.data.labels import Coded, Lookup, check_spelling, combine, factorize
 from hierreg.data.usable_rows import Selection, own_floats
 from hierreg.errors import DataError, OptionError, read_option
 from hierreg.formula.array_arguments import ArraySpec
 from hierreg.formula.expression import Expression
-from hierreg.formula.model_matrix import Recipe, Variable, fill
+from hierreg.formula.model_matrix import MatrixColumn, Variable, fill
 from hierreg.formula.weights_offset import Recalled, for_new_rows, inputs_of
 
 _Values = dict[Expression, Column]
@@ -39,7 +39,7 @@ class Encoder:
     design : Design
     response : Expression
     variables : tuple of Variable
-    recipes : tuple
+    matrix_columns : tuple
         For each of ``design.names``, the parts of `variables` that it multiplies.
     groupings : tuple of tuple of Expression
         For each factor, the columns whose combinations are its groups.
@@ -55,7 +55,7 @@ class Encoder:
     design: Design
     response: Expression
     variables: tuple[Variable, ...]
-    recipes: tuple[Recipe, ...]
+    matrix_columns: tuple[MatrixColumn, ...]
     groupings: tuple[tuple[Expression, ...], ...]
     weights: Recalled
     offset: Recalled
@@ -154,7 +154,7 @@ class Encoder:
 
     def encode_again(self, data: Any, *, weights: Any = None, offset: Any = None) -> Rows:
         """Read some of a formula's own training rows, with codes into the design's labels."""
-        selection, values = self.select_training(Table(data), weights, offset)
+        selection, values = self.select_training(InputFrame(data), weights, offset)
         codes = self._find_groups(values, refuse_new=False)
         for factor, found in zip(self.design.factors, codes, strict=True):
             if (found < 0).any():
@@ -165,7 +165,7 @@ class Encoder:
         return self._training_rows(selection, values, codes)
 
     def encode_table(
-        self, table: Table, weights: Any, offset: Any, *, allow_empty: bool
+        self, table: InputFrame, weights: Any, offset: Any, *, allow_empty: bool
     ) -> tuple[Rows, tuple[pd.Index, ...]]:
         """`encode_batch`, for arguments that are already gathered in a table."""
         selection, values = self.select_training(table, weights, offset)
@@ -175,7 +175,9 @@ class Encoder:
         rows = self._training_rows(selection, values, [codes for codes, _ in coded])
         return rows, tuple(labels for _, labels in coded)
 
-    def select_training(self, table: Table, weights: Any, offset: Any) -> tuple[Selection, _Values]:
+    def select_training(
+        self, table: InputFrame, weights: Any, offset: Any
+    ) -> tuple[Selection, _Values]:
         """The rows of a table that can be fitted, and every expression's values on them."""
         expressions = [self.response, *self.predictors, *self.groupers]
         weights = for_new_rows(weights, self.weights, "weights", table)
@@ -197,7 +199,7 @@ class Encoder:
         `advice` says what to do about a level that the model does not have.
         """
         if n_rows == 0:
-            return np.empty((len(self.recipes), 0))
+            return np.empty((len(self.matrix_columns), 0))
         columns = []
         for variable, lookup in zip(self.variables, self._level_lookups, strict=True):
             name, column = variable.expression.name, values[variable.expression]
@@ -207,7 +209,7 @@ class Encoder:
             columns.append(finite_numbers(column, name))
             if column.width != variable.width:
                 raise DataError(f"{name} has {column.width} columns, not {variable.width}.")
-        return fill(self.recipes, self.design.names, self.variables, columns, n_rows)
+        return fill(self.matrix_columns, self.design.names, self.variables, columns, n_rows)
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -218,7 +220,7 @@ class Encoder:
 
     def _table(
         self, data: Any, endog: Any, groups: Any, exog_group: Any, population: bool
-    ) -> Table:
+    ) -> InputFrame:
         if self.arrays is not None:
             return self.arrays.table(endog, data, groups, exog_group, population)
         if any(value is not None for value in (endog, groups, exog_group)):
@@ -226,7 +228,7 @@ class Encoder:
                 "endog, groups and exog_group are for models made from arrays. This model reads "
                 "them from the data, as its formula says."
             )
-        return Table(data)
+        return InputFrame(data)
 
     def _training_rows(self, selection: Selection, values: _Values, codes: list[Ints]) -> Rows:
         name = self.response.name if self.arrays else f"The response {self.response.name}"

@@ -56,7 +56,7 @@ class Site:
 
 
 @dataclass
-class Program:
+class CompiledExpression:
     """A compiled expression.
 
     Attributes
@@ -112,7 +112,7 @@ def compile_source(
     columns: Container[Hashable],
     namespace: Any,
     adopt: Callable[[str, Any], bool] = lambda name, value: False,
-) -> Program:
+) -> CompiledExpression:
     """Compile `source`. A name is one of `columns`, else in `namespace`, else built in.
 
     `adopt` is shown each value that is taken from `namespace`, and says whether it has made it a
@@ -208,7 +208,7 @@ class _Binder(ast.NodeTransformer):
         adopt: Callable[[str, Any], bool] = lambda name, value: False,
     ) -> None:
         self.source, self.columns, self.namespace, self.adopt = source, columns, namespace, adopt
-        self.program = Program()
+        self.program = CompiledExpression()
         self.protected = False
         self.in_option = False
 

@@ -17,7 +17,7 @@ from hierreg.data.frames import View
 from hierreg.data.label_types import kinds_of, refuse_disguised_numbers, require_text_in_order
 from hierreg.data.labels import Coded, is_whole
 from hierreg.errors import DataError, FormulaError, HierregError, StorageError, listing
-from hierreg.formula.evaluation import Program, compile_source
+from hierreg.formula.evaluation import CompiledExpression, compile_source
 from hierreg.formula.portable import Unavailable, picklable
 from hierreg.formula.probes import Probes, agree, comparable, try_on
 from hierreg.formula.snapshots import is_constant, is_settled
@@ -75,7 +75,7 @@ class Expression:
     probes: Probes | None = None
 
     @cached_property
-    def program(self) -> Program:
+    def program(self) -> CompiledExpression:
         """The compiled code."""
         assert self.source is not None
         learned = [value for state in self.states.values() for value in state.values()]

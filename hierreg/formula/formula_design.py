@@ -10,7 +10,7 @@ import patsy
 from hierreg.arrays import Bools, Floats, Ints
 from hierreg.data.columns import Column, finite_numbers, plain_index
 from hierreg.data.design import Design, Factor, Rows
-from hierreg.data.frames import Table
+from hierreg.data.frames import InputFrame
 from hierreg.data.label_types import kinds_of
 from hierreg.data.labels import Lookup, check_spelling, factorize
 from hierreg.data.replication import require_categories, require_groups
@@ -39,7 +39,7 @@ def from_formula(
 
     `env` is where to find the names that are not columns. Only those that are used are kept.
     """
-    table = Table(data)
+    table = InputFrame(data)
     require_rows(table.size)
     parsed, bound = bind_call(formula, table, env.namespace, weights, offset)
     columns = required_by(each.expression for each in bound.values())
@@ -51,7 +51,7 @@ def from_formula(
         learned = {key: relearn(each, selection.view, kept) for key, each in learned.items()}
     size = selection.view.size
     encoder, endog, values, codes = assemble(parsed, learned, size, weights, offset, missing)
-    filled = fill(encoder.recipes, encoder.design.names, encoder.variables, values, size)
+    filled = fill(encoder.matrix_columns, encoder.design.names, encoder.variables, values, size)
     return encoder, selection.rows(filled, endog, codes, keep_frame=True)
 
 
@@ -106,16 +106,16 @@ def assemble(
         _factor(formula, layout, ":".join(group), labels, bars)
         for (group, bars), (_, labels) in zip(formula.factors.items(), coded, strict=True)
     )
-    names, recipes = tuple(layout.recipes), tuple(layout.recipes.values())
+    names, matrix_columns = tuple(layout.matrix_columns), tuple(layout.matrix_columns.values())
     if not names:
         raise formula.error("The formula has no columns to fit.")
-    intercept = recipes.index(()) if () in recipes else None
+    intercept = matrix_columns.index(()) if () in matrix_columns else None
     weights, offset = resolve(learned, weights, offset)
     encoder = Encoder(
         Design(formula.typed, formula.response, names, n_exog, intercept, layout.terms, factors),
         response.expression,
         tuple(variables),
-        recipes,
+        matrix_columns,
         groupings,
         recall(weights),
         recall(offset),
@@ -169,7 +169,8 @@ def _factor(
             raise formula.error(f"Nothing varies by {name}. Write (1 | {name}).", bar.span)
         if repeated := set(added).intersection(columns):
             raise formula.error(
-                f"{list(layout.recipes)[min(repeated)]} varies by {name} twice. Each bar has an "
+                f"{list(layout.matrix_columns)[min(repeated)]} varies by {name} twice. Each bar "
+                "has an "
                 f"intercept unless it starts with 0, as in (1 | {name}) + (0 + x | {name}).",
                 bar.span,
             )

@@ -15,7 +15,7 @@ from hierreg.data.frames import View
 from hierreg.errors import DataError
 from hierreg.formula.encoder import Encoder, columns_of, number_groups, required_by
 from hierreg.formula.expression import Expression
-from hierreg.formula.model_matrix import Part, Recipe, Variable
+from hierreg.formula.model_matrix import MatrixColumn, Part, Variable
 
 # A column whose mean is taken, and one that multiplies the mean, if any.
 MeanTerm = tuple[int, int | None]
@@ -110,14 +110,14 @@ def add_group_means(
     variable = Variable(GroupMeans.over(encoder, k, sources, means), None, len(sources))
     by = f", by={design.factors[k].name}" if len(design.factors) > 1 else ""
     names, columns = [], []
-    recipes: list[Recipe] = []
+    matrix_columns: list[MatrixColumn] = []
     for source, partner in terms:
         names.append(f"mean({design.names[source]}{by})")
-        recipes.append((Part(len(encoder.variables), sources.index(source)),))
+        matrix_columns.append((Part(len(encoder.variables), sources.index(source)),))
         columns.append(means[:, sources.index(source)].take(rows.codes[k]))
         if partner is not None:
             names[-1] += f":{design.names[partner]}"
-            recipes[-1] += encoder.recipes[partner]
+            matrix_columns[-1] += encoder.matrix_columns[partner]
             columns[-1] *= rows.columns[partner]
     if taken := [name for name in names if name in design.names]:
         raise DataError(f"The model already has a column named {taken[0]!r}. Rename it.")
@@ -140,7 +140,7 @@ def add_group_means(
         encoder,
         design=design,
         variables=(*encoder.variables, variable),
-        recipes=(*encoder.recipes[:p], *recipes, *encoder.recipes[p:]),
+        matrix_columns=(*encoder.matrix_columns[:p], *matrix_columns, *encoder.matrix_columns[p:]),
     )
     return extended, replace(rows, columns=stacked)
 
@@ -152,4 +152,6 @@ def mean_columns(encoder: Encoder, k: int | None = None) -> list[int]:
         for j, variable in enumerate(encoder.variables)
         if isinstance(variable.expression, GroupMeans) and k in (None, variable.expression.factor)
     ]
-    return [j for j, parts in enumerate(encoder.recipes) if any(p.variable in own for p in parts)]
+    return [
+        j for j, parts in enumerate(encoder.matrix_columns) if any(p.variable in own for p in parts)
+    ]

@@ -50,7 +50,7 @@ class Part:
     scores: tuple[float, ...] | None = None
 
 
-Recipe = tuple[Part, ...]
+MatrixColumn = tuple[Part, ...]
 # A variable's position, and whether it is coded at full rank; None if it is numeric.
 _Coding = tuple[int, bool | None]
 
@@ -64,7 +64,7 @@ class Layout:
     def __init__(
         self, formula: Formula, variables: Sequence[Variable], contrasts: Sequence[Any], n_rows: int
     ) -> None:
-        self.recipes: dict[str, Recipe] = {}
+        self.matrix_columns: dict[str, MatrixColumn] = {}
         self.terms: dict[str, tuple[int, ...]] = {}
         self._formula, self._n_rows = formula, n_rows
         self._variables, self._contrasts = variables, contrasts
@@ -81,7 +81,7 @@ class Layout:
             # All sizes are checked before the first contrast matrix is made.
             plan = list(self._plan(terms))
             self._added[terms] = tuple(c for step in plan for c in self._add_subterm(*step))
-            check_size(len(self.recipes), self._n_rows, "The model", _ADVICE)
+            check_size(len(self.matrix_columns), self._n_rows, "The model", _ADVICE)
         return self._added[terms]
 
     def _plan(self, terms: Terms) -> Iterator[tuple[str, list[_Coding]]]:
@@ -108,13 +108,13 @@ class Layout:
             key = frozenset(backwards)
             if key not in self._columns:
                 name = ":".join(name for name, _ in reversed(backwards)) or "Intercept"
-                if name in self.recipes:
+                if name in self.matrix_columns:
                     raise self._formula.error(
                         f"Two different columns would be named {name!r}. Rename the variable, "
                         "or code it alike wherever it stands."
                     )
-                self._columns[key] = len(self.recipes)
-                self.recipes[name] = tuple(part for _, part in reversed(backwards))
+                self._columns[key] = len(self.matrix_columns)
+                self.matrix_columns[name] = tuple(part for _, part in reversed(backwards))
             columns.append(self._columns[key])
         self.terms[term] = tuple(dict.fromkeys([*self.terms[term], *columns]))
         return columns
@@ -181,7 +181,7 @@ def _subterms(
 
 
 def fill(
-    recipes: Sequence[Recipe],
+    matrix_columns: Sequence[MatrixColumn],
     names: Sequence[str],
     variables: Sequence[Variable],
     values: Sequence[Column],
@@ -198,12 +198,12 @@ def fill(
             return value if value.ndim == 1 else value[:, part.index]
         return np.equal(value, part.index) if part.scores is None else np.take(part.scores, value)
 
-    check_size(len(recipes), n_rows, "The data", "Pass fewer rows at a time.")
+    check_size(len(matrix_columns), n_rows, "The data", "Pass fewer rows at a time.")
     vectors = [
         v.levels is None and c.source.ndim == 1 for v, c in zip(variables, values, strict=True)
     ]
-    out = np.empty((len(recipes), n_rows))
-    for row, recipe, name in zip(out, recipes, names, strict=True):
+    out = np.empty((len(matrix_columns), n_rows))
+    for row, recipe, name in zip(out, matrix_columns, names, strict=True):
         if recipe and vectors[recipe[0].variable]:
             values[recipe[0].variable].copy_to(row)
         else:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from hierreg.arrays import Ints
 from hierreg.data.columns import Column, as_numbers, holds_numbers, read_column
-from hierreg.data.frames import Table, View
+from hierreg.data.frames import InputFrame, View
 from hierreg.data.labels import is_whole
 from hierreg.errors import HierregError
 
@@ -130,7 +130,7 @@ def agree(actual: NDArray[Any], expected: NDArray[Any]) -> bool:
 
 def _as_view(inputs: Inputs) -> View:
     columns = {name: read_column(values, f"Column {name!r}") for name, values in inputs.items()}
-    return View(Table(columns))
+    return View(InputFrame(columns))
 
 
 def _candidates(columns: Sequence[Hashable], view: View) -> Iterator[tuple[Inputs, bool]]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from hierreg.data.columns import holds_numbers
-from hierreg.data.frames import Table
+from hierreg.data.frames import InputFrame
 
 _NAME = r"[^\W\d][\w.$]*"
 _TOKEN = re.compile(rf"""'[^']*'|"[^"]*"|`[^`]*`|%in%|!=|{_NAME}|\d[\d.]*|\S|\s+""")
@@ -46,7 +46,7 @@ _FORMS = {
 }
 
 
-def rewrite(text: str, table: Table, namespace: Any, *, is_formula: bool = True) -> str | None:
+def rewrite(text: str, table: InputFrame, namespace: Any, *, is_formula: bool = True) -> str | None:
     """Advice on how to write a formula or an expression; None if it has none of R's habits."""
     rewriter = _Rewriter(table, namespace)
     parts = rewriter.arguments(iter(_TOKEN.findall(text)), is_python=not is_formula)
@@ -70,7 +70,7 @@ def rewrite(text: str, table: Table, namespace: Any, *, is_formula: bool = True)
 class _Rewriter:
     """Rewrites tokens from the innermost brackets outwards, and notes each habit that it meets."""
 
-    def __init__(self, table: Table, namespace: Any) -> None:
+    def __init__(self, table: InputFrame, namespace: Any) -> None:
         self.table, self.namespace = table, namespace
         self.habits: list[str] = []
         self.offsets: list[str] = []

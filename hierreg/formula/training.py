@@ -13,7 +13,7 @@ import patsy.builtins
 
 from hierreg.arrays import Bools, Ints
 from hierreg.data.columns import Column, as_numbers, holds_numbers
-from hierreg.data.frames import Table, View, is_dask
+from hierreg.data.frames import InputFrame, View, is_dask
 from hierreg.errors import FormulaError, HierregError
 from hierreg.formula.evaluation import compile_source, split_categorical
 from hierreg.formula.expression import CATEGORICAL_BOX, Expression, clock_of
@@ -51,7 +51,7 @@ class Learned:
     levels: Any = None
 
 
-def bind(code: str, table: Table, namespace: Any) -> Bound:
+def bind(code: str, table: InputFrame, namespace: Any) -> Bound:
     """Find the columns and the caller's names that `code` uses."""
     split = split_categorical(code, namespace)
     if split is None:
@@ -64,7 +64,7 @@ def bind(code: str, table: Table, namespace: Any) -> Bound:
     )
 
 
-def _bind_source(name: str, source: str, table: Table, namespace: Any) -> Expression:
+def _bind_source(name: str, source: str, table: InputFrame, namespace: Any) -> Expression:
     if source.isidentifier() and source in table:
         return Expression(name, None, (source,))
     program = compile_source(source, table, namespace, partial(_adopt, table))
@@ -86,7 +86,7 @@ def _bind_source(name: str, source: str, table: Table, namespace: Any) -> Expres
     return Expression(name, source, columns, names, categories=categories, clocks=clocks)
 
 
-def _adopt(table: Table, name: str, value: Any) -> bool:
+def _adopt(table: InputFrame, name: str, value: Any) -> bool:
     """Treat a caller's variable that has a value per row as a column, which new data must have."""
     if is_dask(value):
         raise FormulaError(f"{name!r} is a Dask collection. Make it a column of the data.")
@@ -99,7 +99,7 @@ def _adopt(table: Table, name: str, value: Any) -> bool:
     return True
 
 
-def learn(bound: Bound, table: Table, view: View, *, labels: bool = False) -> Learned:
+def learn(bound: Bound, table: InputFrame, view: View, *, labels: bool = False) -> Learned:
     """Evaluate an expression on the usable rows; with `labels`, as a grouping column."""
     expression, box = bound.expression, None
     if expression.source is None:
@@ -184,7 +184,9 @@ def first_run(expression: Expression, view: View, labels: bool) -> tuple[Express
     return expression, *expression.run(view)
 
 
-def _refuse_use_of_index(expression: Expression, table: Table, view: View, result: Any) -> None:
+def _refuse_use_of_index(
+    expression: Expression, table: InputFrame, view: View, result: Any
+) -> None:
     """Refuse code that gives another `result`, or any at all, when it sees the frame's index."""
     if expression.program.elementwise:
         return

@@ -22,7 +22,7 @@ _BOUNDS = ("lower_bound", "upper_bound")
 
 
 @dataclass(frozen=True)
-class Summary:
+class TransformStatistics:
     """The part of a transform's state that one pass over the rows gives.
 
     As it is, it serves a transform whose options leave nothing to learn.
@@ -39,7 +39,7 @@ class Summary:
         return self.state, True
 
 
-class _Moments(Summary):
+class _Moments(TransformStatistics):
     """For `center` and `standardize`."""
 
     def merge(self, other: Self) -> Self:
@@ -52,7 +52,7 @@ class _Moments(Summary):
 
 
 @dataclass(frozen=True)
-class _Span(Summary):
+class _Span(TransformStatistics):
     """For a spline whose inner knots are given. The state holds its options, with the bounds."""
 
     spline: str
@@ -70,7 +70,7 @@ class _Span(Summary):
 
 
 @dataclass(frozen=True)
-class _Centring(Summary):
+class _Centring(TransformStatistics):
     """For ``constraints="center"``, which stands for the mean of a basis over `count` rows."""
 
     count: int
@@ -85,7 +85,7 @@ class _Centring(Summary):
 
 
 @dataclass(frozen=True)
-class _Polynomial(Summary):
+class _Polynomial(TransformStatistics):
     """For `poly`. A few weighted points stand for all the rows."""
 
     points: Quadrature
@@ -99,7 +99,9 @@ class _Polynomial(Summary):
         return poly_state(self.points, self.degree), True
 
 
-def summarise(expression: Expression, site: int, so_far: State, view: View) -> Summary | None:
+def summarise(
+    expression: Expression, site: int, so_far: State, view: View
+) -> TransformStatistics | None:
     """Summarise some rows for one of an expression's transforms, whose inner ones are learned.
 
     `so_far` is what earlier passes found. Without a row that is of use, the result is None, unless
@@ -110,7 +112,7 @@ def summarise(expression: Expression, site: int, so_far: State, view: View) -> S
     alone = replace(expression, source=call.source, states=inner)
     key, transform = next(iter(alone.program.transforms.items()))
     alone = alone if view.size else for_no_rows(alone)
-    found: list[Summary | None] = [None]
+    found: list[TransformStatistics | None] = [None]
 
     def record(*args: Any, **kwargs: Any) -> State:
         found.append(_SUMMARISERS[transform](so_far, *args, **kwargs))
@@ -169,11 +171,13 @@ def _is_centred(options: dict[str, Any]) -> bool:
     return isinstance(options.get("constraints"), str)
 
 
-def _moments(so_far: State, x: Floats, /, *_: Any, **__: Any) -> Summary | None:
+def _moments(so_far: State, x: Floats, /, *_: Any, **__: Any) -> TransformStatistics | None:
     return _Moments(_learn("center", x)) if len(x) else None
 
 
-def _spline(spline: str, so_far: State, x: Floats, /, *args: Any, **kwargs: Any) -> Summary | None:
+def _spline(
+    spline: str, so_far: State, x: Floats, /, *args: Any, **kwargs: Any
+) -> TransformStatistics | None:
     options = spline_options(getattr(patsy, spline), x, *args, **kwargs) | so_far
     if "knots" not in options:
         unbounded = {name: value for name, value in options.items() if name not in _BOUNDS}
@@ -193,22 +197,24 @@ def _spline(spline: str, so_far: State, x: Floats, /, *args: Any, **kwargs: Any)
     return _Span({"lower_bound": x.min(), "upper_bound": x.max()} | options, spline)
 
 
-def _tensor(so_far: State, /, *bases: Floats, **options: Any) -> Summary | None:
+def _tensor(so_far: State, /, *bases: Floats, **options: Any) -> TransformStatistics | None:
     if not _is_centred(options):
-        return Summary({"constraints": options.get("constraints")})
+        return TransformStatistics({"constraints": options.get("constraints")})
     return _Centring(_learn("te", *bases, **options), len(bases[0])) if len(bases[0]) else None
 
 
-def _poly(so_far: State, x: Floats, /, degree: int = 1, *, raw: bool = False) -> Summary | None:
+def _poly(
+    so_far: State, x: Floats, /, degree: int = 1, *, raw: bool = False
+) -> TransformStatistics | None:
     check_arguments(x, degree, raw)
     if raw:
-        return Summary({})
+        return TransformStatistics({})
     if not len(x):
         return None
     return _Polynomial({}, condense(Quadrature(x, np.ones(len(x))), degree), degree)
 
 
-_SUMMARISERS: dict[Transform | None, Callable[..., Summary | None]] = {
+_SUMMARISERS: dict[Transform | None, Callable[..., TransformStatistics | None]] = {
     find_transform(patsy.center): _moments,
     find_transform(patsy.standardize): _moments,
     find_transform(patsy.te): _tensor,

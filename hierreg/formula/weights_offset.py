@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from hierreg.data.columns import Column
-from hierreg.data.frames import Table, View
+from hierreg.data.frames import InputFrame, View
 from hierreg.errors import DataError, FormulaError
 from hierreg.formula.expression import Expression
 from hierreg.formula.r_notation import rewrite
@@ -20,7 +20,7 @@ from hierreg.formula.training import Bound, Learned, bind, learn
 Recalled = str | Expression | float | bool
 
 
-def bind_extra(text: str, argument: str, table: Table, namespace: Any) -> Bound:
+def bind_extra(text: str, argument: str, table: InputFrame, namespace: Any) -> Bound:
     """Read text that names no column as an expression of columns."""
     no_column = f"{argument}={text!r} is not a column of the data"
     if text.isidentifier():
@@ -38,7 +38,7 @@ def bind_extra(text: str, argument: str, table: Table, namespace: Any) -> Bound:
     return bound
 
 
-def compute(given: Bound | Expression, argument: str, table: Table, view: View) -> Column:
+def compute(given: Bound | Expression, argument: str, table: InputFrame, view: View) -> Column:
     """An expression's values on some rows. One that is only bound is checked on them first."""
     if isinstance(given, Expression):
         return given.evaluate(view)
@@ -80,7 +80,7 @@ def describe(recalled: Recalled) -> str | None:
     return recalled if isinstance(recalled, str) else f"{recalled:g}"
 
 
-def for_new_rows(given: Any, trained: Recalled, argument: str, table: Table) -> Any:
+def for_new_rows(given: Any, trained: Recalled, argument: str, table: InputFrame) -> Any:
     """What stands for the training weights or offset in new rows."""
     if given is None and trained is True:
         raise DataError(

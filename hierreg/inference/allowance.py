@@ -22,11 +22,11 @@ from typing import Any
 import numpy as np
 
 from hierreg.arrays import Floats
-from hierreg.criteria.likelihood import LikelihoodSlope
+from hierreg.criteria.likelihood import LikelihoodDerivatives
 from hierreg.inference.df.satterthwaite import estimates_deviations
 from hierreg.linear.fit import Fit
-from hierreg.optimize.parameters import BETA, Chart
-from hierreg.pls.kernels import householder
+from hierreg.optimize.parameters import BETA, LocalCoordinates
+from hierreg.pls.kernels import r_factor
 from hierreg.pls.posterior import Posterior
 from hierreg.storage.records import read_posterior, write_posterior
 
@@ -37,7 +37,7 @@ _ZERO = 1e-7
 
 
 @dataclass(frozen=True)
-class Allowance:
+class PrasadRao:
     """The allowances for known groups and for new ones.
 
     Attributes
@@ -56,23 +56,30 @@ class Allowance:
     df: Floats
 
     @classmethod
-    def from_fit(cls, fit: Fit, df_noise: float) -> Allowance:
+    def from_fit(cls, fit: Fit, df_noise: float) -> PrasadRao:
         """Widen each estimated component of Ψ̂."""
         noise_roots: list[Floats] = [np.zeros((len(f.columns), 0)) for f in fit.design.factors]
         df = np.full(len(noise_roots), df_noise)
         if not estimates_deviations(fit):
             return cls(None, noise_roots, df)
         solved = fit.solved("An interval for a group")
-        space, chart = solved.space, Chart(solved.space, solved.point)
-        slope = LikelihoodSlope(solved.solution, chart.frames, restricted=True)
-        scores = solved.solution.scores(chart.frames[:BETA], solved.solution.targets[:, :1])
-        totals = [*map(scores.total, range(len(df))), slope.expected[BETA]]
-        informations, wholes = chart.restrict(slope.expected), chart.restrict(totals)
-        roots, matters = chart.local_roots(np.zeros(len(chart.rows))), False
+        space, local_coords = solved.space, LocalCoordinates(solved.space, solved.theta)
+        derivatives = LikelihoodDerivatives(
+            solved.solution, local_coords.perturbations, restricted=True
+        )
+        scores = solved.solution.scores(
+            local_coords.perturbations[:BETA], solved.solution.targets[:, :1]
+        )
+        totals = [*map(scores.total, range(len(df))), derivatives.expected[BETA]]
+        informations, wholes = (
+            local_coords.restrict(derivatives.expected),
+            local_coords.restrict(totals),
+        )
+        roots, matters = local_coords.local_cov_factors(np.zeros(len(local_coords.rows))), False
         for j, component in enumerate(space.components):
             if (k := component.block) == BETA:
                 continue
-            directions = chart.frames[k].directions[:, chart.space.places[j]]
+            directions = local_coords.perturbations[k].directions[:, local_coords.space.places[j]]
             count = space.n_groups[j] * directions.shape[1] / component.size
             weight, variance = 2.0 * (component.size + 1), roots[j] @ roots[j].T
             whitener = _root(wholes[j], -0.5)
@@ -85,8 +92,10 @@ class Allowance:
             noise_roots[k], df[k] = np.column_stack([noise_roots[k], noise]), min(df[k], own_df)
             widening = np.sqrt(weight) * _root(informations[j], -0.5)
             matters |= np.linalg.eigvalsh(_NEGLIGIBLE * variance - widening @ widening.T)[0] < 0
-            roots[j] = householder(np.column_stack([roots[j], widening]).T).T
-        widened = Posterior.from_solution(space.solve(chart.point(roots))) if matters else None
+            roots[j] = r_factor(np.column_stack([roots[j], widening]).T).T
+        widened = (
+            Posterior.from_solution(space.solve(local_coords.theta(roots))) if matters else None
+        )
         return cls(widened, noise_roots, df)
 
     def correction_df(self, fit: Fit) -> Floats:
@@ -102,7 +111,7 @@ class Allowance:
         return {"posterior": posterior, "noise_roots": self.noise_roots, "df": self.df}
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], n_exog: int) -> Allowance:
+    def from_state(cls, state: dict[str, Any], n_exog: int) -> PrasadRao:
         """Undo `to_state`."""
         posterior = state["posterior"] and read_posterior(state["posterior"], n_exog)
         return cls(posterior, list(state["noise_roots"]), state["df"])

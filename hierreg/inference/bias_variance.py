@@ -39,8 +39,8 @@ def with_response(reduced: Reduced, response: Floats) -> Reduced:
 
 
 def prediction_errors(truth: Coefficients, errors: Floats, points: Rows) -> Floats:
-    """(n,): what (t,) errors in θ do to the predictions."""
-    return linear_predictor(replace(truth, theta=errors), replace(points, offset=None))
+    """(n,): what (t,) errors in (β, δ) do to the predictions."""
+    return linear_predictor(replace(truth, coefs=errors), replace(points, offset=None))
 
 
 def sampling_variance(fit: Fit, training: Rows, points: Rows) -> Floats:
@@ -96,16 +96,16 @@ class Moments:
 
     def __init__(self, truth: Coefficients, points: Rows, average: bool) -> None:
         self._truth, self._points, self._average = truth, points, average
-        self._count, self._mean = 0, np.zeros_like(truth.theta)
+        self._count, self._mean = 0, np.zeros_like(truth.coefs)
         self._squares = np.zeros(1 if average else points.columns.shape[1])
 
     def _squared(self, errors: Floats) -> Floats:
         squares = np.square(prediction_errors(self._truth, errors, self._points))
         return np.asarray(squares.mean(keepdims=True) if self._average else squares)
 
-    def add(self, theta: Floats) -> None:
+    def add(self, coefs: Floats) -> None:
         """Count one more (t,) estimate."""
-        change = theta - self._truth.theta - self._mean
+        change = coefs - self._truth.coefs - self._mean
         self._count += 1
         self._mean += change / self._count
         self._squares += self._squared(change) * (1 - 1 / self._count)

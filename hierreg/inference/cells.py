@@ -12,7 +12,7 @@ from hierreg.arrays import Floats, Ints
 from hierreg.data.design import Rows
 from hierreg.linear.sample import response_of
 from hierreg.pls.hierarchy import find_cells
-from hierreg.pls.kernels import combine, sweep, triangle
+from hierreg.pls.kernels import combine, grouped_qr, pooled_r_factor
 from hierreg.pls.reduction import Base, Reduced
 from hierreg.pls.solution import Solution
 from hierreg.pls.system import System
@@ -35,7 +35,7 @@ def cell_values(
 
 def cell_residuals(solution: Solution) -> tuple[Floats, Floats]:
     """The weighted residuals, in the shapes of `cell_values`."""
-    deviations = [-root @ u for root, u in zip(solution.roots, solution.u, strict=True)]
+    deviations = [-root @ u for root, u in zip(solution.cov_factors, solution.u, strict=True)]
     return cell_values(solution.system, solution.targets[:, 0], deviations)
 
 
@@ -73,11 +73,11 @@ class ClusterCells:
             [*rows.codes, clusters], [*reduced.n_groups, n_clusters], len(clusters)
         )
         work = base.fill(rows.columns, response_of(rows), rows.weights)[:, None]
-        cells = sweep(work, [0.0] * v, cell_of_row, n_cells)
+        cells = grouped_qr(work, [0.0] * v, cell_of_row, n_cells)
         owners = clusters
         if len(clusters) > (len(work) - v) * n_clusters:
-            triangles = sweep(work[v:], [0.0] * (len(work) - v), clusters, n_clusters)
-            work = np.concatenate([np.zeros((v, *triangles.shape[1:])), triangles])
+            r_factors = grouped_qr(work[v:], [0.0] * (len(work) - v), clusters, n_clusters)
+            work = np.concatenate([np.zeros((v, *r_factors.shape[1:])), r_factors])
             owners = np.arange(n_clusters)
         order = np.argsort(cell_clusters, kind="stable")
         return cls(
@@ -106,11 +106,11 @@ class ClusterCells:
         leftovers = [self.leftover * np.sqrt(repeats)[self.owners]]
         if not self.codes:
             leftovers.append(cells)
-            cells, counts = sweep(cells, [0.0], 0 * pick, 1), counts.sum(keepdims=True)
+            cells, counts = grouped_qr(cells, [0.0], 0 * pick, 1), counts.sum(keepdims=True)
         return Reduced(
             base=self.base,
             cells=cells,
-            remainder=triangle(leftovers),
+            remainder=pooled_r_factor(leftovers),
             codes=tuple(codes for codes, _ in numbered),
             n_groups=tuple(len(groups) for _, groups in numbered),
             counts=counts,

@@ -1,4 +1,4 @@
-"""Linear combinations of θ = (β, δ): predictions for rows, and the groups' own coefficients."""
+"""Linear combinations of (β, δ): predictions for rows, and the groups' own coefficients."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def row_deviations(coefficients: Coefficients, rows: Rows) -> csr_array:
         for term, column in enumerate(factor.columns):
             positions.append(codes + (coefficients.starts[k] + term * len(factor.labels)))
             weights.append(rows.columns[column] if known is None else rows.columns[column] * known)
-    return sparse_rows(positions, weights, (rows.columns.shape[1], len(coefficients.theta)))
+    return sparse_rows(positions, weights, (rows.columns.shape[1], len(coefficients.coefs)))
 
 
 def row_variance(fit: Fit, rows: Rows) -> Floats:
@@ -74,7 +74,7 @@ def row_slots(fit: Fit, rows: Rows) -> Ints | None:
 def group_values(coefficients: Coefficients, k: int, groups: Ints, total: bool) -> Floats:
     """(n, q): δ, or the `total` coefficients, of n groups of factor k."""
     positions, present = _group_parts(coefficients, k, groups, total)
-    values = (coefficients.theta[positions] * present).sum(axis=0)
+    values = (coefficients.coefs[positions] * present).sum(axis=0)
     return mask_groups(coefficients, k, values, total)
 
 
@@ -90,14 +90,14 @@ def group_sums(coefficients: Coefficients, k: int, groups: Ints, total: bool) ->
     """(n·q, t): the combinations that give `group_values`, by group and then by term."""
     positions, present = _group_parts(coefficients, k, groups, total)
     weights = [np.tile(line[0], len(groups)) for line in present]
-    shape = positions[0].size, len(coefficients.theta)
+    shape = positions[0].size, len(coefficients.coefs)
     return sparse_rows([part.ravel() for part in positions], weights, shape)
 
 
 def _group_parts(
     coefficients: Coefficients, k: int, groups: Ints, total: bool
 ) -> tuple[Ints, Floats]:
-    """The (m, n, q) entries of θ that sum to `group_values`, and (m, 1, q) whether each exists.
+    """The (m, n, q) entries of (β, δ) that sum to `group_values`, and (m, 1, q) which exist.
 
     They are the deviation alone or, for the `total`, also β and the deviations of the parents.
     """
@@ -108,7 +108,7 @@ def _group_parts(
         # Two factors with the same groups are each other's parent, but are listed only one way.
         elif outer == k and len(parents) == len(design.factors[k].labels):
             owners[inner] = np.argsort(parents)[groups]
-    # Each block has its columns, its start in θ, its number of groups, and the groups wanted.
+    # Each block has its columns, its start in (β, δ), its number of groups, and the groups wanted.
     blocks = [(tuple(range(design.n_exog)), 0, 1, 0 * groups)] if total else []
     for j, codes in owners.items():
         factor = design.factors[j]

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from hierreg.arrays import Floats
-from hierreg.criteria.likelihood import Likelihood, LikelihoodSlope
+from hierreg.criteria.likelihood import Likelihood, LikelihoodDerivatives
 from hierreg.errors import OptionError
 from hierreg.inference.cells import cell_residuals
 from hierreg.inference.df.information import error_parts
@@ -30,7 +30,7 @@ def variance_parts(fit: Fit, purpose: str) -> Floats:
                 f"{purpose} needs a finite variance between groups, but with lambda_delta = 0 the "
                 f"deviations of {factor.name!r} have none. Estimate the penalty."
             )
-        parts.append(fit.scale * np.square(pooled @ (columns @ prior.root)).sum() / nobs)
+        parts.append(fit.scale * np.square(pooled @ (columns @ prior.cov_factor)).sum() / nobs)
     return np.asarray(np.array([*parts, fit.scale]) / mean_weight)
 
 
@@ -40,7 +40,7 @@ def conditional_aic(fit: Fit) -> float:
     if not fit.scale:
         return math.nan
     deviance = reduced.nobs * math.log(2 * math.pi * fit.scale) - reduced.log_weights
-    return deviance + fit.rss / fit.scale + 2 * (fit.freedom.total + tuning_freedom(fit) + 1)
+    return deviance + fit.rss / fit.scale + 2 * (fit.edf_parts.total + tuning_freedom(fit) + 1)
 
 
 def tuning_freedom(fit: Fit) -> float:
@@ -52,17 +52,17 @@ def tuning_freedom(fit: Fit) -> float:
     if fit.search is None or fit.method not in LIKELIHOODS:
         return 0.0
     solved = fit.solved("The conditional AIC")
-    end = Iterate(solved.space, Likelihood(fit.method == "reml"), solved.point, solved.solution)
-    slope, chart = end.slope, end.chart
-    assert isinstance(slope, LikelihoodSlope)
+    end = Iterate(solved.space, Likelihood(fit.method == "reml"), solved.theta, solved.solution)
+    derivatives, local_coords = end.derivatives, end.local_coords
+    assert isinstance(derivatives, LikelihoodDerivatives)
     residual, total = _residual(end.solution), 0.0
     # A direction in which the criterion is flat changes no fitted value either.
     for part in error_parts(end.hessian(exact=True)):
         size = 1e-5 / np.linalg.norm(part)
-        ahead, behind = (solved.space.solve(chart.move(h * part)) for h in (size, -size))
+        ahead, behind = (solved.space.solve(local_coords.move(h * part)) for h in (size, -size))
         change = (_residual(ahead) - _residual(behind)) / (2 * size)
-        misfit = part @ chart.jacobian @ slope.misfit
-        total += change @ (slope.n_free * change + misfit * residual)
+        misfit = part @ local_coords.jacobian @ derivatives.misfit
+        total += change @ (derivatives.n_free * change + misfit * residual)
     return float(2 * total / end.solution.penalised_rss)
 
 

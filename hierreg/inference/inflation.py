@@ -19,14 +19,14 @@ from hierreg.pls.kernels import combine
 def rough_inflation(fit: Fit) -> float:
     """The guess, summed over the factors. It takes no solve."""
     total = 0.0
-    for k, edf in enumerate(fit.freedom.groups):
+    for k, edf in enumerate(fit.edf_parts.groups):
         terms = list(fit.specification.estimated_terms(k))
         if not (q := len(terms)) or edf.max() <= 0:
             continue
         correlated = any(c.block == k and c.size > 1 for c in fit.specification.components)
         weight = 2 * q if correlated else min(2 * q, 4 * q / edf.max())
         # A term that is zero in most groups rests on the others alone.
-        by_term = _edf_alone(fit, k, terms) if correlated else fit.freedom.deviations[k][terms]
+        by_term = _edf_alone(fit, k, terms) if correlated else fit.edf_parts.deviations[k][terms]
         total += weight / min(map(_effective_groups, [edf, *by_term]))
     return total
 

@@ -19,10 +19,10 @@ from hierreg.inference.resampling.replicates import Runner
 from hierreg.inference.robust.adjustments import adjust
 from hierreg.inference.robust.cluster_products import batches
 from hierreg.inference.robust.clusters import Clusters
-from hierreg.linear.fit import Fit, make_space, settled_theta
+from hierreg.linear.fit import Fit, fitted_coefs, make_space
 from hierreg.linear.sample import Sample, reduce_wholly, response_of
 from hierreg.pls.kernels import combine, segment_sum
-from hierreg.pls.nested import Nested
+from hierreg.pls.nested import NestedElimination
 from hierreg.pls.solution import Solution
 from hierreg.pls.threads import one_blas_thread
 from hierreg.priors import Specification
@@ -75,11 +75,11 @@ def _recentred(fit: Fit, solution: Solution, k: int, shifts: Floats) -> Floats:
             for j, factor in enumerate(fit.design.factors)
         ]
     )
-    columns = np.column_stack([null, fit.coefficients.theta, shared])[p:].T
+    columns = np.column_stack([null, fit.coefficients.coefs, shared])[p:].T
     own = np.array([segment_sum(columns * line, owners, n_groups) for line in null[p:].T])
     others = np.moveaxis(own.sum(axis=2, keepdims=True) - own, 2, 0)  # (G, r, r + 1 + K)
-    gram, of_theta, of_shared = np.split(others, [len(own), len(own) + 1], axis=2)
-    sums = of_theta - of_shared @ shifts[:, :, None]
+    gram, of_coefs, of_shared = np.split(others, [len(own), len(own) + 1], axis=2)
+    sums = of_coefs - of_shared @ shifts[:, :, None]
     return np.asarray(shifts @ shared[:p].T + (np.linalg.pinv(gram) @ sums)[..., 0] @ null[:p].T)
 
 
@@ -157,7 +157,7 @@ def _without(
         with suppress(DataError, np.linalg.LinAlgError):
             solution = make_space(design, reduced, specification).solve([])
             if solution.flat.aliased.shape[1] == n_aliased:
-                beta[:] = settled_theta(solution)[: design.n_exog]
+                beta[:] = fitted_coefs(solution)[: design.n_exog]
     return betas
 
 
@@ -172,7 +172,7 @@ def _own_rows(design: Design, solution: Solution, rows: Rows, k: int) -> Floats:
     ]
     levels[-1] = replace(levels[-1], ancestors=())
     priors = [solution.priors[factor] for factor in system.order[:depth]]
-    return Nested(cells, np.zeros((0, c)), levels, priors).passed[-1]
+    return NestedElimination(cells, np.zeros((0, c)), levels, priors).passed[-1]
 
 
 def _downdate_nested(fit: Fit, solution: Solution, own_rows: Floats, k: int) -> Floats:
@@ -185,7 +185,7 @@ def _downdate_nested(fit: Fit, solution: Solution, own_rows: Floats, k: int) -> 
     for outer in system.order[system.order.index(k) + 1 :]:
         parents = system.hierarchy.parents[k, outer]
         z = combine(system.columns[outer], own_rows).T  # (G, c, q)
-        deviations = (solution.roots[outer] @ solution.u[outer]).T[parents]
+        deviations = (solution.cov_factors[outer] @ solution.u[outer]).T[parents]
         residuals = residuals - np.einsum("grq,gq->gr", z, deviations)
         starts = coefficients.starts[outer] + system.reduced.n_groups[outer] * np.arange(z.shape[2])
         loadings = loadings + z @ fit.posterior.shared[parents[:, None] + starts]

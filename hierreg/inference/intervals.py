@@ -46,7 +46,7 @@ def t_quantile(alpha: float, df: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class Errors:
+class StandardErrors:
     """The errors of n estimates. All attributes are (n,) arrays.
 
     Attributes
@@ -85,12 +85,12 @@ class Errors:
             df[rows] = base_df / (1 + base_df * share**2)
         return df
 
-    def plus(self, variance: Floats, df: float) -> Errors:
+    def plus(self, variance: Floats, df: float) -> StandardErrors:
         """Add an independent error, whose variance is an estimate with `df` degrees of freedom."""
         wobble = np.where(np.isfinite(variance), variance, 0) * _excess(df, self.base_df)
-        return Errors(self.variance + variance, self.base_df, self.wobble + wobble)
+        return StandardErrors(self.variance + variance, self.base_df, self.wobble + wobble)
 
-    def with_noise(self, variance: Floats | float) -> Errors:
+    def with_noise(self, variance: Floats | float) -> StandardErrors:
         """Add an independent error whose variance rests on σ̂² alone."""
         return replace(self, variance=self.variance + variance)
 
@@ -115,8 +115,8 @@ def combination_errors(
     known: Bools | bool = True,
     slots: Ints | None = None,
     with_df: bool = True,
-) -> Errors:
-    """The errors of combinations of θ, given as to `Posterior.variance`.
+) -> StandardErrors:
+    """The errors of combinations of (β, δ), given as to `Posterior.variance`.
 
     Those that involve no `known` group are functions of β alone, and get its own intervals.
     With many varying terms the degrees of freedom cost most; they are NaN unless `with_df`.
@@ -151,12 +151,12 @@ def combination_errors(
         variance[~estimability.estimable(exog.T, sums)] = np.nan
     elif estimability.aliased.any():
         variance[~estimability.reported(sums)] = np.nan
-    return Errors(variance, base_df, wobble)
+    return StandardErrors(variance, base_df, wobble)
 
 
 def prediction_errors(
     uncertainty: Uncertainty, rows: Rows, population: bool
-) -> tuple[Errors, Errors]:
+) -> tuple[StandardErrors, StandardErrors]:
     """The errors of the predictions for rows, as estimates of their means and of new responses."""
     fit = uncertainty.fit
     known = np.any([codes >= 0 for codes in rows.codes], axis=0)
@@ -169,9 +169,9 @@ def prediction_errors(
         columns = rows.columns[list(factor.columns)] * (codes < 0)
         variance, extra = (
             fit.scale * np.square(root.T @ columns).sum(axis=0)
-            for root in (prior.proper_root, allowance.noise_roots[k])
+            for root in (prior.proper_cov_factor, allowance.noise_roots[k])
         )
-        flat = prior.root[:, prior.flat].T
+        flat = prior.cov_factor[:, prior.flat].T
         variance[(np.abs(flat @ columns) > 1e-12 * np.abs(flat) @ np.abs(columns)).any(0)] = np.inf
         drawn = drawn.plus(variance, allowance.df[k]).plus(extra, allowance.correction_df(fit)[k])
     noise: Floats | float = fit.scale

@@ -16,7 +16,7 @@ from hierreg.inference.panel import nothing_to_test
 from hierreg.inference.refit import refit
 from hierreg.linear.fit import Fit
 from hierreg.linear.sample import MemorySample, Sample
-from hierreg.pls.kernels import triangle
+from hierreg.pls.kernels import pooled_r_factor
 from hierreg.pls.prior import Prior
 
 # A mean that adds less than this share of its column's spread is rounding error in the data.
@@ -74,8 +74,11 @@ def _with_flat_means(prior: Prior, n_means: int, intercept: int | None) -> Prior
 
     Of dependent columns the last is aliased. That is then a predictor, as in the within estimator.
     """
-    p = len(prior.root)
-    root, flat = block_diag(prior.root, np.eye(n_means)), np.append(prior.flat, [True] * n_means)
+    p = len(prior.cov_factor)
+    root, flat = (
+        block_diag(prior.cov_factor, np.eye(n_means)),
+        np.append(prior.flat, [True] * n_means),
+    )
     places = np.flatnonzero(flat)
     root[:, places] = root[:, sorted(places, key=lambda j: (j != intercept, j < p))]
     return Prior(root, flat)
@@ -92,7 +95,7 @@ def _informative(rows: Rows, n_exog: int, k: int, terms: list[MeanTerm]) -> list
     added = [means[j][codes] * (1 if by is None else rows.columns[by]) for j, by in terms]
     stack = np.vstack([np.ones(len(codes)), exog, *added])
     stack[1:] -= stack[1:].mean(axis=1, keepdims=True)
-    factor = triangle([stack])[1:, 1:]
+    factor = pooled_r_factor([stack])[1:, 1:]
     spreads = np.linalg.norm(factor[:, :n_exog], axis=0)
     spreads += 1e-7 * np.sqrt(len(codes)) * np.abs(exog).max(axis=1)
     sizes = [spreads[j] * (1 if by is None else _rms(rows.columns[by])) for j, by in terms]

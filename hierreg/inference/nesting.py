@@ -40,7 +40,7 @@ def find_nesting(small: Fit, small_rows: Rows, large: Fit, large_rows: Rows) -> 
     """Compare by values and not by names, and raise an error if the models are not nested."""
     _check_same_rows(small_rows, large_rows)
     for fit in (small, large):
-        if fit.priors[BETA].proper_root.any() or fit.specification.estimated_terms(BETA):
+        if fit.priors[BETA].proper_cov_factor.any() or fit.specification.estimated_terms(BETA):
             raise OptionError(
                 "A likelihood ratio has no χ² distribution when β is penalised. Fit both models "
                 "with lambda_beta=0, or compare their `caic`."
@@ -148,7 +148,7 @@ def _free_and_known(fit: Fit, rows: Rows) -> tuple[Floats, Floats]:
     """The (f, n) columns of β's free directions, and the (n,) part of the mean that is given."""
     prior = fit.solved("A likelihood-ratio test").solution.flat.without_aliased(fit.priors[BETA])
     exog = rows.columns[: fit.design.n_exog]
-    flat, mean = prior.root[:, prior.flat], fit.specification.prior_mean
+    flat, mean = prior.cov_factor[:, prior.flat], fit.specification.prior_mean
     known = (mean - flat @ (flat.T @ mean)) @ exog
     return flat.T @ exog, known if rows.offset is None else known + rows.offset
 

@@ -15,7 +15,7 @@ from hierreg.inference.refit import refit
 from hierreg.linear.fit import Fit
 from hierreg.linear.sample import Sample, reduce_training_rows
 from hierreg.pls import rank
-from hierreg.pls.kernels import back_substitute, combine, householder, sweep
+from hierreg.pls.kernels import back_substitute, combine, grouped_qr, r_factor
 from hierreg.pls.prior import Prior
 from hierreg.pls.reduction import Reduced
 from hierreg.pls.solution import Solution
@@ -59,7 +59,7 @@ def _least_squares(reduced: Reduced, k: int, columns: Floats, target: Floats) ->
     """(G, q): regress a (v, n_cells) target on (c, q) varying columns in each group of factor k."""
     v, q = reduced.base.n_varying, columns.shape[1]
     work = np.concatenate([combine(columns[:v], reduced.cells[:v]), target[None]])
-    top = sweep(work, [0.0] * q, reduced.codes[k], reduced.n_groups[k])
+    top = grouped_qr(work, [0.0] * q, reduced.codes[k], reduced.n_groups[k])
     top[..., rank.unsupported_groups(reduced, k, columns[:v])] = np.nan
     return np.transpose(back_substitute(top[:q], top[q:])[0])
 
@@ -123,9 +123,9 @@ def hausman(fit: Fit, sample: Sample, k: int) -> tuple[float, int]:
             f"{factor.name!r}. Let them vary, or use mundlak_test()."
         )
     is_intercept = np.equal(factor.columns, design.intercept)
-    slopes = fit.priors[k].root[~is_intercept]
+    slopes = fit.priors[k].cov_factor[~is_intercept]
     root = np.diag(is_intercept.astype(float))
-    root[np.ix_(~is_intercept, ~is_intercept)] = householder(slopes.T).T
+    root[np.ix_(~is_intercept, ~is_intercept)] = r_factor(slopes.T).T
     priors = [*fit.priors[:k], Prior(root, is_intercept), *fit.priors[k + 1 :]]
     free = refit(fit, sample, specification=fit.specification.holding(priors), method="reml")
     if not free.scale:

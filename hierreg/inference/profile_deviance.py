@@ -15,13 +15,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from hierreg.arrays import Floats
-from hierreg.criteria.likelihood import KnownScale, LikelihoodSlope
-from hierreg.pls.entries import Frame
+from hierreg.criteria.likelihood import KnownScale, LikelihoodDerivatives
+from hierreg.pls.entries import Perturbation
 from hierreg.pls.solution import Solution
 
 
 @dataclass(frozen=True)
-class Pulled:
+class ProfileDeviance:
     """The criterion; with κ = 0, the deviance itself.
 
     Attributes
@@ -47,7 +47,9 @@ class Pulled:
         if self.place is None:
             return 1.0
         block, term = self.place
-        return float(np.square([*solution.priors, solution.beta_prior][block].root[term]).sum())
+        return float(
+            np.square([*solution.priors, solution.beta_prior][block].cov_factor[term]).sum()
+        )
 
     def scale_at(self, solution: Solution) -> float:
         """σ²."""
@@ -69,20 +71,28 @@ class Pulled:
         ratio = self.target / self.variance(solution)
         return self.deviance(solution) + self.kappa * (ratio - 1 - math.log(ratio))
 
-    def slope(self, solution: Solution, frames: Sequence[Frame]) -> _PulledSlope:
+    def derivatives(
+        self, solution: Solution, perturbations: Sequence[Perturbation]
+    ) -> _ProfileDerivatives:
         """Its derivatives, given one frame for each factor and then one for β."""
-        return _PulledSlope(self, solution, frames)
+        return _ProfileDerivatives(self, solution, perturbations)
 
 
-class _PulledSlope:
-    def __init__(self, pulled: Pulled, solution: Solution, frames: Sequence[Frame]) -> None:
+class _ProfileDerivatives:
+    def __init__(
+        self, pulled: ProfileDeviance, solution: Solution, perturbations: Sequence[Perturbation]
+    ) -> None:
         self._pulled = pulled
-        self._data = LikelihoodSlope(solution, frames, pulled.restricted, pulled.scale_at(solution))
-        by_frame: list[Floats] = [np.zeros(frame.n_entries) for frame in frames]
+        self._data = LikelihoodDerivatives(
+            solution, perturbations, pulled.restricted, pulled.scale_at(solution)
+        )
+        by_frame: list[Floats] = [
+            np.zeros(perturbation.n_entries) for perturbation in perturbations
+        ]
         if pulled.place is not None:
             block, term = pulled.place
-            line = frames[block].directions[term]
-            by_frame[block] = frames[block].entries(np.outer(line, line))
+            line = perturbations[block].directions[term]
+            by_frame[block] = perturbations[block].entries(np.outer(line, line))
         self._of_log = np.concatenate(by_frame) / pulled.relative(solution)  # of log ψ
         self._misfit = pulled.kappa * pulled.target / pulled.variance(solution)
         self.gradient = self._data.gradient + (pulled.kappa - self._misfit) * self._of_log

@@ -20,7 +20,7 @@ from hierreg.linear.sample import Sample
 from hierreg.optimize import batch
 from hierreg.optimize.methods import LIKELIHOODS, ROW_METHODS
 from hierreg.optimize.newton import ExactFitError, Iterate, descend
-from hierreg.optimize.parameters import Point, Space
+from hierreg.optimize.parameters import ParameterSpace, Theta
 from hierreg.optimize.start_points import small_and_large
 from hierreg.optimize.starts import contradicts_model
 from hierreg.optimize.warning_signs import Signs
@@ -96,20 +96,20 @@ def without_variances(fit: Fit, terms: Mapping[int, Sequence[int]]) -> Specifica
     return specification
 
 
-def point_near(space: Space, priors: Sequence[Prior], floor: float) -> Point:
+def theta_near(space: ParameterSpace, priors: Sequence[Prior], floor: float) -> Theta:
     """The point with some priors' variances, raised to `floor` sampling errors of a group."""
-    point = []
+    theta = []
     for component, units in zip(space.components, space.units, strict=True):
-        root = np.linalg.solve(units, priors[component.block].root[list(component.terms)])
+        root = np.linalg.solve(units, priors[component.block].cov_factor[list(component.terms)])
         rotation, sizes, _ = np.linalg.svd(root[: component.size], full_matrices=False)
-        point.append(rotation * np.maximum(sizes, floor))
-    return point
+        theta.append(rotation * np.maximum(sizes, floor))
+    return theta
 
 
 def _may_change_optimum(fit: Fit) -> bool:
     """Whether a resample of the rows may have its best optimum far from the fit's."""
     solved = fit.solved("Resampling")
-    optimum = Iterate(solved.space, Likelihood(fit.method == "reml"), solved.point, solved.solution)
+    optimum = Iterate(solved.space, Likelihood(fit.method == "reml"), solved.theta, solved.solution)
     return has_rivals(fit) or contradicts_model(Signs(optimum))
 
 
@@ -140,7 +140,7 @@ class Refitter:
         self._specification, self._method = fit.specification, fit.method
         self._folds = fit.folds
         # Off the boundary, so that an optimum there does not hide a better one inside.
-        self._starts = [point_near(space, near or fit.priors, 0.5)]
+        self._starts = [theta_near(space, near or fit.priors, 0.5)]
         # Given variances need a search over σ² too, for the penalties that they imply.
         self._descends = fit.method in LIKELIHOODS and not fit.specification.depends_on_scale
         if self._descends and not is_regular(fit):
@@ -160,12 +160,14 @@ class Refitter:
         return np.array([self.fit_one(reduced) for reduced in data])
 
     def _fit_together(self, data: list[Reduced]) -> Floats:
-        together = batch.Batch(self._space, self._method == "reml", data)
+        together = batch.BatchedSearch(self._space, self._method == "reml", data)
         optima, *others = map(together.descend, self._starts)
         settled = optima.converged
         for other in others:
             settled = settled & np.isclose(other.deviance, optima.deviance, 0, SAME_OPTIMUM)
-        covariances = (optima.roots @ optima.roots.swapaxes(1, 2)).reshape(len(data), -1)
+        covariances = (optima.cov_factors @ optima.cov_factors.swapaxes(1, 2)).reshape(
+            len(data), -1
+        )
         of_beta = np.tile(self._specification.given[-1].variances(), (len(data), 1))
         deviances = optima.deviance - [reduced.log_weights for reduced in data]
         rows = np.column_stack([deviances, optima.scale, optima.beta, of_beta, covariances])
@@ -196,15 +198,15 @@ class Refitter:
                 return _fit_row(fit)
         return np.full(self.width, np.nan)
 
-    def _check_aliased(self, space: Space) -> None:
+    def _check_aliased(self, space: ParameterSpace) -> None:
         """Refuse a resample with other aliased columns, whose coefficients would mean otherwise."""
         if not np.array_equal(space.flat.aliased, self._space.flat.aliased):
             raise DataError("The resample cannot estimate the coefficients that the data can.")
 
     def _read(self, end: Iterate) -> Floats:
         solution, given = end.solution, self._specification.given
-        if any(prior.root.any() for prior in given[:-1]) or given[-1].proper_root.any():
-            solved = Solved(end.space, end.point, solution)
+        if any(prior.cov_factor.any() for prior in given[:-1]) or given[-1].proper_cov_factor.any():
+            solved = Solved(end.space, end.theta, solution)
             return _fit_row(read_fit(self._design, self._specification, solved, self._method, None))
         # With every penalty at its optimum, RSS/(n - edf) is the profiled σ², which costs nothing.
         scale = solution.penalised_rss / solution.n_free(self._method == "reml")

@@ -12,7 +12,7 @@ from scipy.linalg import qr
 
 from hierreg.arrays import Floats
 from hierreg.errors import DataError, LimitError, OptionError, listing
-from hierreg.inference.allowance import Allowance
+from hierreg.inference.allowance import PrasadRao
 from hierreg.inference.df.lowered import Lowered
 from hierreg.inference.df.residual import has_known_penalties
 from hierreg.inference.df.satterthwaite import KenwardRoger, Satterthwaite, estimates_deviations
@@ -103,7 +103,7 @@ class Uncertainty:
     def df_noise(self) -> float:
         """The degrees of freedom of a variance that rests on σ̂² alone."""
         if estimates_deviations(self.fit):
-            return self.fit.coefficients.nobs - self.fit.freedom.total
+            return self.fit.coefficients.nobs - self.fit.edf_parts.total
         return self.model_based.n_free
 
     @cached_property
@@ -119,9 +119,9 @@ class Uncertainty:
         return Sandwich.from_fit(self.fit, self._sample, clusters, self.cov_type, self.df_noise)
 
     @cached_property
-    def allowance(self) -> Allowance:
+    def allowance(self) -> PrasadRao:
         """What intervals for groups add for the penalties being estimates."""
-        return Allowance.from_fit(self.fit, self.df_noise)
+        return PrasadRao.from_fit(self.fit, self.df_noise)
 
     @property
     def inner_covariance(self) -> Floats:
@@ -170,9 +170,11 @@ class Uncertainty:
                 "holds fixed. Leave it out."
             )
         gaps = (contrasts @ self.fit.coefficients.beta - values) / norms
-        basis, triangle, order = qr((weights / norms[:, None]).T, mode="economic", pivoting=True)
-        rank = int((np.abs(triangle.diagonal()) > 1e-11).sum())
-        implied = np.linalg.solve(triangle[:rank, :rank], triangle[:rank]).T
+        basis, pooled_r_factor, order = qr(
+            (weights / norms[:, None]).T, mode="economic", pivoting=True
+        )
+        rank = int((np.abs(pooled_r_factor.diagonal()) > 1e-11).sum())
+        implied = np.linalg.solve(pooled_r_factor[:rank, :rank], pooled_r_factor[:rank]).T
         targets = (values / norms)[order]
         slack = 1e-8 * np.abs(targets).max()
         if not np.allclose(implied @ targets[:rank], targets, rtol=1e-8, atol=slack):
@@ -180,7 +182,7 @@ class Uncertainty:
         independent = weights[np.sort(order[:rank])]
         if self.fit.scale == 0:
             return math.nan, independent
-        gaps = np.linalg.solve(triangle[:rank, :rank].T, gaps[order[:rank]])
+        gaps = np.linalg.solve(pooled_r_factor[:rank, :rank].T, gaps[order[:rank]])
         spreads, axes = np.linalg.eigh(basis[:, :rank].T @ self.inner_covariance @ basis[:, :rank])
         if spreads[0] < _ROUNDING * max(spreads[-1], self.fit.scale):
             raise DataError(
@@ -219,7 +221,7 @@ class Uncertainty:
                 f"Standard errors of β are cluster-robust ({self.cov_type}), over "
                 f"{self.n_clusters:,} clusters{by}." + (_GROUPS_NOTE if fit.design.factors else "")
             )
-        elif any(prior.proper_root.any() for prior in given[:BETA]):
+        elif any(prior.proper_cov_factor.any() for prior in given[:BETA]):
             notes.append(
                 "Intervals are conditional on the given lambda_delta: they take σ²/λ for the true "
                 "variance of the deviations, and are too narrow if the groups differ more."
@@ -295,5 +297,5 @@ class Uncertainty:
         kind = Sandwich if loaded.n_clusters else _MODEL_BASED.get(loaded.df_method, Satterthwaite)
         loaded.approximation = found = kind.from_state(state["approximation"])
         loaded._kenward_roger = found if isinstance(found, KenwardRoger) else None
-        loaded.allowance = Allowance.from_state(state["allowance"], fit.design.n_exog)
+        loaded.allowance = PrasadRao.from_state(state["allowance"], fit.design.n_exog)
         return loaded

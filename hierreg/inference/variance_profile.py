@@ -20,22 +20,22 @@ from scipy.optimize import minimize_scalar
 from hierreg.arrays import Floats
 from hierreg.criteria.likelihood import Likelihood
 from hierreg.errors import ConvergenceWarning, OptionError
-from hierreg.inference.profile_deviance import Pulled
+from hierreg.inference.profile_deviance import ProfileDeviance
 from hierreg.inference.refit import (
     SAME_OPTIMUM,
     has_rivals,
     is_regular,
-    point_near,
+    theta_near,
     without_variances,
 )
 from hierreg.linear.fit import Fit
 from hierreg.linear.given_variances import consistent_fits
 from hierreg.linear.sample import Sample
 from hierreg.optimize.newton import ExactFitError, Iterate, descend
-from hierreg.optimize.parameters import Component, Point, Space
+from hierreg.optimize.parameters import Component, ParameterSpace, Theta
 from hierreg.optimize.starts import further_starts
 from hierreg.optimize.warning_signs import Signs
-from hierreg.pls.kernels import householder
+from hierreg.pls.kernels import r_factor
 from hierreg.pls.threads import one_blas_thread
 from hierreg.priors import Specification
 
@@ -51,8 +51,8 @@ _UNRESOLVED = (ExactFitError, np.linalg.LinAlgError)
 class _Visit:
     """An optimum of a pulled deviance, without its factorisation."""
 
-    pulled: Pulled
-    point: Point
+    pulled: ProfileDeviance
+    theta: Theta
     scale: float
     variance: float
     deviance: float
@@ -60,7 +60,7 @@ class _Visit:
     shortfall: float
 
     @property
-    def slope(self) -> float:
+    def derivatives(self) -> float:
         """That of the profile in log τ²."""
         return self.pulled.kappa * (self.pulled.target / self.variance - 1)
 
@@ -73,31 +73,31 @@ class _Model:
         self.space = self._space_of(specification)
         self._held = specification if specification.depends_on_scale else None
 
-    def _space_of(self, specification: Specification) -> Space:
+    def _space_of(self, specification: Specification) -> ParameterSpace:
         system = self._fit.solved("An interval for the variances").space.system
-        return Space(
+        return ParameterSpace(
             system, specification.given, specification.components, specification.prior_mean
         )
 
-    def _iterate(self, pulled: Pulled, point: Point, scale: float) -> Iterate:
+    def _iterate(self, pulled: ProfileDeviance, theta: Theta, scale: float) -> Iterate:
         if self._held is None:
-            return Iterate(self.space, pulled, point)
+            return Iterate(self.space, pulled, theta)
         space = self._space_of(self._held.at(scale))
-        return Iterate(space, replace(pulled, scale=scale), point)
+        return Iterate(space, replace(pulled, scale=scale), theta)
 
-    def visit(self, pulled: Pulled, point: Point, scale: float) -> _Visit:
+    def visit(self, pulled: ProfileDeviance, theta: Theta, scale: float) -> _Visit:
         """Descend from a point and a σ²."""
         if self._held is None:
-            return self._descend(pulled, point, scale)
+            return self._descend(pulled, theta, scale)
         # The given variances' penalties follow σ², which therefore takes a search of its own.
-        best = self._descend(pulled, point, scale)
+        best = self._descend(pulled, theta, scale)
         values = {1.0: best.value}
 
         def value(x: float) -> float:
             nonlocal best
             if x not in values:
                 other = scale * math.exp(np.clip(x - 1, -8, 8))
-                found = self._descend(pulled, _times(best.point, best.scale / other), other)
+                found = self._descend(pulled, _times(best.theta, best.scale / other), other)
                 best, values[x] = min(best, found, key=lambda each: each.value), found.value
             return values[x]
 
@@ -105,24 +105,24 @@ class _Model:
         minimize_scalar(value, bracket=(1.0, 1.01), options={"xtol": 1e-5})
         return best
 
-    def _descend(self, pulled: Pulled, point: Point, scale: float) -> _Visit:
-        end, shortfall = self._iterate(pulled, point, scale), 0.0
-        if point:
+    def _descend(self, pulled: ProfileDeviance, theta: Theta, scale: float) -> _Visit:
+        end, shortfall = self._iterate(pulled, theta, scale), 0.0
+        if theta:
             descent = descend(end)
             end, shortfall = descent.end, descent.shortfall
         at_end, solution = end.criterion, end.solution
-        assert isinstance(at_end, Pulled)
+        assert isinstance(at_end, ProfileDeviance)
         numbers = at_end.scale_at(solution), at_end.variance(solution), at_end.deviance(solution)
-        return _Visit(pulled, end.point, *numbers, end.value, shortfall)
+        return _Visit(pulled, end.theta, *numbers, end.value, shortfall)
 
     def others(self, near: _Visit) -> Iterator[_Visit]:
         """Descend from wherever the search would look for another optimum."""
-        if not near.point:
+        if not near.theta:
             return
-        start = self._iterate(near.pulled, near.point, near.scale)
+        start = self._iterate(near.pulled, near.theta, near.scale)
         if not near.pulled.kappa and self._held is None:
             # The criterion is then the likelihood itself, whose moments bring far starts near.
-            start = Iterate(self.space, Likelihood(near.pulled.restricted), near.point)
+            start = Iterate(self.space, Likelihood(near.pulled.restricted), near.theta)
         first = descend(start)
         signs = Signs(first.end, first.curvatures[0])
         starts = chain(further_starts(signs, once=True), further_starts(signs, once=False))
@@ -131,12 +131,12 @@ class _Model:
             for other in (descend(each, known=first) for each in starts):
                 if all(abs(other.end.value - value) > SAME_OPTIMUM for value in seen):
                     seen.append(other.end.value)
-                    yield self.visit(near.pulled, other.end.point, near.scale)
+                    yield self.visit(near.pulled, other.end.theta, near.scale)
 
 
-def _times(point: Point, factor: float) -> Point:
+def _times(theta: Theta, factor: float) -> Theta:
     """Multiply all variances."""
-    return [root * math.sqrt(factor) for root in point]
+    return [root * math.sqrt(factor) for root in theta]
 
 
 class Profiles:
@@ -159,14 +159,14 @@ class Profiles:
                 "Some varying terms are collinear, so their variances cannot be told apart and "
                 "have no intervals. Leave out the terms that repeat others."
             )
-        self.plain, fits = Pulled(restricted=fit.method == "reml"), [fit]
+        self.plain, fits = ProfileDeviance(restricted=fit.method == "reml"), [fit]
         if has_variances := fit.specification.depends_on_scale:
             criterion = Likelihood(self.plain.restricted)
             fits = consistent_fits(
                 fit.design, sample, fit.specification, fit.method, criterion, at_peak=True
             )
         self.regular = all(map(is_regular, fits))
-        optima = [model.visit(self.plain, each.solved("").point, each.scale) for each in fits]
+        optima = [model.visit(self.plain, each.solved("").theta, each.scale) for each in fits]
         if has_variances or has_rivals(fit):
             optima += [other for visit in optima for other in model.others(visit)]
         self.optima = sorted(optima, key=lambda visit: visit.deviance)
@@ -205,18 +205,18 @@ class _Profile:
     def _variance(self, visit: _Visit) -> float:
         if self._component is None:
             return visit.scale
-        return visit.scale * float(np.square(self._line @ visit.point[self._j]).sum())
+        return visit.scale * float(np.square(self._line @ visit.theta[self._j]).sum())
 
     def _rise(self, visit: _Visit) -> float:
         return max(visit.deviance - self._profiles.optima[0].deviance, 0.0)
 
-    def _visit(self, start: _Visit, variance: float, slope: float) -> _Visit:
-        """Land near a `variance`, at which the profile has about some `slope` in log τ²."""
-        kappa = max(self._pulled.kappa, 4 * abs(slope))
-        pulled = replace(self._pulled, kappa=kappa, target=variance * (1 + slope / kappa))
+    def _visit(self, start: _Visit, variance: float, derivatives: float) -> _Visit:
+        """Land near a `variance`, at which the profile has about some `derivatives` in log τ²."""
+        kappa = max(self._pulled.kappa, 4 * abs(derivatives))
+        pulled = replace(self._pulled, kappa=kappa, target=variance * (1 + derivatives / kappa))
         if self._component is None:
-            return self._model.visit(pulled, _times(start.point, start.scale / variance), variance)
-        root, length = start.point[self._j], math.sqrt(variance / start.scale)
+            return self._model.visit(pulled, _times(start.theta, start.scale / variance), variance)
+        root, length = start.theta[self._j], math.sqrt(variance / start.scale)
         own = self._line @ root
         # The other terms keep their regression on this one, as they would in balanced groups.
         if np.linalg.norm(own) > 0.3 * length:
@@ -225,9 +225,9 @@ class _Profile:
             )
         else:
             added = self._line * math.sqrt(length**2 - own @ own) / (self._line @ self._line)
-            root = householder(np.vstack([root.T, added])).T
-        point = [*start.point[: self._j], root, *start.point[self._j + 1 :]]
-        return self._model.visit(pulled, point, start.scale)
+            root = r_factor(np.vstack([root.T, added])).T
+        theta = [*start.theta[: self._j], root, *start.theta[self._j + 1 :]]
+        return self._model.visit(pulled, theta, start.scale)
 
     @cached_property
     def _allows_zero(self) -> bool:
@@ -238,8 +238,8 @@ class _Profile:
         rest = without_variances(profiles.fit, {component.block: terms})
         model = _Model(profiles.fit, rest)
         for start in profiles.optima:
-            point = point_near(model.space, self._model.space.priors(start.point), 0.3)
-            found = model.visit(profiles.plain, point, start.scale)
+            theta = theta_near(model.space, self._model.space.priors(start.theta), 0.3)
+            found = model.visit(profiles.plain, theta, start.scale)
             others = () if profiles.regular else model.others(found)
             if any(self._rise(each) <= profiles.cutoff for each in chain([found], others)):
                 return True
@@ -265,7 +265,7 @@ class _Profile:
         profiles, variance = self._profiles, end.variance * math.exp(-side * 0.01 * self._width)
         rivals = profiles.branches if len(profiles.branches) > 1 else []
         found = chain(
-            (self._visit(start, end.variance, end.slope) for start in rivals),
+            (self._visit(start, end.variance, end.derivatives) for start in rivals),
             () if profiles.regular else self._model.others(end),
         )
         aimed = []
@@ -273,7 +273,7 @@ class _Profile:
             for other in found:
                 # Another branch has another slope, and needs another pull to land in one place.
                 if abs(other.value - end.value) > SAME_OPTIMUM:
-                    aimed.append(self._visit(other, variance, other.slope))
+                    aimed.append(self._visit(other, variance, other.derivatives))
         within = [visit for visit in aimed if self._rise(visit) < profiles.cutoff]
         return min(within, key=self._rise, default=None)
 
@@ -299,8 +299,8 @@ class _Profile:
                 inside, variance, side * 2 * goal * rate * variance / (variance + noise)
             )
             height = math.sqrt(self._rise(here))
-            if side * here.slope > 0 and height:
-                rate = side * here.slope * (1 + noise / here.variance) / (2 * height)
+            if side * here.derivatives > 0 and height:
+                rate = side * here.derivatives * (1 + noise / here.variance) / (2 * height)
                 step = (goal - height) / rate
                 if abs(step) < _SHORT_STEP * min(width, here.variance / (here.variance + noise)):
                     if here.shortfall < SAME_OPTIMUM:

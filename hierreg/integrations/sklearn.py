@@ -168,8 +168,8 @@ class HierarchicalRidgeRegressor(base.RegressorMixin, base.BaseEstimator):  # ty
         leading, trailing = names[: len(slopes)], set(names[len(slopes) :])
         if self.formula is None:
             return trailing == _chosen(self.groups, columns, "groups").keys()
-        recipes = [encoder.recipes[j] for j in slopes]
-        read = [columns_of(encoder.predictors[part.variable] for part in r) for r in recipes]
+        matrix_columns = [encoder.matrix_columns[j] for j in slopes]
+        read = [columns_of(encoder.predictors[part.variable] for part in r) for r in matrix_columns]
         return read == [[name] for name in leading] and trailing <= {*columns_of(encoder.groupers)}
 
     def _columns(self, X: Any, reset: bool) -> Columns:

@@ -169,7 +169,7 @@ class LassoProblem:
                     "The ridge penalties of the crossed factors are too small to solve for in "
                     "double precision. Give larger ones, or exactly 0."
                 ) from error
-        place = np.log(np.abs(np.concatenate([p.root.diagonal() for p in priors])) + 1e-300)
+        place = np.log(np.abs(np.concatenate([p.cov_factor.diagonal() for p in priors])) + 1e-300)
         nearest = min(self._recent, key=lambda old: np.abs(old[0] - place).sum(), default=None)
         solution = self._lasso.solve(priors, nearest[1] if nearest else None)
         self._recent.appendleft((place, solution.optimum))
@@ -208,7 +208,7 @@ class LassoProblem:
         standard errors. The deviations make up for the share of the spread that they remove.
         """
         reduced, exog = self.system.reduced, self._exog
-        residual = self.stacked.residual(solution.theta)
+        residual = self.stacked.residual(solution.coefs)
         noise, scores = self.rss(solution) / reduced.nobs, self.stacked.cell_scores(residual)
         score = np.abs(self.stacked.transposed(residual)[: exog.shape[1]])
         ungrouped = noise * np.square(reduced.pooled @ exog).sum(axis=0)
@@ -228,7 +228,7 @@ class LassoProblem:
     def coefficients(self, solution: LassoSolution) -> Coefficients:
         """What is needed to predict from a solution."""
         return Coefficients.from_system(
-            self.design, self.system, solution.theta, self._estimability
+            self.design, self.system, solution.coefs, self._estimability
         )
 
     @cached_property
@@ -237,7 +237,7 @@ class LassoProblem:
 
     def rss(self, solution: LassoSolution) -> float:
         """The weighted residual sum of squares; 0 if it is only rounding error."""
-        rss = self.stacked.rss(solution.theta)
+        rss = self.stacked.rss(solution.coefs)
         return rss if rss > self._space.rounding_rss else 0.0
 
     @one_blas_thread()
@@ -246,7 +246,7 @@ class LassoProblem:
         # Where the optimum is not unique, the one found must not depend on earlier solutions.
         self._recent.clear()
         solution = self.solve(priors)
-        optimum, (edf_beta, edf_delta) = solution.optimum, solution.freedom()
+        optimum, (edf_beta, edf_delta) = solution.optimum, solution.edf_parts()
         return LassoFit(
             coefficients=self.coefficients(solution),
             sparse=self.sparse,

@@ -17,12 +17,12 @@ from hierreg.pls.kernels import (
     back_substitute,
     combine,
     forward_substitute,
+    grouped_qr,
     inner,
-    invert_triangle,
+    invert_triangular,
     pieces,
+    pooled_r_factor,
     segment_sum,
-    sweep,
-    triangle,
 )
 from hierreg.pls.stacked import Stacked
 
@@ -130,7 +130,7 @@ class DampedChain:
                 self._eliminate(position, is_stale)
             stale = level.ancestors[0][stale] if level.ancestors else stale
         if len(stale):
-            left_over = triangle([self._rows[-1], stacked.grouped[1]]) @ stacked.exog
+            left_over = pooled_r_factor([self._rows[-1], stacked.grouped[1]]) @ stacked.exog
             ridge = stacked.shared[len(stacked.shared) - stacked.n_ridge :]
             self._remainder = np.concatenate([left_over, ridge])
         self._factor_global(beta_roots)
@@ -141,9 +141,11 @@ class DampedChain:
     def _factor_global(self, roots: Floats) -> None:
         self._global = moving = np.flatnonzero(roots)
         rows = self._remainder[:, moving] * roots[moving]
-        self._factor = triangle([rows.T, np.eye(len(moving))])
+        self._factor = pooled_r_factor([rows.T, np.eye(len(moving))])
         self.inverse = np.zeros((len(roots), len(roots)))
-        self.inverse[moving[:, None], moving] = roots[moving, None] * invert_triangle(self._factor)
+        self.inverse[moving[:, None], moving] = roots[moving, None] * invert_triangular(
+            self._factor
+        )
 
     def _eliminate(self, position: int, stale: Bools) -> None:
         """Redo the (G,) `stale` groups of one level."""
@@ -160,7 +162,7 @@ class DampedChain:
         work[q:] = rows
         work[:q] = combine(level.columns, work[q : q + v]) * roots.take(owners, axis=1)[:, None]
         if position:
-            top = sweep(work, [1.0] * q, owners, level.n_groups)[..., groups]
+            top = grouped_qr(work, [1.0] * q, owners, level.n_groups)[..., groups]
         else:
             top = _sweep_triangles(work, level.columns)
         self.triangles[position][..., groups] = top[:q]
@@ -220,13 +222,13 @@ class DampedChain:
 
 
 def _sweep_triangles(work: Floats, columns: Floats) -> Floats:
-    """`sweep` the (v, q) `columns` of triangles, whose first terms reach only their first rows."""
+    """Factor the (v, q) `columns` of triangles, whose first terms reach only their first rows."""
     q = columns.shape[1]
     top = np.zeros((len(work), q, work.shape[2]))
     for terms in pieces(q, _TERMS_AT_ONCE):
         depth = 1 + columns[:, : terms.stop].nonzero()[0].max(initial=0)
         ridge = [1.0] * (terms.stop - terms.start)
-        top[terms.start :, terms] = sweep(work[terms.start :, :depth], ridge)
+        top[terms.start :, terms] = grouped_qr(work[terms.start :, :depth], ridge)
     return top
 
 
@@ -271,7 +273,7 @@ class DampedCrossed:
             codes, roots, q = stacked.codes[k], chain.roots[k], len(chain.roots[k])
             own = combine(stacked.columns[k], stacked.cells[:v])
             work = own * roots.take(codes, axis=1)[:, None]
-            triangles = sweep(work, [1.0] * q, codes, stacked.n_groups[k])
+            triangles = grouped_qr(work, [1.0] * q, codes, stacked.n_groups[k])
             self.pivots[positions[k]] = triangles.diagonal().T
             unit = np.repeat(np.eye(q)[:, :, None], roots.shape[1], axis=2)
             self._whiteners[k] = back_substitute(triangles, unit) * roots  # (new, old, G)

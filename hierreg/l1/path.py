@@ -151,7 +151,7 @@ def trace_lasso(
 
 
 def _criteria(problem: LassoProblem, solution: LassoSolution) -> dict[str, float]:
-    rss, (edf_beta, edf_delta) = problem.rss(solution), solution.freedom()
+    rss, (edf_beta, edf_delta) = problem.rss(solution), solution.edf_parts()
     nobs = problem.system.reduced.nobs
     df_resid = nobs - edf_beta - edf_delta
     return {

@@ -1,4 +1,4 @@
-"""Turn L1 and ridge penalties on β and δ into one plain lasso, and its solution back into θ.
+"""Turn L1 and ridge penalties on β and δ into one plain lasso, and its solution back into (β, δ).
 
 Penalties come as one `Prior` per factor and then β's, as for ridge. In an L1 block the prior is
 diagonal, and only carries each term's λ.
@@ -16,7 +16,7 @@ from hierreg.arrays import Bools, Floats
 from hierreg.l1.active_set import Families
 from hierreg.l1.newton_system import Basis
 from hierreg.l1.solver import Optimum, minimise
-from hierreg.pls.edf import degrees_of_freedom
+from hierreg.pls.edf import effective_df
 from hierreg.pls.posterior import Posterior, null_directions, settle, stack
 from hierreg.pls.prior import Prior
 from hierreg.pls.solution import Solution
@@ -32,7 +32,7 @@ def lambdas_of(prior: Prior) -> Floats:
 
 def flat_only(prior: Prior) -> Prior:
     """The prior with all that is not flat held at zero."""
-    return Prior(prior.root * prior.flat, prior.flat)
+    return Prior(prior.cov_factor * prior.flat, prior.flat)
 
 
 class LassoSystem:
@@ -56,14 +56,14 @@ class LassoSystem:
         self.system, self.flat, self.priors, self.sparse = system, flat, priors, sparse
         beta_prior, pooled = priors[-1], system.reduced.pooled
         self.n_flat = flat.directions.shape[1]
-        axes = beta_prior.root if sparse == "delta" else np.eye(len(beta_prior.root))
+        axes = beta_prior.cov_factor if sparse == "delta" else np.eye(len(beta_prior.cov_factor))
         penalised = axes[:, ~beta_prior.flat]
         # Flat coefficients make up for any change along them, such as a predictor's origin.
         overlap = np.linalg.lstsq(pooled @ flat.columns, pooled @ system.exog @ penalised, None)[0]
         self.directions = np.column_stack([flat.directions, penalised - flat.directions @ overlap])
         self._columns = np.column_stack([system.exog @ self.directions, flat.response])
         self.eliminates = sparse == "beta" or not system.columns
-        rows = self._ridge.elimination.triangle if self.eliminates else system.reduced.remainder
+        rows = self._ridge.elimination.r_factor if self.eliminates else system.reduced.remainder
         n_ridge = penalised.shape[1] if sparse == "delta" else 0
         self.stacked = Stacked(self._columns, rows, None if self.eliminates else system, n_ridge)
         self._families = [] if self.eliminates else self._find_families()
@@ -97,7 +97,7 @@ class LassoSystem:
         """Whether `priors` have the ridge penalties that it was made for."""
         ridge = {"beta": slice(-1), "delta": slice(-1, None), "both": slice(0)}[self.sparse]
         pairs = zip(self.priors[ridge], priors[ridge], strict=True)
-        return all(np.array_equal(old.root, new.root) for old, new in pairs)
+        return all(np.array_equal(old.cov_factor, new.cov_factor) for old, new in pairs)
 
     def solve(self, priors: Sequence[Prior], start: Optimum | None = None) -> LassoSolution:
         """Minimise under the L1 penalties in `priors`, from a nearby solution."""
@@ -110,16 +110,16 @@ class LassoSystem:
         optimum = minimise(self.stacked, self._families, lambdas, start)
         return LassoSolution(self, lambdas, optimum)
 
-    def to_theta(self, x: Floats) -> Floats:
+    def to_coefs(self, x: Floats) -> Floats:
         """(t,): the user's coefficients."""
         own, deviations = np.split(x, [self.stacked.starts[0]])
         beta = self.flat.origin + self.directions @ own
         if self.eliminates:
             u = self._ridge.solve(self._columns @ np.append(-own, 1)[:, None])
-            theta = stack(beta[:, None], self._ridge.roots, u)[:, 0]
+            coefs = stack(beta[:, None], self._ridge.cov_factors, u)[:, 0]
         else:
-            theta = np.concatenate([beta, deviations])
-        return settle(theta, self._null, len(beta)) if self.flat.n_flat_deviations else theta
+            coefs = np.concatenate([beta, deviations])
+        return settle(coefs, self._null, len(beta)) if self.flat.n_flat_deviations else coefs
 
     @cached_property
     def _null(self) -> Floats:
@@ -135,9 +135,9 @@ class LassoSolution:
     optimum: Optimum
 
     @cached_property
-    def theta(self) -> Floats:
+    def coefs(self) -> Floats:
         """(t,): the user's coefficients."""
-        return self.lasso.to_theta(self.optimum.x)
+        return self.lasso.to_coefs(self.optimum.x)
 
     def thresholds(self, block: int) -> Floats:
         """(q,): the λ below which each term of an L1 block that is now zero would leave zero."""
@@ -159,7 +159,7 @@ class LassoSolution:
         ranks = [Basis(self.lasso.stacked, m).rank for m in (free, free | tight)]
         return bool(ranks[1] - ranks[0] == tight.sum())
 
-    def freedom(self) -> tuple[float, float]:
+    def edf_parts(self) -> tuple[float, float]:
         """β's and δ's shares of Σ dŷ/dy. Without a ridge it is the rank of the columns in use."""
         lasso, stacked, k = self.lasso, self.lasso.stacked, self.lasso.stacked.starts[0]
         basis = Basis(stacked, self._active)
@@ -183,5 +183,5 @@ class LassoSolution:
         beta_prior = Prior.from_lambdas(np.where(chosen, 0, np.inf))
         flat = FlatPart(lasso.system, beta_prior, priors, np.zeros(len(chosen)))
         solution = Solution(lasso.system, flat, beta_prior, priors)
-        freedom = degrees_of_freedom(solution, lambda: Posterior.from_solution(solution))
-        return float(freedom.beta.sum()), freedom.total - float(freedom.beta.sum())
+        edf_parts = effective_df(solution, lambda: Posterior.from_solution(solution))
+        return float(edf_parts.beta.sum()), edf_parts.total - float(edf_parts.beta.sum())

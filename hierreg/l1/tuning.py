@@ -66,7 +66,7 @@ class Folds:
             for problem, test in pairs:
                 solution = problem.solve(priors)
                 self.converged &= solution.optimum.converged
-                total += test.rss(solution.theta)
+                total += test.rss(solution.coefs)
             return total / sum(fold.n_test for fold in self.reduced)
 
         return held_out_error

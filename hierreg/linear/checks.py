@@ -86,7 +86,7 @@ def _check_row_count(system: System, specification: Specification) -> None:
     prior, nobs = specification.given[BETA], system.reduced.nobs
     if (n_flat := int(prior.flat.sum())) <= nobs:
         return
-    columns = system.exog @ prior.root[:, prior.flat]
+    columns = system.exog @ prior.cov_factor[:, prior.flat]
     if len(rank.independent_columns(system.reduced, columns)) == nobs:
         raise DataError(
             f"There are {n_flat:,} unpenalised columns for {nobs:,} rows, which they would fit "
@@ -96,7 +96,7 @@ def _check_row_count(system: System, specification: Specification) -> None:
 
 def check_training_rows(design: Design, beta_prior: Prior, train: Reduced, whole: Reduced) -> None:
     """Refuse training rows that leave a coefficient aliased which the `whole` data estimate."""
-    flat = beta_prior.root[:, beta_prior.flat]
+    flat = beta_prior.cov_factor[:, beta_prior.flat]
     columns = whole.base.to_user[:, : design.n_exog] @ flat
     kept = rank.independent_columns(train, columns)
     if len(kept) == flat.shape[1]:
@@ -116,7 +116,7 @@ def _check_flat_deviations(
     prior, factor = specification.given[k], design.factors[k]
     if not prior.flat.any():
         return
-    columns = system.columns[k][: system.reduced.base.n_varying] @ prior.root[:, prior.flat]
+    columns = system.columns[k][: system.reduced.base.n_varying] @ prior.cov_factor[:, prior.flat]
     if len(groups := rank.unsupported_groups(system.reduced, k, columns)):
         terms = np.compress(np.isinf(prior.variances()), design.varying_names(factor)).tolist()
         raise DataError(
@@ -129,7 +129,7 @@ def _check_flat_deviations(
 
 
 def _check_resolution(design: Design, system: System, specification: Specification, k: int) -> None:
-    root, factor = specification.given[k].proper_root, design.factors[k]
+    root, factor = specification.given[k].proper_cov_factor, design.factors[k]
     sizes = np.abs(system.reduced.pooled @ system.columns[k]).max(axis=0) * np.abs(root).max(axis=1)
     if sizes.max() > 1e12 * np.sqrt(len(factor.labels)):
         raise PenaltyError(

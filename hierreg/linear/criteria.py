@@ -27,7 +27,7 @@ from hierreg.priors import Specification
 if TYPE_CHECKING:
     from hierreg.criteria.held_out import LeaveGroupOut, OverFolds
     from hierreg.criteria.leave_one_out import LeaveRowOut
-    from hierreg.criteria.smoother import Lines
+    from hierreg.criteria.smoother import WeightedRows
 
 # With crossed factors, leaving a group out factors a dense matrix over its rows.
 MAX_CROSSED_GROUP_ROWS = 6_000
@@ -79,11 +79,11 @@ def fit_sample(
         ) from None
 
 
-def _row_lines(sample: Sample, rows: Rows) -> Lines:
-    from hierreg.criteria.smoother import Lines
+def _row_lines(sample: Sample, rows: Rows) -> WeightedRows:
+    from hierreg.criteria.smoother import WeightedRows
 
     values = sample.reduced.base.fill(rows.columns, response_of(rows), rows.weights)
-    return Lines(values, rows.codes)
+    return WeightedRows(values, rows.codes)
 
 
 def leave_row_out(sample: Sample) -> LeaveRowOut:
@@ -96,7 +96,7 @@ def leave_row_out(sample: Sample) -> LeaveRowOut:
 def leave_group_out(sample: Sample) -> LeaveGroupOut:
     """The criterion that leaves out each group of the first factor, or of its outermost parent."""
     from hierreg.criteria.held_out import LeaveGroupOut
-    from hierreg.criteria.smoother import Lines
+    from hierreg.criteria.smoother import WeightedRows
 
     if not sample.encoder.design.factors:
         raise OptionError("The model has no groups to leave out. Use 'loo' in place of 'logo'.")
@@ -112,7 +112,7 @@ def leave_group_out(sample: Sample) -> LeaveGroupOut:
     if n_cells * c > reduced.nobs:
         lines = _row_lines(sample, rows)
     else:
-        lines = Lines.from_reduced(reduce_wholly(sample.encoder.design, rows, reduced))
+        lines = WeightedRows.from_reduced(reduce_wholly(sample.encoder.design, rows, reduced))
     if crossed and (largest := np.bincount(lines.codes[k]).max()) > MAX_CROSSED_GROUP_ROWS:
         raise LimitError(
             f"With crossed factors, a group that is left out may have {MAX_CROSSED_GROUP_ROWS:,} "
@@ -126,7 +126,7 @@ def over_folds(
 ) -> OverFolds:
     """The error over some folds, for the columns that vary in `design` and β's flat directions."""
     from hierreg.criteria.held_out import OverFolds, Split
-    from hierreg.criteria.smoother import Lines
+    from hierreg.criteria.smoother import WeightedRows
 
     rows, splits = sample.rows("Cross-validation"), []
     varying = [factor.columns for factor in design.factors]
@@ -134,5 +134,5 @@ def over_folds(
         system = System(fold.train, design.n_exog, varying)
         with naming_fold(number):
             checks.check_training_rows(design, beta_prior, fold.train, sample.reduced)
-        splits.append(Split(system, Lines.from_reduced(fold.test), fold.n_test))
+        splits.append(Split(system, WeightedRows.from_reduced(fold.test), fold.n_test))
     return OverFolds(splits)

@@ -18,9 +18,9 @@ from hierreg.linear import checks
 from hierreg.linear.spanned import drop_spanned_deviations
 from hierreg.optimize.methods import minimise
 from hierreg.optimize.newton import ExactFitError
-from hierreg.optimize.parameters import Point, Space
+from hierreg.optimize.parameters import ParameterSpace, Theta
 from hierreg.optimize.search import SearchRecord, UnidentifiedError
-from hierreg.pls.edf import Freedom, degrees_of_freedom
+from hierreg.pls.edf import EffectiveDf, effective_df
 from hierreg.pls.estimability import Estimability
 from hierreg.pls.posterior import Posterior, null_directions, settle, stack
 from hierreg.pls.prior import Prior
@@ -40,7 +40,7 @@ class Coefficients:
     ----------
     design : Design
         Its factors list only the columns that did get a deviation.
-    theta : (t,) array
+    coefs : (t,) array
         β, then each factor's deviations by term and then by group. Aliased coefficients are zero.
     group_sizes : tuple of (G,) arrays
         Rows per group.
@@ -53,7 +53,7 @@ class Coefficients:
     """
 
     design: Design
-    theta: Floats
+    coefs: Floats
     group_sizes: tuple[Ints, ...]
     prior_only: tuple[Bools, ...]
     parents: dict[tuple[int, int], Ints]
@@ -62,28 +62,28 @@ class Coefficients:
 
     @classmethod
     def from_system(
-        cls, design: Design, system: System, theta: Floats, estimability: Estimability
+        cls, design: Design, system: System, coefs: Floats, estimability: Estimability
     ) -> Coefficients:
-        """Add to θ what the reduced rows say of the groups."""
+        """Add to (β, δ) what the reduced rows say of the groups."""
         reduced = system.reduced
         sizes = tuple(np.bincount(codes, reduced.counts).astype(np.intp) for codes in reduced.codes)
         prior_only = tuple(
             uninformed_terms(reduced, k, factor.columns) for k, factor in enumerate(design.factors)
         )
         return cls(
-            design, theta, sizes, prior_only, system.hierarchy.parents, reduced.nobs, estimability
+            design, coefs, sizes, prior_only, system.hierarchy.parents, reduced.nobs, estimability
         )
 
     @cached_property
     def starts(self) -> list[int]:
-        """Where in θ each factor's deviations start, and where the last ones end."""
+        """Where in (β, δ) each factor's deviations start, and where the last ones end."""
         sizes = [len(factor.columns) * len(factor.labels) for factor in self.design.factors]
         return [int(start) for start in np.cumsum([self.design.n_exog, *sizes])]
 
     @property
     def beta(self) -> Floats:
         """(p,)."""
-        return self.theta[: self.design.n_exog]
+        return self.coefs[: self.design.n_exog]
 
     @property
     def params(self) -> Floats:
@@ -92,7 +92,7 @@ class Coefficients:
 
     def deviations(self, k: int) -> Floats:
         """(q, G) for factor k."""
-        deviations = self.theta[self.starts[k] : self.starts[k + 1]]
+        deviations = self.coefs[self.starts[k] : self.starts[k + 1]]
         return deviations.reshape(len(self.design.factors[k].columns), -1)
 
 
@@ -101,18 +101,18 @@ class Solved:
 
     Attributes
     ----------
-    space : Space
-    point : Point
+    space : ParameterSpace
+    theta : Theta
         Where in the space the fit is; empty if all penalties were given.
     solution : Solution
     """
 
-    def __init__(self, space: Space, point: Point, solution: Solution) -> None:
-        self.space, self.point, self.solution = space, point, solution
+    def __init__(self, space: ParameterSpace, theta: Theta, solution: Solution) -> None:
+        self.space, self.theta, self.solution = space, theta, solution
 
     @cached_property
     def posterior(self) -> Posterior:
-        """The joint covariance of θ, over σ²."""
+        """The joint covariance of (β, δ), over σ²."""
         return Posterior.from_solution(self.solution)
 
 
@@ -130,7 +130,7 @@ class Fit:
     method : str
     search : SearchRecord or None
         None if all penalties were given.
-    freedom : Freedom
+    edf_parts : EffectiveDf
     rss, scale, llf : float
         An exact fit has a `scale` of 0 and an `llf` of NaN.
     n_parameters : int
@@ -146,7 +146,7 @@ class Fit:
     priors: tuple[Prior, ...]
     method: str
     search: SearchRecord | None
-    freedom: Freedom
+    edf_parts: EffectiveDf
     rss: float
     scale: float
     llf: float
@@ -161,7 +161,7 @@ class Fit:
 
     @property
     def posterior(self) -> Posterior:
-        """The joint covariance of θ, over σ²."""
+        """The joint covariance of (β, δ), over σ²."""
         return self.source.posterior if isinstance(self.source, Solved) else self.source
 
     def solved(self, purpose: str) -> Solved:
@@ -186,12 +186,12 @@ def needs_rows(purpose: str) -> OptionError:
     )
 
 
-def make_space(design: Design, reduced: Reduced, specification: Specification) -> Space:
+def make_space(design: Design, reduced: Reduced, specification: Specification) -> ParameterSpace:
     """Check that the data support the priors, and prepare to solve under them."""
     system = System(reduced, design.n_exog, [factor.columns for factor in design.factors])
     checks.check_system(design, system, specification)
     try:
-        return Space(
+        return ParameterSpace(
             system, specification.given, specification.components, specification.prior_mean
         )
     except np.linalg.LinAlgError as error:
@@ -220,7 +220,7 @@ def fit_reduced(
         if specification.components:
             end, record = minimise(space, criterion)
             return read_fit(
-                design, specification, Solved(space, end.point, end.solution), method, record
+                design, specification, Solved(space, end.theta, end.solution), method, record
             )
         return read_fit(design, specification, Solved(space, [], space.solve([])), method, None)
     except UnidentifiedError as error:
@@ -239,10 +239,10 @@ def fit_reduced(
         ) from error
 
 
-def settled_theta(solution: Solution) -> Floats:
-    """(t,): the fitted θ, in which unpenalised deviations sum to zero."""
-    theta = stack(solution.beta[:, None], solution.roots, [u[None] for u in solution.u])[:, 0]
-    return settle(theta, null_directions(solution), len(solution.beta_loadings))
+def fitted_coefs(solution: Solution) -> Floats:
+    """(t,): the fitted (β, δ), in which unpenalised deviations sum to zero."""
+    coefs = stack(solution.beta[:, None], solution.cov_factors, [u[None] for u in solution.u])[:, 0]
+    return settle(coefs, null_directions(solution), len(solution.beta_loadings))
 
 
 def read_fit(
@@ -254,26 +254,26 @@ def read_fit(
 ) -> Fit:
     """Collect the numbers that every user of a solution needs."""
     solution = solved.solution
-    theta = settled_theta(solution)
+    coefs = fitted_coefs(solution)
     estimability = Estimability.from_flat(solution.system, solution.flat, solution.priors)
-    freedom = degrees_of_freedom(solution, lambda: solved.posterior)
+    edf_parts = effective_df(solution, lambda: solved.posterior)
     nobs, restricted = solution.system.reduced.nobs, method != "ml"
     if solution.penalised_rss <= solved.space.rounding_rss or solution.n_free(True) == 0:
         rss, scale, llf = 0.0, 0.0, math.nan
     else:
         rss, llf = solution.rss, -Likelihood(restricted).value(solution) / 2
-        df_resid = nobs - freedom.total
+        df_resid = nobs - edf_parts.total
         # With almost no rows to spare, both RSS and n - edf are lost to rounding.
         profiled = solution.penalised_rss / solution.n_free(restricted)
         scale = rss / df_resid if restricted and df_resid > 1e-9 * nobs and rss else profiled
     n_variances = sum(c.size * (c.size + 1) // 2 for c in specification.components)
     return Fit(
-        coefficients=Coefficients.from_system(design, solution.system, theta, estimability),
+        coefficients=Coefficients.from_system(design, solution.system, coefs, estimability),
         specification=specification,
         priors=(*solution.priors, solution.beta_prior),
         method=method,
         search=record,
-        freedom=freedom,
+        edf_parts=edf_parts,
         rss=rss,
         scale=scale,
         llf=llf,

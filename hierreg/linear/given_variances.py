@@ -17,7 +17,7 @@ from hierreg.linear.criteria import fit_sample
 from hierreg.linear.fit import Fit
 from hierreg.linear.sample import Sample
 from hierreg.optimize.methods import LIKELIHOODS
-from hierreg.pls.entries import Frame
+from hierreg.pls.entries import Perturbation
 from hierreg.priors import Specification
 
 # σ² is sought down to this share of the response's variance.
@@ -35,7 +35,7 @@ def fit_variances(
     """
     fit = consistent_fits(design, sample, specification, method, criterion, method == "ml")[0]
     pairs = zip(specification.given, specification.variance_masks(), strict=True)
-    if method == "reml" and any(prior.proper_root[~mask].any() for prior, mask in pairs):
+    if method == "reml" and any(prior.proper_cov_factor[~mask].any() for prior, mask in pairs):
         # Beside a given λ, RSS/(n - edf) is off the likelihood's peak, which ratios compare.
         peak = consistent_fits(design, sample, specification, method, criterion, True)[0]
         return replace(fit, llf=peak.llf)
@@ -99,11 +99,13 @@ def _likeliest_scale(fit: Fit) -> float:
     """The loss over the rows, both less what is due to the terms that were given a variance."""
     solution = fit.solved("Fitting").solution
     pairs = zip(fit.priors, fit.specification.variance_masks(), strict=True)
-    frames = [Frame(prior.root[:, mask], False) for prior, mask in pairs]
-    slope = KnownScale(1.0, restricted=fit.method != "ml").slope(solution, frames)
-    loss = solution.penalised_rss - slope.misfit.sum()
-    rows = slope.n_free - (slope.gradient + slope.misfit).sum()
-    return float(loss / rows) if rows > 1e-9 * slope.n_free else 0.0
+    perturbations = [Perturbation(prior.cov_factor[:, mask], False) for prior, mask in pairs]
+    derivatives = KnownScale(1.0, restricted=fit.method != "ml").derivatives(
+        solution, perturbations
+    )
+    loss = solution.penalised_rss - derivatives.misfit.sum()
+    rows = derivatives.n_free - (derivatives.gradient + derivatives.misfit).sum()
+    return float(loss / rows) if rows > 1e-9 * derivatives.n_free else 0.0
 
 
 def _bracket(

@@ -113,7 +113,7 @@ def trace_ridge(
                 measures = {name: _measure(name, sample, fit, folds) for name in names}
             if fit.search is not None and not fit.search.converged:
                 unconverged.append(value)
-            edf, edf_beta = fit.freedom.total, float(fit.freedom.beta.sum())
+            edf, edf_beta = fit.edf_parts.total, float(fit.edf_parts.beta.sum())
             row = {"edf": edf, "edf_beta": edf_beta, "edf_delta": edf - edf_beta}
             row |= {name: measure(fit) for name, measure in measures.items()}
             if value == 0:  # Flat priors change what the likelihood is of, so it does not compare.

@@ -36,9 +36,9 @@ def _spanned_terms(
 ) -> set[int]:
     """The positions among factor k's terms of the estimated or unpenalised ones to leave out."""
     columns, prior = design.factors[k].columns, specification.given[k]
-    flat = prior.flat & (prior.root.diagonal() == 1)
+    flat = prior.flat & (prior.cov_factor.diagonal() == 1)
     candidates = {*specification.estimated_terms(k), *np.flatnonzero(flat).tolist()}
-    terms = [j for j in range(len(columns)) if j in candidates or prior.root[j].any()]
+    terms = [j for j in range(len(columns)) if j in candidates or prior.cov_factor[j].any()]
     if not candidates or rank.independent_in_largest_cell(reduced, [columns[j] for j in terms]):
         return set()
     constant = rank.constant_within(reduced, k, columns)

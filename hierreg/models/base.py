@@ -104,10 +104,10 @@ class GroupedModel:
                 "means. Fit all the rows, and call mundlak() on that fit."
             )
         if is_dask(data) and all(given is None for given in (endog, groups, exog_group)):
-            from hierreg.streaming.dask_frame import Frame
+            from hierreg.streaming.dask_frame import PartitionedFrame
             from hierreg.streaming.dask_sample import read_batch
 
-            batch = read_batch(encoder, Frame(data, weights, offset))
+            batch = read_batch(encoder, PartitionedFrame(data, weights, offset))
         else:
             encoded = encoder.encode_batch(
                 data,

@@ -149,7 +149,7 @@ class _Study:
             changes = [{over: value} for value in lambdas.tolist()]
         for change in changes:
             fit = model.fit(**self.options | change)._fit
-            errors = fit.coefficients.theta - self.truth.theta
+            errors = fit.coefficients.coefs - self.truth.coefs
             bias2 = np.square(prediction_errors(self.truth, errors, self.points))
             variance = self.scale * sampling_variance(fit, self.training, self.points)
             parts.append((bias2.mean(), variance.mean()) if over else (bias2, variance))
@@ -179,7 +179,7 @@ class _Study:
         for _ in range(size):
             response = generator.normal(self.signal, np.sqrt(self.scale))
             for j, solution in solutions(with_response(self.reduced, response)):
-                moments[j].add(solution.theta)
+                moments[j].add(solution.coefs)
                 converged &= solution.optimum.converged
         warn_unless(converged)
         return lambdas, [part.split() for part in moments]
@@ -207,7 +207,7 @@ def _read_points(sample: Sample, data: Any, extras: dict[str, Any]) -> Rows:
 
 
 def _read_truth(results: AnyResults, truth: Any) -> tuple[Coefficients, float]:
-    """The true θ, in the columns that the model has before a fit drops any, and σ²."""
+    """The true (β, δ), in the columns that the model has before a fit drops any, and σ²."""
     design = results.model.sample.encoder.design
     if isinstance(truth, AnyResults):
         if np.isnan(truth.scale):
@@ -230,7 +230,7 @@ def _read_truth(results: AnyResults, truth: Any) -> tuple[Coefficients, float]:
     for factor, table in _deltas_by_factor(design, truth.get("deltas", {})):
         terms, label = design.varying_names(factor), f"deltas for {factor.name!r}"
         parts.append(_read_table(table, factor.labels, terms, label).T.ravel())
-    return replace(results._coefficients, design=design, theta=np.concatenate(parts)), float(scale)
+    return replace(results._coefficients, design=design, coefs=np.concatenate(parts)), float(scale)
 
 
 def _deltas_by_factor(design: Design, deltas: Any) -> list[tuple[Factor, Any]]:

@@ -16,8 +16,8 @@ from scipy.linalg import block_diag
 
 from hierreg.arrays import Bools, Floats, Ints
 from hierreg.optimize.newton import newton_moves
-from hierreg.optimize.parameters import BETA, Point, Space
-from hierreg.pls.kernels import combine, forward_substitute, inner, invert_triangle, sweep
+from hierreg.optimize.parameters import BETA, ParameterSpace, Theta
+from hierreg.pls.kernels import combine, forward_substitute, grouped_qr, inner, invert_triangular
 from hierreg.pls.reduction import Reduced
 
 # Past this many numbers per data set, arithmetic outweighs the overhead.
@@ -35,7 +35,7 @@ class Optima:
     Attributes
     ----------
     beta : (B, p) array
-    roots : (B, q, q) array
+    cov_factors : (B, q, q) array
         Of Ψ, in the user's units.
     scale, deviance : (B,) array
         The deviance is without the weights' constant.
@@ -43,39 +43,39 @@ class Optima:
     """
 
     beta: Floats
-    roots: Floats
+    cov_factors: Floats
     scale: Floats
     deviance: Floats
     converged: Bools
 
 
-def suits(space: Space) -> bool:
+def suits(space: ParameterSpace) -> bool:
     """Whether the problem is small, with one factor, and every prior flat, zero or estimated Ψ."""
-    reduced, q = space.system.reduced, len(space.given[0].root)
+    reduced, q = space.system.reduced, len(space.given[0].cov_factor)
     return (
         len(reduced.codes) == 1
         and bool(space.components)
         and all(c.block != BETA for c in space.components)
-        and not (space.given[0].root.any() or space.given[BETA].proper_root.any())
+        and not (space.given[0].cov_factor.any() or space.given[BETA].proper_cov_factor.any())
         and not space.collinear
         and (len(reduced.cells) + 2 * q) * reduced.cells[0].size <= _MAX_SIZE
         and q <= 6
     )
 
 
-class Batch:
+class BatchedSearch:
     """B data sets with the same number of groups, and the `space` of the one that they resemble.
 
     The components' roots lie along the diagonal of one (s, s) point per data set.
     """
 
-    def __init__(self, space: Space, restricted: bool, data: Sequence[Reduced]) -> None:
+    def __init__(self, space: ParameterSpace, restricted: bool, data: Sequence[Reduced]) -> None:
         self._space, self._restricted = space, restricted
         system, flat = space.system, space.flat
         targets = np.column_stack([flat.columns, flat.response])
         whitener = system.whiteners[0]
         cells = np.stack([reduced.cells for reduced in data], axis=2)
-        self._z = combine(system.columns[0] @ invert_triangle(whitener), cells)
+        self._z = combine(system.columns[0] @ invert_triangular(whitener), cells)
         self._targets = combine(targets, cells)  # (m, v, B, G), as z is (q, v, B, G)
         self._remainder = combine(targets, np.array([reduced.remainder for reduced in data]).T)
         self._n_free = np.array([r.nobs for r in data]) - restricted * len(flat.columns.T)
@@ -85,20 +85,22 @@ class Batch:
         blocks = block_diag(*(np.tri(component.size) for component in space.components))
         self._rows, self._columns = np.nonzero(blocks)
         units = np.eye(blocks.size).reshape(-1, *blocks.shape)
-        roots = [space.priors([unit[p, p] for p in self._places])[0].root for unit in units]
-        self._to_user = np.array(roots)
+        cov_factors = [
+            space.priors([unit[p, p] for p in self._places])[0].cov_factor for unit in units
+        ]
+        self._to_user = np.array(cov_factors)
         self._to_whitened = whitener @ self._to_user
 
-    def descend(self, start: Point) -> Optima:
+    def descend(self, start: Theta) -> Optima:
         """Descend from one point for all, halting each data set as it converges."""
         n = len(self._n_free)
         points = np.repeat(block_diag(*start)[None], n, axis=0)
         steps, deviance = np.zeros_like(points), np.full(n, np.inf)
-        triangles = np.repeat(np.eye(len(self._targets))[None], n, axis=0)
+        r_factors = np.repeat(np.eye(len(self._targets))[None], n, axis=0)
         converged = np.zeros(n, dtype=bool)
         active: Ints = np.arange(n)
         for _ in range(_MAX_STEPS):
-            trials, changes = self._chart(points[active] + steps[active])
+            trials, changes = self._local_coords(points[active] + steps[active])
             # A resample may have collinear columns; its numbers are then not finite, and unused.
             with np.errstate(all="ignore"):
                 values, factors, gradient, hessian = self._evaluate(active, trials, changes)
@@ -110,24 +112,24 @@ class Batch:
             moves = np.einsum("bij,bj->bi", vectors, moves)
             moved = active[fell]
             points[moved], deviance[moved] = trials[fell], values[fell]
-            triangles[moved], converged[moved] = factors[fell], shortfall < _SHORTFALL
+            r_factors[moved], converged[moved] = factors[fell], shortfall < _SHORTFALL
             steps[active] *= 0.3
             steps[moved] = np.einsum("bi,bist->bst", moves, changes[fell])
             active = active[usable & ~converged[active]]
             if not len(active):
                 break
         flat = self._space.flat
-        coordinates = np.linalg.solve(triangles[:, :-1, :-1], triangles[:, :-1, -1:])[..., 0]
+        coordinates = np.linalg.solve(r_factors[:, :-1, :-1], r_factors[:, :-1, -1:])[..., 0]
         return Optima(
             beta=flat.origin + coordinates @ flat.directions.T,
-            roots=_roots(self._chart(points, _ZERO)[0], self._to_user),
-            scale=triangles[:, -1, -1] ** 2 / self._n_free,
+            cov_factors=_roots(self._local_coords(points, _ZERO)[0], self._to_user),
+            scale=r_factors[:, -1, -1] ** 2 / self._n_free,
             deviance=deviance,
             converged=converged,
         )
 
-    def _chart(self, points: Floats, zero: float = 0.0) -> tuple[Floats, Floats]:
-        """Turn (B, s, s) points to their principal axes, as `Chart` does.
+    def _local_coords(self, points: Floats, zero: float = 0.0) -> tuple[Floats, Floats]:
+        """Turn (B, s, s) points to their principal axes, as `LocalCoordinates` does.
 
         Returns them, and their (B, n_parameters, s, s) change with each parameter.
         """
@@ -144,13 +146,15 @@ class Batch:
         """The (B,) deviances, β's (B, m, m) triangles, and the gradients and Hessians."""
         z, targets = self._z.take(active, axis=2), self._targets.take(active, axis=2)
         (q, v, n, n_groups), m, n_free = z.shape, len(targets), self._n_free[active]
-        roots = _roots(points, self._to_whitened)
-        scaled = np.einsum("arbg,bau->urbg", z, roots)
+        cov_factors = _roots(points, self._to_whitened)
+        scaled = np.einsum("arbg,bau->urbg", z, cov_factors)
         work = np.concatenate([scaled, z, targets]).reshape(2 * q + m, v, -1)
-        pivots = sweep(work, [1.0] * q).diagonal()
+        pivots = grouped_qr(work, [1.0] * q).diagonal()
         z, targets = work[q : 2 * q], work[2 * q :]
         rows = targets.reshape(m, v, n, n_groups).swapaxes(2, 3).reshape(m, -1, n)
-        factors = sweep(np.concatenate([rows, self._remainder[..., active]], axis=1), [0.0] * m)
+        factors = grouped_qr(
+            np.concatenate([rows, self._remainder[..., active]], axis=1), [0.0] * m
+        )
 
         # The columns of β are orthonormal in the original data.
         sizes = np.where(factors.diagonal() > [*[1e-6] * (m - 1), 0], factors.diagonal(), np.nan)
@@ -166,7 +170,7 @@ class Batch:
         curvature -= misfit[:, :, None] * misfit[:, None] / n_free[:, None, None]
 
         changes = _roots(changes, self._to_whitened)
-        halves = changes @ roots.swapaxes(1, 2)[:, None]
+        halves = changes @ cov_factors.swapaxes(1, 2)[:, None]
         jacobian = (halves + halves.swapaxes(2, 3)).reshape(n, -1, q * q)
         pulled = (by_entries.reshape(n, 1, q, q) @ changes).reshape(jacobian.shape)
         bend = 2 * pulled @ changes.reshape(jacobian.shape).swapaxes(1, 2)

@@ -7,7 +7,7 @@ from hierreg.criteria.prediction_error import PredictionError
 from hierreg.criteria.protocol import Criterion
 from hierreg.errors import OptionError, read_option
 from hierreg.optimize.newton import Iterate
-from hierreg.optimize.parameters import Space
+from hierreg.optimize.parameters import ParameterSpace
 from hierreg.optimize.regularised_cv import search_error
 from hierreg.optimize.search import SearchRecord, search
 
@@ -32,7 +32,7 @@ def criterion_for(method: str) -> Criterion:
     return Generalised()
 
 
-def minimise(space: Space, criterion: Criterion) -> tuple[Iterate, SearchRecord]:
+def minimise(space: ParameterSpace, criterion: Criterion) -> tuple[Iterate, SearchRecord]:
     """Estimate the components of a space by any criterion."""
     if isinstance(criterion, PredictionError):
         return search_error(space, criterion)

@@ -6,15 +6,15 @@ import numpy as np
 from scipy.linalg import lapack
 
 from hierreg.arrays import Floats
-from hierreg.criteria.likelihood import LikelihoodSlope
+from hierreg.criteria.likelihood import LikelihoodDerivatives
 from hierreg.optimize.newton import Iterate
-from hierreg.optimize.parameters import BETA, Chart, Point, Space
+from hierreg.optimize.parameters import BETA, LocalCoordinates, ParameterSpace, Theta
 
 # From this many groups per term, each entry of a covariance is well determined.
 _MANY_GROUPS = 50
 
 
-def typical_point(space: Space) -> Point:
+def typical_theta(space: ParameterSpace) -> Theta:
     """Let each term explain a quarter of what the noise does, as is typical."""
     nobs = space.system.reduced.nobs
     pairs = zip(space.components, space.n_groups, strict=True)
@@ -28,21 +28,28 @@ def match_moments(current: Iterate, scoring: bool = False) -> Iterate:
     exact for balanced groups and a known σ². With `scoring`, a sharper step is taken where it pays.
     """
     for _ in range(40):
-        chart, slope = current.chart, current.slope
-        assert isinstance(slope, LikelihoodSlope)
+        local_coords, derivatives = current.local_coords, current.derivatives
+        assert isinstance(derivatives, LikelihoodDerivatives)
         if (ratio := _noise_ratio(current)) is None:
             break
-        space, roots, largest_change = current.space, [], 0.0
-        expected, observed = chart.restrict(slope.expected), chart.restrict(slope.observed)
-        scored = _scoring_step(chart, slope) if scoring else None
-        for j, root in enumerate(chart.by_component(np.diag(chart.lengths))):
-            count = space.n_groups[j] * len(space.units[j]) / len(root)
+        space, cov_factors, largest_change = current.space, [], 0.0
+        expected, observed = (
+            local_coords.restrict(derivatives.expected),
+            local_coords.restrict(derivatives.observed),
+        )
+        scored = _scoring_step(local_coords, derivatives) if scoring else None
+        for j, cov_factor in enumerate(local_coords.by_component(np.diag(local_coords.lengths))):
+            count = space.n_groups[j] * len(space.units[j]) / len(cov_factor)
             mean = expected[j] / count
             spread = mean + mean @ scored[j] @ mean if scored else observed[j] / ratio / count
-            new_root, change = _moment_step(root, mean, spread)
-            roots.append(new_root)
+            new_root, change = _moment_step(cov_factor, mean, spread)
+            cov_factors.append(new_root)
             largest_change = max(largest_change, change)
-        following = current.try_point(chart.point(roots)) if largest_change > 1 + 1e-9 else None
+        following = (
+            current.try_theta(local_coords.theta(cov_factors))
+            if largest_change > 1 + 1e-9
+            else None
+        )
         if following is None or following.value >= current.value:
             break
         current = following
@@ -51,28 +58,30 @@ def match_moments(current: Iterate, scoring: bool = False) -> Iterate:
     return current
 
 
-def _scoring_step(chart: Chart, slope: LikelihoodSlope) -> list[Floats] | None:
+def _scoring_step(
+    local_coords: LocalCoordinates, derivatives: LikelihoodDerivatives
+) -> list[Floats] | None:
     """Each component's change of Ψ by Fisher's scoring, with σ² free to change too.
 
     It is exact for balanced groups, and pays for many short ones, each of which sees only some
     directions of Ψ. It is None for other data, and where σ² would fall by more than it resolves.
     """
-    space, system = chart.space, chart.space.system
+    space, system = local_coords.space, local_coords.space.system
     pairs = zip(space.components, space.n_groups, strict=True)
     counts, many = system.reduced.counts, all(n >= _MANY_GROUPS * c.size for c, n in pairs)
     short = many and np.mean(counts < 4 * system.reduced.base.n_varying) > 0.25
-    if system.hierarchy.crossed or space.frame_sizes[BETA] or not (short or np.ptp(counts) == 0):
+    if system.hierarchy.crossed or space.n_directions[BETA] or not (short or np.ptp(counts) == 0):
         return None
-    totals = chart.selector @ (slope.gradient + slope.misfit)
-    information = chart.selector @ slope.squares() @ chart.selector.T
-    information -= np.outer(totals, totals) / slope.n_free
-    _, step, failed = lapack.dposv(information, -chart.selector @ slope.gradient)
-    noise_left = 1 - totals @ step / slope.n_free
+    totals = local_coords.selector @ (derivatives.gradient + derivatives.misfit)
+    information = local_coords.selector @ derivatives.squares() @ local_coords.selector.T
+    information -= np.outer(totals, totals) / derivatives.n_free
+    _, step, failed = lapack.dposv(information, -local_coords.selector @ derivatives.gradient)
+    noise_left = 1 - totals @ step / derivatives.n_free
     if failed or noise_left < 0.1:
         return None
-    change = np.zeros((len(chart.lengths),) * 2)
-    change[chart.rows, chart.columns] = step / noise_left
-    return chart.by_component(change + change.T)
+    change = np.zeros((len(local_coords.lengths),) * 2)
+    change[local_coords.rows, local_coords.columns] = step / noise_left
+    return local_coords.by_component(change + change.T)
 
 
 def _noise_ratio(current: Iterate) -> float | None:
@@ -80,17 +89,18 @@ def _noise_ratio(current: Iterate) -> float | None:
 
     It is None if no rows or no residuals are left to measure it by.
     """
-    chart, slope = current.chart, current.slope
-    assert isinstance(slope, LikelihoodSlope)
+    local_coords, derivatives = current.local_coords, current.derivatives
+    assert isinstance(derivatives, LikelihoodDerivatives)
     rows_left, misfit_left = (
-        slope.n_free - chart.lengths**2 @ np.concatenate([b.diagonal() for b in chart.restrict(m)])
-        for m in (slope.expected, slope.observed)
+        derivatives.n_free
+        - local_coords.lengths**2 @ np.concatenate([b.diagonal() for b in local_coords.restrict(m)])
+        for m in (derivatives.expected, derivatives.observed)
     )
-    measurable = rows_left >= 0.5 and misfit_left >= 1e-11 * slope.n_free
+    measurable = rows_left >= 0.5 and misfit_left >= 1e-11 * derivatives.n_free
     return float(misfit_left / rows_left) if measurable else None
 
 
-def _moment_step(root: Floats, expected: Floats, observed: Floats) -> tuple[Floats, float]:
+def _moment_step(cov_factor: Floats, expected: Floats, observed: Floats) -> tuple[Floats, float]:
     """From the mean group's expected and observed squared scores to a new (d, d) root.
 
     Also returns the largest factor by which the variance of a group's estimate changes.
@@ -98,9 +108,9 @@ def _moment_step(root: Floats, expected: Floats, observed: Floats) -> tuple[Floa
     values, vectors = np.linalg.eigh(expected)
     sizes = np.sqrt(np.maximum(values, 1e-9))
     # In these units a group's estimate has the variance I, of which the prior is a part.
-    old = (vectors * sizes).T @ root
+    old = (vectors * sizes).T @ cov_factor
     spread = (vectors / sizes).T @ observed @ (vectors / sizes)
-    variances, rotation = np.linalg.eigh(old @ old.T + spread - np.eye(len(root)))
+    variances, rotation = np.linalg.eigh(old @ old.T + spread - np.eye(len(cov_factor)))
     before = np.square(rotation.T @ old).sum(axis=1)
     # From far above, the difference overshoots to zero; the ratio of spreads does not.
     ratios = (rotation * (spread @ rotation)).sum(axis=0)

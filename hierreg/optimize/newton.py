@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from hierreg.arrays import Floats
-from hierreg.criteria.protocol import Criterion, Slope
-from hierreg.optimize.parameters import BETA, Chart, Point, Space
+from hierreg.criteria.protocol import Criterion, Derivatives
+from hierreg.optimize.parameters import BETA, LocalCoordinates, ParameterSpace, Theta
 from hierreg.optimize.within_between import without_pooling
 from hierreg.pls.solution import Solution
 
@@ -34,59 +34,67 @@ class Iterate:
     """A point with its solution and criterion, and derivatives when they are asked for."""
 
     def __init__(
-        self, space: Space, criterion: Criterion, point: Point, solution: Solution | None = None
+        self,
+        space: ParameterSpace,
+        criterion: Criterion,
+        theta: Theta,
+        solution: Solution | None = None,
     ) -> None:
-        self.space, self.criterion, self.point = space, criterion, point
-        self.solution = solution or space.solve(point)
+        self.space, self.criterion, self.theta = space, criterion, theta
+        self.solution = solution or space.solve(theta)
         if self.solution.penalised_rss <= space.rounding_rss:
             raise ExactFitError
         self.value = criterion.value(self.solution)
 
-    def try_point(self, point: Point) -> Iterate | None:
+    def try_theta(self, theta: Theta) -> Iterate | None:
         """Evaluate another point, unless it is past what the factorisation can resolve."""
         try:
-            other = Iterate(self.space, self.criterion, point)
+            other = Iterate(self.space, self.criterion, theta)
         except np.linalg.LinAlgError:
             return None
         return other if np.isfinite(other.value) else None
 
     @cached_property
-    def chart(self) -> Chart:
+    def local_coords(self) -> LocalCoordinates:
         """Local coordinates."""
-        return Chart(self.space, self.point)
+        return LocalCoordinates(self.space, self.theta)
 
     @cached_property
-    def slope(self) -> Slope:
+    def derivatives(self) -> Derivatives:
         """The derivatives with respect to the entries of Ψ in the chart's frames."""
-        return self.criterion.slope(self.solution, self.chart.frames)
+        return self.criterion.derivatives(self.solution, self.local_coords.perturbations)
 
     @property
     def gradient(self) -> Floats:
         """(n_parameters,): the gradient in the chart."""
-        return self.chart.jacobian @ self.slope.gradient
+        return self.local_coords.jacobian @ self.derivatives.gradient
 
     def hessian(self, exact: bool) -> Floats:
         """The Hessian in the chart. Unless `exact`, an approximation will do if it is cheaper."""
-        hessian = self._changes(exact) @ self.chart.jacobian.T
-        return (hessian + hessian.T) / 2 + self.chart.bend(self.slope.gradient)
+        hessian = self._changes(exact) @ self.local_coords.jacobian.T
+        return (hessian + hessian.T) / 2 + self.local_coords.bend(self.derivatives.gradient)
 
     def _changes(self, exact: bool) -> Floats:
         """(n_parameters, n_entries): how the gradient over entries changes with each parameter."""
-        if (by_entries := self.slope.hessian(exact)) is None:
+        if (by_entries := self.derivatives.hessian(exact)) is None:
             try:
                 return self._differences()
             except np.linalg.LinAlgError:
                 # At the edge of what the factorisation resolves, the approximation must do.
-                if (by_entries := self.slope.hessian(exact=False)) is None:
+                if (by_entries := self.derivatives.hessian(exact=False)) is None:
                     raise
-        return self.chart.jacobian @ by_entries
+        return self.local_coords.jacobian @ by_entries
 
     def _differences(self) -> Floats:
         """`_changes`, from the gradients at nearby points."""
-        chart = self.chart
-        solutions = (self.space.solve(chart.move(s)) for s in _NEARBY * np.eye(len(chart.rows)))
-        gradients = [self.criterion.slope(s, chart.frames).gradient for s in solutions]
-        return (np.array(gradients) - self.slope.gradient) / _NEARBY
+        local_coords = self.local_coords
+        solutions = (
+            self.space.solve(local_coords.move(s)) for s in _NEARBY * np.eye(len(local_coords.rows))
+        )
+        gradients = [
+            self.criterion.derivatives(s, local_coords.perturbations).gradient for s in solutions
+        ]
+        return (np.array(gradients) - self.derivatives.gradient) / _NEARBY
 
 
 @dataclass(frozen=True)
@@ -125,7 +133,7 @@ class Descent:
     def attracts(self, other: Iterate) -> bool:
         """Whether a descent from another point can only end at this one's minimum."""
         above = self.converged and other.value >= self.end.value
-        return above and other.space.are_near(other.point, self.end.point)
+        return above and other.space.are_near(other.theta, self.end.theta)
 
 
 def descend(current: Iterate, max_steps: int = MAX_STEPS, known: Descent | None = None) -> Descent:
@@ -143,7 +151,7 @@ def descend(current: Iterate, max_steps: int = MAX_STEPS, known: Descent | None 
             return replace(known, n_steps=n_steps - 1)
         exact = n_steps > patience
         hessian = current.hessian(exact)
-        chart, by_entries = current.chart, current.slope.gradient
+        local_coords, by_entries = current.local_coords, current.derivatives.gradient
         curvatures, vectors = np.linalg.eigh(hessian)
         moves, fall = newton_moves(vectors.T @ current.gradient, curvatures, radius)
         step, shortfall = vectors @ moves, float(fall)
@@ -170,13 +178,13 @@ def descend(current: Iterate, max_steps: int = MAX_STEPS, known: Descent | None 
         current = _with_trace_of_noise(following)
         # Turning a huge variance's axis can be nearly free, and is then a long way in the chart.
         radius = max(1.0, np.abs(moves).max() * (3 if size == 1 else size))
-    at_limit = shortfall > TOLERANCE and current.try_point([2 * r for r in current.point]) is None
+    at_limit = shortfall > TOLERANCE and current.try_theta([2 * r for r in current.theta]) is None
     noiseless = _leaves_no_noise(current, at_limit)
     # As σ² goes to zero, the likelihood either levels off or grows without bound.
     if noiseless and shortfall > _UNBOUNDED:
         raise ExactFitError
     unreached = shortfall if at_limit and not noiseless else 0.0
-    flat = _has_ridge(chart, hessian, by_entries)
+    flat = _has_ridge(local_coords, hessian, by_entries)
     return Descent(current, n_steps, shortfall, curvatures, flat, noiseless, unreached)
 
 
@@ -193,19 +201,22 @@ def newton_moves(slopes: Floats, curvatures: Floats, radius: float) -> tuple[Flo
     return moves, -(moves * (slopes + curvatures * moves / 2)).sum(axis=-1)
 
 
-def _has_ridge(chart: Chart, hessian: Floats, by_entries: Floats) -> bool:
+def _has_ridge(local_coords: LocalCoordinates, hessian: Floats, by_entries: Floats) -> bool:
     """Whether some change of Ψ has no effect at all, once the chart's own bend is taken out."""
-    lengths = chart.lengths[chart.columns]
+    lengths = local_coords.lengths[local_coords.columns]
     inside = np.flatnonzero(lengths > 0.01)
-    straight = (hessian - chart.bend(by_entries))[inside[:, None], inside]
+    straight = (hessian - local_coords.bend(by_entries))[inside[:, None], inside]
     curvatures = np.abs(np.linalg.eigvalsh(straight / lengths[inside] / lengths[inside, None]))
     return bool((curvatures < 1e-9 * curvatures.max(initial=1)).any())
 
 
 def _growth_slope(current: Iterate) -> float:
     """The criterion's derivative in the logarithm of all standard deviations at once."""
-    chart = current.chart
-    return float(current.gradient @ ((chart.rows == chart.columns) * chart.lengths[chart.columns]))
+    local_coords = current.local_coords
+    return float(
+        current.gradient
+        @ ((local_coords.rows == local_coords.columns) * local_coords.lengths[local_coords.columns])
+    )
 
 
 def _residual_df(solution: Solution) -> float:
@@ -226,7 +237,7 @@ def _leaves_no_noise(current: Iterate, at_limit: bool = False) -> bool:
         return bool(solution.penalised_rss < 1e-12 * pooled_rss)
     if at_limit:
         given = enumerate(space.given[:BETA])
-        estimated = [k for k, prior in given if space.frame_sizes[k] == len(prior.root)]
+        estimated = [k for k, prior in given if space.n_directions[k] == len(prior.cov_factor)]
         unshrunken = without_pooling(solution, estimated, 100)
         return unshrunken is not None and _residual_df(unshrunken) < _NO_NOISE
     return _residual_df(solution) < _NO_NOISE
@@ -235,13 +246,13 @@ def _leaves_no_noise(current: Iterate, at_limit: bool = False) -> bool:
 def _with_trace_of_noise(current: Iterate) -> Iterate:
     """Step back from so small a σ² that derivatives are lost to rounding, if that costs nothing."""
     # Without large variances the residuals cannot vanish, and need not be computed.
-    if current.criterion.likelihood is None or max(map(np.linalg.norm, current.point)) < 1e3:
+    if current.criterion.likelihood is None or max(map(np.linalg.norm, current.theta)) < 1e3:
         return current
     if (df := _residual_df(current.solution)) > 1e-7:
         return current
     # The residuals' share falls as the variances grow, so this brings it to about 1e-5.
     factor = np.sqrt(max(df, 1e-13) / 1e-5)
-    back = current.try_point([factor * root for root in current.point])
+    back = current.try_theta([factor * cov_factor for cov_factor in current.theta])
     return back if back is not None and back.value < current.value + 1e-3 else current
 
 
@@ -253,7 +264,7 @@ def _line_search(current: Iterate, step: Floats, promised: float) -> tuple[Itera
     """Shorten the step until the criterion falls."""
     allowance = _rounding(current)
     for size in 0.3 ** np.arange(12):
-        trial = current.try_point(current.chart.move(size * step))
+        trial = current.try_theta(current.local_coords.move(size * step))
         if trial is not None and trial.value < current.value + allowance * (size == 1):
             return trial, size
         if promised * size < allowance:
@@ -266,14 +277,17 @@ def _finish(current: Iterate, step: Floats, strict: bool) -> Iterate | None:
 
     If `strict`, decline while a small variance is still changing by much of its own size.
     """
-    chart = current.chart
-    lengths, diagonal = chart.lengths[chart.columns], chart.rows == chart.columns
-    onto_boundary = -chart.angles[chart.columns] * diagonal
+    local_coords = current.local_coords
+    lengths, diagonal = (
+        local_coords.lengths[local_coords.columns],
+        local_coords.rows == local_coords.columns,
+    )
+    onto_boundary = -local_coords.angles[local_coords.columns] * diagonal
     vanishing = (lengths < 100 * _ZERO) & (np.abs(step - onto_boundary) < _ZERO)
     if strict and (diagonal & ~vanishing & (np.abs(step) > 0.01 * lengths)).any():
         return None
     step = np.where(vanishing, onto_boundary, step)
     # For balanced groups the start is already the optimum, and the step is rounding error.
     moves = np.abs(step).max() > 1e-13 or step[vanishing].any()
-    last = current.try_point(chart.move(step)) if moves else current
+    last = current.try_theta(local_coords.move(step)) if moves else current
     return last if last is not None and last.value < current.value + TOLERANCE else None

@@ -12,7 +12,7 @@ from itertools import combinations
 import numpy as np
 
 from hierreg.arrays import Floats
-from hierreg.pls.kernels import back_substitute, combine, invert_triangle, sweep
+from hierreg.pls.kernels import back_substitute, combine, grouped_qr, invert_triangular
 from hierreg.pls.solution import Solution
 from hierreg.pls.system import System
 
@@ -49,7 +49,7 @@ def wanted_deviations(solution: Solution, k: int) -> Floats:
     top = _group_fits(solution.system, k, _cell_residuals(solution))
     top = top[..., np.argsort(-np.square(top[-1]).sum(axis=0))[: len(top) - 1]]
     whitened = back_substitute(top[:-1], top[-1:])[0]
-    return np.asarray(invert_triangle(solution.system.whiteners[k]) @ whitened)
+    return np.asarray(invert_triangular(solution.system.whiteners[k]) @ whitened)
 
 
 def shared_deviations(solution: Solution, k: int) -> Iterator[Floats]:
@@ -61,7 +61,7 @@ def shared_deviations(solution: Solution, k: int) -> Iterator[Floats]:
     system, whitener = solution.system, solution.system.whiteners[k]
     furthest = np.argsort(-np.square(solution.u[k]).sum(axis=0))[:3]
     top = _group_fits(system, k, _cell_residuals(solution))[..., furthest].T
-    fitted = whitener @ solution.roots[k] @ solution.u[k][:, furthest]
+    fitted = whitener @ solution.cov_factors[k] @ solution.u[k][:, furthest]
     fitted *= np.sqrt(system.reduced.nobs / solution.penalised_rss)
     # (3, q, q) and (3, q, 1): each group's rows, and the response that its deviation has to fit.
     rows = top[..., :-1]
@@ -70,7 +70,7 @@ def shared_deviations(solution: Solution, k: int) -> Iterator[Floats]:
     for pair in map(list, combinations(range(len(rows)), 2)):
         direction = np.linalg.svd(np.concatenate(across[pair]))[2][-1]
         multiples = np.linalg.pinv(rows[pair] @ direction[:, None]) @ responses[pair]
-        yield invert_triangle(whitener) @ direction * np.abs(multiples).max()
+        yield invert_triangular(whitener) @ direction * np.abs(multiples).max()
 
 
 def _excess(residuals: Floats) -> float:
@@ -82,7 +82,7 @@ def _cell_residuals(solution: Solution) -> Floats:
     system, reduced = solution.system, solution.system.reduced
     residuals = combine(solution.targets[:, :1], reduced.cells)[0]
     for k, columns in enumerate(system.columns):
-        deviations = columns[: len(residuals)] @ solution.roots[k] @ solution.u[k]
+        deviations = columns[: len(residuals)] @ solution.cov_factors[k] @ solution.u[k]
         by_cell = deviations.take(reduced.codes[k], axis=1)
         residuals -= np.einsum("crn,cn->rn", reduced.cells[: len(residuals)], by_cell)
     return np.asarray(residuals * np.sqrt(reduced.nobs / solution.penalised_rss))
@@ -91,6 +91,6 @@ def _cell_residuals(solution: Solution) -> Floats:
 def _group_fits(system: System, k: int, residuals: Floats) -> Floats:
     """(q + 1, q, G): each group's triangle of factor k's whitened terms, and its residuals."""
     reduced = system.reduced
-    terms = combine(system.columns[k] @ invert_triangle(system.whiteners[k]), reduced.cells)
+    terms = combine(system.columns[k] @ invert_triangular(system.whiteners[k]), reduced.cells)
     work = np.concatenate([terms, residuals[None]])
-    return sweep(work, [_RIDGE] * len(terms), reduced.codes[k], reduced.n_groups[k])
+    return grouped_qr(work, [_RIDGE] * len(terms), reduced.codes[k], reduced.n_groups[k])

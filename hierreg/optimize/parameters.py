@@ -13,8 +13,8 @@ from scipy.linalg import lapack
 
 from hierreg.arrays import Floats, Ints
 from hierreg.pls import rank
-from hierreg.pls.entries import Frame, entry_slices
-from hierreg.pls.kernels import combine, householder, invert_triangle, segment_sum
+from hierreg.pls.entries import Perturbation, entry_slices
+from hierreg.pls.kernels import combine, invert_triangular, r_factor, segment_sum
 from hierreg.pls.prior import Prior
 from hierreg.pls.solution import Solution
 from hierreg.pls.system import FlatPart, System
@@ -27,7 +27,7 @@ _NEAR = 1.25
 _FURTHEST = 4
 
 # One root of a covariance per component, in units where the mean group's Z'Z is the identity.
-Point = list[Floats]
+Theta = list[Floats]
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Component:
         return len(self.terms) if self.correlated else 1
 
 
-class Space:
+class ParameterSpace:
     """Given priors with holes in them, and the components that fill the holes.
 
     Parameters
@@ -71,7 +71,7 @@ class Space:
         For each component, the map from its own units to the user's.
     places : list of slice
         Where each component's directions are in its block's frame.
-    frame_sizes, correlated : list
+    n_directions, correlated : list
         For each block, its frame's number of directions, and whether any may correlate.
     collinear : bool
         Whether a full covariance had collinear terms. The later ones keep a zero variance.
@@ -94,11 +94,11 @@ class Space:
         self.n_groups = [(*system.reduced.n_groups, 1)[c.block] for c in components]
         self.units = [*map(self._units, self.components, self.n_groups)]
         self.places: list[slice] = []
-        self.frame_sizes, self.correlated = [0] * len(given), [False] * len(given)
+        self.n_directions, self.correlated = [0] * len(given), [False] * len(given)
         for component in self.components:
-            start = self.frame_sizes[component.block]
+            start = self.n_directions[component.block]
             self.places.append(slice(start, start + len(component.terms)))
-            self.frame_sizes[component.block] += len(component.terms)
+            self.n_directions[component.block] += len(component.terms)
             self.correlated[component.block] |= component.correlated
 
     def _columns(self, component: Component) -> Floats:
@@ -113,7 +113,7 @@ class Space:
     def _units(self, component: Component, n_groups: int) -> Floats:
         reduced, columns = self.system.reduced, self._columns(component)
         if component.correlated:
-            return invert_triangle(rank.whitener(reduced, columns, n_groups))
+            return invert_triangular(rank.whitener(reduced, columns, n_groups))
         rows = reduced.pooled @ columns
         if component.block == BETA:
             flat_rows = reduced.pooled @ self.flat.columns
@@ -138,9 +138,9 @@ class Space:
         """
         system, factors = self.system, []
         whiteners = list(system.whiteners)
-        if self.frame_sizes[BETA]:
+        if self.n_directions[BETA]:
             whiteners.append(rank.whitener(system.reduced, system.exog, 1))
-        errors = [invert_triangle(whitener) for whitener in whiteners]
+        errors = [invert_triangular(whitener) for whitener in whiteners]
         for component, units in zip(self.components, self.units, strict=True):
             own = np.linalg.solve(units, errors[component.block][list(component.terms)])
             norm = np.linalg.norm(own, 2) if component.correlated else np.linalg.norm(own, axis=1)
@@ -173,28 +173,36 @@ class Space:
                 scores[j] = segment_sum(by_cell, reduced.codes[k], reduced.n_groups[k])
         return scores
 
-    def are_near(self, point: Point, other: Point) -> bool:
+    def are_near(self, theta: Theta, other: Theta) -> bool:
         """Whether even the largest group's estimate has much the same spread at two points."""
-        for root, other_root, sizes in zip(point, other, self.group_sizes, strict=True):
-            error = np.eye(len(root)) / math.sqrt(sizes.max())
-            whitener = invert_triangle(householder(np.concatenate([other_root.T, error])))
-            ratios = lapack.dgesvd(np.concatenate([root.T, error]) @ whitener, compute_uv=False)[1]
+        for cov_factor, other_root, sizes in zip(theta, other, self.group_sizes, strict=True):
+            error = np.eye(len(cov_factor)) / math.sqrt(sizes.max())
+            whitener = invert_triangular(r_factor(np.concatenate([other_root.T, error])))
+            ratios = lapack.dgesvd(
+                np.concatenate([cov_factor.T, error]) @ whitener, compute_uv=False
+            )[1]
             if not 1 / _NEAR < ratios[-1] <= ratios[0] < _NEAR:
                 return False
         return True
 
-    def in_user_units(self, j: int, root: Floats) -> Floats:
+    def in_user_units(self, j: int, cov_factor: Floats) -> Floats:
         """Turn component j's root into one over its terms, in the user's units."""
-        return self.units[j] @ root if self.components[j].correlated else self.units[j] * root
+        return (
+            self.units[j] @ cov_factor
+            if self.components[j].correlated
+            else self.units[j] * cov_factor
+        )
 
     @cached_property
     def parameters(self) -> tuple[Ints, Ints, Floats]:
         """The `rows`, `columns` and `selector` that all charts share."""
-        frames = [*map(Frame, (np.zeros((0, size)) for size in self.frame_sizes), self.correlated)]
-        slices = entry_slices(frames)
+        perturbations = [
+            *map(Perturbation, (np.zeros((0, size)) for size in self.n_directions), self.correlated)
+        ]
+        slices = entry_slices(perturbations)
         pairs, selector, first_axis = [], [], 0
         for component, place in zip(self.components, self.places, strict=True):
-            width, first_entry = frames[component.block].width, slices[component.block].start
+            width, first_entry = perturbations[component.block].width, slices[component.block].start
             for a in range(component.size):
                 for b in range(a + 1):
                     pairs.append((first_axis + a, first_axis + b))
@@ -207,24 +215,27 @@ class Space:
         rows, columns = np.array(pairs).T
         return rows, columns, np.array(selector)
 
-    def priors(self, point: Point) -> list[Prior]:
+    def priors(self, theta: Theta) -> list[Prior]:
         """Fill the holes: the prior of each factor, then of β."""
-        roots = [prior.root.copy() for prior in self.given]
-        for j, (component, root) in enumerate(zip(self.components, point, strict=True)):
+        cov_factors = [prior.cov_factor.copy() for prior in self.given]
+        for j, (component, cov_factor) in enumerate(zip(self.components, theta, strict=True)):
             terms = np.array(component.terms)
-            if component.correlated and self.n_groups[j] * root.size > 4096:
+            if component.correlated and self.n_groups[j] * cov_factor.size > 4096:
                 # Any root will do, and under an upper triangular one reflections are shorter.
-                root = householder(root[::-1].T).T[::-1, ::-1]
-            roots[component.block][terms[:, None], terms] = self.in_user_units(j, root)
-        return [Prior(root, prior.flat) for root, prior in zip(roots, self.given, strict=True)]
+                cov_factor = r_factor(cov_factor[::-1].T).T[::-1, ::-1]
+            cov_factors[component.block][terms[:, None], terms] = self.in_user_units(j, cov_factor)
+        return [
+            Prior(cov_factor, prior.flat)
+            for cov_factor, prior in zip(cov_factors, self.given, strict=True)
+        ]
 
-    def solve(self, point: Point) -> Solution:
+    def solve(self, theta: Theta) -> Solution:
         """Solve the penalised least squares problem at a point."""
-        *priors, beta_prior = self.priors(point)
+        *priors, beta_prior = self.priors(theta)
         return Solution(self.system, self.flat, beta_prior, priors)
 
 
-class Chart:
+class LocalCoordinates:
     """Coordinates around a point in which the search takes one step.
 
     Each component is turned to its principal axes, largest first, and each axis is scaled to the
@@ -237,7 +248,7 @@ class Chart:
 
     Attributes
     ----------
-    frames : list of Frame
+    perturbations : list of Perturbation
         For each factor and then β, the axes in the user's units.
     axes : list of arrays
         For each component, the axes in its own units.
@@ -249,20 +260,20 @@ class Chart:
         For parameter (a, b), the entries of the frames that make up e_a e_b' + e_b e_a'.
     """
 
-    def __init__(self, space: Space, point: Point) -> None:
+    def __init__(self, space: ParameterSpace, theta: Theta) -> None:
         self.space, self.axes = space, []
         deviations = []
-        shapes = zip(space.given, space.frame_sizes, strict=True)
-        directions = [np.zeros((len(prior.root), size)) for prior, size in shapes]
-        for j, (component, root) in enumerate(zip(space.components, point, strict=True)):
-            rotation, sizes, *_ = lapack.dgesvd(root)
+        shapes = zip(space.given, space.n_directions, strict=True)
+        directions = [np.zeros((len(prior.cov_factor), size)) for prior, size in shapes]
+        for j, (component, cov_factor) in enumerate(zip(space.components, theta, strict=True)):
+            rotation, sizes, *_ = lapack.dgesvd(cov_factor)
             self.axes.append(rotation * np.hypot(1, sizes))
             deviations.append(sizes)
             in_user_units = space.in_user_units(j, self.axes[j])
             directions[component.block][component.terms, space.places[j]] = in_user_units
         self.angles = np.arcsinh(np.concatenate(deviations))
         self.lengths = np.tanh(self.angles)
-        self.frames = [*map(Frame, directions, space.correlated)]
+        self.perturbations = [*map(Perturbation, directions, space.correlated)]
         self.rows, self.columns, self.selector = space.parameters
 
     @property
@@ -278,7 +289,7 @@ class Chart:
             blocks.append(block if component.correlated else block.trace().reshape(1, 1))
         return blocks
 
-    def local_roots(self, step: Floats) -> list[Floats]:
+    def local_cov_factors(self, step: Floats) -> list[Floats]:
         """Each component's root in these coordinates, after an (n_parameters,) step."""
         change = np.zeros((len(self.lengths), len(self.lengths)))
         change[self.rows, self.columns] = step
@@ -295,13 +306,15 @@ class Chart:
         ends = accumulate(map(len, self.axes), initial=0)
         return [matrix[start:end, start:end] for start, end in pairwise(ends)]
 
-    def point(self, local_roots: Sequence[Floats]) -> Point:
+    def theta(self, local_cov_factors: Sequence[Floats]) -> Theta:
         """Leave these coordinates."""
-        return [axes @ root for axes, root in zip(self.axes, local_roots, strict=True)]
+        return [
+            axes @ cov_factor for axes, cov_factor in zip(self.axes, local_cov_factors, strict=True)
+        ]
 
-    def move(self, step: Floats) -> Point:
+    def move(self, step: Floats) -> Theta:
         """The point after an (n_parameters,) step."""
-        return self.point(self.local_roots(step))
+        return self.theta(self.local_cov_factors(step))
 
     @property
     def jacobian(self) -> Floats:

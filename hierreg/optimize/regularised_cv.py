@@ -14,12 +14,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hierreg.arrays import Floats
-from hierreg.criteria.likelihood import Likelihood, LikelihoodSlope
-from hierreg.criteria.prediction_error import PlainSlope, PredictionError
+from hierreg.criteria.likelihood import Likelihood, LikelihoodDerivatives
+from hierreg.criteria.prediction_error import PlainDerivatives, PredictionError
 from hierreg.optimize.newton import Descent, Iterate, descend
-from hierreg.optimize.parameters import Space
+from hierreg.optimize.parameters import ParameterSpace
 from hierreg.optimize.search import SearchRecord, search
-from hierreg.pls.entries import Frame
+from hierreg.pls.entries import Perturbation
 from hierreg.pls.solution import Solution
 
 _REML = Likelihood(restricted=True)
@@ -47,8 +47,13 @@ class _WithTrace:
     def value(self, solution: Solution) -> float:
         return self.criterion.value(solution) + self.criterion.trace * _REML.value(solution)
 
-    def slope(self, solution: Solution, frames: Sequence[Frame]) -> PlainSlope:
-        own, reml = self.criterion.slope(solution, frames), _REML.slope(solution, frames)
+    def derivatives(
+        self, solution: Solution, perturbations: Sequence[Perturbation]
+    ) -> PlainDerivatives:
+        own, reml = (
+            self.criterion.derivatives(solution, perturbations),
+            _REML.derivatives(solution, perturbations),
+        )
         trace = self.criterion.trace
 
         def hessian() -> Floats | None:
@@ -57,7 +62,7 @@ class _WithTrace:
                 return None
             return approximation + trace * reml.hessian(exact=False)
 
-        return PlainSlope(own.gradient + trace * reml.gradient, hessian)
+        return PlainDerivatives(own.gradient + trace * reml.gradient, hessian)
 
 
 @dataclass(frozen=True)
@@ -70,11 +75,13 @@ class _Alone:
     def value(self, solution: Solution) -> float:
         return self.criterion.value(solution)
 
-    def slope(self, solution: Solution, frames: Sequence[Frame]) -> PlainSlope:
-        return PlainSlope(self.criterion.slope(solution, frames).gradient)
+    def derivatives(
+        self, solution: Solution, perturbations: Sequence[Perturbation]
+    ) -> PlainDerivatives:
+        return PlainDerivatives(self.criterion.derivatives(solution, perturbations).gradient)
 
 
-def search_error(space: Space, criterion: PredictionError) -> tuple[Iterate, SearchRecord]:
+def search_error(space: ParameterSpace, criterion: PredictionError) -> tuple[Iterate, SearchRecord]:
     """Minimise a prediction error. The record is not `identified` if REML had to settle it."""
     moderate = Iterate(space, _REML, [np.eye(component.size) for component in space.components])
     if len(unpredictable := criterion.errors(moderate.solution).unpredictable):
@@ -82,21 +89,23 @@ def search_error(space: Space, criterion: PredictionError) -> tuple[Iterate, Sea
     regular = not criterion.rough and _n_informative_groups(moderate) >= _PLENTY
     settled, record = search(space, _WithTrace(criterion), regular)
     end = Iterate(
-        space, criterion if regular else _Alone(criterion), settled.point, settled.solution
+        space, criterion if regular else _Alone(criterion), settled.theta, settled.solution
     )
     last = _go_on(end)
     record = replace(record, identified=_is_minimum(last))
     if record.identified:
         end, shortfall = last.end, max(last.shortfall, 0.0)
-        record = replace(record, converged=True, shortfall=shortfall, singular=end.chart.singular)
+        record = replace(
+            record, converged=True, shortfall=shortfall, singular=end.local_coords.singular
+        )
     optima = tuple(value - settled.value + end.value for value in record.optima)
     return end, replace(record, n_steps=record.n_steps + last.n_steps, optima=optima)
 
 
 def _n_informative_groups(iterate: Iterate) -> float:
     """About how many groups say something of Ψ, in the direction on which fewest do."""
-    assert isinstance(iterate.slope, LikelihoodSlope)
-    blocks = iterate.chart.restrict(iterate.slope.information())
+    assert isinstance(iterate.derivatives, LikelihoodDerivatives)
+    blocks = iterate.local_coords.restrict(iterate.derivatives.information())
     return float(min(np.linalg.eigvalsh(block)[0] for block in blocks))
 
 
@@ -105,7 +114,7 @@ def _go_on(start: Iterate) -> Descent:
     first = descend(start, _RUNAWAY_STEPS)
     if first.n_steps < _RUNAWAY_STEPS:
         return first
-    pairs = zip(first.end.point, start.point, strict=True)
+    pairs = zip(first.end.theta, start.theta, strict=True)
     if any(np.linalg.norm(new) > 2 * np.maximum(1, np.linalg.norm(old)) for new, old in pairs):
         return replace(first, shortfall=math.inf)
     second = descend(first.end, _LAST_STEPS)
@@ -120,9 +129,9 @@ def _is_minimum(descent: Descent) -> bool:
     if not (descent.converged and least > rounding):
         return False
     # Under a huge variance rounding can pass for curvature, so the values must confirm it.
-    for j, root in enumerate(end.point):
-        if np.abs(root).max() > 100:
-            wider = end.try_point([*end.point[:j], 1.1 * root, *end.point[j + 1 :]])
+    for j, cov_factor in enumerate(end.theta):
+        if np.abs(cov_factor).max() > 100:
+            wider = end.try_theta([*end.theta[:j], 1.1 * cov_factor, *end.theta[j + 1 :]])
             if wider is None or wider.value - end.value < least * 0.1**2 / 20:
                 return False
     return True

@@ -8,11 +8,11 @@ from functools import reduce
 
 import numpy as np
 
-from hierreg.criteria.likelihood import Likelihood, LikelihoodSlope
+from hierreg.criteria.likelihood import Likelihood, LikelihoodDerivatives
 from hierreg.criteria.protocol import Criterion
-from hierreg.optimize.moments import match_moments, typical_point
+from hierreg.optimize.moments import match_moments, typical_theta
 from hierreg.optimize.newton import TOLERANCE, Descent, ExactFitError, Iterate, descend
-from hierreg.optimize.parameters import BETA, Component, Space
+from hierreg.optimize.parameters import BETA, Component, ParameterSpace
 from hierreg.optimize.starts import further_starts
 from hierreg.optimize.warning_signs import Signs
 
@@ -57,7 +57,7 @@ class UnidentifiedError(ArithmeticError):
 
 
 def search(
-    space: Space, criterion: Criterion, regular: bool = False
+    space: ParameterSpace, criterion: Criterion, regular: bool = False
 ) -> tuple[Iterate, SearchRecord]:
     """Minimise a criterion over the estimated components.
 
@@ -70,20 +70,20 @@ def search(
         shortfall=max(best.shortfall, 0.0),
         n_steps=n_steps,
         optima=optima,
-        singular=best.end.chart.singular,
+        singular=best.end.local_coords.singular,
         identified=not (best.ridge or space.collinear),
     )
     return best.end, record
 
 
-def _first_start(space: Space, criterion: Criterion) -> Iterate:
+def _first_start(space: ParameterSpace, criterion: Criterion) -> Iterate:
     likelihood = criterion.likelihood or Likelihood(restricted=True)
-    start = Iterate(space, likelihood, typical_point(space))
+    start = Iterate(space, likelihood, typical_theta(space))
     _check_information(start)
     start = match_moments(start, scoring=True)
     if likelihood is criterion:
         return start
-    return Iterate(space, criterion, start.point, start.solution)
+    return Iterate(space, criterion, start.theta, start.solution)
 
 
 def _explore(first: Descent, regular: bool) -> tuple[Descent, tuple[float, ...], int]:
@@ -141,21 +141,21 @@ def _check_information(start: Iterate) -> None:
     if (error := _absorbed(start, 1e-11)) is None:
         return
     # One group may just dwarf the others, which then show at a far larger variance.
-    wider = start.try_point([1e7 * root for root in start.point])
+    wider = start.try_theta([1e7 * cov_factor for cov_factor in start.theta])
     if wider is None or _absorbed(wider, 1e-6) is not None:
         raise error
 
 
 def _absorbed(iterate: Iterate, tolerance: float) -> UnidentifiedError | None:
-    space, chart = iterate.space, iterate.chart
-    assert isinstance(iterate.slope, LikelihoodSlope)
-    blocks = chart.restrict(iterate.slope.information())
+    space, local_coords = iterate.space, iterate.local_coords
+    assert isinstance(iterate.derivatives, LikelihoodDerivatives)
+    blocks = local_coords.restrict(iterate.derivatives.information())
     for j, (component, information) in enumerate(zip(space.components, blocks, strict=True)):
         values, vectors = np.linalg.eigh(information / space.n_groups[j])
         if component.block != BETA and values[0] < tolerance:
             terms = np.array(component.terms)
             if component.correlated:
-                direction = space.units[j] @ chart.axes[j] @ vectors[:, 0]
+                direction = space.units[j] @ local_coords.axes[j] @ vectors[:, 0]
                 shares = np.abs(direction / space.units[j].diagonal())
                 terms = terms[shares > 1e-4 * shares.max()]
             return UnidentifiedError(component, tuple(terms.tolist()))
@@ -169,13 +169,16 @@ def _check_noise(best: Descent) -> None:
     end = best.end
     likelihood, solution = end.criterion.likelihood, end.solution
     # The deviations can stand in for the noise only in groups with no rows to spare.
-    n_varying = sum(len(prior.root) for prior in solution.priors)
+    n_varying = sum(len(prior.cov_factor) for prior in solution.priors)
     system = solution.system
     if likelihood is None or system.hierarchy.crossed or system.reduced.counts.max() > n_varying:
         return
-    slope = likelihood.slope(solution, end.chart.frames)
+    derivatives = likelihood.derivatives(solution, end.local_coords.perturbations)
     curvatures, vectors = np.linalg.eigh(end.hessian(exact=True))
     flat = vectors[:, np.abs(curvatures) < 1e-5 * max(1, curvatures[-1])]
     # The misfit is minus the derivative of n log σ², which must not change in a flat direction.
-    if np.linalg.norm(flat.T @ end.chart.jacobian @ slope.misfit) > 1e-3 * slope.n_free:
+    if (
+        np.linalg.norm(flat.T @ end.local_coords.jacobian @ derivatives.misfit)
+        > 1e-3 * derivatives.n_free
+    ):
         raise UnidentifiedError(None)

@@ -11,12 +11,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from hierreg.arrays import Floats
-from hierreg.optimize.moments import match_moments, typical_point
+from hierreg.optimize.moments import match_moments, typical_theta
 from hierreg.optimize.newton import Iterate
 from hierreg.optimize.outliers import shared_deviations, wanted_deviations
-from hierreg.optimize.parameters import Point, Space
+from hierreg.optimize.parameters import ParameterSpace, Theta
 from hierreg.optimize.warning_signs import ONE_SCALE
-from hierreg.pls.kernels import householder
+from hierreg.pls.kernels import r_factor
 
 # A standard deviation this many times the typical one leaves groups all but unshrunken.
 _FAR = 1e4
@@ -31,10 +31,10 @@ _FAINT = 1e-3
 def all_large(best: Iterate, components: list[int]) -> Iterator[Iterate]:
     """Start from variances large enough to offset each other, and from far larger ones."""
     space = best.space
-    pairs = list(zip(typical_point(space), space.error_inflation, strict=True))
+    pairs = list(zip(typical_theta(space), space.error_inflation, strict=True))
     for multiple in (1, _FAR) if max(space.error_inflation) > ONE_SCALE else (_FAR,):
-        point = [multiple * inflation * root for root, inflation in pairs]
-        yield from _after_moments(best, point)
+        theta = [multiple * inflation * cov_factor for cov_factor, inflation in pairs]
+        yield from _after_moments(best, theta)
 
 
 def no_pooling(best: Iterate, components: list[int]) -> Iterator[Iterate]:
@@ -49,16 +49,16 @@ def complete_pooling(best: Iterate, components: list[int]) -> Iterator[Iterate]:
 
 def from_above(best: Iterate, components: list[int]) -> Iterator[Iterate]:
     """Start from large variances, also without matching moments, which can leap an optimum."""
-    point = _typical_times(best, components, 100)
-    yield from _at(best, point)
-    yield from _after_moments(best, point)
+    theta = _typical_times(best, components, 100)
+    yield from _at(best, theta)
+    yield from _after_moments(best, theta)
 
 
 def drop_variance(best: Iterate, components: list[int]) -> Iterator[Iterate]:
     """Start with one variance at zero, so that those which offset it can shrink too."""
     (j,) = components
-    if best.point[j].any():
-        yield from _at(best, _with(best.point, j, 0 * best.point[j]))
+    if best.theta[j].any():
+        yield from _at(best, _with(best.theta, j, 0 * best.theta[j]))
 
 
 def along_outliers(best: Iterate, components: list[int]) -> Iterator[Iterate]:
@@ -68,8 +68,8 @@ def along_outliers(best: Iterate, components: list[int]) -> Iterator[Iterate]:
     wanted = wanted_deviations(best.solution, component.block)[list(component.terms)]
     axes = np.linalg.solve(best.space.units[j], wanted).T
     for count in range(1, len(axes) + 1):
-        root = householder(np.concatenate([axes[:count], np.eye(component.size)])).T
-        yield from _at(best, _with(best.point, j, root))
+        cov_factor = r_factor(np.concatenate([axes[:count], np.eye(component.size)])).T
+        yield from _at(best, _with(best.theta, j, cov_factor))
 
 
 def along_shared_axis(best: Iterate, components: list[int]) -> Iterator[Iterate]:
@@ -78,8 +78,8 @@ def along_shared_axis(best: Iterate, components: list[int]) -> Iterator[Iterate]
     component = best.space.components[j]
     for deviation in shared_deviations(best.solution, component.block):
         axis = np.linalg.solve(best.space.units[j], deviation[list(component.terms)])
-        root = householder(np.vstack([axis, np.eye(component.size)])).T
-        yield from _at(best, _with(best.point, j, root))
+        cov_factor = r_factor(np.vstack([axis, np.eye(component.size)])).T
+        yield from _at(best, _with(best.theta, j, cov_factor))
 
 
 def through_largest_groups(best: Iterate, components: list[int]) -> Iterator[Iterate]:
@@ -89,25 +89,25 @@ def through_largest_groups(best: Iterate, components: list[int]) -> Iterator[Ite
     solution, k = best.solution, component.block
     sizes = np.bincount(reduced.codes[k], reduced.counts)
     largest = np.argsort(-sizes)[: component.size]
-    fitted = solution.roots[k] @ solution.u[k][:, largest]
+    fitted = solution.cov_factors[k] @ solution.u[k][:, largest]
     deviations = np.linalg.solve(best.space.units[j], fitted[list(component.terms)])
     deviations /= np.sqrt(solution.penalised_rss / reduced.nobs)
     for count in range(2, deviations.shape[1] + 1):
-        root = np.zeros_like(best.point[j])
-        root[:, :count] = deviations[:, :count] - deviations[:, :count].mean(axis=1)[:, None]
-        yield from _at(best, _with(best.point, j, root))
+        cov_factor = np.zeros_like(best.theta[j])
+        cov_factor[:, :count] = deviations[:, :count] - deviations[:, :count].mean(axis=1)[:, None]
+        yield from _at(best, _with(best.theta, j, cov_factor))
 
 
 def turn_long_axis(best: Iterate, components: list[int]) -> Iterator[Iterate]:
     """Start from a round covariance, and from ones of rank one that are turned by ±60 degrees."""
     (j,) = components
-    axes, lengths, _ = np.linalg.svd(_with_distinct_axes(best.space, best.point)[j])
+    axes, lengths, _ = np.linalg.svd(_with_distinct_axes(best.space, best.theta)[j])
     axes *= max(1, lengths[0])
-    roots = [3 * axes, np.zeros_like(axes), np.zeros_like(axes)]
-    for line, angle in zip(roots[1:], (np.pi / 3, -np.pi / 3), strict=True):
+    cov_factors = [3 * axes, np.zeros_like(axes), np.zeros_like(axes)]
+    for line, angle in zip(cov_factors[1:], (np.pi / 3, -np.pi / 3), strict=True):
         line[:, 0] = axes[:, :2] @ [np.cos(angle), np.sin(angle)]
-    for root in roots:
-        yield from _at(best, _with(best.point, j, root))
+    for cov_factor in cov_factors:
+        yield from _at(best, _with(best.theta, j, cov_factor))
 
 
 def turn_long_axis_nearby(best: Iterate, components: list[int]) -> Iterator[Iterate]:
@@ -119,19 +119,19 @@ def turn_long_axis_nearby(best: Iterate, components: list[int]) -> Iterator[Iter
 def scan(best: Iterate, components: list[int]) -> Iterator[Iterate]:
     """Rescale one component over the range of its groups' standard errors; start in each valley."""
     (j,) = components
-    root, group_sizes = best.point[j], best.space.group_sizes[j]
+    cov_factor, group_sizes = best.theta[j], best.space.group_sizes[j]
     small_group = np.partition(group_sizes, len(group_sizes) // 10)[len(group_sizes) // 10]
     lowest = 0.3 / np.sqrt(group_sizes.max())
     largest_error = best.space.error_inflation[j] / np.sqrt(small_group)
-    size = float(np.linalg.norm(root, 2))
-    shape: Floats = np.eye(len(root))
+    size = float(np.linalg.norm(cov_factor, 2))
+    shape: Floats = np.eye(len(cov_factor))
     if size > lowest:
-        shape = np.linalg.cholesky(root @ root.T / size**2 + 1e-4 * shape)
+        shape = np.linalg.cholesky(cov_factor @ cov_factor.T / size**2 + 1e-4 * shape)
     values = {size: best.value}
 
     def visit(trial_size: float) -> float | None:
         """Record the value at a size, and return a bound on those at all smaller ones."""
-        if (trial := best.try_point(_with(best.point, j, shape * trial_size))) is None:
+        if (trial := best.try_theta(_with(best.theta, j, shape * trial_size))) is None:
             return None
         values[trial_size] = trial.value
         likelihood = best.criterion.likelihood
@@ -153,53 +153,53 @@ def scan(best: Iterate, components: list[int]) -> Iterator[Iterate]:
     padded = [np.inf, *(values[each] for each in sizes), np.inf]
     for k, valley in enumerate(sizes):
         if valley != size and values[valley] < min(padded[k], padded[k + 2]) - 1e-6:
-            yield from _at(best, _with(best.point, j, shape * valley))
+            yield from _at(best, _with(best.theta, j, shape * valley))
 
 
-def small_and_large(space: Space) -> list[Point]:
+def small_and_large(space: ParameterSpace) -> list[Theta]:
     """Two points on either side of most optima, for refits that are too many to search in full.
 
     If descents from both end at one optimum, a refit takes it to be the only one.
     """
-    pairs = list(zip(typical_point(space), space.error_inflation, strict=True))
-    small: Point = [0.3 * np.eye(len(root)) for root, _ in pairs]
-    return [small, [10 * inflation * root for root, inflation in pairs]]
+    pairs = list(zip(typical_theta(space), space.error_inflation, strict=True))
+    small: Theta = [0.3 * np.eye(len(cov_factor)) for cov_factor, _ in pairs]
+    return [small, [10 * inflation * cov_factor for cov_factor, inflation in pairs]]
 
 
-def _typical_times(best: Iterate, components: list[int], multiple: float) -> Point:
-    typical = typical_point(best.space)
-    return [multiple * typical[j] if j in components else own for j, own in enumerate(best.point)]
+def _typical_times(best: Iterate, components: list[int], multiple: float) -> Theta:
+    typical = typical_theta(best.space)
+    return [multiple * typical[j] if j in components else own for j, own in enumerate(best.theta)]
 
 
-def _with(point: Point, j: int, root: Floats) -> Point:
-    return [*point[:j], root, *point[j + 1 :]]
+def _with(theta: Theta, j: int, cov_factor: Floats) -> Theta:
+    return [*theta[:j], cov_factor, *theta[j + 1 :]]
 
 
-def _with_distinct_axes(space: Space, point: Point) -> Point:
+def _with_distinct_axes(space: ParameterSpace, theta: Theta) -> Theta:
     """Stretch each covariance faintly along the groups' scores.
 
     Steps are taken along a covariance's principal axes. Where two are equally long, as in a round
     or a singular start, the order of the terms would otherwise decide their directions.
     """
-    roots = list(point)
+    cov_factors = list(theta)
     for j, scores in space.group_scores.items():
-        length = _FAINT * max(1.0, float(np.linalg.norm(point[j], -2)))
+        length = _FAINT * max(1.0, float(np.linalg.norm(theta[j], -2)))
         faint = length * scores @ scores.T / (np.square(scores).sum() or 1)
-        roots[j] = householder(np.vstack([point[j].T, faint])).T
-    return roots
+        cov_factors[j] = r_factor(np.vstack([theta[j].T, faint])).T
+    return cov_factors
 
 
-def _at(best: Iterate, point: Point) -> Iterator[Iterate]:
+def _at(best: Iterate, theta: Theta) -> Iterator[Iterate]:
     """Start at a point, if it can be solved."""
-    if (start := best.try_point(_with_distinct_axes(best.space, point))) is not None:
+    if (start := best.try_theta(_with_distinct_axes(best.space, theta))) is not None:
         yield start
 
 
-def _after_moments(best: Iterate, point: Point) -> Iterator[Iterate]:
+def _after_moments(best: Iterate, theta: Theta) -> Iterator[Iterate]:
     """Start from a far point, brought to the right order of magnitude by matching moments."""
-    point = _with_distinct_axes(best.space, point)
+    theta = _with_distinct_axes(best.space, theta)
     # Crossed factors cap the variances that can be solved, so it may have to be less far.
     for nearer in 0.1 ** np.arange(8):
-        if (start := best.try_point([nearer * root for root in point])) is not None:
+        if (start := best.try_theta([nearer * cov_factor for cov_factor in theta])) is not None:
             yield match_moments(start) if start.criterion.likelihood else start
             return

@@ -71,7 +71,7 @@ class Signs:
 
     def is_large(self, j: int) -> bool:
         """Whether component j's standard deviation is over ten times a group's standard error."""
-        return bool(np.linalg.norm(self.optimum.point[j], 2) > 10)
+        return bool(np.linalg.norm(self.optimum.theta[j], 2) > 10)
 
     def has_dominant_group(self, j: int) -> bool:
         """Whether one outlying group makes much of component j's variance."""

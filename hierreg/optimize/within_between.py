@@ -12,8 +12,8 @@ import numpy as np
 from scipy.linalg import lapack
 
 from hierreg.arrays import Floats
-from hierreg.pls.entries import Frame
-from hierreg.pls.kernels import back_substitute, combine, invert_triangle, segment_sum, sweep
+from hierreg.pls.entries import Perturbation
+from hierreg.pls.kernels import back_substitute, combine, grouped_qr, invert_triangular, segment_sum
 from hierreg.pls.prior import Prior
 from hierreg.pls.solution import Solution
 from hierreg.pls.system import System
@@ -73,7 +73,7 @@ def _distance_to_within(solution: Solution, estimated: Sequence[int]) -> float:
 
 
 def _unpooled(system: System, k: int) -> Floats:
-    return _UNPOOLED * invert_triangle(system.whiteners[k])
+    return _UNPOOLED * invert_triangular(system.whiteners[k])
 
 
 def _mundlak_excess(solution: Solution, k: int, means: Floats, shares: Floats) -> float:
@@ -86,11 +86,11 @@ def _mundlak_excess(solution: Solution, k: int, means: Floats, shares: Floats) -
         parts.append(_group_fits(system, k, exog))
     if exog.size and len(system.columns) > 1:
         # Beside other factors, the part of a predictor that falls to this one is not its own fit.
-        parts.append(whitener @ solution.roots[k] @ solution.solve(exog)[k])
+        parts.append(whitener @ solution.cov_factors[k] @ solution.solve(exog)[k])
     # A varying column is its own fit, so only its means can be told from it.
     if len(apart := np.flatnonzero(shares[: system.reduced.base.n_varying - 1] > _BETWEEN_SHARE)):
         pooled = system.reduced.pooled
-        ones = (pooled @ system.columns[k] @ invert_triangle(whitener)).T @ pooled[:, 0]
+        ones = (pooled @ system.columns[k] @ invert_triangular(whitener)).T @ pooled[:, 0]
         parts.append(means[apart, None] * ones[:, None])
     return _score_excess(solution, k, np.concatenate(parts).swapaxes(0, 1)) if parts else 0.0
 
@@ -107,17 +107,22 @@ def _group_fits(system: System, k: int, exog: Floats) -> Floats:
     reduced, q = system.reduced, len(system.whiteners[k])
     terms = system.columns[k] @ _unpooled(system, k)
     work = combine(np.column_stack([terms, exog]), reduced.cells)
-    top = sweep(work, [1.0] * q, reduced.codes[k], reduced.n_groups[k])
+    top = grouped_qr(work, [1.0] * q, reduced.codes[k], reduced.n_groups[k])
     return back_substitute(top[:q], top[q:])
 
 
 def _score_excess(solution: Solution, k: int, weights: Floats) -> float:
     """The score statistic less its df, for predictors made of (q, m, G) whitened terms."""
     system = solution.system
-    frames = [Frame(np.zeros((len(whitener), 0)), False) for whitener in system.whiteners]
+    perturbations = [
+        Perturbation(np.zeros((len(whitener), 0)), False) for whitener in system.whiteners
+    ]
     everywhere: list[Floats] = [np.zeros((0, len(weights[0]), n)) for n in system.reduced.n_groups]
-    frames[k], everywhere[k] = Frame(invert_triangle(system.whiteners[k]), False), weights
-    scores = solution.scores(frames, solution.targets)
+    perturbations[k], everywhere[k] = (
+        Perturbation(invert_triangular(system.whiteners[k]), False),
+        weights,
+    )
+    scores = solution.scores(perturbations, solution.targets)
     products, gram = (weights @ scores.loadings[k].swapaxes(1, 2)).sum(0), scores.gram(everywhere)
     sizes = np.sqrt(np.abs(gram.diagonal()))[:, None] + 1e-150
     products, gram = products / sizes, gram / sizes / sizes.T

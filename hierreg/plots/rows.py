@@ -11,7 +11,7 @@ import numpy as np
 
 from hierreg.arrays import Floats, Ints
 from hierreg.data.design import Rows
-from hierreg.data.frames import Table
+from hierreg.data.frames import InputFrame
 from hierreg.errors import OptionError, listing
 from hierreg.formula.encoder import Encoder
 from hierreg.formula.lookup import factor_position
@@ -33,7 +33,7 @@ _ROWS_AVERAGED = 500
 
 
 def _choose_x(
-    encoder: Encoder, table: Table, name: Hashable, preferred: Sequence[int]
+    encoder: Encoder, table: InputFrame, name: Hashable, preferred: Sequence[int]
 ) -> tuple[Hashable, int | None]:
     """The predictor to draw over and, unless it is a column of the data, its place in the design.
 
@@ -51,7 +51,7 @@ def _choose_x(
             for column in encoder.variables[part.variable].expression.columns
             if column in table and table[column].labels is None
         )
-        for recipe in encoder.recipes
+        for recipe in encoder.matrix_columns
     ]
     uses = Counter(column for columns in inputs for column in columns)
     if name is None:
@@ -80,7 +80,7 @@ class _Predictor:
     ) -> None:
         self._coefficients, self._rows = res._coefficients, rows
         self._encoder = res.model.sample.encoder
-        self._table = Table({} if rows.frame is None else rows.frame)
+        self._table = InputFrame({} if rows.frame is None else rows.frame)
         self._sources = (
             np.arange(len(rows.index)) if rows.used is None else np.flatnonzero(rows.used)
         )

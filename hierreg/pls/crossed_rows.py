@@ -8,7 +8,7 @@ from itertools import accumulate
 import numpy as np
 
 from hierreg.arrays import Floats, Ints
-from hierreg.pls.kernels import invert_triangle, sweep
+from hierreg.pls.kernels import grouped_qr, invert_triangular
 from hierreg.pls.nested import Level
 from hierreg.pls.reduction import Reduced
 from hierreg.pls.sparse_products import filled
@@ -69,12 +69,14 @@ class CrossedRows:
         varying = self.values[:, : reduced.base.n_varying]
         codes = [reduced.codes[k].take(cell) for k in order]
         no_prior = [0.0] * varying.shape[1]
-        self.innermost = sweep(varying.T.copy()[:, None], no_prior, codes[0], levels[0].n_groups)
+        self.innermost = grouped_qr(
+            varying.T.copy()[:, None], no_prior, codes[0], levels[0].n_groups
+        )
 
         entries: list[Floats] = []
         places: list[Ints] = []
         for k, (level, whitener) in enumerate(zip(levels, whiteners, strict=True)):
-            entries.extend((level.columns @ invert_triangle(whitener)).T @ varying.T)
+            entries.extend((level.columns @ invert_triangular(whitener)).T @ varying.T)
             firsts = range(self.starts[k], self.starts[k + 1], level.n_groups)
             places += [codes[k] + first for first in firsts]
         self.design = z = sparse_rows(places, entries, (len(varying), self.starts[-1]))

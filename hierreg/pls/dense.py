@@ -13,10 +13,10 @@ from scipy.linalg import blas, lapack, null_space
 
 from hierreg.arrays import Floats, Ints
 from hierreg.pls.crossed_rows import CrossedRows
-from hierreg.pls.dense_scores import CrossedScores
-from hierreg.pls.entries import Frame
-from hierreg.pls.kernels import invert_triangle, pieces, triangle
-from hierreg.pls.nested import Nested
+from hierreg.pls.dense_scores import DenseScores
+from hierreg.pls.entries import Perturbation
+from hierreg.pls.kernels import invert_triangular, pieces, pooled_r_factor
+from hierreg.pls.nested import NestedElimination
 from hierreg.pls.prior import TINY, Prior
 from hierreg.pls.sparse_products import GroupwiseMap, Matrix, add_to, cross_product, transform
 from hierreg.pls.threads import blas_threads_for
@@ -35,7 +35,7 @@ class DenseCovariance(NamedTuple):
     explained: Floats
 
 
-class Crossed:
+class DenseElimination:
     """The factorisation for a chain of nested factors and others that cross it.
 
     With the chain eliminated, the other factors' d coefficients have a dense Schur complement.
@@ -64,29 +64,33 @@ class Crossed:
         self.rows, self.levels, self.starts = rows, rows.levels, rows.starts
         self.n_chain, self.split = n_chain, split = rows.n_chain, rows.split
         self.priors: list[Prior] = []
-        self.roots: list[Floats] = []
-        self.inverse_roots: list[Floats] = []
+        self.cov_factors: list[Floats] = []
+        self.inverse_cov_factors: list[Floats] = []
         for prior, whitener in zip(priors, rows.whiteners, strict=True):
             axes, lengths = prior.principal_axes(whitener)
-            self.roots.append(axes * lengths * prior.root.any(axis=1, keepdims=True))
+            self.cov_factors.append(axes * lengths * prior.cov_factor.any(axis=1, keepdims=True))
             lengths = np.maximum(lengths, TINY)
             self.priors.append(Prior(axes * lengths, prior.flat))
-            self.inverse_roots.append(np.linalg.inv(axes) / lengths[:, None])
+            self.inverse_cov_factors.append(np.linalg.inv(axes) / lengths[:, None])
         n_groups = [level.n_groups for level in self.levels]
-        whitened = [w @ prior.root for w, prior in zip(rows.whiteners, self.priors, strict=True)]
+        whitened = [
+            w @ prior.cov_factor for w, prior in zip(rows.whiteners, self.priors, strict=True)
+        ]
         self._from_u = GroupwiseMap(whitened, n_groups)
         self.penalised = np.concatenate(
             [(1.0 - prior.flat).repeat(n) for prior, n in zip(priors, n_groups, strict=True)]
         )
         # Each u's sum of squares if nothing cancelled in it, which sets its rounding error.
-        bound = GroupwiseMap([np.abs(root.T) for root in whitened], n_groups)
+        bound = GroupwiseMap([np.abs(cov_factor.T) for cov_factor in whitened], n_groups)
         sizes = bound.times(rows.norms[:, None])[:, 0] ** 2
         if (sizes * self.penalised).max() > _MAX_STIFFNESS:
             raise np.linalg.LinAlgError("a penalty is below the cross-products' rounding error")
         self._own_sizes = sizes[split:] + self.penalised[split:]
 
         no_rows = np.zeros((0, len(rows.innermost)))
-        self.chain = Nested(rows.innermost, no_rows, self.levels[:n_chain], self.priors[:n_chain])
+        self.chain = NestedElimination(
+            rows.innermost, no_rows, self.levels[:n_chain], self.priors[:n_chain]
+        )
         self._n_chain_flat = 0 if self.penalised.all() else self.chain.flat_rank()
         self._chain_factor = self.chain.inverse_factor()
         self._chain_transposed = self._chain_factor.T
@@ -125,7 +129,7 @@ class Crossed:
         for k, prior in enumerate(self.priors):
             if not prior.flat.any():
                 continue
-            spans = [self.levels[j].columns @ self.priors[j].root for j in [*earlier, k]]
+            spans = [self.levels[j].columns @ self.priors[j].cov_factor for j in [*earlier, k]]
             flat = np.concatenate([self.priors[j].flat for j in [*earlier, k]])
             found = null_space(np.concatenate(spans, axis=1)[:, flat])
             new = np.linalg.svd(found[-int(prior.flat.sum()) :])
@@ -136,7 +140,7 @@ class Crossed:
                 by_term[flat] = direction
                 shift = np.zeros(self.starts[-1])
                 for j in earlier:
-                    terms, by_term = np.split(by_term, [len(self.priors[j].root)])
+                    terms, by_term = np.split(by_term, [len(self.priors[j].cov_factor)])
                     place = slice(self.starts[j], self.starts[j + 1])
                     shift[place] = np.repeat(terms, self.levels[j].n_groups)
                 pin = np.zeros_like(shift)
@@ -157,7 +161,9 @@ class Crossed:
             dense = blas.dtrsm(1, self.factor, unit)
             u = np.concatenate([self.response @ dense, dense])
             # These columns of the stacked system would be orthonormal if nothing had cancelled.
-            correction = triangle([self._fitted(u).T, u.T * self.penalised, (self._pins @ dense).T])
+            correction = pooled_r_factor(
+                [self._fitted(u).T, u.T * self.penalised, (self._pins @ dense).T]
+            )
             correction *= np.where(correction.diagonal() < 0, -1, 1)[:, None]
             self.factor[piece] = correction @ self.factor[piece]
             if (self.factor.diagonal()[piece] ** 2 <= 1e-20 * self._own_sizes[piece]).any():
@@ -173,7 +179,7 @@ class Crossed:
     def dense_root(self) -> Floats:
         """(d, d): an upper triangular D with DD' the inverse of the Schur complement."""
         with blas_threads_for(len(self.factor)):
-            return invert_triangle(self.factor)
+            return invert_triangular(self.factor)
 
     @cached_property
     def dense_covariance(self) -> DenseCovariance:
@@ -212,10 +218,10 @@ class Crossed:
             pull = to_u.times(rows.design.T @ residuals) - self.penalised[:, None] * u
             step = self._solve_normal(pull)
             u, residuals = u + step, residuals - self._fitted(step)
-        return u, triangle([residuals.T, u.T * self.penalised, rows.remainder.T])
+        return u, pooled_r_factor([residuals.T, u.T * self.penalised, rows.remainder.T])
 
     @property
-    def triangle(self) -> Floats:
+    def r_factor(self) -> Floats:
         """(c, c): the triangular factor of C'V⁻¹C, for the base columns C."""
         return self._base_fit[1]
 
@@ -246,6 +252,6 @@ class Crossed:
         reach = sparse.vstack([sparse.csr_array(self.response), sparse.eye_array(d)])
         return sparse.csr_array(local), sparse.csr_array(reach), self.dense_root
 
-    def scores(self, frames: Sequence[Frame], targets: Floats) -> CrossedScores:
+    def scores(self, perturbations: Sequence[Perturbation], targets: Floats) -> DenseScores:
         """Form the products with V⁻¹ that derivatives and degrees of freedom need."""
-        return CrossedScores(self, list(frames), targets)
+        return DenseScores(self, list(perturbations), targets)

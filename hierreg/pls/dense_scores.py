@@ -11,15 +11,15 @@ import numpy as np
 from scipy.linalg import blas
 
 from hierreg.arrays import Floats
-from hierreg.pls.entries import Frame, entry_slices, kronecker_sum, pushes
+from hierreg.pls.entries import Perturbation, entry_slices, kronecker_sum, pushes
 from hierreg.pls.kernels import PIECE_SIZE, combine, pieces
 from hierreg.pls.sparse_products import Matrix, cross_product, filled
 
 if TYPE_CHECKING:
-    from hierreg.pls.dense import Crossed
+    from hierreg.pls.dense import DenseElimination
 
 
-class CrossedScores:
+class DenseScores:
     """Z'V⁻¹Z and Z'V⁻¹C in the frames' directions, for m combinations C of base columns.
 
     Both follow from u, since root'Z'V⁻¹C = u(C) and root'Z'V⁻¹Z root = I - Cov(u | β)/σ².
@@ -30,12 +30,14 @@ class CrossedScores:
         Z'V⁻¹C for each factor.
     """
 
-    def __init__(self, crossed: Crossed, frames: list[Frame], targets: Floats) -> None:
-        self._crossed, self._frames = crossed, frames
+    def __init__(
+        self, crossed: DenseElimination, perturbations: list[Perturbation], targets: Floats
+    ) -> None:
+        self._crossed, self._perturbations = crossed, perturbations
         self._from_u = [
-            (inverse @ frame.directions).T * ~prior.flat
-            for inverse, frame, prior in zip(
-                crossed.inverse_roots, frames, crossed.priors, strict=True
+            (inverse @ perturbation.directions).T * ~prior.flat
+            for inverse, perturbation, prior in zip(
+                crossed.inverse_cov_factors, perturbations, crossed.priors, strict=True
             )
         ]
         self.loadings = [
@@ -43,7 +45,7 @@ class CrossedScores:
             for from_u, u in zip(self._from_u, crossed.solve(targets), strict=True)
         ]
         no_targets = np.zeros((crossed.chain.n_varying, 0))
-        self._chain = crossed.chain.scores(frames[: crossed.n_chain], no_targets)
+        self._chain = crossed.chain.scores(perturbations[: crossed.n_chain], no_targets)
 
     @cached_property
     def _responses(self) -> list[list[Matrix]]:
@@ -72,9 +74,9 @@ class CrossedScores:
         pairs = places[:, None], places
         blocks = -crossed.dense_covariance.lower[np.maximum(*pairs), np.minimum(*pairs)]
         blocks[np.diag_indices(len(places))] = crossed.dense_covariance.explained[places]
-        return self._in_frames(k, k, blocks)
+        return self._in_directions(k, k, blocks)
 
-    def _in_frames(self, k: int, j: int, blocks: Floats) -> Floats:
+    def _in_directions(self, k: int, j: int, blocks: Floats) -> Floats:
         """Turn (q_k, q_j, n) blocks in u into (d_k, d_j, n) ones in the factors' frames."""
         return combine(self._from_u[k].T, self._from_u[j] @ blocks)
 
@@ -119,7 +121,9 @@ class CrossedScores:
         curvature[: len(chain), : len(chain)] -= chain
         n = len(curvature)
         for targets in pieces(loadings[0].shape[1], min(32, self._piece_width()) // max(1, n)):
-            gram = self.gram(pushes(self._frames, np.eye(n), [own[:, targets] for own in loadings]))
+            gram = self.gram(
+                pushes(self._perturbations, np.eye(n), [own[:, targets] for own in loadings])
+            )
             m = targets.stop - targets.start
             curvature += 2 * gram.reshape(n, m, n, m).trace(axis1=1, axis2=3)
         return curvature
@@ -130,10 +134,14 @@ class CrossedScores:
 
     def _traces_with_dense(self) -> Floats:
         """tr(V⁻¹ dV V⁻¹ dV') where an entry is of the dense block, from the columns of Z'V⁻¹Z."""
-        crossed, frames, slices = self._crossed, self._frames, entry_slices(self._frames)
+        crossed, perturbations, slices = (
+            self._crossed,
+            self._perturbations,
+            entry_slices(self._perturbations),
+        )
         traces = np.zeros((slices[-1].stop,) * 2)
         lower, variances, explained = crossed.dense_covariance
-        for j in range(crossed.n_chain, len(frames)):
+        for j in range(crossed.n_chain, len(perturbations)):
             places = crossed.dense_places(j)
             for groups in pieces(places.shape[1], self._piece_width() // len(places)):
                 own = places[:, groups].ravel()
@@ -144,11 +152,11 @@ class CrossedScores:
                 columns[diagonal] = explained[own]
                 by_factor = np.split(np.concatenate(parts), crossed.starts[1:-1])
                 for k, part in enumerate(by_factor[: j + 1]):
-                    q, n_groups = len(crossed.roots[k]), crossed.levels[k].n_groups
+                    q, n_groups = len(crossed.cov_factors[k]), crossed.levels[k].n_groups
                     blocks = part.reshape(q, n_groups, len(places), -1).swapaxes(1, 2)
-                    blocks = self._in_frames(k, j, blocks.reshape(q, len(places), -1))
+                    blocks = self._in_directions(k, j, blocks.reshape(q, len(places), -1))
                     traces[slices[k], slices[j]] += kronecker_sum(
-                        frames[k], frames[j], blocks, blocks
+                        perturbations[k], perturbations[j], blocks, blocks
                     )
             traces[slices[j], : slices[j].start] = traces[: slices[j].start, slices[j]].T
         return traces
@@ -159,21 +167,21 @@ class CrossedScores:
         There Z'V⁻¹Z is the chain's own less XX', with X the responses times the dense root D. The
         cross terms are those of targets, and the square of XX' gives products of the X'dΨX.
         """
-        crossed, frames = self._crossed, self._frames[: self._crossed.n_chain]
+        crossed, perturbations = self._crossed, self._perturbations[: self._crossed.n_chain]
         own = -self._chain.curvature(self._chain.loadings)
         traces = own.copy()
         for columns in pieces(len(crossed.factor), self._piece_width()) if own.size else ():
             # As D is triangular and X'dΨX symmetric, the rows below these columns are not needed.
             root = crossed.dense_root[: columns.stop, : columns.stop]
             piece, loadings, products = np.ascontiguousarray(root[:, columns]), [], []
-            for frame, level, responses in zip(
-                frames, crossed.levels, self._responses, strict=False
+            for perturbation, level, responses in zip(
+                perturbations, crossed.levels, self._responses, strict=False
             ):
                 parts = [filled(rows[:, : columns.stop]) for rows in responses]
                 spread = np.array([part @ piece for part in parts])
                 spread = spread.reshape(len(parts), level.n_groups, columns.stop - columns.start)
                 loadings.append(spread.swapaxes(1, 2))
-                products += [root.T @ (parts[a].T @ spread[b]) for a, b in frame.pairs]
+                products += [root.T @ (parts[a].T @ spread[b]) for a, b in perturbation.pairs]
             upper = np.array(products)
             upper[:, : columns.start] *= np.sqrt(2)
             traces += np.tensordot(upper, upper, axes=((1, 2), (1, 2)))

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hierreg.arrays import Floats
-from hierreg.pls.entries import Frame
+from hierreg.pls.entries import Perturbation
 from hierreg.pls.kernels import inner
 from hierreg.pls.posterior import Posterior
 from hierreg.pls.prior import Prior
@@ -22,7 +22,7 @@ from hierreg.pls.solution import Solution
 
 
 @dataclass(frozen=True)
-class Freedom:
+class EffectiveDf:
     """The shares and their sums.
 
     Attributes
@@ -43,33 +43,37 @@ class Freedom:
         return float(self.beta.sum() + sum(groups.sum() for groups in self.groups))
 
 
-def degrees_of_freedom(solution: Solution, posterior: Callable[[], Posterior]) -> Freedom:
+def effective_df(solution: Solution, posterior: Callable[[], Posterior]) -> EffectiveDf:
     """Split the trace of F. The `posterior` is called for only if some deviations are flat."""
     system, beta_prior = solution.system, solution.beta_prior
     beta = beta_prior.flat_share - np.square(solution.flat.aliased).sum(axis=1)
     if solution.n_penalised:
         # In terms of u, F is the identity less the covariance.
-        root, of_u = beta_prior.proper_root, solution.inverse[: solution.n_penalised]
-        turn = _decorrelation(beta_prior, root)[:, ~beta_prior.flat]
+        cov_factor, of_u = beta_prior.proper_cov_factor, solution.inverse[: solution.n_penalised]
+        turn = _decorrelation(beta_prior, cov_factor)[:, ~beta_prior.flat]
         shares = np.square(turn).sum(axis=1) - np.square(turn @ of_u).sum(axis=1)
-        beta += np.maximum(shares, 0) * root.any(axis=1)
+        beta += np.maximum(shares, 0) * cov_factor.any(axis=1)
 
     # A group's block of F is ΨZ'PZ, where P is V⁻¹ with β eliminated too.
     principal = [
         prior.principal_axes(whitener)
         for prior, whitener in zip(solution.priors, system.whiteners, strict=True)
     ]
-    scores = solution.scores([Frame(axes, True) for axes, _ in principal], solution.targets[:, 1:])
+    scores = solution.scores(
+        [Perturbation(axes, True) for axes, _ in principal], solution.targets[:, 1:]
+    )
     deviations, groups, start = [], [], len(beta)
     for k, (prior, (axes, lengths)) in enumerate(zip(solution.priors, principal, strict=True)):
         blocks = scores.blocks(k) - inner(scores.loadings[k], scores.loadings[k])
         blocks = blocks.reshape(axes.size, -1)
         lengths = lengths * ~prior.flat
         # The flat part of the axes is not part of Ψ.
-        proper = axes - prior.root[:, prior.flat] @ (prior.root[:, prior.flat].T @ axes)
+        proper = axes - prior.cov_factor[:, prior.flat] @ (prior.cov_factor[:, prior.flat].T @ axes)
         turn = _decorrelation(prior, proper * lengths) * lengths
         weights = (turn[:, :, None] * turn[:, None]).reshape(len(axes), -1)
-        by_term = np.maximum(weights @ blocks, 0) * prior.proper_root.any(axis=1, keepdims=True)
+        by_term = np.maximum(weights @ blocks, 0) * prior.proper_cov_factor.any(
+            axis=1, keepdims=True
+        )
         by_group = np.diag(lengths**2).ravel() @ blocks
         if prior.flat.any():
             flat = _flat_freedom(posterior(), prior, start, blocks.shape[1])
@@ -77,39 +81,39 @@ def degrees_of_freedom(solution: Solution, posterior: Callable[[], Posterior]) -
         deviations.append(by_term)
         groups.append(by_group)
         start += by_term.size
-    return Freedom(beta, deviations, groups)
+    return EffectiveDf(beta, deviations, groups)
 
 
 def _spreads(prior: Prior) -> Floats:
     """(q,): what turns Ψ into a correlation matrix; infinite for the terms that it leaves out."""
-    spreads = np.linalg.norm(prior.proper_root, axis=1)
+    spreads = np.linalg.norm(prior.proper_cov_factor, axis=1)
     # A term that is partly flat has no finite variance. Unscaled, Ψ stays clear of the flat part.
     if spreads[prior.flat_share > 1e-24].any():
         return np.ones(len(spreads))
     return np.where(spreads > 0, spreads, np.inf)
 
 
-def _decorrelation(prior: Prior, root: Floats) -> Floats:
-    """(q, q): the rotation from the u of a `root` of Ψ to the decorrelated terms."""
-    if np.count_nonzero(root) == np.count_nonzero(root.diagonal()):
-        return np.eye(len(root))
-    left, _, right = np.linalg.svd(root / _spreads(prior)[:, None])
+def _decorrelation(prior: Prior, cov_factor: Floats) -> Floats:
+    """(q, q): the rotation from the u of a `cov_factor` of Ψ to the decorrelated terms."""
+    if np.count_nonzero(cov_factor) == np.count_nonzero(cov_factor.diagonal()):
+        return np.eye(len(cov_factor))
+    left, _, right = np.linalg.svd(cov_factor / _spreads(prior)[:, None])
     return np.asarray(left @ right)
 
 
 def _flat_freedom(posterior: Posterior, prior: Prior, start: int, n_groups: int) -> Floats:
-    """(q, G): the shares from flat directions, for a factor at θ[start:]."""
-    q = len(prior.root)
+    """(q, G): the shares from flat directions, for a factor at (β, δ)[start:]."""
+    q = len(prior.cov_factor)
     null = posterior.null[start : start + q * n_groups]
     return np.asarray(prior.flat_share[:, None] - np.square(null).sum(axis=1).reshape(q, n_groups))
 
 
 def shares_from_posterior(posterior: Posterior, prior: Prior, start: int, n_groups: int) -> Floats:
-    """(q, G): the shares of a block at θ[start:], for a fit that has lost its factorisation."""
+    """(q, G): the shares of a block from `start` on, for a fit that has lost its factorisation."""
     from scipy import sparse
 
-    q, spreads = len(prior.root), _spreads(prior)
-    left, sizes, _ = np.linalg.svd(prior.proper_root / spreads[:, None])
+    q, spreads = len(prior.cov_factor), _spreads(prior)
+    left, sizes, _ = np.linalg.svd(prior.proper_cov_factor / spreads[:, None])
     left, sizes = left[:, sizes > 1e-10 * sizes[0]], sizes[sizes > 1e-10 * sizes[0]]
     whitening = sparse.kron((left / sizes) @ left.T / spreads, sparse.eye_array(n_groups))
     place = sparse.eye_array(q * n_groups, len(posterior.shared), k=start)

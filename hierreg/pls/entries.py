@@ -15,7 +15,7 @@ import numpy as np
 from hierreg.arrays import Floats
 
 
-class Frame:
+class Perturbation:
     """(q, d) directions in the user's units, and whether their covariances are wanted too.
 
     Attributes
@@ -72,7 +72,7 @@ class Frame:
         return sums.reshape(self.n_entries, right.shape[1])
 
 
-def kronecker_sum(rows: Frame, columns: Frame, left: Floats, right: Floats) -> Floats:
+def kronecker_sum(rows: Perturbation, columns: Perturbation, left: Floats, right: Floats) -> Floats:
     """For entries (a, b) of `rows` and (c, d) of `columns`, sum left[a, c]·right[b, d] over groups.
 
     Two (d_rows, d_columns, G) arrays give (rows.n_entries, columns.n_entries).
@@ -89,18 +89,24 @@ def kronecker_sum(rows: Frame, columns: Frame, left: Floats, right: Floats) -> F
     return sums.transpose(0, 2, 4, 1, 3, 5).reshape(rows.n_entries, columns.n_entries)
 
 
-def entry_slices(frames: Sequence[Frame]) -> list[slice]:
+def entry_slices(perturbations: Sequence[Perturbation]) -> list[slice]:
     """Place the entries of several frames one after another."""
-    ends = accumulate((frame.n_entries for frame in frames), initial=0)
+    ends = accumulate((perturbation.n_entries for perturbation in perturbations), initial=0)
     return [slice(*bounds) for bounds in pairwise(ends)]
 
 
-def pushes(frames: Sequence[Frame], changes: Floats, loadings: Sequence[Floats]) -> list[Floats]:
+def pushes(
+    perturbations: Sequence[Perturbation], changes: Floats, loadings: Sequence[Floats]
+) -> list[Floats]:
     """Each of (s, n_entries) changes dΨ times each factor's (d, m, G) loadings: (d, s·m, G)."""
     products: list[Floats] = []
-    for frame, place, own in zip(frames, entry_slices(frames), loadings, strict=True):
+    for perturbation, place, own in zip(
+        perturbations, entry_slices(perturbations), loadings, strict=True
+    ):
         d, m, n_groups = own.shape
-        matrices = frame.matrix(changes[:, place]).swapaxes(0, 1).reshape(d * len(changes), d)
+        matrices = (
+            perturbation.matrix(changes[:, place]).swapaxes(0, 1).reshape(d * len(changes), d)
+        )
         product = matrices @ own.reshape(d, m * n_groups)
         products.append(product.reshape(d, len(changes) * m, n_groups))
     return products

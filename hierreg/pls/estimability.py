@@ -35,7 +35,7 @@ class Estimability:
     aliased : (p,) bool array
         The coefficients of β that are reported as NaN.
     null : (t, a) array
-        Changes of θ = (β, δ) that move neither a fitted value nor the penalty. Each is scaled so
+        Changes of (β, δ) that move neither a fitted value nor the penalty. Each is scaled so
         that its product with a typical row of the design is below 1 if it is rounding error.
     sizes : (t,) array
         The root mean square of each coefficient's column. It and `null` have no rows if a = 0.
@@ -51,12 +51,12 @@ class Estimability:
         p, n_aliased = flat.aliased.shape
         if not n_aliased:
             return cls(np.zeros(p, dtype=bool), np.zeros((0, 0)), np.zeros(0))
-        unpenalised = [Prior(prior.root * prior.flat, prior.flat) for prior in priors]
+        unpenalised = [Prior(prior.cov_factor * prior.flat, prior.flat) for prior in priors]
         solution = Solution(system, flat, Prior(np.eye(p), np.ones(p, dtype=bool)), unpenalised)
         k = flat.directions.shape[1]
         factor = solution.triangularise(system.exog @ flat.aliased)
         beta = flat.aliased - solution.beta_loadings @ factor[:k, k + 1 :]
-        null = stack(beta, solution.roots, solution.solve(-system.exog @ beta))
+        null = stack(beta, solution.cov_factors, solution.solve(-system.exog @ beta))
         null = settle(null, null_directions(solution), p)
 
         pooled, counts = system.reduced.pooled, [1, *system.reduced.n_groups]
@@ -81,7 +81,7 @@ class Estimability:
         exog : (m, p) array
             The weights on β: a contrast matrix, or rows of the design.
         deviations : sparse (m, t) array, optional
-            Further weights on θ, for combinations that involve the groups' deviations.
+            Further weights on (β, δ), for combinations that involve the groups' deviations.
 
         Returns
         -------

@@ -75,7 +75,7 @@ def _cached_pieces(n_groups: int, size: int) -> list[slice]:
     return pieces(n_groups, -(-n_groups // max(1, n_pieces)))
 
 
-def sweep(
+def grouped_qr(
     work: Floats, ridge: Sequence[float], codes: Ints | None = None, n_groups: int = 0
 ) -> Floats:
     """Triangularise the leading columns of each group's ``[diag(ridge) 0; work]``.
@@ -112,7 +112,7 @@ def sweep(
 
 
 def eliminate(stack: Floats, leading: Floats, ridge: Sequence[float]) -> tuple[Floats, Floats]:
-    """`sweep` a (c, r, G) stack with d combinations of its first v columns put in front.
+    """`grouped_qr` a (c, r, G) stack with d combinations of its first v columns put in front.
 
     `leading` is (v, d). Returns the (d + c, d, G) top block and the (c, r, G) rows left over.
     """
@@ -194,7 +194,7 @@ def forward_substitute(pivots: Floats, right: Floats) -> Floats:
     return right
 
 
-def householder(matrix: Floats) -> Floats:
+def r_factor(matrix: Floats) -> Floats:
     """Return the (c, c) triangular factor of an (n, c) matrix, padded with zeros if n < c."""
     n_rows, n_columns = matrix.shape
     factor = np.zeros((n_columns, n_columns))
@@ -209,7 +209,7 @@ def _below_diagonal(order: int) -> Bools:
     return np.tri(order, k=-1, dtype=bool)
 
 
-def triangle(parts: Sequence[Floats]) -> Floats:
+def pooled_r_factor(parts: Sequence[Floats]) -> Floats:
     """Return the (c, c) triangular factor of all the rows in some (c, ...) stacks.
 
     The Cholesky factor of the cross-products is several times faster than reflections, and is
@@ -222,11 +222,11 @@ def triangle(parts: Sequence[Floats]) -> Floats:
         empty = norms == 0
         scales = norms + empty
         factor, failed = lapack.dpotrf(gram / scales / scales[:, None] + np.diag(empty))
-        if not failed and np.square(invert_triangle(factor)).sum(axis=0).max() < 1e4:
+        if not failed and np.square(invert_triangular(factor)).sum(axis=0).max() < 1e4:
             return np.asarray(factor * norms)
-    return householder(np.concatenate(parts, axis=1).T)
+    return r_factor(np.concatenate(parts, axis=1).T)
 
 
-def invert_triangle(factor: Floats) -> Floats:
+def invert_triangular(factor: Floats) -> Floats:
     """Invert an upper triangular matrix."""
     return np.asarray(lapack.dtrtri(factor)[0]) if factor.size else factor

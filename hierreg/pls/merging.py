@@ -10,7 +10,7 @@ import numpy as np
 from hierreg.arrays import Floats, Ints
 from hierreg.errors import LimitError
 from hierreg.pls.hierarchy import find_cells
-from hierreg.pls.kernels import sweep, triangle
+from hierreg.pls.kernels import grouped_qr, pooled_r_factor
 from hierreg.pls.reduction import MAX_REDUCED_SIZE, Reduced
 
 
@@ -40,7 +40,7 @@ def merge(
     work = np.concatenate([part.cells for part in parts], axis=2)
     for part, cells in zip(parts, np.split(work, np.cumsum(sizes)[:-1], axis=2), strict=True):
         recentre(cells, part.base.centres, centres)
-    merged = sweep(work, [0.0] * n_varying, cell_of, n_cells)
+    merged = grouped_qr(work, [0.0] * n_varying, cell_of, n_cells)
     counts = np.zeros(n_cells, dtype=np.int64)
     np.add.at(counts, cell_of, np.concatenate([part.counts for part in parts]))
     return Reduced(
@@ -77,5 +77,5 @@ def pool(reduced: Reduced, n_varying: int) -> Reduced:
 def _remainder(rows: Floats, parts: Sequence[Reduced], v: int) -> Floats:
     """(c, c): the triangle of the remainders and of (c, ...) rows, all zero in the first v."""
     remainder = np.zeros_like(parts[0].remainder)
-    remainder[v:, v:] = triangle([rows[v:], *(part.remainder.T[v:] for part in parts)])
+    remainder[v:, v:] = pooled_r_factor([rows[v:], *(part.remainder.T[v:] for part in parts)])
     return remainder

@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hierreg.arrays import Floats, Ints
-from hierreg.pls.entries import Frame, entry_slices, kronecker_sum
+from hierreg.pls.entries import Perturbation, entry_slices, kronecker_sum
 from hierreg.pls.kernels import (
     back_substitute,
     combine,
     cross_products,
     eliminate,
     forward_substitute,
+    grouped_qr,
     inner,
+    pooled_r_factor,
     segment_sum,
-    sweep,
-    triangle,
 )
 from hierreg.pls.prior import Prior
 
@@ -47,7 +47,7 @@ class Level:
     ancestors: tuple[Ints, ...]
 
 
-class Nested:
+class NestedElimination:
     """The factorisation for a chain of nested factors, in time linear in the groups.
 
     Each group's rows are reflected against its prior rows. That leaves a triangle and a coupling
@@ -67,7 +67,7 @@ class Nested:
         self, blocks: Floats, remainder: Floats, levels: Sequence[Level], priors: Sequence[Prior]
     ) -> None:
         self.levels, self.priors = levels, priors
-        self.roots = [prior.root for prior in priors]
+        self.cov_factors = [prior.cov_factor for prior in priors]
         self.n_varying = v = blocks.shape[1]
         self.pivots: list[Floats] = []  # (q, q, G)
         self.couplings: list[Floats] = []  # (c, q, G)
@@ -76,8 +76,10 @@ class Nested:
         self._leftovers = [remainder.T]
         self.logdet = 0.0
         for k, (level, prior) in enumerate(zip(levels, priors, strict=True)):
-            q = len(prior.root)
-            top, blocks = eliminate(blocks, level.columns @ prior.root, (1.0 - prior.flat).tolist())
+            q = len(prior.cov_factor)
+            top, blocks = eliminate(
+                blocks, level.columns @ prior.cov_factor, (1.0 - prior.flat).tolist()
+            )
             self.pivots.append(top[:q])
             self.couplings.append(top[q:])
             self.passed.append(blocks)
@@ -85,14 +87,14 @@ class Nested:
                 self.logdet += 2 * float(np.log(top[:q].diagonal().T).sum())
             if level.ancestors:
                 work = blocks.copy()
-                blocks = sweep(work, [0.0] * v, level.ancestors[0], levels[k + 1].n_groups)
+                blocks = grouped_qr(work, [0.0] * v, level.ancestors[0], levels[k + 1].n_groups)
                 self._leftovers.append(work)
         self._leftovers.append(blocks)
 
     @cached_property
-    def triangle(self) -> Floats:
+    def r_factor(self) -> Floats:
         """(c, c): the triangular factor of C'V⁻¹C, for the base columns C."""
-        return triangle(self._leftovers)
+        return pooled_r_factor(self._leftovers)
 
     def solve(self, targets: Floats) -> list[Floats]:
         """Fit the deviations alone to (c, m) combinations of columns; each factor's u (m, q, G)."""
@@ -118,7 +120,7 @@ class Nested:
                 right[: len(inherited)] -= inner(inherited, coupling[:v].swapaxes(0, 1))
             solutions.insert(0, back_substitute(self.pivots[k], right))
             if k:
-                share = (level.columns @ self.priors[k].root) @ right
+                share = (level.columns @ self.priors[k].cov_factor) @ right
                 if inherited is not None:
                     share[: len(inherited)] += inherited
                 inherited = share.take(self.levels[k - 1].ancestors[0], axis=2)
@@ -161,7 +163,7 @@ class Nested:
         count, norms = 0, np.sqrt(np.square(self._varying).sum(axis=(1, 2)))
         for level, prior, pivots in zip(self.levels, self.priors, self.pivots, strict=True):
             # Over all groups, the norms that the pivots would have with nothing eliminated.
-            sizes = norms @ np.abs(level.columns @ prior.root) / np.sqrt(level.n_groups)
+            sizes = norms @ np.abs(level.columns @ prior.cov_factor) / np.sqrt(level.n_groups)
             if (
                 level is not self.levels[0]
                 and (pivots.diagonal() < 1e-11 * sizes)[:, prior.flat].any()
@@ -170,9 +172,9 @@ class Nested:
             count += level.n_groups * int(prior.flat.sum())
         return count
 
-    def scores(self, frames: Sequence[Frame], targets: Floats) -> NestedScores:
+    def scores(self, perturbations: Sequence[Perturbation], targets: Floats) -> NestedScores:
         """Form the products with V⁻¹ that derivatives and degrees of freedom need."""
-        return NestedScores(self, list(frames), targets)
+        return NestedScores(self, list(perturbations), targets)
 
 
 class NestedScores:
@@ -187,15 +189,17 @@ class NestedScores:
         Z'V⁻¹C for each factor.
     """
 
-    def __init__(self, nested: Nested, frames: list[Frame], targets: Floats) -> None:
-        self._levels, self._frames = nested.levels, frames
+    def __init__(
+        self, nested: NestedElimination, perturbations: list[Perturbation], targets: Floats
+    ) -> None:
+        self._levels, self._perturbations = nested.levels, perturbations
         self.loadings: list[Floats] = []
         self._related: list[list[Floats]] = []  # [k][j]: (d_k, d_k+j, G)
         self._shared: list[list[Floats]] = []  # [k][j]: (d_k, q_k+j+1, G)
         v = nested.n_varying
         directions = [
-            level.columns @ frame.directions
-            for level, frame in zip(nested.levels, frames, strict=True)
+            level.columns @ perturbation.directions
+            for level, perturbation in zip(nested.levels, perturbations, strict=True)
         ]
         for k, level in enumerate(nested.levels):
             # The varying columns ride along for as long as ancestors are still to be eliminated.
@@ -207,9 +211,9 @@ class NestedScores:
             products = cross_products(nested.passed[k], own, np.concatenate([own, carried], axis=1))
             related, shared, products = [products[:, :d]], [], products[:, d:]
             for above, codes in enumerate(level.ancestors, k + 1):
-                root = nested.levels[above].columns @ nested.priors[above].root
+                cov_factor = nested.levels[above].columns @ nested.priors[above].cov_factor
                 pivots = nested.pivots[above].take(codes, axis=2)
-                shared.append(forward_substitute(pivots, root.T @ products[:, :v]))
+                shared.append(forward_substitute(pivots, cov_factor.T @ products[:, :v]))
                 coupling = combine(carried, nested.couplings[above]).take(codes, axis=2)
                 products -= inner(shared[-1], coupling)
                 related.append(directions[above].T @ products[:, :v])
@@ -251,8 +255,8 @@ class NestedScores:
 
         C is given by its (d, m, G) `loadings`, and enters just as one more common ancestor would.
         """
-        frames, slices = self._frames, entry_slices(self._frames)
-        size = sum(frame.n_entries for frame in frames)
+        perturbations, slices = self._perturbations, entry_slices(self._perturbations)
+        size = sum(perturbation.n_entries for perturbation in perturbations)
         curvature = np.zeros((size, size))
         upwards = [
             np.concatenate([*shared, own], axis=1) if shared else own
@@ -266,16 +270,16 @@ class NestedScores:
                 weight = inner(_last(upwards[k], other.shape[1]), other)
                 weight *= 2
                 weight -= related
-                block = kronecker_sum(frames[k], frames[above], related, weight)
+                block = kronecker_sum(perturbations[k], perturbations[above], related, weight)
                 curvature[slices[k], slices[above]] = block
                 curvature[slices[above], slices[k]] = block.T
-        for above in range(1, len(frames)):
+        for above in range(1, len(perturbations)):
             sums = []
             for k in range(above):
                 shared = self._shared[k][above - k - 1]
                 # Pairs with a higher ancestor occur twice, once in each order.
                 higher = np.sqrt(2) * _last(upwards[k], upwards[above].shape[1])
-                products = frames[k].outer(shared, np.concatenate([shared, higher], axis=1))
+                products = perturbations[k].outer(shared, np.concatenate([shared, higher], axis=1))
                 codes = self._levels[k].ancestors[above - k - 1]
                 sums.append(segment_sum(products, codes, self._levels[above].n_groups))
             below = np.concatenate(sums).reshape(slices[above].start, math.prod(sums[0].shape[1:]))

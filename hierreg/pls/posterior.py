@@ -10,22 +10,22 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hierreg.arrays import Floats, Ints
-from hierreg.pls.kernels import householder, pieces
+from hierreg.pls.kernels import pieces, r_factor
 from hierreg.pls.solution import Solution
 from hierreg.pls.sparse_rows import groupwise_rows, row_pieces
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-# So many columns of the crossed factors' dense root are spread over θ at a time.
+# So many columns of the crossed factors' dense root are spread over (β, δ) at a time.
 _COLUMNS = 128
 
 
 @dataclass(frozen=True)
 class Posterior:
-    """A square root of (A + Λ)⁻¹, the covariance of θ = (β, δ) in units of σ².
+    """A square root of (A + Λ)⁻¹, the covariance of (β, δ) in units of σ².
 
-    θ holds β, then each factor's deviations by term and then by group: t numbers in all. Its
+    (β, δ) holds β, then each factor's deviations by term and then by group: t numbers in all. Its
     error is ``shared ε₁ + local ε₂ + reach dense ε₃`` with independent unit errors. Variances are
     sums of squares of these loadings, so they keep their digits when β and δ nearly cancel.
 
@@ -58,19 +58,21 @@ class Posterior:
 
         system, p = solution.system, len(solution.beta_loadings)
         local, reach, dense = solution.elimination.covariance_parts()
-        sizes = [len(solution.roots[k]) * system.reduced.n_groups[k] for k in system.order]
+        sizes = [len(solution.cov_factors[k]) * system.reduced.n_groups[k] for k in system.order]
         starts = [sum(sizes[: system.order.index(k)]) for k in range(len(sizes))]
-        factors = zip(solution.roots, system.reduced.n_groups, starts, strict=True)
-        blocks = [groupwise_rows(root, n, start, sum(sizes)) for root, n, start in factors]
+        factors = zip(solution.cov_factors, system.reduced.n_groups, starts, strict=True)
+        blocks = [
+            groupwise_rows(cov_factor, n, start, sum(sizes)) for cov_factor, n, start in factors
+        ]
         from_u = sparse.csr_array(sparse.vstack([sparse.csr_array((p, sum(sizes))), *blocks]))
         from_u.eliminate_zeros()
         responses = solution.solve(-solution.targets[:, 1:])
-        shared = stack(solution.beta_loadings, solution.roots, responses)
+        shared = stack(solution.beta_loadings, solution.cov_factors, responses)
         return cls(shared, from_u @ local, from_u @ reach, dense, null_directions(solution), p)
 
-    def settle(self, theta: Floats) -> Floats:
+    def settle(self, coefs: Floats) -> Floats:
         """Move (t, ...) coefficients along the null directions to where the limit puts them."""
-        return settle(theta, self.null, self.n_exog)
+        return settle(coefs, self.null, self.n_exog)
 
     @cached_property
     def _dense_loadings(self) -> tuple[Floats, Floats]:
@@ -95,7 +97,7 @@ class Posterior:
         return self._dense_loadings[0][: self.n_exog]
 
     def loadings(self, combinations: csr_array, exog: Floats | None = None) -> Floats:
-        """(K, n): how (n, t) combinations of θ load on the errors behind `beta_loadings`.
+        """(K, n): how (n, t) combinations of (β, δ) load on the errors behind `beta_loadings`.
 
         Dense weights on β are faster as a separate (p, n) array `exog`, which is added to them.
         """
@@ -109,7 +111,7 @@ class Posterior:
     def variance(
         self, combinations: csr_array, exog: Floats | None = None, slots: Ints | None = None
     ) -> Floats:
-        """(n,): the variances of combinations of θ, given as to `loadings` and `own_variance`."""
+        """(n,): variances of combinations of (β, δ), given as to `loadings` and `own_variance`."""
         variances = self.own_variance(combinations, slots)
         for rows, piece in row_pieces(combinations, self.beta_loadings.shape[1]):
             part = None if exog is None else exog[:, rows]
@@ -117,7 +119,7 @@ class Posterior:
         return np.maximum(variances, 0, out=variances)
 
     def own_variance(self, combinations: csr_array, slots: Ints | None = None) -> Floats:
-        """(n,): the variances of (n, t) combinations of θ, less the squares of their `loadings`.
+        """(n,): the variances of (n, t) combinations of (β, δ), less their squared `loadings`.
 
         `slots` numbers the columns of `local` so that no combination reaches two with the same
         number. Those can then share one dense column, which is faster for many combinations.
@@ -153,7 +155,7 @@ class Posterior:
         return variances
 
     def draw(self, generator: np.random.Generator, size: int) -> Floats:
-        """(t, size): draws of θ's error."""
+        """(t, size): draws of the coefficients' error."""
         n_shared = self.shared.shape[1]
         errors = generator.standard_normal(
             (size, n_shared + self.local.shape[1] + len(self.dense))
@@ -165,11 +167,11 @@ def _squares(rows: Floats) -> Floats:
     return np.asarray(np.einsum("ij,ij->i", rows, rows))
 
 
-def stack(beta: Floats, roots: Sequence[Floats], us: Sequence[Floats]) -> Floats:
-    """Join (p, m) values of β and each factor's (m, q, G) values of u into (t, m) values of θ."""
+def stack(beta: Floats, cov_factors: Sequence[Floats], us: Sequence[Floats]) -> Floats:
+    """Join (p, m) values of β and each factor's (m, q, G) values of u into (t, m) coefficients."""
     deviations = [
-        (root @ u).reshape(len(u), u.shape[1] * u.shape[2]).T
-        for root, u in zip(roots, us, strict=True)
+        (cov_factor @ u).reshape(len(u), u.shape[1] * u.shape[2]).T
+        for cov_factor, u in zip(cov_factors, us, strict=True)
     ]
     return np.ascontiguousarray(np.concatenate([beta, *deviations]))
 
@@ -180,23 +182,27 @@ def null_directions(solution: Solution) -> Floats:
     p = len(absorbed)
     if not solution.flat.n_flat_deviations:
         sizes = [
-            len(root) * n for root, n in zip(solution.roots, system.reduced.n_groups, strict=True)
+            len(cov_factor) * n
+            for cov_factor, n in zip(solution.cov_factors, system.reduced.n_groups, strict=True)
         ]
         return np.zeros((p + sum(sizes), 0))
-    roots = [root * prior.flat for root, prior in zip(solution.roots, solution.priors, strict=True)]
+    cov_factors = [
+        cov_factor * prior.flat
+        for cov_factor, prior in zip(solution.cov_factors, solution.priors, strict=True)
+    ]
     shifts = solution.elimination.free_shifts
     null = np.concatenate(
         [
-            stack(absorbed, roots, solution.solve(-system.exog @ absorbed)),
-            stack(np.zeros((p, len(shifts[0]))), roots, solution.in_model_order(shifts)),
+            stack(absorbed, cov_factors, solution.solve(-system.exog @ absorbed)),
+            stack(np.zeros((p, len(shifts[0]))), cov_factors, solution.in_model_order(shifts)),
         ],
         axis=1,
     )
     if null.size:
-        null = np.linalg.solve(householder(null[p:]).T, null.T).T
+        null = np.linalg.solve(r_factor(null[p:]).T, null.T).T
     return null
 
 
-def settle(theta: Floats, null: Floats, n_exog: int) -> Floats:
+def settle(coefs: Floats, null: Floats, n_exog: int) -> Floats:
     """Move (t, ...) coefficients along (t, r) null directions until δ is orthogonal to them."""
-    return theta - null @ (null[n_exog:].T @ theta[n_exog:]) if null.size else theta
+    return coefs - null @ (null[n_exog:].T @ coefs[n_exog:]) if null.size else coefs

@@ -14,20 +14,20 @@ TINY = 1e-40
 
 @dataclass(frozen=True)
 class Prior:
-    """The prior of q coefficients, written as ``root @ u`` with independent u.
+    """The prior of q coefficients, written as ``cov_factor @ u`` with independent u.
 
     In terms of u the √Λ rows of the stacked system are rows of the identity, and a zero variance
     (λ = ∞) is just a zero column.
 
     Attributes
     ----------
-    root : (q, q) array
+    cov_factor : (q, q) array
         In the user's units. Over the columns that are not flat, Ψ = root root'.
     flat : (q,) bool array
         Columns whose u has no penalty. They are orthonormal, and orthogonal to the others.
     """
 
-    root: Floats
+    cov_factor: Floats
     flat: Bools
 
     @classmethod
@@ -43,39 +43,41 @@ class Prior:
         scales = np.sqrt(penalty.diagonal() + (penalty.diagonal() == 0))
         values, vectors = np.linalg.eigh(penalty / scales / scales[:, None])
         flat = values <= 8 * len(values) * np.finfo(float).eps
-        root = vectors / scales[:, None] / np.sqrt(np.where(flat, 1, values))
-        free = np.linalg.qr(root[:, flat])[0]
-        root -= free @ (free.T @ root)
-        root[:, flat] = free
-        return cls(root, flat)
+        cov_factor = vectors / scales[:, None] / np.sqrt(np.where(flat, 1, values))
+        free = np.linalg.qr(cov_factor[:, flat])[0]
+        cov_factor -= free @ (free.T @ cov_factor)
+        cov_factor[:, flat] = free
+        return cls(cov_factor, flat)
 
     @property
-    def proper_root(self) -> Floats:
+    def proper_cov_factor(self) -> Floats:
         """(q, q): the root with its flat columns zeroed."""
-        return self.root * ~self.flat
+        return self.cov_factor * ~self.flat
 
     @property
     def flat_share(self) -> Floats:
         """(q,): how much of each coefficient's axis lies in the flat directions."""
-        return np.asarray(np.square(self.root[:, self.flat]).sum(axis=1))
+        return np.asarray(np.square(self.cov_factor[:, self.flat]).sum(axis=1))
 
     def variances(self) -> Floats:
         """(q,): Ψ's diagonal, infinite for each coefficient that is partly flat."""
-        return np.where(self.flat_share > 1e-24, np.inf, np.square(self.proper_root).sum(axis=1))
+        return np.where(
+            self.flat_share > 1e-24, np.inf, np.square(self.proper_cov_factor).sum(axis=1)
+        )
 
     def covariance(self) -> Floats:
         """(q, q): Ψ, infinite wherever a flat direction reaches."""
-        unbounded = self.root[:, self.flat] @ self.root[:, self.flat].T
-        covariance = self.proper_root @ self.proper_root.T
+        unbounded = self.cov_factor[:, self.flat] @ self.cov_factor[:, self.flat].T
+        covariance = self.proper_cov_factor @ self.proper_cov_factor.T
         covariance = np.where(np.abs(unbounded) > 1e-12, np.copysign(np.inf, unbounded), covariance)
         np.fill_diagonal(covariance, self.variances())
         return covariance
 
-    def inverse_root(self) -> Floats:
+    def inverse_cov_factor(self) -> Floats:
         """(q, q): the map from coefficients to u, for a root that is invertible but for zeros."""
-        rows, columns = self.root.any(axis=1), self.root.any(axis=0)
-        inverse = np.zeros_like(self.root)
-        inverse[np.ix_(columns, rows)] = np.linalg.inv(self.root[np.ix_(rows, columns)])
+        rows, columns = self.cov_factor.any(axis=1), self.cov_factor.any(axis=0)
+        inverse = np.zeros_like(self.cov_factor)
+        inverse[np.ix_(columns, rows)] = np.linalg.inv(self.cov_factor[np.ix_(rows, columns)])
         return inverse
 
     def principal_axes(self, whitener: Floats) -> tuple[Floats, Floats]:
@@ -86,12 +88,12 @@ class Prior:
         neither the model nor the fit.
         """
         n_flat = int(self.flat.sum())
-        whitened = whitener @ self.root
+        whitened = whitener @ self.cov_factor
         rest: Floats = np.eye(len(whitener))
         if n_flat:
             rest = np.linalg.qr(whitened[:, self.flat], mode="complete")[0][:, n_flat:]
         rotation, singular_values, _ = np.linalg.svd(rest.T @ whitened[:, ~self.flat])
-        axes, lengths = self.root.copy(), np.ones(len(self.root))
+        axes, lengths = self.cov_factor.copy(), np.ones(len(self.cov_factor))
         axes[:, ~self.flat] = np.linalg.solve(whitener, rest @ rotation)
         lengths[~self.flat] = singular_values
         return axes, lengths

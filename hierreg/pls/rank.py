@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hierreg.arrays import Bools, Floats, Ints
-from hierreg.pls.kernels import combine, householder, invert_triangle, segment_sum, sweep
+from hierreg.pls.kernels import combine, grouped_qr, invert_triangular, r_factor, segment_sum
 from hierreg.pls.reduction import Reduced
 
 
@@ -23,7 +23,7 @@ def rounding_level(reduced: Reduced, columns: Floats) -> Floats:
 
 def _factor(reduced: Reduced, columns: Floats) -> tuple[Floats, Ints]:
     """The triangular factor of (c, m) combinations, and those that lack a pivot of their own."""
-    factor = householder(reduced.pooled @ columns)
+    factor = r_factor(reduced.pooled @ columns)
     return factor, np.flatnonzero(np.abs(factor.diagonal()) <= rounding_level(reduced, columns))
 
 
@@ -40,16 +40,16 @@ def n_leading_pivots(factor: Floats, levels: Floats, errors: Floats) -> int:
     """
     pivots = np.abs(factor.diagonal())
     n = int(np.append(pivots <= levels, True).argmax())
-    shares = levels[:n] / pivots[:n] + errors[:n] @ np.abs(invert_triangle(factor[:n, :n]))
+    shares = levels[:n] / pivots[:n] + errors[:n] @ np.abs(invert_triangular(factor[:n, :n]))
     return int(np.append(shares >= 1, True).argmax())
 
 
 def pivot_columns(matrix: Floats, levels: Floats, errors: Floats) -> list[int]:
     """Pick the columns of an (n, m) matrix that earlier ones do not span, by the same rule."""
-    work = householder(matrix)
+    work = r_factor(matrix)
     n = n_leading_pivots(work, levels, errors)
     kept, inverse = list(range(n)), np.zeros_like(work)
-    inverse[:n, :n] = invert_triangle(work[:n, :n])
+    inverse[:n, :n] = invert_triangular(work[:n, :n])
     # Once a column is passed over, the later ones have entries below their pivot rows.
     for j in range(n + 1, len(work)):
         n = len(kept)
@@ -71,14 +71,14 @@ def independent_columns(reduced: Reduced, columns: Floats) -> list[int]:
 def in_span(reduced: Reduced, basis: Floats, columns: Floats) -> Bools:
     """Mark which of (c, m) combinations lie in the span of the (c, b) ones in `basis`."""
     basis = basis[:, independent_columns(reduced, basis)]
-    factor, b = householder(reduced.pooled @ np.column_stack([basis, columns])), basis.shape[1]
+    factor, b = r_factor(reduced.pooled @ np.column_stack([basis, columns])), basis.shape[1]
     return np.asarray(np.linalg.norm(factor[b:, b:], axis=0) <= rounding_level(reduced, columns))
 
 
 def independent_in_largest_cell(reduced: Reduced, columns: Sequence[int]) -> bool:
     """Whether the cell with most rows alone tells some of the user's varying `columns` apart."""
     combinations = reduced.base.to_user[:, columns]
-    factor = householder(reduced.cells[..., reduced.counts.argmax()].T @ combinations)
+    factor = r_factor(reduced.cells[..., reduced.counts.argmax()].T @ combinations)
     return bool((np.abs(factor.diagonal()) > rounding_level(reduced, combinations)).all())
 
 
@@ -89,7 +89,9 @@ def spanned_within(reduced: Reduced, k: int, columns: Sequence[int]) -> tuple[Bo
     """
     v, codes, n_groups = reduced.base.n_varying, reduced.codes[k], reduced.n_groups[k]
     combinations = reduced.base.to_user[:, columns]
-    work = combine(combinations[:v], sweep(reduced.cells[:v].copy(), [0.0] * v, codes, n_groups))
+    work = combine(
+        combinations[:v], grouped_qr(reduced.cells[:v].copy(), [0.0] * v, codes, n_groups)
+    )
     levels = rounding_level(reduced, combinations)
     present = np.linalg.norm(work, axis=1) > levels[:, None]
     spare_rows = np.bincount(codes, reduced.counts)
@@ -115,7 +117,7 @@ def constant_within(reduced: Reduced, k: int, columns: Sequence[int]) -> Bools:
     spread = centred.T**2 @ np.einsum("crg,crg->c", *[reduced.cells[:v, 1:]] * 2)
     if n_groups < len(reduced.counts):
         means = reduced.cells[:v, :1].copy()
-        sweep(means, [0.0], reduced.codes[k], n_groups)
+        grouped_qr(means, [0.0], reduced.codes[k], n_groups)
         spread += centred.T**2 @ np.square(means).sum(axis=(1, 2))
     return np.asarray(np.sqrt(spread) <= rounding_level(reduced, combinations))
 
@@ -148,7 +150,7 @@ def unsupported_groups(reduced: Reduced, k: int, columns: Floats) -> Ints:
     """Return the groups of factor k in which (v, f) combinations of columns are dependent."""
     varying = reduced.cells[: len(columns)]
     codes, n_groups = reduced.codes[k], reduced.n_groups[k]
-    pivots = sweep(combine(columns, varying), [0.0] * columns.shape[1], codes, n_groups)
+    pivots = grouped_qr(combine(columns, varying), [0.0] * columns.shape[1], codes, n_groups)
     norms = np.sqrt(segment_sum(np.square(varying).sum(axis=1), codes, n_groups))
     return np.flatnonzero((pivots.diagonal() <= 1e-11 * norms.T @ np.abs(columns)).any(axis=1))
 

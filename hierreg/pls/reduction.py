@@ -12,7 +12,7 @@ import numpy as np
 from hierreg.arrays import Floats, Ints, allocate
 from hierreg.errors import LimitError
 from hierreg.pls.hierarchy import find_cells
-from hierreg.pls.kernels import CACHE_SIZE, stable_order, sweep, triangle
+from hierreg.pls.kernels import CACHE_SIZE, grouped_qr, pooled_r_factor, stable_order
 from hierreg.pls.threads import one_blas_thread
 
 # A fit holds about ten arrays of this many numbers.
@@ -119,7 +119,7 @@ class Reduced:
     @cached_property
     def pooled(self) -> Floats:
         """(c, c): the triangular factor of all rows, whatever their group."""
-        return triangle([self.cells, self.remainder.T])
+        return pooled_r_factor([self.cells, self.remainder.T])
 
     @cached_property
     def norms(self) -> Floats:
@@ -169,14 +169,14 @@ def reduce_rows(
         picks, owners = _bundle(cell_of_row[batch], sizes, n_columns * base.n_varying)
         work = base.fill(columns[:, batch], response[batch], batch_weights, picks)
         work = work.reshape(n_columns, -1, len(owners))
-        cells.append(sweep(work, no_prior, owners, n_cells))
-        remainders.append(triangle([work[base.n_varying :]]).T)
+        cells.append(grouped_qr(work, no_prior, owners, n_cells))
+        remainders.append(pooled_r_factor([work[base.n_varying :]]).T)
     if len(cells) > 1:
         work = np.concatenate(cells, axis=1)
-        cells = [sweep(work, no_prior)]
-        remainders.append(triangle([work[base.n_varying :]]).T)
+        cells = [grouped_qr(work, no_prior)]
+        remainders.append(pooled_r_factor([work[base.n_varying :]]).T)
     remainder = np.zeros((n_columns, n_columns))
-    remainder[base.n_varying :, base.n_varying :] = triangle(remainders)
+    remainder[base.n_varying :, base.n_varying :] = pooled_r_factor(remainders)
     return Reduced(
         base=base,
         cells=cells[0],

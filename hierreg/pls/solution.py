@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from hierreg.arrays import Floats
-from hierreg.pls.entries import Frame, entry_slices
-from hierreg.pls.kernels import householder, invert_triangle
+from hierreg.pls.entries import Perturbation, entry_slices
+from hierreg.pls.kernels import invert_triangular, r_factor
 from hierreg.pls.prior import Prior
 from hierreg.pls.system import FlatPart, System
 
@@ -35,12 +35,12 @@ class Solution:
     ) -> None:
         self.system, self.flat, self.beta_prior, self.priors = system, flat, beta_prior, priors
         self.elimination = system.eliminate(priors)
-        penalised = beta_prior.root[:, ~beta_prior.flat]
+        penalised = beta_prior.cov_factor[:, ~beta_prior.flat]
         self.n_penalised = penalised.shape[1]
         self._columns = np.column_stack([system.exog @ penalised, flat.columns, flat.response])
         self.factor = self.triangularise(np.zeros((len(flat.response), 0)))
         self.penalised_rss = float(self.factor[-1, -1] ** 2)
-        self.inverse = invert_triangle(self.factor[:-1, :-1])
+        self.inverse = invert_triangular(self.factor[:-1, :-1])
         self.coordinates = self.inverse @ self.factor[:-1, -1]
         self.beta_loadings = np.column_stack([penalised, flat.directions]) @ self.inverse
         exog = self._columns[:, :-1]
@@ -49,14 +49,16 @@ class Solution:
 
     def triangularise(self, extra: Floats) -> Floats:
         """Factor the stacked rows of β's k columns, the response, and (c, m) `extra` columns."""
-        rows = self.elimination.triangle @ np.concatenate([self._columns, extra], axis=1)
-        return householder(np.concatenate([rows, np.eye(self.n_penalised, rows.shape[1])]))
+        rows = self.elimination.r_factor @ np.concatenate([self._columns, extra], axis=1)
+        return r_factor(np.concatenate([rows, np.eye(self.n_penalised, rows.shape[1])]))
 
     def logdet(self, restricted: bool) -> float:
         """log|V| with β's prior included; if `restricted`, plus log|X'V⁻¹X| of the flat part."""
         if not restricted and any(prior.flat.any() for prior in self.priors):
             # ML maximises over flat deviations, as over flat β, so they are no part of V.
-            proper = [Prior(prior.proper_root, np.zeros_like(prior.flat)) for prior in self.priors]
+            proper = [
+                Prior(prior.proper_cov_factor, np.zeros_like(prior.flat)) for prior in self.priors
+            ]
             return Solution(self.system, self.flat, self.beta_prior, proper).logdet(restricted)
         pivots = np.abs(self.factor.diagonal()[: -1 if restricted else self.n_penalised])
         logdet = self.elimination.logdet + 2 * float(np.log(pivots).sum())
@@ -72,9 +74,9 @@ class Solution:
         return [parts[self.system.order.index(k)] for k in range(len(parts))]
 
     @property
-    def roots(self) -> list[Floats]:
+    def cov_factors(self) -> list[Floats]:
         """The (q, q) maps from the elimination's u to each factor's deviations."""
-        return self.in_model_order(self.elimination.roots)
+        return self.in_model_order(self.elimination.cov_factors)
 
     def solve(self, targets: Floats) -> list[Floats]:
         """Fit the deviations alone to (c, m) combinations of columns; each factor's u (m, q, G)."""
@@ -98,9 +100,9 @@ class Solution:
             penalty += float(np.einsum("qg,qg->q", u, u)[~prior.flat].sum())
         return max(self.penalised_rss - penalty, 0.0)
 
-    def scores(self, frames: Sequence[Frame], targets: Floats) -> Scores:
+    def scores(self, perturbations: Sequence[Perturbation], targets: Floats) -> Scores:
         """Form products with V⁻¹, in one frame per factor, of (c, m) combinations of columns."""
-        return Scores(self, list(frames), targets)
+        return Scores(self, list(perturbations), targets)
 
 
 class Scores:
@@ -112,9 +114,11 @@ class Scores:
         Z'V⁻¹C for each factor.
     """
 
-    def __init__(self, solution: Solution, frames: list[Frame], targets: Floats) -> None:
+    def __init__(
+        self, solution: Solution, perturbations: list[Perturbation], targets: Floats
+    ) -> None:
         self._order = order = solution.system.order
-        ordered = [frames[k] for k in order]
+        ordered = [perturbations[k] for k in order]
         self._scores = solution.elimination.scores(ordered, targets)
         self._positions = [order.index(k) for k in range(len(order))]
         self._slices = entry_slices(ordered)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hierreg.arrays import Floats, Ints
-from hierreg.pls.kernels import combine, segment_sum, sweep, triangle
+from hierreg.pls.kernels import combine, grouped_qr, pooled_r_factor, segment_sum
 from hierreg.pls.system import System
 
 
@@ -56,7 +56,7 @@ class Stacked:
 
     @classmethod
     def from_system(cls, system: System) -> Stacked:
-        """W for the user's own coefficients θ."""
+        """W for the user's own coefficients (β, δ)."""
         columns = np.column_stack([system.exog, system.response])
         return cls(columns, system.reduced.remainder, system)
 
@@ -121,5 +121,5 @@ class Stacked:
         if not self.system or self._is_cell[first := self.system.order[0]]:
             return self.cells, self._pooled.T
         work = self.cells.copy()
-        blocks = sweep(work, [0.0] * self.n_varying, self.codes[first], self.n_groups[first])
-        return blocks, triangle([work, self._pooled.T]).T
+        blocks = grouped_qr(work, [0.0] * self.n_varying, self.codes[first], self.n_groups[first])
+        return blocks, pooled_r_factor([work, self._pooled.T]).T

@@ -11,14 +11,14 @@ import numpy as np
 from hierreg.arrays import Bools, Floats
 from hierreg.pls import rank
 from hierreg.pls.hierarchy import find_hierarchy
-from hierreg.pls.kernels import householder, invert_triangle
-from hierreg.pls.nested import Level, Nested
+from hierreg.pls.kernels import invert_triangular, r_factor
+from hierreg.pls.nested import Level, NestedElimination
 from hierreg.pls.prior import Prior
 from hierreg.pls.reduction import Reduced
 
 if TYPE_CHECKING:
     from hierreg.pls.crossed_rows import CrossedRows
-    from hierreg.pls.dense import Crossed
+    from hierreg.pls.dense import DenseElimination
 
 
 class System:
@@ -81,14 +81,16 @@ class System:
         whiteners, n_chain = [self.whiteners[k] for k in self.order], len(self.hierarchy.chain)
         return CrossedRows(self.reduced, self.order, self.levels, whiteners, n_chain)
 
-    def eliminate(self, priors: Sequence[Prior]) -> Nested | Crossed:
+    def eliminate(self, priors: Sequence[Prior]) -> NestedElimination | DenseElimination:
         """Eliminate the deviations under one prior per factor."""
         ordered = [priors[k] for k in self.order]
         if not self.hierarchy.crossed:
-            return Nested(self.reduced.cells, self.reduced.remainder, self.levels, ordered)
-        from hierreg.pls.dense import Crossed
+            return NestedElimination(
+                self.reduced.cells, self.reduced.remainder, self.levels, ordered
+            )
+        from hierreg.pls.dense import DenseElimination
 
-        return Crossed(self._crossed_rows, ordered)
+        return DenseElimination(self._crossed_rows, ordered)
 
 
 class FlatPart:
@@ -130,7 +132,7 @@ class FlatPart:
     def __init__(
         self, system: System, beta_prior: Prior, priors: Sequence[Prior], prior_mean: Floats
     ) -> None:
-        flat = beta_prior.root[:, beta_prior.flat]
+        flat = beta_prior.cov_factor[:, beta_prior.flat]
         self.absorbed, self.n_flat_deviations = np.zeros((len(flat), 0)), 0
         kept = np.ones(flat.shape[1], dtype=bool)
         if not self._fit_pooled(system, flat, kept, prior_mean):
@@ -138,21 +140,21 @@ class FlatPart:
             kept[rank.independent_columns(system.reduced, system.exog @ flat)] = True
             self._fit_pooled(system, flat, kept, prior_mean)
         if any(prior.flat.any() for prior in priors):
-            within = system.eliminate([Prior(p.root * p.flat, p.flat) for p in priors])
+            within = system.eliminate([Prior(p.cov_factor * p.flat, p.flat) for p in priors])
             self.n_flat_deviations = within.flat_rank()
-            rotation, identified = self._within_axes(system, within.triangle)
+            rotation, identified = self._within_axes(system, within.r_factor)
             if lost := _lost_to_deviations(system, priors, flat[:, kept], rotation[~identified]):
                 kept[np.flatnonzero(kept)[lost]] = False
                 self._fit_pooled(system, flat, kept, prior_mean)
-                rotation, identified = self._within_axes(system, within.triangle)
+                rotation, identified = self._within_axes(system, within.r_factor)
             self._set_aside_absorbed(rotation, identified)
         self.columns = system.exog @ self.directions
 
     def without_aliased(self, beta_prior: Prior) -> Prior:
         """β's prior with an infinite penalty on the aliased directions."""
-        shares = np.square(self.aliased.T @ beta_prior.root).sum(axis=0)
+        shares = np.square(self.aliased.T @ beta_prior.cov_factor).sum(axis=0)
         kept = ~beta_prior.flat | (shares < 0.5)
-        return Prior(beta_prior.root * kept, beta_prior.flat & kept)
+        return Prior(beta_prior.cov_factor * kept, beta_prior.flat & kept)
 
     def _fit_pooled(self, system: System, flat: Floats, kept: Bools, prior_mean: Floats) -> bool:
         """Regress on the `kept` ones of (p, f) directions; False if their columns are dependent."""
@@ -160,11 +162,11 @@ class FlatPart:
         prior_mean = prior_mean - self.aliased @ (prior_mean @ self.aliased)
         n_flat, columns = flat.shape[1], system.exog @ flat
         response = system.response - system.exog @ prior_mean
-        factor = householder(system.reduced.pooled @ np.column_stack([columns, response]))
+        factor = r_factor(system.reduced.pooled @ np.column_stack([columns, response]))
         errors = rank.column_errors(system.reduced, columns)
         if kept.all() and rank.n_leading_pivots(factor[:n_flat, :n_flat], *errors) < n_flat:
             return False
-        self.directions = flat @ invert_triangle(factor[:n_flat, :n_flat])
+        self.directions = flat @ invert_triangular(factor[:n_flat, :n_flat])
         pooled_fit = self.directions @ factor[:n_flat, n_flat]
         self.origin = prior_mean + pooled_fit
         self.response = response - system.exog @ pooled_fit
@@ -182,7 +184,7 @@ class FlatPart:
         self.absorbed = self.directions @ rotation[~identified].T
         self.directions = self.directions @ rotation[identified].T
         # Volume is measured at right angles to the absorbed directions.
-        lengths = householder(np.column_stack([self.absorbed, self.directions])).diagonal()
+        lengths = r_factor(np.column_stack([self.absorbed, self.directions])).diagonal()
         self.logdet = -2 * float(np.log(np.abs(lengths[self.absorbed.shape[1] :])).sum())
 
 
@@ -198,7 +200,7 @@ def _lost_to_deviations(
     columns, f = system.exog @ flat, flat.shape[1]
     from_the_end = rank.pivot_columns(absorbed[:, ::-1], np.full(f, 1e-7), np.zeros(f))
     last = [f - 1 - j for j in from_the_end]
-    varying = [z @ p.root[:, p.flat] for z, p in zip(system.columns, priors, strict=True)]
+    varying = [z @ p.cov_factor[:, p.flat] for z, p in zip(system.columns, priors, strict=True)]
     others = np.column_stack([*varying, np.delete(columns, last, axis=1)])
     stays = rank.in_span(system.reduced, others, columns[:, last])
     return [j for j, stay in zip(last, stays, strict=True) if not stay]

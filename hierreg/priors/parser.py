@@ -135,7 +135,7 @@ def _read_penalty(
                 f"{listing(names)}."
             )
         order = [value.terms.index(name) for name in names]
-        return Prior(value.prior.root[np.ix_(order, order)], value.prior.flat[order]), []
+        return Prior(value.prior.cov_factor[np.ix_(order, order)], value.prior.flat[order]), []
     if is_mapping(value):
         lambdas = np.full(len(names), default)
         entries = by_term(value, label, design, columns)
@@ -160,7 +160,7 @@ def _read_matrix(value: Any, label: str, names: list[str]) -> Prior:
     coupled = np.isfinite(matrix.diagonal()) & (np.count_nonzero(matrix, axis=1) > 1)
     if coupled.any():
         part = Prior.from_matrix(matrix[np.ix_(coupled, coupled)])
-        prior.root[np.ix_(coupled, coupled)], prior.flat[coupled] = part.root, part.flat
+        prior.cov_factor[np.ix_(coupled, coupled)], prior.flat[coupled] = part.cov_factor, part.flat
     return prior
 
 
@@ -190,24 +190,24 @@ def _read_variances(
             raise PenaltyError(f"{name} is 'auto'. To estimate it, write that in lambda_beta.")
     terms = ~np.isnan(variances)
     flat = np.isinf(variances[terms])
-    root = np.diag(np.sqrt(np.where(flat, 1, variances[terms])))
-    return Prior(root, flat), terms
+    cov_factor = np.diag(np.sqrt(np.where(flat, 1, variances[terms])))
+    return Prior(cov_factor, flat), terms
 
 
 def _read_covariance(value: Any, side: str, names: list[str]) -> Prior:
     matrix = read_square(value, f"variance_{side}", names)
     flat = np.isinf(matrix.diagonal())
-    root = np.diag(np.sqrt(np.where(flat, 1, matrix.diagonal())))
+    cov_factor = np.diag(np.sqrt(np.where(flat, 1, matrix.diagonal())))
     coupled = ~flat & (np.count_nonzero(matrix[:, ~flat], axis=1) > 1)
-    sizes, place = root.diagonal()[coupled], np.ix_(coupled, coupled)
+    sizes, place = cov_factor.diagonal()[coupled], np.ix_(coupled, coupled)
     values, vectors = np.linalg.eigh(matrix[place] / sizes / sizes[:, None])
     if side == "beta" and values.min(initial=1) < 1e-12:
         raise PenaltyError(
             "variance_beta is singular, which ties coefficients to each other exactly. Write the "
             "tie into the formula, as with I(x1 + x2), or add a little to the diagonal."
         )
-    root[place] = sizes[:, None] * vectors * np.sqrt(np.maximum(values, 0))
-    return Prior(root, flat)
+    cov_factor[place] = sizes[:, None] * vectors * np.sqrt(np.maximum(values, 0))
+    return Prior(cov_factor, flat)
 
 
 def _refuse_both(

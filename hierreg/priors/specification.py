@@ -69,7 +69,7 @@ class Specification:
     @property
     def depends_on_scale(self) -> bool:
         """Whether a given variance is neither 0 nor infinite, so that its λ is tied to σ²."""
-        return any(self.given[k].proper_root[term].any() for k, term in self.variance_terms)
+        return any(self.given[k].proper_cov_factor[term].any() for k, term in self.variance_terms)
 
     def at(self, scale: float) -> Specification:
         """Turn the given variances into the penalties that they imply for σ² = `scale`."""
@@ -77,7 +77,9 @@ class Specification:
             math.sqrt(self.scale / scale),
             zip(self.given, self.variance_masks(), strict=True),
         )
-        given = (Prior(prior.root * np.where(mask, ratio, 1), prior.flat) for prior, mask in pairs)
+        given = (
+            Prior(prior.cov_factor * np.where(mask, ratio, 1), prior.flat) for prior, mask in pairs
+        )
         return replace(self, given=tuple(given), scale=scale)
 
     def holding(self, priors: Sequence[Prior]) -> Specification:
@@ -91,15 +93,15 @@ class Specification:
     def keep_terms(self, block: int, kept: Sequence[int]) -> Specification:
         """Leave out of a factor all but the `kept` terms; the others must be estimated ones."""
         prior = self.given[block]
-        smaller = Prior(prior.root[np.ix_(kept, kept)], prior.flat[list(kept)])
+        smaller = Prior(prior.cov_factor[np.ix_(kept, kept)], prior.flat[list(kept)])
         return self._with_block(block, smaller, {term: j for j, term in enumerate(kept)})
 
     def with_prior(self, block: int, terms: Sequence[int], part: Prior) -> Specification:
         """Give some of a block's terms a prior of their own, so that they are not estimated."""
-        root, flat = self.given[block].root.copy(), self.given[block].flat.copy()
-        root[np.ix_(terms, terms)], flat[list(terms)] = part.root, part.flat
+        cov_factor, flat = self.given[block].cov_factor.copy(), self.given[block].flat.copy()
+        cov_factor[np.ix_(terms, terms)], flat[list(terms)] = part.cov_factor, part.flat
         others = set(range(len(flat))).difference(terms)
-        return self._with_block(block, Prior(root, flat), {term: term for term in others})
+        return self._with_block(block, Prior(cov_factor, flat), {term: term for term in others})
 
     def _with_block(self, block: int, prior: Prior, places: Mapping[int, int]) -> Specification:
         """Replace a block's prior. Terms without new `places` count as given a penalty."""

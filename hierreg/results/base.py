@@ -235,14 +235,14 @@ class Results(ReadOnly, Generic[FactorT]):
         if not is_dask(data):
             return predict(data, offset=offset)
         from hierreg.formula.group_means import mean_columns
-        from hierreg.streaming.dask_frame import Frame
+        from hierreg.streaming.dask_frame import PartitionedFrame
 
         if mean_columns(sample.encoder) and (population or new_groups != "raise"):
             raise OptionError(
                 "This fit has group means as predictors, and a new group's would differ between "
                 "partitions. Predict known groups with new_groups='raise', or rows in memory."
             )
-        frame = Frame(data, offset=offset)
+        frame = PartitionedFrame(data, offset=offset)
         return frame.map(sample.encoder, lambda piece: predict(piece.data, offset=piece.offset))
 
     def save(self, path: str | os.PathLike[str]) -> None:

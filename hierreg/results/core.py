@@ -50,17 +50,17 @@ class FactorResults(FactorCoefficients):
     @property
     def edf(self) -> float:
         """The effective degrees of freedom of the factor's deviations."""
-        return float(self._fit.freedom.groups[self._position].sum())
+        return float(self._fit.edf_parts.groups[self._position].sum())
 
     @property
     def group_edf(self) -> pd.Series:
         """The effective degrees of freedom of each group's deviations."""
-        return self._series(self._fit.freedom.groups[self._position], "edf")
+        return self._series(self._fit.edf_parts.groups[self._position], "edf")
 
     @property
     def deltas_edf(self) -> pd.DataFrame:
         """Each deviation's share of its group's edf, between 0 and 1; see `prior_variances`."""
-        return self._table(self._fit.freedom.deviations[self._position].T)
+        return self._table(self._fit.edf_parts.deviations[self._position].T)
 
     @cached_property
     def _delta_errors(self) -> Floats:
@@ -76,7 +76,7 @@ class RidgeCore(Results[FactorResults]):
 
     def __init__(self, model: GroupedModel, fit: Fit, uncertainty: Uncertainty) -> None:
         factors = [FactorResults(uncertainty, k) for k in range(len(fit.design.factors))]
-        edf = float(fit.freedom.beta.sum()), float(sum(factor.edf for factor in factors))
+        edf = float(fit.edf_parts.beta.sum()), float(sum(factor.edf for factor in factors))
         super().__init__(model, fit.coefficients, factors, fit.rss, edf)
         self._fit, self._uncertainty = fit, uncertainty
 
@@ -172,7 +172,7 @@ class RidgeCore(Results[FactorResults]):
         """
         fit = self._fit
         relative = np.concatenate([fit.priors[block].variances() for block, *_ in self._blocks])
-        edf = [fit.freedom.beta, *(part.sum(axis=1) for part in fit.freedom.deviations)]
+        edf = [fit.edf_parts.beta, *(part.sum(axis=1) for part in fit.edf_parts.deviations)]
         with np.errstate(divide="ignore"):
             columns = {"lambda": 1 / relative, "variance": _in_outcome_units(relative, fit)}
         return self._by_block_and_term(columns | {"edf": np.concatenate(edf)})
@@ -188,7 +188,7 @@ class RidgeCore(Results[FactorResults]):
             # Columns that got no deviation have a zero variance.
             kept = np.isin(factor.columns, fitted.columns)
             padded = Prior.from_lambdas(np.full(len(kept), np.inf))
-            padded.root[np.ix_(kept, kept)], padded.flat[kept] = prior.root, prior.flat
+            padded.cov_factor[np.ix_(kept, kept)], padded.flat[kept] = prior.cov_factor, prior.flat
             by_factor[factor.name] = Penalty(tuple(asked.varying_names(factor)), padded)
         means = means_in_force(fit.priors[BETA], fit.specification.prior_mean)
         return {

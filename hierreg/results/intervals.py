@@ -140,7 +140,7 @@ class Intervals(RidgeCore):
         )
 
     def _interval_table(self, sums: csr_array, index: pd.Index, alpha: float) -> pd.DataFrame:
-        estimates: Floats = sums @ self._coefficients.theta
+        estimates: Floats = sums @ self._coefficients.coefs
         errors = combination_errors(self._uncertainty, sums)
         estimates[np.isnan(errors.variance)] = np.nan
         margins = errors.margin(alpha)

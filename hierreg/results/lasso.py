@@ -107,7 +107,7 @@ class HierarchicalLassoResults(Tabulating[FactorCoefficients]):
         asked, priors = self._model.sample.encoder.design, self._fit.priors
 
         def write(prior: Prior, terms: list[str], all_terms: list[str]) -> Any:
-            if np.count_nonzero(prior.root) > np.count_nonzero(prior.root.diagonal()):
+            if np.count_nonzero(prior.cov_factor) > np.count_nonzero(prior.cov_factor.diagonal()):
                 return Penalty(tuple(terms), prior)
             lambdas = zip(terms, lambdas_of(prior).tolist(), strict=True)
             return dict.fromkeys(all_terms, np.inf) | dict(lambdas)

@@ -104,14 +104,14 @@ def _lost_ranks(fit: Fit) -> Iterator[str]:
     for block in [*range(len(design.factors)), BETA]:
         terms = sorted(specification.estimated_terms(block))
         if block == BETA:
-            names, edf, subject = design.exog_names, fit.freedom.beta, "the prior of β"
+            names, edf, subject = design.exog_names, fit.edf_parts.beta, "the prior of β"
         else:
-            factor, edf = design.factors[block], fit.freedom.deviations[block].max(axis=1)
+            factor, edf = design.factors[block], fit.edf_parts.deviations[block].max(axis=1)
             names = design.varying_names(factor)
             subject = f"the covariance of the deviations by {factor.name!r}"
         # Unlike a variance, the edf does not depend on the units.
         zero = [j for j in terms if edf[j] < 1e-12]
-        root = fit.priors[block].root[[j for j in terms if j not in zero]]
+        root = fit.priors[block].cov_factor[[j for j in terms if j not in zero]]
         sizes = np.linalg.svd(root / np.linalg.norm(root, axis=1)[:, None], compute_uv=False)
         rank, causes = int((sizes > 1e-7).sum()), []
         if zero:
@@ -134,7 +134,7 @@ def _on_criterion(fit: Fit, search: SearchRecord) -> Iterator[str]:
             "falling as a penalty goes to zero. REML chose among the penalties that it rates "
             "almost equally, and a very large prior variance stands for no penalty."
         )
-    if fit.coefficients.nobs - fit.freedom.total < 0.01:
+    if fit.coefficients.nobs - fit.edf_parts.total < 0.01:
         yield (
             "The chosen penalties are so small that the fit passes through every row. Its noise "
             "variance is all but zero, so its intervals and tests are too confident."

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from hierreg.results.outcomes import PanelEstimates, SpecificationTest
 
 
-class Panel(RidgeCore):
+class PanelMethods(RidgeCore):
     """Panel estimators and specification tests."""
 
     def mundlak(

@@ -11,7 +11,7 @@ import pandas as pd
 from hierreg.arrays import Floats
 from hierreg.data.design import Rows
 from hierreg.errors import OptionError
-from hierreg.inference.intervals import Errors
+from hierreg.inference.intervals import StandardErrors
 from hierreg.results.base import ReadOnly, by_input_row
 
 
@@ -22,7 +22,11 @@ class PredictionResults(ReadOnly):
     """
 
     def __init__(
-        self, rows: Rows, mean: Floats, errors: tuple[Errors, Errors | None], factors: Sequence[str]
+        self,
+        rows: Rows,
+        mean: Floats,
+        errors: tuple[StandardErrors, StandardErrors | None],
+        factors: Sequence[str],
     ) -> None:
         self._rows, self._mean, self._factors = rows, mean, factors
         self._of_mean, self._of_obs = errors
@@ -88,11 +92,11 @@ class PredictionResults(ReadOnly):
             columns[f"{kind}_ci_lower"], columns[f"{kind}_ci_upper"] = self._bounds(errors, alpha)
         return self._table(columns).assign(new_group=self.new_groups.to_numpy(bool).any(axis=1))
 
-    def _bounds(self, errors: Errors | None, alpha: float) -> tuple[Floats, Floats]:
+    def _bounds(self, errors: StandardErrors | None, alpha: float) -> tuple[Floats, Floats]:
         margin = np.nan if errors is None else errors.margin(alpha)
         return self._mean - margin, self._mean + margin
 
-    def _errors(self, obs: bool) -> Errors:
+    def _errors(self, obs: bool) -> StandardErrors:
         errors = self._of_obs if obs else self._of_mean
         if errors is None:
             raise OptionError(

@@ -187,7 +187,7 @@ class Resampling(RidgeCore):
         # Terms that share a variance share a profile.
         keys = [(c, j if c.correlated else c.terms[0]) for c, j in self._estimated.values()]
         bounds = {key: profiles.interval(*key) for key in dict.fromkeys(keys)}
-        given = any(prior.proper_root.any() for prior in fit.specification.given)
+        given = any(prior.proper_cov_factor.any() for prior in fit.specification.given)
         if given and self.method == "reml" and not fit.specification.depends_on_scale:
             df = self._uncertainty.model_based.scale_df
             noise = [self.scale * df / chdtri(df, tail) for tail in (alpha / 2, 1 - alpha / 2)]
@@ -233,7 +233,7 @@ class Resampling(RidgeCore):
                 "as when a resample lacks every cluster in which a predictor varies."
             )
             warnings.warn(notes[-1], ConvergenceWarning, stacklevel=3)
-        if self._fit.priors[BETA].proper_root.any():
+        if self._fit.priors[BETA].proper_cov_factor.any():
             notes.append("β is penalised: the intervals show its spread, not its shrinkage bias.")
         fitted = self.prior_variances["variance"].to_dict()
         original = [*(fitted[key] for key in self._estimated), self.scale]

@@ -10,7 +10,7 @@ from hierreg.results.diagnostics import Diagnostics
 from hierreg.results.hypotheses import Hypotheses
 from hierreg.results.intervals import Intervals
 from hierreg.results.model_choice import ModelChoice
-from hierreg.results.panel import Panel
+from hierreg.results.panel import PanelMethods
 from hierreg.results.reporting import Reporting
 from hierreg.results.resampling import Resampling
 from hierreg.storage import records
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class HierarchicalRidgeResults(
-    Reporting, Hypotheses, Intervals, Panel, ModelChoice, Resampling, Diagnostics
+    Reporting, Hypotheses, Intervals, PanelMethods, ModelChoice, Resampling, Diagnostics
 ):
     """A fitted hierarchical ridge regression, as `HierarchicalRidge.fit` returns it.
 

@@ -41,7 +41,7 @@ def write_encoder(encoder: Encoder) -> dict[str, Any]:
                 "name": name,
                 "parts": [[p.variable, p.index, p.scores and list(p.scores)] for p in recipe],
             }
-            for name, recipe in zip(design.names, encoder.recipes, strict=True)
+            for name, recipe in zip(design.names, encoder.matrix_columns, strict=True)
         ],
         "n_exog": design.n_exog,
         "intercept": design.intercept,
@@ -113,7 +113,7 @@ def _read_encoder(state: dict[str, Any], namespace: Any) -> Encoder:
             Variable(_read_expression(v["expression"], namespace), unpack(v["levels"]), v["width"])
             for v in state["variables"]
         ),
-        recipes=tuple(
+        matrix_columns=tuple(
             tuple(Part(v, index, scores and tuple(scores)) for v, index, scores in column["parts"])
             for column in state["columns"]
         ),

@@ -13,7 +13,7 @@ from hierreg.data.design import Design
 from hierreg.linear.fit import Coefficients, Fit
 from hierreg.optimize.parameters import Component
 from hierreg.optimize.search import SearchRecord
-from hierreg.pls.edf import Freedom
+from hierreg.pls.edf import EffectiveDf
 from hierreg.pls.estimability import Estimability
 from hierreg.pls.posterior import Posterior
 from hierreg.pls.prior import Prior
@@ -35,7 +35,7 @@ def write_coefficients(coefficients: Coefficients) -> State:
         "factors": [
             {"columns": f.columns, "blocks": f.blocks} for f in coefficients.design.factors
         ],
-        "theta": coefficients.theta,
+        "theta": coefficients.coefs,
         "group_sizes": coefficients.group_sizes,
         "prior_only": coefficients.prior_only,
         "parents": [[*pair, codes] for pair, codes in coefficients.parents.items()],
@@ -54,7 +54,7 @@ def read_coefficients(state: State, design: Design) -> Coefficients:
     )
     return Coefficients(
         design=replace(design, factors=factors),
-        theta=state["theta"],
+        coefs=state["theta"],
         group_sizes=tuple(state["group_sizes"]),
         prior_only=tuple(state["prior_only"]),
         parents={(inner, outer): codes for inner, outer, codes in state["parents"]},
@@ -73,7 +73,7 @@ def write_fit(fit: Fit) -> State:
         "estimated": [[c.block, c.terms, c.correlated] for c in specification.components],
         "prior_mean": specification.prior_mean,
         "search": fit.search and {key: getattr(fit.search, key) for key in _SEARCH_KEYS},
-        "edf": [fit.freedom.beta, fit.freedom.deviations, fit.freedom.groups],
+        "edf": [fit.edf_parts.beta, fit.edf_parts.deviations, fit.edf_parts.groups],
         "posterior": write_posterior(fit.posterior),
     }
 
@@ -93,14 +93,14 @@ def read_fit(state: State, coefficients: Coefficients) -> Fit:
             prior_mean=state["prior_mean"],
         ),
         search=search and SearchRecord(**search | {"optima": tuple(search["optima"])}),
-        freedom=Freedom(*state["edf"]),
+        edf_parts=EffectiveDf(*state["edf"]),
         source=read_posterior(state["posterior"], coefficients.design.n_exog),
     )
 
 
 def write_priors(priors: Sequence[Prior]) -> list[Any]:
     """Describe each block's prior."""
-    return [[prior.root, prior.flat] for prior in priors]
+    return [[prior.cov_factor, prior.flat] for prior in priors]
 
 
 def read_priors(state: list[Any]) -> tuple[Prior, ...]:

@@ -74,7 +74,7 @@ def require_formula(encoder: Encoder) -> None:
         )
 
 
-class Frame:
+class PartitionedFrame:
     """A Dask DataFrame, with weights and an offset that are column names, numbers or Series."""
 
     def __init__(self, data: Any, weights: Any = None, offset: Any = None) -> None:

@@ -18,14 +18,14 @@ from hierreg.formula.encoder import Encoder
 from hierreg.linear.sample import Batch, ReducedSample, merge_batches, reduce_batch, whole_is_small
 from hierreg.pls.merging import recentre
 from hierreg.streaming.dask_digest import Digest
-from hierreg.streaming.dask_frame import Frame, require_formula
+from hierreg.streaming.dask_frame import PartitionedFrame, require_formula
 from hierreg.streaming.partition_design import Piece, from_partitions, tally_rows
 
 
 class DaskSample(ReducedSample):
     """The merged reduction of all partitions, and the lazy frame that they came from."""
 
-    def __init__(self, encoder: Encoder, batch: Batch, frame: Frame) -> None:
+    def __init__(self, encoder: Encoder, batch: Batch, frame: PartitionedFrame) -> None:
         super().__init__(encoder, batch)
         self._frame = frame
 
@@ -86,7 +86,7 @@ def read_sample(
     formula: str, data: Any, env: EvalEnvironment, weights: Any, offset: Any, missing: str
 ) -> DaskSample:
     """Learn a formula's design from a Dask frame, and reduce all its rows."""
-    frame = Frame(data, weights, offset)
+    frame = PartitionedFrame(data, weights, offset)
     encoder = from_partitions(formula, frame, env=env, missing=missing)
     batch = read_batch(encoder, frame, whole=False)
     if batch.reduced is None:
@@ -96,7 +96,7 @@ def read_sample(
     return DaskSample(encoder.with_labels(batch.labels), batch, frame)
 
 
-def read_batch(encoder: Encoder, frame: Frame, whole: bool | None = None) -> Batch:
+def read_batch(encoder: Encoder, frame: PartitionedFrame, whole: bool | None = None) -> Batch:
     """Reduce every partition where it lies, and merge the results."""
     require_formula(encoder)
     task = _reducer(encoder, whole)

@@ -17,7 +17,7 @@ import patsy
 
 from hierreg.data.columns import Column
 from hierreg.data.distinct import distinct, unite, unite_categories
-from hierreg.data.frames import Table, View
+from hierreg.data.frames import InputFrame, View
 from hierreg.data.usable_rows import Selection, Tally
 from hierreg.errors import DataError, FormulaError
 from hierreg.formula.call import Key, bind_call, resolve
@@ -27,7 +27,12 @@ from hierreg.formula.formula_design import assemble, learn_all
 from hierreg.formula.parser import Formula
 from hierreg.formula.probes import unite_probes
 from hierreg.formula.training import Bound, Learned, asks_for_gaps, learn
-from hierreg.formula.transform_statistics import Summary, for_no_rows, require_summaries, summarise
+from hierreg.formula.transform_statistics import (
+    TransformStatistics,
+    for_no_rows,
+    require_summaries,
+    summarise,
+)
 from hierreg.formula.transforms import State
 
 T = TypeVar("T")
@@ -79,7 +84,7 @@ def from_partitions(
     Plain numeric terms are settled by the columns' types, without reading a row.
     """
     data, weights, offset = partitions.template
-    table = Table(data)
+    table = InputFrame(data)
     parsed, bound = bind_call(formula, table, env.namespace, weights, offset)
     columns = required_by(each.expression for each in bound.values())
     Selection(table, columns, *resolve(bound, weights, offset), missing=missing)
@@ -102,7 +107,7 @@ def _add_up(tallies: Sequence[Tally]) -> Tally:
 
 
 def _tally(encoder: Encoder, piece: Piece) -> Tally:
-    return encoder.select_training(Table(piece.data), piece.weights, piece.offset)[0].tally
+    return encoder.select_training(InputFrame(piece.data), piece.weights, piece.offset)[0].tally
 
 
 def _require_partitionwise(bound: Bound) -> None:
@@ -145,7 +150,7 @@ def _with_categories(bound: dict[Key, Bound], partitions: Partitions) -> dict[Ke
 
 
 def _categories(names: list[Hashable], piece: Piece) -> dict[Hashable, Column]:
-    table = Table(piece.data)
+    table = InputFrame(piece.data)
     return {name: table[name].take(np.arange(0)) for name in names if table[name].declared}
 
 
@@ -163,7 +168,7 @@ class _Findings:
 
     tally: Tally
     seen: dict[Key, Learned] = field(default_factory=dict)
-    summaries: dict[_Site, Summary] = field(default_factory=dict)
+    summaries: dict[_Site, TransformStatistics] = field(default_factory=dict)
 
     def merge(self, other: _Findings) -> _Findings:
         return _Findings(
@@ -214,7 +219,7 @@ class _Pass:
     def __call__(self, piece: Piece) -> _Findings:
         required = required_by(each.expression for each in self.bound.values())
         extras = resolve(self.bound, piece.weights, piece.offset)
-        selection = Selection(Table(piece.data), required, *extras, missing=self.missing)
+        selection = Selection(InputFrame(piece.data), required, *extras, missing=self.missing)
         if selection.view.size:
             selection.narrow([(mask.name, mask.evaluate(selection.view)) for mask in self.masks])
         if not selection.view.size:
@@ -238,7 +243,7 @@ class _Pass:
             seen[key] = replace(each, column=column)
         return _Findings(selection.tally, seen, self.summarise(selection.view))
 
-    def summarise(self, view: View) -> dict[_Site, Summary]:
+    def summarise(self, view: View) -> dict[_Site, TransformStatistics]:
         summaries = {}
         for site, so_far in self.sites.items():
             with self.formula.pointing(site.key.code):
@@ -255,7 +260,7 @@ class _Learner:
         formula: Formula,
         bound: dict[Key, Bound],
         partitions: Partitions,
-        template: Table,
+        template: InputFrame,
         missing: str,
     ) -> None:
         self.formula, self.bound, self.partitions = formula, bound, partitions

@@ -7,7 +7,15 @@ from heapq import nlargest
 
 from hierreg.tables.cells import Cell, Number, typeset
 from hierreg.tables.latex_text import UNICODE_MACRO, escape
-from hierreg.tables.layout import Panel, aligned, arrange_facts, mark_width, panels, width, wrap
+from hierreg.tables.layout import (
+    ColumnBlock,
+    aligned,
+    arrange_facts,
+    mark_width,
+    panels,
+    width,
+    wrap,
+)
 from hierreg.tables.model import Report, Table
 
 _PREAMBLE = r"""\documentclass{article}
@@ -115,7 +123,7 @@ def _facts(report: Report, page: int) -> Iterator[str]:
     yield "\\bottomrule\n\\end{tabular}"
 
 
-def _head(table: Table, panel: Panel, sides: dict[int, str]) -> Iterator[str]:
+def _head(table: Table, panel: ColumnBlock, sides: dict[int, str]) -> Iterator[str]:
     yield r"\toprule"
     if table.spans:
         spans, rules, start = [], "", 1
@@ -129,7 +137,7 @@ def _head(table: Table, panel: Panel, sides: dict[int, str]) -> Iterator[str]:
     yield r"\midrule"
 
 
-def _panel(table: Table, panel: Panel, page: int, long: bool) -> Iterator[str]:
+def _panel(table: Table, panel: ColumnBlock, page: int, long: bool) -> Iterator[str]:
     sides = {j: "r" if j else "l" for j in panel.columns}
     marks = [mark_width(table.column(j)) for j in panel.columns]
     padding = 6 if panel.extent(panel.columns) + 2 * len(marks) <= page else 3.5

@@ -62,7 +62,7 @@ def aligned(cells: Sequence[Cell]) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Panel:
+class ColumnBlock:
     """The columns of a table that fit side by side, labels first, and their widths."""
 
     widths: dict[int, int]
@@ -77,7 +77,7 @@ class Panel:
         return sum(self.widths[j] + GAP for j in columns) - GAP
 
 
-def panels(table: Table, bodies: Sequence[int], page: int, least: int) -> list[Panel]:
+def panels(table: Table, bodies: Sequence[int], page: int, least: int) -> list[ColumnBlock]:
     """Share a page among columns whose cells are `bodies` wide; the rest go to further panels.
 
     If that saves a panel, headings break between words, and then the labels give way, down to
@@ -102,10 +102,10 @@ def panels(table: Table, bodies: Sequence[int], page: int, least: int) -> list[P
         trials = (_fill(units, whole, size) for size in range(room + 1))
         shares = next(trial for trial in trials if len(trial) == fewest)
     labels = min(labels, max(page - max(map(whole.extent, shares)) - GAP, 2))
-    return [Panel({0: labels} | {j: whole.widths[j] for j in share}) for share in shares]
+    return [ColumnBlock({0: labels} | {j: whole.widths[j] for j in share}) for share in shares]
 
 
-def _measure(table: Table, bodies: Sequence[int], broken: bool) -> Panel:
+def _measure(table: Table, bodies: Sequence[int], broken: bool) -> ColumnBlock:
     """All columns, each wide enough for its heading, or if `broken` for half of it."""
 
     def need(heading: Cell) -> int:
@@ -114,13 +114,13 @@ def _measure(table: Table, bodies: Sequence[int], broken: bool) -> Panel:
             return min(max(width(text) // 2, *map(width, text.split(" "))), _WIDEST_HEADING)
         return min(width(text), _WIDEST_HEADING)
 
-    whole = Panel({j: max(body, need(table.columns[j])) for j, body in enumerate(bodies)})
+    whole = ColumnBlock({j: max(body, need(table.columns[j])) for j, body in enumerate(bodies)})
     for span, run in table.runs(whole.columns[1:]):
         whole.widths[run[0]] += max(0, min(width(plain(span)), _WIDEST_HEADING) - whole.extent(run))
     return whole
 
 
-def _fill(units: Sequence[list[int]], whole: Panel, room: int) -> list[list[int]]:
+def _fill(units: Sequence[list[int]], whole: ColumnBlock, room: int) -> list[list[int]]:
     shares: list[list[int]] = [[]]
     for unit in units:
         if shares[-1] and whole.extent(shares[-1] + unit) > room:

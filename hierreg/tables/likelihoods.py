@@ -64,13 +64,13 @@ def _of_ridge(res: Any, kind: str) -> _Outcome:
         for factor, prior in zip(design.factors, priors, strict=True)
         for column in np.compress(prior.flat_share > 0, factor.columns)
     }
-    columns = set(np.compress(beta.root[:, flat].any(axis=1), design.exog_names))
+    columns = set(np.compress(beta.cov_factor[:, flat].any(axis=1), design.exog_names))
     try:
         rows = res.model.sample.rows("compare")
     except OptionError:
         sums = None
     else:
-        exog = beta.root[:, flat].T @ rows.columns[: design.n_exog]
+        exog = beta.cov_factor[:, flat].T @ rows.columns[: design.n_exog]
         sums = _sums(rows.endog, rows.weights, exog)
     names = design.endog_name, res.model.sample.encoder.weights is not None, columns
     return _Outcome((kind, res.nobs, False, integrated), names, sums)

@@ -8,7 +8,7 @@ from itertools import zip_longest
 from hierreg.tables.cells import Cell, Number, plain
 from hierreg.tables.layout import (
     GAP,
-    Panel,
+    ColumnBlock,
     aligned,
     arrange_facts,
     mark_width,
@@ -54,13 +54,13 @@ def to_text(report: Report, page: int) -> str:
     return "\n".join(line.rstrip() for line in lines)
 
 
-def _stretched(panel: Panel, page: int) -> Panel:
+def _stretched(panel: ColumnBlock, page: int) -> ColumnBlock:
     """Spread the columns to the right margin, unless they are too few for the eye to follow."""
     spare = max(0, page - panel.extent(panel.columns))
     share, leftover = divmod(spare, max(1, len(panel.widths) - 1))
     if share > _MOST_STRETCH:
         share, leftover = _MOST_STRETCH // 2, 0
-    return Panel({j: size + (share if j else leftover) for j, size in panel.widths.items()})
+    return ColumnBlock({j: size + (share if j else leftover) for j, size in panel.widths.items()})
 
 
 def _centre(text: str, size: int) -> str:
@@ -86,7 +86,9 @@ def _facts(report: Report, page: int) -> Iterator[str]:
         yield half(left) + " " * (2 * GAP + page % 2) + half(right)
 
 
-def _panel(table: Table, texts: Sequence[Sequence[str]], panel: Panel, page: int) -> Iterator[str]:
+def _panel(
+    table: Table, texts: Sequence[Sequence[str]], panel: ColumnBlock, page: int
+) -> Iterator[str]:
     sizes = list(panel.widths.values())
     marks = [mark_width(table.column(j)) for j in panel.columns]
     flush_right = [j > 0 for j in panel.columns]

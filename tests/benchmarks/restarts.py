@@ -37,14 +37,14 @@ def small_problem(seed):
 
 def best_of_restarts(results, rng) -> float:
     solved = results._fit.source
-    fitted = Iterate(solved.space, Likelihood(results.method == "reml"), solved.point)
+    fitted = Iterate(solved.space, Likelihood(results.method == "reml"), solved.theta)
     deviances = [fitted.value]
     for k in range(N_RESTARTS):
         point = [
-            rng.normal(size=r.shape) * 10 ** rng.uniform(-2, 3.5, len(r)) for r in solved.point
+            rng.normal(size=r.shape) * 10 ** rng.uniform(-2, 3.5, len(r)) for r in solved.theta
         ]
         try:
-            if start := fitted.try_point(point):
+            if start := fitted.try_theta(point):
                 deviances.append(descend(match_moments(start) if k % 2 else start).end.value)
         except ExactFitError:
             continue

@@ -13,7 +13,11 @@ class Forwarding:
     """A criterion of another class, with the members of the protocol and no others."""
 
     def __init__(self, inner):
-        self.likelihood, self.value, self.slope = inner.likelihood, inner.value, inner.slope
+        self.likelihood, self.value, self.derivatives = (
+            inner.likelihood,
+            inner.value,
+            inner.derivatives,
+        )
 
 
 def wrap_criteria(monkeypatch):

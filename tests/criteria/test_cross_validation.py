@@ -112,7 +112,7 @@ def test_gcv_needs_only_the_reduced_rows(sleep):
     design = sleep.sample.encoder.design
     fit = fit_reduced(design, sleep.sample.reduced, specify(design), "gcv", criterion_for("gcv"))
     # In a balanced design with a full covariance, GCV and REML have the same optimum.
-    assert_allclose(fit.freedom.total, sleep.fit().edf, rtol=1e-6)
+    assert_allclose(fit.edf_parts.total, sleep.fit().edf, rtol=1e-6)
     with pytest.raises(hierreg.OptionError, match="needs the rows"):
         criterion_for("loo")
 

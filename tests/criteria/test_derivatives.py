@@ -35,13 +35,13 @@ def test_gradient_and_hessian(layout, restricted, seed):
         structure={f: rng.choice(["full", "full", "diagonal", "scalar"]) for f in problem.varying},
     )
     space = make_space(sample.encoder.design, sample.reduced, specification)
-    point = [rng.normal(size=(c.size, c.size)) for c in space.components]
+    theta = [rng.normal(size=(c.size, c.size)) for c in space.components]
     if seed % 3 == 0:
-        point[0][:, -1] = 0
-    iterate = Iterate(space, Likelihood(restricted), point)
+        theta[0][:, -1] = 0
+    iterate = Iterate(space, Likelihood(restricted), theta)
 
     def value(step):
-        return iterate.try_point(iterate.chart.move(step)).value
+        return iterate.try_theta(iterate.local_coords.move(step)).value
 
     gradient, hessian, h = iterate.gradient, iterate.hessian(exact=True), 1e-4
     for direction in rng.normal(size=(3, len(gradient))):

@@ -141,13 +141,13 @@ def test_gradient(layout, method, seed):
         criterion = make_criterion(
             sample.encoder.design, sample, specification, method, make_folds(3, sample.rows(""))
         )
-    point = [rng.normal(size=(c.size, c.size)) for c in space.components]
+    theta = [rng.normal(size=(c.size, c.size)) for c in space.components]
     if seed < 2:
-        point[seed - 1][:, -1] = 0
-    iterate = Iterate(space, criterion, point)
+        theta[seed - 1][:, -1] = 0
+    iterate = Iterate(space, criterion, theta)
 
     def value(step):
-        return iterate.try_point(iterate.chart.move(step)).value
+        return iterate.try_theta(iterate.local_coords.move(step)).value
 
     # On the boundary the gradient in Ψ shows only in the second derivative.
     gradient, hessian, h = iterate.gradient, iterate.hessian(exact=True), 1e-4

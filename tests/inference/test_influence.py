@@ -49,13 +49,13 @@ def test_row_diagnostics_equal_those_of_refits(layout, seed):
     whole, n = dense(1), len(problem.frame)
     for j in range(0, n, 9):
         without = dense(np.arange(n) != j)
-        change, row = whole.theta - without.theta, whole.design[j]
+        change, row = whole.coefs - without.coefs, whole.design[j]
         distance = change @ np.linalg.solve(whole.covariance, change) / whole.edf
         assert_allclose(res.cooks_distance[j], distance, rtol=1e-7)
         error = problem.y[j] - without.fitted[j]
         error /= np.sqrt(1 / problem.w[j] + row @ without.unscaled @ row)
         assert_allclose(res.resid_studentized[j], error / np.sqrt(whole.scale))
-        loss = without.rss + np.square(without.prior_rows @ without.theta).sum()
+        loss = without.rss + np.square(without.prior_rows @ without.coefs).sum()
         n_left = n - 1 - (0 if seed % 2 else len(problem.exog))
         assert_allclose(res.resid_studentized_external[j], error / np.sqrt(loss / n_left))
 

@@ -31,7 +31,7 @@ def noise_df(dense):
 
 
 def assert_intervals(table, dense, design, of_mean, of_obs):
-    mean = design @ dense.theta + (dense.problem.frame.y - dense.problem.y)
+    mean = design @ dense.coefs + (dense.problem.frame.y - dense.problem.y)
     quantile = stats.t.ppf(0.95, noise_df(dense)) * np.array([-1, 1])
     bounds = [mean.to_numpy()[:, None] + np.outer(np.sqrt(v), quantile) for v in (of_mean, of_obs)]
     assert_allclose(
@@ -154,7 +154,7 @@ def test_intervals_for_groups_and_their_differences():
     terms = ["Intercept", "x1"]
     problem = Problem(panel(), ["Intercept", "x1"], {"g": terms, "g:c": terms})
     results, dense = given_fit(problem)
-    axes, labels = np.eye(len(dense.theta)), results.factors["g:c"].deltas.index
+    axes, labels = np.eye(len(dense.coefs)), results.factors["g:c"].deltas.index
     own = axes[dense.places["g:c"]]
     totals = axes[:2] + axes[dense.places["g"][labels.get_level_values(0)]] + own
     quantile = stats.t.ppf(0.975, noise_df(dense))
@@ -169,7 +169,7 @@ def test_intervals_for_groups_and_their_differences():
     ]:
         errors = np.sqrt(variances(dense, sums))
         assert_allclose(table["se"], errors)
-        assert_allclose(table["upper"], sums @ dense.theta + quantile * errors)
+        assert_allclose(table["upper"], sums @ dense.coefs + quantile * errors)
     tail = stats.t.sf(abs(table.estimate / errors), noise_df(dense))
     assert_allclose(table["pvalue"], 2 * tail)
     assert results.group_intervals("g:c").index[3] == (*labels[1], "x1")

@@ -59,7 +59,7 @@ def test_hausman_with_slopes_and_a_crossed_factor_equals_the_dense_contrast():
     random = DenseFit(problem, np.zeros((3, 3)), penalties)
     marginal = np.diag([0, 1 / np.linalg.inv(penalties["a"])[1, 1]])
     fixed = DenseFit(problem, np.zeros((3, 3)), penalties | {"a": marginal})
-    loss = fixed.rss + np.square(fixed.prior_rows @ fixed.theta).sum()
+    loss = fixed.rss + np.square(fixed.prior_rows @ fixed.coefs).sum()
     scale = loss / (90 - 2 - problem.frame.a.nunique())
     gap = (fixed.beta - random.beta)[1:]
     expected = gap @ np.linalg.solve(fixed.unscaled[1:3, 1:3] - random.unscaled[1:3, 1:3], gap)

@@ -28,7 +28,7 @@ def test_each_step_is_the_dense_fit(layout):
         dense = DenseFit(problem, np.zeros((p, p)), penalties)
         assert_allclose(path.params.loc[value], dense.beta)
         for factor, places in dense.places.items():
-            assert_allclose(path.deltas[factor].xs(value), dense.theta[places], atol=1e-10)
+            assert_allclose(path.deltas[factor].xs(value), dense.coefs[places], atol=1e-10)
         relative = {factor: np.linalg.inv(penalty) for factor, penalty in penalties.items()}
         expected = {
             "edf": dense.edf,

@@ -24,7 +24,7 @@ def start_at(multiple):
 def test_orders_of_magnitude_take_few_steps(multiple):
     descent = descend(start_at(multiple))
     assert descent.converged and descent.n_steps <= 12
-    assert_allclose(np.abs(descent.end.point[0]), OPTIMUM, rtol=1e-6)
+    assert_allclose(np.abs(descent.end.theta[0]), OPTIMUM, rtol=1e-6)
 
 
 def test_a_descent_stops_near_a_known_optimum_only_if_that_is_one():
@@ -32,4 +32,4 @@ def test_a_descent_stops_near_a_known_optimum_only_if_that_is_one():
     alone, joined = descend(start_at(10)), descend(start_at(10), known=optimum)
     assert joined.end is optimum.end and joined.n_steps < alone.n_steps
     past = descend(start_at(1e-2), known=cut_short)
-    assert_allclose(np.abs(past.end.point[0]), OPTIMUM, rtol=1e-6)
+    assert_allclose(np.abs(past.end.theta[0]), OPTIMUM, rtol=1e-6)

@@ -47,7 +47,7 @@ def independent_llf(problem, res):
     columns = frame.y, frame.filter(like="x"), frame.filter(["w"]), frame.g
     likelihood = reml_reference.Likelihood(*(column.to_numpy() for column in columns))
     # The root keeps digits that a covariance of such different sizes has lost.
-    return -likelihood.deviance(likelihood.standardise @ res._fit.priors[0].root)[0] / 2
+    return -likelihood.deviance(likelihood.standardise @ res._fit.priors[0].cov_factor)[0] / 2
 
 
 @pytest.mark.parametrize("rule", starts.RULES, ids=lambda rule: rule.name)

@@ -103,10 +103,10 @@ def test_a_singular_matrix_is_the_limit_of_small_penalties(layout, seed):
     matrices[factor] = matrices[factor] + 1e-8 * np.eye(len(matrices[factor]))
     dense = DenseFit(problem, lambda_beta, matrices)
     assert_allclose(res.params, dense.beta, atol=1e-5)
-    assert_allclose(res.prior_variances.edf["beta"], dense.freedom[: len(dense.beta)], atol=1e-5)
+    assert_allclose(res.prior_variances.edf["beta"], dense.edf_parts[: len(dense.beta)], atol=1e-5)
     for name, place in dense.places.items():
-        assert_allclose(res.factors[name].deltas, dense.theta[place], atol=1e-5)
-        assert_allclose(res.factors[name].deltas_edf, dense.freedom[place], atol=1e-5)
+        assert_allclose(res.factors[name].deltas, dense.coefs[place], atol=1e-5)
+        assert_allclose(res.factors[name].deltas_edf, dense.edf_parts[place], atol=1e-5)
 
 
 def test_zero_penalty_names_the_groups_that_cannot_support_it():

@@ -52,17 +52,17 @@ def test_fit_matches_stacked_least_squares(layout, seed):
     close(res.params, dense.beta)
     close(res.cov_params(), dense.covariance[:p, :p])
     close(res.resid, problem.y - dense.fitted)
-    close([res.edf, res.scale, res.edf_beta], [dense.edf, dense.scale, dense.freedom[:p].sum()])
-    close(res.prior_variances.edf["beta"], dense.freedom[:p])
+    close([res.edf, res.scale, res.edf_beta], [dense.edf, dense.scale, dense.edf_parts[:p].sum()])
+    close(res.prior_variances.edf["beta"], dense.edf_parts[:p])
     for factor, place in dense.places.items():
         result = res.factors[factor]
-        close(result.deltas, dense.theta[place])
+        close(result.deltas, dense.coefs[place])
         close(result.deltas_bse, np.sqrt(np.diag(dense.covariance))[place])
-        close(result.deltas_edf, dense.freedom[place])
-        close(result.group_edf, dense.freedom[place].sum(axis=1))
+        close(result.deltas_edf, dense.edf_parts[place])
+        close(result.group_edf, dense.edf_parts[place].sum(axis=1))
         close(result.cov_delta, dense.scale * np.linalg.inv(penalties[factor][1]))
         sums = total_coefficients(dense, factor)
-        close(result.group_params, sums @ dense.theta)
+        close(result.group_params, sums @ dense.coefs)
         close(result.group_bse, np.sqrt(((sums @ dense.covariance) * sums).sum(axis=2)))
     leverages = ((dense.design @ dense.unscaled) * dense.design).sum(axis=1)
     close(row_variance(res._fit, res.model.sample.rows("")), leverages)
@@ -71,7 +71,7 @@ def test_fit_matches_stacked_least_squares(layout, seed):
 def total_coefficients(dense, factor):
     """(G, q, t) weights that add β and the deviations of every factor that contains the group."""
     problem, codes = dense.problem, dense.problem.codes(factor)
-    sums = np.zeros((*dense.places[factor].shape, len(dense.theta)))
+    sums = np.zeros((*dense.places[factor].shape, len(dense.coefs)))
     for j, name in enumerate(problem.varying[factor]):
         if name in problem.exog:
             sums[:, j, problem.exog.index(name)] = 1

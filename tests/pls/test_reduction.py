@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from hierreg.pls.kernels import triangle
+from hierreg.pls.kernels import pooled_r_factor
 from hierreg.pls.reduction import choose_base, reduce_rows
 
 
@@ -27,4 +27,4 @@ def test_each_groups_cross_products_are_kept(n, n_groups):
 def test_triangle_keeps_nearly_collinear_columns_apart(separation):
     orthonormal = np.linalg.qr(np.random.default_rng(0).normal(size=(5000, 2)))[0]
     rows = orthonormal @ [[1, 1], [0, separation]]
-    assert_allclose(abs(triangle([rows.T])[1, 1]), separation, rtol=1e-10, atol=1e-15)
+    assert_allclose(abs(pooled_r_factor([rows.T])[1, 1]), separation, rtol=1e-10, atol=1e-15)

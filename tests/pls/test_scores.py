@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from hierreg.pls import dense_scores, sparse_products
-from hierreg.pls.entries import Frame
+from hierreg.pls.entries import Perturbation
 from tests.oracle import LAYOUTS, random_problem
 
 CROSSED = ["crossed", "three crossed", "mixed", "interaction"]
@@ -21,7 +21,7 @@ def test_products_match_the_dense_covariance(layout, as_if_large, seed):
     with pytest.MonkeyPatch.context() as patch:
         if as_if_large:
             patch.setattr(sparse_products, "_suits_blas", lambda matrix: False)
-            patch.setattr(dense_scores.CrossedScores, "_piece_width", lambda self: 3)
+            patch.setattr(dense_scores.DenseScores, "_piece_width", lambda self: 3)
         check_products(np.random.default_rng(seed), layout)
 
 
@@ -33,11 +33,11 @@ def check_products(rng, layout):
     }
     penalties = {f: dict(zip(problem.varying[f], lambdas[f], strict=True)) for f in lambdas}
     solution = problem.model().fit(lambda_delta=penalties)._fit.source.solution
-    frames = [
-        Frame(rng.normal(size=(len(names),) * 2), correlated=rng.random() < 0.7)
+    perturbations = [
+        Perturbation(rng.normal(size=(len(names),) * 2), correlated=rng.random() < 0.7)
         for names in problem.varying.values()
     ]
-    scores = solution.scores(frames, solution.targets)
+    scores = solution.scores(perturbations, solution.targets)
 
     roots, n = np.sqrt(problem.w), len(problem.w)
     by_term = [  # (q, n, G)
@@ -48,7 +48,7 @@ def check_products(rng, layout):
     for columns, penalty in zip(by_term, lambdas.values(), strict=True):
         covariance += np.einsum("qig,q,qjg->ij", columns, 1 / penalty, columns)
     inverse = np.linalg.inv(covariance)
-    zs = [np.tensordot(f.directions.T, z, 1) for f, z in zip(frames, by_term, strict=True)]
+    zs = [np.tensordot(f.directions.T, z, 1) for f, z in zip(perturbations, by_term, strict=True)]
 
     for k, z in enumerate(zs):
         close(scores.blocks(k), np.einsum("aig,big->abg", z, inverse @ z))
@@ -59,10 +59,10 @@ def check_products(rng, layout):
     close(scores.gram(weights), combined.T @ inverse @ combined)
 
     roots_of_changes = [rng.normal(size=(len(z),) * 2) for z in zs]
-    entries = [f.entries(r + r.T) for f, r in zip(frames, roots_of_changes, strict=True)]
+    entries = [f.entries(r + r.T) for f, r in zip(perturbations, roots_of_changes, strict=True)]
     change = sum(
         np.einsum("aig,ab,bjg->ij", z, frame.matrix(own), z)
-        for z, frame, own in zip(zs, frames, entries, strict=True)
+        for z, frame, own in zip(zs, perturbations, entries, strict=True)
     )
     entries, squared = np.concatenate(entries), inverse @ change @ inverse @ change
     exog = roots[:, None] * problem.x @ solution.beta_loadings

@@ -47,10 +47,10 @@ def test_shares_do_not_depend_on_order_or_units(chicks):
 def test_impossible_shares_in_a_version_1_file_are_replaced(chicks, lambda_beta):
     fit = chicks.model.fit(**chicks.penalties | {"lambda_beta": lambda_beta})._fit
     state = records.write_fit(fit)
-    state["edf"] = [-np.ones(3), [-np.ones((3, 50))], fit.freedom.groups]
+    state["edf"] = [-np.ones(3), [-np.ones((3, 50))], fit.edf_parts.groups]
     version_1._upgrade_edf_shares(state)
-    assert_allclose(state["edf"][0], fit.freedom.beta, atol=1e-8)
-    assert_allclose(state["edf"][1], fit.freedom.deviations, atol=1e-8)
+    assert_allclose(state["edf"][0], fit.edf_parts.beta, atol=1e-8)
+    assert_allclose(state["edf"][1], fit.edf_parts.deviations, atol=1e-8)
 
 
 def test_the_singular_note_names_the_factor_and_its_rank(chicks):

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hierreg.arrays import Floats, Ints
-from hierreg.criteria.likelihood import Likelihood, LikelihoodSlope
+from hierreg.criteria.likelihood import Likelihood, LikelihoodDerivatives
 from hierreg.linear.fit import Solved
 from hierreg.optimize.newton import Iterate
 from hierreg.optimize.parameters import BETA
@@ -38,34 +38,36 @@ class Information:
 
     def __init__(self, solved: Solved, restricted: bool) -> None:
         self._solution = solved.solution
-        self._end = Iterate(solved.space, Likelihood(restricted), solved.point, solved.solution)
-        slope, self._chart = self._end.slope, self._end.chart
-        assert isinstance(slope, LikelihoodSlope)
-        self._slope, self.n_free = slope, slope.n_free
-        self._n_entries = sum(frame.n_entries for frame in self._chart.frames[:BETA])
+        self._end = Iterate(solved.space, Likelihood(restricted), solved.theta, solved.solution)
+        derivatives, self._local_coords = self._end.derivatives, self._end.local_coords
+        assert isinstance(derivatives, LikelihoodDerivatives)
+        self._slope, self.n_free = derivatives, derivatives.n_free
+        self._n_entries = sum(
+            perturbation.n_entries for perturbation in self._local_coords.perturbations[:BETA]
+        )
 
     def observed(self) -> VarianceErrors:
         """From the curvature at the optimum, under which zero variances stay zero."""
         kept = self._parameters(hold_zeros=False)
         parts = error_parts(self._end.hessian(exact=True)[np.ix_(kept, kept)] / 2)
-        return self._errors(parts @ self._chart.jacobian[kept], self._slope.misfit)
+        return self._errors(parts @ self._local_coords.jacobian[kept], self._slope.misfit)
 
     def expected(self, hold_zeros: bool) -> VarianceErrors:
         """From the expected curvature. Unless it is to `hold_zeros`, Ψ may leave the boundary."""
-        slope, n = self._slope, self._n_entries
-        totals = (slope.gradient + slope.misfit)[:n]  # tr(P dV)
-        return self._from_squares(slope.squares(), totals, hold_zeros)
+        derivatives, n = self._slope, self._n_entries
+        totals = (derivatives.gradient + derivatives.misfit)[:n]  # tr(P dV)
+        return self._from_squares(derivatives.squares(), totals, hold_zeros)
 
     def average(self) -> VarianceErrors:
         """Roughly `expected` with zeros held, without the traces that large crossings make dear."""
-        slope, n = self._slope, self._n_entries
-        totals = slope.misfit[:n]
-        squares = slope.hessian(exact=False)[:n, :n] + np.outer(totals, totals) / self.n_free
+        derivatives, n = self._slope, self._n_entries
+        totals = derivatives.misfit[:n]
+        squares = derivatives.hessian(exact=False)[:n, :n] + np.outer(totals, totals) / self.n_free
         return self._from_squares(squares, totals, hold_zeros=True)
 
     def _from_squares(self, squares: Floats, totals: Floats, hold_zeros: bool) -> VarianceErrors:
         """From tr(P dV P dV') and tr(P dV) over the entries, with σ² profiled out."""
-        entries = self._chart.selector[self._parameters(hold_zeros), : self._n_entries]
+        entries = self._local_coords.selector[self._parameters(hold_zeros), : self._n_entries]
         squares, sums = entries @ squares @ entries.T, entries @ totals
         information = (squares - np.outer(sums, sums) / self.n_free) / 2
         sizes = np.sqrt(squares.diagonal())
@@ -78,10 +80,10 @@ class Information:
 
     def _parameters(self, hold_zeros: bool) -> Ints:
         """The parameters that are not of β's prior, less those that would raise the rank of Ψ̂."""
-        chart = self._chart
-        free = chart.selector[:, : self._n_entries].any(axis=1)
+        local_coords = self._local_coords
+        free = local_coords.selector[:, : self._n_entries].any(axis=1)
         if hold_zeros:
-            free &= chart.lengths[chart.columns] >= 1e-7
+            free &= local_coords.lengths[local_coords.columns] >= 1e-7
         return np.flatnonzero(free)
 
     def slopes(self, errors: VarianceErrors) -> Floats:
@@ -93,15 +95,18 @@ class Information:
 
         With U the columns of β's coordinates, that is the sum of U'V⁻¹ dV P dV V⁻¹U over the parts.
         """
-        k, frames = self._solution.targets.shape[1] - 1, self._chart.frames[:BETA]
-        if len(frames) > 1:
+        k, perturbations = (
+            self._solution.targets.shape[1] - 1,
+            self._local_coords.perturbations[:BETA],
+        )
+        if len(perturbations) > 1:
             return sum(map(self._slope.beta_shift, errors.changes), np.zeros((k, k)))
         # With one factor Z'V⁻¹Z is block diagonal, so the parts can be summed within each group.
-        scores = self._solution.scores(frames, self._solution.targets[:, 1:])
+        scores = self._solution.scores(perturbations, self._solution.targets[:, 1:])
         blocks, loadings = scores.blocks(0).T, scores.loadings[0].transpose(2, 0, 1)
         summed: Floats
-        if frames[0].correlated:
-            changes = frames[0].matrix(errors.changes)
+        if perturbations[0].correlated:
+            changes = perturbations[0].matrix(errors.changes)
             pairs = np.tensordot(changes, changes, axes=(0, 0))
             summed = np.tensordot(blocks, pairs, axes=((1, 2), (1, 2)))
         else:

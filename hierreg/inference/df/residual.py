@@ -20,10 +20,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hierreg.criteria.likelihood import LikelihoodSlope
+from hierreg.criteria.likelihood import LikelihoodDerivatives
 from hierreg.linear.fit import Fit
 from hierreg.optimize.parameters import BETA
-from hierreg.pls.entries import Frame
+from hierreg.pls.entries import Perturbation
 from hierreg.pls.prior import Prior
 from hierreg.pls.solution import Solution
 
@@ -36,7 +36,7 @@ _LINEAR = 1e-4
 def has_known_penalties(fit: Fit) -> bool:
     """Whether β is shrunk, or some deviations are shrunk by a given penalty."""
     known = (*fit.specification.given[:BETA], fit.priors[BETA])
-    return any(prior.proper_root.any() for prior in known)
+    return any(prior.proper_cov_factor.any() for prior in known)
 
 
 def noise_df(fit: Fit) -> float:
@@ -46,13 +46,13 @@ def noise_df(fit: Fit) -> float:
     # ML's estimate is a multiple of the penalised RSS, whose distribution is χ² exactly.
     if not has_known_penalties(fit) or fit.method == "ml" or not n_free:
         return float(n_free)
-    trace = fit.coefficients.nobs - fit.freedom.total
+    trace = fit.coefficients.nobs - fit.edf_parts.total
     _, loss = _traces(solution, fit.specification.given[:BETA])
     while trace**2 / n_free + loss < _RESOLVED * n_free and trace < _LINEAR * n_free:
         # Larger penalties then give the same ratio, with more digits.
         factor = math.sqrt(max(trace / n_free, 1e-14) / (2 * _LINEAR))
         *priors, beta_prior = (
-            Prior(prior.root * np.where(prior.flat, 1, factor), prior.flat)
+            Prior(prior.cov_factor * np.where(prior.flat, 1, factor), prior.flat)
             for prior in (*solution.priors, solution.beta_prior)
         )
         solution = Solution(solution.system, solution.flat, beta_prior, priors)
@@ -66,11 +66,14 @@ def _traces(solution: Solution, priors: Sequence[Prior]) -> tuple[float, float]:
     of_u = solution.inverse[: solution.n_penalised]
     within_beta = np.eye(len(of_u)) - of_u @ of_u.T
     once, twice = within_beta.trace(), np.square(within_beta).sum()
-    frames = [Frame(prior.root[:, prior.proper_root.any(axis=0)], False) for prior in priors]
-    if any(frame.n_entries for frame in frames):
-        frames.append(Frame(solution.beta_prior.root[:, :0], False))
-        slope = LikelihoodSlope(solution, frames, restricted=True, scale=1.0)
-        between = np.vdot(of_u @ slope.couplings[:, 1:, 1:].sum(axis=0), of_u)
-        once += sum(block.trace() for block in slope.expected)
-        twice += slope.squares().sum() + 2 * between
+    perturbations = [
+        Perturbation(prior.cov_factor[:, prior.proper_cov_factor.any(axis=0)], False)
+        for prior in priors
+    ]
+    if any(perturbation.n_entries for perturbation in perturbations):
+        perturbations.append(Perturbation(solution.beta_prior.cov_factor[:, :0], False))
+        derivatives = LikelihoodDerivatives(solution, perturbations, restricted=True, scale=1.0)
+        between = np.vdot(of_u @ derivatives.couplings[:, 1:, 1:].sum(axis=0), of_u)
+        once += sum(block.trace() for block in derivatives.expected)
+        twice += derivatives.squares().sum() + 2 * between
     return float(once), float(twice - once**2 / solution.n_free(True))

@@ -30,19 +30,19 @@ def effective_clusters(fit: Fit, rows: Rows, clusters: Ints) -> Floats:
 
     def of_coefficient(j: int) -> Floats:
         # The estimate is a weighted sum of the responses, and these are its weights.
-        column = replace(fit.coefficients, theta=fit.posterior.settle(shared @ shared[j]))
+        column = replace(fit.coefficients, coefs=fit.posterior.settle(shared @ shared[j]))
         pulls = weights * linear_predictor(column, rows)
         parts = np.bincount(clusters, pulls**2 / weights).astype(float)
         for factor, prior, codes, owner in zip(
             factors, fit.priors, rows.codes, owners, strict=False
         ):
             sums = [np.bincount(codes, pulls * rows.columns[c]) for c in factor.columns]
-            parts += np.bincount(owner, np.square(prior.proper_root.T @ sums).sum(axis=0))
+            parts += np.bincount(owner, np.square(prior.proper_cov_factor.T @ sums).sum(axis=0))
         return parts
 
     # A cluster informs σ̂² by its residual degrees of freedom.
     residual_df = np.bincount(clusters).astype(float)
-    for owner, edf in zip(owners, fit.freedom.groups, strict=True):
+    for owner, edf in zip(owners, fit.edf_parts.groups, strict=True):
         residual_df -= np.bincount(owner, edf)
     counts = [_count(of_coefficient(j)) for j in range(fit.design.n_exog)]
     return np.array([*counts, _count(residual_df)])

@@ -27,17 +27,17 @@ _BYTES = 12
 def draw_combinations(
     uncertainty: Uncertainty, sums: Sequence[csr_array], size: int, generator: np.random.Generator
 ) -> list[Floats]:
-    """(size, p) draws of β, and then (size, n) draws for each of the (n, t) `sums` of θ."""
+    """(size, p) draws of β, and then (size, n) draws for each of the (n, t) `sums` of (β, δ)."""
     fit = uncertainty.fit
-    theta, p = fit.coefficients.theta, fit.design.n_exog
+    coefs, p = fit.coefficients.coefs, fit.design.n_exog
     beta, *kept = _allocate(size, [p, *(part.shape[0] for part in sums)])
     posterior, sds = fit.posterior, np.full(size, np.sqrt(fit.scale))
     if uncertainty.allowance.posterior is not None:
         # A multivariate t, as wide as the groups' intervals are.
         posterior, df = uncertainty.allowance.posterior, _typical_df(uncertainty)
         sds *= np.sqrt(df / generator.chisquare(df, size))
-    for draws in pieces(size, _BATCH // max(1, len(theta))):
-        drawn = theta[:, None] + sds[draws] * posterior.draw(generator, len(sds[draws]))
+    for draws in pieces(size, _BATCH // max(1, len(coefs))):
+        drawn = coefs[:, None] + sds[draws] * posterior.draw(generator, len(sds[draws]))
         beta[draws] = drawn[:p].T
         for values, part in zip(kept, sums, strict=True):
             values[draws] = (part @ drawn).T

@@ -27,9 +27,9 @@ class ResponseModel:
         self.coefficients, self.sd = fit.coefficients, float(np.sqrt(fit.scale))
         self._fixed, self._roots = [], []
         for k, prior in enumerate(fit.priors[:-1]):
-            fitted, flat = fit.coefficients.deviations(k), prior.root[:, prior.flat]
+            fitted, flat = fit.coefficients.deviations(k), prior.cov_factor[:, prior.flat]
             self._fixed.append(fitted if conditional else flat @ (flat.T @ fitted))
-            self._roots.append(self.sd * prior.proper_root * (not conditional))
+            self._roots.append(self.sd * prior.proper_cov_factor * (not conditional))
 
     def deviations(self, generator: np.random.Generator) -> list[Floats]:
         """(q, G) for each factor."""
@@ -39,7 +39,7 @@ class ResponseModel:
     def response(self, rows: Rows, generator: np.random.Generator) -> Floats:
         """(n,), with the offset."""
         parts = [self.coefficients.beta, *(part.ravel() for part in self.deviations(generator))]
-        drawn = replace(self.coefficients, theta=np.concatenate(parts))
+        drawn = replace(self.coefficients, coefs=np.concatenate(parts))
         sds = self.sd if rows.weights is None else self.sd / np.sqrt(rows.weights)
         return linear_predictor(drawn, rows) + sds * generator.standard_normal(len(rows.columns[0]))
 

@@ -17,8 +17,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from hierreg.arrays import Floats, Ints
-from hierreg.inference.robust.cluster_products import Batch
-from hierreg.inference.robust.resolvent import Level
+from hierreg.inference.robust.cluster_products import ClusterBatch
+from hierreg.inference.robust.resolvent import ClusterLevel
 from hierreg.inference.robust.stacks import SMALL, products, solve
 
 # Where U and V commute, the adjustment is this power of I - U'V⁻¹U.
@@ -64,7 +64,7 @@ class Adjusted:
         return variances, links if self.axes is None else products(links, self.axes)
 
 
-def adjust(batch: Batch, cov_type: str) -> Adjusted:
+def adjust(batch: ClusterBatch, cov_type: str) -> Adjusted:
     """Apply one of the corrections."""
     plain, power = batch.plain(), POWERS[cov_type]
     # These bounds sum to at most k, so few clusters need their eigenvalues.
@@ -108,7 +108,7 @@ def _complement(unit: Floats, matrices: Floats) -> Floats:
     return complement
 
 
-def _integral(batch: Batch, unit: Floats, leverage: float) -> Floats:
+def _integral(batch: ClusterBatch, unit: Floats, leverage: float) -> Floats:
     """(1 + k, k, J): U'V⁻¹(A - I)C."""
     nodes, weights = _quadrature(leverage, 1 + batch.deviations.traces().max())
     level = batch.deviations.only_level
@@ -122,7 +122,7 @@ def _integral(batch: Batch, unit: Floats, leverage: float) -> Floats:
 
 
 def _integral_of_few(
-    within: Floats, level: Level, unit: Floats, nodes: Floats, weights: Floats
+    within: Floats, level: ClusterLevel, unit: Floats, nodes: Floats, weights: Floats
 ) -> Floats:
     """`_integral` for clusters of one group, by inverses of order q rather than k.
 
@@ -160,8 +160,8 @@ def _integral_of_few(
     return total.transpose(1, 2, 0)
 
 
-def _damped_blocks(level: Level, nodes: Floats) -> tuple[Floats, Floats]:
-    """(J, N, q, q) each: the matrices between a' and a in the two parts of `Batch.damped`."""
+def _damped_blocks(level: ClusterLevel, nodes: Floats) -> tuple[Floats, Floats]:
+    """(J, N, q, q) each: the matrices between a' and a in the parts of `ClusterBatch.damped`."""
     q, _, n = level.gram.shape
     z, t = 1 + 1j * nodes, nodes[:, None, None]
     shifted = level.gram[..., None] + z * level.penalised[..., None]  # (q, q, J, N)

@@ -19,7 +19,12 @@ import numpy as np
 
 from hierreg.arrays import Floats, Ints
 from hierreg.inference.robust.clusters import Clusters
-from hierreg.inference.robust.resolvent import Chain, Level, Web, varying_columns
+from hierreg.inference.robust.resolvent import (
+    ClusterLevel,
+    CrossedClusters,
+    NestedClusters,
+    varying_columns,
+)
 from hierreg.inference.robust.stacks import SMALL, products, run_products, run_starts
 from hierreg.linear.sample import Sample, response_of
 from hierreg.pls.kernels import CACHE_SIZE, combine, pieces, stable_order
@@ -27,21 +32,21 @@ from hierreg.pls.solution import Solution
 
 
 @dataclass(frozen=True)
-class Batch:
+class ClusterBatch:
     """J clusters, few enough to stay in the cache.
 
     Attributes
     ----------
     within : (1 + k, k, J) array
         r'r, without the row of e.
-    deviations : Chain or Web
+    deviations : NestedClusters or CrossedClusters
     axes : (all of β's coordinates, k, J) array or None
         Where clusters have fewer rows than β has coordinates, k orthonormal directions that hold
         each one's rows. Its U is in those.
     """
 
     within: Floats
-    deviations: Chain | Web
+    deviations: NestedClusters | CrossedClusters
     axes: Floats | None = None
 
     @cached_property
@@ -60,7 +65,7 @@ class Batch:
         return within + self._squares + spread.real, within[1:] - spread[1:].imag * (1 / t)
 
 
-def batches(solution: Solution, sample: Sample, clusters: Clusters) -> Iterator[Batch]:
+def batches(solution: Solution, sample: Sample, clusters: Clusters) -> Iterator[ClusterBatch]:
     """Go through the clusters, from the smallest to the largest."""
     system, us = solution.system, solution.solve(solution.targets)
     factors = [k for k in system.order if k in clusters.of_groups]
@@ -85,9 +90,11 @@ def batches(solution: Solution, sample: Sample, clusters: Clusters) -> Iterator[
             columns = varying_columns(solution, k, blocks[..., rows])
             for column, u in zip(columns, by_term[k], strict=True):
                 residuals -= u.take(codes[k][rows], axis=1)[:, None] * column
-        deviations: Chain | Web = Chain.empty(n_targets, chosen.stop - chosen.start)
+        deviations: NestedClusters | CrossedClusters = NestedClusters.empty(
+            n_targets, chosen.stop - chosen.start
+        )
         if factors:
-            build = Chain.from_cells if nested else Web
+            build = NestedClusters.from_cells if nested else CrossedClusters
             deviations = build(solution, fitted, cells[own], of_cells[own])
         yield _batch(residuals, run_starts(of_rows[rows]), deviations)
 
@@ -118,20 +125,24 @@ def _sorted_cells(solution: Solution, factors: list[int], clusters: Clusters) ->
     return order, of_cells[order]
 
 
-def _batch(residuals: Floats, starts: Ints, deviations: Chain | Web) -> Batch:
+def _batch(
+    residuals: Floats, starts: Ints, deviations: NestedClusters | CrossedClusters
+) -> ClusterBatch:
     """Sum (1 + k, r, n) `residuals` over the clusters that begin at `starts`."""
     k, (r, n), level = len(residuals) - 1, residuals.shape[1:], deviations.only_level
     longest = n - starts[-1]
     if level is None or k <= SMALL or r * longest + len(level.penalised) >= k:
-        return Batch(run_products(residuals, residuals[1:], starts), deviations)
+        return ClusterBatch(run_products(residuals, residuals[1:], starts), deviations)
     places = starts + np.arange(longest)[:, None]
     padded = residuals.take(places, axis=2, mode="clip") * (places < [*starts[1:], n])
     return _in_own_axes(padded.reshape(1 + k, -1, len(starts)), level)
 
 
-def _in_own_axes(residuals: Floats, level: Level) -> Batch:
+def _in_own_axes(residuals: Floats, level: ClusterLevel) -> ClusterBatch:
     """Turn U so that each cluster's (1 + k, r, J) `residuals` and its a lie in r + q columns."""
     rows = np.concatenate([residuals, level.fitted], axis=1)
     axes, turned = (part.transpose(1, 2, 0) for part in np.linalg.qr(rows[1:].transpose(2, 0, 1)))
     residuals, fitted = np.split(np.concatenate([rows[:1], turned]), [residuals.shape[1]], axis=1)
-    return Batch(products(residuals, residuals[1:]), Chain([replace(level, fitted=fitted)]), axes)
+    return ClusterBatch(
+        products(residuals, residuals[1:]), NestedClusters([replace(level, fitted=fitted)]), axes
+    )

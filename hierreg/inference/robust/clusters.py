@@ -68,7 +68,7 @@ def find_clusters(fit: Fit, sample: Sample, cov_kwds: Mapping[str, Any]) -> Clus
     solution = fit.solved("A cluster-robust covariance").solution
     reduced, names = solution.system.reduced, [factor.name for factor in fit.design.factors]
     given, estimated = fit.specification.given, fit.specification.estimated_terms
-    active = [k for k in range(len(names)) if estimated(k) or given[k].root.any()]
+    active = [k for k in range(len(names)) if estimated(k) or given[k].cov_factor.any()]
     groups = cov_kwds.get("groups")
     if groups is None:
         groups = names[min(active or range(len(names)), key=lambda k: reduced.n_groups[k])]

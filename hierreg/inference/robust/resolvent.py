@@ -18,11 +18,11 @@ from hierreg.pls.sparse_rows import sparse_rows
 def varying_columns(solution: Solution, k: int, blocks: Floats) -> Floats:
     """(q, r, n): factor k's columns in terms of u, from (c, r, n) base columns."""
     v = solution.system.reduced.base.n_varying
-    return combine(solution.system.columns[k][:v] @ solution.roots[k], blocks[:v])
+    return combine(solution.system.columns[k][:v] @ solution.cov_factors[k], blocks[:v])
 
 
 @dataclass(frozen=True)
-class Level:
+class ClusterLevel:
     """One of a chain of nested factors, with its G groups sorted by their parents.
 
     Attributes
@@ -50,15 +50,15 @@ class Level:
 
 
 @dataclass(frozen=True)
-class Chain:
+class NestedClusters:
     """Nested factors, innermost first, which are eliminated group by group."""
 
-    levels: list[Level]
+    levels: list[ClusterLevel]
 
     @classmethod
     def from_cells(
         cls, solution: Solution, fitted: Mapping[int, Floats], cells: Ints, clusters: Ints
-    ) -> Chain:
+    ) -> NestedClusters:
         """Take the (n,) `cells` of some (n,) `clusters`, sorted by those and then by group."""
         reduced = solution.system.reduced
         blocks = reduced.cells[: reduced.base.n_varying].take(cells, axis=2)
@@ -69,18 +69,20 @@ class Chain:
             penalised = np.diag(1.0 - solution.priors[k].flat)[:, :, None]
             gram = run_products(columns, columns[: len(penalised)], own)
             starts = np.searchsorted(own, of_parents)
-            levels.append(Level(gram, fitted[k].take(groups[own], axis=2), penalised, starts))
+            levels.append(
+                ClusterLevel(gram, fitted[k].take(groups[own], axis=2), penalised, starts)
+            )
             columns = columns[len(penalised) :]
         return cls(levels)
 
     @classmethod
-    def empty(cls, n_targets: int, n_clusters: int) -> Chain:
+    def empty(cls, n_targets: int, n_clusters: int) -> NestedClusters:
         """No deviations at all."""
         nothing = np.zeros((n_targets, 0, n_clusters))
-        return cls([Level(nothing[:0], nothing, np.zeros((0, 0, 1)), np.arange(n_clusters))])
+        return cls([ClusterLevel(nothing[:0], nothing, np.zeros((0, 0, 1)), np.arange(n_clusters))])
 
     @property
-    def only_level(self) -> Level | None:
+    def only_level(self) -> ClusterLevel | None:
         """The groups, if each is a cluster."""
         level, *others = self.levels
         return None if others or len(level.starts) < level.gram.shape[2] else level
@@ -115,8 +117,8 @@ class Chain:
         return np.asarray(taken)
 
 
-class Web:
-    """Factors that cross within clusters, with S as a sparse matrix. Otherwise like a `Chain`."""
+class CrossedClusters:
+    """Factors that cross within clusters, with S as a sparse matrix."""
 
     only_level = None
 

@@ -9,10 +9,10 @@ from scipy import stats
 
 import hierreg
 from hierreg.inference.cells import ClusterCells
-from hierreg.inference.refit import Refitter, _fit_row, point_near, unpack
+from hierreg.inference.refit import Refitter, _fit_row, theta_near, unpack
 from hierreg.inference.resampling.simulation import Clustered, Parametric
 from hierreg.linear.fit import fit_reduced, make_space
-from hierreg.optimize.batch import Batch
+from hierreg.optimize.batch import BatchedSearch
 from hierreg.optimize.methods import criterion_for
 from hierreg.optimize.newton import Iterate, descend
 from tests.benchmarks.two_optima import outlier_problem, two_slopes_problem
@@ -59,7 +59,7 @@ def test_posterior_draws_have_the_joint_covariance(layout):
     draws = res.sample_posterior(20_000, seed=0)
     parts = [draws.deltas[name].to_numpy().reshape(20_000, -1) for name in problem.varying]
     theta = np.hstack([draws.params, *parts])
-    white = np.linalg.solve(np.linalg.cholesky(dense.covariance), (theta - dense.theta).T)
+    white = np.linalg.solve(np.linalg.cholesky(dense.covariance), (theta - dense.coefs).T)
     assert np.abs(white.mean(axis=1)).max() < 0.03
     assert np.abs(np.cov(white) - np.eye(len(white))).max() < 0.04
 
@@ -144,12 +144,14 @@ def test_the_batch_converges_by_itself_on_the_one_likelihood(structure, method):
     fit, generator = model.fit(structure=structure, method=method)._fit, np.random.default_rng(0)
     space, source = fit.solved("").space, Parametric(fit, model.sample)
     data = [source.draw(generator) for _ in range(5)]
-    optima = Batch(space, method == "reml", data).descend(point_near(space, fit.priors, 0.5))
+    optima = BatchedSearch(space, method == "reml", data).descend(
+        theta_near(space, fit.priors, 0.5)
+    )
     assert optima.converged.all()
     for j, reduced in enumerate(data):
         own = make_space(fit.design, reduced, fit.specification)
-        priors = [replace(fit.priors[0], root=optima.roots[j]), fit.priors[1]]
-        at_end = Iterate(own, criterion_for(method), point_near(own, priors, 0.0))
+        priors = [replace(fit.priors[0], cov_factor=optima.cov_factors[j]), fit.priors[1]]
+        at_end = Iterate(own, criterion_for(method), theta_near(own, priors, 0.0))
         assert_allclose(optima.deviance[j] - reduced.log_weights, at_end.value, rtol=1e-10)
         assert_allclose(optima.beta[j], at_end.solution.beta, atol=1e-7)
         assert descend(at_end).end.value > at_end.value - 1e-7
