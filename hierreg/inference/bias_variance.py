@@ -14,7 +14,7 @@ from scipy import sparse
 
 from hierreg.arrays import Floats
 from hierreg.data.design import Rows
-from hierreg.inference.combinations import linear_predictor, row_deviations
+from hierreg.inference.prediction.combinations import linear_predictor, row_deviations
 from hierreg.linear.fit import Coefficients, Fit
 from hierreg.pls.kernels import PIECE_SIZE, pieces
 from hierreg.pls.reduction import Reduced

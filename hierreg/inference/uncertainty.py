@@ -12,11 +12,11 @@ from scipy.linalg import qr
 
 from hierreg.arrays import Floats
 from hierreg.errors import DataError, LimitError, OptionError, listing
-from hierreg.inference.allowance import PrasadRao
 from hierreg.inference.df.lowered import Lowered
 from hierreg.inference.df.residual import has_known_penalties
 from hierreg.inference.df.satterthwaite import KenwardRoger, Satterthwaite, estimates_deviations
 from hierreg.inference.options import read_cov_options
+from hierreg.inference.prediction.prasad_rao import PrasadRao
 from hierreg.inference.robust.clusters import find_clusters
 from hierreg.inference.robust.sandwich import MAX_CONSTRAINTS, Sandwich
 from hierreg.linear.fit import Fit
@@ -119,7 +119,7 @@ class Uncertainty:
         return Sandwich.from_fit(self.fit, self._sample, clusters, self.cov_type, self.df_noise)
 
     @cached_property
-    def allowance(self) -> PrasadRao:
+    def prasad_rao(self) -> PrasadRao:
         """What intervals for groups add for the penalties being estimates."""
         return PrasadRao.from_fit(self.fit, self.df_noise)
 
@@ -283,7 +283,7 @@ class Uncertainty:
             "n_clusters": self.n_clusters,
             "df_params": self.df_params,
             "approximation": self.approximation.to_state(),
-            "allowance": self.allowance.to_state(),
+            "allowance": self.prasad_rao.to_state(),
         }
 
     @classmethod
@@ -297,5 +297,5 @@ class Uncertainty:
         kind = Sandwich if loaded.n_clusters else _MODEL_BASED.get(loaded.df_method, Satterthwaite)
         loaded.approximation = found = kind.from_state(state["approximation"])
         loaded._kenward_roger = found if isinstance(found, KenwardRoger) else None
-        loaded.allowance = PrasadRao.from_state(state["allowance"], fit.design.n_exog)
+        loaded.prasad_rao = PrasadRao.from_state(state["allowance"], fit.design.n_exog)
         return loaded

@@ -20,7 +20,7 @@ from hierreg.inference.bias_variance import (
     sampling_variance,
     with_response,
 )
-from hierreg.inference.combinations import linear_predictor, predictions
+from hierreg.inference.prediction.combinations import linear_predictor, predictions
 from hierreg.inference.refit import cells_only
 from hierreg.inference.resampling.replicates import check_count, generator_for
 from hierreg.l1.fit import LassoProblem, specify_lasso, warn_unless

@@ -10,7 +10,7 @@ import numpy as np
 from hierreg.arrays import Floats, Ints
 from hierreg.errors import OptionError
 from hierreg.formula.lookup import factor_position, find_groups
-from hierreg.inference.combinations import group_values
+from hierreg.inference.prediction.combinations import group_values
 from hierreg.plots import canvas
 from hierreg.plots.canvas import ACCENT, MAIN, MUTED, tag, text
 from hierreg.tables.shown import extremes, is_count

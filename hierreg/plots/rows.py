@@ -15,7 +15,7 @@ from hierreg.data.frames import InputFrame
 from hierreg.errors import OptionError, listing
 from hierreg.formula.encoder import Encoder
 from hierreg.formula.lookup import factor_position
-from hierreg.inference.combinations import predictions
+from hierreg.inference.prediction.combinations import predictions
 from hierreg.plots import canvas
 from hierreg.plots.canvas import ACCENT, MAIN, MUTED, tag, text
 

@@ -18,7 +18,7 @@ from hierreg.data.design import Rows
 from hierreg.data.frames import is_dask
 from hierreg.errors import OptionError, listing
 from hierreg.formula.encoder import Encoder
-from hierreg.inference.combinations import group_values, linear_predictor, predictions
+from hierreg.inference.prediction.combinations import group_values, linear_predictor, predictions
 from hierreg.linear.fit import Coefficients
 from hierreg.optimize.parameters import BETA
 

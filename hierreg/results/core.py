@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from hierreg.arrays import Floats
-from hierreg.inference.intervals import group_errors, t_quantile
+from hierreg.inference.prediction.intervals import group_errors, t_quantile
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.linear.fit import Fit
 from hierreg.optimize.parameters import BETA

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from hierreg.inference.intervals import check_alpha
+from hierreg.inference.prediction.intervals import check_alpha
 from hierreg.results.outcomes import Printable
 from hierreg.tables.cells import Cell, count, evenly, label
 from hierreg.tables.model import Table

@@ -11,8 +11,8 @@ import pandas as pd
 from hierreg.arrays import Floats
 from hierreg.errors import OptionError
 from hierreg.formula.lookup import factor_position
-from hierreg.inference.combinations import group_sums, predictions
-from hierreg.inference.intervals import combination_errors, prediction_errors
+from hierreg.inference.prediction.combinations import group_sums, predictions
+from hierreg.inference.prediction.intervals import combination_errors, prediction_errors
 from hierreg.results.base import training_rows
 from hierreg.results.constraints import read_groups
 from hierreg.results.core import RidgeCore, product_index

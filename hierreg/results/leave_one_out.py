@@ -9,7 +9,7 @@ import pandas as pd
 
 from hierreg.arrays import Floats
 from hierreg.criteria.prediction_error import UNPREDICTABLE
-from hierreg.inference.combinations import row_variance
+from hierreg.inference.prediction.combinations import row_variance
 from hierreg.linear.criteria import leave_group_out
 from hierreg.results.base import NoSingleFactorError, by_used_row
 from hierreg.results.core import RidgeCore

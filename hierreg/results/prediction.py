@@ -11,7 +11,7 @@ import pandas as pd
 from hierreg.arrays import Floats
 from hierreg.data.design import Rows
 from hierreg.errors import OptionError
-from hierreg.inference.intervals import StandardErrors
+from hierreg.inference.prediction.intervals import StandardErrors
 from hierreg.results.base import ReadOnly, by_input_row
 
 

@@ -11,8 +11,8 @@ import pandas as pd
 
 from hierreg.arrays import Floats, Ints
 from hierreg.errors import read_option
-from hierreg.inference.combinations import group_sums, group_values
-from hierreg.inference.intervals import combination_errors
+from hierreg.inference.prediction.combinations import group_sums, group_values
+from hierreg.inference.prediction.intervals import combination_errors
 from hierreg.results.base import FactorT, Results
 from hierreg.results.core import FactorResults, RidgeCore
 

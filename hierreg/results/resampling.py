@@ -12,8 +12,8 @@ import pandas as pd
 from hierreg.arrays import Floats
 from hierreg.errors import ConvergenceWarning, DataError, OptionError, read_option
 from hierreg.formula.lookup import choices_by_factor, find_groups
-from hierreg.inference.combinations import group_sums, mask_groups
-from hierreg.inference.intervals import check_alpha
+from hierreg.inference.prediction.combinations import group_sums, mask_groups
+from hierreg.inference.prediction.intervals import check_alpha
 from hierreg.optimize.methods import LIKELIHOODS
 from hierreg.optimize.parameters import BETA, Component
 from hierreg.results.core import RidgeCore, product_index

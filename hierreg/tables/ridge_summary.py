@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hierreg.inference.intervals import group_errors
+from hierreg.inference.prediction.intervals import group_errors
 from hierreg.optimize.parameters import BETA
 from hierreg.priors import means_in_force
 from hierreg.tables.cells import Cell, count, evenly, fixed, number, p_value

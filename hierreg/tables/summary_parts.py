@@ -14,7 +14,7 @@ from hierreg.data.design import Design
 from hierreg.errors import OptionError
 from hierreg.formula.lookup import choices_by_factor, find_groups, position
 from hierreg.formula.weights_offset import describe
-from hierreg.inference.combinations import group_values
+from hierreg.inference.prediction.combinations import group_values
 from hierreg.linear.fit import Coefficients
 from hierreg.tables.cells import LAMBDA, Cell, check_digits, count, evenly, fixed, label, number
 from hierreg.tables.model import Fact, Row, Table, stack

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.sparse import csr_array
 
-from hierreg.inference.combinations import row_variance
+from hierreg.inference.prediction.combinations import row_variance
 from tests.oracle import LAYOUTS, DenseFit, dense_llf, random_problem
 
 seeds = st.integers(0, 2**32 - 1)

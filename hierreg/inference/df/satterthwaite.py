@@ -9,8 +9,8 @@ import numpy as np
 
 from hierreg.arrays import Floats
 from hierreg.inference.df.information import Information, VarianceErrors
+from hierreg.inference.df.kenward_roger_bound import rough_inflation
 from hierreg.inference.df.residual import has_known_penalties, noise_df
-from hierreg.inference.inflation import rough_inflation
 from hierreg.linear.fit import Fit
 from hierreg.optimize.methods import LIKELIHOODS
 from hierreg.optimize.parameters import BETA

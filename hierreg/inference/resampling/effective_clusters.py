@@ -13,7 +13,7 @@ import numpy as np
 
 from hierreg.arrays import Floats, Ints
 from hierreg.data.design import Rows
-from hierreg.inference.combinations import linear_predictor
+from hierreg.inference.prediction.combinations import linear_predictor
 from hierreg.linear.fit import Fit
 
 

@@ -10,8 +10,8 @@ import numpy as np
 from hierreg.arrays import Floats
 from hierreg.errors import LimitError
 from hierreg.formula.limits import memory_limit
-from hierreg.inference.combinations import group_sums
-from hierreg.inference.intervals import combination_errors
+from hierreg.inference.prediction.combinations import group_sums
+from hierreg.inference.prediction.intervals import combination_errors
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.pls.kernels import pieces
 
@@ -32,9 +32,9 @@ def draw_combinations(
     coefs, p = fit.coefficients.coefs, fit.design.n_exog
     beta, *kept = _allocate(size, [p, *(part.shape[0] for part in sums)])
     posterior, sds = fit.posterior, np.full(size, np.sqrt(fit.scale))
-    if uncertainty.allowance.posterior is not None:
+    if uncertainty.prasad_rao.posterior is not None:
         # A multivariate t, as wide as the groups' intervals are.
-        posterior, df = uncertainty.allowance.posterior, _typical_df(uncertainty)
+        posterior, df = uncertainty.prasad_rao.posterior, _typical_df(uncertainty)
         sds *= np.sqrt(df / generator.chisquare(df, size))
     for draws in pieces(size, _BATCH // max(1, len(coefs))):
         drawn = coefs[:, None] + sds[draws] * posterior.draw(generator, len(sds[draws]))

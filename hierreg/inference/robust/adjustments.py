@@ -18,7 +18,7 @@ import numpy as np
 
 from hierreg.arrays import Floats, Ints
 from hierreg.inference.robust.cluster_products import ClusterBatch
-from hierreg.inference.robust.resolvent import ClusterLevel
+from hierreg.inference.robust.cr2_elimination import ClusterLevel
 from hierreg.inference.robust.stacks import SMALL, products, solve
 
 # Where U and V commute, the adjustment is this power of I - U'V⁻¹U.

@@ -19,7 +19,7 @@ import numpy as np
 
 from hierreg.arrays import Floats, Ints
 from hierreg.inference.robust.clusters import Clusters
-from hierreg.inference.robust.resolvent import (
+from hierreg.inference.robust.cr2_elimination import (
     ClusterLevel,
     CrossedClusters,
     NestedClusters,

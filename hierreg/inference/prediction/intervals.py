@@ -10,7 +10,7 @@ import numpy as np
 from hierreg.arrays import Bools, Floats, Ints
 from hierreg.data.design import Rows
 from hierreg.errors import OptionError
-from hierreg.inference.combinations import group_sums, row_deviations, row_slots
+from hierreg.inference.prediction.combinations import group_sums, row_deviations, row_slots
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.pls.kernels import CACHE_SIZE, pieces
 from hierreg.pls.sparse_rows import row_pieces
@@ -125,12 +125,12 @@ def combination_errors(
     known, df_resid = np.broadcast_to(known, n), uncertainty.df_noise
     variance = fit.scale * fit.posterior.own_variance(sums, slots) if known.any() else np.zeros(n)
     correction, correction_df = np.zeros(n), df_resid
-    wider = uncertainty.allowance.posterior if known.any() else None
+    wider = uncertainty.prasad_rao.posterior if known.any() else None
     if wider is not None:
         own = fit.scale * wider.own_variance(sums, slots)
         # A combination that no deviation can move is a function of β alone too.
         known, correction = known & (own > 0), own - variance
-        correction_df = uncertainty.allowance.correction_df(fit).min()
+        correction_df = uncertainty.prasad_rao.correction_df(fit).min()
     base_df, wobble = np.empty((2, n))
     for rows, piece in row_pieces(sums, 2 * fit.beta_loadings.shape[1]):
         part = None if exog is None else exog[:, rows]
@@ -165,7 +165,7 @@ def prediction_errors(
     for k, (factor, codes) in enumerate(zip(fit.design.factors, rows.codes, strict=True)):
         if codes.min(initial=0) >= 0:
             continue
-        prior, allowance = fit.priors[k], uncertainty.allowance
+        prior, allowance = fit.priors[k], uncertainty.prasad_rao
         columns = rows.columns[list(factor.columns)] * (codes < 0)
         variance, extra = (
             fit.scale * np.square(root.T @ columns).sum(axis=0)
