@@ -1,1 +1,14 @@
-"""Uncertainty and tests, computed from a fit."""
+"""Standard errors, intervals, tests and diagnostics, all computed from a finished fit.
+
+Start with `uncertainty`, which gives the covariance of the fixed effects and the degrees of
+freedom behind every summary. It draws on `df` and `robust`, and `intervals` builds on it.
+
+The other folders are independent capabilities, each imported on first use:
+
+- `likelihood`: likelihood-ratio tests, and profile intervals for the variance components.
+- `panel`: the pooled and within estimators, Hausman's test and Mundlak's model.
+- `resampling`: simulation, bootstraps and posterior draws.
+- `diagnostics`: the influence of groups, R², the conditional AIC, and bias against variance.
+
+Everything here takes and returns arrays. The labels are added in `results`.
+"""

@@ -13,7 +13,7 @@ import pandas as pd
 from hierreg.arrays import Floats
 from hierreg.data.design import Design, Factor, Rows
 from hierreg.errors import DataError, OptionError, listing
-from hierreg.inference.bias_variance import (
+from hierreg.inference.diagnostics.bias_variance import (
     Moments,
     as_rows,
     prediction_errors,

@@ -73,7 +73,7 @@ class Diagnostics(LeaveOneOut):
             Groups × terms. NaN for a group without which β is not identified, and for an aliased
             column.
         """
-        from hierreg.inference.influence import deletion_changes
+        from hierreg.inference.diagnostics.influence import deletion_changes
 
         k = factor_position(self._fit.design, factor)
         changes = deletion_changes(self._fit, self._model.sample, k, partial(self._shifts, k))
@@ -85,7 +85,7 @@ class Diagnostics(LeaveOneOut):
         return {}
 
     def _shifts(self, k: int) -> Floats:
-        from hierreg.inference.influence import deletion_shifts
+        from hierreg.inference.diagnostics.influence import deletion_shifts
 
         if k not in self._known_shifts:
             self._known_shifts[k] = deletion_shifts(self._fit, self._model.sample, k)

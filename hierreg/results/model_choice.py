@@ -15,7 +15,7 @@ from hierreg.results.constraints import read_terms
 from hierreg.results.core import RidgeCore
 
 if TYPE_CHECKING:
-    from hierreg.inference.likelihood_ratio import Ratio
+    from hierreg.inference.likelihood.ratio import Ratio
     from hierreg.results.outcomes import SpecificationTest
 
 
@@ -44,7 +44,7 @@ class ModelChoice(RidgeCore):
         OptionError
             If the models are not nested.
         """
-        from hierreg.inference.likelihood_ratio import compare
+        from hierreg.inference.likelihood.ratio import compare
 
         if not isinstance(restricted, RidgeCore):
             raise OptionError(
@@ -86,7 +86,7 @@ class ModelChoice(RidgeCore):
         -------
         SpecificationTest
         """
-        from hierreg.inference.likelihood_ratio import zero_variances
+        from hierreg.inference.likelihood.ratio import zero_variances
         from hierreg.inference.resampling.replicates import Runner, check_count
 
         fit, design = self._fit, self._fit.design
@@ -121,14 +121,14 @@ class ModelChoice(RidgeCore):
 
         It counts `edf`, σ², and what estimating the penalties by REML or ML adds to `edf`.
         """
-        from hierreg.inference.explained_variance import conditional_aic
+        from hierreg.inference.diagnostics.explained_variance import conditional_aic
 
         return conditional_aic(self._fit)
 
     @property
     def variance_shares(self) -> pd.Series:
         """The shares of the response's variance that are due to β, each factor, and the noise."""
-        from hierreg.inference.explained_variance import variance_parts
+        from hierreg.inference.diagnostics.explained_variance import variance_parts
 
         parts = variance_parts(self._fit, "Splitting the variance, as for R² and ICC,")
         return pd.Series(parts / (parts.sum() or np.nan), ["beta", *self.factors, "noise"])

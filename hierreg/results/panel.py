@@ -53,7 +53,7 @@ class PanelMethods(RidgeCore):
             within-group effect apart from other columns', as experience beside year dummies, is
             NaN, and so is its mean.
         """
-        from hierreg.inference.mundlak import with_means
+        from hierreg.inference.panel.mundlak import with_means
 
         design = self._fit.design
         k = factor_position(design, factor)
@@ -88,7 +88,7 @@ class PanelMethods(RidgeCore):
         SpecificationTest
         """
         from hierreg.formula.group_means import mean_columns
-        from hierreg.inference.panel import nothing_to_test
+        from hierreg.inference.panel.estimators import nothing_to_test
         from hierreg.results.outcomes import SpecificationTest
 
         k = factor_position(self._fit.design, factor)
@@ -131,7 +131,7 @@ class PanelMethods(RidgeCore):
         """
         from scipy.special import chdtrc
 
-        from hierreg.inference.panel import hausman
+        from hierreg.inference.panel.hausman import hausman
         from hierreg.results.outcomes import SpecificationTest
 
         k = factor_position(self._fit.design, factor)
@@ -159,7 +159,7 @@ class PanelMethods(RidgeCore):
         pandas.DataFrame
             Groups × terms. A group with too few rows or too little variation is NaN.
         """
-        from hierreg.inference.panel import own_corrections, own_regressions
+        from hierreg.inference.panel.estimators import own_corrections, own_regressions
 
         k = factor_position(self._fit.design, factor)
         shrunk = self._factors[k].group_params
@@ -183,7 +183,7 @@ class PanelMethods(RidgeCore):
         -------
         PanelEstimates
         """
-        from hierreg.inference import panel
+        from hierreg.inference.panel import estimators as panel
         from hierreg.results.outcomes import PanelEstimates
 
         k, sample = factor_position(self._fit.design, factor), self._model.sample
@@ -215,7 +215,7 @@ class PanelMethods(RidgeCore):
 
     def _estimate(self, fit: Fit) -> tuple[pd.Series, pd.Series]:
         """The coefficients and standard errors of another fit, where it identifies them."""
-        from hierreg.inference.panel import identified
+        from hierreg.inference.panel.estimators import identified
 
         axes, estimability = np.eye(fit.design.n_exog), fit.coefficients.estimability
         # A coefficient that takes in an effect which this fit keeps apart is another quantity.

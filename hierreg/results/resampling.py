@@ -174,7 +174,7 @@ class Resampling(RidgeCore):
         """
         from scipy.special import chdtri
 
-        from hierreg.inference.variance_profile import Profiles
+        from hierreg.inference.likelihood.variance_profile import Profiles
 
         check_alpha(alpha)
         if self.method not in LIKELIHOODS or not self.scale:

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import hierreg
-from hierreg.inference.cells import ClusterCells
 from hierreg.inference.refit import Refitter, _fit_row, theta_near, unpack
+from hierreg.inference.resampling.cluster_cells import ClusterCells
 from hierreg.inference.resampling.simulation import Clustered, Parametric
 from hierreg.linear.fit import fit_reduced, make_space
 from hierreg.optimize.batch import BatchedSearch

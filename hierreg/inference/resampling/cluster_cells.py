@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,31 +11,8 @@ from hierreg.arrays import Floats, Ints
 from hierreg.data.design import Rows
 from hierreg.linear.sample import response_of
 from hierreg.pls.hierarchy import find_cells
-from hierreg.pls.kernels import combine, grouped_qr, pooled_r_factor
+from hierreg.pls.kernels import grouped_qr, pooled_r_factor
 from hierreg.pls.reduction import Base, Reduced
-from hierreg.pls.solution import Solution
-from hierreg.pls.system import System
-
-
-def cell_values(
-    system: System, weights: Floats, deviations: Sequence[Floats]
-) -> tuple[Floats, Floats]:
-    """Add to a (c,) combination of base columns Z times each factor's (q, G) deviations.
-
-    Returns the sum in the cells' rows, (v, n_cells), and in the remainder's, (c,).
-    """
-    reduced, v = system.reduced, system.reduced.base.n_varying
-    values = combine(weights[:, None], reduced.cells)[0]
-    for columns, deltas, codes in zip(system.columns, deviations, reduced.codes, strict=True):
-        by_cell = (columns[:v] @ deltas).take(codes, axis=1)
-        values += np.einsum("crg,cg->rg", reduced.cells[:v], by_cell)
-    return values, reduced.remainder @ weights
-
-
-def cell_residuals(solution: Solution) -> tuple[Floats, Floats]:
-    """The weighted residuals, in the shapes of `cell_values`."""
-    deviations = [-root @ u for root, u in zip(solution.cov_factors, solution.u, strict=True)]
-    return cell_values(solution.system, solution.targets[:, 0], deviations)
 
 
 @dataclass(frozen=True)

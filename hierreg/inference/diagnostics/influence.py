@@ -13,8 +13,8 @@ from scipy.linalg.lapack import dpotrf, dpotrs
 from hierreg.arrays import Floats, Ints
 from hierreg.data.design import Design, Rows
 from hierreg.errors import DataError
-from hierreg.inference.cells import ClusterCells
 from hierreg.inference.prediction.combinations import linear_predictor, row_deviations
+from hierreg.inference.resampling.cluster_cells import ClusterCells
 from hierreg.inference.resampling.replicates import Runner
 from hierreg.inference.robust.adjustments import adjust
 from hierreg.inference.robust.cluster_products import batches

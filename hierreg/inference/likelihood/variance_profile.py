@@ -20,7 +20,7 @@ from scipy.optimize import minimize_scalar
 from hierreg.arrays import Floats
 from hierreg.criteria.likelihood import Likelihood
 from hierreg.errors import ConvergenceWarning, OptionError
-from hierreg.inference.profile_deviance import ProfileDeviance
+from hierreg.inference.likelihood.profile_deviance import ProfileDeviance
 from hierreg.inference.refit import (
     SAME_OPTIMUM,
     has_rivals,

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from hierreg.errors import DataError, OptionError
-from hierreg.inference.nesting import find_nesting
+from hierreg.inference.likelihood.nesting import find_nesting
 from hierreg.inference.refit import by_method, refit, without_variances
 from hierreg.inference.resampling.bootstrap import null_ratios
 from hierreg.inference.resampling.replicates import Runner

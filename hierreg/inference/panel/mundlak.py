@@ -12,7 +12,7 @@ from hierreg.arrays import Floats
 from hierreg.data.design import Rows
 from hierreg.errors import DataError
 from hierreg.formula.group_means import MeanTerm, add_group_means, group_means
-from hierreg.inference.panel import nothing_to_test
+from hierreg.inference.panel.estimators import nothing_to_test
 from hierreg.inference.refit import refit
 from hierreg.linear.fit import Fit
 from hierreg.linear.sample import MemorySample, Sample

@@ -5,19 +5,18 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import null_space
 
 from hierreg.arrays import Bools, Floats
 from hierreg.data.design import Design
 from hierreg.errors import DataError, OptionError
-from hierreg.inference.cells import cell_residuals
 from hierreg.inference.refit import refit
 from hierreg.linear.fit import Fit
 from hierreg.linear.sample import Sample, reduce_training_rows
 from hierreg.pls import rank
-from hierreg.pls.kernels import back_substitute, combine, grouped_qr, r_factor
+from hierreg.pls.kernels import back_substitute, combine, grouped_qr
 from hierreg.pls.prior import Prior
 from hierreg.pls.reduction import Reduced
+from hierreg.pls.residuals import cell_residuals
 from hierreg.pls.solution import Solution
 from hierreg.priors import Specification
 
@@ -102,53 +101,6 @@ def identified(solution: Solution) -> Bools:
     sizes = np.linalg.norm(system.reduced.pooled @ system.exog, axis=0)
     shares = np.abs(solution.flat.absorbed) * sizes[:, None]
     return np.asarray((shares <= 1e-7 * shares.max(axis=0, initial=0)).all(axis=1))
-
-
-def hausman(fit: Fit, sample: Sample, k: int) -> tuple[float, int]:
-    """Compare β̂ with its estimate under free intercepts for factor k; the χ² and its df.
-
-    Both covariances take the same σ² and the same other priors, so their difference is positive
-    semi-definite.
-    """
-    design, factor = fit.design, fit.design.factors[k]
-    fit.solved("Hausman's test")
-    if not fit.priors[-1].flat.all() or any(prior.flat.any() for prior in fit.priors[:-1]):
-        raise OptionError(
-            "Hausman's test checks a partially pooled estimate of an unpenalised β. Fit with "
-            "lambda_beta=0 and a lambda_delta that is not 0."
-        )
-    if design.intercept not in factor.columns:
-        raise OptionError(
-            f"Hausman's test is about the groups' intercepts, which do not vary by "
-            f"{factor.name!r}. Let them vary, or use mundlak_test()."
-        )
-    is_intercept = np.equal(factor.columns, design.intercept)
-    slopes = fit.priors[k].cov_factor[~is_intercept]
-    root = np.diag(is_intercept.astype(float))
-    root[np.ix_(~is_intercept, ~is_intercept)] = r_factor(slopes.T).T
-    priors = [*fit.priors[:k], Prior(root, is_intercept), *fit.priors[k + 1 :]]
-    free = refit(fit, sample, specification=fit.specification.holding(priors), method="reml")
-    if not free.scale:
-        raise DataError("With an intercept per group the fit is exact, and so has no tests.")
-    solution = free.solved("Hausman's test").solution
-
-    # In these coordinates the fit's own covariance is the identity.
-    aliased = fit.solved("Hausman's test").solution.flat.aliased.any(axis=1)
-    whiten = np.linalg.inv(fit.beta_loadings[~aliased]) @ np.eye(design.n_exog)[~aliased]
-    null = free.coefficients.estimability.null[: design.n_exog].reshape(design.n_exog, -1)
-    absorbed = whiten @ np.column_stack([solution.flat.absorbed, null[:, ~null[aliased].any(0)]])
-    if absorbed.size:
-        whiten = null_space((absorbed / np.linalg.norm(absorbed, axis=0)).T).T @ whiten
-    loadings = whiten @ solution.beta_loadings
-    excess, axes = np.linalg.eigh(loadings @ loadings.T - np.eye(len(loadings)))
-    differ = excess > 1e-11 * excess.max(initial=1)
-    if not differ.any():
-        raise nothing_to_test(factor.name)
-    gaps = (whiten @ (solution.beta - fit.coefficients.beta)) @ axes[:, differ]
-    scale = solution.penalised_rss / solution.n_free(True)
-    if fit.specification.depends_on_scale:
-        scale = fit.scale  # Only with this σ² do the penalties stand for the given variances.
-    return float(gaps**2 @ (1 / excess[differ]) / scale), int(differ.sum())
 
 
 def nothing_to_test(factor: str) -> DataError:

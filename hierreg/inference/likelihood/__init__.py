@@ -1,0 +1,6 @@
+"""Inference that compares values of the likelihood.
+
+- `ratio`: likelihood-ratio tests. `nesting` first checks that two fits can be compared.
+- `variance_profile`: profile likelihood intervals for the variance components. It minimises the
+  criterion of `profile_deviance`, which is best read first.
+"""
