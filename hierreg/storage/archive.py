@@ -1,4 +1,4 @@
-"""A tree of JSON values and arrays as one ZIP file: `fit.json`, and one `.npy` file per array."""
+"""Write and read a state as one ZIP file: `fit.json`, and one `.npy` file per array."""
 
 from __future__ import annotations
 
@@ -13,7 +13,9 @@ from typing import IO, Any
 import numpy as np
 
 from hierreg.errors import StorageError
-from hierreg.storage import version_1
+
+# A tree of JSON values and of arrays that hold no objects.
+State = dict[str, Any]
 
 FORMAT_VERSION = 2
 _FORMAT = "hierreg fit"
@@ -21,8 +23,8 @@ _HEADER = "fit.json"
 _ARRAY = "$array"
 
 
-def write(path: str | os.PathLike[str], state: dict[str, Any]) -> None:
-    """Write the file whole or not at all."""
+def write(path: str | os.PathLike[str], state: State) -> None:
+    """Write a temporary file and rename it, so that a failure leaves an existing file intact."""
     arrays: list[np.ndarray[Any, Any]] = []
 
     def set_aside(value: object) -> object:
@@ -37,11 +39,11 @@ def write(path: str | os.PathLike[str], state: dict[str, Any]) -> None:
     text = json.dumps(header, default=set_aside)
     _require_replaceable(Path(path).expanduser())
     target = Path(path).expanduser().resolve()
-    draft = target.with_name(f".hierreg-{os.urandom(8).hex()}.tmp")
+    temporary = target.with_name(f".hierreg-{os.urandom(8).hex()}.tmp")
     try:
-        with draft.open("xb") as file:
+        with temporary.open("xb") as file:
             if target.exists():
-                draft.chmod(target.stat().st_mode)
+                temporary.chmod(target.stat().st_mode)
             with zipfile.ZipFile(file, "w") as archive:
                 archive.writestr(zipfile.ZipInfo(_HEADER), text)
                 for number, array in enumerate(arrays):
@@ -49,16 +51,16 @@ def write(path: str | os.PathLike[str], state: dict[str, Any]) -> None:
                         np.save(member, array, allow_pickle=False)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(target)
+        temporary.replace(target)
     except OSError as error:
-        # The user named the target, not the draft.
+        # The user named the target, not the temporary file.
         raise type(error)(error.errno, error.strerror, str(target)) from error
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def _require_replaceable(target: Path) -> None:
-    """Refuse what renaming a new file onto it would destroy, whatever its permissions."""
+    """Refuse special and read-only files, which a rename would replace without complaint."""
     if not target.exists() or target.is_dir():
         return
     if not target.is_file():
@@ -66,7 +68,7 @@ def _require_replaceable(target: Path) -> None:
             f"{str(target)!r} is a pipe, a socket or a device. Save to an ordinary file, and copy "
             "that there."
         )
-    # The superuser has access to a file that nobody may write.
+    # For the superuser `os.access` is always true, so the permission bits are checked too.
     writers = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
     if not (os.access(target, os.W_OK) and target.stat().st_mode & writers):
         raise StorageError(
@@ -74,20 +76,20 @@ def _require_replaceable(target: Path) -> None:
         )
 
 
-def read(file: IO[bytes], name: str) -> dict[str, Any]:
-    """Read the state that `write` was given, in the layout of the current version."""
+def read(file: IO[bytes], name: str) -> tuple[State, int]:
+    """Return a file's state and its format version. `name` is for error messages."""
     try:
         with zipfile.ZipFile(file) as archive:
             return _read_state(archive, name)
     except (StorageError, MemoryError):
         raise
-    except Exception as error:  # Each decompressor that damage can call up has its own errors.
+    except Exception as error:  # A damaged header can select any decompressor, with its errors.
         raise StorageError(
             f"{name!r} is truncated, damaged, or not a saved hierreg fit or model ({error})."
         ) from error
 
 
-def _read_state(archive: zipfile.ZipFile, name: str) -> dict[str, Any]:
+def _read_state(archive: zipfile.ZipFile, name: str) -> tuple[State, int]:
     text = archive.read(_HEADER)
     header = json.loads(text)
     if (version := header["version"]) > FORMAT_VERSION:
@@ -104,5 +106,4 @@ def _read_state(archive: zipfile.ZipFile, name: str) -> dict[str, Any]:
         # Reading a member to its end checks its checksum.
         return np.load(io.BytesIO(archive.read(f"{node[_ARRAY]}.npy")), allow_pickle=False)
 
-    state: dict[str, Any] = json.loads(text, object_hook=put_back)["state"]
-    return version_1.upgrade(state) if version == 1 else state
+    return json.loads(text, object_hook=put_back)["state"], version

@@ -1,7 +1,4 @@
-"""The stored form of an encoder.
-
-Every key is spelled out here, so that renaming an attribute cannot change the format.
-"""
+"""The stored form of an encoder, which turns new data into the fit's model-matrix columns."""
 
 from __future__ import annotations
 
@@ -19,10 +16,11 @@ from hierreg.formula.portable import Unavailable
 from hierreg.formula.probes import Probes
 from hierreg.formula.snapshots import is_small, snapshot
 from hierreg.formula.weights_offset import Recalled
+from hierreg.storage.archive import State
 from hierreg.storage.values import pack, unpack
 
 
-def write_encoder(encoder: Encoder) -> dict[str, Any]:
+def write_encoder(encoder: Encoder) -> State:
     """Describe an encoder in JSON values and NumPy arrays that hold no objects."""
     design, spec, groupers = encoder.design, encoder.arrays, encoder.groupers
     return {
@@ -39,9 +37,9 @@ def write_encoder(encoder: Encoder) -> dict[str, Any]:
         "columns": [
             {
                 "name": name,
-                "parts": [[p.variable, p.index, p.scores and list(p.scores)] for p in recipe],
+                "parts": [[p.variable, p.index, p.scores and list(p.scores)] for p in parts],
             }
-            for name, recipe in zip(design.names, encoder.matrix_columns, strict=True)
+            for name, parts in zip(design.names, encoder.matrix_columns, strict=True)
         ],
         "n_exog": design.n_exog,
         "intercept": design.intercept,
@@ -73,7 +71,7 @@ def write_encoder(encoder: Encoder) -> dict[str, Any]:
     }
 
 
-def read_encoder(state: dict[str, Any], namespace: Any) -> Encoder:
+def read_encoder(state: State, namespace: Any) -> Encoder:
     """Undo `write_encoder`, with `namespace` for the caller's values that could not be stored.
 
     The state is trusted: it names modules to import and holds code to run.
@@ -84,7 +82,7 @@ def read_encoder(state: dict[str, Any], namespace: Any) -> Encoder:
         raise StorageError(f"The stored design cannot be read: {error!r}") from error
 
 
-def _read_encoder(state: dict[str, Any], namespace: Any) -> Encoder:
+def _read_encoder(state: State, namespace: Any) -> Encoder:
     response = _read_expression(state["response"], namespace)
     groupers = [_read_expression(part, namespace) for part in state["groupers"]]
     factors = tuple(
@@ -141,7 +139,7 @@ def _read_recalled(state: Any, namespace: Any) -> Any:
     return _read_expression(state, namespace) if isinstance(state, dict) else state
 
 
-def _write_expression(expression: Expression) -> dict[str, Any]:
+def _write_expression(expression: Expression) -> State:
     if isinstance(expression, GroupMeans):
         return {
             "means_of": write_encoder(expression.encoder),
@@ -164,24 +162,24 @@ def _write_expression(expression: Expression) -> dict[str, Any]:
     }
 
 
-def _write_probes(probes: Probes | None) -> dict[str, Any] | None:
+def _write_probes(probes: Probes | None) -> State | None:
     if probes is not None and probes.made_up:
         with suppress(StorageError):  # Labels may be objects of any class.
             return {"inputs": pack(probes.inputs), "outputs": probes.outputs}
     return None
 
 
-def _read_expression(state: dict[str, Any], namespace: Any) -> Expression:
+def _read_expression(state: State, namespace: Any) -> Expression:
     if "means_of" in state:
         encoder = _read_encoder(state["means_of"], namespace)
         return GroupMeans.over(encoder, state["factor"], state["sources"], state["means"])
-    probes = state["probes"]
+    probes = state.get("probes")  # Version 1 has none.
     return Expression(
         state["name"],
         state["source"],
         tuple(unpack(state["columns"])),
         _read_values(state["names"], namespace),
-        {site: _read_values(learned, {}) for site, learned in state["transforms"]},
+        {site: _read_values(stored, {}) for site, stored in state["transforms"]},
         tuple(unpack(state["integers"])),
         {name: (labels, ordered) for name, labels, ordered in unpack(state["categories"])},
         unpack(state["clocks"]),
@@ -203,6 +201,7 @@ def _write_values(values: dict[str, Any]) -> list[list[Any]]:
 
 
 def _read_values(written: list[list[Any]], namespace: Any) -> dict[str, Any]:
+    """Undo `_write_values`, and look up in `namespace` what was not stored or is not found."""
     values = {}
     for name, *stored in written:
         with suppress(ImportError, AttributeError):

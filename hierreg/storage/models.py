@@ -1,7 +1,4 @@
-"""The stored form of a model: its encoder and the reduction of its rows.
-
-Every key is spelled out, so that renaming an attribute cannot change the format.
-"""
+"""The stored form of a model: its encoder and its reduced rows."""
 
 from __future__ import annotations
 
@@ -10,15 +7,14 @@ from typing import Any
 from hierreg.errors import StorageError
 from hierreg.linear.sample import Batch, ReducedSample, Sample
 from hierreg.pls.reduction import Base, Reduced
+from hierreg.storage.archive import State
 from hierreg.storage.encoders import read_encoder, write_encoder
-
-State = dict[str, Any]
 
 
 def write_sample(sample: Sample) -> State:
     """Describe a model's data, without its rows."""
     encoder = write_encoder(sample.encoder)
-    _require_learned_values(encoder)
+    _require_transform_states(encoder)
     reduced = sample.batch_to_save().reduced
     assert reduced is not None
     return {
@@ -53,12 +49,12 @@ def read_sample(state: State, namespace: Any) -> ReducedSample:
     return ReducedSample(encoder, Batch(labels, reduced, state["n_dropped"]))
 
 
-def _require_learned_values(encoder: State) -> None:
-    """Refuse to lose what a transform learned, which nobody can supply once the rows are gone."""
+def _require_transform_states(encoder: State) -> None:
+    """Refuse a stateful transform whose state cannot be stored: only the rows could restore it."""
     expressions = [variable["expression"] for variable in encoder["variables"]]
     for expression in (encoder["response"], *expressions, *encoder["groupers"]):
-        for _, learned in expression.get("transforms", ()):
-            if lost := [name for name, *stored in learned if not stored]:
+        for _, attributes in expression.get("transforms", ()):
+            if lost := [name for name, *stored in attributes if not stored]:
                 raise StorageError(
                     f"{expression['name']} keeps what it learned in its attribute {lost[0]!r}, "
                     "which cannot be saved, so the loaded model could not be updated. Keep it as "

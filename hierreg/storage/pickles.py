@@ -18,11 +18,9 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from hierreg.errors import StorageError
-from hierreg.storage import version_1
+from hierreg.storage.archive import State
 from hierreg.storage.bytecode import checked_code
 from hierreg.storage.values import Unpickled, pack, period_dtype
-
-State = dict[str, Any]
 
 _KINDS = {
     "hierreg.model.HierarchicalRidge": "ridge model",
@@ -59,7 +57,7 @@ def is_pickle(content: bytes) -> bool:
 
 
 def read(content: bytes, name: str, build: Callable[[State], Any]) -> Any:
-    """The model that `build` makes from a pickle's state, or a dict, list or tuple of models."""
+    """Call `build` on the version-1 state of a pickled model, or of each in a container."""
     try:
         pickled = _Unpickler(io.BytesIO(content)).load()
     except Exception as error:  # Unpickling runs the code of the classes that it names.
@@ -70,7 +68,7 @@ def read(content: bytes, name: str, build: Callable[[State], Any]) -> Any:
         nonlocal n_models
         if isinstance(value, _Record):
             n_models += 1
-            return build(version_1.upgrade(_model_state(value)))
+            return build(_model_state(value))
         if type(value) in (list, tuple):
             return type(value)(map(convert, value))
         if isinstance(value, dict):
@@ -196,8 +194,8 @@ def _encoder_state(encoder: Any) -> State:
             for variable in encoder.variables
         ],
         "columns": [
-            {"name": name, "parts": [[part.variable, part.index, part.scores] for part in recipe]}
-            for name, recipe in zip(design.names, encoder.recipes, strict=True)
+            {"name": name, "parts": [[part.variable, part.index, part.scores] for part in parts]}
+            for name, parts in zip(design.names, encoder.recipes, strict=True)
         ],
         "n_exog": design.n_exog,
         "intercept": design.intercept,
@@ -238,7 +236,7 @@ def _expression_state(expression: Any) -> State:
 
 
 def _labels(labels: Any) -> Any:
-    """Labels as a file has them, so that they get the dtypes of the installed pandas."""
+    """Pack labels as for a file, so that they get the dtypes of the installed pandas."""
     try:
         return pack(labels)
     except StorageError:

@@ -1,7 +1,4 @@
-"""The stored form of a fit's records.
-
-Every key is spelled out, so that renaming an attribute cannot change the format.
-"""
+"""The stored form of a ridge fit, and of the coefficients and priors that any fit has."""
 
 from __future__ import annotations
 
@@ -18,15 +15,10 @@ from hierreg.pls.estimability import Estimability
 from hierreg.pls.posterior import Posterior
 from hierreg.pls.prior import Prior
 from hierreg.priors import Specification
+from hierreg.storage.archive import State
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
-
-State = dict[str, Any]
-
-_SEARCH_KEYS = ("converged", "shortfall", "n_steps", "optima", "singular", "identified")
-_ESTIMABILITY_KEYS = ("aliased", "null", "sizes")
-_FIT_KEYS = ("method", "rss", "scale", "llf", "n_parameters")
 
 
 def write_coefficients(coefficients: Coefficients) -> State:
@@ -40,9 +32,7 @@ def write_coefficients(coefficients: Coefficients) -> State:
         "prior_only": coefficients.prior_only,
         "parents": [[*pair, codes] for pair, codes in coefficients.parents.items()],
         "nobs": coefficients.nobs,
-        "estimability": {
-            key: getattr(coefficients.estimability, key) for key in _ESTIMABILITY_KEYS
-        },
+        "estimability": _write_estimability(coefficients.estimability),
     }
 
 
@@ -59,20 +49,32 @@ def read_coefficients(state: State, design: Design) -> Coefficients:
         prior_only=tuple(state["prior_only"]),
         parents={(inner, outer): codes for inner, outer, codes in state["parents"]},
         nobs=state["nobs"],
-        estimability=Estimability(**state["estimability"]),
+        estimability=_read_estimability(state["estimability"]),
     )
 
 
+def _write_estimability(estimability: Estimability) -> State:
+    return {"aliased": estimability.aliased, "null": estimability.null, "sizes": estimability.sizes}
+
+
+def _read_estimability(state: State) -> Estimability:
+    return Estimability(aliased=state["aliased"], null=state["null"], sizes=state["sizes"])
+
+
 def write_fit(fit: Fit) -> State:
-    """Describe a ridge fit, but for its coefficients."""
+    """Describe a ridge fit, except for its coefficients."""
     specification = fit.specification
     return {
-        **{key: getattr(fit, key) for key in _FIT_KEYS},
+        "method": fit.method,
+        "rss": fit.rss,
+        "scale": fit.scale,
+        "llf": fit.llf,
+        "n_parameters": fit.n_parameters,
         "priors": write_priors(fit.priors),
         "given": write_priors(specification.given),
         "estimated": [[c.block, c.terms, c.correlated] for c in specification.components],
         "prior_mean": specification.prior_mean,
-        "search": fit.search and {key: getattr(fit.search, key) for key in _SEARCH_KEYS},
+        "search": fit.search and _write_search(fit.search),
         "edf": [fit.edf_parts.beta, fit.edf_parts.deviations, fit.edf_parts.groups],
         "posterior": write_posterior(fit.posterior),
     }
@@ -82,7 +84,11 @@ def read_fit(state: State, coefficients: Coefficients) -> Fit:
     """Undo `write_fit`."""
     search = state["search"]
     return Fit(
-        **{key: state[key] for key in _FIT_KEYS},
+        method=state["method"],
+        rss=state["rss"],
+        scale=state["scale"],
+        llf=state["llf"],
+        n_parameters=state["n_parameters"],
         coefficients=coefficients,
         priors=read_priors(state["priors"]),
         specification=Specification(
@@ -92,9 +98,31 @@ def read_fit(state: State, coefficients: Coefficients) -> Fit:
             ),
             prior_mean=state["prior_mean"],
         ),
-        search=search and SearchRecord(**search | {"optima": tuple(search["optima"])}),
+        search=search and _read_search(search),
         edf_parts=EffectiveDf(*state["edf"]),
         source=read_posterior(state["posterior"], coefficients.design.n_exog),
+    )
+
+
+def _write_search(search: SearchRecord) -> State:
+    return {
+        "converged": search.converged,
+        "shortfall": search.shortfall,
+        "n_steps": search.n_steps,
+        "optima": search.optima,
+        "singular": search.singular,
+        "identified": search.identified,
+    }
+
+
+def _read_search(state: State) -> SearchRecord:
+    return SearchRecord(
+        converged=state["converged"],
+        shortfall=state["shortfall"],
+        n_steps=state["n_steps"],
+        optima=tuple(state["optima"]),
+        singular=state["singular"],
+        identified=state["identified"],
     )
 
 
@@ -105,11 +133,11 @@ def write_priors(priors: Sequence[Prior]) -> list[Any]:
 
 def read_priors(state: list[Any]) -> tuple[Prior, ...]:
     """Undo `write_priors`."""
-    return tuple(Prior(root, flat) for root, flat in state)
+    return tuple(Prior(cov_factor, flat) for cov_factor, flat in state)
 
 
 def write_posterior(posterior: Posterior) -> State:
-    """Describe a joint covariance."""
+    """Describe the joint covariance of the fixed and random effects."""
     return {
         "shared": posterior.shared,
         "local": _write_sparse(posterior.local),

@@ -33,7 +33,7 @@ class Unpickled:
 
 def pack(value: Any) -> Any:
     """Describe `value`, or raise `StorageError`."""
-    # Labels come by the hundred thousand, and are mostly these.
+    # Tested first for speed: there can be a great many labels, and most are of these types.
     if type(value) in (str, int):
         return value
     if isinstance(value, Enum):
@@ -144,7 +144,8 @@ def _index(values: Any, names: list[Any]) -> pd.Index:
     return plain_index(_objects(values) if isinstance(values, list) else values).rename(names[0])
 
 
-def _spread(function: Callable[..., Any]) -> Callable[[list[Any]], Any]:
+def _with_arguments(function: Callable[..., Any]) -> Callable[[list[Any]], Any]:
+    """A reader that passes the items of a stored list to `function` as its arguments."""
     return lambda parts: function(*parts)
 
 
@@ -172,7 +173,7 @@ _TYPES: dict[str, tuple[Any, Callable[[Any], Any], Callable[[Any], Any]]] = {
     "dict": (dict, _items, dict),
     "ordered dict": (OrderedDict, _items, OrderedDict),
     "counter": (Counter, _items, lambda items: Counter(dict(items))),
-    "range": (range, lambda r: [r.start, r.stop, r.step], _spread(range)),
+    "range": (range, lambda r: [r.start, r.stop, r.step], _with_arguments(range)),
     "bytes": (bytes, bytes.hex, bytes.fromhex),
     "decimal": (Decimal, str, Decimal),
     "fraction": (Fraction, str, Fraction),
@@ -184,36 +185,39 @@ _TYPES: dict[str, tuple[Any, Callable[[Any], Any], Callable[[Any], Any]]] = {
     "timedelta": (
         datetime.timedelta,
         lambda t: [t.days, t.seconds, t.microseconds],
-        _spread(datetime.timedelta),
+        _with_arguments(datetime.timedelta),
     ),
     "object array": (
         np.ndarray,
         lambda a: [a.ravel().tolist(), a.shape],
-        _spread(lambda items, shape: _objects(items).reshape(shape)),
+        _with_arguments(lambda items, shape: _objects(items).reshape(shape)),
     ),
     "masked array": (
         np.ma.MaskedArray,
         lambda a: [np.asarray(a.data), np.ma.getmaskarray(a), a.fill_value],
-        _spread(lambda data, mask, fill: np.ma.MaskedArray(data, mask, fill_value=fill)),
+        _with_arguments(lambda data, mask, fill: np.ma.MaskedArray(data, mask, fill_value=fill)),
     ),
     "categorical": (
         pd.Categorical,
         lambda c: [c.codes, c.categories, c.ordered],
-        _spread(pd.Categorical.from_codes),
+        _with_arguments(pd.Categorical.from_codes),
     ),
-    "series": (pd.Series, lambda s: [_series_values(s), s.index], _spread(pd.Series)),
+    "series": (pd.Series, lambda s: [_series_values(s), s.index], _with_arguments(pd.Series)),
 }
+# How to read the tags that `pack` and `_pack_index` write themselves.
 _READERS: dict[str, Callable[[Any], Any]] = {
     "float": float,
     "numpy scalar": lambda array: array[0],
-    "named tuple": _spread(_named_tuple),
-    "enum": _spread(getattr),
-    "import": _spread(import_from),
-    "index": _spread(_index),
-    "zoned index": _spread(_zoned_index),
-    "multi-index": _spread(lambda levels, codes, names: pd.MultiIndex(levels, codes, names=names)),
-    "interval index": _spread(
+    "named tuple": _with_arguments(_named_tuple),
+    "enum": _with_arguments(getattr),
+    "import": _with_arguments(import_from),
+    "index": _with_arguments(_index),
+    "zoned index": _with_arguments(_zoned_index),
+    "multi-index": _with_arguments(
+        lambda levels, codes, names: pd.MultiIndex(levels, codes, names=names)
+    ),
+    "interval index": _with_arguments(
         lambda left, right, closed, names: pd.IntervalIndex.from_arrays(left, right, closed, *names)
     ),
-    "period index": _spread(_period_index),
+    "period index": _with_arguments(_period_index),
 }

@@ -1,38 +1,34 @@
-"""Convert a state of format version 1 to version 2, so that the readers know one layout only.
+"""Convert a state of format version 1 to version 2, in place.
 
-Each function changes its part of the state in place. It gives every key that version 2 added the
-value that describes what version 1 did.
+Only values that have to be computed are here. Where a key that version 2 added has the same value
+for every older file, its reader gives that value as a default.
 """
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from hierreg.pls.edf import shares_from_posterior
+from hierreg.storage.archive import State
 from hierreg.storage.records import read_posterior, read_priors
-
-State = dict[str, Any]
 
 
 def upgrade(state: State) -> State:
     """The version-2 form of a saved fit, or of a model recovered from a pickle."""
-    _upgrade_encoder(state["encoder"])
     if "coefficients" in state:
         _add_estimability(state)
         _add_prior_only(state)
     if state["kind"] == "ridge":
-        _upgrade_ridge_fit(state)
-    elif state["kind"] == "lasso":
-        _upgrade_lasso_fit(state)
+        _upgrade_degrees_of_freedom(state)
+        _upgrade_edf_shares(state["fit"])
     return state
 
 
 def _add_estimability(state: State) -> None:
-    """Version 1 refused aliased columns, but for those that unpenalised deviations absorb.
+    """Mark the fixed effects that unpenalised deviations absorb.
 
-    Those are reported as NaN. Their stored coefficients still enter the predictions.
+    Version 1 refused every other kind of aliased column. Those that are marked here are reported
+    as NaN. Their stored coefficients still enter the predictions.
     """
     encoder, fit = state["encoder"], state["fit"]
     aliased = np.zeros(encoder["n_exog"], dtype=bool)
@@ -42,10 +38,10 @@ def _add_estimability(state: State) -> None:
         # A term that has such deviations itself is the mean of the groups' own coefficients.
         flat = {
             column
-            for factor, (root, is_flat) in zip(
+            for factor, (cov_factor, is_flat) in zip(
                 state["coefficients"]["factors"], fit["priors"], strict=False
             )
-            for column in np.compress(root[:, is_flat].any(axis=1), factor["columns"])
+            for column in np.compress(cov_factor[:, is_flat].any(axis=1), factor["columns"])
         }
         own = [j for _, term in encoder["terms"] if flat.intersection(term) for j in term]
         aliased &= [j not in own and j != encoder["intercept"] for j in range(len(aliased))]
@@ -54,7 +50,10 @@ def _add_estimability(state: State) -> None:
 
 
 def _add_prior_only(state: State) -> None:
-    """A column that is zero throughout a group left a trace in a ridge fit: it has no edf there."""
+    """Mark the deviations on which their group has no information.
+
+    In a ridge fit they are those with no effective degrees of freedom. A lasso fit does not tell.
+    """
     coefficients = state["coefficients"]
     if state["kind"] == "ridge":
         shares = map(np.abs, state["fit"]["edf"][1])
@@ -63,12 +62,6 @@ def _add_prior_only(state: State) -> None:
         pairs = zip(coefficients["factors"], coefficients["group_sizes"], strict=True)
         marks = [np.zeros((len(factor["columns"]), len(sizes)), bool) for factor, sizes in pairs]
     coefficients["prior_only"] = marks
-
-
-def _upgrade_ridge_fit(state: State) -> None:
-    """Upgrade the keys "coefficients", "fit" and "uncertainty"."""
-    _upgrade_degrees_of_freedom(state)
-    _upgrade_edf_shares(state["fit"])
 
 
 def _upgrade_edf_shares(fit: State) -> None:
@@ -85,13 +78,14 @@ def _upgrade_edf_shares(fit: State) -> None:
 
 
 def _upgrade_degrees_of_freedom(state: State) -> None:
-    """Name the method that the stored tests use."""
+    """Add the residual degrees of freedom, and the name of the method that the tests used."""
     uncertainty, fit = state["uncertainty"], state["fit"]
     beta, _, groups = fit["edf"]
     uncertainty["df_noise"] = state["coefficients"]["nobs"] - sum(map(np.sum, [beta, *groups]))
     if uncertainty["n_clusters"]:
         name = "Bell-McCaffrey"
-    # The default lowered the degrees of freedom of contrasts to which this added more than 4%.
+    # Version 1 lowered the degrees of freedom of a contrast if the Kackar–Harville term, which
+    # it stored as "shift", added more than 4% to its variance.
     elif np.linalg.eigvalsh(uncertainty["approximation"]["shift"]).max(initial=0) > 0.04:
         name = "Satterthwaite, lowered"
     else:
@@ -100,21 +94,3 @@ def _upgrade_degrees_of_freedom(state: State) -> None:
         if all(block == -1 for block, *_ in fit["estimated"]):
             name = "residual"
     uncertainty["df_method_used"] = name
-
-
-def _upgrade_lasso_fit(state: State) -> None:
-    """Upgrade the keys "coefficients" and "fit"."""
-
-
-def _upgrade_encoder(encoder: State) -> None:
-    expressions = [variable["expression"] for variable in encoder["variables"]]
-    for expression in (encoder["response"], *expressions, *encoder["groupers"]):
-        if "means_of" in expression:
-            _upgrade_encoder(expression["means_of"])
-        else:
-            _upgrade_expression(expression)
-
-
-def _upgrade_expression(expression: State) -> None:
-    """Upgrade the response, a variable or a grouping variable."""
-    expression["probes"] = None
