@@ -13,6 +13,7 @@ from hierreg.formula.array_design import from_arrays
 from hierreg.formula.formula_design import from_formula
 from hierreg.formula.group_means import mean_columns
 from hierreg.linear.sample import MemorySample, ReducedSample, Sample, merge_batches, reduce_batch
+from hierreg.storage import files
 
 
 class GroupedModel:
@@ -25,8 +26,7 @@ class GroupedModel:
     """
 
     sample: Sample
-    # What a saved file calls this model.
-    _kind: ClassVar[str]
+    _is_lasso: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -132,9 +132,7 @@ class GroupedModel:
         ----------
         path : str or path-like
         """
-        from hierreg.storage import archive, models
-
-        archive.write(path, {"kind": self._kind, **models.write_sample(self.sample)})
+        files.write(path, files.SavedModel(self.sample, self._is_lasso))
 
     @classmethod
     def _from_sample(cls, sample: Sample) -> Self:

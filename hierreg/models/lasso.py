@@ -23,7 +23,7 @@ class HierarchicalLasso(GroupedModel):
     `HierarchicalRidge` does.
     """
 
-    _kind = "lasso model"
+    _is_lasso = True
 
     def fit(
         self,

@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 import os
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 from patsy import EvalEnvironment
 
-from hierreg.linear.sample import Sample
 from hierreg.models.lasso import HierarchicalLasso
 from hierreg.models.ridge import HierarchicalRidge
 from hierreg.results.lasso import HierarchicalLassoResults
 from hierreg.results.ridge import HierarchicalRidgeResults
-from hierreg.storage import archive, encoders, models, pickles, records
-
-_ZIP_SIGNATURE = b"PK"
+from hierreg.storage import files
 
 
 def load(path: str | os.PathLike[str], eval_env: int | EvalEnvironment = 0) -> Any:
@@ -42,23 +37,15 @@ def load(path: str | os.PathLike[str], eval_env: int | EvalEnvironment = 0) -> A
     StorageError
         If the file is damaged, or comes from a newer hierreg.
     """
-    build = partial(_build, namespace=EvalEnvironment.capture(eval_env, reference=1).namespace)
-    with Path(path).expanduser().open("rb") as file:
-        if not file.peek().startswith(_ZIP_SIGNATURE) and pickles.is_pickle(content := file.read()):
-            return pickles.read(content, os.fspath(path), build)
-        return build(archive.read(file, os.fspath(path)))
+    return files.read(path, EvalEnvironment.capture(eval_env, reference=1).namespace, _build)
 
 
-def _build(state: dict[str, Any], namespace: Any) -> Any:
-    if state["kind"] == "ridge model":
-        return HierarchicalRidge._from_sample(models.read_sample(state, namespace))
-    if state["kind"] == "lasso model":
-        return HierarchicalLasso._from_sample(models.read_sample(state, namespace))
-    encoder = encoders.read_encoder(state["encoder"], namespace)
-    sample = Sample(encoder, state["n_dropped"])
-    coefficients = records.read_coefficients(state["coefficients"], encoder.design)
-    if state["kind"] == "lasso":
-        lasso = HierarchicalLasso._from_sample(sample)
-        return HierarchicalLassoResults._from_state(lasso, coefficients, state)
-    ridge = HierarchicalRidge._from_sample(sample)
-    return HierarchicalRidgeResults._from_state(ridge, coefficients, state)
+def _build(saved: files.Saved) -> Any:
+    """The public model or results for what a file holds."""
+    if isinstance(saved, files.SavedModel):
+        model = HierarchicalLasso if saved.is_lasso else HierarchicalRidge
+        return model._from_sample(saved.sample)
+    if isinstance(saved, files.SavedLassoFit):
+        return HierarchicalLassoResults(HierarchicalLasso._from_sample(saved.sample), saved.fit)
+    ridge = HierarchicalRidge._from_sample(saved.sample)
+    return HierarchicalRidgeResults(ridge, saved.fit, saved.uncertainty)

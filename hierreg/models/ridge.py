@@ -42,8 +42,6 @@ class HierarchicalRidge(GroupedModel):
         What to do with rows that have a missing value.
     """
 
-    _kind = "ridge model"
-
     def fit(
         self,
         *,

@@ -21,6 +21,7 @@ from hierreg.formula.encoder import Encoder
 from hierreg.inference.prediction.combinations import group_values, linear_predictor, predictions
 from hierreg.linear.fit import Coefficients
 from hierreg.optimize.parameters import BETA
+from hierreg.storage import files
 
 if TYPE_CHECKING:
     from hierreg.models.base import GroupedModel
@@ -255,18 +256,11 @@ class Results(ReadOnly, Generic[FactorT]):
         ----------
         path : str or path-like
         """
-        from hierreg.storage import archive, encoders, records
-
-        shared = {
-            "encoder": encoders.write_encoder(self._model.sample.encoder),
-            "n_dropped": self.n_dropped,
-            "coefficients": records.write_coefficients(self._coefficients),
-        }
-        archive.write(path, shared | self._to_state())
+        files.write(path, self._to_save())
 
     @abstractmethod
-    def _to_state(self) -> dict[str, Any]:
-        """What else there is to save, as plain values and arrays, with the "kind" of fit."""
+    def _to_save(self) -> files.Saved:
+        """The records that a file keeps of this fit."""
 
     @property
     def _df_left(self) -> float:

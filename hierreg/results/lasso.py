@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -12,14 +12,13 @@ from hierreg.arrays import Bools
 from hierreg.errors import OptionError
 from hierreg.l1.fit import LassoFit, takes_l1
 from hierreg.l1.system import lambdas_of
-from hierreg.linear.fit import Coefficients
 from hierreg.optimize.parameters import BETA
 from hierreg.pls.prior import Prior
 from hierreg.priors import Penalty, means_in_force
 from hierreg.results.base import FactorCoefficients
 from hierreg.results.notes import NO_TESTS, lasso_notes
 from hierreg.results.reporting import Tabulating
-from hierreg.storage import lasso_records
+from hierreg.storage.files import SavedLassoFit
 
 if TYPE_CHECKING:
     from hierreg.models.base import GroupedModel
@@ -210,11 +209,5 @@ class HierarchicalLassoResults(Tabulating[FactorCoefficients]):
         has_l1 = ~self._fit.priors[block].flat & takes_l1(self.sparse, block)
         return np.logical_and(self._moved(block), has_l1[:, None])
 
-    def _to_state(self) -> dict[str, Any]:
-        return {"kind": "lasso", "fit": lasso_records.write_fit(self._fit)}
-
-    @classmethod
-    def _from_state(
-        cls, model: GroupedModel, coefficients: Coefficients, state: dict[str, Any]
-    ) -> Self:
-        return cls(model, lasso_records.read_fit(state["fit"], coefficients))
+    def _to_save(self) -> SavedLassoFit:
+        return SavedLassoFit(self._model.sample, self._fit)
