@@ -17,7 +17,7 @@ from hierreg.inference.df.residual import has_known_penalties
 from hierreg.inference.df.satterthwaite import KenwardRoger, Satterthwaite, estimates_deviations
 from hierreg.inference.options import read_cov_options
 from hierreg.inference.prediction.prasad_rao import PrasadRao
-from hierreg.inference.robust.clusters import find_clusters
+from hierreg.inference.robust.clusters import robust_clusters
 from hierreg.inference.robust.sandwich import MAX_CONSTRAINTS, Sandwich
 from hierreg.linear.fit import Fit
 from hierreg.optimize.parameters import BETA
@@ -57,7 +57,7 @@ class Uncertainty:
         self.fit, self._sample = fit, sample
         self.cov_type = cov_type
         self.asked_df_method = df_method
-        clusters = None if cov_type == "nonrobust" else find_clusters(fit, sample, cov_kwds or {})
+        clusters = None if cov_type == "nonrobust" else robust_clusters(fit, sample, cov_kwds or {})
         self._clusters = clusters
         self._cluster_name = clusters.name if clusters else None
         self.n_clusters = clusters.size if clusters else None

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dpotrs
+from scipy.linalg import cho_solve
 
 from hierreg.arrays import Floats, Ints
 from hierreg.data.design import Design, Rows
@@ -18,9 +18,10 @@ from hierreg.inference.resampling.cluster_cells import ClusterCells
 from hierreg.inference.resampling.replicates import Runner
 from hierreg.inference.robust.adjustments import adjust
 from hierreg.inference.robust.cluster_products import batches
-from hierreg.inference.robust.clusters import Clusters
+from hierreg.inference.robust.clusters import find_clusters
 from hierreg.linear.fit import Fit, fitted_coefs, make_space
 from hierreg.linear.sample import Sample, reduce_wholly, response_of
+from hierreg.pls.deletion import factor_complement, rows_by_group
 from hierreg.pls.kernels import combine, segment_sum
 from hierreg.pls.nested import NestedElimination
 from hierreg.pls.solution import Solution
@@ -42,7 +43,7 @@ def deletion_shifts(fit: Fit, sample: Sample, k: int) -> Floats:
     rows = sample.rows("The influence of groups")
     if not solution.system.hierarchy.crossed:
         if k == solution.system.order[-1]:
-            return _jackknife(solution, sample, rows, k)
+            return _jackknife(fit, solution, sample, k)
         return _downdate_nested(fit, solution, _own_rows(fit.design, solution, rows, k), k)
     shifts = _downdate_crossed(fit, rows, k)
     if len(left := np.flatnonzero(np.isnan(shifts).any(axis=1))):
@@ -84,16 +85,10 @@ def _recentred(fit: Fit, solution: Solution, k: int, shifts: Floats) -> Floats:
 
 
 @one_blas_thread()
-def _jackknife(solution: Solution, sample: Sample, rows: Rows, k: int) -> Floats:
+def _jackknife(fit: Fit, solution: Solution, sample: Sample, k: int) -> Floats:
     """The outermost groups are clusters, and the shifts are their CR3 scores."""
-    system = solution.system
-    reduced, size = system.reduced, system.reduced.n_groups[k]
-    of_groups = {j: system.hierarchy.parents[j, k] for j in system.order[:-1]} | {
-        k: np.arange(size)
-    }
-    clusters = Clusters(None, size, of_groups, rows.codes[k])
-    if reduced.base.n_varying == len(reduced.cells) - 1:
-        clusters = replace(clusters, members=reduced.codes[k], cells=reduced.cells)
+    factors = fit.design.factors
+    clusters = find_clusters(fit, sample, factors[k].name, range(len(factors)))
     parts = []
     for batch in batches(solution, sample, clusters):
         adjusted = adjust(batch, "CR3")
@@ -117,15 +112,17 @@ def _downdate_crossed(fit: Fit, rows: Rows, k: int) -> Floats:
     shared += weighted.columns[: posterior.n_exog].T @ posterior.shared[: posterior.n_exog]
     crossed = posterior.reach @ posterior.dense
     sizes = np.bincount(codes)
-    groups = np.split(np.argsort(codes, kind="stable"), sizes.cumsum()[:-1])
+    groups = rows_by_group(codes)
     shifts = np.full((len(sizes), shared.shape[1]), np.nan)
     for group in np.flatnonzero(sizes <= max(len(posterior.dense), _FEW_ROWS)):
         own = groups[group]
-        z = deviations[own]
-        dense, local = np.column_stack([shared[own], z @ crossed]), z @ posterior.local
-        root, failed = dpotrf(np.eye(len(own)) - dense @ dense.T - (local @ local.T).toarray())
-        if not failed and root.diagonal().min() ** 2 > _RESOLVED:
-            shifts[group] = dpotrs(root, residuals[own])[0] @ shared[own]
+        factor = factor_complement(
+            shared[own], deviations[own], crossed, posterior.local, _RESOLVED
+        )
+        if factor is not None:
+            shifts[group] = (
+                cho_solve((factor, False), residuals[own], check_finite=False) @ shared[own]
+            )
     return shifts
 
 

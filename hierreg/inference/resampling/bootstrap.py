@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 
 from hierreg.arrays import Floats, Ints
-from hierreg.data.usable_rows import row_labels
 from hierreg.errors import DataError, OptionError, listing
 from hierreg.inference.refit import Refitter, tunes_on_rows
 from hierreg.inference.resampling.effective_clusters import effective_clusters
 from hierreg.inference.resampling.replicates import Runner
 from hierreg.inference.resampling.simulation import Clustered, Parametric
+from hierreg.inference.robust.clusters import find_clusters
 from hierreg.linear.fit import Fit
 from hierreg.linear.sample import MemorySample, Sample
-from hierreg.pls.hierarchy import find_parents
 
 # A resample lacks all of m given clusters with a chance of about exp(-m), here 5%.
 MIN_EFFECTIVE_CLUSTERS = 3
@@ -82,16 +81,10 @@ def _clusters(fit: Fit, sample: Sample, groups: Any) -> Ints:
     """(n,): each row's cluster; by default its outermost group, or without groups the row."""
     rows, factors = sample.rows("A cluster bootstrap"), fit.design.factors
     names = [factor.name for factor in factors]
-    if groups is None and factors:
-        groups = min(factors, key=lambda factor: len(factor.labels)).name
-    if groups is None:
-        clusters: Ints = np.arange(fit.coefficients.nobs)
-    elif isinstance(groups, str) and groups in names:
-        clusters = rows.codes[names.index(groups)]
-    else:
-        clusters = row_labels(rows, groups, "groups")[0]
-    for factor, codes in zip(factors, rows.codes, strict=True):
-        if find_parents(codes, len(factor.labels), clusters) is None:
+    found = find_clusters(fit, sample, groups, range(len(factors)), "groups")
+    clusters = found.of_rows(rows)
+    for k, factor in enumerate(factors):
+        if k not in found.of_groups:
             raise DataError(
                 f"Groups of {factor.name!r} span several clusters, which are then not independent "
                 f"and cannot be resampled. Give groups= a level that contains the groups of "

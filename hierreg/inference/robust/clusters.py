@@ -1,8 +1,12 @@
-"""Find the clusters of a robust covariance, and check that they contain the groups."""
+"""Find the clusters of a fit, and check that they allow a cluster-robust covariance.
+
+`find_clusters` also serves the cluster bootstrap and the influence of groups, which have
+requirements of their own.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from hierreg.arrays import Floats, Ints
+from hierreg.data.design import Rows
 from hierreg.data.usable_rows import row_labels
 from hierreg.errors import DataError, LimitError, OptionError, listing
 from hierreg.linear.fit import Fit
@@ -30,10 +35,12 @@ class Clusters:
     ----------
     name : str or None
         The factor or column, unless the labels came as an array.
+    factor : int or None
+        The position of the factor whose groups are the clusters, if there is one.
     size : int
         J.
     of_groups : dict of int to (G,) array
-        Each group's cluster, for the factors whose deviations are not held at zero.
+        Each group's cluster, for the factors that were asked about and are nested in the clusters.
     members : (n_cells,) or (n,) array
         The cluster of each of the `cells`, or without those of each row.
     cells : (c, r, n_cells) array or None
@@ -41,6 +48,7 @@ class Clusters:
     """
 
     name: str | None
+    factor: int | None
     size: int
     of_groups: dict[int, Ints]
     members: Ints
@@ -53,9 +61,13 @@ class Clusters:
         ranks[stable_order(np.bincount(self.members))] = np.arange(self.size)
         return ranks
 
+    def of_rows(self, rows: Rows) -> Ints:
+        """(n,): the cluster of each of the training `rows`."""
+        return self.members if self.factor is None else rows.codes[self.factor]
+
     def argument(self, sample: Sample) -> str | Ints:
         """The clusters as a user could give them: a factor's name, or a label per input row."""
-        if self.name in [factor.name for factor in sample.encoder.design.factors]:
+        if self.name is not None and self.factor is not None:
             return self.name
         rows = sample.rows("A refit")
         labels = np.zeros(len(rows.index), dtype=np.intp)
@@ -63,27 +75,52 @@ class Clusters:
         return labels
 
 
-def find_clusters(fit: Fit, sample: Sample, cov_kwds: Mapping[str, Any]) -> Clusters:
-    """Read `cov_kwds`, and refuse clusters for which no valid covariance exists."""
+def find_clusters(
+    fit: Fit, sample: Sample, groups: Any, factors: Sequence[int], argument: str = _ARGUMENT
+) -> Clusters:
+    """Find the clusters that `groups` describes, and which of the `factors` are nested in them.
+
+    `groups` is the name of a factor or column, or a label for each row; messages call it
+    `argument`. None stands for the factor with the fewest groups, or without any for single rows.
+    """
     solution = fit.solved("A cluster-robust covariance").solution
     reduced, names = solution.system.reduced, [factor.name for factor in fit.design.factors]
-    given, estimated = fit.specification.given, fit.specification.estimated_terms
-    active = [k for k in range(len(names)) if estimated(k) or given[k].cov_factor.any()]
-    groups = cov_kwds.get("groups")
+    if groups is None and not names:
+        return Clusters(None, None, reduced.nobs, {}, np.arange(reduced.nobs))
     if groups is None:
-        groups = names[min(active or range(len(names)), key=lambda k: reduced.n_groups[k])]
+        groups = names[min(factors or range(len(names)), key=lambda k: reduced.n_groups[k])]
     name = groups if isinstance(groups, str) else None
     factor = None if name is None or name not in names else names.index(name)
 
     if factor is None:
-        members, size = read_labels(sample, groups)
+        members, size = read_labels(sample, groups, argument)
         codes = sample.rows("Clustering").codes
     else:
         size, members, codes = reduced.n_groups[factor], reduced.codes[factor], reduced.codes
+    parents = {k: find_parents(codes[k], reduced.n_groups[k], members) for k in factors}
+    of_groups = {k: found for k, found in parents.items() if found is not None}
 
-    of_groups = {}
+    if factor is None:
+        return Clusters(name, factor, size, of_groups, members)
+    if _lie_in_cells(reduced.remainder, solution.targets[:, 1:]):
+        return Clusters(name, factor, size, of_groups, members, reduced.cells)
+    purpose = "A cluster-robust covariance with predictors that have no deviation"
+    if (cells := sample.whole_cells(purpose)) is not None:
+        return Clusters(name, factor, size, of_groups, members, cells)
+    return Clusters(name, factor, size, of_groups, sample.rows(purpose).codes[factor])
+
+
+def robust_clusters(fit: Fit, sample: Sample, cov_kwds: Mapping[str, Any]) -> Clusters:
+    """Read `cov_kwds`, and refuse clusters for which no valid covariance exists."""
+    solution = fit.solved("A cluster-robust covariance").solution
+    names = [factor.name for factor in fit.design.factors]
+    given, estimated = fit.specification.given, fit.specification.estimated_terms
+    # A factor whose random effects are held at zero may cross the clusters.
+    active = [k for k in range(len(names)) if estimated(k) or given[k].cov_factor.any()]
+    clusters = find_clusters(fit, sample, cov_kwds.get("groups"), active)
+    name = clusters.name
     for k in active:
-        if (parents := find_parents(codes[k], reduced.n_groups[k], members)) is None:
+        if k not in clusters.of_groups:
             raise DataError(
                 f"Groups of {names[k]!r} span several clusters{f' of {name!r}' if name else ''}. "
                 "Their deviations tie those clusters together, so no cluster-robust covariance "
@@ -91,22 +128,14 @@ def find_clusters(fit: Fit, sample: Sample, cov_kwds: Mapping[str, Any]) -> Clus
                 f"{listing([names[j] for j in active])}, make {names[k]!r} a fixed factor, or "
                 "use cov_type='nonrobust'."
             )
-        of_groups[k] = parents
-    _check_sizes(size, solution.beta_loadings.shape[1], bool(solution.flat.absorbed.size))
-    if factor is None:
-        return Clusters(name, size, of_groups, members)
-    if _lie_in_cells(reduced.remainder, solution.targets[:, 1:]):
-        return Clusters(name, size, of_groups, members, reduced.cells)
-    purpose = "A cluster-robust covariance with predictors that have no deviation"
-    if (cells := sample.whole_cells(purpose)) is not None:
-        return Clusters(name, size, of_groups, members, cells)
-    return Clusters(name, size, of_groups, sample.rows(purpose).codes[factor])
+    _check_sizes(clusters.size, solution.beta_loadings.shape[1], bool(solution.flat.absorbed.size))
+    return clusters
 
 
-def read_labels(sample: Sample, groups: Any) -> tuple[Ints, int]:
+def read_labels(sample: Sample, groups: Any, argument: str = _ARGUMENT) -> tuple[Ints, int]:
     """Each row's cluster, (n,), and their number, from a column's name or from labels."""
     rows = sample.rows("Clustering by something other than a factor of the model")
-    members, labels = row_labels(rows, groups, _ARGUMENT)
+    members, labels = row_labels(rows, groups, argument)
     return members, len(labels)
 
 
