@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
 
+from hierreg.formula.call import ModelCall
 from hierreg.formula.formula_design import from_formula
 from hierreg.storage.encoders import read_encoder, write_encoder
 
@@ -52,7 +53,7 @@ def build():
 
     def build(formula, data, names=None, **options):
         env = patsy.EvalEnvironment([names or {}, {"np": np, "pd": pd, "patsy": patsy}])
-        return from_formula(formula, data, env=env, **options)
+        return from_formula(ModelCall(formula, env=env, **options), data)
 
     return build
 

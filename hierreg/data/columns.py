@@ -45,7 +45,7 @@ class Column:
     source: NDArray[Any]
     labels: pd.Index | None = None
     missing: Bools | None = None
-    declared: bool = False
+    from_categorical: bool = False
     ordered: bool = False
     finite: bool = True
     digits: int = 53

@@ -23,12 +23,14 @@ def distinct(column: Column, categorical: bool) -> Column:
     """A few rows of each value of a column without gaps; of a numeric predictor, a few values."""
     if column.values.ndim > 1:
         return Column(column.values[:0].copy())
-    if not (categorical or column.declared) and holds_numbers(column):
+    if not (categorical or column.from_categorical) and holds_numbers(column):
         column = column.take(np.arange(min(len(column.values), _MAX_NUMBERS)))
         if not column.finite:  # Such rows are counted and refused when they are encoded.
             column = column.take(np.isfinite(column.values))
     column = _thinned(column)
-    return _as_column(_by_row(column), column.labels if column.declared else None, column.ordered)
+    return _as_column(
+        _by_row(column), column.labels if column.from_categorical else None, column.ordered
+    )
 
 
 def unite(first: Column, second: Column, name: str) -> Column:
@@ -36,7 +38,7 @@ def unite(first: Column, second: Column, name: str) -> Column:
     if first.values.ndim > 1 or second.values.ndim > 1:
         return first
     order = None
-    if first.declared and second.declared:
+    if first.from_categorical and second.from_categorical:
         order = unite_categories(first, second, name)
     return _thinned(_as_column(_joined(_by_row(first), _by_row(second)), order, first.ordered))
 

@@ -111,10 +111,10 @@ class InputFrame:
         return values
 
 
-class View:
+class RowView:
     """Some rows of a table: all of them, or those at some positions."""
 
-    def __init__(self, table: InputFrame | View, rows: Ints | None = None) -> None:
+    def __init__(self, table: InputFrame | RowView, rows: Ints | None = None) -> None:
         self._table, self._rows = table, rows
         self._columns: dict[Hashable, Column] = {}
         self.size: int = table.size if rows is None else len(rows)

@@ -118,11 +118,11 @@ def combine(parts: Sequence[Coded], names: Sequence[Any]) -> Coded:
     return codes, pd.MultiIndex(levels, level_codes, names=names, verify_integrity=False)
 
 
-def check_spelling(indexes: Sequence[pd.Index], verbatim: Container[str]) -> None:
-    """Refuse doubtful labels in each column of some factors, unless it is named in `verbatim`."""
+def check_spelling(indexes: Sequence[pd.Index], categorical_groupers: Container[str]) -> None:
+    """Refuse blank or respelled group labels, except in columns that were Categoricals."""
     columns = {level.name: level for labels in indexes for level in _levels(labels)}
     for name, labels in columns.items():
-        if name not in verbatim and labels.dtype.kind == "O":
+        if name not in categorical_groupers and labels.dtype.kind == "O":
             Spellings(labels).require_distinct(f"The grouping column {name}")
 
 
@@ -172,7 +172,7 @@ def is_whole(values: NDArray[Any]) -> bool:
     return bool(((values == np.rint(values)) & (np.abs(values) <= 2**53)).all())
 
 
-class Lookup:
+class LabelLookup:
     """Finds the positions of rows' labels among fixed labels, which may be combinations."""
 
     def __init__(self, labels: pd.Index) -> None:

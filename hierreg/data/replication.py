@@ -15,7 +15,6 @@ from hierreg.arrays import Ints
 from hierreg.data.columns import Column
 from hierreg.data.label_types import kinds_of, refuse_disguised_numbers
 from hierreg.errors import DataError, listing
-from hierreg.formula.limits import MAX_COLUMNS
 
 # No rule here tells a level with this many rows from one with more.
 ENOUGH_ROWS = 5
@@ -32,7 +31,7 @@ _NO_VALUE = re.compile(
 _IN_C = re.compile(r"(\w+\.)*C\(")
 
 
-def require_categories(column: Column, name: str) -> None:
+def require_categories(column: Column, name: str, max_columns: int) -> None:
     """Refuse a predictor that is not numeric, unless its values are plainly categories."""
     assert column.labels is not None
     counts = np.bincount(column.values, minlength=len(column.labels))
@@ -40,7 +39,7 @@ def require_categories(column: Column, name: str) -> None:
     if not _are_grades(labels, counts):
         refuse_disguised_numbers(labels, name, f"; for a dummy per value, write C({name})")
     # Beyond the limit on columns C() would not help, and that limit has its own error.
-    if _FEW_LEVELS < len(labels) <= MAX_COLUMNS and _is_thin(counts):
+    if _FEW_LEVELS < len(labels) <= max_columns and _is_unreplicated(counts):
         raise DataError(
             f"{name} has {len(labels):,} different values, most of them in fewer than "
             f"{ENOUGH_ROWS} rows, such as {listing(labels[:3].tolist())}. If they are "
@@ -49,7 +48,7 @@ def require_categories(column: Column, name: str) -> None:
         )
 
 
-def _is_thin(counts: Ints) -> bool:
+def _is_unreplicated(counts: Ints) -> bool:
     """Whether most levels have few rows, unless a design has plainly replicated them."""
     n_levels = np.bincount(counts, minlength=ENOUGH_ROWS + 1)
     is_designed = n_levels[1] == 0 or n_levels[2:].max() >= 0.75 * len(counts)
@@ -75,7 +74,10 @@ def _is_grade(label: str) -> bool:
 
 
 def require_groups(
-    labels: Sequence[pd.Index], codes: Sequence[Ints], counts: Ints | None, verbatim: Sequence[str]
+    labels: Sequence[pd.Index],
+    codes: Sequence[Ints],
+    counts: Ints | None,
+    categorical_groupers: Sequence[str],
 ) -> None:
     """Refuse a grouping column that is a continuous variable.
 
@@ -93,7 +95,7 @@ def require_groups(
         is_combined = isinstance(groups, pd.MultiIndex)
         for position, values in enumerate(groups.levels if is_combined else [groups]):
             name = values.name
-            if name in verbatim or _IN_C.match(name) or not _are_fractions(values):
+            if name in categorical_groupers or _IN_C.match(name) or not _are_fractions(values):
                 continue
             own_codes = groups.codes[position][group_codes] if is_combined else group_codes
             n_single = np.count_nonzero(np.bincount(own_codes, counts) == 1)

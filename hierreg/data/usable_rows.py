@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,13 +19,10 @@ from hierreg.data.columns import (
     read_column,
 )
 from hierreg.data.design import Rows
-from hierreg.data.frames import InputFrame, View
+from hierreg.data.frames import InputFrame, RowView
 from hierreg.data.labels import Coded, factorize
 from hierreg.data.spelling import Spellings
 from hierreg.errors import DataError, read_option
-from hierreg.formula.expression import Expression
-from hierreg.formula.training import Bound
-from hierreg.formula.weights_offset import compute
 
 
 def require_rows(n_rows: int) -> None:
@@ -35,15 +32,15 @@ def require_rows(n_rows: int) -> None:
 
 
 @dataclass(frozen=True)
-class Tally:
+class RowCounts:
     """How many rows there were, how many are used, and how many were left out for each cause."""
 
     n_rows: int
     n_used: int
     causes: Counter[str]
 
-    def __add__(self, other: Tally) -> Tally:
-        return Tally(
+    def __add__(self, other: RowCounts) -> RowCounts:
+        return RowCounts(
             self.n_rows + other.n_rows, self.n_used + other.n_used, self.causes + other.causes
         )
 
@@ -55,7 +52,23 @@ class Tally:
             raise DataError(f"No row is left to fit: {'; '.join(causes[:10])}.")
 
 
-class Selection:
+@dataclass(frozen=True)
+class ComputedExtra:
+    """An extra variable that is computed from columns, such as ``offset="np.log(n)"``.
+
+    Attributes
+    ----------
+    required : sequence
+        The columns in which a missing value drops the row.
+    compute : callable
+        Gives the values on the rows that are left.
+    """
+
+    required: Sequence[Hashable]
+    compute: Callable[[RowView], Column]
+
+
+class UsableRows:
     """The rows of a table that have everything a model needs.
 
     Parameters
@@ -63,7 +76,9 @@ class Selection:
     table : InputFrame
     columns : iterable
         The names of the columns that must not be missing.
-    weights, offset : column name, Bound, Expression, number, array, Series or None
+    extras : mapping
+        The per-row arguments beside the formula, such as the weights, by the argument's name. Each
+        is a column's name, a number, an array, a Series, a `ComputedExtra` or None.
     missing : {"drop", "raise"}
     training : bool
         Whether rows of zero weight are left out.
@@ -73,40 +88,38 @@ class Selection:
         self,
         table: InputFrame,
         columns: Iterable[Hashable],
-        weights: Any,
-        offset: Any,
+        extras: Mapping[str, Any],
         *,
         missing: str = "drop",
         training: bool = True,
     ) -> None:
         missing = read_option("missing", missing, ("drop", "raise"))
-        self.table, self.view, self._strict = table, View(table), missing == "raise"
+        self.table, self.view, self._strict = table, RowView(table), missing == "raise"
         self.used: Bools | None = None
         self._training = training
         self._causes: Counter[str] = Counter()
-        given = {"weights": weights, "offset": offset}
-        computed = {
-            k: given.pop(k) for k, v in [*given.items()] if isinstance(v, Bound | Expression)
-        }
-        self._extras = {k: table.argument(v, k) for k, v in given.items() if v is not None}
-        expressions = (e.expression if isinstance(e, Bound) else e for e in computed.values())
-        inputs = (name for each in expressions for name in each.required)
+        computed = {k: v for k, v in extras.items() if isinstance(v, ComputedExtra)}
+        given = {k: v for k, v in extras.items() if v is not None and k not in computed}
+        self._extras = {k: table.argument(v, k) for k, v in given.items()}
+        inputs = (name for each in computed.values() for name in each.required)
         needed = {f"Column {name!r}": table[name] for name in (*columns, *inputs)}
         for key, column in self._extras.items():
             needed[f"Column {given[key]!r}" if isinstance(given[key], str) else key] = column
-        self.narrow(needed.items(), self._weightless(self._extras.get("weights")))
+        self.narrow(needed.items(), self._zero_weights(self._extras.get("weights")))
         # An expression comes last, as it may be undefined in the rows that are left out.
-        for key, expression in computed.items():
+        for key, extra in computed.items():
             floats = np.zeros(table.size)
             if self.view.size:
-                column = compute(expression, key, table, self.view)
+                column = extra.compute(self.view)
                 if column.values.ndim != 1:
                     raise DataError(f"{key} must be one column, but has {column.width}.")
                 floats[slice(None) if self.used is None else self.used] = as_numbers(column, key)
-                self.narrow([(key, column)], self._weightless(column if key == "weights" else None))
+                self.narrow(
+                    [(key, column)], self._zero_weights(column if key == "weights" else None)
+                )
             self._extras[key] = read_column(floats, key)
 
-    def _weightless(self, weights: Column | None) -> Bools | None:
+    def _zero_weights(self, weights: Column | None) -> Bools | None:
         """The training rows of weight zero, if there are any."""
         if weights is None or not self._training:
             return None
@@ -141,18 +154,18 @@ class Selection:
             self.used = kept.copy()
         else:
             self.used[self.used.copy()] = kept
-        self.view = View(self.table, np.flatnonzero(self.used))
+        self.view = RowView(self.table, np.flatnonzero(self.used))
         return kept
 
     @property
-    def tally(self) -> Tally:
+    def counts(self) -> RowCounts:
         """The count of the rows so far."""
-        return Tally(self.table.size, self.view.size, self._causes)
+        return RowCounts(self.table.size, self.view.size, self._causes)
 
     def require_rows(self) -> None:
         """Refuse to fit nothing."""
         if self.view.size == 0:
-            self.tally.require_rows()
+            self.counts.require_rows()
 
     def rows(
         self,
@@ -181,10 +194,10 @@ class Selection:
     def _extra(self, name: str) -> Floats | None:
         if name not in self._extras:
             return None
-        return own_floats(self.view.select(self._extras[name]), name)
+        return copy_floats(self.view.select(self._extras[name]), name)
 
 
-def own_floats(column: Column, name: str) -> Floats:
+def copy_floats(column: Column, name: str) -> Floats:
     """One finite column of float64 that shares no memory with the caller's data."""
     if column.source.ndim != 1:
         raise DataError(f"{name} must be one column, but has {column.width}.")
@@ -216,6 +229,6 @@ def row_labels(rows: Rows, values: Any, argument: str) -> Coded:
             "or remove those rows before fitting."
         )
     codes, labels = factorize(column, argument)
-    if not column.declared:
+    if not column.from_categorical:
         Spellings(labels).require_distinct(argument)
     return codes, plain_index(labels)

@@ -26,11 +26,14 @@ from hierreg.formula.array_arguments import (
     split,
     split_varying,
 )
+from hierreg.formula.call import ModelCall
 from hierreg.formula.encoder import Encoder
 from hierreg.formula.expression import Expression
 from hierreg.formula.limits import check_size
-from hierreg.formula.model_matrix import Part, Variable
-from hierreg.formula.weights_offset import recall
+from hierreg.formula.model_matrix import Variable, VariableColumn
+from hierreg.formula.weights_offset import source_of
+
+_DEFAULTS = ModelCall()
 
 
 def from_arrays(
@@ -38,10 +41,7 @@ def from_arrays(
     exog: Any,
     groups: Any = None,
     exog_group: Any = None,
-    *,
-    weights: Any = None,
-    offset: Any = None,
-    missing: str = "drop",
+    call: ModelCall = _DEFAULTS,
 ) -> tuple[Encoder, Rows]:
     """Build a model's columns from the arguments of `hierreg.HierarchicalRidge`."""
     if isinstance(endog, str):
@@ -52,7 +52,7 @@ def from_arrays(
         raise DataError("Both endog and exog are needed.")
     if groups is None and exog_group is not None:
         raise OptionError("exog_group needs groups= to vary by.")
-    if isinstance(groups, str) or isinstance(weights, str) or isinstance(offset, str):
+    if any(isinstance(given, str) for given in (groups, *call.extras.values())):
         raise OptionError("Without a formula, groups, weights and offset are arrays, not names.")
     endog_name, response = single(endog, "endog")
     fixed = split(exog, "exog")
@@ -97,16 +97,16 @@ def from_arrays(
         design,
         Expression(design.endog_name, None, (ENDOG,)),
         tuple(Variable(Expression(name, None, (name,))) for name in names),
-        tuple((Part(j),) for j in range(len(names))),
+        tuple((VariableColumn(j),) for j in range(len(names))),
         tuple((Expression(name, None, (group_key(name),)),) for name in factor_names),
-        recall(weights),
-        recall(offset),
-        missing,
-        tuple(name for name in factor_names if table[group_key(name)].declared),
+        source_of(call.weights),
+        source_of(call.offset),
+        call.missing,
+        tuple(name for name in factor_names if table[group_key(name)].from_categorical),
         ArraySpec(exog_names, factor_names, varying, labelled, ones),
     )
-    rows, labels = encoder.encode_table(table, weights, offset, allow_empty=False)
-    require_groups(labels, rows.codes, None, encoder.verbatim)
+    rows, labels = encoder.encode_table(table, call.extras, allow_empty=False)
+    require_groups(labels, rows.codes, None, encoder.categorical_groupers)
     return encoder.with_labels(labels), rows
 
 

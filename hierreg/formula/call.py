@@ -3,30 +3,60 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+from patsy import EvalEnvironment
 
 from hierreg.data.frames import InputFrame
 from hierreg.errors import FormulaError
+from hierreg.formula.factor_evaluation import EvaluatedExpression, ResolvedExpression, resolve_names
 from hierreg.formula.parser import Formula, parse, require_quoted
 from hierreg.formula.r_notation import rewrite
-from hierreg.formula.training import Bound, Learned, bind
-from hierreg.formula.weights_offset import bind_extra
+from hierreg.formula.weights_offset import resolve_extra
 
 
-class Key(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class ModelCall:
+    """The arguments, other than the data, with which a model is built.
+
+    Attributes
+    ----------
+    formula : str
+        Empty for a model made from arrays.
+    weights, offset : str, number, array, Series or None
+        A string is a column's name or an expression of columns.
+    missing : {"drop", "raise"}
+    env : patsy.EvalEnvironment
+        Where to find the names that are not columns. The model keeps only those that it uses.
+    """
+
+    formula: str = ""
+    weights: Any = None
+    offset: Any = None
+    missing: str = "drop"
+    env: EvalEnvironment = field(default_factory=lambda: EvalEnvironment([]))
+
+    @property
+    def extras(self) -> dict[str, Any]:
+        """The arguments that give a value per row, which R's ``model.frame`` calls extras."""
+        return {"weights": self.weights, "offset": self.offset}
+
+
+class ExpressionKey(NamedTuple):
     """An expression's code, and whether it stands for groups, in which case it is only labels."""
 
     code: str
     is_grouper: bool = False
 
 
-def bind_call(
-    formula: str, table: InputFrame, namespace: Any, weights: Any, offset: Any
-) -> tuple[Formula, dict[Key, Bound]]:
-    """Parse a formula and bind its expressions, and the weights and offset if they are such."""
-    extras = {"weights": weights, "offset": offset}
+def resolve_call(
+    call: ModelCall, table: InputFrame
+) -> tuple[Formula, dict[ExpressionKey, ResolvedExpression]]:
+    """Parse the formula, and resolve the names in its expressions and in those of the extras."""
+    formula, namespace, extras = call.formula, call.env.namespace, call.extras
     computed = {
-        Key(given): bind_extra(given, argument, table, namespace)
+        ExpressionKey(given): resolve_extra(given, argument, table, namespace)
         for argument, given in extras.items()
         if isinstance(given, str) and given not in table
     }
@@ -34,62 +64,69 @@ def bind_call(
         if isinstance(formula, str):
             require_quoted(formula, table.names)
         parsed = parse(formula)
-        bound = _bind_formula(parsed, table, namespace)
+        resolved = _resolve_formula(parsed, table, namespace)
     except FormulaError as error:
         advice = rewrite(formula, table, namespace) if isinstance(formula, str) else None
         if advice is None:
             raise
         raise FormulaError("\n".join([advice, *str(error).splitlines()[-2:]])) from None
     if parsed.has_dot:
-        roles = [each for key, each in bound.items() if key.is_grouper]
-        roles += [bound[Key(parsed.response)], *computed.values()]
+        roles = [each for key, each in resolved.items() if key.is_grouper]
+        roles += [resolved[ExpressionKey(parsed.response)], *computed.values()]
         used = {name for each in roles for name in each.expression.columns}
         for argument, given in extras.items():
             # A Series stands for its column. Dask carries one along as the column "(weights)".
             named = given if isinstance(given, str) else getattr(given, "name", None)
             used.update([named, f"({argument})"])
         others = [name for name in table.names if name not in used]
-        parsed = parse(formula, _spell(others, parsed, table, namespace))
-        bound = _bind_formula(parsed, table, namespace)
-    return parsed, computed | bound
+        parsed = parse(formula, _as_terms(others, parsed, table, namespace))
+        resolved = _resolve_formula(parsed, table, namespace)
+    return parsed, computed | resolved
 
 
-def resolve(known: Mapping[Key, Bound | Learned], weights: Any, offset: Any) -> tuple[Any, Any]:
-    """The weights and the offset, each replaced by its entry in `known` if it is an expression."""
+def with_expressions(
+    extras: Mapping[str, Any],
+    known: Mapping[ExpressionKey, ResolvedExpression | EvaluatedExpression],
+) -> dict[str, Any]:
+    """The extras, with each one that is an expression replaced by its entry in `known`."""
 
     def entry(given: Any) -> Any:
-        found = known.get(Key(given)) if isinstance(given, str) else None
+        found = known.get(ExpressionKey(given)) if isinstance(given, str) else None
         return given if found is None or found.expression.columns == (given,) else found
 
-    return entry(weights), entry(offset)
+    return {argument: entry(given) for argument, given in extras.items()}
 
 
-def _bind_formula(formula: Formula, table: InputFrame, namespace: Any) -> dict[Key, Bound]:
+def _resolve_formula(
+    formula: Formula, table: InputFrame, namespace: Any
+) -> dict[ExpressionKey, ResolvedExpression]:
     """Settle the names in the response, the predictors and the grouping columns."""
-    keys = [Key(code) for code in (formula.response, *formula.predictors)]
-    keys += [Key(code, is_grouper=True) for group in formula.factors for code in group]
-    bound = {}
+    keys = [ExpressionKey(code) for code in (formula.response, *formula.predictors)]
+    keys += [ExpressionKey(code, is_grouper=True) for group in formula.factors for code in group]
+    resolved = {}
     for key in dict.fromkeys(keys):
-        with formula.pointing(key.code):
-            bound[key] = bind(key.code, table, namespace)
+        with formula.locating_errors(key.code):
+            resolved[key] = resolve_names(key.code, table, namespace)
     fitted = {key.code for key in keys}
     for code in (code for code in formula.spans if code not in fitted):
         try:
-            bind(code, table, namespace)
+            resolve_names(code, table, namespace)
         except FormulaError as error:
             raise formula.error(
                 f"{error} In a formula, - removes a term. If it is part of a column's name, "
                 "write Q('its-name').",
                 formula.spans[code],
             ) from None
-    return bound
+    return resolved
 
 
-def _spell(
+def _as_terms(
     columns: Sequence[Hashable], formula: Formula, table: InputFrame, namespace: Any
 ) -> tuple[str, ...]:
     """Columns as terms. One that the formula quotes keeps that spelling, so as to be one term."""
-    quoted = [bind(code, table, namespace) for code in formula.spans if code.startswith("Q(")]
+    quoted = [
+        resolve_names(code, table, namespace) for code in formula.spans if code.startswith("Q(")
+    ]
     spellings = {
         each.expression.columns[0]: each.expression.name
         for each in quoted

@@ -9,7 +9,7 @@ import patsy
 from patsy.contrasts import code_contrast_matrix
 
 from hierreg.errors import DataError
-from hierreg.formula.training import Learned
+from hierreg.formula.factor_evaluation import EvaluatedExpression
 
 # The attribute that names a contrast's reference, by label or by position.
 _REFERENCES = {patsy.Treatment: "reference", patsy.Sum: "omit"}
@@ -17,32 +17,32 @@ _REFERENCES = {patsy.Treatment: "reference", patsy.Sum: "omit"}
 _SPACING_FREE = (patsy.Treatment, patsy.Sum, patsy.Helmert, patsy.Diff)
 
 
-def with_unused_categories(learned: Learned) -> Learned:
+def with_unused_categories(evaluated: EvaluatedExpression) -> EvaluatedExpression:
     """Settle the levels and the contrast, so that this means what it does on all categories.
 
     Unused categories are left out where that changes no other coefficient's meaning. They stay
     for ``Poly``, a matrix or the caller's own contrast, in which each category has its place.
     """
-    column, contrast = learned.column, learned.contrast
-    if contrast is None or learned.levels is not None or not column.declared:
-        return learned
+    column, contrast = evaluated.column, evaluated.contrast
+    if contrast is None or evaluated.levels is not None or not column.from_categorical:
+        return evaluated
     assert column.labels is not None
-    declared, used = column.labels.tolist(), column.used_labels().tolist()
+    categories, used = column.labels.tolist(), column.used_labels().tolist()
     kind = contrast if isinstance(contrast, type) else type(contrast)
     if kind not in _SPACING_FREE:
-        stay = len(used) < len(declared) and _fits(contrast, declared)
-        return replace(learned, levels=declared) if stay else learned
+        stay = len(used) < len(categories) and _fits(contrast, categories)
+        return replace(evaluated, levels=categories) if stay else evaluated
     reference = getattr(contrast, _REFERENCES.get(kind, ""), None)
-    if reference not in declared:
-        if not (isinstance(reference, int) and -len(declared) <= reference < len(declared)):
-            return learned
-        reference = declared[reference]
+    if reference not in categories:
+        if not (isinstance(reference, int) and -len(categories) <= reference < len(categories)):
+            return evaluated
+        reference = categories[reference]
     if reference not in used:
         raise DataError(
-            f"The reference level of {learned.expression.name} is {reference!r}, which no fitted "
+            f"The reference level of {evaluated.expression.name} is {reference!r}, which no fitted "
             f"row has. Name another, as in {kind.__name__}({used[0]!r})."
         )
-    return replace(learned, contrast=kind(reference))
+    return replace(evaluated, contrast=kind(reference))
 
 
 def _fits(contrast: Any, levels: list[Any]) -> bool:

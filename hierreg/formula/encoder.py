@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -14,13 +14,13 @@ from hierreg.arrays import Bools, Floats, Ints
 from hierreg.data.columns import Column, count_rows, finite_numbers
 from hierreg.data.design import Design, Rows
 from hierreg.data.frames import InputFrame
-from hierreg.data.labels import Coded, Lookup, check_spelling, combine, factorize
-from hierreg.data.usable_rows import Selection, own_floats
+from hierreg.data.labels import Coded, LabelLookup, check_spelling, combine, factorize
+from hierreg.data.usable_rows import UsableRows, copy_floats
 from hierreg.errors import DataError, OptionError, read_option
 from hierreg.formula.array_arguments import ArraySpec
 from hierreg.formula.expression import Expression
 from hierreg.formula.model_matrix import MatrixColumn, Variable, fill
-from hierreg.formula.weights_offset import Recalled, for_new_rows, inputs_of
+from hierreg.formula.weights_offset import ExtraSource, for_new_rows, inputs_of, select_rows
 
 _Values = dict[Expression, Column]
 _TO_FIT = "Remove or recode them, or build the model with C(..., levels=[...]) listing every level."
@@ -57,18 +57,23 @@ class Encoder:
     variables: tuple[Variable, ...]
     matrix_columns: tuple[MatrixColumn, ...]
     groupings: tuple[tuple[Expression, ...], ...]
-    weights: Recalled
-    offset: Recalled
+    weights: ExtraSource
+    offset: ExtraSource
     missing: str
-    verbatim: tuple[str, ...]
+    categorical_groupers: tuple[str, ...]
     arrays: ArraySpec | None = None
+
+    @property
+    def extras(self) -> dict[str, ExtraSource]:
+        """Where each of `ModelCall.extras` came from, and is to be found in new rows."""
+        return {"weights": self.weights, "offset": self.offset}
 
     @property
     def data_columns(self) -> tuple[Hashable, ...]:
         """The columns that training rows are read from; for an array model, those of `exog`."""
         if self.arrays is not None:
             return self.arrays.exog
-        named = [*inputs_of(self.weights), *inputs_of(self.offset)]
+        named = [name for source in self.extras.values() for name in inputs_of(source)]
         read = columns_of([self.response, *self.predictors, *self.groupers])
         return tuple(dict.fromkeys([*read, *named]))
 
@@ -80,12 +85,12 @@ class Encoder:
     @cached_property
     def groupers(self) -> list[Expression]:
         """The distinct expressions in `groupings`."""
-        return list(dict.fromkeys(part for grouping in self.groupings for part in grouping))
+        return list(dict.fromkeys(grouper for grouping in self.groupings for grouper in grouping))
 
     @cached_property
-    def group_lookups(self) -> list[Lookup]:
+    def group_lookups(self) -> list[LabelLookup]:
         """What finds rows' labels among each factor's."""
-        return [Lookup(factor.labels) for factor in self.design.factors]
+        return [LabelLookup(factor.labels) for factor in self.design.factors]
 
     def encode(
         self,
@@ -117,13 +122,14 @@ class Encoder:
                     "predict from β alone, pass population=True."
                 )
         offset = for_new_rows(offset, self.offset, "offset", table)
-        selection = Selection(table, required_by(expressions), weights, offset, training=False)
-        values = _evaluate(expressions, selection)
+        extras = {"weights": weights, "offset": offset}
+        usable = select_rows(table, required_by(expressions), extras, training=False)
+        values = _evaluate(expressions, usable)
         if population:
-            codes: list[Ints] = [np.full(selection.view.size, -1, np.intp) for _ in self.groupings]
+            codes: list[Ints] = [np.full(usable.view.size, -1, np.intp) for _ in self.groupings]
         else:
             codes = self._find_groups(values, new_groups == "raise")
-        return selection.rows(self.columns(values, selection.view.size), None, codes)
+        return usable.rows(self.columns(values, usable.view.size), None, codes)
 
     def encode_batch(
         self,
@@ -132,8 +138,7 @@ class Encoder:
         groups: Any = None,
         exog_group: Any = None,
         endog: Any = None,
-        weights: Any = None,
-        offset: Any = None,
+        **extras: Any,
     ) -> tuple[Rows, tuple[pd.Index, ...]]:
         """Read further training rows, from the arguments of a model's `update`.
 
@@ -143,7 +148,7 @@ class Encoder:
         if self.arrays is not None and endog is None:
             raise DataError("Further training rows need endog=.")
         table = self._table(data, endog, groups, exog_group, False)
-        rows, labels = self.encode_table(table, weights, offset, allow_empty=True)
+        rows, labels = self.encode_table(table, extras, allow_empty=True)
         ones = self.design.intercept
         if self.arrays is not None and ones is not None and (rows.columns[ones] != 1).any():
             raise DataError(
@@ -152,9 +157,9 @@ class Encoder:
             )
         return rows, labels
 
-    def encode_again(self, data: Any, *, weights: Any = None, offset: Any = None) -> Rows:
+    def encode_again(self, data: Any, **extras: Any) -> Rows:
         """Read some of a formula's own training rows, with codes into the design's labels."""
-        selection, values = self.select_training(InputFrame(data), weights, offset)
+        usable, values = self.select_training(InputFrame(data), extras)
         codes = self._find_groups(values, refuse_new=False)
         for factor, found in zip(self.design.factors, codes, strict=True):
             if (found < 0).any():
@@ -162,33 +167,34 @@ class Encoder:
                     f"{factor.name} has groups that it did not have when the model was built, so "
                     "the data have changed since. Build the model again, or use predict."
                 )
-        return self._training_rows(selection, values, codes)
+        return self._training_rows(usable, values, codes)
 
     def encode_table(
-        self, table: InputFrame, weights: Any, offset: Any, *, allow_empty: bool
+        self, table: InputFrame, extras: Mapping[str, Any], *, allow_empty: bool
     ) -> tuple[Rows, tuple[pd.Index, ...]]:
         """`encode_batch`, for arguments that are already gathered in a table."""
-        selection, values = self.select_training(table, weights, offset)
+        usable, values = self.select_training(table, extras)
         if not allow_empty:
-            selection.require_rows()
+            usable.require_rows()
         coded = number_groups(self.groupings, values)
-        rows = self._training_rows(selection, values, [codes for codes, _ in coded])
+        rows = self._training_rows(usable, values, [codes for codes, _ in coded])
         return rows, tuple(labels for _, labels in coded)
 
     def select_training(
-        self, table: InputFrame, weights: Any, offset: Any
-    ) -> tuple[Selection, _Values]:
+        self, table: InputFrame, extras: Mapping[str, Any]
+    ) -> tuple[UsableRows, _Values]:
         """The rows of a table that can be fitted, and every expression's values on them."""
         expressions = [self.response, *self.predictors, *self.groupers]
-        weights = for_new_rows(weights, self.weights, "weights", table)
-        offset = for_new_rows(offset, self.offset, "offset", table)
-        required = required_by(expressions)
-        selection = Selection(table, required, weights, offset, missing=self.missing)
-        return selection, _evaluate(expressions, selection)
+        extras = {
+            argument: for_new_rows(extras.get(argument), source, argument, table)
+            for argument, source in self.extras.items()
+        }
+        usable = select_rows(table, required_by(expressions), extras, missing=self.missing)
+        return usable, _evaluate(expressions, usable)
 
     def with_labels(self, labels: Sequence[pd.Index]) -> Encoder:
         """The same encoder for other groups, given as one sorted index per factor."""
-        check_spelling(labels, self.verbatim)
+        check_spelling(labels, self.categorical_groupers)
         pairs = zip(self.design.factors, labels, strict=True)
         factors = tuple(replace(factor, labels=index) for factor, index in pairs)
         return replace(self, design=replace(self.design, factors=factors))
@@ -215,8 +221,8 @@ class Encoder:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @cached_property
-    def _level_lookups(self) -> list[Lookup | None]:
-        return [None if v.levels is None else Lookup(v.levels) for v in self.variables]
+    def _level_lookups(self) -> list[LabelLookup | None]:
+        return [None if v.levels is None else LabelLookup(v.levels) for v in self.variables]
 
     def _table(
         self, data: Any, endog: Any, groups: Any, exog_group: Any, population: bool
@@ -230,28 +236,31 @@ class Encoder:
             )
         return InputFrame(data)
 
-    def _training_rows(self, selection: Selection, values: _Values, codes: list[Ints]) -> Rows:
+    def _training_rows(self, usable: UsableRows, values: _Values, codes: list[Ints]) -> Rows:
         name = self.response.name if self.arrays else f"The response {self.response.name}"
-        endog = own_floats(values[self.response], name)
-        return selection.rows(self.columns(values, len(endog), _TO_FIT), endog, codes)
+        endog = copy_floats(values[self.response], name)
+        return usable.rows(self.columns(values, len(endog), _TO_FIT), endog, codes)
 
     def _find_groups(self, values: _Values, refuse_new: bool) -> list[Ints]:
-        coded = {part: factorize(values[part], part.name, sort=False) for part in self.groupers}
+        coded = {
+            grouper: factorize(values[grouper], grouper.name, sort=False)
+            for grouper in self.groupers
+        }
         found = []
         for factor, grouping, lookup in zip(
             self.design.factors, self.groupings, self.group_lookups, strict=True
         ):
-            parts = [coded[part] for part in grouping]
-            found.append(lookup.find(parts, factor.name))
+            columns = [coded[grouper] for grouper in grouping]
+            found.append(lookup.find(columns, factor.name))
             if not (new := found[-1] < 0).any():
                 continue
-            for level, part in enumerate(grouping):
-                if not values[part].declared:
-                    lookup.refuse_respelled(level, coded[part][1], part.name)
+            for level, grouper in enumerate(grouping):
+                if not values[grouper].from_categorical:
+                    lookup.refuse_respelled(level, coded[grouper][1], grouper.name)
             if refuse_new:
                 raise DataError(
                     f"{factor.name} has groups that the model has not seen in {count_rows(new)}, "
-                    f"such as {_first(parts, new)}. new_groups='prior' predicts them from β."
+                    f"such as {_first(columns, new)}. new_groups='prior' predicts them from β."
                 )
         return found
 
@@ -268,36 +277,39 @@ def required_by(expressions: Iterable[Expression]) -> list[Hashable]:
 
 def number_groups(groupings: Sequence[Sequence[Expression]], values: _Values) -> list[Coded]:
     """Each factor's codes and labels, numbering a column once however many factors use it."""
-    parts = dict.fromkeys(part for grouping in groupings for part in grouping)
-    coded = {part: factorize(values[part], f"The grouping column {part.name}") for part in parts}
+    groupers = dict.fromkeys(grouper for grouping in groupings for grouper in grouping)
+    coded = {
+        grouper: factorize(values[grouper], f"The grouping column {grouper.name}")
+        for grouper in groupers
+    }
     return [
-        combine([coded[part] for part in grouping], [part.name for part in grouping])
+        combine([coded[grouper] for grouper in grouping], [grouper.name for grouper in grouping])
         for grouping in groupings
     ]
 
 
-def find_levels(lookup: Lookup, column: Column, name: str, advice: str = _TO_FIT) -> Ints:
+def find_levels(lookup: LabelLookup, column: Column, name: str, advice: str = _TO_FIT) -> Ints:
     """Each row's position among a categorical predictor's levels, where it must be."""
-    parts = [factorize(column, name, sort=False)]
-    codes = lookup.find(parts, name)
+    coded = [factorize(column, name, sort=False)]
+    codes = lookup.find(coded, name)
     if (unseen := codes < 0).any():
         raise DataError(
             f"{name} has values that are not among its levels in {count_rows(unseen)}, such as "
-            f"{_first(parts, unseen)}. {advice}"
+            f"{_first(coded, unseen)}. {advice}"
         )
     return codes
 
 
-def _first(parts: Sequence[Coded], rows: Bools) -> str:
+def _first(coded: Sequence[Coded], rows: Bools) -> str:
     row = np.flatnonzero(rows)[:1]
-    return ":".join(repr(labels[codes[row]].item()) for codes, labels in parts)
+    return ":".join(repr(labels[codes[row]].item()) for codes, labels in coded)
 
 
-def _evaluate(expressions: Sequence[Expression], selection: Selection) -> _Values:
+def _evaluate(expressions: Sequence[Expression], usable: UsableRows) -> _Values:
     for expression in expressions:
         expression.require_rowwise()
-    if selection.view.size == 0:
+    if usable.view.size == 0:
         return dict.fromkeys(expressions, Column(np.empty(0)))
-    values = {expression: expression.evaluate(selection.view) for expression in expressions}
-    kept = selection.narrow((expression.name, column) for expression, column in values.items())
+    values = {expression: expression.evaluate(usable.view) for expression in expressions}
+    kept = usable.narrow((expression.name, column) for expression, column in values.items())
     return values if kept is None else {key: column.take(kept) for key, column in values.items()}

@@ -13,14 +13,14 @@ import pandas as pd
 import patsy.builtins
 
 from hierreg.data.columns import Column, as_numbers, holds_numbers, read_column, require_finite
-from hierreg.data.frames import View
+from hierreg.data.frames import RowView
 from hierreg.data.label_types import kinds_of, refuse_disguised_numbers, require_text_in_order
 from hierreg.data.labels import Coded, is_whole
 from hierreg.errors import DataError, FormulaError, HierregError, StorageError, listing
-from hierreg.formula.evaluation import CompiledExpression, compile_source
+from hierreg.formula.compiler import CompiledExpression, compile_source
 from hierreg.formula.portable import Unavailable, picklable
 from hierreg.formula.probes import Probes, agree, comparable, try_on
-from hierreg.formula.snapshots import is_constant, is_settled
+from hierreg.formula.snapshots import is_constant, is_frozen
 from hierreg.formula.transforms import State
 
 CATEGORICAL_BOX = type(patsy.builtins.C(None))
@@ -69,17 +69,17 @@ class Expression:
     states: dict[int, State] = field(default_factory=dict)
     integers: tuple[Hashable, ...] = ()
     categories: dict[Hashable, tuple[pd.Index, bool]] = field(default_factory=dict)
-    clocks: dict[Hashable, tuple[str, str]] = field(default_factory=dict)
+    time_types: dict[Hashable, tuple[str, str]] = field(default_factory=dict)
     rowwise: bool = True
-    gaps: bool = False
+    nan_is_missing: bool = False
     probes: Probes | None = None
 
     @cached_property
-    def program(self) -> CompiledExpression:
+    def compiled(self) -> CompiledExpression:
         """The compiled code."""
         assert self.source is not None
-        learned = [value for state in self.states.values() for value in state.values()]
-        for name, value in [*self.names.items(), *((self.name, value) for value in learned)]:
+        memorized = [value for state in self.states.values() for value in state.values()]
+        for name, value in [*self.names.items(), *((self.name, value) for value in memorized)]:
             if isinstance(value, Unavailable):
                 raise StorageError(
                     f"{self.name} needs {name!r}, which could not be stored with the fit. Define "
@@ -90,7 +90,7 @@ class Expression:
     @cached_property
     def required(self) -> Sequence[Hashable]:
         """The columns without which a row has no value."""
-        filled = () if self.source is None else self.program.filled
+        filled = () if self.source is None else self.compiled.filled
         return [name for name in self.columns if name not in filled]
 
     @property
@@ -98,7 +98,7 @@ class Expression:
         """The caller's names that may come to mean something else, here or after loading."""
         return [name for name, value in self.names.items() if not is_constant(value)]
 
-    def evaluate(self, view: View) -> Column:
+    def evaluate(self, view: RowView) -> Column:
         """The values on some rows."""
         if self.source is None:
             return view[self.columns[0]]
@@ -109,7 +109,7 @@ class Expression:
             self._require_no_rank(name, view, column)
         return column
 
-    def evaluate_leniently(self, view: View) -> Column:
+    def evaluate_leniently(self, view: RowView) -> Column:
         """The code's values on some rows, with any that is undefined taken as missing."""
         return self._as_column(self.run(view)[0], view.size)
 
@@ -117,17 +117,17 @@ class Expression:
         """Refuse to go on if the caller's functions or objects now give other values."""
         if "verified" in vars(self):
             return
-        _ = self.program  # A name that is not there at all has an error of its own.
-        if not probes.hold(self.evaluate_leniently):
+        _ = self.compiled  # A name that is not there at all has an error of its own.
+        if not probes.still_hold(self.evaluate_leniently):
             raise FormulaError(
                 f"{self.name} no longer gives the values that it gave when the model was built: "
                 f"{listing(self.changeable)}, or something read there, has changed. Restore it "
                 "(for a saved model, before loading), or build the model again."
             )
-        if all(map(is_settled, self.names.values())):
+        if all(map(is_frozen, self.names.values())):
             vars(self)["verified"] = True
 
-    def _require_no_rank(self, name: Hashable, view: View, column: Column) -> None:
+    def _require_no_rank(self, name: Hashable, view: RowView, column: Column) -> None:
         """Refuse labels that a Categorical did not have, if it matters where they would rank."""
         known = self.categories[name][0]
         unseen = self._unseen(name, _coded(view[name])[1])
@@ -143,34 +143,34 @@ class Expression:
                     "lists every category, even those without rows."
                 )
 
-    def run(self, view: View, *, indexed: bool = False) -> tuple[Any, bool]:
+    def run(self, view: RowView, *, indexed: bool = False) -> tuple[Any, bool]:
         """Run the code; also say whether it met an invalid operation such as log(-1).
 
         The Series that it sees are numbered from 0, or with `indexed` have the frame's index.
         """
-        program = self.program
-        for name, literal in program.compared:
+        compiled = self.compiled
+        for name, literal in compiled.compared:
             self._require_comparable(name, view[name], literal)
-        for name in program.ranked:
-            if view[name].labels is not None and not view[name].declared:
+        for name in compiled.ranked:
+            if view[name].labels is not None and not view[name].from_categorical:
                 require_text_in_order(view[name].used_labels(), f"Column {name!r}")
         inputs = {name: self._input(name, view[name]) for name in self.columns}
         for values in inputs.values() if indexed else ():
             if isinstance(values, pd.Series):
                 values.index = view.index
-        scope = dict(program.constants)
-        scope.update({key: inputs[name] for key, name in program.columns.items()})
-        for site, (key, transform) in enumerate(program.transforms.items()):
-            scope[key] = partial(transform, self.states, site)
+        scope = dict(compiled.constants)
+        scope.update({key: inputs[name] for key, name in compiled.columns.items()})
+        for position, (key, transform) in enumerate(compiled.transforms.items()):
+            scope[key] = partial(transform, self.states, position)
         invalid: list[str] = []
         with (
-            self.blamed(view),
+            self.naming_errors(view),
             np.errstate(all="ignore", invalid="call", call=lambda e, _: invalid.append(e)),
         ):
-            return eval(program.code, scope), bool(invalid)
+            return eval(compiled.code, scope), bool(invalid)
 
     @contextmanager
-    def blamed(self, view: View) -> Iterator[None]:
+    def naming_errors(self, view: RowView) -> Iterator[None]:
         """Put this expression's name to whatever goes wrong with it on some rows."""
         try:
             yield
@@ -183,17 +183,17 @@ class Expression:
                 f"{self.name} cannot be evaluated: {_PER_ROW if 'truth value' in cause else cause}"
             ) from error
 
-    def refuse_arithmetic_on_text(self, view: View) -> None:
+    def refuse_arithmetic_on_text(self, view: RowView) -> None:
         """Name the input to blame, once plain arithmetic has failed or has given no numbers."""
-        for name in self.columns if self.program.elementwise else ():
-            if view[name].labels is not None and not view[name].declared:
+        for name in self.columns if self.compiled.elementwise else ():
+            if view[name].labels is not None and not view[name].from_categorical:
                 refuse_disguised_numbers(view[name].used_labels(), f"Column {name!r}", "")
 
     def read(self, result: Any, invalid: bool, size: int) -> Column:
         """Check what `run` returned."""
         column = self._as_column(result, size)
         has_nan = column.missing is not None and column.values.dtype.kind == "f"
-        if has_nan and (invalid or not self.gaps):
+        if has_nan and (invalid or not self.nan_is_missing):
             require_finite(column.values, self.name)
         return column
 
@@ -238,11 +238,11 @@ class Expression:
         values: Any
         if name in self.categories:
             return pd.Series(self._as_categorical(name, column), copy=False)
-        if name in self.clocks and (clock := clock_of(column)):
-            unit, zone = self.clocks[name]
-            if clock[1] != zone:
+        if name in self.time_types and (time_type := time_type_of(column)):
+            unit, zone = self.time_types[name]
+            if time_type[1] != zone:
                 raise DataError(
-                    f"Column {name!r} has the time zone {clock[1]}, but had {zone} in the fit, "
+                    f"Column {name!r} has the time zone {time_type[1]}, but had {zone} in the fit, "
                     f"which may change {self.name}. Use .dt.tz_convert or .dt.tz_localize."
                 )
             return pd.Series(_labels_by_row(column)).dt.as_unit(unit)
@@ -256,7 +256,7 @@ class Expression:
             values = values.astype(np.int64)
         elif kind == "b" or name in self.integers:
             values = values.copy()
-        elif self.program.divides and kind != "f" and not is_whole(values):
+        elif self.compiled.divides and kind != "f" and not is_whole(values):
             # In training, this has the code run again on the integers.
             raise FormulaError(
                 f"{self.name} needs more digits of {name!r} than a float holds. Compute it as a "
@@ -264,7 +264,7 @@ class Expression:
             )
         else:
             values = values.astype(np.float64)
-        plain = self.program.elementwise or values.ndim > 1
+        plain = self.compiled.elementwise or values.ndim > 1
         return values if plain else pd.Series(values, copy=False)
 
     def _as_categorical(self, name: Hashable, column: Column) -> pd.Categorical:
@@ -329,7 +329,7 @@ def _is_reordered(result: Any) -> bool:
     return np.array_equal(np.sort(positions), np.arange(len(positions)))
 
 
-def clock_of(column: Column) -> tuple[str, str] | None:
+def time_type_of(column: Column) -> tuple[str, str] | None:
     """The unit and the time zone of a column of timestamps or durations."""
     if not isinstance(column.labels, pd.DatetimeIndex | pd.TimedeltaIndex):
         return None

@@ -5,103 +5,102 @@ from __future__ import annotations
 from typing import Any
 
 import pandas as pd
-import patsy
 
 from hierreg.arrays import Bools, Floats, Ints
 from hierreg.data.columns import Column, finite_numbers, plain_index
 from hierreg.data.design import Design, Factor, Rows
 from hierreg.data.frames import InputFrame
 from hierreg.data.label_types import kinds_of
-from hierreg.data.labels import Lookup, check_spelling, factorize
+from hierreg.data.labels import LabelLookup, check_spelling, factorize
 from hierreg.data.replication import require_categories, require_groups
 from hierreg.data.spelling import Spellings
-from hierreg.data.usable_rows import Selection, own_floats, require_rows
+from hierreg.data.usable_rows import UsableRows, copy_floats, require_rows
 from hierreg.errors import FormulaError
-from hierreg.formula.call import Key, bind_call, resolve
+from hierreg.formula.call import ExpressionKey, ModelCall, resolve_call, with_expressions
 from hierreg.formula.contrasts import with_unused_categories
 from hierreg.formula.encoder import Encoder, find_levels, number_groups, required_by
-from hierreg.formula.model_matrix import Layout, Variable, fill
+from hierreg.formula.factor_evaluation import (
+    MAKES_TEXT,
+    EvaluatedExpression,
+    ResolvedExpression,
+    drop_rows,
+    evaluate_on_training,
+)
+from hierreg.formula.limits import MAX_COLUMNS
+from hierreg.formula.model_matrix import ColumnLayout, Variable, fill
 from hierreg.formula.parser import Bar, Formula
-from hierreg.formula.training import MAKES_TEXT, Bound, Learned, learn, relearn
-from hierreg.formula.weights_offset import recall
+from hierreg.formula.weights_offset import select_rows, source_of
 
 
-def from_formula(
-    formula: str,
-    data: Any,
-    *,
-    env: patsy.EvalEnvironment,
-    weights: Any = None,
-    offset: Any = None,
-    missing: str = "drop",
-) -> tuple[Encoder, Rows]:
-    """Build a model's columns from the arguments of `hierreg.ridge`.
-
-    `env` is where to find the names that are not columns. Only those that are used are kept.
-    """
+def from_formula(call: ModelCall, data: Any) -> tuple[Encoder, Rows]:
+    """Build the encoder of a formula, and the model matrix of the usable rows of `data`."""
     table = InputFrame(data)
     require_rows(table.size)
-    parsed, bound = bind_call(formula, table, env.namespace, weights, offset)
-    columns = required_by(each.expression for each in bound.values())
-    selection = Selection(table, columns, *resolve(bound, weights, offset), missing=missing)
-    selection.require_rows()
-    learned, kept = learn_all(parsed, bound, selection)
+    parsed, resolved = resolve_call(call, table)
+    columns = required_by(each.expression for each in resolved.values())
+    usable = select_rows(
+        table, columns, with_expressions(call.extras, resolved), missing=call.missing
+    )
+    usable.require_rows()
+    evaluated, kept = evaluate_all(parsed, resolved, usable)
     if kept is not None:
-        selection.require_rows()
-        learned = {key: relearn(each, selection.view, kept) for key, each in learned.items()}
-    size = selection.view.size
-    encoder, endog, values, codes = assemble(parsed, learned, size, weights, offset, missing)
+        usable.require_rows()
+        evaluated = {key: drop_rows(each, usable.view, kept) for key, each in evaluated.items()}
+    size = usable.view.size
+    encoder, endog, values, codes = assemble(call, parsed, evaluated, size)
     filled = fill(encoder.matrix_columns, encoder.design.names, encoder.variables, values, size)
-    return encoder, selection.rows(filled, endog, codes, keep_frame=True)
+    return encoder, usable.rows(filled, endog, codes, keep_frame=True)
 
 
-def learn_all(
-    formula: Formula, bound: dict[Key, Bound], selection: Selection
-) -> tuple[dict[Key, Learned], Bools | None]:
+def evaluate_all(
+    formula: Formula, resolved: dict[ExpressionKey, ResolvedExpression], usable: UsableRows
+) -> tuple[dict[ExpressionKey, EvaluatedExpression], Bools | None]:
     """Evaluate expressions on a selection and narrow it; also return the rows kept, unless all."""
-    learned = {}
-    for key, each in bound.items():
-        with formula.pointing(key.code):
-            learned[key] = learn(each, selection.table, selection.view, labels=key.is_grouper)
+    evaluated = {}
+    for key, each in resolved.items():
+        with formula.locating_errors(key.code):
+            evaluated[key] = evaluate_on_training(
+                each, usable.table, usable.view, labels=key.is_grouper
+            )
     # An expression can make gaps of its own: a lag, or a bin that does not cover every value.
-    return learned, selection.narrow((key.code, each.column) for key, each in learned.items())
+    return evaluated, usable.narrow((key.code, each.column) for key, each in evaluated.items())
 
 
 def assemble(
+    call: ModelCall,
     formula: Formula,
-    learned: dict[Key, Learned],
+    evaluated: dict[ExpressionKey, EvaluatedExpression],
     n_rows: int,
-    weights: Any,
-    offset: Any,
-    missing: str,
 ) -> tuple[Encoder, Floats, list[Column], list[Ints]]:
     """Lay out the design. Of each expression it needs only a few rows of each value.
 
     Also returns those values as read: the response's, each predictor's, and each factor's codes.
     """
-    response = learned[Key(formula.response)]
+    response = evaluated[ExpressionKey(formula.response)]
     if response.categorical:
         raise formula.error("The response must be numeric.", formula.spans[formula.response])
-    endog = own_floats(response.column, f"The response {formula.response}")
+    endog = copy_floats(response.column, f"The response {formula.response}")
     variables, values, contrasts = [], [], []
     for code in formula.predictors:
-        predictor = learned[Key(code)]
-        with formula.pointing(code):
+        predictor = evaluated[ExpressionKey(code)]
+        with formula.locating_errors(code):
             predictor = with_unused_categories(predictor)
             variable, value = _variable(predictor)
         variables.append(variable)
         values.append(value)
         contrasts.append(predictor.contrast)
 
-    layout = Layout(formula, variables, contrasts, n_rows)
+    layout = ColumnLayout(formula, variables, contrasts, n_rows)
     n_exog = len(layout.add(formula.terms))
-    groupers = {key.code: each for key, each in learned.items() if key.is_grouper}
+    groupers = {key.code: each for key, each in evaluated.items() if key.is_grouper}
     groupings = tuple(tuple(groupers[c].expression for c in group) for group in formula.factors)
     coded = number_groups(groupings, {each.expression: each.column for each in groupers.values()})
-    verbatim = tuple(code for code, each in groupers.items() if each.column.declared)
+    categorical_groupers = tuple(
+        code for code, each in groupers.items() if each.column.from_categorical
+    )
     group_codes, group_labels = [codes for codes, _ in coded], [labels for _, labels in coded]
-    check_spelling(group_labels, verbatim)
-    require_groups(group_labels, group_codes, None, verbatim)
+    check_spelling(group_labels, categorical_groupers)
+    require_groups(group_labels, group_codes, None, categorical_groupers)
     factors = tuple(
         _factor(formula, layout, ":".join(group), labels, bars)
         for (group, bars), (_, labels) in zip(formula.factors.items(), coded, strict=True)
@@ -110,40 +109,40 @@ def assemble(
     if not names:
         raise formula.error("The formula has no columns to fit.")
     intercept = matrix_columns.index(()) if () in matrix_columns else None
-    weights, offset = resolve(learned, weights, offset)
+    extras = with_expressions(call.extras, evaluated)
     encoder = Encoder(
         Design(formula.typed, formula.response, names, n_exog, intercept, layout.terms, factors),
         response.expression,
         tuple(variables),
         matrix_columns,
         groupings,
-        recall(weights),
-        recall(offset),
-        missing,
-        verbatim,
+        source_of(extras["weights"]),
+        source_of(extras["offset"]),
+        call.missing,
+        categorical_groupers,
     )
     return encoder, endog, values, group_codes
 
 
-def _variable(learned: Learned) -> tuple[Variable, Column]:
+def _variable(evaluated: EvaluatedExpression) -> tuple[Variable, Column]:
     """Decide whether a predictor is numeric or categorical; return its numbers or its codes."""
-    expression, column = learned.expression, learned.column
+    expression, column = evaluated.expression, evaluated.column
     name = expression.name
-    if learned.levels is not None:
-        levels = _given_levels(learned.levels)
-        return Variable(expression, levels), Column(find_levels(Lookup(levels), column, name))
+    if evaluated.levels is not None:
+        levels = _given_levels(evaluated.levels)
+        return Variable(expression, levels), Column(find_levels(LabelLookup(levels), column, name))
     if column.labels is None and column.source.dtype == bool and column.source.ndim == 1:
         # As in Patsy, both levels exist: a condition that never holds must not vanish unseen.
         return Variable(expression, pd.Index([False, True])), column
-    if not (learned.categorical or column.declared):
+    if not (evaluated.categorical or column.from_categorical):
         labels = None if column.labels is None else column.used_labels()
         if labels is None or kinds_of(labels) == {"numbers"}:
             return Variable(expression, None, column.width), finite_numbers(column, name)
         # Text that the formula itself spells, as in x.astype(str), is meant as labels.
         if not MAKES_TEXT.search(expression.source or "") or kinds_of(labels) != {"text"}:
-            require_categories(column, name)
-    codes, levels = factorize(column, name, sort=not column.declared)
-    if not column.declared:
+            require_categories(column, name, MAX_COLUMNS)
+    codes, levels = factorize(column, name, sort=not column.from_categorical)
+    if not column.from_categorical:
         Spellings(levels).require_distinct(name)
     return Variable(expression, levels), Column(codes)
 
@@ -159,7 +158,7 @@ def _given_levels(levels: Any) -> pd.Index:
 
 
 def _factor(
-    formula: Formula, layout: Layout, name: str, labels: pd.Index, bars: list[Bar]
+    formula: Formula, layout: ColumnLayout, name: str, labels: pd.Index, bars: list[Bar]
 ) -> Factor:
     columns: list[int] = []
     blocks: list[tuple[int, ...]] = []

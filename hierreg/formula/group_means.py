@@ -11,11 +11,11 @@ import numpy as np
 from hierreg.arrays import Floats, Ints
 from hierreg.data.columns import Column
 from hierreg.data.design import Rows
-from hierreg.data.frames import View
+from hierreg.data.frames import RowView
 from hierreg.errors import DataError
 from hierreg.formula.encoder import Encoder, columns_of, number_groups, required_by
 from hierreg.formula.expression import Expression
-from hierreg.formula.model_matrix import MatrixColumn, Part, Variable
+from hierreg.formula.model_matrix import MatrixColumn, Variable, VariableColumn
 
 # A column whose mean is taken, and one that multiplies the mean, if any.
 MeanTerm = tuple[int, int | None]
@@ -56,7 +56,7 @@ class GroupMeans(Expression):
         """The columns without which a row has no value."""
         return required_by(self.encoder.predictors)
 
-    def evaluate(self, view: View) -> Column:
+    def evaluate(self, view: RowView) -> Column:
         """The (n, m) means of some rows."""
         encoder, grouping = self.encoder, self.encoder.groupings[self.factor]
         try:
@@ -67,8 +67,8 @@ class GroupMeans(Expression):
                 "need their group labels. A label that the fit has not seen will do."
             ) from error
         values |= {expression: expression.evaluate(view) for expression in encoder.predictors}
-        gaps = [column.missing for column in values.values() if column.missing is not None]
-        missing = np.logical_or.reduce(gaps) if gaps else None
+        masks = [column.missing for column in values.values() if column.missing is not None]
+        missing = np.logical_or.reduce(masks) if masks else None
         result = np.zeros((view.size, len(self.sources)))
         if missing is None:
             result[:] = self._look_up(values)
@@ -78,9 +78,9 @@ class GroupMeans(Expression):
 
     def _look_up(self, values: dict[Expression, Column]) -> Floats:
         encoder, grouping = self.encoder, self.encoder.groupings[self.factor]
-        parts = number_groups([[part] for part in grouping], values)
+        coded = number_groups([[grouper] for grouper in grouping], values)
         name = encoder.design.factors[self.factor].name
-        codes = encoder.group_lookups[self.factor].find(parts, name)
+        codes = encoder.group_lookups[self.factor].find(coded, name)
         result = self.means.take(codes, axis=0)
         if (new := codes < 0).any():
             values = {expression: column.take(new) for expression, column in values.items()}
@@ -113,7 +113,7 @@ def add_group_means(
     matrix_columns: list[MatrixColumn] = []
     for source, partner in terms:
         names.append(f"mean({design.names[source]}{by})")
-        matrix_columns.append((Part(len(encoder.variables), sources.index(source)),))
+        matrix_columns.append((VariableColumn(len(encoder.variables), sources.index(source)),))
         columns.append(means[:, sources.index(source)].take(rows.codes[k]))
         if partner is not None:
             names[-1] += f":{design.names[partner]}"
@@ -153,5 +153,7 @@ def mean_columns(encoder: Encoder, k: int | None = None) -> list[int]:
         if isinstance(variable.expression, GroupMeans) and k in (None, variable.expression.factor)
     ]
     return [
-        j for j, parts in enumerate(encoder.matrix_columns) if any(p.variable in own for p in parts)
+        j
+        for j, column in enumerate(encoder.matrix_columns)
+        if any(c.variable in own for c in column)
     ]

@@ -38,7 +38,7 @@ class Variable:
 
 
 @dataclass(frozen=True)
-class Part:
+class VariableColumn:
     """One of the values that a design column multiplies.
 
     It is column `index` of a numeric variable. Of a categorical one it is the indicator of level
@@ -50,12 +50,12 @@ class Part:
     scores: tuple[float, ...] | None = None
 
 
-MatrixColumn = tuple[Part, ...]
+MatrixColumn = tuple[VariableColumn, ...]
 # A variable's position, and whether it is coded at full rank; None if it is numeric.
 _Coding = tuple[int, bool | None]
 
 
-class Layout:
+class ColumnLayout:
     """Collects the distinct columns of a formula's lists of terms.
 
     It needs each variable's levels or width and the number of rows, but not the rows.
@@ -70,9 +70,9 @@ class Layout:
         self._variables, self._contrasts = variables, contrasts
         self._position = {v.expression.name: i for i, v in enumerate(variables)}
         self._numeric = frozenset(v.expression.name for v in variables if v.levels is None)
-        self._columns: dict[frozenset[tuple[str, Part]], int] = {}
+        self._columns: dict[frozenset[tuple[str, VariableColumn]], int] = {}
         self._term_names: dict[frozenset[str], str] = {}
-        self._pieces: dict[_Coding, list[tuple[str, Part]]] = {}
+        self._coded: dict[_Coding, list[tuple[str, VariableColumn]]] = {}
         self._added: dict[Terms, tuple[int, ...]] = {}
 
     def add(self, terms: Terms) -> tuple[int, ...]:
@@ -114,29 +114,29 @@ class Layout:
                         "or code it alike wherever it stands."
                     )
                 self._columns[key] = len(self.matrix_columns)
-                self.matrix_columns[name] = tuple(part for _, part in reversed(backwards))
+                self.matrix_columns[name] = tuple(column for _, column in reversed(backwards))
             columns.append(self._columns[key])
         self.terms[term] = tuple(dict.fromkeys([*self.terms[term], *columns]))
         return columns
 
-    def _code(self, coding: _Coding) -> list[tuple[str, Part]]:
+    def _code(self, coding: _Coding) -> list[tuple[str, VariableColumn]]:
         """The name and the part of each column of one variable."""
-        if coding not in self._pieces:
+        if coding not in self._coded:
             position, full = coding
             variable = self._variables[position]
             name = variable.expression.name
             if variable.levels is not None:
-                pieces = self._contrast(position, bool(full), tuple(variable.levels.tolist()))
+                named = self._contrast(position, bool(full), tuple(variable.levels.tolist()))
             elif variable.width == 1:
-                pieces = [("", Part(position))]
+                named = [("", VariableColumn(position))]
             else:
-                pieces = [(f"[{j}]", Part(position, j)) for j in range(variable.width)]
-            self._pieces[coding] = [(name + suffix, part) for suffix, part in pieces]
-        return self._pieces[coding]
+                named = [(f"[{j}]", VariableColumn(position, j)) for j in range(variable.width)]
+            self._coded[coding] = [(name + suffix, column) for suffix, column in named]
+        return self._coded[coding]
 
     def _contrast(
         self, position: int, full: bool, levels: tuple[Any, ...]
-    ) -> list[tuple[str, Part]]:
+    ) -> list[tuple[str, VariableColumn]]:
         name = self._variables[position].expression.name
         try:
             coded = code_contrast_matrix(full, levels, self._contrasts[position], patsy.Treatment)
@@ -148,13 +148,13 @@ class Layout:
                 f"The contrast of {name} cannot be used: {error}", self._formula.spans[name]
             ) from error
         indicator = (np.count_nonzero(matrix, axis=0) == 1) & (matrix.sum(axis=0) == 1)
-        parts = [
-            Part(position, int(scores.argmax()))
+        columns = [
+            VariableColumn(position, int(scores.argmax()))
             if plain
-            else Part(position, 0, (*scores.tolist(),))
+            else VariableColumn(position, 0, (*scores.tolist(),))
             for scores, plain in zip(matrix.T, indicator, strict=True)
         ]
-        return list(zip(coded.column_suffixes, parts, strict=True))
+        return list(zip(coded.column_suffixes, columns, strict=True))
 
 
 @lru_cache(maxsize=64)
@@ -192,25 +192,29 @@ def fill(
     `values` holds each numeric variable's finite numbers, and each categorical one's codes.
     """
 
-    def evaluate(part: Part) -> NDArray[Any]:
-        value = values[part.variable].values
-        if variables[part.variable].levels is None:
-            return value if value.ndim == 1 else value[:, part.index]
-        return np.equal(value, part.index) if part.scores is None else np.take(part.scores, value)
+    def evaluate(column: VariableColumn) -> NDArray[Any]:
+        value = values[column.variable].values
+        if variables[column.variable].levels is None:
+            return value if value.ndim == 1 else value[:, column.index]
+        return (
+            np.equal(value, column.index)
+            if column.scores is None
+            else np.take(column.scores, value)
+        )
 
     check_size(len(matrix_columns), n_rows, "The data", "Pass fewer rows at a time.")
     vectors = [
         v.levels is None and c.source.ndim == 1 for v, c in zip(variables, values, strict=True)
     ]
     out = np.empty((len(matrix_columns), n_rows))
-    for row, recipe, name in zip(out, matrix_columns, names, strict=True):
-        if recipe and vectors[recipe[0].variable]:
-            values[recipe[0].variable].copy_to(row)
+    for row, multiplicands, name in zip(out, matrix_columns, names, strict=True):
+        if multiplicands and vectors[multiplicands[0].variable]:
+            values[multiplicands[0].variable].copy_to(row)
         else:
-            row[:] = evaluate(recipe[0]) if recipe else 1.0
-        if len(recipe) > 1:
+            row[:] = evaluate(multiplicands[0]) if multiplicands else 1.0
+        if len(multiplicands) > 1:
             with np.errstate(over="ignore", invalid="ignore"):
-                for part in recipe[1:]:
-                    row *= evaluate(part)
+                for column in multiplicands[1:]:
+                    row *= evaluate(column)
             require_finite(row, name)
     return out

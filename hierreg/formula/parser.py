@@ -76,10 +76,10 @@ class Formula:
 
     def error(self, message: object, span: Span | None = None) -> FormulaError:
         """An error that points at `span`, or at the whole formula."""
-        return FormulaError(_point(str(message), self.text, span or (0, len(self.text))))
+        return FormulaError(_with_carets(str(message), self.text, span or (0, len(self.text))))
 
     @contextmanager
-    def pointing(self, code: str) -> Iterator[None]:
+    def locating_errors(self, code: str) -> Iterator[None]:
         """Make the errors of an expression point at it."""
         try:
             yield
@@ -119,7 +119,7 @@ def require_quoted(formula: str, columns: Iterable[Hashable]) -> None:
                 f"The data have a column {name!r}. Write it as Q({name!r}). If you do not mean "
                 "that column, drop it or space the formula differently."
             )
-            raise FormulaError(_point(message, text, match.span()))
+            raise FormulaError(_with_carets(message, text, match.span()))
 
 
 def _on_one_line(typed: str) -> str:
@@ -132,14 +132,14 @@ def _parse(typed: str, dot: tuple[str, ...]) -> Formula:
     whole = (0, len(text))
     brackets = re.findall(r"[][(){}]", _QUOTED.sub("", text))
     if max(accumulate(1 if b in "([{" else -1 for b in brackets), default=0) > MAX_NESTING:
-        raise LimitError(_point(_TOO_DEEP, text, whole))
+        raise LimitError(_with_carets(_TOO_DEEP, text, whole))
     try:
         tree = parse_formula(text, _BARS)
     except PatsyError as error:
         raise _translate(error, text) from None
     except (TokenError, SyntaxError, AssertionError, ValueError, IndexError):
         # Patsy trips over some of what Python's tokenizer makes of stray characters.
-        raise FormulaError(_point("The formula cannot be read.", text, whole)) from None
+        raise FormulaError(_with_carets("The formula cannot be read.", text, whole)) from None
     algebra = _Algebra(text, dot)
     try:
         response, terms, bars = algebra.read(tree)
@@ -161,7 +161,7 @@ def _by_factor(bars: list[Bar]) -> dict[tuple[str, ...], list[Bar]]:
     return factors
 
 
-def _point(message: str, text: str, span: Span) -> str:
+def _with_carets(message: str, text: str, span: Span) -> str:
     """Add the part of the formula around `span` to a message, with carets below it."""
     start, end = span[0], min(span[1], span[0] + 2 * _CONTEXT)
     first = max(start - _CONTEXT, 0)
@@ -172,8 +172,8 @@ def _point(message: str, text: str, span: Span) -> str:
 def _translate(error: Any, text: str) -> FormulaError:
     span = _span(error) if isinstance(error.origin, Origin) else (0, len(text))
     if text[span[0] :].lstrip().startswith("`"):
-        return FormulaError(_point("Quote a column's name as Q('its name').", text, span))
-    return FormulaError(_point(error.message[:1].upper() + error.message[1:], text, span))
+        return FormulaError(_with_carets("Quote a column's name as Q('its name').", text, span))
+    return FormulaError(_with_carets(error.message[:1].upper() + error.message[1:], text, span))
 
 
 def _span(node: Any) -> Span:
@@ -312,4 +312,4 @@ class _Algebra:
         return result
 
     def limit(self, message: str, node: Any) -> LimitError:
-        return LimitError(_point(message, self.text, _span(node)))
+        return LimitError(_with_carets(message, self.text, _span(node)))

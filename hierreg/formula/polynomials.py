@@ -17,7 +17,7 @@ from hierreg.formula.limits import check_size
 
 
 def poly(x: Any, degree: int = 1, *, raw: bool = False) -> Any:
-    """Stand for the transform in a formula, where `learn_poly` and `apply_poly` take its place."""
+    """The name that formulas call. The compiler puts the stateful transform in its place."""
     raise FormulaError("poly must be called in the formula itself, as in poly(x, 2).")
 
 
@@ -28,7 +28,7 @@ class Quadrature(NamedTuple):
     weights: Floats
 
 
-def learn_poly(x: Floats, degree: int = 1, *, raw: bool = False) -> dict[str, Any]:
+def memorize_poly(x: Floats, degree: int = 1, *, raw: bool = False) -> dict[str, Any]:
     """The state of ``poly(x, degree)`` on the (n,) training values."""
     check_arguments(x, degree, raw)
     return {} if raw else poly_state(Quadrature(x, np.ones(len(x))), degree)
@@ -57,33 +57,33 @@ def check_arguments(x: Floats, degree: Any, raw: Any) -> None:
     check_size(degree, len(x), "The polynomial", "Use a lower degree.")
 
 
-def poly_state(points: Quadrature, degree: int) -> dict[str, Any]:
+def poly_state(rule: Quadrature, degree: int) -> dict[str, Any]:
     """The recurrence up to `degree`, and the number of rows."""
-    a, b = _recurrence(points, degree)
+    a, b = _recurrence(rule, degree)
     if len(b) < degree:
         raise DataError(
             f"the degree must be less than the number of distinct values, which is {len(a)}."
         )
-    return {"centres": a[:-1], "norms": b, "count": float(points.weights.sum())}
+    return {"centres": a[:-1], "norms": b, "count": float(rule.weights.sum())}
 
 
-def condense(points: Quadrature, degree: int) -> Quadrature:
+def condense(rule: Quadrature, degree: int) -> Quadrature:
     """At most ``degree + 1`` points that give the same polynomials, alone or among further points.
 
     This is Gauss quadrature by Golub and Welsch's method. It keeps 2 × `degree` moments.
     """
-    a, b = _recurrence(points, degree)
+    a, b = _recurrence(rule, degree)
     nodes, vectors = np.linalg.eigh(np.diag(a - a[0]) + np.diag(b, -1), UPLO="L")
-    return Quadrature(nodes + a[0], points.weights.sum() * vectors[0] ** 2)
+    return Quadrature(nodes + a[0], rule.weights.sum() * vectors[0] ** 2)
 
 
-def _recurrence(points: Quadrature, degree: int) -> tuple[Floats, Floats]:
+def _recurrence(rule: Quadrature, degree: int) -> tuple[Floats, Floats]:
     """(d + 1,) a and (d,) b by Lanczos's method; d is below `degree` if the values run out."""
-    mean = np.average(points.nodes, weights=points.weights)
-    x = points.nodes - mean
+    mean = np.average(rule.nodes, weights=rule.weights)
+    x = rule.nodes - mean
     rounding = 1e-10 * np.abs(x).max() + 1e-14 * abs(mean)
     q = np.empty((min(degree + 1, len(x)), len(x)))
-    q[0] = np.sqrt(points.weights / points.weights.sum())
+    q[0] = np.sqrt(rule.weights / rule.weights.sum())
     a, b = [x @ q[0] ** 2], []
     for k in range(1, len(q)):
         rest = x * q[k - 1]

@@ -44,7 +44,7 @@ def import_from(module: str, name: str) -> Any:
 
 
 @dataclass(frozen=True)
-class _Call:
+class _CallOnLoad:
     """Unpickles as the result of a call."""
 
     function: Callable[..., Any]
@@ -58,7 +58,7 @@ def picklable(value: Any) -> Any:
     """A stand-in that unpickles as `value`, even if that is a module or a local function."""
     if isinstance(value, ModuleType) or hasattr(value, "__patsy_stateful_transform__"):
         try:
-            return _Call(import_from, tuple(import_path(value)))
+            return _CallOnLoad(import_from, tuple(import_path(value)))
         except StorageError:
             pass
     # Whatever plain pickle accepts is left to the pickler at work, which may be cloudpickle.
@@ -68,5 +68,5 @@ def picklable(value: Any) -> Any:
             dumped = import_module(pickler).dumps(value)
         except Exception:  # Pickling runs the value's own code.
             continue
-        return value if pickler == "pickle" else _Call(pickle.loads, (dumped,))
+        return value if pickler == "pickle" else _CallOnLoad(pickle.loads, (dumped,))
     return Unavailable()

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from hierreg.arrays import Ints
 from hierreg.data.columns import Column, as_numbers, holds_numbers, read_column
-from hierreg.data.frames import InputFrame, View
+from hierreg.data.frames import InputFrame, RowView
 from hierreg.data.labels import is_whole
 from hierreg.errors import HierregError
 
@@ -28,7 +28,7 @@ _SILENCING = RLock()
 
 # For each column that a term reads, an array of numbers or an index of labels.
 Inputs = dict[Hashable, Any]
-Evaluate = Callable[[View], Column]
+Evaluate = Callable[[RowView], Column]
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,26 +47,26 @@ class Probes:
 
     inputs: Inputs
     outputs: NDArray[Any]
-    made_up: bool = True
+    synthetic: bool = True
 
-    def hold(self, evaluate: Evaluate) -> bool:
+    def still_hold(self, evaluate: Evaluate) -> bool:
         """Whether a term still gives the outputs."""
         outputs = try_on(self._view, evaluate)
         return outputs is not None and agree(outputs, self.outputs)
 
     @cached_property
-    def _view(self) -> View:
+    def _view(self) -> RowView:
         return _as_view(self.inputs)
 
 
-def make_probes(evaluate: Evaluate, columns: Sequence[Hashable], view: View) -> Probes | None:
+def make_probes(evaluate: Evaluate, columns: Sequence[Hashable], view: RowView) -> Probes | None:
     """Probes that span the training rows in `view`, for a term that reads some `columns`."""
     if not (columns and view.size):
         return None
-    for inputs, made_up in _candidates(columns, view):
+    for inputs, synthetic in _candidates(columns, view):
         outputs = try_on(_as_view(inputs), evaluate)
         if outputs is not None and not (outputs.dtype.kind == "f" and np.isnan(outputs).all()):
-            return Probes(inputs, outputs, made_up)
+            return Probes(inputs, outputs, synthetic)
     return None
 
 
@@ -75,20 +75,20 @@ def unite_probes(first: Probes | None, second: Probes | None) -> Probes | None:
     if first is None or second is None:
         return first or second
     kinds = [
-        (each.made_up, each.outputs.dtype.kind, [type(v) for v in each.inputs.values()])
+        (each.synthetic, each.outputs.dtype.kind, [type(v) for v in each.inputs.values()])
         for each in (first, second)
     ]
     if kinds[0] != kinds[1]:
-        return first if first.made_up else second
+        return first if first.synthetic else second
     outputs = np.concatenate([first.outputs, second.outputs])
     # In the order of the outputs, the values that few inputs give are not thinned out.
-    kept = _spread(np.unique(outputs, return_index=True, axis=0)[1])
-    kept = np.union1d(kept, _spread(np.arange(len(outputs)))[::2])
+    kept = _evenly_spaced(np.unique(outputs, return_index=True, axis=0)[1])
+    kept = np.union1d(kept, _evenly_spaced(np.arange(len(outputs)))[::2])
     inputs = {
         name: a.append(b)[kept] if isinstance(a, pd.Index) else np.concatenate([a, b])[kept]
         for (name, a), b in zip(first.inputs.items(), second.inputs.values(), strict=True)
     }
-    return Probes(inputs, outputs[kept], first.made_up)
+    return Probes(inputs, outputs[kept], first.synthetic)
 
 
 @contextmanager
@@ -98,7 +98,7 @@ def silenced() -> Iterator[None]:
         yield
 
 
-def try_on(view: View, evaluate: Evaluate) -> NDArray[Any] | None:
+def try_on(view: RowView, evaluate: Evaluate) -> NDArray[Any] | None:
     """A term's `comparable` values on some rows, or None if it fails on them."""
     try:
         with silenced():
@@ -128,16 +128,16 @@ def agree(actual: NDArray[Any], expected: NDArray[Any]) -> bool:
     return bool(np.allclose(actual, expected, rtol=1e-10, atol=1e-6 * spread, equal_nan=True))
 
 
-def _as_view(inputs: Inputs) -> View:
+def _as_view(inputs: Inputs) -> RowView:
     columns = {name: read_column(values, f"Column {name!r}") for name, values in inputs.items()}
-    return View(InputFrame(columns))
+    return RowView(InputFrame(columns))
 
 
-def _candidates(columns: Sequence[Hashable], view: View) -> Iterator[tuple[Inputs, bool]]:
+def _candidates(columns: Sequence[Hashable], view: RowView) -> Iterator[tuple[Inputs, bool]]:
     """Inputs to try in turn, as a function may refuse values or pairs that it has not seen."""
     rng = np.random.default_rng(0)
     for invent in (True, False):
-        values = {name: _stand_ins(view[name], invent) for name in columns}
+        values = {name: _synthetic_values(view[name], invent) for name in columns}
         if not all(map(len, values.values())):
             break
         size = _N_PROBES if len(columns) > 1 else len(values[columns[0]])
@@ -145,7 +145,7 @@ def _candidates(columns: Sequence[Hashable], view: View) -> Iterator[tuple[Input
         yield {name: v[rng.permutation(size)] for name, v in steps.items()}, True
         if len(columns) > 1:
             yield steps, True  # Rising together, a start stays before its end.
-    rows = _spread(np.arange(view.size))
+    rows = _evenly_spaced(np.arange(view.size))
     yield {name: _by_row(view[name].take(rows)) for name in columns}, False
 
 
@@ -153,13 +153,13 @@ def _by_row(column: Column) -> Any:
     return column.values if column.labels is None else column.labels[column.values]
 
 
-def _spread(positions: Ints) -> Ints:
+def _evenly_spaced(positions: Ints) -> Ints:
     """At most `_N_PROBES` of some positions, from the first to the last."""
     count = min(len(positions), _N_PROBES)
     return positions[np.linspace(0, len(positions) - 1, count).round().astype(np.intp)]
 
 
-def _stand_ins(column: Column, invent: bool) -> Any:
+def _synthetic_values(column: Column, invent: bool) -> Any:
     """A column's distinct values, but for those that would give away a single row.
 
     With `invent`, each of those is replaced by a value between it and its neighbour.
@@ -167,7 +167,7 @@ def _stand_ins(column: Column, invent: bool) -> Any:
     if column.missing is not None:
         column = column.take(~column.missing)
     if column.values.ndim > 1:
-        parts = [_stand_ins(Column(part), True) for part in column.values.T]
+        parts = [_synthetic_values(Column(part), True) for part in column.values.T]
         rng = np.random.default_rng(0)
         return np.column_stack([rng.permutation(np.resize(part, _N_PROBES)) for part in parts])
     if column.labels is None:
@@ -183,8 +183,8 @@ def _stand_ins(column: Column, invent: bool) -> Any:
             values, order = values.sort_values(return_indexer=True)
             counts = counts[order]
     shared = counts > 1
-    chosen = _spread(np.arange(len(values)))
-    if column.declared or 2 * shared.sum() >= len(values) or _is_calendar_or_flag(values):
+    chosen = _evenly_spaced(np.arange(len(values)))
+    if column.from_categorical or 2 * shared.sum() >= len(values) or _is_calendar_or_flag(values):
         return values[chosen]
     if invent and len(values) > 1:
         invented = _between(values[chosen], values[np.where(chosen, chosen - 1, 1)])
@@ -192,7 +192,7 @@ def _stand_ins(column: Column, invent: bool) -> Any:
             return invented.where(~shared[chosen], values[chosen])
         if invented is not None:
             return np.where(shared[chosen], values[chosen], invented)
-    return values[_spread(np.flatnonzero(shared))]
+    return values[_evenly_spaced(np.flatnonzero(shared))]
 
 
 def _is_calendar_or_flag(values: Any) -> bool:

@@ -52,7 +52,7 @@ def rewrite(text: str, table: InputFrame, namespace: Any, *, is_formula: bool = 
     parts = rewriter.arguments(iter(_TOKEN.findall(text)), is_python=not is_formula)
     written = ", ".join(parts)
     # An offset has left a NUL in its place, which can only be a summand.
-    if not rewriter.habits or re.search(r"[-*:/(]\s*\0|\0\s*[*:/]", written):
+    if not rewriter.idioms or re.search(r"[-*:/(]\s*\0|\0\s*[*:/]", written):
         return None
     written = re.sub(r"\s*\+\s*\0|\0\s*\+\s*", "", written).replace("\0", "1")
     advice = f"Write {written!r}"
@@ -64,7 +64,7 @@ def rewrite(text: str, table: InputFrame, namespace: Any, *, is_formula: bool = 
         if re.search(rf"\b{alias}\.", advice) and namespace.get(alias) is None
     ]
     after = f", after {' and '.join(imports)}" if imports else ""
-    return f"This is R's notation ({', '.join(dict.fromkeys(rewriter.habits))}). {advice}{after}."
+    return f"This is R's notation ({', '.join(dict.fromkeys(rewriter.idioms))}). {advice}{after}."
 
 
 class _Rewriter:
@@ -72,7 +72,7 @@ class _Rewriter:
 
     def __init__(self, table: InputFrame, namespace: Any) -> None:
         self.table, self.namespace = table, namespace
-        self.habits: list[str] = []
+        self.idioms: list[str] = []
         self.offsets: list[str] = []
 
     def arguments(self, tokens: Iterator[str], is_python: bool) -> list[str]:
@@ -101,7 +101,7 @@ class _Rewriter:
             if part not in ("^", "%in%"):
                 done.append(part)
                 continue
-            self.habits.append(part)
+            self.idioms.append(part)
             while done and done[-1].isspace():
                 done.pop()
             left = done.pop() if done else ""
@@ -120,16 +120,16 @@ class _Rewriter:
 
     def word(self, token: str) -> str:
         if token[:1] == "`" and len(token) > 1:
-            self.habits.append("backticks")
+            self.idioms.append("backticks")
             return f"Q({token[1:-1]!r})"
         if "$" in token and re.fullmatch(_NAME, token) and token not in self.table:
-            self.habits.append("$")
+            self.idioms.append("$")
             token = token.rpartition("$")[2]
         if token in self.table:
             is_dotted = re.fullmatch(_NAME, token) and not token.isidentifier()
             return f"Q({token!r})" if is_dotted else token
         if token in _WORDS and self.namespace.get(token) is None:
-            self.habits.append(token)
+            self.idioms.append(token)
             return _WORDS[token]
         return token
 
@@ -139,11 +139,11 @@ class _Rewriter:
         keywords = {match[1]: match[2] for match in named if match}
         for key, value in keywords.items():
             if value in ("T", "F") and value not in self.table:
-                self.habits.append(value)
+                self.idioms.append(value)
                 keywords[key] = str(value == "T")
         is_callers = callable(self.namespace.get(name))
         if not is_callers and (written := self.counterpart(name, given, keywords)):
-            self.habits.append(name)
+            self.idioms.append(name)
             return written
         return f"{name}({', '.join([*given, *map('='.join, keywords.items())])})"
 

@@ -32,8 +32,8 @@ _SCALARS = {
 _DICTS = (dict, OrderedDict, Counter)
 _ARRAYS = (np.ndarray, np.ma.MaskedArray, pd.Series, pd.Categorical)
 # A function with these reads or changes more than the variables that it names.
-_OUTWARD_NAMES = re.compile(r"append|extend|eval|exec|query|globals|open|(read|load|.*from)\w*")
-_OUTWARD_STEPS = {"STORE_GLOBAL", "IMPORT_NAME"}
+_IMPURE_NAMES = re.compile(r"append|extend|eval|exec|query|globals|open|(read|load|.*from)\w*")
+_IMPURE_OPCODES = {"STORE_GLOBAL", "IMPORT_NAME"}
 
 
 def snapshot(value: Any) -> Any:
@@ -51,7 +51,7 @@ def snapshot(value: Any) -> Any:
     return copied
 
 
-def is_settled(value: Any) -> bool:
+def is_frozen(value: Any) -> bool:
     """Whether nothing can change how a result of `snapshot` behaves, in this process."""
     return (
         _is_plain(value)
@@ -112,7 +112,7 @@ def _copy_function(function: FunctionType, callers: tuple[FunctionType, ...]) ->
     One that can be imported is left alone, since that is how it is saved.
     """
     code = function.__code__
-    if vars(function) or function in callers or _home(function) or _reaches_out(code):
+    if vars(function) or function in callers or _home(function) or _is_impure(code):
         return None
 
     def own(value: Any) -> Any:
@@ -124,7 +124,9 @@ def _copy_function(function: FunctionType, callers: tuple[FunctionType, ...]) ->
             return copied
         raise ValueError
 
-    read = {step.argval for step in _steps(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+    read = {
+        step.argval for step in _instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")
+    }
     scope = function.__globals__
     if not all(name in scope or name in vars(builtins) for name in read):
         return None
@@ -143,18 +145,18 @@ def _copy_function(function: FunctionType, callers: tuple[FunctionType, ...]) ->
     return copied
 
 
-def _reaches_out(code: CodeType) -> bool:
+def _is_impure(code: CodeType) -> bool:
     return any(
-        step.opname in _OUTWARD_STEPS
+        step.opname in _IMPURE_OPCODES
         or (step.opname == "STORE_DEREF" and step.argval in code.co_freevars)
-        or (step.opcode in dis.hasname and _OUTWARD_NAMES.fullmatch(step.argval))
-        for step in _steps(code)
+        or (step.opcode in dis.hasname and _IMPURE_NAMES.fullmatch(step.argval))
+        for step in _instructions(code)
     )
 
 
-def _steps(code: CodeType) -> Iterator[dis.Instruction]:
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
     """The instructions of a function, and of those that are defined in it."""
     yield from dis.get_instructions(code)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _steps(constant)
+            yield from _instructions(constant)

@@ -11,12 +11,12 @@ import numpy as np
 import patsy
 
 from hierreg.arrays import Floats
-from hierreg.data.frames import View
+from hierreg.data.frames import RowView
 from hierreg.errors import FormulaError
 from hierreg.formula.expression import Expression
+from hierreg.formula.factor_evaluation import first_run
 from hierreg.formula.polynomials import Quadrature, check_arguments, condense, poly, poly_state
-from hierreg.formula.training import first_run
-from hierreg.formula.transforms import State, Transform, find_transform, spline_options
+from hierreg.formula.transforms import State, StatefulTransform, find_transform, spline_options
 
 _BOUNDS = ("lower_bound", "upper_bound")
 
@@ -39,7 +39,7 @@ class TransformStatistics:
         return self.state, True
 
 
-class _Moments(TransformStatistics):
+class _MeanAndSquares(TransformStatistics):
     """For `center` and `standardize`."""
 
     def merge(self, other: Self) -> Self:
@@ -52,7 +52,7 @@ class _Moments(TransformStatistics):
 
 
 @dataclass(frozen=True)
-class _Span(TransformStatistics):
+class _SplineRange(TransformStatistics):
     """For a spline whose inner knots are given. The state holds its options, with the bounds."""
 
     spline: str
@@ -66,7 +66,7 @@ class _Span(TransformStatistics):
         bounds = {name: self.state[name] for name in _BOUNDS}
         if _is_centred(self.state):
             return bounds, False
-        return _learn(self.spline, np.array([*bounds.values()], dtype=float), **self.state), True
+        return _memorize(self.spline, np.array([*bounds.values()], dtype=float), **self.state), True
 
 
 @dataclass(frozen=True)
@@ -88,37 +88,37 @@ class _Centring(TransformStatistics):
 class _Polynomial(TransformStatistics):
     """For `poly`. A few weighted points stand for all the rows."""
 
-    points: Quadrature
+    rule: Quadrature
     degree: int
 
     def merge(self, other: Self) -> Self:
-        joined = Quadrature(*map(np.concatenate, zip(self.points, other.points, strict=True)))
-        return replace(self, points=condense(joined, self.degree))
+        joined = Quadrature(*map(np.concatenate, zip(self.rule, other.rule, strict=True)))
+        return replace(self, rule=condense(joined, self.degree))
 
     def finish(self) -> tuple[State, bool]:
-        return poly_state(self.points, self.degree), True
+        return poly_state(self.rule, self.degree), True
 
 
-def summarise(
-    expression: Expression, site: int, so_far: State, view: View
+def collect_statistics(
+    expression: Expression, position: int, so_far: State, view: RowView
 ) -> TransformStatistics | None:
     """Summarise some rows for one of an expression's transforms, whose inner ones are learned.
 
     `so_far` is what earlier passes found. Without a row that is of use, the result is None, unless
     the transform needs none.
     """
-    call = expression.program.sites[site]
-    inner = {position - site: expression.states[position] for position in call.inner}
+    call = expression.compiled.transform_calls[position]
+    inner = {i - position: expression.states[i] for i in call.inner}
     alone = replace(expression, source=call.source, states=inner)
-    key, transform = next(iter(alone.program.transforms.items()))
+    key, transform = next(iter(alone.compiled.transforms.items()))
     alone = alone if view.size else for_no_rows(alone)
     found: list[TransformStatistics | None] = [None]
 
     def record(*args: Any, **kwargs: Any) -> State:
-        found.append(_SUMMARISERS[transform](so_far, *args, **kwargs))
+        found.append(_COLLECTORS[transform](so_far, *args, **kwargs))
         return {}
 
-    alone.program.transforms[key] = replace(transform, learn=record, apply=_unchanged)
+    alone.compiled.transforms[key] = replace(transform, memorize=record, apply=_unchanged)
     first_run(alone, view, False)
     return found[-1]
 
@@ -126,24 +126,26 @@ def summarise(
 def for_no_rows(expression: Expression) -> Expression:
     """A copy whose learned transforms, unlike Patsy's, also work on no rows."""
     copy = replace(expression)
-    transforms = {} if copy.source is None else copy.program.transforms
+    transforms = {} if copy.source is None else copy.compiled.transforms
     for key, transform in transforms.items():
         transforms[key] = replace(transform, apply=partial(_apply_to_no_rows, transform))
     return copy
 
 
-def _apply_to_no_rows(transform: Transform, state: State, /, *args: Any, **kwargs: Any) -> Any:
+def _apply_to_no_rows(
+    transform: StatefulTransform, state: State, /, *args: Any, **kwargs: Any
+) -> Any:
     arrays = args[: transform.n_arrays]
     row = [np.full((1, *array.shape[1:]), state.get("lower_bound", 0.0)) for array in arrays]
     return transform.apply(state, *row, *args[len(row) :], **kwargs)[:0]
 
 
-def require_summaries(expression: Expression) -> None:
+def require_mergeable(expression: Expression) -> None:
     """Refuse the transforms that, by their text alone, need all the rows at once."""
-    program = expression.program
-    for site, transform in enumerate(program.transforms.values()):
-        call = program.sites[site]
-        if transform not in _SUMMARISERS:
+    compiled = expression.compiled
+    for position, transform in enumerate(compiled.transforms.values()):
+        call = compiled.transform_calls[position]
+        if transform not in _COLLECTORS:
             raise FormulaError(
                 f"{call.source} cannot be learned one partition at a time. Compute it as a column "
                 "first, or write it as a plain function with its parameters given."
@@ -160,19 +162,21 @@ def _unchanged(state: State, x: Floats, /, *_: Any, **__: Any) -> Floats:
     return x
 
 
-def _learn(name: str, /, *args: Any, **kwargs: Any) -> State:
+def _memorize(name: str, /, *args: Any, **kwargs: Any) -> State:
     # By name, because Patsy's functions cannot be pickled.
     transform = find_transform(getattr(patsy, name))
     assert transform is not None
-    return transform.learn(*args, **kwargs)
+    return transform.memorize(*args, **kwargs)
 
 
 def _is_centred(options: dict[str, Any]) -> bool:
     return isinstance(options.get("constraints"), str)
 
 
-def _moments(so_far: State, x: Floats, /, *_: Any, **__: Any) -> TransformStatistics | None:
-    return _Moments(_learn("center", x)) if len(x) else None
+def _mean_and_squares(
+    so_far: State, x: Floats, /, *_: Any, **__: Any
+) -> TransformStatistics | None:
+    return _MeanAndSquares(_memorize("center", x)) if len(x) else None
 
 
 def _spline(
@@ -181,7 +185,7 @@ def _spline(
     options = spline_options(getattr(patsy, spline), x, *args, **kwargs) | so_far
     if "knots" not in options:
         unbounded = {name: value for name, value in options.items() if name not in _BOUNDS}
-        if n_knots := len(_learn(spline, np.linspace(0, 1), **unbounded)["knots"]):
+        if n_knots := len(_memorize(spline, np.linspace(0, 1), **unbounded)["knots"]):
             raise FormulaError(
                 "the knots would be quantiles, which cannot be found exactly one partition at a "
                 f"time. Pass {n_knots} inner knots as knots=[...] in place of df=; "
@@ -189,18 +193,18 @@ def _spline(
             )
     bounded = all(name in options for name in _BOUNDS)
     if bounded and not _is_centred(options):
-        return _Span(options, spline)
+        return _SplineRange(options, spline)
     if not len(x):
         return None
     if bounded:
-        return _Centring(_learn(spline, x, **options), len(x))
-    return _Span({"lower_bound": x.min(), "upper_bound": x.max()} | options, spline)
+        return _Centring(_memorize(spline, x, **options), len(x))
+    return _SplineRange({"lower_bound": x.min(), "upper_bound": x.max()} | options, spline)
 
 
 def _tensor(so_far: State, /, *bases: Floats, **options: Any) -> TransformStatistics | None:
     if not _is_centred(options):
         return TransformStatistics({"constraints": options.get("constraints")})
-    return _Centring(_learn("te", *bases, **options), len(bases[0])) if len(bases[0]) else None
+    return _Centring(_memorize("te", *bases, **options), len(bases[0])) if len(bases[0]) else None
 
 
 def _poly(
@@ -214,9 +218,9 @@ def _poly(
     return _Polynomial({}, condense(Quadrature(x, np.ones(len(x))), degree), degree)
 
 
-_SUMMARISERS: dict[Transform | None, Callable[..., TransformStatistics | None]] = {
-    find_transform(patsy.center): _moments,
-    find_transform(patsy.standardize): _moments,
+_COLLECTORS: dict[StatefulTransform | None, Callable[..., TransformStatistics | None]] = {
+    find_transform(patsy.center): _mean_and_squares,
+    find_transform(patsy.standardize): _mean_and_squares,
     find_transform(patsy.te): _tensor,
     find_transform(poly): _poly,
     **{find_transform(getattr(patsy, s)): partial(_spline, s) for s in ("bs", "cr", "cc")},

@@ -23,25 +23,27 @@ from hierreg.data.columns import all_finite, by_row, count_rows
 from hierreg.data.label_types import refuse_disguised_numbers
 from hierreg.errors import DataError, FormulaError
 from hierreg.formula.limits import check_size
-from hierreg.formula.polynomials import apply_poly, learn_poly, poly
+from hierreg.formula.polynomials import apply_poly, memorize_poly, poly
 
 State = dict[str, Any]
 _CACHED_ROWS = 8192
 
 
 @dataclass(frozen=True)
-class Transform:
+class StatefulTransform:
     """A pair of functions that both take the arguments written in the formula.
 
-    `learn` returns the state, and `apply` takes it as its first argument. `n_arrays` is how many
+    `memorize` returns the state, and `apply` takes it as its first argument. `n_arrays` is how many
     leading arguments hold rows (None for all), or 0 where that is unknown.
     """
 
-    learn: Callable[..., State]
+    memorize: Callable[..., State]
     apply: Callable[..., Any]
     n_arrays: int | None = 1
 
-    def __call__(self, states: dict[int, State], site: int, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(
+        self, states: dict[int, State], position: int, /, *args: Any, **kwargs: Any
+    ) -> Any:
         """Transform the rows, first learning ``states[site]`` from them if it is not there."""
         if self.n_arrays == 1 and "x" in kwargs:
             args = (kwargs.pop("x"), *args)
@@ -56,9 +58,9 @@ class Transform:
                 return undefined
             arrays = [array[usable] for array in arrays]
         args = (*arrays, *args[len(arrays) :])
-        if site not in states:
-            states[site] = self.learn(*args, **kwargs)
-        result = self.apply(states[site], *args, **kwargs)
+        if position not in states:
+            states[position] = self.memorize(*args, **kwargs)
+        result = self.apply(states[position], *args, **kwargs)
         if usable is not None:
             result, finite = np.empty((len(usable), *result.shape[1:])), result
             result.T[...] = undefined
@@ -75,7 +77,7 @@ def _floats(values: Any) -> Floats:
     return np.asarray(values, dtype=np.float64)
 
 
-def _moments(x: Floats, *_: Any, **__: Any) -> State:
+def _mean_and_squares(x: Floats, *_: Any, **__: Any) -> State:
     mean = x.mean(axis=0)
     mean = mean + (x - mean).mean(axis=0)
     return {"count": len(x), "mean": mean, "squares": np.square(x - mean).sum(axis=0)}
@@ -94,7 +96,7 @@ def _standardize(
     return x / np.sqrt(state["squares"] / (state["count"] - ddof)) if rescale else x
 
 
-def _memorize(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _patsy_transform(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     transform = function.__patsy_stateful_transform__()
     transform.memorize_chunk(*args, **kwargs)
     transform.memorize_finish()
@@ -103,9 +105,9 @@ def _memorize(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def spline_options(function: Any, x: Floats, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
     """The options of a call to one of Patsy's splines, by name, unless they are None."""
-    bound = _signature(function).bind(None, x, *args, **kwargs)
-    bound.apply_defaults()
-    return {name: value for name, value in [*bound.arguments.items()][2:] if value is not None}
+    arguments = _signature(function).bind(None, x, *args, **kwargs)
+    arguments.apply_defaults()
+    return {name: value for name, value in [*arguments.arguments.items()][2:] if value is not None}
 
 
 @cache
@@ -113,13 +115,13 @@ def _signature(function: Any) -> Signature:
     return signature(function.__patsy_stateful_transform__.transform)
 
 
-def _learn_spline(function: Any, /, x: Floats, *args: Any, **kwargs: Any) -> State:
+def _memorize_spline(function: Any, /, x: Floats, *args: Any, **kwargs: Any) -> State:
     options = spline_options(function, x, *args, **kwargs)
     check_size(options.get("df", 0), len(x), "The spline", "Use a smaller df.")
     options = {"lower_bound": x.min(), "upper_bound": x.max()} | options
     if "df" in options and "knots" not in options:
         options["knots"] = _default_knots(function, x, options)
-    _memorize(function, x[:1], **options)  # Patsy refuses options that do not go together.
+    _patsy_transform(function, x[:1], **options)  # Patsy refuses options that do not go together.
     state: State = {name: np.float64(options[name]) for name in ("lower_bound", "upper_bound")}
     knots = np.asarray(options["knots"], dtype=np.float64)
     if function is patsy.bs:
@@ -200,7 +202,7 @@ def _apply_cubic_spline(function: Any, state: State, /, x: Floats, *_: Any, **__
     return function(x, **state)
 
 
-def _learn_tensor(*bases: Floats, constraints: Any = None) -> State:
+def _memorize_tensor(*bases: Floats, constraints: Any = None) -> State:
     width = prod(basis[0].size for basis in bases)
     check_size(width, len(bases[0]), "The tensor product", "Use smaller bases.")
     return _constraints(partial(patsy.te, *bases), constraints)
@@ -210,8 +212,8 @@ def _apply_tensor(state: State, *bases: Floats, **_: Any) -> Any:
     return patsy.te(*bases, **state)
 
 
-def _learn_custom(function: Any, /, *args: Any, **kwargs: Any) -> State:
-    return dict(vars(_memorize(function, *args, **kwargs)))
+def _memorize_custom(function: Any, /, *args: Any, **kwargs: Any) -> State:
+    return dict(vars(_patsy_transform(function, *args, **kwargs)))
 
 
 def _apply_custom(function: Any, state: State, /, *args: Any, **kwargs: Any) -> Any:
@@ -221,21 +223,25 @@ def _apply_custom(function: Any, state: State, /, *args: Any, **kwargs: Any) -> 
 
 
 _BUILT_IN = {
-    patsy.center: Transform(_moments, _center),
-    patsy.standardize: Transform(_moments, _standardize),
-    poly: Transform(learn_poly, apply_poly),
-    patsy.te: Transform(_learn_tensor, _apply_tensor, None),
-    patsy.bs: Transform(partial(_learn_spline, patsy.bs), _apply_b_spline),
+    patsy.center: StatefulTransform(_mean_and_squares, _center),
+    patsy.standardize: StatefulTransform(_mean_and_squares, _standardize),
+    poly: StatefulTransform(memorize_poly, apply_poly),
+    patsy.te: StatefulTransform(_memorize_tensor, _apply_tensor, None),
+    patsy.bs: StatefulTransform(partial(_memorize_spline, patsy.bs), _apply_b_spline),
     **{
-        spline: Transform(partial(_learn_spline, spline), partial(_apply_cubic_spline, spline))
+        spline: StatefulTransform(
+            partial(_memorize_spline, spline), partial(_apply_cubic_spline, spline)
+        )
         for spline in (patsy.cr, patsy.cc)
     },
 }
 
 
-def find_transform(function: Any) -> Transform | None:
+def find_transform(function: Any) -> StatefulTransform | None:
     """The transform that stands in for `function`, if that is `poly` or a stateful transform."""
     if function is not poly and not hasattr(function, "__patsy_stateful_transform__"):
         return None
-    custom = Transform(partial(_learn_custom, function), partial(_apply_custom, function), 0)
+    custom = StatefulTransform(
+        partial(_memorize_custom, function), partial(_apply_custom, function), 0
+    )
     return _BUILT_IN.get(function, custom)

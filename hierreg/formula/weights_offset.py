@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Mapping
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -10,42 +11,70 @@ import numpy as np
 import pandas as pd
 
 from hierreg.data.columns import Column
-from hierreg.data.frames import InputFrame, View
+from hierreg.data.frames import InputFrame, RowView
+from hierreg.data.usable_rows import ComputedExtra, UsableRows
 from hierreg.errors import DataError, FormulaError
 from hierreg.formula.expression import Expression
+from hierreg.formula.factor_evaluation import (
+    EvaluatedExpression,
+    ResolvedExpression,
+    evaluate_on_training,
+    resolve_names,
+)
 from hierreg.formula.r_notation import rewrite
-from hierreg.formula.training import Bound, Learned, bind, learn
 
 # A column's name, an expression, one number for all rows, or whether there was an array.
-Recalled = str | Expression | float | bool
+ExtraSource = str | Expression | float | bool
 
 
-def bind_extra(text: str, argument: str, table: InputFrame, namespace: Any) -> Bound:
+def resolve_extra(
+    text: str, argument: str, table: InputFrame, namespace: Any
+) -> ResolvedExpression:
     """Read text that names no column as an expression of columns."""
     no_column = f"{argument}={text!r} is not a column of the data"
     if text.isidentifier():
         raise DataError(f"{no_column}.")
     try:
-        bound = bind(text.strip(), table, namespace)
+        resolved = resolve_names(text.strip(), table, namespace)
     except FormulaError as error:
         advice = rewrite(text, table, namespace, is_formula=False) or error
         raise DataError(f"{no_column}, and cannot be computed from them. {advice}") from None
-    expression = bound.expression
+    expression = resolved.expression
     if not expression.columns:
         raise DataError(f"{no_column}, and uses none. Pass a number without quotes.")
-    if expression.source and (expression.program.transforms or expression.program.summarises):
+    if expression.source and (expression.compiled.transforms or expression.compiled.aggregates):
         raise _not_rowwise(text, argument)
-    return bound
+    return resolved
 
 
-def compute(given: Bound | Expression, argument: str, table: InputFrame, view: View) -> Column:
+def select_rows(
+    table: InputFrame,
+    required: Iterable[Hashable],
+    extras: Mapping[str, Any],
+    *,
+    missing: str = "drop",
+    training: bool = True,
+) -> UsableRows:
+    """The rows that have all `required` columns and all `extras`, which may be expressions."""
+    extras = dict(extras)
+    for argument, given in extras.items():
+        if isinstance(given, ResolvedExpression | Expression):
+            expression = given.expression if isinstance(given, ResolvedExpression) else given
+            compute = partial(_compute, given, argument, table)
+            extras[argument] = ComputedExtra(expression.required, compute)
+    return UsableRows(table, required, extras, missing=missing, training=training)
+
+
+def _compute(
+    given: ResolvedExpression | Expression, argument: str, table: InputFrame, view: RowView
+) -> Column:
     """An expression's values on some rows. One that is only bound is checked on them first."""
     if isinstance(given, Expression):
         return given.evaluate(view)
-    learned = learn(given, table, view)
-    if not learned.expression.rowwise:
-        raise _not_rowwise(learned.expression.name, argument)
-    return learned.column
+    evaluated = evaluate_on_training(given, table, view)
+    if not evaluated.expression.rowwise:
+        raise _not_rowwise(evaluated.expression.name, argument)
+    return evaluated.column
 
 
 def _not_rowwise(text: str, argument: str) -> DataError:
@@ -55,32 +84,32 @@ def _not_rowwise(text: str, argument: str) -> DataError:
     )
 
 
-def inputs_of(given: Recalled) -> tuple[Hashable, ...]:
+def inputs_of(given: ExtraSource) -> tuple[Hashable, ...]:
     """The columns that weights or an offset are read from."""
     if isinstance(given, Expression):
         return given.columns
     return (given,) if isinstance(given, str) else ()
 
 
-def recall(given: Any) -> Recalled:
+def source_of(given: Any) -> ExtraSource:
     """What a model remembers of its weights or offset."""
-    if isinstance(given, Learned):
+    if isinstance(given, EvaluatedExpression):
         return given.expression
     if isinstance(given, str):
         return given
     return float(given) if isinstance(given, Real) else given is not None
 
 
-def describe(recalled: Recalled) -> str | None:
+def describe(source: ExtraSource) -> str | None:
     """The weights or offset as a summary shows them; None if there are none."""
-    if isinstance(recalled, bool):
-        return "yes" if recalled else None
-    if isinstance(recalled, Expression):
-        return recalled.name
-    return recalled if isinstance(recalled, str) else f"{recalled:g}"
+    if isinstance(source, bool):
+        return "yes" if source else None
+    if isinstance(source, Expression):
+        return source.name
+    return source if isinstance(source, str) else f"{source:g}"
 
 
-def for_new_rows(given: Any, trained: Recalled, argument: str, table: InputFrame) -> Any:
+def for_new_rows(given: Any, trained: ExtraSource, argument: str, table: InputFrame) -> Any:
     """What stands for the training weights or offset in new rows."""
     if given is None and trained is True:
         raise DataError(
@@ -93,4 +122,4 @@ def for_new_rows(given: Any, trained: Recalled, argument: str, table: InputFrame
         return given
     # The caller's variables are out of reach here, but for those that the model has kept.
     kept = trained.names if isinstance(trained, Expression) else {}
-    return bind_extra(given, argument, table, {"np": np, "pd": pd} | kept)
+    return resolve_extra(given, argument, table, {"np": np, "pd": pd} | kept)

@@ -10,6 +10,7 @@ from patsy import EvalEnvironment
 from hierreg.data.frames import is_dask
 from hierreg.errors import OptionError
 from hierreg.formula.array_design import from_arrays
+from hierreg.formula.call import ModelCall
 from hierreg.formula.formula_design import from_formula
 from hierreg.formula.group_means import mean_columns
 from hierreg.linear.sample import MemorySample, ReducedSample, Sample, merge_batches, reduce_batch
@@ -38,9 +39,8 @@ class GroupedModel:
         offset: Any = None,
         missing: str = "drop",
     ) -> None:
-        encoded = from_arrays(
-            endog, exog, groups, exog_group, weights=weights, offset=offset, missing=missing
-        )
+        call = ModelCall(weights=weights, offset=offset, missing=missing)
+        encoded = from_arrays(endog, exog, groups, exog_group, call)
         self.sample = MemorySample(*encoded)
 
     @classmethod
@@ -55,13 +55,12 @@ class GroupedModel:
     ) -> Self:
         """Build the model from a formula; see `hierreg.ridge` for the parameters."""
         env = EvalEnvironment.capture(eval_env, reference=1)
+        call = ModelCall(formula, weights, offset, missing, env)
         if is_dask(data):
             from hierreg.streaming.dask_sample import read_sample
 
-            return cls._from_sample(read_sample(formula, data, env, weights, offset, missing))
-        encoded = from_formula(
-            formula, data, env=env, weights=weights, offset=offset, missing=missing
-        )
+            return cls._from_sample(read_sample(call, data))
+        encoded = from_formula(call, data)
         return cls._from_sample(MemorySample(*encoded))
 
     def update(
@@ -107,7 +106,7 @@ class GroupedModel:
             from hierreg.streaming.dask_frame import PartitionedFrame
             from hierreg.streaming.dask_sample import read_batch
 
-            batch = read_batch(encoder, PartitionedFrame(data, weights, offset))
+            batch = read_batch(encoder, PartitionedFrame(data, weights=weights, offset=offset))
         else:
             encoded = encoder.encode_batch(
                 data,

@@ -244,7 +244,7 @@ class Results(ReadOnly, Generic[FactorT]):
                 "partitions. Predict known groups with new_groups='raise', or rows in memory."
             )
         frame = PartitionedFrame(data, offset=offset)
-        return frame.map(sample.encoder, lambda piece: predict(piece.data, offset=piece.offset))
+        return frame.map(sample.encoder, lambda rows: predict(rows.data, **rows.extras))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit to a file that `hierreg.load` opens, in this and every later release.

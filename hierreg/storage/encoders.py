@@ -11,11 +11,11 @@ from hierreg.formula.array_arguments import ArraySpec
 from hierreg.formula.encoder import Encoder
 from hierreg.formula.expression import Expression
 from hierreg.formula.group_means import GroupMeans
-from hierreg.formula.model_matrix import Part, Variable
+from hierreg.formula.model_matrix import Variable, VariableColumn
 from hierreg.formula.portable import Unavailable
 from hierreg.formula.probes import Probes
 from hierreg.formula.snapshots import is_small, snapshot
-from hierreg.formula.weights_offset import Recalled
+from hierreg.formula.weights_offset import ExtraSource
 from hierreg.storage.archive import State
 from hierreg.storage.values import pack, unpack
 
@@ -56,10 +56,10 @@ def write_encoder(encoder: Encoder) -> State:
             }
             for factor, parts in zip(design.factors, encoder.groupings, strict=True)
         ],
-        "weights": _write_recalled(encoder.weights),
-        "offset": _write_recalled(encoder.offset),
+        "weights": _write_extra(encoder.weights),
+        "offset": _write_extra(encoder.offset),
         "missing": encoder.missing,
-        "verbatim": list(encoder.verbatim),
+        "verbatim": list(encoder.categorical_groupers),
         "arrays": spec
         and {
             "exog": list(spec.exog),
@@ -112,14 +112,17 @@ def _read_encoder(state: State, namespace: Any) -> Encoder:
             for v in state["variables"]
         ),
         matrix_columns=tuple(
-            tuple(Part(v, index, scores and tuple(scores)) for v, index, scores in column["parts"])
+            tuple(
+                VariableColumn(v, index, scores and tuple(scores))
+                for v, index, scores in column["parts"]
+            )
             for column in state["columns"]
         ),
         groupings=tuple(tuple(groupers[i] for i in f["groupers"]) for f in state["factors"]),
-        weights=_read_recalled(state["weights"], namespace),
-        offset=_read_recalled(state["offset"], namespace),
+        weights=_read_extra(state["weights"], namespace),
+        offset=_read_extra(state["offset"], namespace),
         missing=state["missing"],
-        verbatim=tuple(state["verbatim"]),
+        categorical_groupers=tuple(state["verbatim"]),
         arrays=spec
         and ArraySpec(
             tuple(spec["exog"]),
@@ -131,11 +134,11 @@ def _read_encoder(state: State, namespace: Any) -> Encoder:
     )
 
 
-def _write_recalled(recalled: Recalled) -> Any:
-    return _write_expression(recalled) if isinstance(recalled, Expression) else recalled
+def _write_extra(source: ExtraSource) -> Any:
+    return _write_expression(source) if isinstance(source, Expression) else source
 
 
-def _read_recalled(state: Any, namespace: Any) -> Any:
+def _read_extra(state: Any, namespace: Any) -> Any:
     return _read_expression(state, namespace) if isinstance(state, dict) else state
 
 
@@ -152,18 +155,20 @@ def _write_expression(expression: Expression) -> State:
         "source": expression.source,
         "columns": pack(list(expression.columns)),
         "names": _write_values(expression.names),
-        "transforms": [[site, _write_values(state)] for site, state in expression.states.items()],
+        "transforms": [
+            [position, _write_values(state)] for position, state in expression.states.items()
+        ],
         "integers": pack(list(expression.integers)),
         "categories": pack([[name, *rest] for name, rest in expression.categories.items()]),
-        "clocks": pack(expression.clocks),
+        "clocks": pack(expression.time_types),
         "rowwise": expression.rowwise,
-        "gaps": expression.gaps,
+        "gaps": expression.nan_is_missing,
         "probes": _write_probes(expression.probes),
     }
 
 
 def _write_probes(probes: Probes | None) -> State | None:
-    if probes is not None and probes.made_up:
+    if probes is not None and probes.synthetic:
         with suppress(StorageError):  # Labels may be objects of any class.
             return {"inputs": pack(probes.inputs), "outputs": probes.outputs}
     return None
@@ -179,7 +184,7 @@ def _read_expression(state: State, namespace: Any) -> Expression:
         state["source"],
         tuple(unpack(state["columns"])),
         _read_values(state["names"], namespace),
-        {site: _read_values(stored, {}) for site, stored in state["transforms"]},
+        {position: _read_values(stored, {}) for position, stored in state["transforms"]},
         tuple(unpack(state["integers"])),
         {name: (labels, ordered) for name, labels, ordered in unpack(state["categories"])},
         unpack(state["clocks"]),

@@ -14,7 +14,7 @@ from hierreg.errors import DataError, HierregError, OptionError
 from hierreg.extras import require
 from hierreg.formula.encoder import Encoder
 from hierreg.streaming.dask_tree import compute_tree, merge_tree
-from hierreg.streaming.partition_design import Piece
+from hierreg.streaming.partition_design import Partition
 
 T = TypeVar("T")
 
@@ -34,13 +34,13 @@ class _Attached:
 class _Task:
     """A function of one partition. Dask neither looks into it nor hashes it."""
 
-    function: Callable[[Piece], Any]
-    extras: tuple[Any, ...]
+    function: Callable[[Partition], Any]
+    extras: dict[str, Any]
     token: str = field(default_factory=lambda: uuid4().hex)
 
     def __call__(self, data: pd.DataFrame, *awaited: object) -> Any:
         try:
-            return self.function(_piece(data, self.extras))
+            return self.function(_partition(data, self.extras))
         except HierregError as error:
             if len(data):
                 first, last = data.index[:1].item(), data.index[-1:].item()
@@ -54,10 +54,12 @@ class _Task:
         return self.token
 
 
-def _piece(data: pd.DataFrame, extras: tuple[Any, ...]) -> Piece:
-    return Piece(
-        data, *(data[e.name].rename(e.own_name) if isinstance(e, _Attached) else e for e in extras)
-    )
+def _partition(data: pd.DataFrame, extras: dict[str, Any]) -> Partition:
+    values = {
+        argument: data[given.name].rename(given.own_name) if isinstance(given, _Attached) else given
+        for argument, given in extras.items()
+    }
+    return Partition(data, values)
 
 
 def _passed(check: Callable[[T], None], value: T) -> pd.Series:
@@ -77,36 +79,34 @@ def require_formula(encoder: Encoder) -> None:
 class PartitionedFrame:
     """A Dask DataFrame, with weights and an offset that are column names, numbers or Series."""
 
-    def __init__(self, data: Any, weights: Any = None, offset: Any = None) -> None:
+    def __init__(self, data: Any, **extras: Any) -> None:
         if not isinstance(data, dd.DataFrame):
             raise DataError(
                 f"data on Dask must be a Dask DataFrame, not {type(data).__name__}. Convert it, "
                 "as with dask.dataframe.from_dask_array or .to_frame()."
             )
-        extras = []
-        for argument, values in {"weights": weights, "offset": offset}.items():
+        for argument, values in extras.items():
             if isinstance(values, dd.Series):
                 data = data.assign(**{f"({argument})": values})
-                values = _Attached(f"({argument})", values.name)
+                extras[argument] = _Attached(f"({argument})", values.name)
             elif not isinstance(values, str | Real | None):
                 raise OptionError(
                     f"With a Dask frame, {argument} must be text, a number or a Dask "
                     f"Series, not {type(values).__name__}."
                 )
-            extras.append(values)
         # Assigning a column changes a Dask frame in place. The copy shares its plan and no rows.
-        self._data, self._extras = data.copy(), tuple(extras)
+        self._data, self._extras = data.copy(), extras
 
     @property
-    def template(self) -> Piece:
+    def template(self) -> Partition:
         """The columns without rows. A Categorical has no categories if they are not known."""
         empty = dd.utils.strip_unknown_categories(dd.utils.make_meta(self._data))
-        return _piece(empty, self._extras)
+        return _partition(empty, self._extras)
 
     def fold(
         self,
         columns: Sequence[Hashable],
-        task: Callable[[Piece], T],
+        task: Callable[[Partition], T],
         merge: Callable[[Sequence[T]], T],
         purpose: str,
     ) -> T:
@@ -116,7 +116,7 @@ class PartitionedFrame:
     def lazy_check(
         self,
         columns: Sequence[Hashable],
-        task: Callable[[Piece], T],
+        task: Callable[[Partition], T],
         merge: Callable[[Sequence[T]], T],
         check: Callable[[T], None],
     ) -> Any:
@@ -125,7 +125,9 @@ class PartitionedFrame:
         # In Dask 2025.1, map_partitions waits for a lazy number but not for a delayed value.
         return dd.from_delayed([passed], meta=pd.Series(dtype=float)).sum()
 
-    def map(self, encoder: Encoder, function: Callable[[Piece], pd.Series], *awaited: Any) -> Any:
+    def map(
+        self, encoder: Encoder, function: Callable[[Partition], pd.Series], *awaited: Any
+    ) -> Any:
         """The lazy Series that `function` makes of the columns that `encoder` reads.
 
         No partition of it is computed before the lazy numbers in `awaited`.
@@ -134,14 +136,14 @@ class PartitionedFrame:
         # A trial without rows refuses bad options and missing columns now rather than later.
         return self._apply(encoder.data_columns, function, function(self.template), *awaited)
 
-    def _leaves(self, columns: Sequence[Hashable], task: Callable[[Piece], Any]) -> Any:
+    def _leaves(self, columns: Sequence[Hashable], task: Callable[[Partition], Any]) -> Any:
         # Dask fuses this with the reading of a partition, so that no row leaves its worker.
         return self._apply(columns, task, pd.Series(dtype=object)).to_delayed()
 
     def _apply(
         self, columns: Sequence[Hashable], function: Any, meta: pd.Series, *awaited: Any
     ) -> Any:
-        extras = [getattr(extra, "name", extra) for extra in self._extras]
+        extras = [getattr(extra, "name", extra) for extra in self._extras.values()]
         texts = {extra for extra in extras if isinstance(extra, str)}
         # Text that names no column is an expression, which spells out the names of its columns.
         code = " ".join(texts.difference(self._data.columns))

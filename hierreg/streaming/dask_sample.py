@@ -8,18 +8,18 @@ from functools import cached_property, partial
 from typing import Any
 
 import pandas as pd
-from patsy import EvalEnvironment
 
 from hierreg.arrays import Floats
 from hierreg.data.design import Rows
 from hierreg.data.replication import require_groups
 from hierreg.errors import OptionError
+from hierreg.formula.call import ModelCall
 from hierreg.formula.encoder import Encoder
 from hierreg.linear.sample import Batch, ReducedSample, merge_batches, reduce_batch, whole_is_small
 from hierreg.pls.merging import recentre
-from hierreg.streaming.dask_digest import Digest
+from hierreg.streaming.checksum import Checksum
 from hierreg.streaming.dask_frame import PartitionedFrame, require_formula
-from hierreg.streaming.partition_design import Piece, from_partitions, tally_rows
+from hierreg.streaming.partition_design import Partition, count_usable_rows, from_partitions
 
 
 class DaskSample(ReducedSample):
@@ -40,7 +40,7 @@ class DaskSample(ReducedSample):
         """A lazy Series with a value for each training row, or an error if they have changed."""
         # A partition cannot be checked by itself, as Dask may split the rows differently each time.
         encoder, task = self.encoder, _reducer(self.encoder, whole=False)
-        require_same = self._digest.require_same
+        require_same = self._checksum.require_same
         checked = self._frame.lazy_check(encoder.data_columns, task, merge_batches, require_same)
         return self._frame.map(encoder, partial(_on_rows, encoder, function), checked)
 
@@ -70,29 +70,29 @@ class DaskSample(ReducedSample):
     @cached_property
     def _whole(self) -> Batch:
         batch = read_batch(self.encoder, self._frame, whole=True)
-        self._digest.require_same(batch)
+        self._checksum.require_same(batch)
         return batch
 
     @cached_property
-    def _digest(self) -> Digest:
-        return Digest(self.batch())
+    def _checksum(self) -> Checksum:
+        return Checksum(self.batch())
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The frame may hold every row, or refer to a cluster that will be gone.
         return ReducedSample, (self.encoder, self.batch())
 
 
-def read_sample(
-    formula: str, data: Any, env: EvalEnvironment, weights: Any, offset: Any, missing: str
-) -> DaskSample:
+def read_sample(call: ModelCall, data: Any) -> DaskSample:
     """Learn a formula's design from a Dask frame, and reduce all its rows."""
-    frame = PartitionedFrame(data, weights, offset)
-    encoder = from_partitions(formula, frame, env=env, missing=missing)
+    frame = PartitionedFrame(data, **call.extras)
+    encoder = from_partitions(call, frame)
     batch = read_batch(encoder, frame, whole=False)
     if batch.reduced is None:
-        tally_rows(encoder, frame).require_rows()
+        count_usable_rows(encoder, frame).require_rows()
     else:
-        require_groups(batch.labels, batch.reduced.codes, batch.reduced.counts, encoder.verbatim)
+        require_groups(
+            batch.labels, batch.reduced.codes, batch.reduced.counts, encoder.categorical_groupers
+        )
     return DaskSample(encoder.with_labels(batch.labels), batch, frame)
 
 
@@ -104,15 +104,17 @@ def read_batch(encoder: Encoder, frame: PartitionedFrame, whole: bool | None = N
     return frame.fold(encoder.data_columns, task, merge_batches, "Reducing the rows")
 
 
-def _reducer(encoder: Encoder, whole: bool | None) -> Callable[[Piece], Batch]:
+def _reducer(encoder: Encoder, whole: bool | None) -> Callable[[Partition], Batch]:
     # The tasks need none of the groups that the model has so far.
     return partial(_reduce, encoder.with_labels([pd.Index([]) for _ in encoder.groupings]), whole)
 
 
-def _reduce(encoder: Encoder, whole: bool | None, piece: Piece) -> Batch:
-    encoded = encoder.encode_batch(piece.data, weights=piece.weights, offset=piece.offset)
+def _reduce(encoder: Encoder, whole: bool | None, partition: Partition) -> Batch:
+    encoded = encoder.encode_batch(partition.data, **partition.extras)
     return reduce_batch(encoder.design, *encoded, whole)
 
 
-def _on_rows(encoder: Encoder, function: Callable[[Rows], pd.Series], piece: Piece) -> pd.Series:
-    return function(encoder.encode_again(piece.data, weights=piece.weights, offset=piece.offset))
+def _on_rows(
+    encoder: Encoder, function: Callable[[Rows], pd.Series], partition: Partition
+) -> pd.Series:
+    return function(encoder.encode_again(partition.data, **partition.extras))

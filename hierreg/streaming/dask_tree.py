@@ -31,13 +31,13 @@ def merge_tree(leaves: Sequence[Any], merge: Callable[[Sequence[Any]], Any]) -> 
 
 def compute_tree(leaves: Sequence[Any], merge: Callable[[Sequence[T]], T], purpose: str) -> T:
     """Compute `merge_tree`, under a progress bar that is labelled with `purpose`."""
-    root, bar = merge_tree(leaves, merge), _bar_options(purpose)
+    merged, bar = merge_tree(leaves, merge), _bar_options(purpose)
     result: T
     if (client := _client()) is not None:
-        result = _compute_on_cluster(client, root, leaves, bar)
+        result = _compute_on_cluster(client, merged, leaves, bar)
     else:
         with TqdmCallback(tqdm_class=tqdm, unit="task", **bar):
-            result = root.compute()
+            result = merged.compute()
     return result
 
 
@@ -60,10 +60,12 @@ def _bar_options(purpose: str) -> dict[str, Any]:
     return {"desc": purpose, "delay": quiet, "disable": delay is False}
 
 
-def _compute_on_cluster(client: Any, root: Any, leaves: Sequence[Any], bar: dict[str, Any]) -> Any:
+def _compute_on_cluster(
+    client: Any, merged: Any, leaves: Sequence[Any], bar: dict[str, Any]
+) -> Any:
     as_completed = require("distributed", "dask").as_completed
     # Futures of the leaves themselves would keep every partial result in the workers' memory.
-    total, *signals = client.compute([root, *map(dask.delayed(_signal), leaves)])
+    total, *signals = client.compute([merged, *map(dask.delayed(_signal), leaves)])
     try:
         with tqdm(total=len(signals), unit="partition", **bar) as progress:
             for done in as_completed([total, *signals], loop=client.loop):

@@ -13,27 +13,32 @@ from functools import partial, reduce
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
-import patsy
 
 from hierreg.data.columns import Column
 from hierreg.data.distinct import distinct, unite, unite_categories
-from hierreg.data.frames import InputFrame, View
-from hierreg.data.usable_rows import Selection, Tally
+from hierreg.data.frames import InputFrame, RowView
+from hierreg.data.usable_rows import RowCounts
 from hierreg.errors import DataError, FormulaError
-from hierreg.formula.call import Key, bind_call, resolve
+from hierreg.formula.call import ExpressionKey, ModelCall, resolve_call, with_expressions
 from hierreg.formula.encoder import Encoder, columns_of, required_by
 from hierreg.formula.expression import Expression
-from hierreg.formula.formula_design import assemble, learn_all
+from hierreg.formula.factor_evaluation import (
+    EvaluatedExpression,
+    ResolvedExpression,
+    evaluate_on_training,
+    means_nan_as_missing,
+)
+from hierreg.formula.formula_design import assemble, evaluate_all
 from hierreg.formula.parser import Formula
 from hierreg.formula.probes import unite_probes
-from hierreg.formula.training import Bound, Learned, asks_for_gaps, learn
 from hierreg.formula.transform_statistics import (
     TransformStatistics,
+    collect_statistics,
     for_no_rows,
-    require_summaries,
-    summarise,
+    require_mergeable,
 )
 from hierreg.formula.transforms import State
+from hierreg.formula.weights_offset import select_rows
 
 T = TypeVar("T")
 K = TypeVar("K")
@@ -44,82 +49,83 @@ _ACROSS_ROWS = re.compile(
 )
 
 
-class _Site(NamedTuple):
+class _TransformKey(NamedTuple):
     """An expression, and the place of a transform in it."""
 
-    key: Key
-    place: int
+    key: ExpressionKey
+    position: int
 
 
-class Piece(NamedTuple):
+class Partition(NamedTuple):
     """One partition, with its weights and offset as `from_formula` takes them."""
 
     data: Any
-    weights: Any
-    offset: Any
+    extras: dict[str, Any]
 
 
 class Partitions(Protocol):
     """Rows that can be read any number of times, but only one partition at a time."""
 
     @property
-    def template(self) -> Piece:
+    def template(self) -> Partition:
         """The columns without rows. A Categorical has no categories if they are not known."""
 
     def fold(
         self,
         columns: Sequence[Hashable],
-        task: Callable[[Piece], T],
+        task: Callable[[Partition], T],
         merge: Callable[[Sequence[T]], T],
         purpose: str,
     ) -> T:
         """Run `task` on the `columns` of every partition, and merge the results in their order."""
 
 
-def from_partitions(
-    formula: str, partitions: Partitions, *, env: patsy.EvalEnvironment, missing: str = "drop"
-) -> Encoder:
+def from_partitions(call: ModelCall, partitions: Partitions) -> Encoder:
     """Learn the encoder that `from_formula` would from all the rows, but for the groups' labels.
 
     Plain numeric terms are settled by the columns' types, without reading a row.
     """
-    data, weights, offset = partitions.template
-    table = InputFrame(data)
-    parsed, bound = bind_call(formula, table, env.namespace, weights, offset)
-    columns = required_by(each.expression for each in bound.values())
-    Selection(table, columns, *resolve(bound, weights, offset), missing=missing)
-    for (code, _), each in bound.items():
-        with parsed.pointing(code):
+    data, extras = partitions.template
+    # A Dask Series among the extras is replaced by its counterpart without rows.
+    call, table = replace(call, **extras), InputFrame(data)
+    parsed, resolved = resolve_call(call, table)
+    columns = required_by(each.expression for each in resolved.values())
+    # This refuses bad arguments before any row is read.
+    select_rows(table, columns, with_expressions(extras, resolved), missing=call.missing)
+    for (code, _), each in resolved.items():
+        with parsed.locating_errors(code):
             _require_partitionwise(each)
-    bound = _with_categories(bound, partitions)
-    learner = _Learner(parsed, bound, partitions, table, missing)
-    return assemble(parsed, learner.run(), 0, weights, offset, missing)[0]
+    resolved = _with_categories(resolved, partitions)
+    evaluator = _Evaluator(parsed, resolved, partitions, table, call.missing)
+    return assemble(call, parsed, evaluator.run(), 0)[0]
 
 
-def tally_rows(encoder: Encoder, partitions: Partitions) -> Tally:
+def count_usable_rows(encoder: Encoder, partitions: Partitions) -> RowCounts:
     """Read all partitions to find how many rows an encoder leaves out, and why."""
-    task = partial(_tally, encoder)
+    task = partial(_count_partition, encoder)
     return partitions.fold(encoder.data_columns, task, _add_up, "Counting the rows")
 
 
-def _add_up(tallies: Sequence[Tally]) -> Tally:
+def _add_up(tallies: Sequence[RowCounts]) -> RowCounts:
     return sum(tallies[1:], tallies[0])
 
 
-def _tally(encoder: Encoder, piece: Piece) -> Tally:
-    return encoder.select_training(InputFrame(piece.data), piece.weights, piece.offset)[0].tally
+def _count_partition(encoder: Encoder, partition: Partition) -> RowCounts:
+    return encoder.select_training(InputFrame(partition.data), partition.extras)[0].counts
 
 
-def _require_partitionwise(bound: Bound) -> None:
-    if bound.options is not None and bound.options.columns:
+def _require_partitionwise(resolved: ResolvedExpression) -> None:
+    if resolved.options is not None and resolved.options.columns:
         raise FormulaError(
             "The options of C() read the data, and would differ between partitions. Compute them "
             "beforehand, as in levels=['a', 'b']."
         )
-    if bound.expression.source is not None:
-        require_summaries(bound.expression)
-        if bound.expression.program.summarises or _ACROSS_ROWS.search(bound.expression.source):
-            raise _not_rowwise(bound.expression)
+    if resolved.expression.source is not None:
+        require_mergeable(resolved.expression)
+        if resolved.expression.compiled.aggregates or _ACROSS_ROWS.search(
+            resolved.expression.source
+        ):
+            raise _not_rowwise(resolved.expression)
 
 
 def _not_rowwise(expression: Expression) -> FormulaError:
@@ -130,28 +136,34 @@ def _not_rowwise(expression: Expression) -> FormulaError:
     )
 
 
-def _with_categories(bound: dict[Key, Bound], partitions: Partitions) -> dict[Key, Bound]:
+def _with_categories(
+    resolved: dict[ExpressionKey, ResolvedExpression], partitions: Partitions
+) -> dict[ExpressionKey, ResolvedExpression]:
     """Find the categories that code may look at, where the columns' types do not list them."""
-    declared = [item for each in bound.values() for item in each.expression.categories.items()]
-    unknown = list(dict.fromkeys(name for name, (labels, _) in declared if not len(labels)))
+    from_categorical = [
+        item for each in resolved.values() for item in each.expression.categories.items()
+    ]
+    unknown = list(dict.fromkeys(name for name, (labels, _) in from_categorical if not len(labels)))
     if not unknown:
-        return bound
+        return resolved
     merge = partial(reduce, partial(_unite_dicts, _unite_categories))
     found = partitions.fold(unknown, partial(_categories, unknown), merge, "Finding categories")
 
-    def settle(expression: Expression) -> Expression:
+    def with_found(expression: Expression) -> Expression:
         categories = {
             name: (found[name].labels, found[name].ordered) if name in found else known
             for name, known in expression.categories.items()
         }
         return replace(expression, categories=categories)
 
-    return {key: replace(each, expression=settle(each.expression)) for key, each in bound.items()}
+    return {
+        key: replace(each, expression=with_found(each.expression)) for key, each in resolved.items()
+    }
 
 
-def _categories(names: list[Hashable], piece: Piece) -> dict[Hashable, Column]:
-    table = InputFrame(piece.data)
-    return {name: table[name].take(np.arange(0)) for name in names if table[name].declared}
+def _categories(names: list[Hashable], partition: Partition) -> dict[Hashable, Column]:
+    table = InputFrame(partition.data)
+    return {name: table[name].take(np.arange(0)) for name in names if table[name].from_categorical}
 
 
 def _unite_categories(name: Hashable, first: Column, second: Column) -> Column:
@@ -163,22 +175,24 @@ def _unite_dicts(unite: Callable[[K, T, T], T], a: dict[K, T], b: dict[K, T]) ->
 
 
 @dataclass(frozen=True)
-class _Findings:
+class _PassResult:
     """What one pass found in some partitions. The columns of `seen` hold distinct values."""
 
-    tally: Tally
-    seen: dict[Key, Learned] = field(default_factory=dict)
-    summaries: dict[_Site, TransformStatistics] = field(default_factory=dict)
+    counts: RowCounts
+    seen: dict[ExpressionKey, EvaluatedExpression] = field(default_factory=dict)
+    statistics: dict[_TransformKey, TransformStatistics] = field(default_factory=dict)
 
-    def merge(self, other: _Findings) -> _Findings:
-        return _Findings(
-            self.tally + other.tally,
+    def merge(self, other: _PassResult) -> _PassResult:
+        return _PassResult(
+            self.counts + other.counts,
             _unite_dicts(_unite_learned, self.seen, other.seen),
-            _unite_dicts(lambda _, a, b: a.merge(b), self.summaries, other.summaries),
+            _unite_dicts(lambda _, a, b: a.merge(b), self.statistics, other.statistics),
         )
 
 
-def _unite_learned(key: Key, first: Learned, second: Learned) -> Learned:
+def _unite_learned(
+    key: ExpressionKey, first: EvaluatedExpression, second: EvaluatedExpression
+) -> EvaluatedExpression:
     # Where some partition needed integers, all get them.
     kept = max(first, second, key=lambda each: len(each.expression.integers))
     if first.expression.integers == second.expression.integers:
@@ -206,156 +220,185 @@ class _Pass:
     """
 
     formula: Formula
-    bound: dict[Key, Bound]
+    resolved: dict[ExpressionKey, ResolvedExpression]
     missing: str
     masks: list[Expression]
-    watched: list[Key]
-    sites: dict[_Site, State]
+    watched: list[ExpressionKey]
+    transform_calls: dict[_TransformKey, State]
 
     @property
     def columns(self) -> list[Hashable]:
-        return columns_of(each.expression for each in self.bound.values())
+        return columns_of(each.expression for each in self.resolved.values())
 
-    def __call__(self, piece: Piece) -> _Findings:
-        required = required_by(each.expression for each in self.bound.values())
-        extras = resolve(self.bound, piece.weights, piece.offset)
-        selection = Selection(InputFrame(piece.data), required, *extras, missing=self.missing)
-        if selection.view.size:
-            selection.narrow([(mask.name, mask.evaluate(selection.view)) for mask in self.masks])
-        if not selection.view.size:
-            return _Findings(selection.tally)
-        watched = {key: self.bound[key] for key in self.watched}
-        learned, kept = learn_all(self.formula, watched, selection)
-        for (code, _), each in learned.items():
+    def __call__(self, partition: Partition) -> _PassResult:
+        required = required_by(each.expression for each in self.resolved.values())
+        extras = with_expressions(partition.extras, self.resolved)
+        usable = select_rows(InputFrame(partition.data), required, extras, missing=self.missing)
+        if usable.view.size:
+            usable.narrow([(mask.name, mask.evaluate(usable.view)) for mask in self.masks])
+        if not usable.view.size:
+            return _PassResult(usable.counts)
+        watched = {key: self.resolved[key] for key in self.watched}
+        evaluated, kept = evaluate_all(self.formula, watched, usable)
+        for (code, _), each in evaluated.items():
             if not each.expression.rowwise:
                 raise self.formula.error(
                     _not_rowwise(each.expression), self.formula.spans.get(code)
                 )
-        if not selection.view.size:
-            return _Findings(selection.tally)
+        if not usable.view.size:
+            return _PassResult(usable.counts)
         seen = {}
-        for key, each in learned.items():
+        for key, each in evaluated.items():
             column = each.column if kept is None else each.column.take(kept)
             # The groups' labels are collected later, with their rows.
             column = (
                 column.take(np.arange(0)) if key.is_grouper else distinct(column, each.categorical)
             )
             seen[key] = replace(each, column=column)
-        return _Findings(selection.tally, seen, self.summarise(selection.view))
+        return _PassResult(usable.counts, seen, self.collect_statistics(usable.view))
 
-    def summarise(self, view: View) -> dict[_Site, TransformStatistics]:
-        summaries = {}
-        for site, so_far in self.sites.items():
-            with self.formula.pointing(site.key.code):
-                expression = self.bound[site.key].expression
-                summaries[site] = summarise(expression, site.place, so_far, view)
-        return {site: summary for site, summary in summaries.items() if summary is not None}
+    def collect_statistics(self, view: RowView) -> dict[_TransformKey, TransformStatistics]:
+        statistics = {}
+        for transform, so_far in self.transform_calls.items():
+            with self.formula.locating_errors(transform.key.code):
+                expression = self.resolved[transform.key].expression
+                statistics[transform] = collect_statistics(
+                    expression, transform.position, so_far, view
+                )
+        return {
+            transform: collected
+            for transform, collected in statistics.items()
+            if collected is not None
+        }
 
 
-class _Learner:
+class _Evaluator:
     """Makes passes until every transform is learned and every expression's values are known."""
 
     def __init__(
         self,
         formula: Formula,
-        bound: dict[Key, Bound],
+        resolved: dict[ExpressionKey, ResolvedExpression],
         partitions: Partitions,
         template: InputFrame,
         missing: str,
     ) -> None:
-        self.formula, self.bound, self.partitions = formula, bound, partitions
+        self.formula, self.resolved, self.partitions = formula, resolved, partitions
         self.template, self.missing = template, missing
-        self.evident = [key for key in bound if self._is_evident(key)]
+        self.known_from_dtypes = [key for key in resolved if self._is_known_from_dtypes(key)]
 
-    def run(self) -> dict[Key, Learned]:
-        seen, settled = self._learn([])
-        if not settled:
+    def run(self) -> dict[ExpressionKey, EvaluatedExpression]:
+        seen, same_rows = self._run_passes([])
+        if not same_rows:
             # A transformed term made gaps, so transforms have learned from rows that are not used.
-            masks = [each.expression for each in seen.values() if each.expression.gaps]
-            seen, _ = self._learn(masks)
-        return seen | {key: self._without_rows(key) for key in self.evident}
+            masks = [each.expression for each in seen.values() if each.expression.nan_is_missing]
+            seen, _ = self._run_passes(masks)
+        return seen | {key: self._without_rows(key) for key in self.known_from_dtypes}
 
-    def _learn(self, masks: list[Expression]) -> tuple[dict[Key, Learned], bool]:
+    def _run_passes(
+        self, masks: list[Expression]
+    ) -> tuple[dict[ExpressionKey, EvaluatedExpression], bool]:
         """The expressions that need rows, and whether every pass has used the same rows."""
-        self.bound = {
+        self.resolved = {
             key: replace(each, expression=replace(each.expression, states={}))
-            for key, each in self.bound.items()
+            for key, each in self.resolved.items()
         }
-        unlearned: dict[_Site, State] = {
-            _Site(key, place): {}
-            for key, each in self.bound.items()
+        pending: dict[_TransformKey, State] = {
+            _TransformKey(key, position): {}
+            for key, each in self.resolved.items()
             if each.expression.source is not None
-            for place in each.expression.program.sites
+            for position in each.expression.compiled.transform_calls
         }
-        needed = [key for key in self.bound if key not in self.evident]
-        seen: dict[Key, Learned] = {}
+        needed = [key for key in self.resolved if key not in self.known_from_dtypes]
+        seen: dict[ExpressionKey, EvaluatedExpression] = {}
         sizes = set()
-        while unlearned or len(seen) < len(needed):
-            waiting = {site.key for site in unlearned}
+        while pending or len(seen) < len(needed):
+            waiting = {transform.key for transform in pending}
             watched = [key for key in needed if key not in waiting]
-            sites = {site: state for site, state in unlearned.items() if self._is_due(site)}
-            task = _Pass(self.formula, self.bound, self.missing, masks, watched, sites)
-            plain = {site: state for site, state in sites.items() if self._is_plain(site.key)}
+            transform_calls = {
+                transform: state
+                for transform, state in pending.items()
+                if self._is_ready(transform)
+            }
+            task = _Pass(self.formula, self.resolved, self.missing, masks, watched, transform_calls)
+            plain = {
+                transform: state
+                for transform, state in transform_calls.items()
+                if self._is_plain(transform.key)
+            }
             # With no rows, this finds the transforms that need none, and refuses bad options.
-            summaries = replace(task, sites=plain).summarise(View(self.template))
-            if not summaries:
+            statistics = replace(task, transform_calls=plain).collect_statistics(
+                RowView(self.template)
+            )
+            if not statistics:
                 found = self._read(task)
-                seen, summaries = found.seen, found.summaries
-                sizes.add(found.tally.n_used)
-            for site, summary in summaries.items():
-                expression = self.bound[site.key].expression
-                with self.formula.pointing(site.key.code), expression.blamed(View(self.template)):
-                    unlearned[site], complete = summary.finish()
+                seen, statistics = found.seen, found.statistics
+                sizes.add(found.counts.n_used)
+            for transform, collected in statistics.items():
+                expression = self.resolved[transform.key].expression
+                with (
+                    self.formula.locating_errors(transform.key.code),
+                    expression.naming_errors(RowView(self.template)),
+                ):
+                    pending[transform], complete = collected.finish()
                 if complete:
-                    expression.states[site.place] = unlearned.pop(site)
+                    expression.states[transform.position] = pending.pop(transform)
         return seen, len(sizes) <= 1
 
-    def _read(self, task: _Pass) -> _Findings:
-        merge = partial(reduce, _Findings.merge)
-        found: _Findings = self.partitions.fold(task.columns, task, merge, "Learning the design")
-        found.tally.require_rows()
-        if undefined := [site.key.code for site in task.sites if site not in found.summaries]:
+    def _read(self, task: _Pass) -> _PassResult:
+        merge = partial(reduce, _PassResult.merge)
+        found: _PassResult = self.partitions.fold(task.columns, task, merge, "Learning the design")
+        found.counts.require_rows()
+        if undefined := [
+            transform.key.code
+            for transform in task.transform_calls
+            if transform not in found.statistics
+        ]:
             raise DataError(
                 f"{undefined[0]} is infinite or undefined in every row, as from the log of a "
                 "value ≤ 0 or a division by zero."
             )
         return found
 
-    def _is_due(self, site: _Site) -> bool:
+    def _is_ready(self, transform: _TransformKey) -> bool:
         """Whether the transforms among a transform's arguments are all learned."""
-        expression = self.bound[site.key].expression
-        inner = expression.program.sites[site.place].inner
-        return all(place in expression.states for place in inner)
+        expression = self.resolved[transform.key].expression
+        inner = expression.compiled.transform_calls[transform.position].inner
+        return all(position in expression.states for position in inner)
 
-    def _is_plain(self, key: Key) -> bool:
+    def _is_plain(self, key: ExpressionKey) -> bool:
         """Whether an expression is a column, or arithmetic on numbers that leaves no gaps."""
-        expression = self.bound[key].expression
+        expression = self.resolved[key].expression
         return expression.source is None or (
-            expression.program.elementwise
+            expression.compiled.elementwise
             and self._reads_numbers(expression)
-            and not asks_for_gaps(expression)
+            and not means_nan_as_missing(expression)
         )
 
     def _reads_numbers(self, expression: Expression) -> bool:
         return all(self.template[name].labels is None for name in expression.columns)
 
-    def _is_evident(self, key: Key) -> bool:
+    def _is_known_from_dtypes(self, key: ExpressionKey) -> bool:
         """Whether the columns' types tell all that the design needs of an expression's values."""
-        bound = self.bound[key]
-        if not self._is_plain(key) or bound.expression.changeable:
+        resolved = self.resolved[key]
+        if not self._is_plain(key) or resolved.expression.changeable:
             return False
         if key.is_grouper:
             return True
-        if not bound.categorical:
-            return self._reads_numbers(bound.expression)
-        if bound.options is None:
+        if not resolved.categorical:
+            return self._reads_numbers(resolved.expression)
+        if resolved.options is None:
             return False
-        with self.formula.pointing(key.code):
-            return bound.options.run(View(self.template))[0].levels is not None
+        with self.formula.locating_errors(key.code):
+            return resolved.options.run(RowView(self.template))[0].levels is not None
 
-    def _without_rows(self, key: Key) -> Learned:
-        bound = replace(self.bound[key], expression=for_no_rows(self.bound[key].expression))
-        with self.formula.pointing(key.code):
-            learned = learn(bound, self.template, View(self.template), labels=key.is_grouper)
+    def _without_rows(self, key: ExpressionKey) -> EvaluatedExpression:
+        resolved = replace(
+            self.resolved[key], expression=for_no_rows(self.resolved[key].expression)
+        )
+        with self.formula.locating_errors(key.code):
+            evaluated = evaluate_on_training(
+                resolved, self.template, RowView(self.template), labels=key.is_grouper
+            )
         # A copy compiles its code afresh, with the ordinary transforms.
-        return replace(learned, expression=replace(learned.expression))
+        return replace(evaluated, expression=replace(evaluated.expression))

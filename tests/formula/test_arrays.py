@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 from hierreg import HierarchicalRidge
 from hierreg.errors import DataError, OptionError
 from hierreg.formula.array_design import from_arrays
+from hierreg.formula.call import ModelCall
 
 
 @pytest.fixture
@@ -30,7 +31,9 @@ def test_unnamed_arrays(frame, exog, convert):
 
 def test_pandas_objects_are_named_and_aligned(frame):
     backwards = frame[::-1]
-    encoder, rows = from_arrays(frame.z, backwards[["x", "k"]], backwards.k, weights=backwards.w)
+    encoder, rows = from_arrays(
+        frame.z, backwards[["x", "k"]], backwards.k, call=ModelCall(weights=backwards.w)
+    )
     design = encoder.design
     assert (design.endog_name, design.names, design.intercept) == ("z", ("x", "k"), None)
     assert_array_equal([*rows.columns, rows.weights], frame[["x", "k", "w"]].T)
@@ -136,7 +139,7 @@ def test_options_that_need_others():
     with pytest.raises(OptionError, match="needs groups"):
         from_arrays([1, 2], [1, 2], None, [1, 1])
     with pytest.raises(OptionError, match="not names"):
-        from_arrays([1, 2], [1, 2], weights="w")
+        from_arrays([1, 2], [1, 2], call=ModelCall(weights="w"))
 
 
 def test_a_wide_matrix_in_row_order():

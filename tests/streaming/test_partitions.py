@@ -10,7 +10,8 @@ import patsy
 import pytest
 
 from hierreg import DataError, FormulaError, HierregError
-from hierreg.streaming.partition_design import Piece, from_partitions
+from hierreg.formula.call import ModelCall
+from hierreg.streaming.partition_design import Partition, from_partitions
 
 SCORES = {"a": 1.0, "b": 4.0}
 NAMES = {"np": np, "pd": pd, "SCORES": SCORES}
@@ -21,17 +22,17 @@ class Slices:
 
     def __init__(self, frames, weights=None):
         self.frames, self.weights, self.passes = frames, weights, 0
-        self.template = Piece(frames[0].iloc[:0], weights, None)
+        self.template = Partition(frames[0].iloc[:0], {"weights": weights})
 
     def fold(self, columns, task, merge, purpose):
         self.passes += 1
         task = pickle.loads(pickle.dumps(task))
-        results = [task(Piece(frame, self.weights, None)) for frame in self.frames]
+        results = [task(Partition(frame, {"weights": self.weights})) for frame in self.frames]
         return merge(pickle.loads(pickle.dumps(results)))
 
     def learn(self, formula, names=None, **options):
         env = patsy.EvalEnvironment([names or {}, NAMES])
-        return from_partitions(formula, self, env=env, **options)
+        return from_partitions(ModelCall(formula, env=env, **options), self)
 
 
 def cut(frame, bounds=(0, 0, 1, 20, 20, 45, 60)):

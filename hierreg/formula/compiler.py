@@ -15,7 +15,7 @@ import patsy.builtins
 
 from hierreg.errors import FormulaError, LimitError, listing
 from hierreg.formula.polynomials import poly
-from hierreg.formula.transforms import Transform, find_transform
+from hierreg.formula.transforms import StatefulTransform, find_transform
 
 _PATSY = {name: vars(patsy.builtins)[name] for name in patsy.builtins.__all__}
 _BUILT_IN = vars(builtins) | _PATSY | {"poly": poly}
@@ -37,7 +37,7 @@ _FILLERS = _CARRIERS | {
 
 
 @dataclass(frozen=True)
-class Site:
+class TransformCall:
     """One call of a stateful transform.
 
     Attributes
@@ -95,11 +95,11 @@ class CompiledExpression:
     columns: dict[str, Hashable] = field(default_factory=dict)
     names: dict[str, Any] = field(default_factory=dict)
     constants: dict[str, Any] = field(default_factory=dict)
-    transforms: dict[str, Transform] = field(default_factory=dict)
-    sites: dict[int, Site] = field(default_factory=dict)
+    transforms: dict[str, StatefulTransform] = field(default_factory=dict)
+    transform_calls: dict[int, TransformCall] = field(default_factory=dict)
     bare: bool = False
     elementwise: bool = True
-    summarises: bool = False
+    aggregates: bool = False
     bitwise: set[Hashable] = field(default_factory=set)
     compared: list[tuple[Hashable, Any]] = field(default_factory=list)
     ranked: set[Hashable] = field(default_factory=set)
@@ -118,16 +118,16 @@ def compile_source(
     `adopt` is shown each value that is taken from `namespace`, and says whether it has made it a
     column.
     """
-    binder = _Binder(source, columns, namespace, adopt)
+    resolver = _NameResolver(source, columns, namespace, adopt)
     try:
-        tree = ast.fix_missing_locations(binder.visit(_parse(source)))
-        binder.program.code = compile(tree, "<formula>", "eval")
-        binder.program.bare = getattr(tree.body, "id", None) in binder.program.columns
+        tree = ast.fix_missing_locations(resolver.visit(_parse(source)))
+        resolver.compiled.code = compile(tree, "<formula>", "eval")
+        resolver.compiled.bare = getattr(tree.body, "id", None) in resolver.compiled.columns
     except SyntaxError as error:
         raise _invalid(error) from None
     except RecursionError:
         raise _too_long() from None
-    return binder.program
+    return resolver.compiled
 
 
 def split_categorical(source: str, namespace: Any) -> tuple[str, str | None] | None:
@@ -140,7 +140,7 @@ def split_categorical(source: str, namespace: Any) -> tuple[str, str | None] | N
     call = _parse(source).body
     if not isinstance(call, ast.Call) or not call.args or isinstance(call.args[0], ast.Starred):
         return None
-    if _Binder(source, (), namespace).function(call.func) is not patsy.builtins.C:
+    if _NameResolver(source, (), namespace).function(call.func) is not patsy.builtins.C:
         return None
     data, call.args[0] = _segment(source, call.args[0]), ast.Constant(None)
     return data, ast.unparse(call) if len(call.args) + len(call.keywords) > 1 else None
@@ -182,7 +182,7 @@ def _segment(source: str, node: ast.expr) -> str:
     return source.encode()[node.col_offset : node.end_col_offset].decode()
 
 
-def _counted(value: Any) -> Any:
+def _as_number(value: Any) -> Any:
     """Booleans as 0 and 1, since in NumPy their sum is "or" and their exp is a float16."""
     is_boolean = getattr(getattr(value, "dtype", None), "kind", None) == "b"
     return value.astype(np.float64) if is_boolean else value
@@ -197,7 +197,7 @@ def _negated(value: Any) -> Any:
     return value == 0
 
 
-class _Binder(ast.NodeTransformer):
+class _NameResolver(ast.NodeTransformer):
     """Gives every use of a name its own meaning, so that a column cannot shadow a function."""
 
     def __init__(
@@ -208,7 +208,7 @@ class _Binder(ast.NodeTransformer):
         adopt: Callable[[str, Any], bool] = lambda name, value: False,
     ) -> None:
         self.source, self.columns, self.namespace, self.adopt = source, columns, namespace, adopt
-        self.program = CompiledExpression()
+        self.compiled = CompiledExpression()
         self.protected = False
         self.in_option = False
 
@@ -223,18 +223,18 @@ class _Binder(ast.NodeTransformer):
                 "(a + b)**2."
             )
         if not isinstance(node, _ELEMENTWISE) and not self.in_option:
-            self.program.elementwise = False
+            self.compiled.elementwise = False
         return super().generic_visit(node)
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         if isinstance(node.op, ast.BitOr | ast.BitAnd) and not self.protected:
             operands = (side for side in (node.left, node.right) if isinstance(side, ast.Name))
-            self.program.bitwise.update(side.id for side in operands if side.id in self.columns)
-        self.program.divides |= isinstance(node.op, ast.Mod | ast.FloorDiv)
+            self.compiled.bitwise.update(side.id for side in operands if side.id in self.columns)
+        self.compiled.divides |= isinstance(node.op, ast.Mod | ast.FloorDiv)
         self.generic_visit(node)
         if isinstance(node.op, ast.Add | ast.Sub):
             # One operand that counts makes the other count too.
-            node.right = self.counted(node.right)
+            node.right = self.as_number(node.right)
         return node
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
@@ -272,11 +272,11 @@ class _Binder(ast.NodeTransformer):
         is_statistic = getattr(node.func, "attr", "").removeprefix("nan") in _STATISTICS
         # A further argument may be an axis. A keyword's value may set a spline's knots, once.
         is_statistic &= len(node.args) + len(node.keywords) == (function is not _ABSENT)
-        columns_before, site = len(self.program.columns), len(self.program.transforms)
+        columns_before, position = len(self.compiled.columns), len(self.compiled.transforms)
         called = getattr(node.func, "attr", None) or getattr(node.func, "id", None)
         transform = find_transform(function)
         if transform is not None:
-            node.func = self.identifier(self.program.transforms, "transform", transform)
+            node.func = self.identifier(self.compiled.transforms, "transform", transform)
         else:
             node.func = self.visit(node.func) if function is _ABSENT else self.constant(function)
         is_ufunc = isinstance(function, np.ufunc) and function.signature is None
@@ -288,7 +288,7 @@ class _Binder(ast.NodeTransformer):
                 "np.maximum(a, np.maximum(b, c)) or I(np.log(x) / np.log(base))."
             )
         if not (is_ufunc or is_identity or (transform and transform.n_arrays != 0)):
-            self.program.elementwise = False
+            self.compiled.elementwise = False
         outer, self.protected = self.protected, self.protected or is_identity
         # A table to look values up in is no column, even if it is as long as one.
         is_lookup = getattr(node.func, "attr", None) in ("map", "replace", "isin")
@@ -296,7 +296,7 @@ class _Binder(ast.NodeTransformer):
         node.args = [self.visit(arg) for arg in node.args]
         self.in_option = in_option
         if is_ufunc and not any("?->" in types for types in function.types):
-            node.args = [a if isinstance(a, ast.Starred) else self.counted(a) for a in node.args]
+            node.args = [a if isinstance(a, ast.Starred) else self.as_number(a) for a in node.args]
         node.keywords = [self.visit(keyword) for keyword in node.keywords]
         self.protected = outer
         if isinstance(node.func, ast.Attribute) and node.args:
@@ -305,29 +305,33 @@ class _Binder(ast.NodeTransformer):
             elif node.func.attr in ("between", "lt", "le", "gt", "ge"):
                 self.note_ranking(node.func.value)
         if transform is not None:
-            self.program.sites[site] = self.site(node, site, transform)
-        if is_statistic and not self.in_option and len(self.program.columns) > columns_before:
-            self.program.summarises = True
+            self.compiled.transform_calls[position] = self.transform_call(node, position, transform)
+        if is_statistic and not self.in_option and len(self.compiled.columns) > columns_before:
+            self.compiled.aggregates = True
         if called in _FILLERS:
-            self.program.filled.update([*self.program.columns.values()][columns_before:])
-            self.program.summarises |= called in _CARRIERS
+            self.compiled.filled.update([*self.compiled.columns.values()][columns_before:])
+            self.compiled.aggregates |= called in _CARRIERS
         return node
 
     def note_comparison(self, subject: ast.expr, options: list[ast.expr]) -> None:
-        if isinstance(subject, ast.Name) and subject.id in self.program.columns:
+        if isinstance(subject, ast.Name) and subject.id in self.compiled.columns:
             literals = [option.value for option in options if isinstance(option, ast.Constant)]
-            self.program.compared += [(self.program.columns[subject.id], x) for x in literals]
+            self.compiled.compared += [(self.compiled.columns[subject.id], x) for x in literals]
 
     def note_ranking(self, *operands: ast.expr) -> None:
-        keys, columns = (getattr(operand, "id", "") for operand in operands), self.program.columns
-        self.program.ranked.update(columns[key] for key in keys if key in columns)
+        keys, columns = (getattr(operand, "id", "") for operand in operands), self.compiled.columns
+        self.compiled.ranked.update(columns[key] for key in keys if key in columns)
 
-    def site(self, call: ast.Call, position: int, transform: Transform) -> Site:
+    def transform_call(
+        self, call: ast.Call, position: int, transform: StatefulTransform
+    ) -> TransformCall:
         options = [*call.args[transform.n_arrays or len(call.args) :]]
         options += [keyword.value for keyword in call.keywords if keyword.arg != "x"]
         names = {getattr(node, "id", None) for option in options for node in ast.walk(option)}
-        inner = range(position + 1, len(self.program.transforms))
-        return Site(_segment(self.source, call), inner, not names.isdisjoint(self.program.columns))
+        inner = range(position + 1, len(self.compiled.transforms))
+        return TransformCall(
+            _segment(self.source, call), inner, not names.isdisjoint(self.compiled.columns)
+        )
 
     def function(self, node: ast.expr) -> Any:
         """What is being called, if that is a plain name or a member of a module."""
@@ -336,7 +340,7 @@ class _Binder(ast.NodeTransformer):
         if not isinstance(node, ast.Name):
             return _ABSENT
         if callable(self.namespace.get(node.id)):
-            return self.program.names.setdefault(node.id, self.namespace[node.id])
+            return self.compiled.names.setdefault(node.id, self.namespace[node.id])
         return _BUILT_IN.get(node.id, _ABSENT)
 
     def module_member(self, node: ast.Attribute) -> Any:
@@ -348,14 +352,14 @@ class _Binder(ast.NodeTransformer):
         if not isinstance(module, ModuleType) or not hasattr(module, node.attr):
             return _ABSENT
         if isinstance(base, ast.Name):
-            self.program.names[base.id] = module
+            self.compiled.names[base.id] = module
         return getattr(module, node.attr)
 
     def quoted_name(self, node: ast.expr) -> Any:
         if isinstance(node, ast.Constant):
             return node.value
         if isinstance(node, ast.Name) and isinstance(self.namespace.get(node.id), str):
-            return self.program.names.setdefault(node.id, self.namespace[node.id])
+            return self.compiled.names.setdefault(node.id, self.namespace[node.id])
         raise FormulaError("Q takes a column's name in quotes, as in Q('unit price').")
 
     def variable(self, name: Any) -> ast.Name:
@@ -363,13 +367,13 @@ class _Binder(ast.NodeTransformer):
         if name in self.columns or (
             value is not _ABSENT and not self.in_option and self.adopt(name, value)
         ):
-            self.program.elementwise &= not self.in_option
-            return self.identifier(self.program.columns, "column", name)
+            self.compiled.elementwise &= not self.in_option
+            return self.identifier(self.compiled.columns, "column", name)
         if value is _ABSENT:
             value = _BUILT_IN.get(name, _ABSENT)
         else:
-            self.program.names[name] = value
-            self.program.elementwise &= self.in_option or np.isscalar(value)
+            self.compiled.names[name] = value
+            self.compiled.elementwise &= self.in_option or np.isscalar(value)
         # A whole term such as id or time means a column, not Python's function or a module.
         is_code = callable(value) or isinstance(value, ModuleType)
         if value is not _ABSENT and not (is_code and name == self.source):
@@ -377,11 +381,11 @@ class _Binder(ast.NodeTransformer):
         hint = _unknown_name_hint(str(name), self.source, getattr(self.columns, "names", ()))
         raise FormulaError(f"{name!r} is neither a column of the data nor a variable.{hint}")
 
-    def counted(self, node: ast.expr) -> ast.Call:
-        return ast.Call(self.constant(_counted), [node], [])
+    def as_number(self, node: ast.expr) -> ast.Call:
+        return ast.Call(self.constant(_as_number), [node], [])
 
     def constant(self, value: Any) -> ast.Name:
-        return self.identifier(self.program.constants, "constant", value)
+        return self.identifier(self.compiled.constants, "constant", value)
 
     @staticmethod
     def identifier(slots: dict[str, Any], prefix: str, value: Any) -> ast.Name:

@@ -13,23 +13,23 @@ import patsy.builtins
 
 from hierreg.arrays import Bools, Ints
 from hierreg.data.columns import Column, as_numbers, holds_numbers
-from hierreg.data.frames import InputFrame, View, is_dask
+from hierreg.data.frames import InputFrame, RowView, is_dask
 from hierreg.errors import FormulaError, HierregError
-from hierreg.formula.evaluation import compile_source, split_categorical
-from hierreg.formula.expression import CATEGORICAL_BOX, Expression, clock_of
+from hierreg.formula.compiler import compile_source, split_categorical
+from hierreg.formula.expression import CATEGORICAL_BOX, Expression, time_type_of
 from hierreg.formula.probes import make_probes, silenced
 from hierreg.formula.snapshots import snapshot
 
 # As a float, the integer 7 would be spelled "7.0".
 MAKES_TEXT = re.compile(r"\b(astype|map|apply)\(\W?str(ing)?\b")
 # Code that asks for NaN, or looks values up, makes missing rows on purpose.
-_MAKES_GAPS = re.compile(r"\b(nan|NA|None|map|mask|(?<!np\.)where|replace|to_numeric)\b")
+_MAKES_MISSING = re.compile(r"\b(nan|NA|None|map|mask|(?<!np\.)where|replace|to_numeric)\b")
 _READS_INDEX = re.compile(r"\bindex\b|groupby\(([^)]*level|\W*['\"])")
 _PROBE_ROWS = 32
 
 
 @dataclass(frozen=True)
-class Bound:
+class ResolvedExpression:
     """An expression whose names are settled. `options` is ``C(None, ...)``, if it had any."""
 
     expression: Expression
@@ -38,7 +38,7 @@ class Bound:
 
 
 @dataclass(frozen=True)
-class Learned:
+class EvaluatedExpression:
     """An expression with its training values.
 
     `categorical`, `contrast` and `levels` are what ``C(...)`` asked for.
@@ -51,39 +51,41 @@ class Learned:
     levels: Any = None
 
 
-def bind(code: str, table: InputFrame, namespace: Any) -> Bound:
+def resolve_names(code: str, table: InputFrame, namespace: Any) -> ResolvedExpression:
     """Find the columns and the caller's names that `code` uses."""
     split = split_categorical(code, namespace)
     if split is None:
-        return Bound(_bind_source(code, code, table, namespace))
+        return ResolvedExpression(_resolve_source(code, code, table, namespace))
     data, options = split
-    return Bound(
-        _bind_source(code, data, table, namespace),
+    return ResolvedExpression(
+        _resolve_source(code, data, table, namespace),
         True,
-        None if options is None else _bind_source(code, options, table, namespace),
+        None if options is None else _resolve_source(code, options, table, namespace),
     )
 
 
-def _bind_source(name: str, source: str, table: InputFrame, namespace: Any) -> Expression:
+def _resolve_source(name: str, source: str, table: InputFrame, namespace: Any) -> Expression:
     if source.isidentifier() and source in table:
         return Expression(name, None, (source,))
-    program = compile_source(source, table, namespace, partial(_adopt, table))
-    columns = tuple(dict.fromkeys(program.columns.values()))
-    if program.bare:
+    compiled = compile_source(source, table, namespace, partial(_adopt, table))
+    columns = tuple(dict.fromkeys(compiled.columns.values()))
+    if compiled.bare:
         return Expression(name, None, columns)
-    if any(holds_numbers(table[column]) for column in program.bitwise):
+    if any(holds_numbers(table[column]) for column in compiled.bitwise):
         raise FormulaError(
             "Here | or & would combine the bits of numbers. Check the parentheses; if that is "
             "meant, put it inside I(...)."
         )
-    names = {key: snapshot(value) for key, value in program.names.items()}
+    names = {key: snapshot(value) for key, value in compiled.names.items()}
     categories = {
         column: (table[column].labels, table[column].ordered)
         for column in columns
-        if table[column].declared
+        if table[column].from_categorical
     }
-    clocks = {column: clock for column in columns if (clock := clock_of(table[column]))}
-    return Expression(name, source, columns, names, categories=categories, clocks=clocks)
+    time_types = {
+        column: time_type for column in columns if (time_type := time_type_of(table[column]))
+    }
+    return Expression(name, source, columns, names, categories=categories, time_types=time_types)
 
 
 def _adopt(table: InputFrame, name: str, value: Any) -> bool:
@@ -99,72 +101,76 @@ def _adopt(table: InputFrame, name: str, value: Any) -> bool:
     return True
 
 
-def learn(bound: Bound, table: InputFrame, view: View, *, labels: bool = False) -> Learned:
+def evaluate_on_training(
+    resolved: ResolvedExpression, table: InputFrame, view: RowView, *, labels: bool = False
+) -> EvaluatedExpression:
     """Evaluate an expression on the usable rows; with `labels`, as a grouping column."""
-    expression, box = bound.expression, None
+    expression, box = resolved.expression, None
     if expression.source is None:
         column = expression.evaluate(view)
     else:
         try:
-            expression, result, invalid = first_run(expression, view, labels or bound.categorical)
+            expression, result, invalid = first_run(
+                expression, view, labels or resolved.categorical
+            )
         except FormulaError:
-            _refuse_use_of_index(vary(expression, states={}), table, view, None)
+            _refuse_use_of_index(with_changes(expression, states={}), table, view, None)
             raise
         _refuse_use_of_index(expression, table, view, result)
         box = result if isinstance(result, CATEGORICAL_BOX) else None
-        column = vary(expression, gaps=True).read(result, invalid, view.size)
-        if not (labels or bound.categorical or _is_numeric(column)):
+        column = with_changes(expression, nan_is_missing=True).read(result, invalid, view.size)
+        if not (labels or resolved.categorical or _is_numeric(column)):
             expression.refuse_arithmetic_on_text(view)
         rowwise = _is_rowwise(expression, view, column)
-        gaps = not rowwise or asks_for_gaps(expression)
-        expression = vary(expression, rowwise=rowwise, gaps=gaps)
+        nan_is_missing = not rowwise or means_nan_as_missing(expression)
+        expression = with_changes(expression, rowwise=rowwise, nan_is_missing=nan_is_missing)
         if not rowwise and view.size < table.size and _is_sequential(expression, view, column):
             # A lag must reach the row before, even if that row is itself left out.
-            expression = vary(expression, states={})
-            column = view.select(expression.evaluate(View(table)))
-        elif not rowwise or (column.missing is not None and not gaps):
+            expression = with_changes(expression, states={})
+            column = view.select(expression.evaluate(RowView(table)))
+        elif not rowwise or (column.missing is not None and not nan_is_missing):
             expression.read(result, invalid, view.size)  # More can be refused now.
         expression = _with_probes(expression, view)
-    if bound.options is not None:
+    if resolved.options is not None:
         # In C(C(f, Sum), levels=...), the inner call supplies what the outer one leaves out.
-        outer = first_run(bound.options, view, True)[1]
+        outer = first_run(resolved.options, view, True)[1]
         box = patsy.builtins.C(box, outer.contrast, outer.levels)
     if box is None:
-        return Learned(expression, column, bound.categorical)
-    return Learned(expression, column, True, box.contrast, box.levels)
+        return EvaluatedExpression(expression, column, resolved.categorical)
+    return EvaluatedExpression(expression, column, True, box.contrast, box.levels)
 
 
-def asks_for_gaps(expression: Expression) -> bool:
+def means_nan_as_missing(expression: Expression) -> bool:
     """Whether the code's text shows that a NaN in its result is meant as a missing value."""
     fills = len(expression.required) < len(expression.columns)
-    return fills or _MAKES_GAPS.search(expression.source or "") is not None
+    return fills or _MAKES_MISSING.search(expression.source or "") is not None
 
 
-def relearn(learned: Learned, view: View, kept: Bools) -> Learned:
+def drop_rows(evaluated: EvaluatedExpression, view: RowView, kept: Bools) -> EvaluatedExpression:
     """Narrow to the rows `kept`, now those of `view`, and let transforms learn from them only."""
-    if not learned.expression.states or not learned.expression.rowwise:
-        return replace(learned, column=learned.column.take(kept))
-    expression = vary(learned.expression, states={}, probes=None)
+    if not evaluated.expression.states or not evaluated.expression.rowwise:
+        return replace(evaluated, column=evaluated.column.take(kept))
+    expression = with_changes(evaluated.expression, states={}, probes=None)
     column = expression.evaluate(view)
-    return replace(learned, expression=_with_probes(expression, view), column=column)
+    return replace(evaluated, expression=_with_probes(expression, view), column=column)
 
 
-def _with_probes(expression: Expression, view: View) -> Expression:
+def _with_probes(expression: Expression, view: RowView) -> Expression:
     """Record what the caller's own functions and objects give, to hold them to it later."""
     if not (expression.rowwise and expression.changeable):
         return expression
     probes = make_probes(expression.evaluate_leniently, expression.columns, view)
-    return vary(expression, probes=probes)
+    return with_changes(expression, probes=probes)
 
 
-def vary(expression: Expression, **changes: Any) -> Expression:
+def with_changes(expression: Expression, **changes: Any) -> Expression:
     """`dataclasses.replace`, without compiling again."""
     varied = replace(expression, **changes)
-    vars(varied)["program"] = expression.program
+    vars(varied)["compiled"] = expression.compiled
     return varied
 
 
-def first_run(expression: Expression, view: View, labels: bool) -> tuple[Expression, Any, bool]:
+def first_run(expression: Expression, view: RowView, labels: bool) -> tuple[Expression, Any, bool]:
     """Run the code on floats, unless it needs integers or makes labels or text from them."""
     integers = tuple(
         name
@@ -180,15 +186,15 @@ def first_run(expression: Expression, view: View, labels: bool) -> tuple[Express
         except FormulaError:
             if not integers:
                 raise
-    expression = vary(expression, integers=integers, states=known)
+    expression = with_changes(expression, integers=integers, states=known)
     return expression, *expression.run(view)
 
 
 def _refuse_use_of_index(
-    expression: Expression, table: InputFrame, view: View, result: Any
+    expression: Expression, table: InputFrame, view: RowView, result: Any
 ) -> None:
     """Refuse code that gives another `result`, or any at all, when it sees the frame's index."""
-    if expression.program.elementwise:
+    if expression.compiled.elementwise:
         return
     # The caller's functions may read the index, and the caller's Series line up by it.
     may_read = _READS_INDEX.search(expression.source or "") or any(
@@ -213,14 +219,14 @@ def _flat(result: Any) -> pd.Series:
     return pd.Series(np.ravel(result.data if isinstance(result, CATEGORICAL_BOX) else result))
 
 
-def _is_rowwise(expression: Expression, view: View, column: Column) -> bool:
+def _is_rowwise(expression: Expression, view: RowView, column: Column) -> bool:
     """Try whether a few rows get the same values without the others.
 
     The rows with extreme inputs and results are tried alone, as they are the ones that show
     clipping at a quantile or a comparison with the median.
     """
-    if expression.program.elementwise or expression.program.summarises:
-        return not expression.program.summarises
+    if expression.compiled.elementwise or expression.compiled.aggregates:
+        return not expression.compiled.aggregates
     extremes = {
         int(pick(values.reshape(view.size, -1)[:, 0]))
         for values in (column.values, *(view[name].values for name in expression.columns[:2]))
@@ -231,19 +237,19 @@ def _is_rowwise(expression: Expression, view: View, column: Column) -> bool:
     return all(_agrees(expression, view, column, rows, 1e-12) for rows in probes)
 
 
-def _is_sequential(expression: Expression, view: View, column: Column) -> bool:
+def _is_sequential(expression: Expression, view: RowView, column: Column) -> bool:
     """Whether the order of the rows matters, beyond the rounding of sums."""
     shuffled = np.random.default_rng(0).permutation(view.size)
     return not _agrees(expression, view, column, shuffled, 1e-5)
 
 
 def _agrees(
-    expression: Expression, view: View, column: Column, rows: Ints, tolerance: float
+    expression: Expression, view: RowView, column: Column, rows: Ints, tolerance: float
 ) -> bool:
     """Whether evaluating on `rows` alone gives what they have in `column`."""
     try:
         with silenced():
-            actual = vary(expression, gaps=True).evaluate(View(view, rows))
+            actual = with_changes(expression, nan_is_missing=True).evaluate(RowView(view, rows))
     except HierregError:
         return False
     expected = column.take(rows)

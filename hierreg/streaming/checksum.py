@@ -16,7 +16,7 @@ from hierreg.pls.reduction import Reduced
 _TOLERANCE = 1e-11
 
 
-class Digest:
+class Checksum:
     """A few sums that change with any cross-product that a fit uses, small enough to send around.
 
     They are the cross-products of all rows, and a randomly weighted sum of those of each cell's
