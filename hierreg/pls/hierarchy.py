@@ -28,6 +28,11 @@ class Hierarchy:
     crossed: tuple[int, ...]
     parents: dict[tuple[int, int], Ints]
 
+    @property
+    def is_nested(self) -> bool:
+        """Whether the chain holds every factor."""
+        return not self.crossed
+
 
 def find_parents(inner: Ints, n_inner: int, outer: Ints) -> Ints | None:
     """Return the outer code of each inner group, or None if some inner group has two."""

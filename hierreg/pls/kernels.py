@@ -58,6 +58,11 @@ def inner(left: Floats, right: Floats) -> Floats:
     return products
 
 
+def row_squares(rows: Floats) -> Floats:
+    """(n,): the sum of squares of each row of an (n, m) matrix."""
+    return np.asarray(np.einsum("ij,ij->i", rows, rows))
+
+
 def cross_products(stack: Floats, left: Floats, right: Floats) -> Floats:
     """Form each group's products of (c, a) and (c, b) combinations of columns: (a, b, G)."""
     n_columns, n_rows, n_groups = stack.shape

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hierreg.arrays import Floats, Ints
+from hierreg.pls.crossed_covariance import DenseCrossedCovariance
 from hierreg.pls.entries import Perturbation, entry_slices, kronecker_sum
 from hierreg.pls.kernels import (
     back_substitute,
@@ -62,6 +63,8 @@ class NestedElimination:
     levels, priors
         One for each factor, innermost first.
     """
+
+    replaces_zero_variances = False
 
     def __init__(
         self, blocks: Floats, remainder: Floats, levels: Sequence[Level], priors: Sequence[Prior]
@@ -148,13 +151,13 @@ class NestedElimination:
         parts = np.concatenate(values), np.concatenate(indices), np.concatenate(lengths).cumsum()
         return csr_array(parts, shape=(starts[-1], starts[-1]))
 
-    def covariance_parts(self) -> tuple[csr_array, csr_array, Floats]:
+    def covariance_parts(self) -> tuple[csr_array, csr_array, DenseCrossedCovariance]:
         """Return Y with Cov(u | β) = σ²YY', and an empty dense part."""
         local = self.inverse_factor()
-        return local, local[:, :0], np.zeros((0, 0))
+        return local, local[:, :0], DenseCrossedCovariance(np.zeros((0, 0)))
 
     @property
-    def free_shifts(self) -> list[Floats]:
+    def redundant_directions(self) -> list[Floats]:
         """Changes of flat u that cancel between factors: none, as (0, q, G) arrays."""
         return [np.zeros((0, *pivots.shape[1:])) for pivots in self.pivots]
 
@@ -172,12 +175,12 @@ class NestedElimination:
             count += level.n_groups * int(prior.flat.sum())
         return count
 
-    def scores(self, perturbations: Sequence[Perturbation], targets: Floats) -> NestedScores:
+    def products(self, perturbations: Sequence[Perturbation], targets: Floats) -> NestedProducts:
         """Form the products with V⁻¹ that derivatives and degrees of freedom need."""
-        return NestedScores(self, list(perturbations), targets)
+        return NestedProducts(self, list(perturbations), targets)
 
 
-class NestedScores:
+class NestedProducts:
     """Z'V⁻¹Z and Z'V⁻¹C in the frames' directions, for m combinations C of base columns.
 
     Z'V⁻¹Z is dense among the groups of one parent, so it is kept as ``related - Σ shared shared'``:

@@ -10,15 +10,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hierreg.arrays import Floats, Ints
-from hierreg.pls.kernels import pieces, r_factor
+from hierreg.pls.crossed_covariance import CrossedCovariance
+from hierreg.pls.kernels import r_factor, row_squares
 from hierreg.pls.solution import Solution
 from hierreg.pls.sparse_rows import groupwise_rows, row_pieces
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
-
-# So many columns of the crossed factors' dense root are spread over (β, δ) at a time.
-_COLUMNS = 128
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ class Posterior:
     shared: Floats
     local: csr_array
     reach: csr_array
-    dense: Floats
+    crossed: CrossedCovariance
     null: Floats
     n_exog: int
 
@@ -57,7 +55,7 @@ class Posterior:
         from scipy import sparse
 
         system, p = solution.system, len(solution.beta_loadings)
-        local, reach, dense = solution.elimination.covariance_parts()
+        local, reach, crossed = solution.elimination.covariance_parts()
         sizes = [len(solution.cov_factors[k]) * system.reduced.n_groups[k] for k in system.order]
         starts = [sum(sizes[: system.order.index(k)]) for k in range(len(sizes))]
         factors = zip(solution.cov_factors, system.reduced.n_groups, starts, strict=True)
@@ -68,7 +66,7 @@ class Posterior:
         from_u.eliminate_zeros()
         responses = solution.solve(-solution.targets[:, 1:])
         shared = stack(solution.beta_loadings, solution.cov_factors, responses)
-        return cls(shared, from_u @ local, from_u @ reach, dense, null_directions(solution), p)
+        return cls(shared, from_u @ local, from_u @ reach, crossed, null_directions(solution), p)
 
     def settle(self, coefs: Floats) -> Floats:
         """Move (t, ...) coefficients along the null directions to where the limit puts them."""
@@ -82,14 +80,14 @@ class Posterior:
         constraints = self.null.copy()
         constraints[: self.n_exog] = 0
         errors = np.concatenate(
-            [self.local.T @ constraints, self.dense.T @ (self.reach.T @ constraints)]
+            [self.local.T @ constraints, self.crossed.transposed_times(self.reach.T @ constraints)]
         )
         moved = self._from_errors(np.linalg.qr(errors)[0])
         return self.settle(np.concatenate([self.shared, moved], axis=1)), moved
 
     def _from_errors(self, errors: Floats) -> Floats:
         own, crossed = np.split(errors, [self.local.shape[1]])
-        return np.asarray(self.local @ own + self.reach @ (self.dense @ crossed))
+        return np.asarray(self.local @ own + self.reach @ self.crossed.times(crossed))
 
     @property
     def beta_loadings(self) -> Floats:
@@ -115,7 +113,7 @@ class Posterior:
         variances = self.own_variance(combinations, slots)
         for rows, piece in row_pieces(combinations, self.beta_loadings.shape[1]):
             part = None if exog is None else exog[:, rows]
-            variances[rows] += _squares(self.loadings(piece, part).T)
+            variances[rows] += row_squares(self.loadings(piece, part).T)
         return np.maximum(variances, 0, out=variances)
 
     def own_variance(self, combinations: csr_array, slots: Ints | None = None) -> Floats:
@@ -130,41 +128,25 @@ class Posterior:
         if slots is not None:
             parts = local.data, slots[local.indices], local.indptr
             folded = csr_array(parts, shape=(local.shape[0], slots.max() + 1)).toarray()
-        variances = self._crossed_variance(combinations)
+        variances = self.crossed.variances(combinations, self.reach)
         for rows, piece in row_pieces(combinations, local.nnz // max(1, local.shape[0])):
             if slots is None:
                 own = piece @ local
                 own.data **= 2
                 variances[rows] += own @ np.ones(own.shape[1])
             else:
-                variances[rows] += _squares(piece @ folded)
+                variances[rows] += row_squares(piece @ folded)
             if subtracted.size:
-                variances[rows] -= _squares(piece @ subtracted)
-        return variances
-
-    def _crossed_variance(self, combinations: csr_array) -> Floats:
-        variances = np.zeros(combinations.shape[0])
-        if self.dense.size:
-            used = np.flatnonzero(np.bincount(combinations.indices))
-            reach, batches = self.reach[used], [*row_pieces(combinations[:, used], _COLUMNS)]
-            for columns in pieces(len(self.dense), _COLUMNS):
-                # The factor is upper triangular.
-                spread = reach[:, : columns.stop] @ self.dense[: columns.stop, columns]
-                for rows, piece in batches:
-                    variances[rows] += _squares(piece @ spread)
+                variances[rows] -= row_squares(piece @ subtracted)
         return variances
 
     def draw(self, generator: np.random.Generator, size: int) -> Floats:
         """(t, size): draws of the coefficients' error."""
         n_shared = self.shared.shape[1]
         errors = generator.standard_normal(
-            (size, n_shared + self.local.shape[1] + len(self.dense))
+            (size, n_shared + self.local.shape[1] + self.crossed.size)
         ).T
         return self.settle(self.shared @ errors[:n_shared] + self._from_errors(errors[n_shared:]))
-
-
-def _squares(rows: Floats) -> Floats:
-    return np.asarray(np.einsum("ij,ij->i", rows, rows))
 
 
 def stack(beta: Floats, cov_factors: Sequence[Floats], us: Sequence[Floats]) -> Floats:
@@ -190,7 +172,7 @@ def null_directions(solution: Solution) -> Floats:
         cov_factor * prior.flat
         for cov_factor, prior in zip(solution.cov_factors, solution.priors, strict=True)
     ]
-    shifts = solution.elimination.free_shifts
+    shifts = solution.elimination.redundant_directions
     null = np.concatenate(
         [
             stack(absorbed, cov_factors, solution.solve(-system.exog @ absorbed)),

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from hierreg.arrays import Floats
+from hierreg.pls.elimination import Elimination
 from hierreg.pls.entries import Perturbation, entry_slices
 from hierreg.pls.kernels import invert_triangular, r_factor
 from hierreg.pls.prior import Prior
@@ -69,6 +70,14 @@ class Solution:
         n_flat = restricted * (self.flat.n_flat_deviations + len(self.flat.directions.T))
         return self.system.reduced.nobs - n_flat
 
+    def invertible_elimination(self) -> Elimination:
+        """The elimination with tiny variances in place of zeros, so that u determines Z'V⁻¹y."""
+        if self.elimination.replaces_zero_variances:
+            return self.elimination
+        return self.system.eliminate(
+            [*map(Prior.without_zeros, self.priors, self.system.whiteners)]
+        )
+
     def in_model_order(self, parts: Sequence[Floats]) -> list[Floats]:
         """Reorder one array per factor from the order of elimination."""
         return [parts[self.system.order.index(k)] for k in range(len(parts))]
@@ -119,7 +128,7 @@ class Scores:
     ) -> None:
         self._order = order = solution.system.order
         ordered = [perturbations[k] for k in order]
-        self._scores = solution.elimination.scores(ordered, targets)
+        self._scores = solution.elimination.products(ordered, targets)
         self._positions = [order.index(k) for k in range(len(order))]
         self._slices = entry_slices(ordered)
         self.loadings = [self._scores.loadings[position] for position in self._positions]

@@ -10,6 +10,7 @@ import numpy as np
 
 from hierreg.arrays import Bools, Floats
 from hierreg.pls import rank
+from hierreg.pls.elimination import Elimination
 from hierreg.pls.hierarchy import find_hierarchy
 from hierreg.pls.kernels import invert_triangular, r_factor
 from hierreg.pls.nested import Level, NestedElimination
@@ -18,7 +19,6 @@ from hierreg.pls.reduction import Reduced
 
 if TYPE_CHECKING:
     from hierreg.pls.crossed_rows import CrossedRows
-    from hierreg.pls.dense import DenseElimination
 
 
 class System:
@@ -61,6 +61,21 @@ class System:
         ]
 
     @property
+    def is_nested(self) -> bool:
+        """Whether each factor is nested in the next. That includes models with one or none."""
+        return self.hierarchy.is_nested
+
+    @property
+    def uses_cross_products(self) -> bool:
+        """Whether the elimination forms Z'Z, which loses about twice the digits that QR does."""
+        return not self.is_nested
+
+    @property
+    def trace_cost(self) -> int:
+        """Roughly the extra operations that the traces in an exact Hessian take; 0 if nested."""
+        return self.n_dense * self.reduced.nobs
+
+    @property
     def n_dense(self) -> int:
         """The number of coefficients in the crossed factors' dense block."""
         crossed = self.levels[len(self.hierarchy.chain) :]
@@ -81,10 +96,10 @@ class System:
         whiteners, n_chain = [self.whiteners[k] for k in self.order], len(self.hierarchy.chain)
         return CrossedRows(self.reduced, self.order, self.levels, whiteners, n_chain)
 
-    def eliminate(self, priors: Sequence[Prior]) -> NestedElimination | DenseElimination:
+    def eliminate(self, priors: Sequence[Prior]) -> Elimination:
         """Eliminate the deviations under one prior per factor."""
         ordered = [priors[k] for k in self.order]
-        if not self.hierarchy.crossed:
+        if self.is_nested:
             return NestedElimination(
                 self.reduced.cells, self.reduced.remainder, self.levels, ordered
             )

@@ -5,21 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cached_property, reduce
 from operator import add, mul
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.linalg import blas
 
 from hierreg.arrays import Floats
+from hierreg.pls.dense_cholesky import DenseCholesky
 from hierreg.pls.entries import Perturbation, entry_slices, kronecker_sum, pushes
 from hierreg.pls.kernels import PIECE_SIZE, combine, pieces
 from hierreg.pls.sparse_products import Matrix, cross_product, filled
 
-if TYPE_CHECKING:
-    from hierreg.pls.dense import DenseElimination
 
-
-class DenseScores:
+class DenseProducts:
     """Z'V⁻¹Z and Z'V⁻¹C in the frames' directions, for m combinations C of base columns.
 
     Both follow from u, since root'Z'V⁻¹C = u(C) and root'Z'V⁻¹Z root = I - Cov(u | β)/σ².
@@ -31,7 +28,7 @@ class DenseScores:
     """
 
     def __init__(
-        self, crossed: DenseElimination, perturbations: list[Perturbation], targets: Floats
+        self, crossed: DenseCholesky, perturbations: list[Perturbation], targets: Floats
     ) -> None:
         self._crossed, self._perturbations = crossed, perturbations
         self._from_u = [
@@ -45,7 +42,7 @@ class DenseScores:
             for from_u, u in zip(self._from_u, crossed.solve(targets), strict=True)
         ]
         no_targets = np.zeros((crossed.chain.n_varying, 0))
-        self._chain = crossed.chain.scores(perturbations[: crossed.n_chain], no_targets)
+        self._chain = crossed.chain.products(perturbations[: crossed.n_chain], no_targets)
 
     @cached_property
     def _responses(self) -> list[list[Matrix]]:
@@ -64,7 +61,7 @@ class DenseScores:
             responses, blocks = self._responses[k], self._chain.blocks(k).copy()
             for columns in pieces(len(crossed.factor), 256) if responses else ():
                 # The root is triangular, and squaring last keeps the digits of large variances.
-                root = np.ascontiguousarray(crossed.dense_root[: columns.stop, columns])
+                root = np.ascontiguousarray(crossed.inverse_cholesky[: columns.stop, columns])
                 for groups in pieces(blocks.shape[2], PIECE_SIZE // (256 * len(responses))):
                     parts = (rows[groups, : columns.stop] for rows in responses)
                     spread = np.array([filled(part) @ root for part in parts])
@@ -172,7 +169,7 @@ class DenseScores:
         traces = own.copy()
         for columns in pieces(len(crossed.factor), self._piece_width()) if own.size else ():
             # As D is triangular and X'dΨX symmetric, the rows below these columns are not needed.
-            root = crossed.dense_root[: columns.stop, : columns.stop]
+            root = crossed.inverse_cholesky[: columns.stop, : columns.stop]
             piece, loadings, products = np.ascontiguousarray(root[:, columns]), [], []
             for perturbation, level, responses in zip(
                 perturbations, crossed.levels, self._responses, strict=False

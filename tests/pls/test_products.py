@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from hierreg.pls import dense_scores, sparse_products
+from hierreg.pls import dense_products, sparse_products
 from hierreg.pls.entries import Perturbation
 from tests.oracle import LAYOUTS, random_problem
 
@@ -21,7 +21,7 @@ def test_products_match_the_dense_covariance(layout, as_if_large, seed):
     with pytest.MonkeyPatch.context() as patch:
         if as_if_large:
             patch.setattr(sparse_products, "_suits_blas", lambda matrix: False)
-            patch.setattr(dense_scores.DenseScores, "_piece_width", lambda self: 3)
+            patch.setattr(dense_products.DenseProducts, "_piece_width", lambda self: 3)
         check_products(np.random.default_rng(seed), layout)
 
 

@@ -1,0 +1,81 @@
+"""The covariance of the crossed block: the d values of u outside the chain of nested factors."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+from scipy.linalg import blas
+
+from hierreg.arrays import Floats
+from hierreg.pls.kernels import pieces, row_squares
+from hierreg.pls.sparse_rows import row_pieces
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+# Variances are summed over so many columns of the factor at a time, which bounds the memory.
+_COLUMNS = 128
+
+
+class CrossedCovariance(Protocol):
+    """Cov(u | β)/σ² = DD' in the crossed block, where the (d, d) factor D need not be stored."""
+
+    @property
+    def size(self) -> int:
+        """d, which is zero if all factors are nested."""
+
+    def times(self, errors: Floats) -> Floats:
+        """D times (d, ...) values. Standard normal ones give draws."""
+
+    def transposed_times(self, vectors: Floats) -> Floats:
+        """D' times (d, ...) vectors."""
+
+    def loadings(self, combinations: csr_array) -> Floats:
+        """(n, d): sparse (n, d) combinations times D. It is dense, so prefer the other methods."""
+
+    def variances(self, combinations: csr_array, reach: csr_array) -> Floats:
+        """(n,): the variances of ``combinations @ reach @ u``, for sparse (n, t) and (t, d)."""
+
+
+@dataclass(frozen=True)
+class DenseCrossedCovariance:
+    """A `CrossedCovariance` that holds D as an upper triangular (d, d) array."""
+
+    factor: Floats
+
+    @property
+    def size(self) -> int:
+        """D."""
+        return len(self.factor)
+
+    def times(self, errors: Floats) -> Floats:
+        """D times (d, ...) values."""
+        return self._product(errors, transposed=False)
+
+    def transposed_times(self, vectors: Floats) -> Floats:
+        """D' times (d, ...) vectors."""
+        return self._product(vectors, transposed=True)
+
+    def _product(self, right: Floats, transposed: bool) -> Floats:
+        if right.ndim == 1 or not right.size:
+            return (self.factor.T if transposed else self.factor) @ right
+        return np.asarray(blas.dtrmm(1, self.factor, right, trans_a=transposed))
+
+    def loadings(self, combinations: csr_array) -> Floats:
+        """(n, d): sparse (n, d) combinations times D."""
+        return np.asarray(combinations @ self.factor)
+
+    def variances(self, combinations: csr_array, reach: csr_array) -> Floats:
+        """(n,): the variances of ``combinations @ reach @ u``, for sparse (n, t) and (t, d)."""
+        variances = np.zeros(combinations.shape[0])
+        if self.size:
+            used = np.flatnonzero(np.bincount(combinations.indices))
+            reach, batches = reach[used], [*row_pieces(combinations[:, used], _COLUMNS)]
+            for columns in pieces(self.size, _COLUMNS):
+                # D is upper triangular, so its later rows are zero in these columns.
+                loadings = reach[:, : columns.stop] @ self.factor[: columns.stop, columns]
+                for rows, piece in batches:
+                    variances[rows] += row_squares(piece @ loadings)
+        return variances
