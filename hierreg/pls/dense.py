@@ -66,12 +66,19 @@ class DenseElimination(DenseCholesky):
         n_dense = int((self.penalised[self.split :] == 0).sum())
         return self._n_chain_flat + n_dense - len(self._pins)
 
-    def covariance_parts(self) -> tuple[sparse.csr_array, sparse.csr_array, DenseCrossedCovariance]:
+    def covariance_factors(
+        self,
+    ) -> tuple[sparse.csr_array, sparse.csr_array, DenseCrossedCovariance]:
         """Return Y, J and a dense D with Cov(u | β) = σ²(YY' + JDD'J')."""
         d, crossed = len(self.factor), DenseCrossedCovariance(self.inverse_cholesky)
         local = sparse.vstack([self._chain_factor, sparse.csr_array((d, self.split))])
         reach = sparse.vstack([sparse.csr_array(self.response), sparse.eye_array(d)])
         return sparse.csr_array(local), sparse.csr_array(reach), crossed
+
+    def covariance_parts(self) -> tuple[sparse.csr_array, sparse.csr_array, Floats]:
+        """`covariance_factors`, with the crossed block's factor as an array."""
+        local, reach, crossed = self.covariance_factors()
+        return local, reach, crossed.factor
 
     def products(self, perturbations: Sequence[Perturbation], targets: Floats) -> DenseProducts:
         """Form the products with V⁻¹ that derivatives and degrees of freedom need."""

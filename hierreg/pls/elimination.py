@@ -59,11 +59,14 @@ class Elimination(Protocol):
         Returns each factor's u, (m, q, G).
         """
 
-    def covariance_parts(self) -> tuple[csr_array, csr_array, CrossedCovariance]:
+    def covariance_factors(self) -> tuple[csr_array, csr_array, CrossedCovariance]:
         """Return sparse Y and J, and the crossed block's covariance S: Cov(u | β) = σ²(YY' + JSJ').
 
         Y is (t, t - d) and J is (t, d). `Posterior` forms variances and draws from these parts.
         """
+
+    def covariance_parts(self) -> tuple[csr_array, csr_array, Floats]:
+        """`covariance_factors`, with the crossed block's factor as an array."""
 
     def products(self, perturbations: Sequence[Perturbation], targets: Floats) -> InverseProducts:
         """Prepare the products with V⁻¹ of Z and of (c, m) combinations of base columns."""

@@ -151,7 +151,7 @@ class NestedElimination:
         parts = np.concatenate(values), np.concatenate(indices), np.concatenate(lengths).cumsum()
         return csr_array(parts, shape=(starts[-1], starts[-1]))
 
-    def covariance_parts(self) -> tuple[csr_array, csr_array, DenseCrossedCovariance]:
+    def covariance_factors(self) -> tuple[csr_array, csr_array, DenseCrossedCovariance]:
         """Return Y with Cov(u | β) = σ²YY', and an empty dense part."""
         local = self.inverse_factor()
         return local, local[:, :0], DenseCrossedCovariance(np.zeros((0, 0)))
@@ -174,6 +174,11 @@ class NestedElimination:
                 raise np.linalg.LinAlgError("flat deviations of nested factors coincide")
             count += level.n_groups * int(prior.flat.sum())
         return count
+
+    def covariance_parts(self) -> tuple[csr_array, csr_array, Floats]:
+        """`covariance_factors`, with the crossed block's factor as an array."""
+        local, reach, crossed = self.covariance_factors()
+        return local, reach, crossed.factor
 
     def products(self, perturbations: Sequence[Perturbation], targets: Floats) -> NestedProducts:
         """Form the products with V⁻¹ that derivatives and degrees of freedom need."""

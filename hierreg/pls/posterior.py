@@ -55,7 +55,7 @@ class Posterior:
         from scipy import sparse
 
         system, p = solution.system, len(solution.beta_loadings)
-        local, reach, crossed = solution.elimination.covariance_parts()
+        local, reach, crossed = solution.elimination.covariance_factors()
         sizes = [len(solution.cov_factors[k]) * system.reduced.n_groups[k] for k in system.order]
         starts = [sum(sizes[: system.order.index(k)]) for k in range(len(sizes))]
         factors = zip(solution.cov_factors, system.reduced.n_groups, starts, strict=True)

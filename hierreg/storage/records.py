@@ -10,6 +10,7 @@ from hierreg.data.design import Design
 from hierreg.linear.fit import Coefficients, Fit
 from hierreg.optimize.parameters import Component
 from hierreg.optimize.search import SearchRecord
+from hierreg.pls.crossed_covariance import DenseCrossedCovariance
 from hierreg.pls.edf import EffectiveDf
 from hierreg.pls.estimability import Estimability
 from hierreg.pls.posterior import Posterior
@@ -138,11 +139,12 @@ def read_priors(state: list[Any]) -> tuple[Prior, ...]:
 
 def write_posterior(posterior: Posterior) -> State:
     """Describe the joint covariance of the fixed and random effects."""
+    assert isinstance(posterior.crossed, DenseCrossedCovariance)
     return {
         "shared": posterior.shared,
         "local": _write_sparse(posterior.local),
         "reach": _write_sparse(posterior.reach),
-        "dense": posterior.dense,
+        "dense": posterior.crossed.factor,
         "null": posterior.null,
     }
 
@@ -150,7 +152,8 @@ def write_posterior(posterior: Posterior) -> State:
 def read_posterior(state: State, n_exog: int) -> Posterior:
     """Undo `write_posterior`."""
     local, reach = _read_sparse(state["local"]), _read_sparse(state["reach"])
-    return Posterior(state["shared"], local, reach, state["dense"], state["null"], n_exog)
+    crossed = DenseCrossedCovariance(state["dense"])
+    return Posterior(state["shared"], local, reach, crossed, state["null"], n_exog)
 
 
 def _write_sparse(matrix: csr_array) -> list[Any]:

@@ -51,7 +51,7 @@ def sampling_variance(fit: Fit, training: Rows, points: Rows) -> Floats:
     """
     posterior, p = fit.posterior, fit.design.n_exog
     local = posterior.local
-    narrow = np.concatenate([posterior.shared, posterior.reach @ posterior.dense], axis=1)
+    narrow = np.concatenate([posterior.shared, posterior.crossed.loadings(posterior.reach)], axis=1)
     deviations, exog = row_deviations(fit.coefficients, training), training.columns[:p]
     pulled = np.empty_like(narrow)  # AB
     for part in pieces(narrow.shape[1], PIECE_SIZE // exog.shape[1]):

@@ -41,7 +41,7 @@ def deletion_shifts(fit: Fit, sample: Sample, k: int) -> Floats:
     """
     solution = fit.solved("The influence of groups").solution
     rows = sample.rows("The influence of groups")
-    if not solution.system.hierarchy.crossed:
+    if solution.system.is_nested:
         if k == solution.system.order[-1]:
             return _jackknife(fit, solution, sample, k)
         return _downdate_nested(fit, solution, _own_rows(fit.design, solution, rows, k), k)
@@ -57,7 +57,7 @@ def deletion_changes(fit: Fit, sample: Sample, k: int, shifts: Callable[[], Floa
     system = solution.system
     if not solution.flat.absorbed.size:
         return shifts() @ solution.beta_loadings.T
-    if system.hierarchy.crossed or k != system.order[-1]:
+    if not system.is_nested or k != system.order[-1]:
         rows, groups = sample.rows("The influence of groups"), np.arange(system.reduced.n_groups[k])
         return fit.coefficients.beta - _betas_without(fit, solution, rows, k, groups)
     return _recentred(fit, solution, k, shifts())
@@ -110,11 +110,11 @@ def _downdate_crossed(fit: Fit, rows: Rows, k: int) -> Floats:
     deviations = row_deviations(fit.coefficients, weighted)
     shared = deviations @ posterior.shared
     shared += weighted.columns[: posterior.n_exog].T @ posterior.shared[: posterior.n_exog]
-    crossed = posterior.reach @ posterior.dense
+    crossed = posterior.crossed.loadings(posterior.reach)
     sizes = np.bincount(codes)
     groups = rows_by_group(codes)
     shifts = np.full((len(sizes), shared.shape[1]), np.nan)
-    for group in np.flatnonzero(sizes <= max(len(posterior.dense), _FEW_ROWS)):
+    for group in np.flatnonzero(sizes <= max(posterior.crossed.size, _FEW_ROWS)):
         own = groups[group]
         factor = factor_complement(
             shared[own], deviations[own], crossed, posterior.local, _RESOLVED

@@ -62,7 +62,7 @@ def row_slots(fit: Fit, rows: Rows) -> Ints | None:
     factors, codes = fit.design.factors, rows.codes
     # The errors run from the innermost factor outwards, by term and then by group.
     sizes = sorted((len(f.labels) for f in factors for _ in f.columns), reverse=True)
-    if not sizes or len(codes[0]) < sizes[0] or fit.posterior.dense.size:
+    if not sizes or len(codes[0]) < sizes[0] or fit.posterior.crossed.size:
         return None
     # New rows may put a group under another parent than the fit saw.
     for (inner, outer), parents in fit.coefficients.parents.items():
