@@ -13,13 +13,12 @@ from hierreg.formula.lookup import factor_position, find_groups
 from hierreg.inference.prediction.combinations import group_values
 from hierreg.plots import canvas
 from hierreg.plots.canvas import ACCENT, MAIN, MUTED, tag, text
+from hierreg.tables.records import fit_record
 from hierreg.tables.shown import extremes, is_count
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-    from hierreg.results.reporting import Tabulating
 
 _MOST_LABELLED = 60
 _MOST_INTERVALS = 150
@@ -28,7 +27,7 @@ _MOST_NAMED_ARROWS = 20
 
 
 def plot_caterpillar(
-    res: Tabulating[Any],
+    res: Any,
     term: str | Sequence[str] | None = None,
     *,
     factor: str | None = None,
@@ -61,11 +60,12 @@ def plot_caterpillar(
     -------
     matplotlib.figure.Figure
     """
-    design = res._coefficients.design
+    fit = fit_record(res)
+    design = fit.coefficients.design
     k = factor_position(design, factor)
     owner, names = design.factors[k], design.varying_names(design.factors[k])
     terms = canvas.choose(term, names, "term", ax)
-    values = group_values(res._coefficients, k, np.arange(len(owner.labels)), total)
+    values = group_values(fit.coefficients, k, np.arange(len(owner.labels)), total)
     if is_count(groups) and groups < len(values):
         chosen = extremes(values[:, terms[0]], groups)
     else:
@@ -78,7 +78,7 @@ def plot_caterpillar(
         shown = [chosen[np.argsort(values[chosen, terms[0]], kind="stable")]] * len(terms)
     else:
         shown = [chosen[canvas.evenly_ranked(values[chosen, j], _MOST_INTERVALS)] for j in terms]
-    *_, margins = res._group_estimates(k, np.concatenate(shown), total, alpha)
+    *_, margins = fit.group_intervals(k, np.concatenate(shown), total, alpha)
     margins = margins.reshape(len(terms), -1, len(names))
 
     height = max(2.6, 1.2 + 0.15 * len(chosen)) if labelled else 4.4
@@ -94,7 +94,7 @@ def plot_caterpillar(
             _points_in_rows(axes, estimates, labels, owner.name)
         else:
             _ranked_curve(axes, values[chosen, j], owner.name)
-        hollow = res._coefficients.prior_only[k][j, shown[i]]
+        hollow = fit.coefficients.prior_only[k][j, shown[i]]
         if hollow.any():
             axes.plot(estimates[hollow], places[hollow], "o", color=MAIN, mfc="white", ms=4)
         centre = res.params.get(names[j], 0.0) if total else 0.0
@@ -155,7 +155,7 @@ def plot_shrinkage(
     """
     if not hasattr(res, "group_ols"):
         raise OptionError("plot_shrinkage needs a ridge fit; plot_path shows how a lasso shrinks.")
-    design = res._coefficients.design
+    design = fit_record(res).coefficients.design
     k = factor_position(design, factor)
     owner, results = design.factors[k], res.factors[design.factors[k].name]
     terms = [results.terms[j] for j in canvas.choose(term, results.terms, "term")]

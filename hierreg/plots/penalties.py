@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from hierreg.results.path import PenaltyPath
-
 _MOST_PATHS = 150
 _PENALTIES = {"lambda_beta": r"$\lambda_\beta$", "lambda_delta": r"$\lambda_\delta$"}
 _CRITERIA = {
@@ -30,6 +28,26 @@ _CRITERIA = {
     "cv": "cross-validation error",
 }
 _ERROR_PARTS = {"bias2": "bias²", "variance": "variance", "noise": "noise", "error": "total"}
+
+
+class PathTables(Protocol):
+    """What the plots read of a `hierreg.PenaltyPath`, which documents these attributes."""
+
+    @property
+    def over(self) -> str:
+        """The penalty that changes."""
+
+    @property
+    def params(self) -> pd.DataFrame:
+        """β at each λ."""
+
+    @property
+    def deltas(self) -> dict[str, pd.DataFrame]:
+        """Each factor's deviations at each λ."""
+
+    @property
+    def criteria(self) -> pd.DataFrame:
+        """The criteria at each λ."""
 
 
 class _PenaltyAxis:
@@ -84,7 +102,7 @@ def _check_path(path: Any) -> None:
 
 
 def plot_path(
-    path: PenaltyPath,
+    path: PathTables,
     term: str | Sequence[str] | None = None,
     *,
     block: str | None = None,
@@ -173,7 +191,7 @@ def _draw_groups(
 
 
 def plot_criterion(
-    path: PenaltyPath, criterion: str | Sequence[str] | None = None, *, ax: Any = None
+    path: PathTables, criterion: str | Sequence[str] | None = None, *, ax: Any = None
 ) -> Figure:
     """Plot criteria against the penalty, and mark where each is lowest, unless it is flat.
 

@@ -18,12 +18,11 @@ from hierreg.formula.lookup import factor_position
 from hierreg.inference.prediction.combinations import predictions
 from hierreg.plots import canvas
 from hierreg.plots.canvas import ACCENT, MAIN, MUTED, tag, text
+from hierreg.tables.records import FitRecord, fit_record
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-    from hierreg.results.base import Results
 
 _MOST_LINES = 100
 _MOST_NAMED_LINES = 2 * canvas.MOST_COLOURS
@@ -76,10 +75,10 @@ class _Predictor:
     """One predictor: a numeric column of the data, or else a column of the design."""
 
     def __init__(
-        self, res: Results[Any], rows: Rows, name: Hashable, preferred: Sequence[int]
+        self, fit: FitRecord, rows: Rows, name: Hashable, preferred: Sequence[int]
     ) -> None:
-        self._coefficients, self._rows = res._coefficients, rows
-        self._encoder = res.model.sample.encoder
+        self._coefficients, self._rows = fit.coefficients, rows
+        self._encoder = fit.sample.encoder
         self._table = InputFrame({} if rows.frame is None else rows.frame)
         self._sources = (
             np.arange(len(rows.index)) if rows.used is None else np.flatnonzero(rows.used)
@@ -111,7 +110,7 @@ class _Predictor:
 
 
 def plot_fitted_lines(
-    res: Results[Any],
+    res: Any,
     x: str | None = None,
     *,
     factor: str | None = None,
@@ -139,10 +138,11 @@ def plot_fitted_lines(
     -------
     matplotlib.figure.Figure
     """
-    design, rows = res._coefficients.design, res.model.sample.rows("plot_fitted_lines")
+    fit = fit_record(res)
+    design, rows = fit.coefficients.design, fit.sample.rows("plot_fitted_lines")
     k = factor_position(design, factor)
     owner, codes = design.factors[k], rows.codes[k]
-    predictor = _Predictor(res, rows, x, owner.columns)
+    predictor = _Predictor(fit, rows, x, owner.columns)
     xs, n_groups = predictor.values, len(owner.labels)
     candidates = np.arange(n_groups)
     if n_groups > _MOST_LINES:
@@ -203,7 +203,7 @@ def plot_residuals(res: Any, kind: str | Sequence[str] | None = None, *, ax: Any
     -------
     matplotlib.figure.Figure
     """
-    weights = res.model.sample.rows("plot_residuals").weights
+    weights = fit_record(res).sample.rows("plot_residuals").weights
     if not res.scale > 0:
         raise OptionError("The fit is exact, so it has no residuals to plot.")
     kinds = ["fitted", "qq", "scale"]

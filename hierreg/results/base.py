@@ -8,7 +8,7 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache, cached_property, partial
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -21,10 +21,8 @@ from hierreg.formula.encoder import Encoder
 from hierreg.inference.prediction.combinations import group_values, linear_predictor, predictions
 from hierreg.linear.fit import Coefficients
 from hierreg.optimize.parameters import BETA
+from hierreg.results.model import Model
 from hierreg.storage import files
-
-if TYPE_CHECKING:
-    from hierreg.models.base import GroupedModel
 
 
 @cache
@@ -100,7 +98,7 @@ class Results(ReadOnly, Generic[FactorT]):
 
     def __init__(
         self,
-        model: GroupedModel,
+        model: Model,
         coefficients: Coefficients,
         factors: list[FactorT],
         rss: float,
@@ -110,7 +108,7 @@ class Results(ReadOnly, Generic[FactorT]):
         self._rss, (self._edf_beta, self._edf_delta) = rss, edf
 
     @property
-    def model(self) -> GroupedModel:
+    def model(self) -> Any:
         """The model that was fitted."""
         return self._model
 
@@ -299,7 +297,7 @@ class Results(ReadOnly, Generic[FactorT]):
         return f"<{type(self).__name__}: {design.formula or design.endog_name}; see summary()>"
 
 
-def training_rows(model: GroupedModel, purpose: str, population: bool) -> Rows:
+def training_rows(model: Model, purpose: str, population: bool) -> Rows:
     """The rows of a model; for the `population`, with every group taken as new."""
     rows = model.sample.rows(purpose)
     return _without_groups(rows) if population else rows

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,10 +18,8 @@ from hierreg.optimize.search import SearchRecord
 from hierreg.pls.prior import Prior
 from hierreg.priors import Penalty, means_in_force
 from hierreg.results.base import FactorCoefficients, Results
+from hierreg.results.model import Model
 from hierreg.results.notes import ridge_notes
-
-if TYPE_CHECKING:
-    from hierreg.models.base import GroupedModel
 
 
 class FactorResults(FactorCoefficients):
@@ -74,7 +72,7 @@ class FactorResults(FactorCoefficients):
 class RidgeCore(Results[FactorResults]):
     """The part of `HierarchicalRidgeResults` that its other parts build on."""
 
-    def __init__(self, model: GroupedModel, fit: Fit, uncertainty: Uncertainty) -> None:
+    def __init__(self, model: Model, fit: Fit, uncertainty: Uncertainty) -> None:
         factors = [FactorResults(uncertainty, k) for k in range(len(fit.design.factors))]
         edf = float(fit.edf_parts.beta.sum()), float(sum(factor.edf for factor in factors))
         super().__init__(model, fit.coefficients, factors, fit.rss, edf)

@@ -16,12 +16,13 @@ from hierreg.optimize.parameters import BETA
 from hierreg.pls.prior import Prior
 from hierreg.priors import Penalty, means_in_force
 from hierreg.results.base import FactorCoefficients
+from hierreg.results.model import Model
 from hierreg.results.notes import NO_TESTS, lasso_notes
 from hierreg.results.reporting import Tabulating
 from hierreg.storage.files import SavedLassoFit
+from hierreg.tables.records import FitRecord
 
 if TYPE_CHECKING:
-    from hierreg.models.base import GroupedModel
     from hierreg.tables.summary import Summary
 
 
@@ -40,7 +41,7 @@ class HierarchicalLassoResults(Tabulating[FactorCoefficients]):
     bse = tvalues = pvalues = conf_int = cov_params = property(_refuse)
     deltas_bse = group_bse = get_prediction = t_test = f_test = wald_test = property(_refuse)
 
-    def __init__(self, model: GroupedModel, fit: LassoFit) -> None:
+    def __init__(self, model: Model, fit: LassoFit) -> None:
         positions = range(len(fit.coefficients.design.factors))
         factors = [FactorCoefficients(fit.coefficients, k) for k in positions]
         super().__init__(model, fit.coefficients, factors, fit.rss, (fit.edf_beta, fit.edf_delta))
@@ -191,12 +192,34 @@ class HierarchicalLassoResults(Tabulating[FactorCoefficients]):
         Summary
             Print it, or call its `as_text`, `as_latex`, `as_html`, `as_markdown` or `as_csv`.
         """
-        from hierreg.tables.lasso_summary import summarise
-        from hierreg.tables.summary_parts import Options
+        from hierreg.tables.lasso_summary import LassoSummaryRecord, summarise
+        from hierreg.tables.summary_options import SummaryOptions
 
         design = self._coefficients.design
-        options = Options(design, yname, xname, digits, terms, groups, sort_by, ascending, total)
-        return summarise(self, title, options)
+        options = SummaryOptions(
+            design, yname, xname, digits, terms, groups, sort_by, ascending, total
+        )
+        fit, tuning = self._fit, self._fit.cross_validation
+        record = LassoSummaryRecord(
+            fit=self.__fit_record__(),
+            prior_means=means_in_force(fit.priors[BETA], fit.prior_mean),
+            nobs=self.nobs,
+            edf=self.edf,
+            df_resid=self.df_resid,
+            scale=self.scale,
+            converged=self.converged,
+            prior_variances=self.prior_variances,
+            notes=self.notes,
+            cross_validation=(tuning.n_folds, tuning.errors[0]) if tuning else None,
+            sparse=self.sparse,
+            duality_gap=self.duality_gap,
+            n_nonzero=self.n_nonzero,
+        )
+        return summarise(record, title, options)
+
+    def __fit_record__(self) -> FitRecord:
+        """Hand the estimates to tables and plots."""
+        return FitRecord(self._coefficients, self._fit.priors, self._model.sample, None)
 
     def _moved(self, block: int) -> Bools:
         """(q, G), or (p, 1) for β: which coefficients differ from their prior mean."""

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
-from hierreg.arrays import Floats, Ints
 from hierreg.errors import read_option
-from hierreg.inference.prediction.combinations import group_sums, group_values
-from hierreg.inference.prediction.intervals import combination_errors
+from hierreg.optimize.parameters import BETA
+from hierreg.priors import means_in_force
 from hierreg.results.base import FactorT, Results
 from hierreg.results.core import FactorResults, RidgeCore
+from hierreg.tables.records import FitRecord
 
 if TYPE_CHECKING:
     from hierreg.plots import groups, rows
@@ -59,18 +59,19 @@ class Tabulating(Results[FactorT]):
             which is true where the term does not vary within the group. A lasso fit has NaN for
             the errors, intervals and tests.
         """
-        from hierreg.tables import tidy
+        from hierreg.tables.estimates import read_estimates
+        from hierreg.tables.tidy import group_frame
 
         what = read_option("what", what, ("params", "deltas", "group_params"))
         if what == "params":
-            return tidy.coefficient_frame(self, alpha)
-        return tidy.group_frame(self, what == "group_params", alpha)
+            return read_estimates(self, alpha).tidy()
+        return group_frame(self.__fit_record__(), what == "group_params", alpha)
 
     def glance(self) -> pd.DataFrame:
         """Return the fit statistics as one row; `pandas.concat` stacks those of several fits."""
-        from hierreg.tables import tidy
+        from hierreg.tables.readers import hierreg_statistics
 
-        return pd.DataFrame([tidy.statistics(self)])
+        return pd.DataFrame([hierreg_statistics(self)])
 
     # maketables reads a ridge fit as it reads statsmodels'; these let it read a lasso fit.
     @property
@@ -80,18 +81,14 @@ class Tabulating(Results[FactorT]):
 
     @property
     def __maketables_depvar__(self) -> str:
-        return self._model.endog_names
+        return self._coefficients.design.endog_name
 
     def __maketables_stat__(self, key: str) -> int | None:
         return int(self.nobs) if key == "N" else None
 
-    def _group_estimates(
-        self, k: int, groups: Ints, total: bool, alpha: float
-    ) -> tuple[Floats, Floats, Floats]:
-        """(n, q) each: some groups' coefficients, standard errors and intervals' half-widths."""
-        values = group_values(self._coefficients, k, groups, total)
-        unknown = np.full_like(values, np.nan)
-        return values, unknown, unknown
+    @abstractmethod
+    def __fit_record__(self) -> FitRecord:
+        """Hand the estimates to tables and plots; see `hierreg.tables.records.fit_record`."""
 
 
 class Reporting(RidgeCore, Tabulating[FactorResults]):
@@ -147,17 +144,44 @@ class Reporting(RidgeCore, Tabulating[FactorResults]):
         Summary
             Print it, or call its `as_text`, `as_latex`, `as_html`, `as_markdown` or `as_csv`.
         """
-        from hierreg.tables.ridge_summary import summarise
-        from hierreg.tables.summary_parts import Options
+        from hierreg.tables.estimates import read_estimates
+        from hierreg.tables.ridge_summary import RidgeSummaryRecord, summarise
+        from hierreg.tables.summary_options import SummaryOptions
 
-        design = self._coefficients.design
-        options = Options(design, yname, xname, digits, terms, groups, sort_by, ascending, total)
-        return summarise(self, title, alpha, options)
+        fit, design = self._fit, self._coefficients.design
+        options = SummaryOptions(
+            design, yname, xname, digits, terms, groups, sort_by, ascending, total
+        )
+        estimated: list[bool] = []
+        for block, _, names in self._blocks:
+            positions = set(fit.specification.estimated_terms(block))
+            estimated += [j in positions for j in range(len(names))]
+        record = RidgeSummaryRecord(
+            fit=self.__fit_record__(),
+            prior_means=means_in_force(fit.priors[BETA], fit.specification.prior_mean),
+            nobs=self.nobs,
+            edf=self.edf,
+            df_resid=self.df_resid,
+            scale=self.scale,
+            converged=self.converged,
+            prior_variances=self.prior_variances,
+            notes=self.notes,
+            estimates=read_estimates(self, alpha),
+            estimated=estimated,
+            searched=self.search is not None,
+            n_clusters=self._uncertainty.n_clusters,
+            method=self.method,
+            singular=self.singular,
+            cov_type=self.cov_type,
+            df_method=self.df_method,
+            edf_beta=self.edf_beta,
+            llf=self.llf,
+            aic=self.aic,
+            bic=self.bic,
+        )
+        return summarise(record, title, options)
 
-    def _group_estimates(
-        self, k: int, groups: Ints, total: bool, alpha: float
-    ) -> tuple[Floats, Floats, Floats]:
-        values = group_values(self._coefficients, k, groups, total)
-        sums = group_sums(self._coefficients, k, groups, total)
-        errors = combination_errors(self._uncertainty, sums)
-        return values, errors.se.reshape(values.shape), errors.margin(alpha).reshape(values.shape)
+    def __fit_record__(self) -> FitRecord:
+        """Hand the estimates to tables and plots."""
+        sample = self._model.sample
+        return FitRecord(self._coefficients, self._fit.priors, sample, self._uncertainty)

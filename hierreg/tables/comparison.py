@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,48 +25,15 @@ from hierreg.tables.cells import (
 )
 from hierreg.tables.likelihoods import comparable_sets
 from hierreg.tables.model import Row, Table, stack
+from hierreg.tables.readers import FitColumn, read_fit
 from hierreg.tables.shown import chosen_terms, in_order, renaming
 from hierreg.tables.summary import Summary
-from hierreg.tables.tidy import coefficient_frame, statistics
 
 _STAR_LEVELS = (0.1, 0.05, 0.01)
 _ON_LIKELIHOODS = (
     "Log-likelihoods are shown only where they can be compared: for the same rows, response and "
     "weights, and either all by ML or all by REML with the same global terms."
 )
-
-
-@dataclass(frozen=True)
-class _Column:
-    """What the table says of one fit, from hierreg or from statsmodels."""
-
-    name: str
-    response: str
-    coefficients: pd.DataFrame
-    statistics: dict[str, Any]
-    priors: pd.DataFrame
-    groups: dict[str, int]
-    notes: Sequence[str]
-    results: Any
-
-    @classmethod
-    def read(cls, name: str, res: Any) -> _Column:
-        if not hasattr(res, "params") or not hasattr(getattr(res, "model", None), "exog_names"):
-            raise OptionError(
-                f"compare takes the results of hierreg or statsmodels, not a "
-                f"{type(res).__name__}. A model needs its .fit() first."
-            )
-        return cls(
-            name,
-            str(res.model.endog_names),
-            # MixedLM appends its variances, over σ², to the coefficients.
-            coefficient_frame(res, 0.05).set_index("term").iloc[: getattr(res, "k_fe", None)],
-            statistics(res),
-            getattr(res, "prior_variances", pd.DataFrame(columns=["lambda", "variance"])),
-            {key: len(factor.group_sizes) for key, factor in getattr(res, "factors", {}).items()},
-            getattr(res, "notes", ()),
-            res,
-        )
 
 
 def compare(
@@ -114,8 +81,7 @@ def compare(
     others = [n for c in columns for n in (c.response, *c.groups, *(t for _, t in c.priors.index))]
     labels = renaming(xname, known, others)
 
-    kinds = [column.statistics.get("likelihood") for column in columns]
-    likelihoods = comparable_sets([column.results for column in columns], kinds)
+    likelihoods = comparable_sets([column.likelihood for column in columns])
     blocks: list[tuple[Cell, Iterator[Row]]] = [
         ("", _estimates(columns, terms, labels, digits, levels)),
         ("", _statistics(columns, likelihoods, digits)),
@@ -138,7 +104,7 @@ def compare(
     return Summary(title, [], [table], remarks if notes else [])
 
 
-def _read_columns(fits: Any, names: Sequence[str] | None) -> list[_Column]:
+def _read_columns(fits: Any, names: Sequence[str] | None) -> list[FitColumn]:
     if isinstance(fits, Mapping):
         fits, names = fits.values(), list(fits) if names is None else names
     fits = list(fits) if isinstance(fits, Iterable) else [fits]
@@ -150,7 +116,7 @@ def _read_columns(fits: Any, names: Sequence[str] | None) -> list[_Column]:
             f"names must be a list with a name for each of the {len(fits)} fits. The fits go in "
             "one list, as in compare([a, b], ['A', 'B'])."
         )
-    return [_Column.read(str(name), res) for name, res in zip(headings, fits, strict=True)]
+    return [read_fit(str(name), res) for name, res in zip(headings, fits, strict=True)]
 
 
 def _star_levels(stars: Any) -> list[float]:
@@ -166,7 +132,7 @@ def _star_levels(stars: Any) -> list[float]:
 
 
 def _estimates(
-    columns: list[_Column],
+    columns: list[FitColumn],
     terms: Sequence[str],
     labels: dict[str, str],
     digits: int,
@@ -204,7 +170,9 @@ def _blanked(cells: Iterable[Number]) -> Row:
     return ["" if cell.text == "nan" else cell for cell in cells]
 
 
-def _statistics(columns: list[_Column], likelihoods: list[list[int]], digits: int) -> Iterator[Row]:
+def _statistics(
+    columns: list[FitColumn], likelihoods: list[list[int]], digits: int
+) -> Iterator[Row]:
     facts = [column.statistics for column in columns]
     yield ["Effective df", *(fixed(f["edf"], 2) if "edf" in f else "" for f in facts)]
     yield ["Residual SD", *_blanked(evenly([f.get("sigma", math.nan) for f in facts], digits))]
@@ -215,7 +183,11 @@ def _statistics(columns: list[_Column], likelihoods: list[list[int]], digits: in
 
 
 def _priors(
-    columns: list[_Column], quantity: str, terms: Sequence[str], labels: dict[str, str], digits: int
+    columns: list[FitColumn],
+    quantity: str,
+    terms: Sequence[str],
+    labels: dict[str, str],
+    digits: int,
 ) -> Iterator[Row]:
     """A row for each prior that is not flat on β; one for all of β's where they are alike."""
     values = [column.priors[quantity].to_dict() for column in columns]
@@ -239,7 +211,7 @@ def _priors(
     )
 
 
-def _sizes(columns: list[_Column], labels: dict[str, str]) -> Iterator[Row]:
+def _sizes(columns: list[FitColumn], labels: dict[str, str]) -> Iterator[Row]:
     yield ["Observations", *(count(column.statistics["nobs"]) for column in columns)]
     for factor in dict.fromkeys(name for column in columns for name in column.groups):
         cells = (count(c.groups[factor]) if factor in c.groups else "" for c in columns)
@@ -253,7 +225,7 @@ def _sizes(columns: list[_Column], labels: dict[str, str]) -> Iterator[Row]:
         yield ["Df Method", *methods]
 
 
-def _notes(columns: list[_Column]) -> list[str]:
+def _notes(columns: list[FitColumn]) -> list[str]:
     owners: dict[str, list[str]] = {}
     for column in columns:
         for note in column.notes:

@@ -14,10 +14,11 @@ import numpy as np
 
 from hierreg.arrays import Floats
 from hierreg.errors import OptionError
+from hierreg.tables.records import FitRecord
 
 
 @dataclass(frozen=True)
-class _Outcome:
+class LikelihoodData:
     """What a likelihood is the probability of.
 
     Attributes
@@ -34,7 +35,8 @@ class _Outcome:
     names: tuple[Any, ...]
     sums: Floats | None
 
-    def matches(self, other: _Outcome) -> bool:
+    def matches(self, other: LikelihoodData) -> bool:
+        """Whether the two log-likelihoods can be compared."""
         if self.kind != other.kind:
             return False
         if self.sums is None or other.sums is None:
@@ -42,21 +44,21 @@ class _Outcome:
         return self.sums.shape == other.sums.shape and np.allclose(self.sums, other.sums, 1e-10, 0)
 
 
-def comparable_sets(fits: Sequence[Any], kinds: Sequence[str | None]) -> list[list[int]]:
-    """Split the positions of the fits that have a likelihood of some kind into comparable sets."""
-    sets: list[tuple[_Outcome, list[int]]] = []
-    for j, (res, kind) in enumerate(zip(fits, kinds, strict=True)):
-        if kind is not None:
-            outcome = (_of_ridge if hasattr(res, "factors") else _of_statsmodels)(res, kind)
-            if found := [members for first, members in sets if first.matches(outcome)]:
+def comparable_sets(likelihoods: Sequence[LikelihoodData | None]) -> list[list[int]]:
+    """Group the fits' positions into sets whose likelihoods compare. None joins no set."""
+    sets: list[tuple[LikelihoodData, list[int]]] = []
+    for j, likelihood in enumerate(likelihoods):
+        if likelihood is not None:
+            if found := [members for first, members in sets if first.matches(likelihood)]:
                 found[0].append(j)
             else:
-                sets.append((outcome, [j]))
+                sets.append((likelihood, [j]))
     return [members for _, members in sets]
 
 
-def _of_ridge(res: Any, kind: str) -> _Outcome:
-    design, (*priors, beta) = res._fit.design, res._fit.priors
+def ridge_likelihood(fit: FitRecord, kind: str) -> LikelihoodData:
+    """Describe the data behind a ridge fit's likelihood, whose `kind` is "ML" or "REML"."""
+    design, (*priors, beta) = fit.coefficients.design, fit.priors
     flat = beta.flat & (kind == "REML")
     # Unpenalised deviations are integrated out of both kinds.
     integrated = {
@@ -66,17 +68,18 @@ def _of_ridge(res: Any, kind: str) -> _Outcome:
     }
     columns = set(np.compress(beta.cov_factor[:, flat].any(axis=1), design.exog_names))
     try:
-        rows = res.model.sample.rows("compare")
+        rows = fit.sample.rows("compare")
     except OptionError:
         sums = None
     else:
         exog = beta.cov_factor[:, flat].T @ rows.columns[: design.n_exog]
         sums = _sums(rows.endog, rows.weights, exog)
-    names = design.endog_name, res.model.sample.encoder.weights is not None, columns
-    return _Outcome((kind, res.nobs, False, integrated), names, sums)
+    names = design.endog_name, fit.sample.encoder.weights is not None, columns
+    return LikelihoodData((kind, fit.coefficients.nobs, False, integrated), names, sums)
 
 
-def _of_statsmodels(res: Any, kind: str) -> _Outcome:
+def statsmodels_likelihood(res: Any, kind: str) -> LikelihoodData:
+    """Describe the data behind the likelihood of a statsmodels fit."""
     model = res.model
     # A GLM's `weights` are those of its last iteration.
     weights = getattr(model, "iweights", getattr(model, "weights", 1.0))
@@ -89,7 +92,9 @@ def _of_statsmodels(res: Any, kind: str) -> _Outcome:
     exog = model.exog.T if kind == "REML" else np.zeros((0, len(endog)))
     columns = set(model.exog_names if kind == "REML" else ())
     names = model.endog_names, bool(np.any(weights != 1)), columns
-    return _Outcome((kind, len(endog), is_discrete, set()), names, _sums(endog, weights, exog))
+    return LikelihoodData(
+        (kind, len(endog), is_discrete, set()), names, _sums(endog, weights, exog)
+    )
 
 
 def _sums(endog: Floats, weights: Any, exog: Floats) -> Floats:

@@ -4,108 +4,133 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import partial
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hierreg.inference.prediction.intervals import group_errors
 from hierreg.optimize.parameters import BETA
-from hierreg.priors import means_in_force
-from hierreg.tables.cells import Cell, count, evenly, fixed, number, p_value
+from hierreg.tables.cells import count, fixed, number
+from hierreg.tables.estimates import Estimates, estimates_table
+from hierreg.tables.group_tables import group_tables
 from hierreg.tables.model import Fact, Row, Table
+from hierreg.tables.records import FitRecord, SummaryRecord
 from hierreg.tables.summary import Summary
-from hierreg.tables.summary_parts import (
-    Options,
-    assemble,
-    group_tables,
-    prior_table,
-    residual_facts,
-)
-
-if TYPE_CHECKING:
-    from hierreg.results.core import RidgeCore
+from hierreg.tables.summary_options import SummaryOptions
+from hierreg.tables.summary_parts import assemble, data_facts, prior_table, residual_facts
 
 
-def summarise(res: RidgeCore, title: str | None, alpha: float, options: Options) -> Summary:
-    """Describe a fit: header, β, priors, correlations, groups, notes."""
-    errors = partial(group_errors, res._uncertainty)
+@dataclass(frozen=True)
+class RidgeSummaryRecord(SummaryRecord):
+    """What the summary of a ridge fit reports, besides what every summary does.
+
+    Attributes
+    ----------
+    estimates : Estimates
+        The fixed effects with their tests.
+    estimated : sequence of bool
+        For each row of `prior_variances`, whether that variance was estimated.
+    searched : bool
+        Whether any variance was.
+    n_clusters : int or None
+        The number of clusters of a cluster-robust covariance.
+    method, singular, cov_type, df_method, edf_beta, llf, aic, bic
+        As the results have them.
+    """
+
+    estimates: Estimates
+    estimated: Sequence[bool]
+    searched: bool
+    n_clusters: int | None
+    method: str
+    singular: bool
+    cov_type: str
+    df_method: str
+    edf_beta: float
+    llf: float
+    aic: float
+    bic: float
+
+
+def summarise(record: RidgeSummaryRecord, title: str | None, options: SummaryOptions) -> Summary:
+    """Build the summary from its parts, which are listed in the order in which they print."""
+    facts = [
+        data_facts,
+        _method_facts,
+        _covariance_facts,
+        residual_facts,
+        _likelihood_facts,
+    ]
     tables = [
-        _global_table(res, alpha, options),
-        _prior_table(res, options),
-        *(_correlation_table(res, k, options.names) for k in range(len(res.factors))),
-        *group_tables(res._coefficients, options, errors).values(),
+        _global_table,
+        _prior_table,
+        _correlation_tables,
+        _group_tables,
     ]
-    return assemble(
-        res, "Ridge", title, options, _facts(res, options), [t for t in tables if t.rows]
-    )
+    return assemble(record, "Ridge", title, options, facts, tables)
 
 
-def _facts(res: RidgeCore, options: Options) -> list[Fact]:
-    converged = ("yes" if res.converged else "NO") + ", singular" * res.singular
-    n_clusters = res._uncertainty.n_clusters
+def _method_facts(record: RidgeSummaryRecord, options: SummaryOptions) -> list[Fact]:
+    if not record.searched:
+        return [("Method", "given penalties"), ("Converged", "no search needed")]
+    converged = ("yes" if record.converged else "NO") + ", singular" * record.singular
+    return [("Method", record.method.upper()), ("Converged", converged)]
+
+
+def _covariance_facts(record: RidgeSummaryRecord, options: SummaryOptions) -> list[Fact]:
     return [
-        ("Method", res.method.upper() if res.search else "given penalties"),
-        ("Converged", converged if res.search else "no search needed"),
-        ("Covariance Type", res.cov_type),
-        *([("No. Clusters", count(n_clusters))] if n_clusters else []),
-        ("Df Method", res.df_method),
-        *residual_facts(res, res.scale, options),
-        (f"Log-Likelihood ({'ML' if res.method == 'ml' else 'REML'})", fixed(res.llf, 2)),
-        ("AIC", fixed(res.aic, 2)),
-        ("BIC", fixed(res.bic, 2)),
+        ("Covariance Type", record.cov_type),
+        *([("No. Clusters", count(record.n_clusters))] if record.n_clusters else []),
+        ("Df Method", record.df_method),
     ]
 
 
-def _global_table(res: RidgeCore, alpha: float, options: Options) -> Table:
-    digits, shown = options.digits, list(options.shown)
-    coefs, errors, dfs, ts, ps = (
-        series.to_numpy()[shown]
-        for series in (res.params, res.bse, res.df_params, res.tvalues, res.pvalues)
-    )
-    bounds = evenly(res.conf_int(alpha).to_numpy()[shown].ravel(), digits, errors.repeat(2))
-    columns: list[Sequence[Cell]] = [
-        list(options.shown.values()),
-        # However uncertain it is, a global coefficient keeps its own digits.
-        evenly(coefs, digits, np.minimum(errors, np.abs(coefs))),
-        evenly(errors, digits),
-        [fixed(df, 1 if df < 1000 else 0) for df in dfs],
-        [fixed(t, 2) if abs(t) < 1e4 else number(t, 3) for t in ts],
-        [p_value(p) for p in ps],
-        bounds[::2],
-        bounds[1::2],
+def _likelihood_facts(record: RidgeSummaryRecord, options: SummaryOptions) -> list[Fact]:
+    return [
+        (f"Log-Likelihood ({'ML' if record.method == 'ml' else 'REML'})", fixed(record.llf, 2)),
+        ("AIC", fixed(record.aic, 2)),
+        ("BIC", fixed(record.bic, 2)),
     ]
-    level = f"[{alpha / 2:.10g}", f"{1 - alpha / 2:.10g}]"
-    headings = ["", "coef", "std err", "df", "t", "P>|t|", *level]
-    rows = list(zip(*columns, strict=True))
-    return Table("Global coefficients", headings, rows, note=options.hidden_note)
 
 
-def _prior_table(res: RidgeCore, options: Options) -> Table:
-    fit, shown = res._fit, options.shown
-    values = res.prior_variances.to_numpy().tolist()
-    estimated: list[bool] = []
-    for block, _, terms in res._blocks:
-        estimated += np.isin(range(len(terms)), fit.specification.estimated_terms(block)).tolist()
-    if fit.design.n_exog > 1 and fit.priors[BETA].flat.all():
-        shown, values[0] = {0: f"all {fit.design.n_exog} terms"}, [0.0, math.inf, res.edf_beta]
+def _global_table(record: RidgeSummaryRecord, options: SummaryOptions) -> list[Table]:
+    table = estimates_table("Global coefficients", record.estimates, options.shown, options.digits)
+    return [replace(table, note=options.hidden_note)] if table.rows else []
+
+
+def _prior_table(record: RidgeSummaryRecord, options: SummaryOptions) -> list[Table]:
+    """The variance components. If no fixed effect is penalised, they all share one row."""
+    shown, n_exog = options.shown, options.design.n_exog
+    values = record.prior_variances.to_numpy().tolist()
+    if n_exog > 1 and record.fit.priors[BETA].flat.all():
+        shown, values[0] = {0: f"all {n_exog} terms"}, [0.0, math.inf, record.edf_beta]
 
     def describe(j: int) -> Row:
         penalty, variance, edf = values[j]
         sizes = (number(value, options.digits) for value in (penalty, variance, variance**0.5))
-        source = "estimated" if estimated[j] else "given" if penalty else "flat"
+        source = "estimated" if record.estimated[j] else "given" if penalty else "flat"
         return [*sizes, fixed(edf, 2), source]
 
     title = "Penalties and implied prior variances"
     headings = ["prior var", "prior SD", "edf", "prior"]
-    means = means_in_force(fit.priors[BETA], fit.specification.prior_mean)
-    return prior_table(title, headings, describe, shown, means, options)
+    return [prior_table(title, headings, describe, shown, record.prior_means, options)]
 
 
-def _correlation_table(res: RidgeCore, k: int, names: dict[str, str]) -> Table:
-    """The lower triangle, over the terms that correlate with any other."""
-    design = res._fit.design
-    factor, covariance = design.factors[k], res._fit.priors[k].covariance()
+def _group_tables(record: RidgeSummaryRecord, options: SummaryOptions) -> list[Table]:
+    return list(group_tables(record.fit, options).values())
+
+
+def _correlation_tables(record: RidgeSummaryRecord, options: SummaryOptions) -> list[Table]:
+    positions = range(len(options.design.factors))
+    return [_correlation_table(record.fit, k, options.names) for k in positions]
+
+
+def _correlation_table(fit: FitRecord, k: int, names: dict[str, str]) -> Table:
+    """The correlations of factor k's random effects, below the diagonal.
+
+    Terms that are correlated with no other are left out.
+    """
+    design = fit.coefficients.design
+    factor, covariance = design.factors[k], fit.priors[k].covariance()
     proper = np.isfinite(covariance.diagonal()) & (covariance.diagonal() > 0)
     kept = np.flatnonzero(proper & (np.count_nonzero(covariance[:, proper], axis=1) > 1))
     spreads = np.sqrt(covariance.diagonal()[kept])
