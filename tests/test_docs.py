@@ -17,8 +17,9 @@ import pytest
 import hierreg
 from hierreg.formula import limits
 from hierreg.inference.robust import clusters, sandwich
-from hierreg.linear import checks, criteria, sample
+from hierreg.linear import checks, criteria
 from hierreg.pls import reduction
+from hierreg.streaming import batches
 
 ROOT = Path(__file__).parents[1]
 # A block of code, and the text block that may follow it at once to show what it prints.
@@ -89,7 +90,7 @@ def test_limits_page_has_the_current_limits():
     page = (ROOT / "docs/limits.md").read_text(encoding="utf-8")
     cells = " ".join(line.split(" | ")[1] for line in page.splitlines() if " | " in line)
     stated = {int(number.replace(",", "")) for number in re.findall(r"\d[\d,]*", cells)}
-    for module in (limits, checks, reduction, criteria, clusters, sandwich, sample):
+    for module in (limits, checks, reduction, criteria, clusters, sandwich, batches):
         assert {value for name, value in vars(module).items() if name.startswith("MAX_")} <= stated
 
 

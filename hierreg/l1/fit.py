@@ -18,7 +18,8 @@ from hierreg.errors import ConvergenceWarning, DataError, OptionError, PenaltyEr
 from hierreg.l1.solver import Optimum
 from hierreg.l1.system import LassoSolution, LassoSystem, flat_only, lambdas_of
 from hierreg.linear import checks
-from hierreg.linear.fit import Coefficients, make_space
+from hierreg.linear.driver import make_space
+from hierreg.linear.fit import Coefficients
 from hierreg.optimize.parameters import BETA
 from hierreg.pls import rank
 from hierreg.pls.estimability import Estimability
@@ -27,7 +28,15 @@ from hierreg.pls.prior import Prior
 from hierreg.pls.reduction import Reduced
 from hierreg.pls.stacked import Stacked
 from hierreg.pls.threads import one_blas_thread
-from hierreg.priors import Penalty, Specification, by_factor, is_matrix, means_in_force, specify
+from hierreg.priors import (
+    Penalty,
+    PriorOptions,
+    Specification,
+    by_factor,
+    is_matrix,
+    means_in_force,
+    specify,
+)
 
 SPARSE = ("both", "beta", "delta")
 _N_REMEMBERED = 5
@@ -115,7 +124,7 @@ def specify_lasso(
                 "to ridge. For a range of values, use `path`."
             )
     specification = specify(
-        design, lambda_beta, lambda_delta, "scalar", prior_mean, penalize_intercept
+        design, PriorOptions(lambda_beta, lambda_delta, "scalar", prior_mean, penalize_intercept)
     )
     checks.check_sizes(design, specification)
     # Unpenalised deviations would take over all of a β that had any penalty.

@@ -17,7 +17,7 @@ from hierreg.l1.system import LassoSolution
 from hierreg.l1.tuning import Folds, cross_validate
 from hierreg.linear.path_grid import (
     N_LAMBDAS,
-    Trace,
+    PathFits,
     default_lambdas,
     fill,
     path_terms,
@@ -118,7 +118,7 @@ def trace_lasso(
     standardize: bool,
     cv: Any,
     seed: int,
-) -> Trace:
+) -> PathFits:
     """Solve at each of the `values`, with what is "auto" in the other penalty chosen first."""
     if not isinstance(standardize, bool | np.bool_):
         raise OptionError(f"standardize must be True or False, not {standardize!r}.")
@@ -147,7 +147,7 @@ def trace_lasso(
             converged &= solution.optimum.converged
     warn_unless(converged and (folds is None or folds.converged))
     order = range(len(lambdas))
-    return Trace(over, lambdas, [fits[j] for j in order], [criteria[j] for j in order])
+    return PathFits(over, lambdas, [fits[j] for j in order], [criteria[j] for j in order])
 
 
 def _criteria(problem: LassoProblem, solution: LassoSolution) -> dict[str, float]:

@@ -7,7 +7,6 @@ import numpy as np
 from hierreg.data.design import Design
 from hierreg.errors import DataError, LimitError, OptionError, PenaltyError, listing
 from hierreg.optimize.parameters import BETA
-from hierreg.optimize.search import UnidentifiedError
 from hierreg.pls import rank
 from hierreg.pls.prior import Prior
 from hierreg.pls.reduction import Reduced
@@ -162,21 +161,3 @@ def _check_groups(design: Design, system: System, specification: Specification, 
                     f"{factor.name!r} and {other.name!r} divide the rows into the same groups, so "
                     "their variances cannot be told apart. Remove one."
                 )
-
-
-def explain_unidentified(design: Design, error: UnidentifiedError) -> DataError:
-    """Put names to what the search found that it cannot estimate."""
-    if error.component is None:
-        return DataError(
-            "The deviations cannot be told from the noise: every group has the same design, with "
-            "no more rows than varying terms. Let fewer terms vary. For repeated measures with one "
-            "row per subject and condition, write `y ~ condition + (1 | subject)`."
-        )
-    factor = design.factors[error.component.block]
-    terms = [design.varying_names(factor)[term] for term in error.terms]
-    return DataError(
-        f"The variance of {listing(terms)} across {factor.name!r} cannot be estimated, because "
-        "unpenalised coefficients already give each group its own value. That happens when the "
-        "group is also a fixed factor, or a term differs from zero in one group only. Remove it "
-        "from one of the two roles."
-    )

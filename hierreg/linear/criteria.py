@@ -3,26 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hierreg.criteria.protocol import Criterion
 from hierreg.data.design import Design, Rows
-from hierreg.errors import DataError, LimitError, OptionError, listing
+from hierreg.errors import LimitError, OptionError
 from hierreg.linear import checks
-from hierreg.linear.fit import Fit, fit_reduced
-from hierreg.linear.folds import Fold, make_folds, naming_fold, outermost, reduce_folds
+from hierreg.linear.folds import Fold, naming_fold, outermost, reduce_folds
+from hierreg.linear.problem import Problem
 from hierreg.linear.sample import Sample, reduce_wholly, response_of
 from hierreg.linear.spanned import drop_spanned_deviations
 from hierreg.optimize.methods import ROW_METHODS, criterion_for
 from hierreg.optimize.parameters import BETA
-from hierreg.optimize.regularised_cv import UnpredictableError
 from hierreg.pls.hierarchy import find_hierarchy
 from hierreg.pls.prior import Prior
 from hierreg.pls.reduction import MAX_REDUCED_SIZE
 from hierreg.pls.system import System
-from hierreg.priors import Specification
 
 if TYPE_CHECKING:
     from hierreg.criteria.held_out import LeaveGroupOut, OverFolds
@@ -33,50 +31,17 @@ if TYPE_CHECKING:
 MAX_CROSSED_GROUP_ROWS = 6_000
 
 
-def read_folds(sample: Sample, method: str, cv: Any) -> list[Fold]:
-    """The folds that `cv` describes, or that `method` needs; otherwise none."""
-    if cv is None and method != "cv":
-        return []
-    return make_folds(cv, sample.rows("Cross-validation"))
-
-
-def make_criterion(
-    design: Design,
-    sample: Sample,
-    specification: Specification,
-    method: str,
-    folds: Sequence[Fold] = (),
-) -> Criterion:
-    """The criterion that `method` names; "cv" is over the `folds`."""
+def make_criterion(problem: Problem) -> Criterion:
+    """Build the criterion that the problem's method names."""
+    sample, specification, method = problem.sample, problem.specification, problem.method
     if method not in ROW_METHODS:
         return criterion_for(method)
     if not specification.components:
         return criterion_for("reml")  # which is never consulted
     if method == "cv":
-        design, _ = drop_spanned_deviations(design, sample.reduced, specification)
-        return over_folds(sample, design, specification.given[BETA], folds)
+        design, _ = drop_spanned_deviations(problem.design, sample.reduced, specification)
+        return over_folds(sample, design, specification.given[BETA], problem.folds)
     return leave_row_out(sample) if method == "loo" else leave_group_out(sample)
-
-
-def fit_sample(
-    design: Design, sample: Sample, specification: Specification, method: str, criterion: Criterion
-) -> Fit:
-    """Fit a sample, and name the rows or groups that the criterion cannot predict, if any."""
-    try:
-        return fit_reduced(design, sample.reduced, specification, method, criterion)
-    except UnpredictableError as error:
-        rows = sample.rows(f"method={method!r}")
-        if method == "loo":
-            kind, labels = "rows", rows.used_index
-        else:
-            factor = design.factors[outermost(rows.codes)]
-            kind, labels = f"groups of {factor.name!r}", factor.labels
-        raise DataError(
-            f"method={method!r} cannot predict the {kind} "
-            f"{listing(labels[error.positions].tolist())} from the others: each alone determines "
-            "an unpenalised coefficient, as for a level of a categorical predictor that occurs "
-            "nowhere else. Merge that level, penalise it with lambda_beta, or use method='gcv'."
-        ) from None
 
 
 def _row_lines(sample: Sample, rows: Rows) -> WeightedRows:

@@ -1,54 +1,55 @@
-"""From the priors and the method that a user asks for to a ridge fit."""
+"""A fit of the normal model, from top to bottom.
+
+Each stage can be called alone, like those of lme4 (Bates, Mächler, Bolker and Walker, 2015):
+
+=========  ====================================  ================================================
+design     `Sample.encoder.design`               names the columns; made when the model is built
+priors     `make_problem`                        says which priors are given and which estimated
+reduce     `reduce_problem`, `make_space`        reduces the rows by QR, once for all values of θ
+search     `make_criterion`, `search_and_solve`  minimises the criterion over θ
+solve      `search_and_solve`                    gives β and the BLUPs at that θ
+results    `make_fit`                            collects the numbers, still without labels
+=========  ====================================  ================================================
+"""
 
 from __future__ import annotations
 
+import math
 import warnings
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
+import numpy as np
+
+from hierreg.arrays import Floats
+from hierreg.criteria.likelihood import Likelihood
+from hierreg.criteria.protocol import Criterion
 from hierreg.data.design import Design
-from hierreg.errors import ConvergenceWarning, OptionError, read_option
+from hierreg.errors import ConvergenceWarning, DataError
 from hierreg.linear import checks
-from hierreg.linear.criteria import fit_sample, make_criterion, read_folds
-from hierreg.linear.fit import Fit
-from hierreg.linear.folds import Fold, check_cv_is_used
-from hierreg.linear.given_variances import fit_variances
+from hierreg.linear.criteria import make_criterion
+from hierreg.linear.failures import explaining_failures
+from hierreg.linear.fit import Coefficients, Fit, Solved
+from hierreg.linear.folds import check_cv_is_used, read_folds
+from hierreg.linear.given_variances import fit_given_variances
+from hierreg.linear.problem import FitOptions, Problem
 from hierreg.linear.sample import Sample
-from hierreg.optimize.methods import METHODS
-from hierreg.priors import Specification
+from hierreg.linear.spanned import drop_spanned_deviations
+from hierreg.optimize.methods import minimise
+from hierreg.optimize.parameters import ParameterSpace
+from hierreg.optimize.search import SearchRecord
+from hierreg.pls.estimability import Estimability
+from hierreg.pls.posterior import null_directions, settle, stack
+from hierreg.pls.reduction import Reduced
+from hierreg.pls.solution import Solution
+from hierreg.pls.system import System
+from hierreg.pls.threads import one_blas_thread
+from hierreg.priors import Specification, specify
 
 
-def read_method(method: str | None, cv: Any) -> str:
-    """The name of the criterion that `method` and `cv` ask for."""
-    if method is None:
-        return "reml" if cv is None else "cv"
-    method = read_option("method", method, METHODS)
-    if cv is not None and method != "cv":
-        raise OptionError(f"cv and method={method!r} both choose the penalties. Give only one.")
-    return method
-
-
-def fit_priors(
-    design: Design,
-    sample: Sample,
-    specification: Specification,
-    method: str,
-    folds: Sequence[Fold] = (),
-) -> Fit:
-    """Hold what is given and estimate the rest. Every fit and every refit is made here."""
-    criterion = make_criterion(design, sample, specification, method, folds)
-    run = fit_variances if specification.depends_on_scale else fit_sample
-    return replace(run(design, sample, specification, method, criterion), folds=folds)
-
-
-def fit_ridge(sample: Sample, specification: Specification, method: str, cv: Any) -> Fit:
-    """Fit a sample's own design, and warn the public method's caller of a failed search."""
-    design = sample.encoder.design
-    checks.check_sizes(design, specification)
-    check_cv_is_used(cv, specification)
-    fit = fit_priors(design, sample, specification, method, read_folds(sample, method, cv))
-    if fit.search is not None and not fit.search.converged:
+def fit_ridge(sample: Sample, options: FitOptions) -> Fit:
+    """Fit a model for `HierarchicalRidge.fit`, and warn its caller if the search failed."""
+    fit = fit_problem(make_problem(sample, options))
+    if not fit.converged:
         warnings.warn(
             "The search for the penalties stopped short of an optimum; see `search` on the "
             "results. A simpler covariance, as with `||`, may help.",
@@ -56,3 +57,122 @@ def fit_ridge(sample: Sample, specification: Specification, method: str, cv: Any
             stacklevel=3,
         )
     return fit
+
+
+def make_problem(sample: Sample, options: FitOptions) -> Problem:
+    """Read the user's options, and refuse those that cannot work whatever the rows hold."""
+    design = sample.encoder.design
+    specification = specify(design, options.priors)
+    checks.check_sizes(design, specification)
+    check_cv_is_used(options.cv, specification)
+    folds = read_folds(sample, options.method, options.cv)
+    return Problem(design, sample, specification, options.method, folds)
+
+
+def fit_problem(problem: Problem) -> Fit:
+    """Estimate the variance components and the coefficients. Every refit enters here too."""
+    criterion = make_criterion(problem)
+    if problem.specification.depends_on_scale:
+        # A given variance means λ = σ²/variance, so the fit is repeated in a search for σ².
+        return fit_given_variances(problem, criterion, fit_by_criterion)
+    return fit_by_criterion(problem, criterion)
+
+
+@one_blas_thread()
+def fit_by_criterion(problem: Problem, criterion: Criterion) -> Fit:
+    """Reduce, search, solve and collect the results, with every given prior read as a penalty."""
+    problem = reduce_problem(problem)
+    space = make_space(problem.design, problem.sample.reduced, problem.specification)
+    with explaining_failures(problem):
+        solved, search = search_and_solve(space, criterion)
+        return make_fit(problem, solved, search)
+
+
+def reduce_problem(problem: Problem) -> Problem:
+    """Reduce the rows, and leave out the implicit random slopes that they cannot identify."""
+    reduced = problem.sample.reduced
+    checks.check_magnitudes(problem.design, reduced)
+    checks.check_method_suits(problem.specification, problem.method)
+    design, specification = drop_spanned_deviations(problem.design, reduced, problem.specification)
+    return replace(problem, design=design, specification=specification)
+
+
+def make_space(design: Design, reduced: Reduced, specification: Specification) -> ParameterSpace:
+    """Check that the data identify the model, and set up the map from θ to a solution."""
+    system = System(reduced, design.n_exog, [factor.columns for factor in design.factors])
+    checks.check_system(design, system, specification)
+    try:
+        return ParameterSpace(
+            system, specification.given, specification.components, specification.prior_mean
+        )
+    except np.linalg.LinAlgError as error:
+        raise DataError(
+            "With lambda_delta = 0 for several factors, their deviations cannot be told apart: "
+            "one factor is nested in another, or the rows fall into sets that share no group. "
+            "Leave out a factor that another is nested in, since the inner one's effects include "
+            "its own. Otherwise write the factor with fewer groups as a term, as in `C(year)`."
+        ) from error
+
+
+def search_and_solve(
+    space: ParameterSpace, criterion: Criterion
+) -> tuple[Solved, SearchRecord | None]:
+    """Solve at the θ that minimises the criterion. If all priors are given, there is no search."""
+    if not space.components:
+        return Solved(space, criterion, [], space.solve([])), None
+    optimum, search = minimise(space, criterion)
+    return Solved(space, criterion, optimum.theta, optimum.solution), search
+
+
+def make_fit(problem: Problem, solved: Solved, search: SearchRecord | None) -> Fit:
+    """Collect the coefficients, σ̂² and the log-likelihood of a solution."""
+    solution, specification = solved.solution, problem.specification
+    estimability = Estimability.from_flat(solution.system, solution.flat, solution.priors)
+    # As `n_free(True)` is n less the rank of the unpenalised columns, this is that rank.
+    n_unpenalised = solution.system.reduced.nobs - solution.n_free(True)
+    n_variances = sum(c.size * (c.size + 1) // 2 for c in specification.components)
+    if solution.penalised_rss <= solved.space.rounding_rss or solution.n_free(True) == 0:
+        rss, scale, llf = 0.0, 0.0, math.nan
+    else:
+        rss, scale = solution.rss, _estimate_scale(problem, solved, search)
+        llf = -Likelihood(restricted=problem.method != "ml").value(solution) / 2
+    return Fit(
+        coefficients=Coefficients.from_system(
+            problem.design, solution.system, fitted_coefs(solution), estimability
+        ),
+        specification=specification,
+        priors=(*solution.priors, solution.beta_prior),
+        method=problem.method,
+        search=search,
+        rss=rss,
+        scale=scale,
+        llf=llf,
+        n_parameters=n_unpenalised + n_variances + 1,
+        source=solved,
+        folds=problem.folds,
+    )
+
+
+def fitted_coefs(solution: Solution) -> Floats:
+    """(t,): β and then the BLUPs of δ. Unpenalised deviations are made to sum to zero."""
+    coefs = stack(solution.beta[:, None], solution.cov_factors, [u[None] for u in solution.u])[:, 0]
+    return settle(coefs, null_directions(solution), len(solution.beta_loadings))
+
+
+def _estimate_scale(problem: Problem, solved: Solved, search: SearchRecord | None) -> float:
+    """σ̂²: the profiled estimate under ML, and RSS/(n - edf) under every other method."""
+    solution, method = solved.solution, problem.method
+    profiled = float(solution.penalised_rss / solution.n_free(method != "ml"))
+    # Where REML has estimated every finite, positive penalty the two are equal, so edf can wait.
+    at_reml_optimum = (
+        method == "reml"
+        and search is not None
+        and search.converged
+        and not any(prior.proper_cov_factor.any() for prior in problem.specification.given)
+    )
+    if method == "ml" or at_reml_optimum:
+        return profiled
+    nobs = solution.system.reduced.nobs
+    df_resid = nobs - solved.edf_parts.total
+    # With almost no rows to spare, both RSS and n - edf are lost to rounding.
+    return solution.rss / df_resid if df_resid > 1e-9 * nobs and solution.rss else profiled

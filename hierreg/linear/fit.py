@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,22 +9,16 @@ from functools import cached_property
 import numpy as np
 
 from hierreg.arrays import Bools, Floats, Ints
-from hierreg.criteria.likelihood import Likelihood
 from hierreg.criteria.protocol import Criterion
 from hierreg.data.design import Design
-from hierreg.errors import DataError, OptionError
-from hierreg.linear import checks
-from hierreg.linear.spanned import drop_spanned_deviations
-from hierreg.optimize.methods import minimise
-from hierreg.optimize.newton import ExactFitError
+from hierreg.linear.sample import needs_rows
 from hierreg.optimize.parameters import ParameterSpace, Theta
-from hierreg.optimize.search import SearchRecord, UnidentifiedError
+from hierreg.optimize.search import SearchRecord
 from hierreg.pls.edf import EffectiveDf, effective_df
 from hierreg.pls.estimability import Estimability
-from hierreg.pls.posterior import Posterior, null_directions, settle, stack
+from hierreg.pls.posterior import Posterior
 from hierreg.pls.prior import Prior
 from hierreg.pls.rank import uninformed_terms
-from hierreg.pls.reduction import Reduced
 from hierreg.pls.solution import Solution
 from hierreg.pls.system import System
 from hierreg.pls.threads import one_blas_thread
@@ -96,24 +89,44 @@ class Coefficients:
         return deviations.reshape(len(self.design.factors[k].columns), -1)
 
 
+@dataclass(frozen=True, eq=False)
 class Solved:
-    """The factorisation behind a fit, which is not saved with it.
+    """The factorisation behind a fit, and what is computed from it on first use. Not saved.
 
     Attributes
     ----------
     space : ParameterSpace
+    criterion : Criterion
+        What the search minimised, or would have if all priors had not been given.
     theta : Theta
-        Where in the space the fit is; empty if all penalties were given.
+        The estimated covariance parameters; empty if all priors were given.
     solution : Solution
+        The penalised least-squares solution at `theta`.
     """
 
-    def __init__(self, space: ParameterSpace, theta: Theta, solution: Solution) -> None:
-        self.space, self.theta, self.solution = space, theta, solution
+    space: ParameterSpace
+    criterion: Criterion
+    theta: Theta
+    solution: Solution
 
     @cached_property
     def posterior(self) -> Posterior:
-        """The joint covariance of (β, δ), over σ²."""
+        """The joint covariance of (β, δ), divided by σ²."""
         return Posterior.from_solution(self.solution)
+
+    @cached_property
+    def edf_parts(self) -> EffectiveDf:
+        """The effective degrees of freedom, by coefficient and by group."""
+        with one_blas_thread():
+            return effective_df(self.solution, lambda: self.posterior)
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """What a fit that was loaded from a file has in place of `Solved`."""
+
+    posterior: Posterior
+    edf_parts: EffectiveDf
 
 
 @dataclass(frozen=True)
@@ -130,13 +143,12 @@ class Fit:
     method : str
     search : SearchRecord or None
         None if all penalties were given.
-    edf_parts : EffectiveDf
     rss, scale, llf : float
         An exact fit has a `scale` of 0 and an `llf` of NaN.
     n_parameters : int
         As AIC counts them: flat coefficients, estimated variances and covariances, and σ².
-    source : Solved or Posterior
-        A loaded fit has only the posterior.
+    source : Solved or Loaded
+        The factorisation and the criterion, which a loaded fit lacks.
     folds : sequence of (train, test) row positions
         Those of the method "cv", which a refit uses again. Not saved.
     """
@@ -146,12 +158,11 @@ class Fit:
     priors: tuple[Prior, ...]
     method: str
     search: SearchRecord | None
-    edf_parts: EffectiveDf
     rss: float
     scale: float
     llf: float
     n_parameters: int
-    source: Solved | Posterior
+    source: Solved | Loaded
     folds: Sequence[tuple[Ints, Ints]] = ()
 
     @property
@@ -162,7 +173,17 @@ class Fit:
     @property
     def posterior(self) -> Posterior:
         """The joint covariance of (β, δ), over σ²."""
-        return self.source.posterior if isinstance(self.source, Solved) else self.source
+        return self.source.posterior
+
+    @property
+    def edf_parts(self) -> EffectiveDf:
+        """The effective degrees of freedom, by coefficient and by group."""
+        return self.source.edf_parts
+
+    @property
+    def converged(self) -> bool:
+        """Whether the search reached an optimum; True if there was nothing to search for."""
+        return self.search is None or self.search.converged
 
     def solved(self, purpose: str) -> Solved:
         """The factorisation, or an error saying that `purpose` needs it."""
@@ -176,107 +197,3 @@ class Fit:
         if isinstance(self.source, Solved) and not self.source.solution.flat.n_flat_deviations:
             return self.source.solution.beta_loadings
         return self.posterior.beta_loadings
-
-
-def needs_rows(purpose: str) -> OptionError:
-    """The error for asking a fit that holds no rows for something that needs them."""
-    return OptionError(
-        f"{purpose} needs the training rows, which this fit does not hold: it was loaded from a "
-        "file, or updated with new rows. Fit the model on the data again."
-    )
-
-
-def make_space(design: Design, reduced: Reduced, specification: Specification) -> ParameterSpace:
-    """Check that the data support the priors, and prepare to solve under them."""
-    system = System(reduced, design.n_exog, [factor.columns for factor in design.factors])
-    checks.check_system(design, system, specification)
-    try:
-        return ParameterSpace(
-            system, specification.given, specification.components, specification.prior_mean
-        )
-    except np.linalg.LinAlgError as error:
-        raise DataError(
-            "With lambda_delta = 0 for several factors, their deviations cannot be told apart: "
-            "one factor is nested in another, or the rows fall into sets that share no group. "
-            "Leave out a factor that another is nested in, since the inner one's effects include "
-            "its own. Otherwise write the factor with fewer groups as a term, as in `C(year)`."
-        ) from error
-
-
-@one_blas_thread()
-def fit_reduced(
-    design: Design,
-    reduced: Reduced,
-    specification: Specification,
-    method: str,
-    criterion: Criterion,
-) -> Fit:
-    """Estimate what is to be estimated by the `criterion` that `method` names, and solve."""
-    checks.check_magnitudes(design, reduced)
-    checks.check_method_suits(specification, method)
-    design, specification = drop_spanned_deviations(design, reduced, specification)
-    space = make_space(design, reduced, specification)
-    try:
-        if specification.components:
-            end, record = minimise(space, criterion)
-            return read_fit(
-                design, specification, Solved(space, end.theta, end.solution), method, record
-            )
-        return read_fit(design, specification, Solved(space, [], space.solve([])), method, None)
-    except UnidentifiedError as error:
-        raise checks.explain_unidentified(design, error) from None
-    except ExactFitError:
-        raise DataError(
-            f"The fit is exact: the model leaves no noise in {design.endog_name!r}, so there is "
-            "none to estimate the penalties from. Check that the response is not constant or a "
-            "function of the predictors and groups. With more coefficients than rows, those can "
-            "also take up all the noise. Use fewer, or give the penalties as numbers."
-        ) from None
-    except np.linalg.LinAlgError as error:
-        raise DataError(
-            "With crossed factors, a penalty must be 0 or at least 1e-16 of a group's sum of "
-            "squares in its column. Centre or rescale the varying predictors, or give a larger one."
-        ) from error
-
-
-def fitted_coefs(solution: Solution) -> Floats:
-    """(t,): the fitted (β, δ), in which unpenalised deviations sum to zero."""
-    coefs = stack(solution.beta[:, None], solution.cov_factors, [u[None] for u in solution.u])[:, 0]
-    return settle(coefs, null_directions(solution), len(solution.beta_loadings))
-
-
-def read_fit(
-    design: Design,
-    specification: Specification,
-    solved: Solved,
-    method: str,
-    record: SearchRecord | None,
-) -> Fit:
-    """Collect the numbers that every user of a solution needs."""
-    solution = solved.solution
-    coefs = fitted_coefs(solution)
-    estimability = Estimability.from_flat(solution.system, solution.flat, solution.priors)
-    edf_parts = effective_df(solution, lambda: solved.posterior)
-    nobs, restricted = solution.system.reduced.nobs, method != "ml"
-    if solution.penalised_rss <= solved.space.rounding_rss or solution.n_free(True) == 0:
-        rss, scale, llf = 0.0, 0.0, math.nan
-    else:
-        rss, llf = solution.rss, -Likelihood(restricted).value(solution) / 2
-        df_resid = nobs - edf_parts.total
-        # With almost no rows to spare, both RSS and n - edf are lost to rounding.
-        profiled = solution.penalised_rss / solution.n_free(restricted)
-        scale = rss / df_resid if restricted and df_resid > 1e-9 * nobs and rss else profiled
-    n_variances = sum(c.size * (c.size + 1) // 2 for c in specification.components)
-    return Fit(
-        coefficients=Coefficients.from_system(design, solution.system, coefs, estimability),
-        specification=specification,
-        priors=(*solution.priors, solution.beta_prior),
-        method=method,
-        search=record,
-        edf_parts=edf_parts,
-        rss=rss,
-        scale=scale,
-        llf=llf,
-        n_parameters=nobs - solution.n_free(True) + n_variances + 1,
-        source=solved,
-    )

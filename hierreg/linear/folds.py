@@ -16,7 +16,7 @@ from hierreg.arrays import Ints
 from hierreg.data.design import Rows
 from hierreg.data.usable_rows import row_labels
 from hierreg.errors import DataError, OptionError
-from hierreg.linear.sample import response_of
+from hierreg.linear.sample import Sample, response_of
 from hierreg.pls.hierarchy import find_cells, find_parents, finest_first
 from hierreg.pls.merging import merge
 from hierreg.pls.reduction import Reduced, reduce_rows
@@ -38,6 +38,13 @@ def check_cv_is_used(cv: Any, specification: Specification) -> None:
             "cv chooses the penalties that are 'auto', but there are none. For the error of "
             "given penalties over folds, use path(lambdas=..., cv=...)."
         )
+
+
+def read_folds(sample: Sample, method: str, cv: Any) -> list[Fold]:
+    """The folds that `cv` describes, or that `method` needs; otherwise none."""
+    if cv is None and method != "cv":
+        return []
+    return make_folds(cv, sample.rows("Cross-validation"))
 
 
 def make_folds(cv: Any, rows: Rows, seed: int = 0) -> list[Fold]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,22 +15,22 @@ from hierreg.criteria.prediction_error import PredictionError
 from hierreg.errors import ConvergenceWarning, OptionError, listing, read_option
 from hierreg.linear import checks
 from hierreg.linear.criteria import (
-    fit_sample,
     leave_group_out,
     leave_row_out,
     make_criterion,
     over_folds,
-    read_folds,
 )
-from hierreg.linear.fit import Fit, Solved, read_fit
-from hierreg.linear.folds import Fold
-from hierreg.linear.path_grid import Trace, default_lambdas, fill, path_terms, read_lambdas
+from hierreg.linear.driver import fit_by_criterion, make_fit
+from hierreg.linear.fit import Fit
+from hierreg.linear.folds import Fold, read_folds
+from hierreg.linear.path_grid import PathFits, default_lambdas, fill, path_terms, read_lambdas
+from hierreg.linear.problem import FitOptions, Problem
 from hierreg.linear.sample import Sample
 from hierreg.optimize.methods import LIKELIHOODS, METHODS
 from hierreg.optimize.parameters import BETA
 from hierreg.pls.solution import Solution
 from hierreg.pls.threads import one_blas_thread
-from hierreg.priors import Specification
+from hierreg.priors import specify
 
 # Leaving a group out costs the cube of the number of terms, for every group and every step.
 _MAX_QUICK_TERMS = 30
@@ -71,47 +72,45 @@ def _measure(name: str, sample: Sample, fit: Fit, folds: Sequence[Fold]) -> Call
     return lambda at: criterion.errors(at.solved("A path").solution).mean
 
 
-def _solve_under(fit: Fit, specification: Specification) -> Fit:
+def _solve_under(fit: Fit, problem: Problem) -> Fit:
     """Fit under stronger given penalties with the same flat terms, which need no new checks."""
-    space, (*priors, beta_prior) = fit.solved("A path").space, specification.given
-    solved = Solved(space, [], Solution(space.system, space.flat, beta_prior, priors))
-    return read_fit(fit.design, specification, solved, fit.method, None)
+    solved, (*priors, beta_prior) = fit.solved("A path"), problem.specification.given
+    solution = Solution(solved.space.system, solved.space.flat, beta_prior, priors)
+    return make_fit(replace(problem, design=fit.design), replace(solved, solution=solution), None)
 
 
-def trace_ridge(
-    sample: Sample,
-    specification: Specification,
-    over: str,
-    values: Any,
-    method: str,
-    criteria: Any,
-    cv: Any,
-) -> Trace:
+def fit_ridge_path(
+    sample: Sample, options: FitOptions, over: str, values: Any, criteria: Any
+) -> PathFits:
     """Fit at each of the `values`, and warn the public method's caller of any failed search."""
-    method = read_option("method", method, METHODS)
     design = sample.encoder.design
+    specification = specify(design, options.priors)
+    method = read_option("method", options.method, METHODS)
     terms = path_terms(specification, over)
     if values is None:
         intercept = design.intercept in terms.get(BETA, ())
         values = default_lambdas(design, sample.reduced, over, intercept)
-    lambdas, folds = read_lambdas(values), read_folds(sample, method, cv)
+    lambdas, folds = read_lambdas(values), read_folds(sample, method, options.cv)
     ascending = sorted(lambdas.tolist())
-    steps = [fill(specification, dict.fromkeys(terms, value)) for value in ascending]
-    checks.check_sizes(design, steps[0])
-    chooser = make_criterion(design, sample, steps[0], method, folds)
-    fit = fit_sample(design, sample, steps[0], method, chooser)
+    steps = [
+        Problem(design, sample, fill(specification, dict.fromkeys(terms, value)), method, folds)
+        for value in ascending
+    ]
+    checks.check_sizes(design, steps[0].specification)
+    criterion = make_criterion(steps[0])
+    fit = fit_by_criterion(steps[0], criterion)
     names = _choose_criteria(sample, fit, criteria, bool(folds))
     measures = {name: _measure(name, sample, fit, folds) for name in names}
     coefficients, table, unconverged = {}, {}, []
     with one_blas_thread():
         for j, (value, step) in enumerate(zip(ascending, steps, strict=True)):
-            if j and (step.components or ascending[j - 1] == 0):
-                fit = fit_sample(design, sample, step, method, chooser)
+            if j and (step.specification.components or ascending[j - 1] == 0):
+                fit = fit_by_criterion(step, criterion)
             elif j:
                 fit = _solve_under(fit, step)
             if j and ascending[j - 1] == 0:  # Without a penalty, fewer columns may have varied.
                 measures = {name: _measure(name, sample, fit, folds) for name in names}
-            if fit.search is not None and not fit.search.converged:
+            if not fit.converged:
                 unconverged.append(value)
             edf, edf_beta = fit.edf_parts.total, float(fit.edf_parts.beta.sum())
             row = {"edf": edf, "edf_beta": edf_beta, "edf_delta": edf - edf_beta}
@@ -126,4 +125,4 @@ def trace_ridge(
             ConvergenceWarning,
             stacklevel=3,
         )
-    return Trace(over, lambdas, [coefficients[v] for v in lambdas], [table[v] for v in lambdas])
+    return PathFits(over, lambdas, [coefficients[v] for v in lambdas], [table[v] for v in lambdas])

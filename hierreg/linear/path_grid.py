@@ -24,7 +24,7 @@ _MARGIN = 100
 
 
 @dataclass(frozen=True)
-class Trace:
+class PathFits:
     """The coefficients and the criteria, by name, at each of the `lambdas` of `over`."""
 
     over: str

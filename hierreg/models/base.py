@@ -13,8 +13,9 @@ from hierreg.formula.array_design import from_arrays
 from hierreg.formula.call import ModelCall
 from hierreg.formula.formula_design import from_formula
 from hierreg.formula.group_means import mean_columns
-from hierreg.linear.sample import MemorySample, ReducedSample, Sample, merge_batches, reduce_batch
+from hierreg.linear.sample import MemorySample, Sample
 from hierreg.storage import files
+from hierreg.streaming.batches import ReducedSample, batch_of, merge_batches, reduce_batch
 
 
 class GroupedModel:
@@ -96,7 +97,7 @@ class GroupedModel:
         >>> model.update(data[data["year"] >= 1950]).fit().nobs
         220.0
         """
-        encoder, old = self.sample.encoder, self.sample.batch()
+        encoder, old = self.sample.encoder, batch_of(self.sample)
         if mean_columns(encoder):
             raise OptionError(
                 "A model with group means cannot take further rows, as they would change the "

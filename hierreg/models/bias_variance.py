@@ -21,14 +21,13 @@ from hierreg.inference.diagnostics.bias_variance import (
     with_response,
 )
 from hierreg.inference.prediction.combinations import linear_predictor, predictions
-from hierreg.inference.refit import cells_only
 from hierreg.inference.resampling.replicates import check_count, generator_for
 from hierreg.l1.fit import LassoProblem, specify_lasso, warn_unless
 from hierreg.l1.path import Path
 from hierreg.l1.system import LassoSolution
 from hierreg.linear.fit import Coefficients
 from hierreg.linear.path_grid import default_lambdas, read_lambdas, read_over
-from hierreg.linear.sample import Sample
+from hierreg.linear.sample import Sample, cells_only
 from hierreg.models.ridge import HierarchicalRidge
 from hierreg.optimize.parameters import BETA
 from hierreg.pls.reduction import Reduced

@@ -9,11 +9,12 @@ from patsy import EvalEnvironment
 
 from hierreg.inference.options import check_before_fit
 from hierreg.inference.uncertainty import Uncertainty
-from hierreg.linear.driver import fit_ridge, read_method
-from hierreg.linear.path import trace_ridge
+from hierreg.linear.driver import fit_ridge
+from hierreg.linear.path import fit_ridge_path
 from hierreg.linear.path_grid import read_over
+from hierreg.linear.problem import FitOptions, read_method
 from hierreg.models.base import GroupedModel
-from hierreg.priors import specify
+from hierreg.priors import PriorOptions
 from hierreg.results.path import PenaltyPath
 from hierreg.results.ridge import HierarchicalRidgeResults
 
@@ -105,19 +106,18 @@ class HierarchicalRidge(GroupedModel):
         -------
         HierarchicalRidgeResults
         """
-        design, method = self.sample.encoder.design, read_method(method, cv)
-        check_before_fit(self.sample, method, cov_type, cov_kwds, df_method)
-        specification = specify(
-            design,
-            lambda_beta,
-            lambda_delta,
-            structure,
-            prior_mean,
-            penalize_intercept,
-            variance_beta,
-            variance_delta,
+        priors = PriorOptions(
+            lambda_beta=lambda_beta,
+            lambda_delta=lambda_delta,
+            variance_beta=variance_beta,
+            variance_delta=variance_delta,
+            structure=structure,
+            prior_mean=prior_mean,
+            penalize_intercept=penalize_intercept,
         )
-        fit = fit_ridge(self.sample, specification, method, cv)
+        options = FitOptions(priors, read_method(method, cv), cv)
+        check_before_fit(self.sample, options.method, cov_type, cov_kwds, df_method)
+        fit = fit_ridge(self.sample, options)
         uncertainty = Uncertainty(fit, self.sample, cov_type, cov_kwds, df_method)
         return HierarchicalRidgeResults(self, fit, uncertainty)
 
@@ -166,10 +166,8 @@ class HierarchicalRidge(GroupedModel):
         over = read_over(design, over)
         if lambda_beta is None:
             lambda_beta = "auto" if over == "lambda_beta" else 0.0
-        specification = specify(
-            design, lambda_beta, lambda_delta, structure, prior_mean, penalize_intercept
-        )
-        trace = trace_ridge(self.sample, specification, over, lambdas, method, criteria, cv)
+        priors = PriorOptions(lambda_beta, lambda_delta, structure, prior_mean, penalize_intercept)
+        trace = fit_ridge_path(self.sample, FitOptions(priors, method, cv), over, lambdas, criteria)
         return PenaltyPath._from_trace(trace)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -30,21 +30,30 @@ from hierreg.priors.specification import Penalty, Specification, means_in_force
 STRUCTURES = ("full", "diagonal", "scalar")
 
 
-def specify(
-    design: Design,
-    lambda_beta: Any = 0.0,
-    lambda_delta: Any = "auto",
-    structure: Any = None,
-    prior_mean: Any = None,
-    penalize_intercept: bool = False,
-    variance_beta: Any = None,
-    variance_delta: Any = None,
-) -> Specification:
-    """Check the arguments of `HierarchicalRidge.fit` that describe the priors, and read them."""
-    if not isinstance(penalize_intercept, bool | np.bool_):
-        raise OptionError(f"penalize_intercept must be True or False, not {penalize_intercept!r}.")
+@dataclass(frozen=True)
+class PriorOptions:
+    """The arguments of `HierarchicalRidge.fit` that describe the priors, as the user wrote them."""
+
+    lambda_beta: Any = 0.0
+    lambda_delta: Any = "auto"
+    structure: Any = None
+    prior_mean: Any = None
+    penalize_intercept: bool = False
+    variance_beta: Any = None
+    variance_delta: Any = None
+
+
+def specify(design: Design, options: PriorOptions) -> Specification:
+    """Check the priors that the user wrote, and match them to the columns of a design."""
+    if not isinstance(options.penalize_intercept, bool | np.bool_):
+        raise OptionError(
+            f"penalize_intercept must be True or False, not {options.penalize_intercept!r}."
+        )
     given, components = [], []
-    penalties, structures = by_factor(design, lambda_delta), _structures(design, structure)
+    penalties, structures = (
+        by_factor(design, options.lambda_delta),
+        _structures(design, options.structure),
+    )
     for k, factor in enumerate(design.factors):
         label = f"lambda_delta for {factor.name!r}" if len(design.factors) > 1 else "lambda_delta"
         prior, estimated = _read_penalty(penalties[k], label, design, factor.columns, AUTO)
@@ -52,19 +61,23 @@ def specify(
         components += _deviation_components(k, factor, sorted(sum(estimated, ())), structures[k])
 
     columns = range(design.n_exog)
-    exempt = None if penalize_intercept else design.intercept
-    prior, estimated = _read_penalty(lambda_beta, "lambda_beta", design, columns, 0.0, exempt)
+    exempt = None if options.penalize_intercept else design.intercept
+    prior, estimated = _read_penalty(
+        options.lambda_beta, "lambda_beta", design, columns, 0.0, exempt
+    )
     components += [Component(BETA, terms, False) for terms in estimated if terms]
     specification = Specification((*given, prior), tuple(components), np.zeros(design.n_exog))
 
-    if variance_delta is not None:
-        for k, value in enumerate(by_factor(design, variance_delta, "variance_delta", None)):
+    if options.variance_delta is not None:
+        for k, value in enumerate(
+            by_factor(design, options.variance_delta, "variance_delta", None)
+        ):
             specification = _with_variances(specification, design, k, value, penalties[k], None)
-    if variance_beta is not None:
+    if options.variance_beta is not None:
         specification = _with_variances(
-            specification, design, BETA, variance_beta, lambda_beta, exempt
+            specification, design, BETA, options.variance_beta, options.lambda_beta, exempt
         )
-    means = _read_prior_mean(design, prior_mean)
+    means = _read_prior_mean(design, options.prior_mean)
     in_force = means_in_force(specification.given[BETA], means)
     if means.any() and not in_force.any():
         names = np.compress(means != 0, design.exog_names).tolist()

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from hierreg.arrays import Floats
-from hierreg.linear.path_grid import Trace
+from hierreg.linear.path_grid import PathFits
 from hierreg.results.core import product_index
 
 
@@ -35,7 +35,7 @@ class PenaltyPath:
     criteria: pd.DataFrame
 
     @classmethod
-    def _from_trace(cls, trace: Trace) -> PenaltyPath:
+    def _from_trace(cls, trace: PathFits) -> PenaltyPath:
         over, fits = trace.over, trace.coefficients
         index, design = pd.Index(trace.lambdas, name=over), fits[0].design
         deltas = {}

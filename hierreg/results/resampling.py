@@ -210,7 +210,7 @@ class Resampling(RidgeCore):
         return pd.MultiIndex.from_tuples(keys, names=["block", "term"])
 
     def _label_replicates(self, kind: str, rows: Floats) -> Bootstrap:
-        from hierreg.inference.refit import unpack
+        from hierreg.inference.resampling.refitter import unpack
         from hierreg.results.draws import Bootstrap
 
         scale, beta, of_beta, covariances = unpack(self._fit.design, rows)

@@ -5,17 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 from hierreg.errors import StorageError
-from hierreg.linear.sample import Batch, ReducedSample, Sample
+from hierreg.linear.sample import Sample
 from hierreg.pls.reduction import Base, Reduced
 from hierreg.storage.archive import State
 from hierreg.storage.encoders import read_encoder, write_encoder
+from hierreg.streaming.batches import ReducedBatch, ReducedSample, batch_of
 
 
 def write_sample(sample: Sample) -> State:
     """Describe a model's data, without its rows."""
     encoder = write_encoder(sample.encoder)
     _require_transform_states(encoder)
-    reduced = sample.batch_to_save().reduced
+    reduced = batch_of(sample, to_save=True).reduced
     assert reduced is not None
     return {
         "encoder": encoder,
@@ -46,7 +47,7 @@ def read_sample(state: State, namespace: Any) -> ReducedSample:
         counts=stored["counts"],
         log_weights=stored["log_weights"],
     )
-    return ReducedSample(encoder, Batch(labels, reduced, state["n_dropped"]))
+    return ReducedSample(encoder, ReducedBatch(labels, reduced, state["n_dropped"]))
 
 
 def _require_transform_states(encoder: State) -> None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from hierreg.data.design import Design
-from hierreg.linear.fit import Coefficients, Fit
+from hierreg.linear.fit import Coefficients, Fit, Loaded
 from hierreg.optimize.parameters import Component
 from hierreg.optimize.search import SearchRecord
 from hierreg.pls.crossed_covariance import DenseCrossedCovariance
@@ -100,8 +100,10 @@ def read_fit(state: State, coefficients: Coefficients) -> Fit:
             prior_mean=state["prior_mean"],
         ),
         search=search and _read_search(search),
-        edf_parts=EffectiveDf(*state["edf"]),
-        source=read_posterior(state["posterior"], coefficients.design.n_exog),
+        source=Loaded(
+            read_posterior(state["posterior"], coefficients.design.n_exog),
+            EffectiveDf(*state["edf"]),
+        ),
     )
 
 

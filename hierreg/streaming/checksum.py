@@ -8,9 +8,9 @@ import numpy as np
 
 from hierreg.arrays import Floats
 from hierreg.errors import DataError
-from hierreg.linear.sample import Batch
 from hierreg.pls.merging import pool, recentre
 from hierreg.pls.reduction import Reduced
+from hierreg.streaming.batches import ReducedBatch
 
 # Relative to the columns' lengths. Another order or split of the rows changes only the rounding.
 _TOLERANCE = 1e-11
@@ -23,7 +23,7 @@ class Checksum:
     varying columns, which shows rows that have moved between groups.
     """
 
-    def __init__(self, batch: Batch) -> None:
+    def __init__(self, batch: ReducedBatch) -> None:
         assert batch.reduced is not None
         self._base, self._counts = batch.reduced.base, _counts(batch)
         self._products = self._cross_products(batch.reduced)
@@ -32,7 +32,7 @@ class Checksum:
         lengths = norms + 1e-12 * norms[0] * np.abs(np.append(0, self._base.centres))
         self._slack = _TOLERANCE * np.outer(lengths, lengths)
 
-    def require_same(self, batch: Batch) -> None:
+    def require_same(self, batch: ReducedBatch) -> None:
         """Raise a `DataError` unless `batch` reduces the same rows."""
         if (
             batch.reduced is None
@@ -58,7 +58,7 @@ class Checksum:
         return products
 
 
-def _counts(batch: Batch) -> tuple[int, int]:
+def _counts(batch: ReducedBatch) -> tuple[int, int]:
     """The number of dropped rows, and a hash of each cell's groups and size."""
     assert batch.reduced is not None
     table = np.array([*batch.reduced.codes, batch.reduced.counts], dtype=np.int64)

@@ -15,8 +15,14 @@ from hierreg.data.replication import require_groups
 from hierreg.errors import OptionError
 from hierreg.formula.call import ModelCall
 from hierreg.formula.encoder import Encoder
-from hierreg.linear.sample import Batch, ReducedSample, merge_batches, reduce_batch, whole_is_small
 from hierreg.pls.merging import recentre
+from hierreg.streaming.batches import (
+    ReducedBatch,
+    ReducedSample,
+    merge_batches,
+    reduce_batch,
+    whole_is_small,
+)
 from hierreg.streaming.checksum import Checksum
 from hierreg.streaming.dask_frame import PartitionedFrame, require_formula
 from hierreg.streaming.partition_design import Partition, count_usable_rows, from_partitions
@@ -25,7 +31,7 @@ from hierreg.streaming.partition_design import Partition, count_usable_rows, fro
 class DaskSample(ReducedSample):
     """The merged reduction of all partitions, and the lazy frame that they came from."""
 
-    def __init__(self, encoder: Encoder, batch: Batch, frame: PartitionedFrame) -> None:
+    def __init__(self, encoder: Encoder, batch: ReducedBatch, frame: PartitionedFrame) -> None:
         super().__init__(encoder, batch)
         self._frame = frame
 
@@ -52,7 +58,7 @@ class DaskSample(ReducedSample):
         recentre(cells, whole.base.centres, self.reduced.base.centres)
         return cells
 
-    def batch_to_save(self) -> Batch:
+    def batch_to_save(self) -> ReducedBatch:
         """`batch`, with the whole triangles if they are small and can still be had."""
         n_columns, n_varying, n_cells = self.reduced.cells.shape
         if n_varying == n_columns - 1 or not whole_is_small(self.encoder.design, n_cells):
@@ -63,12 +69,12 @@ class DaskSample(ReducedSample):
             warnings.warn(
                 "The model is saved without what cluster-robust errors need, because its rows "
                 f"cannot be read again. {type(error).__name__}: {error}",
-                stacklevel=4,
+                stacklevel=5,
             )
             return self.batch()
 
     @cached_property
-    def _whole(self) -> Batch:
+    def _whole(self) -> ReducedBatch:
         batch = read_batch(self.encoder, self._frame, whole=True)
         self._checksum.require_same(batch)
         return batch
@@ -96,7 +102,9 @@ def read_sample(call: ModelCall, data: Any) -> DaskSample:
     return DaskSample(encoder.with_labels(batch.labels), batch, frame)
 
 
-def read_batch(encoder: Encoder, frame: PartitionedFrame, whole: bool | None = None) -> Batch:
+def read_batch(
+    encoder: Encoder, frame: PartitionedFrame, whole: bool | None = None
+) -> ReducedBatch:
     """Reduce every partition where it lies, and merge the results."""
     require_formula(encoder)
     task = _reducer(encoder, whole)
@@ -104,12 +112,12 @@ def read_batch(encoder: Encoder, frame: PartitionedFrame, whole: bool | None = N
     return frame.fold(encoder.data_columns, task, merge_batches, "Reducing the rows")
 
 
-def _reducer(encoder: Encoder, whole: bool | None) -> Callable[[Partition], Batch]:
+def _reducer(encoder: Encoder, whole: bool | None) -> Callable[[Partition], ReducedBatch]:
     # The tasks need none of the groups that the model has so far.
     return partial(_reduce, encoder.with_labels([pd.Index([]) for _ in encoder.groupings]), whole)
 
 
-def _reduce(encoder: Encoder, whole: bool | None, partition: Partition) -> Batch:
+def _reduce(encoder: Encoder, whole: bool | None, partition: Partition) -> ReducedBatch:
     encoded = encoder.encode_batch(partition.data, **partition.extras)
     return reduce_batch(encoder.design, *encoded, whole)
 

@@ -3,7 +3,7 @@
 import pytest
 
 import hierreg
-from hierreg.linear import fit
+from hierreg.linear import driver
 from hierreg.optimize.methods import minimise
 from tests.benchmarks.crossed_problems import saturated_problem
 from tests.linear.test_hard_data import panel
@@ -21,7 +21,7 @@ class Forwarding:
 
 
 def wrap_criteria(monkeypatch):
-    monkeypatch.setattr(fit, "minimise", lambda space, inner: minimise(space, Forwarding(inner)))
+    monkeypatch.setattr(driver, "minimise", lambda space, inner: minimise(space, Forwarding(inner)))
 
 
 def test_a_wrapper_of_reml_refuses_what_reml_refuses(monkeypatch):

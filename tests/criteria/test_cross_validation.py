@@ -14,10 +14,12 @@ from sklearn.model_selection import GroupKFold, TimeSeriesSplit
 
 import hierreg
 from hierreg.linear import criteria
-from hierreg.linear.fit import fit_reduced
+from hierreg.linear.driver import fit_problem
+from hierreg.linear.problem import Problem
+from hierreg.linear.sample import cells_only
 from hierreg.optimize.methods import criterion_for
 from hierreg.optimize.newton import Iterate
-from hierreg.priors import specify
+from hierreg.priors import PriorOptions, specify
 from tests.reference.cases import load_dataset
 
 MGCV = json.loads((Path(__file__).parents[1] / "reference" / "mgcv.json").read_text())
@@ -110,7 +112,8 @@ def test_holding_out_each_group_as_a_fold_is_logo(frame):
 
 def test_gcv_needs_only_the_reduced_rows(sleep):
     design = sleep.sample.encoder.design
-    fit = fit_reduced(design, sleep.sample.reduced, specify(design), "gcv", criterion_for("gcv"))
+    cells = cells_only(sleep.sample.encoder, sleep.sample.reduced)
+    fit = fit_problem(Problem(design, cells, specify(design, PriorOptions()), "gcv"))
     # In a balanced design with a full covariance, GCV and REML have the same optimum.
     assert_allclose(fit.edf_parts.total, sleep.fit().edf, rtol=1e-6)
     with pytest.raises(hierreg.OptionError, match="needs the rows"):

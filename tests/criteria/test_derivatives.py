@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from hierreg.criteria.likelihood import Likelihood
-from hierreg.linear.fit import make_space
+from hierreg.linear.driver import make_space
 from hierreg.optimize.newton import Iterate
-from hierreg.priors import specify
+from hierreg.priors import PriorOptions, specify
 from tests.oracle import LAYOUTS, random_problem
 
 
@@ -26,13 +26,17 @@ def test_gradient_and_hessian(layout, restricted, seed):
         lambda_beta[problem.exog[-1]] = "auto"
     specification = specify(
         sample.encoder.design,
-        lambda_beta=lambda_beta,
-        lambda_delta={
-            f: {names[0]: 3.0} if names[2:] else 3.0
-            for f, names in list(problem.varying.items())[1:] or problem.varying.items()
-            if rng.random() < 0.4 and (names[2:] or len(problem.varying) > 1)
-        },
-        structure={f: rng.choice(["full", "full", "diagonal", "scalar"]) for f in problem.varying},
+        PriorOptions(
+            lambda_beta=lambda_beta,
+            lambda_delta={
+                f: {names[0]: 3.0} if names[2:] else 3.0
+                for f, names in list(problem.varying.items())[1:] or problem.varying.items()
+                if rng.random() < 0.4 and (names[2:] or len(problem.varying) > 1)
+            },
+            structure={
+                f: rng.choice(["full", "full", "diagonal", "scalar"]) for f in problem.varying
+            },
+        ),
     )
     space = make_space(sample.encoder.design, sample.reduced, specification)
     theta = [rng.normal(size=(c.size, c.size)) for c in space.components]

@@ -8,10 +8,11 @@ from numpy.testing import assert_allclose
 
 from hierreg.criteria.likelihood import KnownScale
 from hierreg.linear.criteria import make_criterion
-from hierreg.linear.fit import make_space
+from hierreg.linear.driver import make_space
 from hierreg.linear.folds import make_folds
+from hierreg.linear.problem import Problem
 from hierreg.optimize.newton import Iterate
-from hierreg.priors import specify
+from hierreg.priors import PriorOptions, specify
 from tests.oracle import LAYOUTS, DenseFit, random_problem
 
 GROUPED = [layout for layout in LAYOUTS if layout != "none"]
@@ -67,9 +68,11 @@ def test_leave_one_out_equals_refitting(layout):
     assert_allclose([res.loo, res.gcv], list(expected.values()), rtol=1e-8)
     # The search's own route to the same numbers.
     sample, solution = model.sample, res._fit.solved("").solution
-    tuned = specify(sample.encoder.design, "auto", penalize_intercept=True)
+    tuned = specify(sample.encoder.design, PriorOptions("auto", penalize_intercept=True))
     for method, error in expected.items():
-        value = make_criterion(sample.encoder.design, sample, tuned, method).value(solution)
+        value = make_criterion(Problem(sample.encoder.design, sample, tuned, method)).value(
+            solution
+        )
         assert_allclose(value, 30 * np.log(error), atol=1e-7)
 
 
@@ -130,16 +133,22 @@ def test_gradient(layout, method, seed):
         lambda_beta[problem.exog[-1]] = "auto"
     specification = specify(
         sample.encoder.design,
-        lambda_beta=lambda_beta,
-        lambda_delta={f: {names[0]: 3.0} for f, names in problem.varying.items() if names[2:]},
-        structure={f: rng.choice(["full", "full", "diagonal", "scalar"]) for f in problem.varying},
-        prior_mean=rng.normal(size=len(problem.exog)) * any(lambda_beta.values()),
+        PriorOptions(
+            lambda_beta=lambda_beta,
+            lambda_delta={f: {names[0]: 3.0} for f, names in problem.varying.items() if names[2:]},
+            structure={
+                f: rng.choice(["full", "full", "diagonal", "scalar"]) for f in problem.varying
+            },
+            prior_mean=rng.normal(size=len(problem.exog)) * any(lambda_beta.values()),
+        ),
     )
     space = make_space(sample.encoder.design, sample.reduced, specification)
     criterion = KnownScale(1.7)
     if method != "known scale":
         criterion = make_criterion(
-            sample.encoder.design, sample, specification, method, make_folds(3, sample.rows(""))
+            Problem(
+                sample.encoder.design, sample, specification, method, make_folds(3, sample.rows(""))
+            )
         )
     theta = [rng.normal(size=(c.size, c.size)) for c in space.components]
     if seed < 2:

@@ -48,7 +48,7 @@ def test_new_groups_and_estimated_penalties(options):
 
 def test_whole_triangles_are_given_up_when_they_grow(monkeypatch):
     formula = "y ~ x + z + (1 | store)"
-    monkeypatch.setattr("hierreg.linear.sample.MAX_WHOLE_SIZE", 20 * 3**2)
+    monkeypatch.setattr("hierreg.streaming.batches.MAX_WHOLE_SIZE", 20 * 3**2)
     small = hierreg.ridge(formula, DATA[:100]).update(DATA[100:200])
     large = small.update(DATA[200:]).update(DATA[:10])
     assert_same_fit(large.fit(), hierreg.ridge(formula, pd.concat([DATA, DATA[:10]])).fit(), 1e-6)

@@ -19,7 +19,8 @@ from hierreg.inference.resampling.replicates import Runner
 from hierreg.inference.robust.adjustments import adjust
 from hierreg.inference.robust.cluster_products import batches
 from hierreg.inference.robust.clusters import find_clusters
-from hierreg.linear.fit import Fit, fitted_coefs, make_space
+from hierreg.linear.driver import fitted_coefs, make_space
+from hierreg.linear.fit import Fit
 from hierreg.linear.sample import Sample, reduce_wholly, response_of
 from hierreg.pls.deletion import factor_complement, rows_by_group
 from hierreg.pls.kernels import combine, segment_sum

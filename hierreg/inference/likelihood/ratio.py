@@ -11,10 +11,10 @@ from scipy.special import chdtrc
 
 from hierreg.errors import DataError, OptionError
 from hierreg.inference.likelihood.nesting import find_nesting
-from hierreg.inference.refit import by_method, refit, without_variances
 from hierreg.inference.resampling.bootstrap import null_ratios
 from hierreg.inference.resampling.replicates import Runner
 from hierreg.linear.fit import Fit
+from hierreg.linear.refit import by_method, refit, without_variances
 from hierreg.linear.sample import Sample
 from hierreg.optimize.methods import LIKELIHOODS
 from hierreg.optimize.newton import TOLERANCE

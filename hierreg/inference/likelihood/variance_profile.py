@@ -21,15 +21,15 @@ from hierreg.arrays import Floats
 from hierreg.criteria.likelihood import Likelihood
 from hierreg.errors import ConvergenceWarning, OptionError
 from hierreg.inference.likelihood.profile_deviance import ProfileDeviance
-from hierreg.inference.refit import (
+from hierreg.linear.fit import Fit
+from hierreg.linear.refit import (
     SAME_OPTIMUM,
-    has_rivals,
+    has_several_optima,
     is_regular,
+    likelihood_maxima,
     theta_near,
     without_variances,
 )
-from hierreg.linear.fit import Fit
-from hierreg.linear.given_variances import consistent_fits
 from hierreg.linear.sample import Sample
 from hierreg.optimize.newton import ExactFitError, Iterate, descend
 from hierreg.optimize.parameters import Component, ParameterSpace, Theta
@@ -161,13 +161,10 @@ class Profiles:
             )
         self.plain, fits = ProfileDeviance(restricted=fit.method == "reml"), [fit]
         if has_variances := fit.specification.depends_on_scale:
-            criterion = Likelihood(self.plain.restricted)
-            fits = consistent_fits(
-                fit.design, sample, fit.specification, fit.method, criterion, at_peak=True
-            )
+            fits = likelihood_maxima(fit, sample)
         self.regular = all(map(is_regular, fits))
         optima = [model.visit(self.plain, each.solved("").theta, each.scale) for each in fits]
-        if has_variances or has_rivals(fit):
+        if has_variances or has_several_optima(fit):
             optima += [other for visit in optima for other in model.others(visit)]
         self.optima = sorted(optima, key=lambda visit: visit.deviance)
         self.branches = list(self.optima)

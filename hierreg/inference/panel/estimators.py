@@ -9,8 +9,8 @@ import numpy as np
 from hierreg.arrays import Bools, Floats
 from hierreg.data.design import Design
 from hierreg.errors import DataError, OptionError
-from hierreg.inference.refit import refit
 from hierreg.linear.fit import Fit
+from hierreg.linear.refit import refit
 from hierreg.linear.sample import Sample, reduce_training_rows
 from hierreg.pls import rank
 from hierreg.pls.kernels import back_substitute, combine, grouped_qr

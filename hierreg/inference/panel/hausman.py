@@ -7,8 +7,8 @@ from scipy.linalg import null_space
 
 from hierreg.errors import DataError, OptionError
 from hierreg.inference.panel.estimators import nothing_to_test
-from hierreg.inference.refit import refit
 from hierreg.linear.fit import Fit
+from hierreg.linear.refit import refit
 from hierreg.linear.sample import Sample
 from hierreg.pls.kernels import r_factor
 from hierreg.pls.prior import Prior

@@ -13,8 +13,8 @@ from hierreg.data.design import Rows
 from hierreg.errors import DataError
 from hierreg.formula.group_means import MeanTerm, add_group_means, group_means
 from hierreg.inference.panel.estimators import nothing_to_test
-from hierreg.inference.refit import refit
 from hierreg.linear.fit import Fit
+from hierreg.linear.refit import refit
 from hierreg.linear.sample import MemorySample, Sample
 from hierreg.pls.kernels import pooled_r_factor
 from hierreg.pls.prior import Prior

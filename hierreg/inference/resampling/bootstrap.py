@@ -9,12 +9,13 @@ import numpy as np
 
 from hierreg.arrays import Floats, Ints
 from hierreg.errors import DataError, OptionError, listing
-from hierreg.inference.refit import Refitter, tunes_on_rows
 from hierreg.inference.resampling.effective_clusters import effective_clusters
+from hierreg.inference.resampling.refitter import Refitter
 from hierreg.inference.resampling.replicates import Runner
 from hierreg.inference.resampling.simulation import Clustered, Parametric
 from hierreg.inference.robust.clusters import find_clusters
 from hierreg.linear.fit import Fit
+from hierreg.linear.refit import tunes_on_rows
 from hierreg.linear.sample import MemorySample, Sample
 
 # A resample lacks all of m given clusters with a chance of about exp(-m), here 5%.

@@ -9,9 +9,9 @@ import numpy as np
 from hierreg.arrays import Floats, Ints
 from hierreg.data.design import Rows
 from hierreg.inference.prediction.combinations import linear_predictor
-from hierreg.inference.refit import tunes_on_rows
 from hierreg.inference.resampling.cluster_cells import ClusterCells
 from hierreg.linear.fit import Fit
+from hierreg.linear.refit import tunes_on_rows
 from hierreg.linear.sample import Sample, reduce_training_rows
 from hierreg.pls.reduction import Reduced
 from hierreg.pls.residuals import cell_values

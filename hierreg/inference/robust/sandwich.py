@@ -13,8 +13,8 @@ from hierreg.arrays import Floats
 from hierreg.errors import DataError
 from hierreg.inference.robust.clusters import Clusters
 from hierreg.inference.robust.stacks import products
-from hierreg.linear.fit import Fit, needs_rows
-from hierreg.linear.sample import Sample
+from hierreg.linear.fit import Fit
+from hierreg.linear.sample import Sample, needs_rows
 from hierreg.pls.kernels import CACHE_SIZE, pieces
 from hierreg.pls.threads import one_blas_thread
 

@@ -8,10 +8,12 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import hierreg
-from hierreg.inference.refit import Refitter, _fit_row, theta_near, unpack
 from hierreg.inference.resampling.cluster_cells import ClusterCells
+from hierreg.inference.resampling.refitter import Refitter, _fit_row, unpack
 from hierreg.inference.resampling.simulation import Clustered, Parametric
-from hierreg.linear.fit import fit_reduced, make_space
+from hierreg.linear.driver import make_space
+from hierreg.linear.refit import refit, theta_near
+from hierreg.linear.sample import cells_only
 from hierreg.optimize.batch import BatchedSearch
 from hierreg.optimize.methods import criterion_for
 from hierreg.optimize.newton import Iterate, descend
@@ -125,10 +127,7 @@ def test_batched_and_warm_refits_equal_a_full_search(case):
         data = [source.draw(generator) for _ in range(6)]
         searched = [
             _fit_row(
-                fit_reduced(
-                    res._fit.design, reduced, res._fit.specification, res.method,
-                    criterion_for(res.method),
-                )
+                refit(res._fit, cells_only(res.model.sample.encoder, reduced))
             )
             for reduced in data
         ]  # fmt: skip
@@ -189,10 +188,7 @@ def test_parametric_replicates_get_the_optimum_of_a_full_search():
     res, generator = two_slopes_problem(58, 20).model().fit(), np.random.default_rng(0)
     fit, sample = res._fit, res.model.sample
     data = [Parametric(fit, sample).draw(generator) for _ in range(12)]
-    searched = [
-        -2 * fit_reduced(fit.design, reduced, fit.specification, "reml", criterion_for("reml")).llf
-        for reduced in data
-    ]
+    searched = [-2 * refit(fit, cells_only(sample.encoder, reduced)).llf for reduced in data]
     refitter = Refitter(fit, sample.encoder, from_model=True)
     assert_allclose(refitter.fit_all(data)[:, 0], searched, atol=1e-4)
     assert_allclose([refitter.fit_one(reduced)[0] for reduced in data], searched, atol=1e-4)

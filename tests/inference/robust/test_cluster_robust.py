@@ -8,8 +8,8 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import hierreg
-from hierreg.inference.refit import cells_only
 from hierreg.inference.robust import cluster_products
+from hierreg.linear.sample import cells_only
 from tests.inference.dense_inference import DenseModel, panel
 from tests.oracle import Problem, random_problem
 

@@ -1,9 +1,8 @@
-"""Fit a fit's model again: by another method, under other priors, or to resampled data."""
+"""Refit a model to many resampled data sets, starting from the estimates of its own fit."""
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -12,105 +11,29 @@ import numpy as np
 from hierreg.arrays import Floats
 from hierreg.criteria.likelihood import Likelihood
 from hierreg.data.design import Design
-from hierreg.errors import ConvergenceWarning, DataError, OptionError
+from hierreg.errors import DataError
 from hierreg.formula.encoder import Encoder
-from hierreg.linear.driver import fit_priors
-from hierreg.linear.fit import Fit, Solved, make_space, read_fit
-from hierreg.linear.sample import Sample
+from hierreg.linear.driver import fit_problem, make_fit, make_space
+from hierreg.linear.fit import Fit, Solved
+from hierreg.linear.problem import Problem
+from hierreg.linear.refit import SAME_OPTIMUM, has_several_optima, is_regular, theta_near
+from hierreg.linear.sample import Sample, cells_only
 from hierreg.optimize import batch
-from hierreg.optimize.methods import LIKELIHOODS, ROW_METHODS
+from hierreg.optimize.methods import LIKELIHOODS
 from hierreg.optimize.newton import ExactFitError, Iterate, descend
-from hierreg.optimize.parameters import ParameterSpace, Theta
+from hierreg.optimize.parameters import ParameterSpace
 from hierreg.optimize.start_points import small_and_large
 from hierreg.optimize.starts import contradicts_model
 from hierreg.optimize.warning_signs import Signs
 from hierreg.pls.prior import Prior
 from hierreg.pls.reduction import Reduced
-from hierreg.priors import Specification
-
-# Deviances that differ by less are of one optimum.
-SAME_OPTIMUM = 1e-3
-
-
-def tunes_on_rows(fit: Fit) -> bool:
-    """Whether the search for the penalties needs more than the reduced cells."""
-    return fit.method in ROW_METHODS and fit.search is not None
-
-
-def is_regular(fit: Fit) -> bool:
-    """Whether the search saw no sign that a second optimum could exist."""
-    return fit.search is None or len(fit.search.optima) == 1
-
-
-def has_rivals(fit: Fit) -> bool:
-    """Whether the search did come upon a second optimum."""
-    return fit.search is not None and bool(np.ptp(fit.search.optima) > SAME_OPTIMUM)
-
-
-def cells_only(encoder: Encoder, reduced: Reduced) -> Sample:
-    """Data of which only the reduced cells exist."""
-    sample = Sample(encoder, n_dropped=0)
-    sample.reduced = reduced
-    return sample
-
-
-def refit(
-    fit: Fit,
-    sample: Sample,
-    *,
-    design: Design | None = None,
-    specification: Specification | None = None,
-    method: str | None = None,
-) -> Fit:
-    """Fit a `sample` as `fit` was made, but for what is passed instead."""
-    specification = specification or fit.specification
-    new = fit_priors(design or fit.design, sample, specification, method or fit.method, fit.folds)
-    if not _converged(new):
-        message = "In a refit, the search for the penalties stopped short of an optimum."
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
-    return new
-
-
-def _converged(fit: Fit) -> bool:
-    return fit.search is None or fit.search.converged
-
-
-def by_method(fit: Fit, sample: Sample, method: str) -> Fit:
-    """The same model at the optimum of a likelihood `method`."""
-    return fit if fit.method == method else refit(fit, sample, method=method)
-
-
-def without_variances(fit: Fit, terms: Mapping[int, Sequence[int]]) -> Specification:
-    """The specification with some estimated variances at zero."""
-    specification = fit.specification
-    for component in fit.specification.components:
-        zeroed = [j for j in component.terms if j in terms.get(component.block, ())]
-        if 0 < len(zeroed) < len(component.terms) and not component.correlated:
-            raise OptionError(
-                "Under structure='scalar' the terms share one variance, so it cannot be zero for "
-                "only some of them. Test all of them, or fit with structure='diagonal'."
-            )
-        if zeroed:
-            pooled = Prior.from_lambdas(np.full(len(zeroed), np.inf))
-            specification = specification.with_prior(component.block, zeroed, pooled)
-    return specification
-
-
-def theta_near(space: ParameterSpace, priors: Sequence[Prior], floor: float) -> Theta:
-    """The point with some priors' variances, raised to `floor` sampling errors of a group."""
-    theta = []
-    for component, units in zip(space.components, space.units, strict=True):
-        root = np.linalg.solve(units, priors[component.block].cov_factor[list(component.terms)])
-        rotation, sizes, _ = np.linalg.svd(root[: component.size], full_matrices=False)
-        theta.append(rotation * np.maximum(sizes, floor))
-    return theta
 
 
 def _may_change_optimum(fit: Fit) -> bool:
     """Whether a resample of the rows may have its best optimum far from the fit's."""
     solved = fit.solved("Resampling")
-    optimum = Iterate(solved.space, Likelihood(fit.method == "reml"), solved.theta, solved.solution)
-    return has_rivals(fit) or contradicts_model(Signs(optimum))
+    optimum = Iterate(solved.space, solved.criterion, solved.theta, solved.solution)
+    return has_several_optima(fit) or contradicts_model(Signs(optimum))
 
 
 class Refitter:
@@ -192,11 +115,14 @@ class Refitter:
     def search(self, sample: Sample) -> Floats:
         """(width,): by a full search."""
         with suppress(DataError, ArithmeticError):
-            fit = fit_priors(self._design, sample, self._specification, self._method, self._folds)
+            fit = fit_problem(self._problem(sample))
             self._check_aliased(fit.solved("Resampling").space)
-            if _converged(fit):
+            if fit.converged:
                 return _fit_row(fit)
         return np.full(self.width, np.nan)
+
+    def _problem(self, sample: Sample) -> Problem:
+        return Problem(self._design, sample, self._specification, self._method, self._folds)
 
     def _check_aliased(self, space: ParameterSpace) -> None:
         """Refuse a resample with other aliased columns, whose coefficients would mean otherwise."""
@@ -206,8 +132,9 @@ class Refitter:
     def _read(self, end: Iterate) -> Floats:
         solution, given = end.solution, self._specification.given
         if any(prior.cov_factor.any() for prior in given[:-1]) or given[-1].proper_cov_factor.any():
-            solved = Solved(end.space, end.theta, solution)
-            return _fit_row(read_fit(self._design, self._specification, solved, self._method, None))
+            solved = Solved(end.space, end.criterion, end.theta, solution)
+            sample = cells_only(self.encoder, end.space.system.reduced)
+            return _fit_row(make_fit(self._problem(sample), solved, None))
         # With every penalty at its optimum, RSS/(n - edf) is the profiled σ², which costs nothing.
         scale = solution.penalised_rss / solution.n_free(self._method == "reml")
         return _pack(end.value, scale, solution.beta, [*solution.priors, solution.beta_prior])

@@ -1,0 +1,99 @@
+"""Fit a model again: by another method, under other priors, or to other data."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from hierreg.criteria.likelihood import Likelihood
+from hierreg.data.design import Design
+from hierreg.errors import ConvergenceWarning, OptionError
+from hierreg.linear.driver import fit_by_criterion, fit_problem
+from hierreg.linear.fit import Fit
+from hierreg.linear.given_variances import self_consistent_fits
+from hierreg.linear.problem import Problem
+from hierreg.linear.sample import Sample
+from hierreg.optimize.methods import ROW_METHODS
+from hierreg.optimize.parameters import ParameterSpace, Theta
+from hierreg.pls.prior import Prior
+from hierreg.priors import Specification
+
+# Two searches whose deviances differ by less than this have found the same optimum.
+SAME_OPTIMUM = 1e-3
+
+
+def problem_of(fit: Fit, sample: Sample) -> Problem:
+    """The model, priors and method of a fit, applied to a `sample`."""
+    return Problem(fit.design, sample, fit.specification, fit.method, fit.folds)
+
+
+def refit(
+    fit: Fit,
+    sample: Sample,
+    *,
+    design: Design | None = None,
+    specification: Specification | None = None,
+    method: str | None = None,
+) -> Fit:
+    """Fit a `sample` in the way that `fit` was made, except for the arguments that are passed."""
+    design, specification = design or fit.design, specification or fit.specification
+    new = fit_problem(Problem(design, sample, specification, method or fit.method, fit.folds))
+    if not new.converged:
+        message = "In a refit, the search for the penalties stopped short of an optimum."
+        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+    return new
+
+
+def by_method(fit: Fit, sample: Sample, method: str) -> Fit:
+    """The same model fitted by `method`, like lme4's `refitML`; `fit` itself if it already is."""
+    return fit if fit.method == method else refit(fit, sample, method=method)
+
+
+def likelihood_maxima(fit: Fit, sample: Sample) -> list[Fit]:
+    """For a REML or ML fit with given variances, the one or two maxima over σ², best first."""
+    criterion = Likelihood(restricted=fit.method == "reml")
+    problem = problem_of(fit, sample)
+    return self_consistent_fits(problem, criterion, fit_by_criterion, maximise_likelihood=True)
+
+
+def without_variances(fit: Fit, terms: Mapping[int, Sequence[int]]) -> Specification:
+    """The fit's specification, with the variances of some `terms` of each block held at zero."""
+    specification = fit.specification
+    for component in fit.specification.components:
+        zeroed = [j for j in component.terms if j in terms.get(component.block, ())]
+        if 0 < len(zeroed) < len(component.terms) and not component.correlated:
+            raise OptionError(
+                "Under structure='scalar' the terms share one variance, so it cannot be zero for "
+                "only some of them. Test all of them, or fit with structure='diagonal'."
+            )
+        if zeroed:
+            pooled = Prior.from_lambdas(np.full(len(zeroed), np.inf))
+            specification = specification.with_prior(component.block, zeroed, pooled)
+    return specification
+
+
+def tunes_on_rows(fit: Fit) -> bool:
+    """Whether the fit's criterion needs the individual rows, and not only their reduction."""
+    return fit.method in ROW_METHODS and fit.search is not None
+
+
+def is_regular(fit: Fit) -> bool:
+    """Whether nothing suggested a second optimum, so that the search used one starting point."""
+    return fit.search is None or len(fit.search.optima) == 1
+
+
+def has_several_optima(fit: Fit) -> bool:
+    """Whether the search reached different optima from different starting points."""
+    return fit.search is not None and bool(np.ptp(fit.search.optima) > SAME_OPTIMUM)
+
+
+def theta_near(space: ParameterSpace, priors: Sequence[Prior], floor: float) -> Theta:
+    """The point with some priors' variances, raised to `floor` sampling errors of a group."""
+    theta = []
+    for component, units in zip(space.components, space.units, strict=True):
+        root = np.linalg.solve(units, priors[component.block].cov_factor[list(component.terms)])
+        rotation, sizes, _ = np.linalg.svd(root[: component.size], full_matrices=False)
+        theta.append(rotation * np.maximum(sizes, floor))
+    return theta
