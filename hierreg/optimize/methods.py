@@ -7,6 +7,7 @@ from hierreg.criteria.prediction_error import PredictionError
 from hierreg.criteria.protocol import Criterion
 from hierreg.errors import OptionError, read_option
 from hierreg.optimize.newton import Iterate
+from hierreg.optimize.objective import FixedRows
 from hierreg.optimize.parameters import ParameterSpace
 from hierreg.optimize.regularised_cv import search_error
 from hierreg.optimize.search import SearchRecord, search
@@ -36,4 +37,4 @@ def minimise(space: ParameterSpace, criterion: Criterion) -> tuple[Iterate, Sear
     """Estimate the components of a space by any criterion."""
     if isinstance(criterion, PredictionError):
         return search_error(space, criterion)
-    return search(space, criterion)
+    return search(FixedRows(space, criterion))

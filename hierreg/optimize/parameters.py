@@ -11,7 +11,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 from scipy.linalg import lapack
 
-from hierreg.arrays import Floats, Ints
+from hierreg.arrays import Bools, Floats, Ints
 from hierreg.pls import rank
 from hierreg.pls.entries import Perturbation, entry_slices
 from hierreg.pls.kernels import combine, invert_triangular, r_factor, segment_sum
@@ -86,7 +86,7 @@ class ParameterSpace:
         components: Sequence[Component],
         prior_mean: Floats,
     ) -> None:
-        self.system, self.given = system, given
+        self.system, self.given, self._prior_mean = system, given, prior_mean
         self.flat = FlatPart(system, given[BETA], given[:BETA], prior_mean)
         self.rounding_rss = rank.rounding_level(system.reduced, system.response[:, None])[0] ** 2
         self.components = [self._without_collinear_terms(component) for component in components]
@@ -194,7 +194,7 @@ class ParameterSpace:
         )
 
     @cached_property
-    def parameters(self) -> tuple[Ints, Ints, Floats]:
+    def parameter_layout(self) -> tuple[Ints, Ints, Floats]:
         """The `rows`, `columns` and `selector` that all charts share."""
         perturbations = [
             *map(Perturbation, (np.zeros((0, size)) for size in self.n_directions), self.correlated)
@@ -212,8 +212,8 @@ class ParameterSpace:
                             line[first_entry + i * width + j % width] += 1
                     selector.append(line)
             first_axis += component.size
-        rows, columns = np.array(pairs).T
-        return rows, columns, np.array(selector)
+        rows, columns = np.array(pairs, dtype=np.intp).reshape(-1, 2).T
+        return rows, columns, np.reshape(selector, (len(pairs), slices[-1].stop))
 
     def priors(self, theta: Theta) -> list[Prior]:
         """Fill the holes: the prior of each factor, then of β."""
@@ -234,6 +234,12 @@ class ParameterSpace:
         *priors, beta_prior = self.priors(theta)
         return Solution(self.system, self.flat, beta_prior, priors)
 
+    def solve_rows(self, system: System, theta: Theta) -> Solution:
+        """Solve at θ on re-weighted or re-whitened rows, with the same columns and groups."""
+        *priors, beta_prior = self.priors(theta)
+        flat = FlatPart(system, self.given[BETA], self.given[:BETA], self._prior_mean)
+        return Solution(system, flat, beta_prior, priors)
+
 
 class LocalCoordinates:
     """Coordinates around a point in which the search takes one step.
@@ -252,7 +258,7 @@ class LocalCoordinates:
         For each factor and then β, the axes in the user's units.
     axes : list of arrays
         For each component, the axes in its own units.
-    angles, lengths : (number of axes,) arrays
+    arcsinh_sds, lengths : (number of axes,) arrays
         Those inverse sinhs, and the diagonals of the local roots, one component after another.
     rows, columns : (n_parameters,) arrays
         Each parameter's position in the local root, as positions in `lengths`.
@@ -262,7 +268,7 @@ class LocalCoordinates:
 
     def __init__(self, space: ParameterSpace, theta: Theta) -> None:
         self.space, self.axes = space, []
-        deviations = []
+        deviations = [np.zeros(0)]
         shapes = zip(space.given, space.n_directions, strict=True)
         directions = [np.zeros((len(prior.cov_factor), size)) for prior, size in shapes]
         for j, (component, cov_factor) in enumerate(zip(space.components, theta, strict=True)):
@@ -271,10 +277,16 @@ class LocalCoordinates:
             deviations.append(sizes)
             in_user_units = space.in_user_units(j, self.axes[j])
             directions[component.block][component.terms, space.places[j]] = in_user_units
-        self.angles = np.arcsinh(np.concatenate(deviations))
-        self.lengths = np.tanh(self.angles)
+        self.arcsinh_sds = np.arcsinh(np.concatenate(deviations))
+        self.lengths = np.tanh(self.arcsinh_sds)
         self.perturbations = [*map(Perturbation, directions, space.correlated)]
-        self.rows, self.columns, self.selector = space.parameters
+        self.rows, self.columns, self.selector = space.parameter_layout
+        self.n_parameters = len(self.rows)
+
+    @property
+    def on_diagonal(self) -> Bools:
+        """(n_parameters,): which parameters change a standard deviation, and not a correlation."""
+        return np.asarray(self.rows == self.columns)
 
     @property
     def singular(self) -> bool:
@@ -293,8 +305,8 @@ class LocalCoordinates:
         """Each component's root in these coordinates, after an (n_parameters,) step."""
         change = np.zeros((len(self.lengths), len(self.lengths)))
         change[self.rows, self.columns] = step
-        angles = self.angles + np.clip(change.diagonal(), -_FURTHEST, _FURTHEST)
-        np.fill_diagonal(change, np.sinh(angles) / np.cosh(self.angles) - self.lengths)
+        arcsinh_sds = self.arcsinh_sds + np.clip(change.diagonal(), -_FURTHEST, _FURTHEST)
+        np.fill_diagonal(change, np.sinh(arcsinh_sds) / np.cosh(self.arcsinh_sds) - self.lengths)
         # Each axis is regressed on the longer ones as they are after the step. The plane of some
         # huge variances then moves linearly, which straightens the narrow valley that they make.
         for a in range(1, len(change)):
@@ -321,7 +333,7 @@ class LocalCoordinates:
         """(n_parameters, n_entries): the derivatives of the entries of Ψ."""
         return np.asarray(self.selector * self.lengths[self.columns, None])
 
-    def bend(self, gradient: Floats) -> Floats:
+    def second_order_term(self, gradient: Floats) -> Floats:
         """The part of the Hessian that an (n_entries,) gradient causes, as the chart is curved."""
         rows, columns, lengths = self.rows, self.columns, self.lengths
         by_axes = np.zeros((len(lengths), len(lengths)))

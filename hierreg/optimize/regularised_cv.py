@@ -17,6 +17,7 @@ from hierreg.arrays import Floats
 from hierreg.criteria.likelihood import Likelihood, LikelihoodDerivatives
 from hierreg.criteria.prediction_error import PlainDerivatives, PredictionError
 from hierreg.optimize.newton import Descent, Iterate, descend
+from hierreg.optimize.objective import FixedRows
 from hierreg.optimize.parameters import ParameterSpace
 from hierreg.optimize.search import SearchRecord, search
 from hierreg.pls.entries import Perturbation
@@ -83,12 +84,12 @@ class _Alone:
 
 def search_error(space: ParameterSpace, criterion: PredictionError) -> tuple[Iterate, SearchRecord]:
     """Minimise a prediction error. The record is not `identified` if REML had to settle it."""
-    moderate = Iterate(space, _REML, [np.eye(component.size) for component in space.components])
+    moderate = Iterate.of_criterion(space, _REML, [np.eye(component.size) for component in space.components])
     if len(unpredictable := criterion.errors(moderate.solution).unpredictable):
         raise UnpredictableError(unpredictable.tolist())
     regular = not criterion.rough and _n_informative_groups(moderate) >= _PLENTY
-    settled, record = search(space, _WithTrace(criterion), regular)
-    end = Iterate(
+    settled, record = search(FixedRows(space, _WithTrace(criterion)), regular)
+    end = Iterate.of_criterion(
         space, criterion if regular else _Alone(criterion), settled.theta, settled.solution
     )
     last = _go_on(end)

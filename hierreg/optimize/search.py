@@ -9,10 +9,10 @@ from functools import reduce
 import numpy as np
 
 from hierreg.criteria.likelihood import Likelihood, LikelihoodDerivatives
-from hierreg.criteria.protocol import Criterion
+from hierreg.optimize.objective import Objective
 from hierreg.optimize.moments import match_moments, typical_theta
 from hierreg.optimize.newton import TOLERANCE, Descent, ExactFitError, Iterate, descend
-from hierreg.optimize.parameters import BETA, Component, ParameterSpace
+from hierreg.optimize.parameters import BETA, Component
 from hierreg.optimize.starts import further_starts
 from hierreg.optimize.warning_signs import Signs
 
@@ -56,14 +56,12 @@ class UnidentifiedError(ArithmeticError):
         self.component, self.terms = component, terms
 
 
-def search(
-    space: ParameterSpace, criterion: Criterion, regular: bool = False
-) -> tuple[Iterate, SearchRecord]:
-    """Minimise a criterion over the estimated components.
+def search(objective: Objective, regular: bool = False) -> tuple[Iterate, SearchRecord]:
+    """Minimise an objective over θ and its scalar parameters.
 
     If it is known to be `regular`, a low curvature is not taken as a sign of further optima.
     """
-    best, optima, n_steps = _explore(descend(_first_start(space, criterion)), regular)
+    best, optima, n_steps = _explore(descend(_first_start(objective)), regular)
     _check_noise(best)
     record = SearchRecord(
         converged=best.converged,
@@ -71,19 +69,23 @@ def search(
         n_steps=n_steps,
         optima=optima,
         singular=best.end.local_coords.singular,
-        identified=not (best.ridge or space.collinear),
+        identified=not (best.has_flat_direction or objective.space.collinear),
     )
     return best.end, record
 
 
-def _first_start(space: ParameterSpace, criterion: Criterion) -> Iterate:
-    likelihood = criterion.likelihood or Likelihood(restricted=True)
-    start = Iterate(space, likelihood, typical_theta(space))
+def _first_start(objective: Objective) -> Iterate:
+    """The moment estimate of θ. An objective that is no normal likelihood borrows REML's."""
+    space, theta = objective.space, typical_theta(objective.space)
+    if not theta:
+        return Iterate(objective, theta)
+    if objective.likelihood is None:
+        start = Iterate.of_criterion(space, Likelihood(restricted=True), theta)
+    else:
+        start = Iterate(objective, theta)
     _check_information(start)
     start = match_moments(start, scoring=True)
-    if likelihood is criterion:
-        return start
-    return Iterate(space, criterion, start.theta, start.solution)
+    return start if start.objective is objective else Iterate(objective, start.theta)
 
 
 def _explore(first: Descent, regular: bool) -> tuple[Descent, tuple[float, ...], int]:
@@ -167,15 +169,16 @@ def _check_noise(best: Descent) -> None:
     if best.noiseless:
         raise ExactFitError
     end = best.end
-    likelihood, solution = end.criterion.likelihood, end.solution
+    likelihood, solution = end.objective.likelihood, end.solution
     # The deviations can stand in for the noise only in groups with no rows to spare.
     n_varying = sum(len(prior.cov_factor) for prior in solution.priors)
     system = solution.system
     if likelihood is None or system.hierarchy.crossed or system.reduced.counts.max() > n_varying:
         return
     derivatives = likelihood.derivatives(solution, end.local_coords.perturbations)
-    curvatures, vectors = np.linalg.eigh(end.hessian(exact=True))
-    flat = vectors[:, np.abs(curvatures) < 1e-5 * max(1, curvatures[-1])]
+    n = end.local_coords.n_parameters
+    curvatures, vectors = np.linalg.eigh(end.hessian(exact=True)[:n, :n])
+    flat = vectors[:, np.abs(curvatures) < 1e-5 * curvatures.max(initial=1)]
     # The misfit is minus the derivative of n log σ², which must not change in a flat direction.
     if (
         np.linalg.norm(flat.T @ end.local_coords.jacobian @ derivatives.misfit)

@@ -134,7 +134,7 @@ def scan(best: Iterate, components: list[int]) -> Iterator[Iterate]:
         if (trial := best.try_theta(_with(best.theta, j, shape * trial_size))) is None:
             return None
         values[trial_size] = trial.value
-        likelihood = best.criterion.likelihood
+        likelihood = best.objective.likelihood
         return likelihood.bound_below(trial.solution) if likelihood else -np.inf
 
     trial_size, falling = max(size * _STRIDE, lowest), False
@@ -201,5 +201,5 @@ def _after_moments(best: Iterate, theta: Theta) -> Iterator[Iterate]:
     # Crossed factors cap the variances that can be solved, so it may have to be less far.
     for nearer in 0.1 ** np.arange(8):
         if (start := best.try_theta([nearer * cov_factor for cov_factor in theta])) is not None:
-            yield match_moments(start) if start.criterion.likelihood else start
+            yield match_moments(start) if start.objective.likelihood else start
             return

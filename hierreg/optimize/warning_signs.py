@@ -83,7 +83,7 @@ class Signs:
 
     def all_if(self, condition: bool) -> list[list[int]]:
         """All components together, on a condition."""
-        return [list(range(len(self._blocks)))] if condition else []
+        return [list(range(len(self._blocks)))] if condition and self._blocks else []
 
     def each(self, condition: Callable[[int], bool]) -> list[list[int]]:
         """One at a time, the components that meet a condition."""
