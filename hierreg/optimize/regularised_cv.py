@@ -84,7 +84,9 @@ class _Alone:
 
 def search_error(space: ParameterSpace, criterion: PredictionError) -> tuple[Iterate, SearchRecord]:
     """Minimise a prediction error. The record is not `identified` if REML had to settle it."""
-    moderate = Iterate.of_criterion(space, _REML, [np.eye(component.size) for component in space.components])
+    moderate = Iterate.of_criterion(
+        space, _REML, [np.eye(component.size) for component in space.components]
+    )
     if len(unpredictable := criterion.errors(moderate.solution).unpredictable):
         raise UnpredictableError(unpredictable.tolist())
     regular = not criterion.rough and _n_informative_groups(moderate) >= _PLENTY

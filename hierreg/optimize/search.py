@@ -9,9 +9,9 @@ from functools import reduce
 import numpy as np
 
 from hierreg.criteria.likelihood import Likelihood, LikelihoodDerivatives
-from hierreg.optimize.objective import Objective
 from hierreg.optimize.moments import match_moments, typical_theta
 from hierreg.optimize.newton import TOLERANCE, Descent, ExactFitError, Iterate, descend
+from hierreg.optimize.objective import Objective
 from hierreg.optimize.parameters import BETA, Component
 from hierreg.optimize.starts import further_starts
 from hierreg.optimize.warning_signs import Signs

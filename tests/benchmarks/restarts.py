@@ -37,7 +37,7 @@ def small_problem(seed):
 
 def best_of_restarts(results, rng) -> float:
     solved = results._fit.source
-    fitted = Iterate(solved.space, Likelihood(results.method == "reml"), solved.theta)
+    fitted = Iterate.of_criterion(solved.space, Likelihood(results.method == "reml"), solved.theta)
     deviances = [fitted.value]
     for k in range(N_RESTARTS):
         point = [

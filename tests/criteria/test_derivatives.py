@@ -42,7 +42,7 @@ def test_gradient_and_hessian(layout, restricted, seed):
     theta = [rng.normal(size=(c.size, c.size)) for c in space.components]
     if seed % 3 == 0:
         theta[0][:, -1] = 0
-    iterate = Iterate(space, Likelihood(restricted), theta)
+    iterate = Iterate.of_criterion(space, Likelihood(restricted), theta)
 
     def value(step):
         return iterate.try_theta(iterate.local_coords.move(step)).value

@@ -153,7 +153,7 @@ def test_gradient(layout, method, seed):
     theta = [rng.normal(size=(c.size, c.size)) for c in space.components]
     if seed < 2:
         theta[seed - 1][:, -1] = 0
-    iterate = Iterate(space, criterion, theta)
+    iterate = Iterate.of_criterion(space, criterion, theta)
 
     def value(step):
         return iterate.try_theta(iterate.local_coords.move(step)).value

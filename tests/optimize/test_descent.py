@@ -17,7 +17,9 @@ OPTIMUM = np.sqrt(50 * Y.mean(axis=1).var(ddof=1) / Y.var(axis=1, ddof=1).mean()
 def start_at(multiple):
     frame = pd.DataFrame({"y": Y.ravel(), "g": np.arange(8).repeat(50)})
     space = hierreg.ridge("y ~ 1 | g", frame).fit()._fit.source.space
-    return Iterate(space, Likelihood(restricted=True), [np.array([[multiple * OPTIMUM]])])
+    return Iterate.of_criterion(
+        space, Likelihood(restricted=True), [np.array([[multiple * OPTIMUM]])]
+    )
 
 
 @pytest.mark.parametrize("multiple", [1e-3, 1e-1, 10, 1e5])

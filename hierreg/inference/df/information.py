@@ -38,7 +38,9 @@ class Information:
 
     def __init__(self, solved: Solved, restricted: bool) -> None:
         self._solution = solved.solution
-        self._end = Iterate(solved.space, Likelihood(restricted), solved.theta, solved.solution)
+        self._end = Iterate.of_criterion(
+            solved.space, Likelihood(restricted), solved.theta, solved.solution
+        )
         derivatives, self._local_coords = self._end.derivatives, self._end.local_coords
         assert isinstance(derivatives, LikelihoodDerivatives)
         self._slope, self.n_free = derivatives, derivatives.n_free

@@ -52,7 +52,9 @@ def tuning_freedom(fit: Fit) -> float:
     if fit.search is None or fit.method not in LIKELIHOODS:
         return 0.0
     solved = fit.solved("The conditional AIC")
-    end = Iterate(solved.space, Likelihood(fit.method == "reml"), solved.theta, solved.solution)
+    end = Iterate.of_criterion(
+        solved.space, Likelihood(fit.method == "reml"), solved.theta, solved.solution
+    )
     derivatives, local_coords = end.derivatives, end.local_coords
     assert isinstance(derivatives, LikelihoodDerivatives)
     residual, total = _residual(end.solution), 0.0

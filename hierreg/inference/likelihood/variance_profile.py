@@ -32,6 +32,7 @@ from hierreg.linear.refit import (
 )
 from hierreg.linear.sample import Sample
 from hierreg.optimize.newton import ExactFitError, Iterate, descend
+from hierreg.optimize.objective import FixedRows
 from hierreg.optimize.parameters import Component, ParameterSpace, Theta
 from hierreg.optimize.starts import further_starts
 from hierreg.optimize.warning_signs import Signs
@@ -81,9 +82,9 @@ class _Model:
 
     def _iterate(self, pulled: ProfileDeviance, theta: Theta, scale: float) -> Iterate:
         if self._held is None:
-            return Iterate(self.space, pulled, theta)
+            return Iterate.of_criterion(self.space, pulled, theta)
         space = self._space_of(self._held.at(scale))
-        return Iterate(space, replace(pulled, scale=scale), theta)
+        return Iterate.of_criterion(space, replace(pulled, scale=scale), theta)
 
     def visit(self, pulled: ProfileDeviance, theta: Theta, scale: float) -> _Visit:
         """Descend from a point and a σ²."""
@@ -110,7 +111,8 @@ class _Model:
         if theta:
             descent = descend(end)
             end, shortfall = descent.end, descent.shortfall
-        at_end, solution = end.criterion, end.solution
+        assert isinstance(end.objective, FixedRows)
+        at_end, solution = end.objective.criterion, end.solution
         assert isinstance(at_end, ProfileDeviance)
         numbers = at_end.scale_at(solution), at_end.variance(solution), at_end.deviance(solution)
         return _Visit(pulled, end.theta, *numbers, end.value, shortfall)
@@ -122,7 +124,7 @@ class _Model:
         start = self._iterate(near.pulled, near.theta, near.scale)
         if not near.pulled.kappa and self._held is None:
             # The criterion is then the likelihood itself, whose moments bring far starts near.
-            start = Iterate(self.space, Likelihood(near.pulled.restricted), near.theta)
+            start = Iterate.of_criterion(self.space, Likelihood(near.pulled.restricted), near.theta)
         first = descend(start)
         signs = Signs(first.end, first.curvatures[0])
         starts = chain(further_starts(signs, once=True), further_starts(signs, once=False))

@@ -32,7 +32,7 @@ from hierreg.pls.reduction import Reduced
 def _may_change_optimum(fit: Fit) -> bool:
     """Whether a resample of the rows may have its best optimum far from the fit's."""
     solved = fit.solved("Resampling")
-    optimum = Iterate(solved.space, solved.criterion, solved.theta, solved.solution)
+    optimum = Iterate.of_criterion(solved.space, solved.criterion, solved.theta, solved.solution)
     return has_several_optima(fit) or contradicts_model(Signs(optimum))
 
 
@@ -105,7 +105,7 @@ class Refitter:
                 space = make_space(self._design, reduced, self._specification)
                 self._check_aliased(space)
                 likelihood = Likelihood(self._method == "reml")
-                starts = (Iterate(space, likelihood, start) for start in self._starts)
+                starts = (Iterate.of_criterion(space, likelihood, start) for start in self._starts)
                 first = descend(next(starts))
                 gaps = (abs(descend(s, known=first).end.value - first.end.value) for s in starts)
                 if first.converged and all(gap <= SAME_OPTIMUM for gap in gaps):

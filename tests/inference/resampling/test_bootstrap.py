@@ -150,7 +150,7 @@ def test_the_batch_converges_by_itself_on_the_one_likelihood(structure, method):
     for j, reduced in enumerate(data):
         own = make_space(fit.design, reduced, fit.specification)
         priors = [replace(fit.priors[0], cov_factor=optima.cov_factors[j]), fit.priors[1]]
-        at_end = Iterate(own, criterion_for(method), theta_near(own, priors, 0.0))
+        at_end = Iterate.of_criterion(own, criterion_for(method), theta_near(own, priors, 0.0))
         assert_allclose(optima.deviance[j] - reduced.log_weights, at_end.value, rtol=1e-10)
         assert_allclose(optima.beta[j], at_end.solution.beta, atol=1e-7)
         assert descend(at_end).end.value > at_end.value - 1e-7
