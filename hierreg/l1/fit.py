@@ -39,7 +39,7 @@ from hierreg.priors import (
 )
 
 SPARSE = ("both", "beta", "delta")
-_N_REMEMBERED = 5
+_N_WARM_STARTS = 5
 
 
 def takes_l1(sparse: str, block: int) -> bool:
@@ -55,9 +55,10 @@ class CrossValidation:
     ----------
     n_folds : int
     blocks : tuple of int
-        `BETA` and the factors, as far as they had something to choose.
+        Those of `BETA` and the factors that had an "auto" penalty.
     strengths : (tried, blocks) array
-        The penalties on columns of unit scale, the choice first.
+        The penalties that were tried, as they apply to columns of unit scale. The first row was
+        chosen.
     errors : (tried,) array
         The mean weighted squared error on the held-out rows.
     """
@@ -80,10 +81,13 @@ class LassoFit:
         Each factor's and then β's. In an L1 block they only carry each term's λ.
     prior_mean : (p,) array
     cross_validation : CrossValidation or None
-    edf_beta, edf_delta, rss, loss, gap : float
+    edf_beta, edf_delta, rss : float
+    loss, gap : float
+        The penalised sum of squares, and its duality gap.
     converged, unique : bool
     off_centre : tuple of str
-        The varying columns whose zero, where the intercepts deviate, is far outside their data.
+        The varying columns whose values are far from zero. A group's intercept is its value at
+        zero, so a zero deviation of the intercept then means little.
     """
 
     coefficients: Coefficients
@@ -120,14 +124,15 @@ def specify_lasso(
         if takes_l1(sparse, block) and (is_matrix(value) or isinstance(value, Penalty)):
             raise PenaltyError(
                 f"lambda_{name} is an L1 penalty here, so it must be a number, 'auto' or a dict by "
-                "term. A matrix or a ridge fit's penalty suits only the block that `sparse` leaves "
+                "term. A matrix or a ridge fit's penalty has_ridge_of only the block that `sparse` leaves "
                 "to ridge. For a range of values, use `path`."
             )
     specification = specify(
         design, PriorOptions(lambda_beta, lambda_delta, "scalar", prior_mean, penalize_intercept)
     )
     checks.check_sizes(design, specification)
-    # Unpenalised deviations would take over all of a β that had any penalty.
+    # Where a term's deviations are unpenalised, any penalty would set its β to zero, so there
+    # "auto" means no penalty.
     factors = zip(design.factors, specification.given, strict=False)
     free = {factor.columns[j] for factor, prior in factors for j in np.flatnonzero(prior.flat)}
     terms = [term for term in specification.estimated_terms(BETA) if term in free]
@@ -137,7 +142,7 @@ def specify_lasso(
 
 
 def warn_unless(converged: bool) -> None:
-    """Warn the caller of the public function above that some solution lacks its certificate."""
+    """Warn, at the user's call, if the duality gap of some solution stayed open."""
     if not converged:
         warnings.warn(
             "The duality gap of a lasso solution did not close, so it may be short of the optimum. "
@@ -158,19 +163,19 @@ class LassoProblem:
     ) -> None:
         self.design, self.specification, self.sparse = design, specification, sparse
         checks.check_magnitudes(design, reduced)
-        # The checks read a λ as a ridge's, so of an L1 block they see only which terms are flat.
+        # The checks would take an L1 penalty for a ridge, so show them only which terms have none.
         blocks = zip([*range(len(design.factors)), BETA], specification.given, strict=True)
         given = tuple(flat_only(p) if takes_l1(sparse, block) else p for block, p in blocks)
         self._space = make_space(design, reduced, replace(specification, given=given))
         self.system = self._space.system
         self.stacked = Stacked.from_system(self.system)
         self._lasso: LassoSystem | None = None
-        self._recent: deque[tuple[Floats, Optimum]] = deque(maxlen=_N_REMEMBERED)
+        self._recent: deque[tuple[Floats, Optimum]] = deque(maxlen=_N_WARM_STARTS)
 
     @one_blas_thread()
     def solve(self, priors: Sequence[Prior]) -> LassoSolution:
         """Minimise under each factor's penalties and then β's."""
-        if self._lasso is None or not self._lasso.suits(priors):
+        if self._lasso is None or not self._lasso.has_ridge_of(priors):
             try:
                 self._lasso = LassoSystem(self.system, self._space.flat, priors, self.sparse)
             except np.linalg.LinAlgError as error:
@@ -178,10 +183,14 @@ class LassoProblem:
                     "The ridge penalties of the crossed factors are too small to solve for in "
                     "double precision. Give larger ones, or exactly 0."
                 ) from error
-        place = np.log(np.abs(np.concatenate([p.cov_factor.diagonal() for p in priors])) + 1e-300)
-        nearest = min(self._recent, key=lambda old: np.abs(old[0] - place).sum(), default=None)
+        log_penalties = np.log(
+            np.abs(np.concatenate([p.cov_factor.diagonal() for p in priors])) + 1e-300
+        )
+        nearest = min(
+            self._recent, key=lambda old: np.abs(old[0] - log_penalties).sum(), default=None
+        )
         solution = self._lasso.solve(priors, nearest[1] if nearest else None)
-        self._recent.appendleft((place, solution.optimum))
+        self._recent.appendleft((log_penalties, solution.optimum))
         return solution
 
     def group_weight(self, block: int) -> float:
@@ -192,7 +201,7 @@ class LassoProblem:
     def scales(self, block: int) -> Floats:
         """(q,): the weighted root mean square of a block's columns; ∞ for those that have none.
 
-        β's are taken about their means if an unpenalised intercept makes up for the origins.
+        β's columns are centred first if the intercept is unpenalised.
         """
         reduced, columns = self.system.reduced, [*self.system.columns, self.system.exog][block]
         lengths = np.linalg.norm(
@@ -206,15 +215,16 @@ class LassoProblem:
         """(c, p): β's columns in base columns, centred if the intercept is free."""
         exog, pooled = self.system.exog.copy(), self.system.reduced.pooled
         if self.design.intercept in np.flatnonzero(self.specification.given[BETA].flat):
-            # The first base column is the ones, and the first row of the triangle holds the means.
+            # The first base column is the ones, and the first row of the R factor holds the means.
             exog[0] -= pooled[0] @ exog / pooled[0, 0]
         return exog
 
-    def carried_by_deviations(self, solution: LassoSolution) -> Floats:
-        """(p,): how many standard errors of each term of β the deviations carry in its place.
+    def absorbed_by_deviations(self, solution: LassoSolution) -> Floats:
+        """(p,): how much of each fixed effect has moved into the deviations, in standard errors.
 
-        The penalty holds β back by its score x'r over that score's spread between groups, in
-        standard errors. The deviations make up for the share of the spread that they remove.
+        The penalty shrinks a term of β by about its score x'r over the score's standard deviation,
+        which is estimated between groups. The deviations absorb a share of that: the share by
+        which they lower the score's variance from what it would be without groups.
         """
         reduced, exog = self.system.reduced, self._exog
         residual = self.stacked.residual(solution.coefs)
@@ -222,16 +232,16 @@ class LassoProblem:
         score = np.abs(self.stacked.transposed(residual)[: exog.shape[1]])
         ungrouped = noise * np.square(reduced.pooled @ exog).sum(axis=0)
         within_cells = noise * np.square(reduced.remainder @ exog).sum(axis=0)
-        carried = np.zeros(len(score))
+        absorbed = np.zeros(len(score))
         for codes, n_groups in zip(reduced.codes, reduced.n_groups, strict=True):
             by_group = exog[:-1].T @ segment_sum(scores, codes, n_groups)
             variance = within_cells + np.square(by_group).sum(axis=1)
             with np.errstate(divide="ignore", invalid="ignore"):
-                carried = np.fmax(carried, score / np.sqrt(variance) * (1 - variance / ungrouped))
-        return carried
+                absorbed = np.fmax(absorbed, score / np.sqrt(variance) * (1 - variance / ungrouped))
+        return absorbed
 
-    def factors(self, block: int) -> Floats:
-        """(q,): what a block's penalties are multiplied by so as not to depend on units."""
+    def unit_multipliers(self, block: int) -> Floats:
+        """(q,): the factors that turn a penalty on columns of unit scale into each term's λ."""
         return self.scales(block) ** (1 if takes_l1(self.sparse, block) else 2)
 
     def coefficients(self, solution: LassoSolution) -> Coefficients:

@@ -1,4 +1,8 @@
-"""Follow a lasso's solutions along a range of one penalty."""
+"""Solve a lasso on a grid of values of one penalty.
+
+The grid is logarithmic and runs from the strongest penalty down, and each solution is the warm
+start of the next, as in Friedman, Hastie and Tibshirani (2010).
+"""
 
 from __future__ import annotations
 
@@ -55,17 +59,19 @@ class Path:
         self._terms = path_terms(specification, over)
         self._specification, self._over, self._standardize = specification, over, standardize
         self._problem = LassoProblem(design, reduced, replace(specification, components=()), sparse)
-        self._factors = {
-            block: self._problem.factors(block)[terms] if standardize else np.ones(len(terms))
+        self._multipliers = {
+            block: self._problem.unit_multipliers(block)[terms]
+            if standardize
+            else np.ones(len(terms))
             for block, terms in self._terms.items()
         }
 
     def specification(self, value: float) -> Specification:
         """The penalties at one value of λ."""
-        # A column without a scale has an infinite factor, which holds it at zero even for λ = 0.
+        # A column without a scale has an infinite multiplier, and stays at zero even for λ = 0.
         lambdas = {
-            block: np.multiply(value, factors, out=factors.copy(), where=np.isfinite(factors))
-            for block, factors in self._factors.items()
+            block: np.multiply(value, by, out=by.copy(), where=np.isfinite(by))
+            for block, by in self._multipliers.items()
         }
         return replace(fill(self._specification, lambdas), components=())
 
@@ -81,10 +87,10 @@ class Path:
             design, reduced = problem.design, problem.system.reduced
             intercept = design.intercept in self._terms[first]
             return default_lambdas(design, reduced, self._over, intercept)[::-1]
-        empty, places = problem.solve(problem.specification.given), self._terms.items()
-        thresholds = np.concatenate([empty.thresholds(block)[terms] for block, terms in places])
+        null_fit, places = problem.solve(problem.specification.given), self._terms.items()
+        thresholds = np.concatenate([null_fit.thresholds(block)[terms] for block, terms in places])
         scales = np.concatenate([problem.scales(block)[terms] for block, terms in places])
-        if not (thresholds / scales).any() or not problem.rss(empty):
+        if not (thresholds / scales).any() or not problem.rss(null_fit):
             raise DataError(
                 "These coefficients are zero under any penalty, so the path has no natural range. "
                 "Give `lambdas`."
@@ -99,7 +105,7 @@ class Path:
         """Yield each λ's position, problem, solution and cross-validation error, largest first."""
         design, sparse = self._problem.design, self._problem.sparse
         order = np.argsort(-lambdas)
-        # At zero the terms are flat, which makes it another problem with checks of its own.
+        # At λ = 0 the terms are unpenalised and may be aliased, so that is a problem of its own.
         for positions in filter(len, np.split(order, [np.count_nonzero(lambdas)])):
             specification = self.specification(lambdas[positions[-1]])
             problem = LassoProblem(design, reduced, specification, sparse)

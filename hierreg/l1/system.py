@@ -1,7 +1,8 @@
 """Turn L1 and ridge penalties on β and δ into one plain lasso, and its solution back into (β, δ).
 
 Penalties come as one `Prior` per factor and then β's, as for ridge. In an L1 block the prior is
-diagonal, and only carries each term's λ.
+diagonal, and only carries each term's λ. The degrees of freedom of a lasso are the rank of its
+active columns (Zou, Hastie and Tibshirani 2007; Tibshirani and Taylor 2012).
 """
 
 from __future__ import annotations
@@ -13,9 +14,9 @@ from functools import cached_property
 import numpy as np
 
 from hierreg.arrays import Bools, Floats
-from hierreg.l1.active_set import Families
-from hierreg.l1.newton_system import Basis
+from hierreg.l1.dependent_sets import DependentSets
 from hierreg.l1.solver import Optimum, minimise
+from hierreg.pls.active_set.basis import Basis
 from hierreg.pls.edf import effective_df
 from hierreg.pls.posterior import Posterior, null_directions, settle, stack
 from hierreg.pls.prior import Prior
@@ -31,7 +32,7 @@ def lambdas_of(prior: Prior) -> Floats:
 
 
 def flat_only(prior: Prior) -> Prior:
-    """The prior with all that is not flat held at zero."""
+    """A prior that keeps the unpenalised terms, and holds all others at zero."""
     return Prior(prior.cov_factor * prior.flat, prior.flat)
 
 
@@ -58,21 +59,28 @@ class LassoSystem:
         self.n_flat = flat.directions.shape[1]
         axes = beta_prior.cov_factor if sparse == "delta" else np.eye(len(beta_prior.cov_factor))
         penalised = axes[:, ~beta_prior.flat]
-        # Flat coefficients make up for any change along them, such as a predictor's origin.
+        # Project the unpenalised columns out of the others. That changes no fit, and improves the
+        # conditioning as centring a predictor does.
         overlap = np.linalg.lstsq(pooled @ flat.columns, pooled @ system.exog @ penalised, None)[0]
         self.directions = np.column_stack([flat.directions, penalised - flat.directions @ overlap])
         self._columns = np.column_stack([system.exog @ self.directions, flat.response])
-        self.eliminates = sparse == "beta" or not system.columns
-        rows = self._ridge.elimination.r_factor if self.eliminates else system.reduced.remainder
+        self.eliminates_deviations = sparse == "beta" or not system.columns
+        rows = (
+            self._ridge.elimination.r_factor
+            if self.eliminates_deviations
+            else system.reduced.remainder
+        )
         n_ridge = penalised.shape[1] if sparse == "delta" else 0
-        self.stacked = Stacked(self._columns, rows, None if self.eliminates else system, n_ridge)
-        self._families = [] if self.eliminates else self._find_families()
+        self.stacked = Stacked(
+            self._columns, rows, None if self.eliminates_deviations else system, n_ridge
+        )
+        self._dependent_sets = [] if self.eliminates_deviations else self._find_dependent_sets()
 
-    def _find_families(self) -> list[Families]:
-        """For each factor and each block above it, the families of the terms that both have."""
+    def _find_dependent_sets(self) -> list[DependentSets]:
+        """Pair each factor with β and with each factor around it, in the terms that both have."""
         system, stacked = self.system, self.stacked
         beta, deviations = stacked.split(np.arange(stacked.starts[-1]))
-        # Only a term of β under the L1 penalty has a say in its family.
+        # A term of β counts in the weighted median only if it has an L1 penalty.
         of_beta = [beta[:0]] * system.exog.shape[1]
         if not stacked.n_ridge:
             for position, term in enumerate(np.flatnonzero(~self.priors[-1].flat), self.n_flat):
@@ -83,17 +91,17 @@ class LassoSystem:
         for (inner, outer), parent_of in (system.hierarchy.parents | under_beta).items():
             same = np.argwhere((columns[inner][:, :, None] == columns[outer][:, None]).all(axis=0))
             if terms := [(positions[inner][a], positions[outer][b]) for a, b in same]:
-                found.append(Families.gather(terms, parent_of))
+                found.append(DependentSets.gather(terms, parent_of))
         return found
 
     @cached_property
     def _ridge(self) -> Solution:
         """The fit of the flat coefficients and of deviations under a ridge."""
         *priors, beta_prior = self.priors
-        priors = priors if self.eliminates else [flat_only(prior) for prior in priors]
+        priors = priors if self.eliminates_deviations else [flat_only(prior) for prior in priors]
         return Solution(self.system, self.flat, flat_only(beta_prior), priors)
 
-    def suits(self, priors: Sequence[Prior]) -> bool:
+    def has_ridge_of(self, priors: Sequence[Prior]) -> bool:
         """Whether `priors` have the ridge penalties that it was made for."""
         ridge = {"beta": slice(-1), "delta": slice(-1, None), "both": slice(0)}[self.sparse]
         pairs = zip(self.priors[ridge], priors[ridge], strict=True)
@@ -107,14 +115,14 @@ class LassoSystem:
             beta[self.n_flat :] = lambdas_of(priors[-1])[~priors[-1].flat]
         for deviation, prior in zip(deviations, priors, strict=False):
             deviation[:] = lambdas_of(prior)[:, None]
-        optimum = minimise(self.stacked, self._families, lambdas, start)
+        optimum = minimise(self.stacked, self._dependent_sets, lambdas, start)
         return LassoSolution(self, lambdas, optimum)
 
     def to_coefs(self, x: Floats) -> Floats:
-        """(t,): the user's coefficients."""
+        """(t,): (β, δ), in the columns of the model matrix."""
         own, deviations = np.split(x, [self.stacked.starts[0]])
         beta = self.flat.origin + self.directions @ own
-        if self.eliminates:
+        if self.eliminates_deviations:
             u = self._ridge.solve(self._columns @ np.append(-own, 1)[:, None])
             coefs = stack(beta[:, None], self._ridge.cov_factors, u)[:, 0]
         else:
@@ -136,7 +144,7 @@ class LassoSolution:
 
     @cached_property
     def coefs(self) -> Floats:
-        """(t,): the user's coefficients."""
+        """(t,): (β, δ), in the columns of the model matrix."""
         return self.lasso.to_coefs(self.optimum.x)
 
     def thresholds(self, block: int) -> Floats:
@@ -154,29 +162,36 @@ class LassoSolution:
 
     @property
     def unique(self) -> bool:
-        """Whether no penalised column that an optimum may use is redundant, so there is one."""
-        free, tight = self.lambdas == 0, self.optimum.tight & (self.lambdas > 0)
-        ranks = [Basis(self.lasso.stacked, m).rank for m in (free, free | tight)]
-        return bool(ranks[1] - ranks[0] == tight.sum())
+        """Whether the solution is certain to be unique.
+
+        It is if the columns of the equicorrelation set are independent (Tibshirani 2013).
+        """
+        free, equicorrelated = self.lambdas == 0, self.optimum.equicorrelated & (self.lambdas > 0)
+        ranks = [Basis(self.lasso.stacked, m).rank for m in (free, free | equicorrelated)]
+        return bool(ranks[1] - ranks[0] == equicorrelated.sum())
 
     def edf_parts(self) -> tuple[float, float]:
-        """β's and δ's shares of Σ dŷ/dy. Without a ridge it is the rank of the columns in use."""
+        """The effective degrees of freedom Σ dŷ/dy, split between β and δ."""
         lasso, stacked, k = self.lasso, self.lasso.stacked, self.lasso.stacked.starts[0]
         basis = Basis(stacked, self._active)
-        if lasso.eliminates:
-            return self._freedom_beside_ridge_deviations(basis.kept)
+        if lasso.eliminates_deviations:
+            return self._edf_with_ridge_deviations(basis.kept)
         ridge = [j for j in range(k - stacked.n_ridge, k) if basis.kept[j]]
         shrunk = sum(
             float(basis.factor.solve(np.eye(1, len(self.lambdas), j)[0])[j]) for j in ridge
         )
         # A direction that β and δ share counts for β, as it does in a ridge fit with a flat β.
-        alone = self._active & (np.arange(len(self.lambdas)) < k)
-        n_global = int(alone.sum()) if basis.kept[alone].all() else Basis(stacked, alone).rank
+        active_global = self._active & (np.arange(len(self.lambdas)) < k)
+        n_global = (
+            int(active_global.sum())
+            if basis.kept[active_global].all()
+            else Basis(stacked, active_global).rank
+        )
         n_global += lasso.flat.absorbed.shape[1]
         return float(n_global - shrunk), float(basis.rank - n_global)
 
-    def _freedom_beside_ridge_deviations(self, basis: Bools) -> tuple[float, float]:
-        """Those of the ridge fit in which the chosen β are flat and the others are absent."""
+    def _edf_with_ridge_deviations(self, basis: Bools) -> tuple[float, float]:
+        """`edf_parts` of the ridge fit with the active terms of β unpenalised, and no others."""
         lasso, (*priors, beta_prior) = self.lasso, self.lasso.priors
         chosen = beta_prior.flat.copy()
         chosen[~beta_prior.flat] = basis[lasso.n_flat :]

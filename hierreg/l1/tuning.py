@@ -1,4 +1,8 @@
-"""Choose a lasso's penalties by cross-validation."""
+"""Choose a lasso's penalties by K-fold cross-validation (Stone 1974), and fit under them.
+
+The "auto" terms of a block share one *strength*, which is their λ on columns of unit scale. The
+strengths are found by a grid search. The rule in `_relax_beta` is hierreg's own.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +14,7 @@ import numpy as np
 
 from hierreg.arrays import Floats
 from hierreg.l1.fit import CrossValidation, LassoFit, LassoProblem, takes_l1, warn_unless
-from hierreg.l1.grid_search import STRIDE, Rungs, climb
+from hierreg.l1.grid_search import COARSE_STEP, Indices, grid_search
 from hierreg.l1.system import LassoSolution
 from hierreg.linear import checks
 from hierreg.linear.folds import check_cv_is_used, make_folds, naming_fold, reduce_folds
@@ -24,15 +28,17 @@ from hierreg.pls.system import System
 from hierreg.pls.threads import one_blas_thread
 from hierreg.priors import Specification
 
-# An L1 penalty that moves a typical coefficient by this many standard errors is as good as none.
-_NEGLIGIBLE_SHIFT = 0.01
-# The search starts at as many as the block has coefficients per row, within these limits.
-_FIRST_SHIFTS = (0.03, 1.0)
+# An L1 penalty that moves a typical coefficient by this many standard errors is negligible.
+_NEGLIGIBLE_SHRINKAGE = 0.01
+# The search starts at a penalty that moves it by (the block's coefficients per row) standard
+# errors, kept within these limits.
+_STARTING_SHRINKAGE = (0.03, 1.0)
 # A fall in the summed squared errors by this many rows' worth is far below their noise.
 _NEGLIGIBLE_GAIN = 0.5
 _DECADES = 10
-# The deviations may carry this many standard errors of a term of β, or of one that was released.
-_CARRIED, _STILL_CARRIED = 1.0, 0.25
+# A term of β has its penalty lowered if the deviations absorb more standard errors of it than the
+# first number, and from then on until they absorb fewer than the second.
+_START_RELAXING, _STOP_RELAXING = 1.0, 0.25
 
 
 class Folds:
@@ -42,7 +48,7 @@ class Folds:
     ----------
     reduced : list of ReducedFold
     converged : bool
-        Whether every solution so far was certified.
+        Whether the duality gap of every solution so far has closed.
     """
 
     def __init__(self, sample: Sample, cv: Any, seed: int) -> None:
@@ -72,63 +78,70 @@ class Folds:
         return held_out_error
 
 
-class _Ladder:
-    """The strengths that a block's "auto" terms may take, given the `empty` solution without them.
+class _StrengthGrid:
+    """The logarithmic grid of strengths for one block's "auto" terms.
 
-    Rung 0 is ∞. One stride below it the block is just all zero, or under a ridge nearly so.
+    Index 0 is ∞. At index `COARSE_STEP` the block is just all zero, or under a ridge nearly so.
+    That strength is found from `null_fit`, the solution with all "auto" terms at zero.
     """
 
-    def __init__(self, problem: LassoProblem, empty: LassoSolution, block: int) -> None:
+    def __init__(self, problem: LassoProblem, null_fit: LassoSolution, block: int) -> None:
         self._l1, self._weight = takes_l1(problem.sparse, block), problem.group_weight(block)
         self._per_decade, nobs = 8 if self._l1 else 4, problem.system.reduced.nobs
-        row_weight, error = problem.group_weight(BETA) / nobs, problem.rss(empty) / nobs
+        row_weight, error = problem.group_weight(BETA) / nobs, problem.rss(null_fit) / nobs
         if self._l1:
             terms = problem.specification.estimated_terms(block)
-            top = float((empty.thresholds(block) / problem.scales(block))[terms].max())
+            top = float((null_fit.thresholds(block) / problem.scales(block))[terms].max())
             per_row = len(terms) * row_weight / self._weight
-            first = self._shifting(float(np.clip(per_row, *_FIRST_SHIFTS)), error)
+            first = self._strength_to_shrink(float(np.clip(per_row, *_STARTING_SHRINKAGE)), error)
         else:
             # At one row's weight, a term's prior variance is that of the noise.
             top, first = 100 * self._weight, row_weight
         self._top = top if error else 0.0
         self.last = self._per_decade * _DECADES
-        self.start = self._rung(first) // STRIDE * STRIDE
+        self.start = self._index(first) // COARSE_STEP * COARSE_STEP
 
-    def _shifting(self, standard_errors: float, error: float) -> float:
-        """The L1 strength that moves a typical coefficient this far, for noise of some variance."""
+    def _strength_to_shrink(self, standard_errors: float, error: float) -> float:
+        """The L1 strength that shrinks a typical coefficient this far, if σ² is `error`."""
         return 2 * standard_errors * math.sqrt(error * self._weight)
 
-    def _rung(self, strength: float) -> int:
-        """The first rung at or below a strength, as far as the ladder reaches."""
+    def _index(self, strength: float) -> int:
+        """The first index whose strength is at most the given one, or else the grid's last."""
         if strength >= self._top:
             return 0
         decades = math.log10(self._top / strength) if strength else math.inf
-        return math.ceil(min(STRIDE + self._per_decade * decades, self.last))
+        return math.ceil(min(COARSE_STEP + self._per_decade * decades, self.last))
 
-    def lowest(self, error: float) -> int:
-        """The last rung that can matter beside a mean squared error."""
-        return self._rung(self._shifting(_NEGLIGIBLE_SHIFT, error) if self._l1 else 0)
+    def last_index(self, error: float) -> int:
+        """The last index whose penalty is not negligible, given a mean squared error."""
+        return self._index(
+            self._strength_to_shrink(_NEGLIGIBLE_SHRINKAGE, error) if self._l1 else 0
+        )
 
-    def strength(self, rung: int) -> float:
+    def strength(self, index: int) -> float:
         """The penalty on a column of unit scale."""
-        return self._top * 10 ** ((STRIDE - rung) / self._per_decade) if rung else math.inf
+        return self._top * 10 ** ((COARSE_STEP - index) / self._per_decade) if index else math.inf
 
 
-def _release(
-    problem: LassoProblem, ladder: _Ladder, rung: int, priors: Callable[[Floats], list[Prior]]
+def _relax_beta(
+    problem: LassoProblem, grid: _StrengthGrid, index: int, priors: Callable[[Floats], list[Prior]]
 ) -> list[Prior]:
-    """Move each "auto" term of β down from a rung for as long as the deviations stand in for it.
+    """Lower the penalty of each "auto" term of β for as long as the deviations absorb the term.
 
-    Known groups are predicted as well either way, so the held-out rows cannot object to that.
+    Cross-validation cannot detect this: a known group is predicted equally well whether an effect
+    is in β or in every group's deviation. `index` is the grid search's choice for β, and `priors`
+    turns the strengths of β's terms into all the priors.
     """
     terms = problem.specification.estimated_terms(BETA)
-    strengths = np.full(len(terms), ladder.strength(rung))
-    for lower in range(max(rung, STRIDE) + STRIDE, ladder.last, STRIDE):
-        carried = problem.carried_by_deviations(problem.solve(priors(strengths)))[terms]
-        moving = carried > np.where(strengths < ladder.strength(rung), _STILL_CARRIED, _CARRIED)
-        if not moving.any():
+    strengths = np.full(len(terms), grid.strength(index))
+    for lower in range(max(index, COARSE_STEP) + COARSE_STEP, grid.last, COARSE_STEP):
+        absorbed = problem.absorbed_by_deviations(problem.solve(priors(strengths)))[terms]
+        to_relax = absorbed > np.where(
+            strengths < grid.strength(index), _STOP_RELAXING, _START_RELAXING
+        )
+        if not to_relax.any():
             break
-        strengths[moving] = ladder.strength(lower)
+        strengths[to_relax] = grid.strength(lower)
     return priors(strengths)
 
 
@@ -136,28 +149,30 @@ def _release(
 def cross_validate(problem: LassoProblem, folds: Folds) -> tuple[list[Prior], CrossValidation]:
     """Choose one strength for the "auto" terms of each block; return the priors and the record."""
     blocks = sorted({component.block for component in problem.specification.components})
-    empty, criterion = problem.solve(problem.specification.given), folds.criterion(problem)
-    ladders = [_Ladder(problem, empty, block) for block in blocks]
-    factors = [problem.factors(b)[problem.specification.estimated_terms(b)] for b in blocks]
+    null_fit, criterion = problem.solve(problem.specification.given), folds.criterion(problem)
+    grids = [_StrengthGrid(problem, null_fit, block) for block in blocks]
+    multipliers = [
+        problem.unit_multipliers(b)[problem.specification.estimated_terms(b)] for b in blocks
+    ]
 
-    def strengths(rungs: Rungs) -> list[float]:
-        return [ladder.strength(rung) for ladder, rung in zip(ladders, rungs, strict=True)]
+    def strengths(indices: Indices) -> list[float]:
+        return [grid.strength(index) for grid, index in zip(grids, indices, strict=True)]
 
     def priors(strengths: Sequence[float | Floats]) -> list[Prior]:
-        lambdas = zip(blocks, strengths, factors, strict=True)
+        lambdas = zip(blocks, strengths, multipliers, strict=True)
         return list(fill(problem.specification, {block: a * f for block, a, f in lambdas}).given)
 
-    best, tried = climb(
-        lambda rungs: criterion(priors(strengths(rungs))),
-        start=tuple(ladder.start for ladder in ladders),
-        lowest=lambda j, error: ladders[j].lowest(error),
+    best, tried = grid_search(
+        lambda indices: criterion(priors(strengths(indices))),
+        start=tuple(grid.start for grid in grids),
+        last_index=lambda j, error: grids[j].last_index(error),
         resolution=_NEGLIGIBLE_GAIN / problem.system.reduced.nobs,
     )
     chosen, others = priors(strengths(best)), strengths(best)[1:]
     if blocks[0] == BETA and problem.design.factors:
-        chosen = _release(problem, ladders[0], best[0], lambda beta: priors([beta, *others]))
+        chosen = _relax_beta(problem, grids[0], best[0], lambda beta: priors([beta, *others]))
         tried[best] = criterion(chosen)
-    order = sorted(tried, key=lambda rungs: (rungs != best, tried[rungs]))
+    order = sorted(tried, key=lambda indices: (indices != best, tried[indices]))
     table, errors = np.array([strengths(r) for r in order]), np.array([tried[r] for r in order])
     return chosen, CrossValidation(len(folds.reduced), tuple(blocks), table, errors)
 

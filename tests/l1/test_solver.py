@@ -9,9 +9,6 @@ from sklearn.linear_model import Lasso
 
 import hierreg
 from hierreg.l1 import solver
-from hierreg.l1.newton_system import DampedChain
-from hierreg.pls.stacked import Stacked
-from hierreg.pls.system import System
 from tests.l1.oracle import DenseLasso, lasso_model, stacked_design, theta_of
 from tests.oracle import LAYOUTS, DenseFit, random_problem
 
@@ -166,7 +163,7 @@ def test_a_small_penalty_makes_beta_a_median(means, unique):
 def test_a_solver_cut_short_warns_and_its_gap_bounds_the_excess(monkeypatch):
     problem = full_problem("nested")
     best = fit(problem, 1.0, 1.0)
-    monkeypatch.setattr(solver, "_MAX_EXCHANGES", 2)
+    monkeypatch.setattr(solver, "_MAX_ACTIVE_SET_STEPS", 2)
     monkeypatch.setattr(solver, "_MAX_INTERIOR_STEPS", 0)
     with pytest.warns(hierreg.ConvergenceWarning, match="duality gap"):
         short = fit(problem, 1.0, 1.0)
@@ -204,24 +201,6 @@ def test_a_penalty_near_overflow_acts_as_an_infinite_one():
     problem = full_problem("one")
     huge, infinite = (fit(problem, np.inf, {"Intercept": 1, "x1": v}) for v in (1e307, np.inf))
     pd.testing.assert_frame_equal(huge.deltas, infinite.deltas)
-
-
-@pytest.mark.parametrize("layout", GROUPED)
-def test_a_factorisation_follows_a_few_changed_roots(layout):
-    rng = np.random.default_rng(0)
-    sample = lasso_model(full_problem(layout)).sample
-    design = sample.encoder.design
-    stacked = Stacked.from_system(
-        System(sample.reduced, design.n_exog, [factor.columns for factor in design.factors])
-    )
-    t = stacked.starts[-1]
-    dense = np.column_stack([stacked.times(unit) for unit in np.eye(t)])
-    chain, roots, right = DampedChain(stacked), rng.uniform(size=t), rng.normal(size=t)
-    for j in rng.permutation(t)[:20]:
-        roots[j] = rng.choice([0, 5])
-        scaled = dense * roots
-        expected = roots * np.linalg.solve(scaled.T @ scaled + np.eye(t), roots * right)
-        np.testing.assert_allclose(chain.refactor(roots).solve(right), expected, atol=1e-9)
 
 
 def test_nested_and_short_groups_need_no_interior_point_steps(monkeypatch):

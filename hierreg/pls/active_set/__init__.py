@@ -1,0 +1,9 @@
+"""Least squares on an active set: some coefficients are solved for, and the others are held.
+
+Nothing here knows why a coefficient is held, so it serves any constraint on single coefficients.
+Read in this order:
+
+- `newton_system`: factors W'W + D on the active set, and updates that as the set changes.
+- `ratio_test`: shortens a step so that no coefficient passes its constraint.
+- `basis`: the rank of the active columns, from which degrees of freedom follow.
+"""
