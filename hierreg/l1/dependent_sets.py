@@ -80,21 +80,16 @@ class MedianCentring:
         """
         sets = self._sets
         active_gradients = self._signed_penalties * active_signs.take(sets.members)
-        inactive_range = self._totals * (1 + 1e-12) - np.add.reduceat(
-            np.abs(active_gradients), self._starts
-        )
+        active_total = np.add.reduceat(np.abs(active_gradients), self._starts)
+        inactive_range = self._totals * (1 + 1e-12) - active_total
         infeasible = np.abs(np.add.reduceat(active_gradients, self._starts)) > inactive_range
         if not infeasible.any():
             return
         chosen = np.flatnonzero(np.repeat(infeasible, sets.sizes))
-        members, null_vector, half_lambdas = (
-            sets.members[chosen],
-            sets.null_vector[chosen],
-            self._half_lambdas[chosen],
-        )
-        unpenalised[members] -= null_vector * _weighted_medians(
-            null_vector * unpenalised[members], half_lambdas, sets.sizes[infeasible]
-        )
+        members, null_vector = sets.members[chosen], sets.null_vector[chosen]
+        half_lambdas, values = self._half_lambdas[chosen], null_vector * unpenalised[members]
+        medians = _weighted_medians(values, half_lambdas, sets.sizes[infeasible])
+        unpenalised[members] -= null_vector * medians
         excess = np.abs(unpenalised[members]) - half_lambdas / self._norms[members] ** 2
         x[members] = np.sign(unpenalised[members]) * np.maximum(excess, 0)
         active_signs[members] = np.sign(x[members])

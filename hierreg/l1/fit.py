@@ -124,7 +124,7 @@ def specify_lasso(
         if takes_l1(sparse, block) and (is_matrix(value) or isinstance(value, Penalty)):
             raise PenaltyError(
                 f"lambda_{name} is an L1 penalty here, so it must be a number, 'auto' or a dict by "
-                "term. A matrix or a ridge fit's penalty has_ridge_of only the block that `sparse` leaves "
+                "term. A matrix or a ridge fit's penalty suits only the block that `sparse` leaves "
                 "to ridge. For a range of values, use `path`."
             )
     specification = specify(

@@ -152,9 +152,8 @@ class _Lasso:
             x = before = x * active
             residual = stacked.residual(x)
             gradient = stacked.transposed(residual)
-            factor = self.factorisation.refactor(
-                active / np.sqrt(self._regularisation(x, residual)), keep_within
-            )
+            scales = active / np.sqrt(self._regularisation(x, residual))
+            factor = self.factorisation.refactor(scales, keep_within)
             # Iterative refinement removes the error that the regularisation leaves.
             for margin in (100 * _REGULARISATION, *[TOLERANCE / 10] * 4):
                 step = factor.solve(gradient - self.half_lambdas * active_signs)
@@ -168,16 +167,14 @@ class _Lasso:
                 gradient = stacked.transposed(residual)
                 limit = self.half_lambdas * (1 + margin) + self._gradient_error(residual)
                 entering = self.penalised & ~nonzero & (np.abs(gradient) > limit)
-                leaving = nonzero & (
-                    active_signs * x <= _ROUNDING * self._standard_errors(residual)
-                )
+                rounding = _ROUNDING * self._standard_errors(residual)
+                leaving = nonzero & (active_signs * x <= rounding)
                 if n_violations := int(np.count_nonzero(entering | leaving)):
                     break
-                if (
-                    margin < TOLERANCE
-                    and (found := self.check_gap(x, residual, gradient)).converged
-                ):
-                    return found
+                if margin < TOLERANCE:
+                    found = self.check_gap(x, residual, gradient)
+                    if found.converged:
+                        return found
             stalled = 0 if n_violations < fewest else stalled + 1
             fewest = min(fewest, n_violations)
             if stalled >= patience or number == _MAX_ACTIVE_SET_STEPS - 1:
@@ -213,13 +210,10 @@ class _Lasso:
         gap += 2 * float(np.abs(penalties - shrinkage * gradient * x).sum())
         rounding = float(gradient_error @ np.abs(x)) + self.floor**2
         converged = gap <= TOLERANCE * loss + min(rounding, 1e-6 * loss + self.floor**2)
-        equicorrelated = self.allowed & (
-            size + gradient_error >= self.half_lambdas * (1 - 100 * TOLERANCE)
-        )
+        at_limit = size + gradient_error >= self.half_lambdas * (1 - 100 * TOLERANCE)
+        equicorrelated = (self.allowed & at_limit) | (x != 0)
         # Adding zero turns -0.0 into 0.0.
-        return Optimum(
-            x + 0.0, gradient, loss, gap, converged, equicorrelated | (x != 0), self.factorisation
-        )
+        return Optimum(x + 0.0, gradient, loss, gap, converged, equicorrelated, self.factorisation)
 
     def interior_point_steps(self, x: Floats) -> Iterator[tuple[Floats, Floats]]:
         """Take predictor-corrector steps from x. Near the end, yield each x and its active set.
@@ -268,7 +262,6 @@ class _Lasso:
                 moved = parts + length * part_step, slacks + length * slack_step
                 if predicting:
                     centring = (np.vdot(*moved) / gap) ** 3
-                    target = (
-                        centring * gap / parts.size - length * part_step * slack_step
-                    ) / slacks
+                    second_order = length * part_step * slack_step
+                    target = (centring * gap / parts.size - second_order) / slacks
             x, (parts, slacks) = x + length * step, moved
