@@ -7,7 +7,7 @@ from typing import Any
 
 from patsy import EvalEnvironment
 
-from hierreg.inference.options import check_before_fit
+from hierreg.inference.options import read_cov_options
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.linear.driver import fit_ridge
 from hierreg.linear.path import fit_ridge_path
@@ -116,9 +116,9 @@ class HierarchicalRidge(GroupedModel):
             penalize_intercept=penalize_intercept,
         )
         options = FitOptions(priors, read_method(method, cv), cv)
-        check_before_fit(self.sample, options.method, cov_type, cov_kwds, df_method)
+        read_cov_options(self.sample, options.method, cov_type, cov_kwds, df_method)
         fit = fit_ridge(self.sample, options)
-        uncertainty = Uncertainty(fit, self.sample, cov_type, cov_kwds, df_method)
+        uncertainty = Uncertainty.from_options(fit, self.sample, cov_type, cov_kwds, df_method)
         return HierarchicalRidgeResults(self, fit, uncertainty)
 
     def path(

@@ -97,7 +97,7 @@ class PanelMethods(RidgeCore):
         fit, sample = extended._fit, extended._model.sample
         if cov_kwds is None and not names_option(cov_type, "nonrobust"):
             cov_kwds = self._uncertainty.cov_kwds
-        uncertainty = Uncertainty(fit, sample, cov_type, cov_kwds)
+        uncertainty = Uncertainty.from_options(fit, sample, cov_type, cov_kwds)
         contrasts = fit.coefficients.estimability.estimable_part(mean_columns(sample.encoder, k))
         if not len(contrasts):
             raise nothing_to_test(self._factors[k].name)

@@ -189,7 +189,7 @@ class Resampling(RidgeCore):
         bounds = {key: profiles.interval(*key) for key in dict.fromkeys(keys)}
         given = any(prior.proper_cov_factor.any() for prior in fit.specification.given)
         if given and self.method == "reml" and not fit.specification.depends_on_scale:
-            df = self._uncertainty.model_based.scale_df
+            df = self._uncertainty.estimator.model_based.scale_df
             noise = [self.scale * df / chdtri(df, tail) for tail in (alpha / 2, 1 - alpha / 2)]
         else:
             noise = profiles.interval(None, 0)

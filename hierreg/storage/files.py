@@ -15,6 +15,7 @@ from hierreg.linear.sample import Sample
 from hierreg.storage import archive, lasso_records, models, pickles, records, version_1
 from hierreg.storage.archive import State
 from hierreg.storage.encoders import read_encoder, write_encoder
+from hierreg.storage.uncertainty import read_uncertainty, write_uncertainty
 
 _ZIP_SIGNATURE = b"PK"
 
@@ -82,7 +83,7 @@ def _write_state(saved: Saved) -> State:
     return shared | {
         "kind": "ridge",
         "fit": records.write_fit(saved.fit),
-        "uncertainty": saved.uncertainty.to_state(),
+        "uncertainty": write_uncertainty(saved.uncertainty),
     }
 
 
@@ -96,4 +97,4 @@ def _read_state(state: State, namespace: Any) -> Saved:
     if kind == "lasso":
         return SavedLassoFit(sample, lasso_records.read_fit(state["fit"], coefficients))
     fit = records.read_fit(state["fit"], coefficients)
-    return SavedRidgeFit(sample, fit, Uncertainty.from_state(fit, sample, state["uncertainty"]))
+    return SavedRidgeFit(sample, fit, read_uncertainty(state["uncertainty"], fit, sample))

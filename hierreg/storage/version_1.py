@@ -20,6 +20,7 @@ def upgrade(state: State) -> State:
         _add_prior_only(state)
     if state["kind"] == "ridge":
         _upgrade_degrees_of_freedom(state)
+        _upgrade_prasad_rao(state["uncertainty"]["allowance"])
         _upgrade_edf_shares(state["fit"])
     return state
 
@@ -75,6 +76,14 @@ def _upgrade_edf_shares(fit: State) -> None:
             blocks[k] = shares_from_posterior(posterior, prior, start, blocks[k].shape[1])
         start += blocks[k].size
     fit["edf"] = [blocks[0][:, 0], blocks[1:], groups]
+
+
+def _upgrade_prasad_rao(correction: State) -> None:
+    """Add the degrees of freedom that version 1 gave the correction, so that intervals stay put.
+
+    For a group in the data it counted as known. For a new group it had those of the factor.
+    """
+    correction["known_group_df"], correction["new_group_df"] = np.inf, correction["df"]
 
 
 def _upgrade_degrees_of_freedom(state: State) -> None:

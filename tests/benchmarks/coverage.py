@@ -76,7 +76,7 @@ def _percentiles(draws):
 
 def _with_options(results, **options):
     """What `fit` would return for other options of inference, without searching again."""
-    uncertainty = Uncertainty(results._fit, results.model.sample, **options)
+    uncertainty = Uncertainty.from_options(results._fit, results.model.sample, **options)
     return hierreg.HierarchicalRidgeResults(results.model, results._fit, uncertainty)
 
 

@@ -31,7 +31,7 @@ def one_run(workload, frame):
     assert results.bse.gt(0).all()
     clock.append(perf_counter())
     for options in OPTIONS.values():
-        uncertainty = Uncertainty(results._fit, results.model.sample, **options)
+        uncertainty = Uncertainty.from_options(results._fit, results.model.sample, **options)
         assert np.isfinite(uncertainty.covariance @ uncertainty.df_params).all()
         clock.append(perf_counter())
     return np.diff(clock)

@@ -57,11 +57,11 @@ def with_corrected_errors(expected, path):
             assert (np.array(loaded[key]) >= new[key]).all()
         else:
             assert_allclose(loaded[key], new[key], rtol=1e-4, err_msg=key)
-    now, then = np.array(loaded["intervals"]), np.array(expected["intervals"])
-    assert_allclose(now[:, 0], then[:, 0], rtol=1e-9)
-    # The correction's own degrees of freedom move the bounds, by up to 4% here.
-    assert_allclose(now[:, 2:6] - now[:, :1], then[:, 2:6] - then[:, :1], rtol=0.05)
-    return expected | {key: loaded[key] for key in [*errors, "intervals"]}
+    # Of a prediction, only `mean_se` is such an error. The bounds are those that were saved.
+    now, intervals = np.array(loaded["intervals"]), np.array(expected["intervals"])
+    assert (now[:, 1] >= intervals[:, 1] * (1 - 1e-9)).all()
+    intervals[:, 1] = now[:, 1]
+    return expected | {key: loaded[key] for key in errors} | {"intervals": intervals}
 
 
 @pytest.mark.parametrize(

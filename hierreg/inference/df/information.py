@@ -25,12 +25,12 @@ class VarianceErrors:
     ----------
     changes : (m, n_entries) array
         How much each part changes the entries of Ψ.
-    scale_slopes : (m,) array
+    log_scale_changes : (m,) array
         How much each part changes log σ².
     """
 
     changes: Floats
-    scale_slopes: Floats
+    log_scale_changes: Floats
 
 
 class Information:
@@ -88,7 +88,7 @@ class Information:
             free &= local_coords.lengths[local_coords.columns] >= 1e-7
         return np.flatnonzero(free)
 
-    def slopes(self, errors: VarianceErrors) -> Floats:
+    def covariance_changes(self, errors: VarianceErrors) -> Floats:
         """(m, k, k): how much each part changes the covariance of β, over σ²."""
         return np.tensordot(errors.changes, self._slope.couplings[:, 1:, 1:], axes=1)
 
@@ -113,7 +113,7 @@ class Information:
             summed = np.tensordot(blocks, pairs, axes=((1, 2), (1, 2)))
         else:
             summed = blocks * (errors.changes.T @ errors.changes)
-        slopes = self.slopes(errors)
+        slopes = self.covariance_changes(errors)
         moved = np.tensordot(loadings, summed @ loadings, axes=((0, 1), (0, 1)))
         return moved - np.tensordot(slopes, slopes, axes=((0, 1), (0, 1)))
 

@@ -15,8 +15,11 @@ from hierreg.arrays import Floats
 from hierreg.linear.fit import Fit
 from hierreg.pls.kernels import combine
 
+# How messages name the method, if a fit lacks the rows for it.
+PURPOSE = "Kenward and Roger's correction"
 
-def rough_inflation(fit: Fit) -> float:
+
+def inflation_bound(fit: Fit) -> float:
     """The guess, summed over the factors. It takes no solve."""
     total = 0.0
     for k, edf in enumerate(fit.edf_parts.groups):
@@ -36,7 +39,7 @@ def _edf_alone(fit: Fit, k: int, terms: list[int]) -> list[Floats]:
 
     The fit's own shares will not do, because correlated terms lend each other edf.
     """
-    system = fit.solved("Kenward and Roger's correction").solution.system
+    system = fit.solved(PURPOSE).solution.system
     reduced, v = system.reduced, system.reduced.base.n_varying
     columns = system.columns[k][:v, terms] * np.sqrt(fit.priors[k].variances()[terms])
     rows = combine(columns, reduced.cells[:v])

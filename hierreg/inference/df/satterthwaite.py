@@ -1,61 +1,60 @@
-"""Degrees of freedom for the model's own covariance of β: Satterthwaite's, Kenward and Roger's."""
+"""Satterthwaite's (1946) degrees of freedom for the model's own covariance of β.
+
+A contrast's estimated variance v is treated as a multiple of a χ² variable, whose degrees of
+freedom are then 2v²/var(v). The delta method gives var(v) from the errors of σ̂² and of the variance
+components, as in Giesbrecht and Burns (1985).
+"""
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass
+from typing import ClassVar, Self
 
 import numpy as np
 
 from hierreg.arrays import Floats
+from hierreg.inference.df.estimate import CovarianceEstimate
 from hierreg.inference.df.information import Information, VarianceErrors
-from hierreg.inference.df.kenward_roger_bound import rough_inflation
 from hierreg.inference.df.residual import has_known_penalties, noise_df
 from hierreg.linear.fit import Fit
 from hierreg.optimize.methods import LIKELIHOODS
 from hierreg.optimize.parameters import BETA
 
-# By default Kenward and Roger's method is used where it adds this share to a contrast's variance.
-MATERIAL_INFLATION = 0.05
-# Past this many crossed coefficients, the expected information costs about as much as the fit.
-_LARGE_CROSSING = 200
-_CORRECTION = "Kenward and Roger's correction"
 
-
-def estimates_deviations(fit: Fit) -> bool:
-    """Whether the penalty of some deviation was estimated."""
+def has_estimated_variances(fit: Fit) -> bool:
+    """Whether some variance component of the random effects was estimated, rather than given."""
     return any(component.block != BETA for component in fit.specification.components)
 
 
 @dataclass(frozen=True)
-class Satterthwaite:
+class Satterthwaite(CovarianceEstimate):
     """The model's covariance of β, and the degrees of freedom that its sampling error leaves.
+
+    The error of the variance components is split into m independent errors of unit variance; see
+    `information`. Any further estimated parameter of the model enters by adding to those m.
 
     Attributes
     ----------
-    slopes : (m, k, k) array
-        How much each independent part of the error of Ψ̂ changes the covariance of the first k
-        coordinates of `Fit.beta_loadings`, over σ².
-    scale_slopes : (m,) array
-        How much each part changes log σ².
+    covariance_changes : (m, k, k) array
+        How much each error changes the covariance, over σ², of the first k of the K standardised
+        coordinates. The others belong to unpenalised random effects, and do not change.
+    log_scale_changes : (m,) array
+        How much each error changes log σ̂².
     n_free : float
-        The degrees of freedom that σ̂² has given the penalties.
-    covariance : (K, K) array
-        Of all K coordinates.
+        The degrees of freedom that σ̂² would have if the variance components were known.
     """
 
-    name: ClassVar[str] = "Satterthwaite"
+    df_method: ClassVar[str] = "Satterthwaite"
 
-    slopes: Floats
-    scale_slopes: Floats
+    covariance_changes: Floats
+    log_scale_changes: Floats
     n_free: float
-    covariance: Floats
 
     @classmethod
     def from_fit(cls, fit: Fit) -> Self:
-        """Use the likelihood's curvature at its optimum, and elsewhere the expected curvature."""
-        if not estimates_deviations(fit):
-            return cls(np.zeros((0, 0, 0)), np.zeros(0), noise_df(fit), _model_covariance(fit))
+        """Use the observed information at a likelihood's optimum, and elsewhere the expected."""
+        if not has_estimated_variances(fit):
+            return cls(_plug_in_covariance(fit), np.zeros((0, 0, 0)), np.zeros(0), noise_df(fit))
         information = Information(fit.solved("Satterthwaite's approximation"), fit.method != "ml")
         if fit.method in LIKELIHOODS:
             return cls.from_errors(fit, information, information.observed())
@@ -63,112 +62,38 @@ class Satterthwaite:
 
     @classmethod
     def from_errors(cls, fit: Fit, information: Information, errors: VarianceErrors) -> Self:
-        """Allow for the `errors` of the estimated variances too."""
+        """Carry the `errors` of the variance components over to β."""
         n_free = noise_df(fit) if has_known_penalties(fit) else information.n_free
-        return cls(information.slopes(errors), errors.scale_slopes, n_free, _model_covariance(fit))
+        changes = information.covariance_changes(errors)
+        return cls(_plug_in_covariance(fit), changes, errors.log_scale_changes, n_free)
 
     @property
     def scale_df(self) -> float:
         """The degrees of freedom of σ̂²."""
-        return float(1 / (1 / self.n_free + self.scale_slopes @ self.scale_slopes / 2))
+        return float(1 / (1 / self.n_free + self.log_scale_changes @ self.log_scale_changes / 2))
 
     def df(self, weights: Floats) -> Floats:
         """(n,): the degrees of freedom of (n, K) contrasts."""
-        relative = relative_forms(self.slopes, weights) + self.scale_slopes[:, None]
-        spread = np.einsum("mn,mn->n", relative, relative)
-        return np.asarray(self.n_free / (1 + self.n_free * spread / 2))
-
-    def bulk_df(self, weights: Floats) -> Floats:
-        """`df`, which is cheap for any number of contrasts."""
-        return self.df(weights)
-
-    def joint(self, weights: Floats) -> tuple[float, float]:
-        """The factor on F, and the denominator df that gives it the right mean (Fai, Cornelius)."""
-        df = self.df(np.linalg.svd(weights, full_matrices=False)[2])
-        if df.min() <= 2:
-            return 1.0, float(df.min())
-        return 1.0, 2 + 1 / float(np.mean(1 / (df - 2)))
-
-    def to_state(self) -> dict[str, Any]:
-        """Plain values and arrays."""
-        return asdict(self)
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        """Undo `to_state`."""
-        return cls(**state)
+        # How much each error changes the logarithm of each contrast's variance: (m, n).
+        changes = rayleigh_quotients(self.covariance_changes, weights)
+        changes += self.log_scale_changes[:, None]
+        relative_variance = np.einsum("mn,mn->n", changes, changes)
+        return np.asarray(self.n_free / (1 + self.n_free * relative_variance / 2))
 
 
-@dataclass(frozen=True)
-class KenwardRoger(Satterthwaite):
-    """Satterthwaite's parts under the expected information, with an inflated covariance."""
-
-    name: ClassVar[str] = "Kenward-Roger"
-
-    @classmethod
-    def from_errors(cls, fit: Fit, information: Information, errors: VarianceErrors) -> Self:
-        """Add Kackar and Harville's term to the covariance, and as much for the plug-in's bias."""
-        plain = super().from_errors(fit, information, errors)
-        term = information.kackar_harville(errors)
-        plain.covariance[: len(term), : len(term)] += 2 * fit.scale * term
-        return plain
-
-    @classmethod
-    def from_fit(cls, fit: Fit) -> Self:
-        """The method as published, in which variances that were estimated as zero vary too."""
-        information = Information(fit.solved(_CORRECTION), restricted=True)
-        return cls.from_errors(fit, information, information.expected(hold_zeros=False))
-
-    @classmethod
-    def if_material(cls, fit: Fit) -> Self | None:
-        """The method with zero variances held as known, if it inflates some variance materially."""
-        if rough_inflation(fit) < MATERIAL_INFLATION:
-            return None
-        solved = fit.solved(_CORRECTION)
-        information = Information(solved, restricted=True)
-        if solved.solution.system.n_dense > _LARGE_CROSSING:
-            rough = cls.from_errors(fit, information, information.average())
-            if not rough._inflates(fit.scale, MATERIAL_INFLATION / 2):
-                return None
-        found = cls.from_errors(fit, information, information.expected(hold_zeros=True))
-        return found if found._inflates(fit.scale, MATERIAL_INFLATION) else None
-
-    def _inflates(self, scale: float, share: float) -> bool:
-        # The largest over all contrasts does not depend on how the predictors are coded.
-        return bool(np.linalg.eigvalsh(self.covariance).max(initial=0) > (1 + share) * scale)
-
-    def joint(self, weights: Floats) -> tuple[float, float]:
-        """The factor on F and its denominator df that match two moments, as in the 1997 paper."""
-        m = len(weights)
-        basis = np.linalg.qr(weights.T)[0][: self.slopes.shape[1]]
-        changes = basis.T @ self.slopes @ basis + self.scale_slopes[:, None, None] * np.eye(m)
-        a1 = np.square(changes.trace(axis1=1, axis2=2)).sum() + 2 * m * m / self.n_free
-        a2 = np.square(changes).sum() + 2 * m / self.n_free
-        g = ((m + 1) * a1 - (m + 4) * a2) / ((m + 2) * a2)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            b = (a1 + 6 * a2) / (2 * m) / (3 * m + 2 * (1 - g))
-            ratio = ((1 - a2 / m) / (1 - (m - g) * b)) ** 2 * (1 + g * b) / (1 - (m + 2 - g) * b)
-            df = 4 + (m + 2) / (ratio - 1)
-            factor = df * (1 - a2 / m) / (df - 2)
-        # Near 2 degrees of freedom F has no mean, so there are no moments to match.
-        if not (2.01 < df < np.inf and factor > 0):
-            return super().joint(weights)
-        return float(factor), float(df)
-
-
-def _model_covariance(fit: Fit) -> Floats:
+def _plug_in_covariance(fit: Fit) -> Floats:
     return fit.scale * np.eye(fit.beta_loadings.shape[1])
 
 
-def relative_forms(matrices: Floats, weights: Floats) -> Floats:
-    """(m, n): quadratic forms of (m, k, k) matrices in (n, K) contrasts, over their lengths²."""
-    lengths, leading = np.einsum("nk,nk->n", weights, weights), weights.T[: matrices.shape[1]]
+def rayleigh_quotients(matrices: Floats, weights: Floats) -> Floats:
+    """(m, n): w'Mw / w'w for (m, k, k) matrices M, padded with zeros, and (n, K) weights w."""
+    squares, leading = np.einsum("nk,nk->n", weights, weights), weights.T[: matrices.shape[1]]
     m, k, _ = matrices.shape
     if k <= m:
-        # The products of pairs are then the smaller array to go through.
+        # The (k², n) products of pairs of weights are then the smaller temporary array.
         pairs = (leading[:, None] * leading).reshape(k * k, len(weights))
         forms = matrices.reshape(m, k * k) @ pairs
     else:
         forms = np.einsum("mkn,kn->mn", matrices @ leading, leading)
-    forms *= 1 / (lengths + (lengths == 0))
+    forms *= 1 / (squares + (squares == 0))
     return np.asarray(forms)

@@ -122,7 +122,7 @@ def combination_errors(
     With many varying terms the degrees of freedom cost most; they are NaN unless `with_df`.
     """
     fit, n = uncertainty.fit, sums.shape[0]
-    known, df_resid = np.broadcast_to(known, n), uncertainty.df_noise
+    known, df_resid = np.broadcast_to(known, n), uncertainty.estimator.df_noise
     variance = fit.scale * fit.posterior.own_variance(sums, slots) if known.any() else np.zeros(n)
     correction, correction_df = np.zeros(n), df_resid
     wider = uncertainty.prasad_rao.posterior if known.any() else None
@@ -130,13 +130,13 @@ def combination_errors(
         own = fit.scale * wider.own_variance(sums, slots)
         # A combination that no deviation can move is a function of β alone too.
         known, correction = known & (own > 0), own - variance
-        correction_df = uncertainty.prasad_rao.correction_df(fit).min()
+        correction_df = uncertainty.prasad_rao.known_group_df
     base_df, wobble = np.empty((2, n))
     for rows, piece in row_pieces(sums, 2 * fit.beta_loadings.shape[1]):
         part = None if exog is None else exog[:, rows]
         weights = fit.posterior.loadings(piece, part).T
         inherited = uncertainty.variance(weights)
-        df = uncertainty.approximation.bulk_df(weights) if with_df else np.nan
+        df = uncertainty.estimator.estimate.bulk_df(weights) if with_df else np.nan
         base_df[rows] = np.where(known[rows], df_resid, np.maximum(df, df_resid))
         wobble[rows] = inherited * _excess(df, base_df[rows])
         variance[rows] = np.maximum(variance[rows] + inherited, 0)
@@ -165,15 +165,15 @@ def prediction_errors(
     for k, (factor, codes) in enumerate(zip(fit.design.factors, rows.codes, strict=True)):
         if codes.min(initial=0) >= 0:
             continue
-        prior, allowance = fit.priors[k], uncertainty.prasad_rao
+        prior, prasad_rao = fit.priors[k], uncertainty.prasad_rao
         columns = rows.columns[list(factor.columns)] * (codes < 0)
         variance, extra = (
             fit.scale * np.square(root.T @ columns).sum(axis=0)
-            for root in (prior.proper_cov_factor, allowance.noise_roots[k])
+            for root in (prior.proper_cov_factor, prasad_rao.new_group_factors[k])
         )
         flat = prior.cov_factor[:, prior.flat].T
         variance[(np.abs(flat @ columns) > 1e-12 * np.abs(flat) @ np.abs(columns)).any(0)] = np.inf
-        drawn = drawn.plus(variance, allowance.df[k]).plus(extra, allowance.correction_df(fit)[k])
+        drawn = drawn.plus(variance, prasad_rao.df[k]).plus(extra, prasad_rao.new_group_df[k])
     noise: Floats | float = fit.scale
     if (weights := rows.weights) is not None:
         noise = np.divide(noise, weights, np.full(len(weights), np.inf), where=weights > 0)

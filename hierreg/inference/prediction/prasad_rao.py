@@ -17,18 +17,16 @@ changes only terms in 1/G².
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from hierreg.arrays import Floats
 from hierreg.criteria.likelihood import LikelihoodDerivatives
-from hierreg.inference.df.satterthwaite import estimates_deviations
+from hierreg.inference.df.satterthwaite import has_estimated_variances
 from hierreg.linear.fit import Fit
 from hierreg.optimize.parameters import BETA, LocalCoordinates
 from hierreg.pls.kernels import r_factor
 from hierreg.pls.posterior import Posterior
-from hierreg.storage.records import read_posterior, write_posterior
 
 # Widening Ψ̂ by less than this share is not worth a second factorisation.
 _NEGLIGIBLE = 0.01
@@ -38,30 +36,38 @@ _ZERO = 1e-7
 
 @dataclass(frozen=True)
 class PrasadRao:
-    """The allowances for known groups and for new ones.
+    """The corrections for groups in the data and for new ones.
 
     Attributes
     ----------
     posterior : Posterior or None
-        The joint covariance under the widened Ψ̂; None where the fit's own will do.
-    noise_roots : list of (q, ·) arrays
-        For each factor, a root of the part of the widening that is due to N. A new group's variance
-        gains this part, and the t distribution allows for the rest.
+        The joint covariance of (β, δ) under the widened Ψ̂; None where the fit's own will do.
+    new_group_factors : list of (q, ·) arrays
+        For each factor, F such that FF' is the part of the widening that is due to N. A new group's
+        variance gains this part, and the t distribution allows for the rest.
     df : (factors,) array
         The degrees of freedom of each factor's Ψ̂: its groups, less those that β uses up.
+    known_group_df : float
+        The degrees of freedom of the variance that `posterior` adds.
+    new_group_df : (factors,) array
+        The degrees of freedom of the variance that `new_group_factors` add.
     """
 
     posterior: Posterior | None
-    noise_roots: list[Floats]
+    new_group_factors: list[Floats]
     df: Floats
+    known_group_df: float
+    new_group_df: Floats
 
     @classmethod
     def from_fit(cls, fit: Fit, df_noise: float) -> PrasadRao:
         """Widen each estimated component of Ψ̂."""
-        noise_roots: list[Floats] = [np.zeros((len(f.columns), 0)) for f in fit.design.factors]
-        df = np.full(len(noise_roots), df_noise)
-        if not estimates_deviations(fit):
-            return cls(None, noise_roots, df)
+        new_group_factors: list[Floats] = [
+            np.zeros((len(f.columns), 0)) for f in fit.design.factors
+        ]
+        df = np.full(len(new_group_factors), df_noise)
+        if not has_estimated_variances(fit):
+            return cls(None, new_group_factors, df, df_noise, df)
         solved = fit.solved("An interval for a group")
         space, local_coords = solved.space, LocalCoordinates(solved.space, solved.theta)
         derivatives = LikelihoodDerivatives(
@@ -89,32 +95,19 @@ class PrasadRao:
                 weight /= 1 + weight / own_df
             noise = _root(weight / own_df * (count * whitener @ whitener.T - variance), 0.5)
             noise = directions @ noise if component.correlated else np.kron(directions, noise)
-            noise_roots[k], df[k] = np.column_stack([noise_roots[k], noise]), min(df[k], own_df)
+            new_group_factors[k], df[k] = (
+                np.column_stack([new_group_factors[k], noise]),
+                min(df[k], own_df),
+            )
             widening = np.sqrt(weight) * _root(informations[j], -0.5)
             matters |= np.linalg.eigvalsh(_NEGLIGIBLE * variance - widening @ widening.T)[0] < 0
             roots[j] = r_factor(np.column_stack([roots[j], widening]).T).T
         widened = (
             Posterior.from_solution(space.solve(local_coords.theta(roots))) if matters else None
         )
-        return cls(widened, noise_roots, df)
-
-    def correction_df(self, fit: Fit) -> Floats:
-        """(factors,): the degrees of freedom of what the correction adds to a variance.
-
-        As in the degrees of freedom of β, an estimate on the boundary counts as known.
-        """
-        return np.full_like(self.df, np.inf) if fit.search and fit.search.singular else self.df
-
-    def to_state(self) -> dict[str, Any]:
-        """Plain values and arrays."""
-        posterior = self.posterior and write_posterior(self.posterior)
-        return {"posterior": posterior, "noise_roots": self.noise_roots, "df": self.df}
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any], n_exog: int) -> PrasadRao:
-        """Undo `to_state`."""
-        posterior = state["posterior"] and read_posterior(state["posterior"], n_exog)
-        return cls(posterior, list(state["noise_roots"]), state["df"])
+        # As in the degrees of freedom of β, an estimate on the boundary counts as known.
+        added_df = np.full_like(df, np.inf) if fit.search and fit.search.singular else df
+        return cls(widened, new_group_factors, df, float(added_df.min()), added_df)
 
 
 def _root(matrix: Floats, power: float) -> Floats:

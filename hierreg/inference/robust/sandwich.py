@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
 from hierreg.arrays import Floats
 from hierreg.errors import DataError
+from hierreg.inference.df.estimate import CovarianceEstimate
 from hierreg.inference.robust.clusters import Clusters
 from hierreg.inference.robust.stacks import products
 from hierreg.linear.fit import Fit
@@ -26,30 +27,29 @@ MAX_KEPT = 20
 MAX_CONSTRAINTS = 60
 # So many contrasts go through the clusters together.
 _CONTRASTS = 32
-_SAVED = ("covariance", "assumed", "lone", "df_resid")
 
 
 @dataclass(frozen=True)
-class Sandwich:
+class Sandwich(CovarianceEstimate):
     """A robust covariance in the K coordinates of `Fit.beta_loadings`; the first k have scores.
 
     Attributes
     ----------
-    covariance : (K, K) array
-    assumed : (K, K) array
+    from_model : (K, K) array
         The part, over σ², that residuals cannot show and that is taken from the model: β's prior,
         and whatever rests on one cluster alone.
-    lone : (K, ·) array
+    single_cluster : (K, ·) array
         The directions that rest on one cluster alone.
     df_resid : float
-        The degrees of freedom of the `assumed` part.
+        The degrees of freedom of the `from_model` part.
     parts : list of Adjusted
         The clusters, in batches; none in a loaded fit.
     """
 
-    covariance: Floats
-    assumed: Floats
-    lone: Floats
+    df_method: ClassVar[str] = "Bell-McCaffrey"
+
+    from_model: Floats
+    single_cluster: Floats
     df_resid: float
     parts: list[Adjusted]
 
@@ -67,23 +67,23 @@ class Sandwich:
         scores = np.concatenate([part.scores for part in parts], axis=1)
         unseen = np.concatenate([part.unseen for part in parts], axis=1)
         k, axes = len(scores), np.eye(fit.beta_loadings.shape[1])
-        lone = np.column_stack([axes[:, :k] @ unseen, axes[:, k:]])
+        single_cluster = np.column_stack([axes[:, :k] @ unseen, axes[:, k:]])
         prior = axes[:, :k] @ solution.inverse[: solution.n_penalised].T
-        assumed = lone @ lone.T + prior @ prior.T
+        from_model = single_cluster @ single_cluster.T + prior @ prior.T
         factor = clusters.size / (clusters.size - 1) if cov_type == "CR1" else 1
-        covariance = fit.scale * assumed
+        covariance = fit.scale * from_model
         # The residuals of an exact fit are rounding error.
         covariance[:k, :k] += factor * (fit.scale > 0) * scores @ scores.T
-        return cls(covariance, assumed, lone, df_resid, parts)
+        return cls(covariance, from_model, single_cluster, df_resid, parts)
 
     def df(self, weights: Floats) -> Floats:
         """(n,): the degrees of freedom of (n, K) contrasts."""
         unit = _unit_rows(weights)
-        if self._kept is None:
+        if self.all_moments is None:
             means, spreads = self._own_moments(unit)
         else:
-            mean = self._kept[0].ravel()
-            spread = self._kept[1].reshape(len(mean), len(mean))
+            mean = self.all_moments[0].ravel()
+            spread = self.all_moments[1].reshape(len(mean), len(mean))
             means, spreads = np.empty((2, len(unit)))
             for rows in pieces(len(unit), CACHE_SIZE // max(1, len(mean))):
                 piece = unit[rows]
@@ -96,9 +96,9 @@ class Sandwich:
 
     def bulk_df(self, weights: Floats) -> Floats:
         """`df`, or past `MAX_KEPT` coefficients the harmonic mean of the coordinates' own."""
-        if self._kept is not None:
+        if self.all_moments is not None:
             return self.df(weights)
-        shares = np.square(_unit_rows(weights)) @ (1 / self._axis_df)
+        shares = np.square(_unit_rows(weights)) @ (1 / self.coordinate_df)
         return np.asarray(1 / np.where(shares > 0, shares, 1 / self.df_resid))
 
     def joint(self, weights: Floats) -> tuple[float, float]:
@@ -120,18 +120,20 @@ class Sandwich:
         return (wishart_df - m + 1) / wishart_df, wishart_df - m + 1
 
     @cached_property
-    def _kept(self) -> tuple[Floats, Floats] | None:
-        size = len(self.assumed)
+    def all_moments(self) -> tuple[Floats, Floats] | None:
+        """`_from_clusters` for all K coordinates, or None if there are more than `MAX_KEPT`."""
+        size = len(self.from_model)
         return self._from_clusters(np.eye(size)) if size <= MAX_KEPT else None
 
     @cached_property
-    def _axis_df(self) -> Floats:
-        return self.df(np.eye(len(self.assumed)))
+    def coordinate_df(self) -> Floats:
+        """(K,): the degrees of freedom of each coordinate."""
+        return self.df(np.eye(len(self.from_model)))
 
     def _moments(self, weights: Floats) -> tuple[Floats, Floats]:
-        if self._kept is None:
+        if self.all_moments is None:
             return self._from_clusters(weights)
-        mean, spread = self._kept
+        mean, spread = self.all_moments
         for _ in range(4):
             spread = np.tensordot(spread, weights, axes=(0, 1))
         return weights @ mean @ weights.T, spread
@@ -162,9 +164,9 @@ class Sandwich:
         return np.concatenate(own, axis=-1), np.concatenate(links, axis=-1)
 
     def _summed(self, weights: Floats, own: Floats, links: Floats) -> tuple[Floats, Floats]:
-        assumed = weights @ self.assumed @ weights.T
+        from_model = weights @ self.from_model @ weights.T
         m, k, n_clusters = links.shape
-        spread = _squares(own) + np.multiply.outer(assumed, assumed) / self.df_resid
+        spread = _squares(own) + np.multiply.outer(from_model, from_model) / self.df_resid
         # The sum over all pairs less those with i = j would cancel for a leverage near one.
         for cluster in np.flatnonzero(np.abs(links).max(axis=(0, 1), initial=0) > 3):
             link = links[..., cluster].copy()
@@ -174,24 +176,15 @@ class Sandwich:
         flat = links.reshape(m * k, n_clusters)
         pairs = (flat @ flat.T).reshape(m, k, m, k).swapaxes(1, 2).reshape(m * m, k * k)
         spread += (pairs @ pairs.T).reshape((m,) * 4).swapaxes(1, 2)
-        return own.sum(axis=2) + assumed, spread - _squares(products(links, links))
+        return own.sum(axis=2) + from_model, spread - _squares(products(links, links))
 
-    def to_state(self) -> dict[str, Any]:
-        """Sums over the clusters, and nothing of any one of them."""
-        state = {name: getattr(self, name) for name in _SAVED}
-        if self._kept is None:
-            return state | {"axis_df": self._axis_df}
-        return state | {"mean": self._kept[0], "spread": self._kept[1]}
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Sandwich:
-        """Undo `to_state`."""
-        loaded = cls(**{name: state[name] for name in _SAVED}, parts=[])
-        if "axis_df" in state:
-            vars(loaded)["_axis_df"] = state["axis_df"]
-        else:
-            vars(loaded)["_kept"] = state["mean"], state["spread"]
-        return loaded
+    def restore(
+        self, all_moments: tuple[Floats, Floats] | None = None, coordinate_df: Floats | None = None
+    ) -> None:
+        """Take either summary of the clusters from a saved fit, which lacks the clusters."""
+        self.__dict__["all_moments"] = all_moments
+        if coordinate_df is not None:
+            self.__dict__["coordinate_df"] = coordinate_df
 
 
 def _unit_rows(weights: Floats) -> Floats:

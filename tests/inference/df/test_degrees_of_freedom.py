@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import hierreg
-from hierreg.inference.df import satterthwaite
+from hierreg.inference.df import kenward_roger, satterthwaite
 from tests.inference.dense_inference import DenseModel, by_factor, panel
 from tests.oracle import LAYOUTS, Problem, random_problem
 from tests.reference.cases import load_dataset
@@ -106,6 +106,7 @@ def test_a_file_of_version_1_names_the_method_that_it_was_saved_with(file, name)
 def test_with_many_groups_standard_errors_cost_no_derivatives(monkeypatch):
     results = with_a_group_covariate(150).model().fit()
     monkeypatch.delattr(satterthwaite, "Information")
+    monkeypatch.delattr(kenward_roger, "Information")
     assert (results.bse > 0).all()
     assert results.df_method == "Satterthwaite"
 
@@ -133,7 +134,7 @@ def test_a_large_crossing_is_screened_to_the_same_choice(n_groups, name, monkeyp
     frame = frame.assign(h=frame.index % 5, y=frame.y + frame.index % 5)
     model = hierreg.ridge("y ~ x + z + (x | g) + (1 | h)", frame)
     expected = model.fit().bse
-    monkeypatch.setattr(satterthwaite, "_LARGE_CROSSING", 0)
+    monkeypatch.setattr(kenward_roger, "_LARGE_CROSSING", 0)
     monkeypatch.setattr("hierreg.criteria.likelihood._CHEAP_TRACES", 0)
     assert model.fit().df_method == name
     assert_allclose(model.fit().bse, expected, rtol=1e-4)
@@ -183,7 +184,7 @@ def test_a_given_penalty_beside_an_estimated_one_costs_what_its_own_part_does():
     given = projection @ by_factor(problem, "g", np.diag([0, 20]))
     loss = (given @ given).trace() - given.trace() ** 2 / 43
     expected = 1 / (1 / 43 + loss / projection.trace() ** 2)
-    assert results._uncertainty.model_based.n_free == pytest.approx(expected)
+    assert results._uncertainty.estimator.model_based.n_free == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("penalty", [1e-3, 1e3, {"x1": 1e-3}])

@@ -1,0 +1,17 @@
+"""Every value that `cov_type` may take."""
+
+from __future__ import annotations
+
+from hierreg.inference.cov_types.cluster import CR0, CR1, CR2, CR3
+from hierreg.inference.cov_types.nonrobust import Nonrobust
+from hierreg.inference.cov_types.protocol import CovType
+
+# Each class stands under its own `name`, by which saved fits find it, and under any other spelling.
+COV_TYPES: dict[str, type[CovType]] = {
+    "nonrobust": Nonrobust,
+    "cluster": CR2,
+    "CR0": CR0,
+    "CR1": CR1,
+    "CR2": CR2,
+    "CR3": CR3,
+}

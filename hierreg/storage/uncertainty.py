@@ -1,0 +1,121 @@
+"""The stored form of a fit's covariance of β, its degrees of freedom and its Prasad-Rao correction.
+
+Every key is spelled out, so that renaming an attribute cannot change the format.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from hierreg.errors import StorageError
+from hierreg.inference.cov_types.table import COV_TYPES
+from hierreg.inference.df.estimate import CovarianceEstimate, FixedDf
+from hierreg.inference.df.kenward_roger import KenwardRoger
+from hierreg.inference.df.lowered import LoweredSatterthwaite
+from hierreg.inference.df.satterthwaite import Satterthwaite
+from hierreg.inference.prediction.prasad_rao import PrasadRao
+from hierreg.inference.robust.sandwich import Sandwich
+from hierreg.inference.uncertainty import Uncertainty
+from hierreg.linear.fit import Fit
+from hierreg.linear.sample import Sample
+from hierreg.storage.archive import State
+from hierreg.storage.records import read_posterior, write_posterior
+
+
+def write_uncertainty(uncertainty: Uncertainty) -> State:
+    """Compute all that needs the rows, and describe it."""
+    estimator = uncertainty.estimator
+    return {
+        "cov_type": estimator.name,
+        "df_method": estimator.asked_df_method,
+        "df_method_used": estimator.df_method,
+        "df_noise": estimator.df_noise,
+        "cluster_name": estimator.cluster_name,
+        "n_clusters": estimator.n_clusters,
+        "df_params": uncertainty.df_params,
+        "approximation": _write_estimate(estimator.estimate),
+        "allowance": _write_prasad_rao(uncertainty.prasad_rao),
+    }
+
+
+def read_uncertainty(state: State, fit: Fit, sample: Sample) -> Uncertainty:
+    """Undo `write_uncertainty`."""
+    estimator = COV_TYPES[state["cov_type"]](fit, sample, {}, state["df_method"])
+    estimator.cluster_name, estimator.n_clusters = state["cluster_name"], state["n_clusters"]
+    df_method = state["df_method_used"]
+    estimate = _read_estimate(state["approximation"], df_method)
+    estimator.restore(estimate, df_method, state["df_noise"])
+    uncertainty = Uncertainty(estimator)
+    uncertainty.df_params = state["df_params"]
+    uncertainty.prasad_rao = _read_prasad_rao(state["allowance"], fit)
+    return uncertainty
+
+
+def _write_estimate(estimate: CovarianceEstimate) -> State:
+    state: State = {"covariance": estimate.covariance}
+    if isinstance(estimate, FixedDf):
+        return state | {"df_resid": estimate.df_resid}
+    if isinstance(estimate, Sandwich):
+        return state | _write_sandwich(estimate)
+    if isinstance(estimate, LoweredSatterthwaite):
+        state["shift"] = estimate.kackar_harville
+    if isinstance(estimate, Satterthwaite):
+        return state | {
+            "slopes": estimate.covariance_changes,
+            "scale_slopes": estimate.log_scale_changes,
+            "n_free": estimate.n_free,
+        }
+    raise StorageError(f"The file format has no place for a {type(estimate).__name__}.")
+
+
+def _read_estimate(state: State, df_method: str) -> CovarianceEstimate:
+    if df_method == "fixed":
+        return FixedDf(state["covariance"], state["df_resid"])
+    if df_method == "Bell-McCaffrey":
+        return _read_sandwich(state)
+    fields = state["covariance"], state["slopes"], state["scale_slopes"], state["n_free"]
+    if df_method == "Satterthwaite, lowered":
+        return LoweredSatterthwaite(*fields, kackar_harville=state["shift"])
+    return KenwardRoger(*fields) if df_method == "Kenward-Roger" else Satterthwaite(*fields)
+
+
+def _write_sandwich(sandwich: Sandwich) -> State:
+    """Only sums over the clusters are stored, and nothing of any one of them."""
+    state = {
+        "assumed": sandwich.from_model,
+        "lone": sandwich.single_cluster,
+        "df_resid": sandwich.df_resid,
+    }
+    if (moments := sandwich.all_moments) is None:
+        return state | {"axis_df": sandwich.coordinate_df}
+    return state | {"mean": moments[0], "spread": moments[1]}
+
+
+def _read_sandwich(state: State) -> Sandwich:
+    sandwich = Sandwich(state["covariance"], state["assumed"], state["lone"], state["df_resid"], [])
+    if "axis_df" in state:
+        sandwich.restore(coordinate_df=state["axis_df"])
+    else:
+        sandwich.restore(all_moments=(state["mean"], state["spread"]))
+    return sandwich
+
+
+def _write_prasad_rao(correction: PrasadRao) -> State:
+    return {
+        "posterior": correction.posterior and write_posterior(correction.posterior),
+        "noise_roots": correction.new_group_factors,
+        "df": correction.df,
+        # It may be infinite, which an array can hold and JSON cannot.
+        "known_group_df": np.array(correction.known_group_df),
+        "new_group_df": correction.new_group_df,
+    }
+
+
+def _read_prasad_rao(state: State, fit: Fit) -> PrasadRao:
+    return PrasadRao(
+        posterior=state["posterior"] and read_posterior(state["posterior"], fit.design.n_exog),
+        new_group_factors=list(state["noise_roots"]),
+        df=state["df"],
+        known_group_df=float(state["known_group_df"]),
+        new_group_df=state["new_group_df"],
+    )
