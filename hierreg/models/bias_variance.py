@@ -14,7 +14,7 @@ from hierreg.arrays import Floats
 from hierreg.data.design import Design, Factor, Rows
 from hierreg.errors import DataError, OptionError, listing
 from hierreg.inference.diagnostics.bias_variance import (
-    Moments,
+    RunningMoments,
     as_rows,
     prediction_errors,
     sampling_variance,
@@ -173,7 +173,9 @@ class _Study:
                 yield from ((j, found) for j, _, found, _ in path.solutions(reduced, lambdas))
 
         n_values, generator = 1 if lambdas is None else len(lambdas), generator_for(seed)
-        moments = [Moments(self.truth, self.points, over is not None) for _ in range(n_values)]
+        moments = [
+            RunningMoments(self.truth, self.points, over is not None) for _ in range(n_values)
+        ]
         converged = True
         for _ in range(size):
             response = generator.normal(self.signal, np.sqrt(self.scale))

@@ -56,7 +56,9 @@ class Diagnostics(LeaveOneOut):
         """
         k = factor_position(self._fit.design, factor)
         n_free = self._fit.solved("Cook's distance").solution.beta_loadings.any(axis=0).sum()
-        distances = np.square(self._shifts(k)).sum(axis=1) / (n_free * self.scale or np.nan)
+        distances = np.square(self._whitened_dfbeta(k)).sum(axis=1) / (
+            n_free * self.scale or np.nan
+        )
         return self._factors[k]._series(distances, "cooks_distance")
 
     def group_dfbeta(self, factor: str | None = None) -> pd.DataFrame:
@@ -73,20 +75,20 @@ class Diagnostics(LeaveOneOut):
             Groups × terms. NaN for a group without which β is not identified, and for an aliased
             column.
         """
-        from hierreg.inference.diagnostics.influence import deletion_changes
+        from hierreg.inference.diagnostics.influence import dfbeta
 
         k = factor_position(self._fit.design, factor)
-        changes = deletion_changes(self._fit, self._model.sample, k, partial(self._shifts, k))
+        changes = dfbeta(self._fit, self._model.sample, k, partial(self._whitened_dfbeta, k))
         changes = self._coefficients.estimability.mask(changes)
         return pd.DataFrame(changes, self._factors[k].group_sizes.index, self._term_index.view())
 
     @cached_property
-    def _known_shifts(self) -> dict[int, Floats]:
+    def _known_dfbeta(self) -> dict[int, Floats]:
         return {}
 
-    def _shifts(self, k: int) -> Floats:
-        from hierreg.inference.diagnostics.influence import deletion_shifts
+    def _whitened_dfbeta(self, k: int) -> Floats:
+        from hierreg.inference.diagnostics.influence import whitened_dfbeta
 
-        if k not in self._known_shifts:
-            self._known_shifts[k] = deletion_shifts(self._fit, self._model.sample, k)
-        return self._known_shifts[k]
+        if k not in self._known_dfbeta:
+            self._known_dfbeta[k] = whitened_dfbeta(self._fit, self._model.sample, k)
+        return self._known_dfbeta[k]

@@ -1,4 +1,15 @@
-"""How β changes when a whole group is left out, at the fitted penalties."""
+"""DFBETA for groups: how the fixed effects change when a whole group is left out.
+
+The penalties stay as fitted, so the change follows from the fit by a downdate, with no new solve
+(Christensen, Pearson and Johnson, 1992). Which downdate is cheapest depends on the factor:
+
+- The outermost of nested factors has independent groups. Their changes are the scores of the
+  cluster jackknife, so the code of the CR3 covariance gives them.
+- A group of an inner factor is linked to the others only by β and by the groups that contain it.
+  Once its own random effects are eliminated, a few rows remain to be taken out.
+- With crossed factors, a group is taken out through its block of the hat matrix. Where that block
+  is too large or nearly singular, the model is solved again without the group.
+"""
 
 from __future__ import annotations
 
@@ -29,48 +40,54 @@ from hierreg.pls.solution import Solution
 from hierreg.pls.threads import one_blas_thread
 from hierreg.priors import Specification
 
-# A matrix over this many rows costs less than any solve.
+# Factorising the hat matrix of a group with up to this many rows costs less than any new solve.
 _FEW_ROWS = 200
 # A leverage closer than this to one leaves too few digits for a downdate.
 _RESOLVED = 1e-5
 
 
-def deletion_shifts(fit: Fit, sample: Sample, k: int) -> Floats:
-    """(G, ·): β̂ less its estimate without each group of factor k, in the solution's coordinates.
+def whitened_dfbeta(fit: Fit, sample: Sample, k: int) -> Floats:
+    """(G, ·): β̂ less its estimate without each group of factor k, in whitened coordinates.
 
-    Those have the covariance σ²I. A group without which β is not identified gets NaN.
+    In these coordinates β̂ has the covariance σ²I, so Cook's distance is a sum of squares. A group
+    without which β is not identified gets NaN.
     """
     solution = fit.solved("The influence of groups").solution
     rows = sample.rows("The influence of groups")
     if solution.system.is_nested:
         if k == solution.system.order[-1]:
             return _jackknife(fit, solution, sample, k)
-        return _downdate_nested(fit, solution, _own_rows(fit.design, solution, rows, k), k)
-    shifts = _downdate_crossed(fit, rows, k)
-    if len(left := np.flatnonzero(np.isnan(shifts).any(axis=1))):
-        shifts[left] = _by_solving(fit, solution, rows, k, left)
-    return shifts
+        return _downdate_nested(fit, solution, _eliminated_rows(fit.design, solution, rows, k), k)
+    whitened = _downdate_crossed(fit, rows, k)
+    if len(left := np.flatnonzero(np.isnan(whitened).any(axis=1))):
+        whitened[left] = _by_solving(fit, solution, rows, k, left)
+    return whitened
 
 
-def deletion_changes(fit: Fit, sample: Sample, k: int, shifts: Callable[[], Floats]) -> Floats:
-    """(G, p): β̂ less its estimate without each group of factor k, given the `deletion_shifts`."""
+def dfbeta(fit: Fit, sample: Sample, k: int, whitened: Callable[[], Floats]) -> Floats:
+    """(G, p): β̂ less its estimate without each group of factor k.
+
+    `whitened` returns the result of `whitened_dfbeta`, and is called only if that is of use.
+    """
     solution = fit.solved("The influence of groups").solution
     system = solution.system
     if not solution.flat.absorbed.size:
-        return shifts() @ solution.beta_loadings.T
+        return whitened() @ solution.beta_loadings.T
     if not system.is_nested or k != system.order[-1]:
         rows, groups = sample.rows("The influence of groups"), np.arange(system.reduced.n_groups[k])
         return fit.coefficients.beta - _betas_without(fit, solution, rows, k, groups)
-    return _recentred(fit, solution, k, shifts())
+    return _recentred(fit, solution, k, whitened())
 
 
-def _recentred(fit: Fit, solution: Solution, k: int, shifts: Floats) -> Floats:
-    """`deletion_changes` for the outermost factor, whose other groups follow a shift of β alone.
+def _recentred(fit: Fit, solution: Solution, k: int, whitened: Floats) -> Floats:
+    """(G, p): `dfbeta` for the outermost factor, when some group effects are unpenalised.
 
-    Unpenalised deviations sum to zero over the groups that remain, which moves β once more.
+    Such effects are reported as summing to zero. Without a group they must do so over the groups
+    that remain, and centring them again changes β too.
     """
-    system, p, n_groups = solution.system, fit.design.n_exog, len(shifts)
+    system, p, n_groups = solution.system, fit.design.n_exog, len(whitened)
     shared, null = fit.posterior.shared, fit.posterior.null
+    # The outermost group that each random effect belongs to.
     owners = np.concatenate(
         [
             np.tile(system.hierarchy.parents.get((j, k), np.arange(n_groups)), len(factor.columns))
@@ -78,16 +95,16 @@ def _recentred(fit: Fit, solution: Solution, k: int, shifts: Floats) -> Floats:
         ]
     )
     columns = np.column_stack([null, fit.coefficients.coefs, shared])[p:].T
-    own = np.array([segment_sum(columns * line, owners, n_groups) for line in null[p:].T])
+    own = np.array([segment_sum(columns * direction, owners, n_groups) for direction in null[p:].T])
     others = np.moveaxis(own.sum(axis=2, keepdims=True) - own, 2, 0)  # (G, r, r + 1 + K)
     gram, of_coefs, of_shared = np.split(others, [len(own), len(own) + 1], axis=2)
-    sums = of_coefs - of_shared @ shifts[:, :, None]
-    return np.asarray(shifts @ shared[:p].T + (np.linalg.pinv(gram) @ sums)[..., 0] @ null[:p].T)
+    sums = of_coefs - of_shared @ whitened[:, :, None]
+    return np.asarray(whitened @ shared[:p].T + (np.linalg.pinv(gram) @ sums)[..., 0] @ null[:p].T)
 
 
 @one_blas_thread()
 def _jackknife(fit: Fit, solution: Solution, sample: Sample, k: int) -> Floats:
-    """The outermost groups are clusters, and the shifts are their CR3 scores."""
+    """`whitened_dfbeta` for the outermost factor: the CR3 scores with its groups as clusters."""
     factors = fit.design.factors
     clusters = find_clusters(fit, sample, factors[k].name, range(len(factors)))
     parts = []
@@ -99,36 +116,36 @@ def _jackknife(fit: Fit, solution: Solution, sample: Sample, k: int) -> Floats:
 
 
 def _downdate_crossed(fit: Fit, rows: Rows, k: int) -> Floats:
-    """Take each group's rows out through their block H of the hat matrix.
+    """`whitened_dfbeta` with crossed factors, from each group's block H of the hat matrix.
 
-    NaN for the groups where I - H is singular, or larger than the crossed factors' own block.
+    A group gets NaN if I - H is nearly singular, or is so large that a new solve costs less.
     """
     posterior, codes = fit.posterior, rows.codes[k]
-    roots = np.ones(len(codes)) if rows.weights is None else np.sqrt(rows.weights)
+    sqrt_weights = np.ones(len(codes)) if rows.weights is None else np.sqrt(rows.weights)
     fitted = linear_predictor(fit.coefficients, replace(rows, offset=None))
-    residuals = roots * (response_of(rows) - fitted)
-    weighted = replace(rows, columns=roots * rows.columns)
+    residuals = sqrt_weights * (response_of(rows) - fitted)
+    weighted = replace(rows, columns=sqrt_weights * rows.columns)
     deviations = row_deviations(fit.coefficients, weighted)
     shared = deviations @ posterior.shared
     shared += weighted.columns[: posterior.n_exog].T @ posterior.shared[: posterior.n_exog]
     crossed = posterior.crossed.loadings(posterior.reach)
     sizes = np.bincount(codes)
     groups = rows_by_group(codes)
-    shifts = np.full((len(sizes), shared.shape[1]), np.nan)
+    whitened = np.full((len(sizes), shared.shape[1]), np.nan)
     for group in np.flatnonzero(sizes <= max(posterior.crossed.size, _FEW_ROWS)):
         own = groups[group]
         factor = factor_complement(
             shared[own], deviations[own], crossed, posterior.local, _RESOLVED
         )
         if factor is not None:
-            shifts[group] = (
+            whitened[group] = (
                 cho_solve((factor, False), residuals[own], check_finite=False) @ shared[own]
             )
-    return shifts
+    return whitened
 
 
 def _by_solving(fit: Fit, solution: Solution, rows: Rows, k: int, groups: Ints) -> Floats:
-    """`deletion_shifts` of some groups, by a solve without each."""
+    """`whitened_dfbeta` for some `groups`, by solving again without each."""
     betas = _betas_without(fit, solution, rows, k, groups)
     axes = np.column_stack([solution.beta_loadings, solution.flat.absorbed])
     # The rank must not depend on the predictors' units.
@@ -141,14 +158,17 @@ def _betas_without(fit: Fit, solution: Solution, rows: Rows, k: int, groups: Int
     """(n, p): β̂ without each of n groups of factor k; NaN if that aliases a further column."""
     cells = ClusterCells.from_rows(solution.system.reduced, rows, rows.codes[k])
     specification = fit.specification.holding(fit.priors)
-    solve = partial(_without, fit.design, specification, solution.flat.aliased.shape[1], cells)
+    solve = partial(
+        _solve_without, fit.design, specification, solution.flat.aliased.shape[1], cells
+    )
     tasks = [(part,) for part in np.array_split(groups, 1 + len(groups) // 10)]
     return Runner().map(solve, tasks, len(groups))
 
 
-def _without(
+def _solve_without(
     design: Design, specification: Specification, n_aliased: int, cells: ClusterCells, groups: Ints
 ) -> Floats:
+    """One task of `_betas_without`. The fit to all groups has `n_aliased` aliased columns."""
     betas = np.full((len(groups), design.n_exog), np.nan)
     for beta, group in zip(betas, groups, strict=True):
         reduced = cells.pick(np.delete(np.arange(len(cells.n_cells)), group), as_new=False)
@@ -159,8 +179,8 @@ def _without(
     return betas
 
 
-def _own_rows(design: Design, solution: Solution, rows: Rows, k: int) -> Floats:
-    """(c, c - 1, G): each group's rows, with its own deviations and its subgroups' eliminated."""
+def _eliminated_rows(design: Design, solution: Solution, rows: Rows, k: int) -> Floats:
+    """(c, c - 1, G): each group's R factor, with all random effects inside it eliminated."""
     system, reduced = solution.system, solution.system.reduced
     c, depth = len(reduced.cells), system.order.index(k) + 1
     cells = reduce_wholly(design, rows, reduced).cells
@@ -173,28 +193,32 @@ def _own_rows(design: Design, solution: Solution, rows: Rows, k: int) -> Floats:
     return NestedElimination(cells, np.zeros((0, c)), levels, priors).passed[-1]
 
 
-def _downdate_nested(fit: Fit, solution: Solution, own_rows: Floats, k: int) -> Floats:
-    """Take each group's rows out by Woodbury's identity. They reach only β and its ancestors."""
+def _downdate_nested(fit: Fit, solution: Solution, group_rows: Floats, k: int) -> Floats:
+    """`whitened_dfbeta` for an inner factor, by Woodbury's identity on `_eliminated_rows`."""
     system, coefficients = solution.system, fit.coefficients
-    residuals = combine(solution.targets[:, :1], own_rows)[0].T  # (G, c)
-    loadings = combine(solution.targets[:, 1:], own_rows).T  # (G, c, ·)
+    residuals = combine(solution.targets[:, :1], group_rows)[0].T  # (G, c)
+    loadings = combine(solution.targets[:, 1:], group_rows).T  # (G, c, ·)
     hat = np.zeros((*residuals.shape, residuals.shape[1]))
-    terms, places = [], []
+    # Add what the random effects of the enclosing groups contribute to the residuals and to H.
+    terms, local_loadings = [], []
     for outer in system.order[system.order.index(k) + 1 :]:
         parents = system.hierarchy.parents[k, outer]
-        z = combine(system.columns[outer], own_rows).T  # (G, c, q)
+        z = combine(system.columns[outer], group_rows).T  # (G, c, q)
         deviations = (solution.cov_factors[outer] @ solution.u[outer]).T[parents]
         residuals = residuals - np.einsum("grq,gq->gr", z, deviations)
         starts = coefficients.starts[outer] + system.reduced.n_groups[outer] * np.arange(z.shape[2])
         loadings = loadings + z @ fit.posterior.shared[parents[:, None] + starts]
         terms += list(z.transpose(2, 0, 1))
-        places += [fit.posterior.local[parents + start] for start in starts]
-    for left, left_place in zip(terms, places, strict=True):
-        for right, right_place in zip(terms, places, strict=True):
-            covariance = left_place.multiply(right_place).sum(axis=1).reshape(-1, 1, 1)
+        local_loadings += [fit.posterior.local[parents + start] for start in starts]
+    for left, left_loadings in zip(terms, local_loadings, strict=True):
+        for right, right_loadings in zip(terms, local_loadings, strict=True):
+            covariance = left_loadings.multiply(right_loadings).sum(axis=1).reshape(-1, 1, 1)
             hat += left[:, :, None] * right[:, None] * covariance
     hat += loadings @ loadings.swapaxes(1, 2)
+    # Solve (I - H)x = e by eigenvectors, so that a leverage of one gives NaN for that group alone.
     leverages, axes = np.linalg.eigh(hat)
-    left_over = np.where(leverages < 1 - 1e-9, 1 - leverages, np.nan)
-    deleted = np.einsum("grs,gs->gr", axes, np.einsum("grs,gr->gs", axes, residuals) / left_over)
-    return np.asarray(np.einsum("grk,gr->gk", loadings, deleted))
+    complements = np.where(leverages < 1 - 1e-9, 1 - leverages, np.nan)
+    deleted_residuals = np.einsum(
+        "grs,gs->gr", axes, np.einsum("grs,gr->gs", axes, residuals) / complements
+    )
+    return np.asarray(np.einsum("grk,gr->gk", loadings, deleted_residuals))

@@ -1,4 +1,9 @@
-"""Check that one fit's model is a special case of another's, on the same rows."""
+"""Check that one fit's model is a special case of another's, on the same rows.
+
+Columns and grouping factors are matched by their values, so the two formulas may spell them
+differently. The smaller model must then have its fixed effects in the span of the larger one's, and
+random-effect covariances Ψ that the larger one can take too.
+"""
 
 from __future__ import annotations
 
@@ -37,7 +42,7 @@ class Nesting:
 
 
 def find_nesting(small: Fit, small_rows: Rows, large: Fit, large_rows: Rows) -> Nesting:
-    """Compare by values and not by names, and raise an error if the models are not nested."""
+    """Find how the smaller model lies in the larger, or raise an error if it does not."""
     _check_same_rows(small_rows, large_rows)
     for fit in (small, large):
         if fit.priors[BETA].proper_cov_factor.any() or fit.specification.estimated_terms(BETA):
@@ -96,10 +101,12 @@ def _check_same_rows(first: Rows, second: Rows) -> None:
 
 
 def _position(column: Floats, columns: Floats) -> int:
+    """The position of an (n,) column among (m, n) columns, or -1 if it is not there."""
     return next((j for j, other in enumerate(columns) if np.array_equal(column, other)), -1)
 
 
 def _same_groups(codes: Ints, candidates: tuple[Ints, ...]) -> int:
+    """The position of the candidate factor that groups the rows as `codes` do, or -1."""
     n_groups = int(codes.max()) + 1
     for k, other in enumerate(candidates):
         if other.max() + 1 == n_groups and find_parents(codes, n_groups, other) is not None:
@@ -108,17 +115,28 @@ def _same_groups(codes: Ints, candidates: tuple[Ints, ...]) -> int:
 
 
 def _covariances(fit: Fit, factors: list[int], columns: list[int]) -> list[dict[_Entry, float]]:
-    """The given entries of all Ψ, and then the entries that each parameter moves."""
+    """Describe the covariances Ψ that a model allows, as a constant plus a sum of patterns.
+
+    The first item holds the entries that are given. Each further one belongs to an estimated
+    variance or covariance, and has a 1 for each entry that equals it. `factors` and `columns`
+    translate the model's own numbering into the larger model's.
+    """
     parts: list[dict[_Entry, float]] = [{}]
-    places = [[columns[column] for column in factor.columns] for factor in fit.design.factors]
-    # At one σ² equal variances give equal Ψ, and at this one no typed λ gives the same by chance.
+    factor_columns = [
+        [columns[column] for column in factor.columns] for factor in fit.design.factors
+    ]
+    # Given variances become Ψ only at some σ², which must be the same for both models. An
+    # irrational one keeps a given variance from matching a given λ by chance.
     priors = fit.specification.at(np.e).given
-    for k, place in enumerate(places):
+    for k, own_columns in enumerate(factor_columns):
         given = priors[k].covariance()
         for a, b in zip(*np.nonzero(given), strict=True):
-            parts[0][factors[k], place[a], place[b]] = given[a, b]
+            parts[0][factors[k], own_columns[a], own_columns[b]] = given[a, b]
     for component in fit.specification.components:
-        k, own = factors[component.block], [places[component.block][j] for j in component.terms]
+        k, own = (
+            factors[component.block],
+            [factor_columns[component.block][j] for j in component.terms],
+        )
         if component.correlated:
             pairs = combinations_with_replacement(own, 2)
             parts += [{(k, a, b): 1.0, (k, b, a): 1.0} for a, b in pairs]
@@ -128,24 +146,31 @@ def _covariances(fit: Fit, factors: list[int], columns: list[int]) -> list[dict[
 
 
 def _check_covariances(small: list[dict[_Entry, float]], large: list[dict[_Entry, float]]) -> bool:
-    """Require the smaller model's Ψ to be among the larger's; say whether it is on their edge."""
+    """Require that every Ψ of the smaller model is also one of the larger.
+
+    Returns whether the smaller model holds at zero a variance that the larger one estimates.
+    """
     entries = {entry: j for j, entry in enumerate({e for part in (*small, *large) for e in part})}
-    inner, outer = (np.zeros((len(parts), len(entries))) for parts in (small, large))
-    for matrix, parts in ((inner, small), (outer, large)):
+    small_matrix, large_matrix = (np.zeros((len(parts), len(entries))) for parts in (small, large))
+    for matrix, parts in ((small_matrix, small), (large_matrix, large)):
         for row, part in zip(matrix, parts, strict=True):
             row[[entries[entry] for entry in part]] = list(part.values())
     variances = [j for (_, a, b), j in entries.items() if a == b]
-    used = inner[:, variances].any(axis=0)
-    inner[0] = np.where(np.isclose(inner[0], outer[0], 1e-9, 0), 0, inner[0] - outer[0])
-    # No two parameters move the same entry, so they are orthogonal.
-    moves = outer[1:]
-    if not np.allclose(inner @ moves.T / moves.sum(axis=1) @ moves, inner, rtol=1e-9, atol=0):
+    used = small_matrix[:, variances].any(axis=0)
+    small_matrix[0] = np.where(
+        np.isclose(small_matrix[0], large_matrix[0], 1e-9, 0), 0, small_matrix[0] - large_matrix[0]
+    )
+    # No two patterns share an entry, so they are orthogonal and projecting on them is a product.
+    patterns = large_matrix[1:]
+    if not np.allclose(
+        small_matrix @ patterns.T / patterns.sum(axis=1) @ patterns, small_matrix, rtol=1e-9, atol=0
+    ):
         raise _not_nested("the deviations of one are not a special case of those of the other")
-    return bool(moves[:, variances][:, ~used].any())
+    return bool(patterns[:, variances][:, ~used].any())
 
 
 def _free_and_known(fit: Fit, rows: Rows) -> tuple[Floats, Floats]:
-    """The (f, n) columns of β's free directions, and the (n,) part of the mean that is given."""
+    """Split the mean into (f, n) columns with free coefficients and a given (n,) part."""
     prior = fit.solved("A likelihood-ratio test").solution.flat.without_aliased(fit.priors[BETA])
     exog = rows.columns[: fit.design.n_exog]
     flat, mean = prior.cov_factor[:, prior.flat], fit.specification.prior_mean
@@ -154,13 +179,13 @@ def _free_and_known(fit: Fit, rows: Rows) -> tuple[Floats, Floats]:
 
 
 def _spans(basis: Floats, others: Floats) -> bool:
-    """Whether (m, n) columns are all combinations of (f, n) independent ones."""
+    """Whether the (m, n) `others` are all linear combinations of an (f, n) `basis`."""
     columns = np.vstack([basis, others])
     base = choose_base(columns, columns[0], [], None)
     reduced = reduce_rows(base, columns, columns[0], None, [], [])
     combined = base.to_user[:, :-1]
     rows = reduced.pooled @ combined
-    left = np.linalg.qr(rows[:, : len(basis)], mode="complete")[0][:, len(basis) :].T @ rows
+    residuals = np.linalg.qr(rows[:, : len(basis)], mode="complete")[0][:, len(basis) :].T @ rows
     return bool(
-        (np.linalg.norm(left, axis=0) <= 1e3 * rank.rounding_level(reduced, combined)).all()
+        (np.linalg.norm(residuals, axis=0) <= 1e3 * rank.rounding_level(reduced, combined)).all()
     )

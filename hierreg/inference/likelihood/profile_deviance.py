@@ -1,9 +1,16 @@
-"""The deviance with one variance pulled away from its estimate.
+"""The criterion whose minima trace the profile likelihood of one variance component.
 
-A variance τ² = σ²ψ is pulled by κ imaginary groups whose mean square is t. Whatever t is, the
-optimum has the least deviance among all priors with its own τ², so it lies on the profile, whose
-slope there is the pull's. Unlike a hard constraint this leaves σ² in closed form and Newton's
-method well scaled.
+The profile deviance at τ² is the least deviance among all parameters that give the variance τ² =
+σ²ψ that value. Rather than constrain τ², this criterion adds a penalty to the deviance:
+
+    κ (t/τ² - 1 - log(t/τ²)).
+
+That is the deviance of κ further random effects whose mean square is t, so it draws τ² towards t.
+The penalty depends on τ² alone. Whatever t is, the minimum therefore has the least deviance for its
+own τ², and lies exactly on the profile. The profile's derivative in log τ² there is κ(t/τ² - 1),
+which cancels the penalty's.
+
+Unlike a constraint, the penalty leaves σ² in closed form and Newton's method well scaled.
 """
 
 from __future__ import annotations
@@ -22,17 +29,18 @@ from hierreg.pls.solution import Solution
 
 @dataclass(frozen=True)
 class ProfileDeviance:
-    """The criterion; with κ = 0, the deviance itself.
+    """The deviance plus the penalty on one variance; with κ = 0, the deviance alone.
 
     Attributes
     ----------
     restricted : bool
+        REML rather than ML.
     place : (int, int) or None
-        The block and term of τ², or None for σ² itself.
+        The block and the term whose variance is τ², or None if τ² is σ² itself.
     kappa, target : float
-        κ and t.
+        The penalty's weight κ and its centre t.
     scale : float or None
-        σ², unless it is profiled out.
+        A value at which σ² is held, or None to minimise over it.
     """
 
     restricted: bool
@@ -42,8 +50,8 @@ class ProfileDeviance:
     scale: float | None = None
     likelihood = None
 
-    def relative(self, solution: Solution) -> float:
-        """ψ."""
+    def relative_variance(self, solution: Solution) -> float:
+        """ψ = τ²/σ², under the priors of a solution."""
         if self.place is None:
             return 1.0
         block, term = self.place
@@ -52,21 +60,23 @@ class ProfileDeviance:
         )
 
     def scale_at(self, solution: Solution) -> float:
-        """σ²."""
-        squares = solution.penalised_rss + self.kappa * self.target / self.relative(solution)
+        """σ²: the value that is held, or else the one that minimises the criterion."""
+        squares = solution.penalised_rss + self.kappa * self.target / self.relative_variance(
+            solution
+        )
         return self.scale or squares / (solution.n_free(self.restricted) + self.kappa)
 
     def variance(self, solution: Solution) -> float:
-        """τ²."""
-        return self.scale_at(solution) * self.relative(solution)
+        """τ², the variance that is profiled."""
+        return self.scale_at(solution) * self.relative_variance(solution)
 
     def deviance(self, solution: Solution) -> float:
-        """The data's own part of the criterion."""
+        """The deviance, without the penalty."""
         return KnownScale(self.scale_at(solution), self.restricted).value(solution)
 
     def value(self, solution: Solution) -> float:
-        """The criterion."""
-        if not self.relative(solution):
+        """The deviance plus the penalty."""
+        if not self.relative_variance(solution):
             return math.inf
         ratio = self.target / self.variance(solution)
         return self.deviance(solution) + self.kappa * (ratio - 1 - math.log(ratio))
@@ -74,34 +84,40 @@ class ProfileDeviance:
     def derivatives(
         self, solution: Solution, perturbations: Sequence[Perturbation]
     ) -> _ProfileDerivatives:
-        """Its derivatives, given one frame for each factor and then one for β."""
+        """The derivatives along one perturbation for each factor and then one for β."""
         return _ProfileDerivatives(self, solution, perturbations)
 
 
 class _ProfileDerivatives:
+    """The derivatives of the deviance at a fixed σ², plus those of the penalty."""
+
     def __init__(
-        self, pulled: ProfileDeviance, solution: Solution, perturbations: Sequence[Perturbation]
+        self, criterion: ProfileDeviance, solution: Solution, perturbations: Sequence[Perturbation]
     ) -> None:
-        self._pulled = pulled
+        self._criterion = criterion
         self._data = LikelihoodDerivatives(
-            solution, perturbations, pulled.restricted, pulled.scale_at(solution)
+            solution, perturbations, criterion.restricted, criterion.scale_at(solution)
         )
-        by_frame: list[Floats] = [
+        by_block: list[Floats] = [
             np.zeros(perturbation.n_entries) for perturbation in perturbations
         ]
-        if pulled.place is not None:
-            block, term = pulled.place
-            line = perturbations[block].directions[term]
-            by_frame[block] = perturbations[block].entries(np.outer(line, line))
-        self._of_log = np.concatenate(by_frame) / pulled.relative(solution)  # of log ψ
-        self._misfit = pulled.kappa * pulled.target / pulled.variance(solution)
-        self.gradient = self._data.gradient + (pulled.kappa - self._misfit) * self._of_log
+        if criterion.place is not None:
+            block, term = criterion.place
+            direction = perturbations[block].directions[term]
+            by_block[block] = perturbations[block].entries(np.outer(direction, direction))
+        self._log_gradient = np.concatenate(by_block) / criterion.relative_variance(
+            solution
+        )  # of log ψ
+        self._misfit = criterion.kappa * criterion.target / criterion.variance(solution)
+        self.gradient = self._data.gradient + (criterion.kappa - self._misfit) * self._log_gradient
 
     def hessian(self, exact: bool) -> Floats:
-        """That at a given σ², less what σ² takes up if it is free."""
-        data, kappa, of_log = self._data, self._pulled.kappa, self._of_log
-        hessian = data.hessian(exact) + (2 * self._misfit - kappa) * np.outer(of_log, of_log)
-        if self._pulled.scale is None:
-            with_scale = data.misfit + self._misfit * of_log
+        """The Hessian at a fixed σ², or its Schur complement if σ² is minimised over."""
+        data, kappa, log_gradient = self._data, self._criterion.kappa, self._log_gradient
+        hessian = data.hessian(exact) + (2 * self._misfit - kappa) * np.outer(
+            log_gradient, log_gradient
+        )
+        if self._criterion.scale is None:
+            with_scale = data.misfit + self._misfit * log_gradient
             hessian -= np.outer(with_scale, with_scale) / (data.n_free + kappa)
         return np.asarray(hessian)

@@ -1,4 +1,9 @@
-"""Likelihood-ratio tests, with null distributions that allow for variances of zero."""
+"""Likelihood-ratio tests, with null distributions that allow for variances of zero.
+
+A variance of zero is on the boundary of the parameter space, where the ratio is not χ². Its limit
+is a mixture of χ² distributions (Self and Liang, 1987; Stram and Lee, 1994). The test of random
+slopes can also simulate the null distribution, by a parametric bootstrap.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +27,21 @@ from hierreg.optimize.newton import TOLERANCE
 
 @dataclass(frozen=True)
 class Ratio:
-    """Twice a difference of log-likelihoods by `method`, and how it was judged."""
+    """The outcome of a likelihood-ratio test.
+
+    Attributes
+    ----------
+    method : str
+        The likelihood that was compared, "reml" or "ml".
+    statistic : float
+        Twice the difference of the log-likelihoods.
+    df : int
+        The difference in the number of parameters.
+    pvalue : float
+    distribution : str
+        The null distribution behind the p-value, as it is printed.
+    notes : list of str
+    """
 
     method: str
     statistic: float
@@ -66,14 +85,18 @@ def zero_variances(
     seed: Any,
     runner: Runner,
 ) -> Ratio:
-    """Test that some `terms`, as positions by factor, have no deviations."""
+    """Test that some variance components are zero.
+
+    `terms` maps each factor to the positions of its terms under test. The null distribution is
+    simulated `size` times; with a `size` of 0 it is the χ² mixture.
+    """
     method = fit.method if fit.method in LIKELIHOODS else "reml"
     full = by_method(fit, sample, method)
     null = refit(full, sample, specification=without_variances(full, terms))
     statistic, df = _ratio(null, full), full.n_parameters - null.n_parameters
     pvalue, distribution = _mixture(statistic, df)
     notes = [] if method == fit.method else ["The model was refitted by REML."]
-    # Simulation could only confirm that a p-value of 1, or one far below its resolution, is so.
+    # Simulation adds nothing if the p-value is 1, or far below what it can resolve.
     if size and statistic and pvalue > 0.1 / (size + 1):
         ratios = null_ratios(null, full, sample, size, seed, runner)
         ratios = ratios[np.isfinite(ratios)]
@@ -85,6 +108,7 @@ def zero_variances(
 
 
 def _ratio(small: Fit, large: Fit) -> float:
+    """The statistic, which is exactly zero if the fits differ only by the search's error."""
     statistic = 2 * (large.llf - small.llf)
     if np.isnan(statistic):
         raise DataError("The fit is exact, and so has no likelihood to compare.")
@@ -97,10 +121,12 @@ def _ratio(small: Fit, large: Fit) -> float:
 
 
 def _mixture(statistic: float, df: int) -> tuple[float, str]:
-    """The p-value from equal parts of χ² on df - 1 and df, and that distribution's name.
+    """The p-value from equal parts of χ² on df - 1 and on df, and the name of that distribution.
 
-    The limit is a mixture of χ² on up to df, whose even and odd parts each weigh a half. So this is
-    the limit itself for one variance, and otherwise has the heaviest tail that the limit can have.
+    The true limit is a mixture of χ² distributions on up to df degrees of freedom, in which the
+    even and the odd ones each have half of the weight. This mixture is that limit if one variance
+    is tested. Otherwise it has the heaviest tail that the limit can have, so the test is
+    conservative.
     """
     fewer = chdtrc(df - 1, statistic) if df > 1 else statistic == 0
     return float(fewer + chdtrc(df, statistic)) / 2, f"(chi2({df - 1}) + chi2({df}))/2"

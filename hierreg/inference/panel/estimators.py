@@ -1,4 +1,9 @@
-"""Estimators that let group effects correlate with the predictors, and Hausman's test."""
+"""The least-squares estimators that a mixed model is compared with.
+
+Pooled least squares has no group effects. The within estimator, which econometricians call the
+fixed-effects estimator, has a free intercept for each group. Both are the mixed model under extreme
+penalties, and are fitted as such. Separate regressions for each group pool nothing.
+"""
 
 from __future__ import annotations
 
@@ -22,17 +27,20 @@ from hierreg.priors import Specification
 
 
 def own_corrections(fit: Fit, k: int) -> Floats:
-    """(G, q): regress each group's residuals on the terms that vary by factor k."""
+    """(G, q): regress each group's residuals on the terms that vary by factor k.
+
+    Added to a group's BLUPs, this gives its unshrunk estimate with all other coefficients held.
+    """
     solution = fit.solved("group_ols").solution
     system = solution.system
     return _least_squares(system.reduced, k, system.columns[k], cell_residuals(solution)[0])
 
 
 def own_regressions(fit: Fit, sample: Sample, k: int) -> Floats:
-    """(G, p): each group's regression on all of β's columns, apart from the other factors.
+    """(G, p): each group's own least-squares regression on all fixed-effect columns.
 
-    Columns that are constant within every group merge with the intercept, and are NaN, as are
-    aliased ones.
+    The other factors are ignored. A column that is constant within every group cannot be told from
+    the intercept, and gets NaN, as does an aliased one.
     """
     design, p = fit.design, fit.design.n_exog
     reduced = fit.solved("group_ols").solution.system.reduced
@@ -58,45 +66,49 @@ def _least_squares(reduced: Reduced, k: int, columns: Floats, target: Floats) ->
     """(G, q): regress a (v, n_cells) target on (c, q) varying columns in each group of factor k."""
     v, q = reduced.base.n_varying, columns.shape[1]
     work = np.concatenate([combine(columns[:v], reduced.cells[:v]), target[None]])
-    top = grouped_qr(work, [0.0] * q, reduced.codes[k], reduced.n_groups[k])
-    top[..., rank.unsupported_groups(reduced, k, columns[:v])] = np.nan
-    return np.transpose(back_substitute(top[:q], top[q:])[0])
+    r_factors = grouped_qr(work, [0.0] * q, reduced.codes[k], reduced.n_groups[k])
+    r_factors[..., rank.unsupported_groups(reduced, k, columns[:v])] = np.nan
+    return np.transpose(back_substitute(r_factors[:q], r_factors[q:])[0])
 
 
 def pooled(fit: Fit, sample: Sample) -> Fit:
-    """Least squares without any deviations."""
+    """Pooled least squares: the model without random effects."""
     design = replace(
         fit.design, factors=tuple(replace(f, implicit=False) for f in fit.design.factors)
     )
-    return _given(fit, design, sample, [_zero(len(factor.columns)) for factor in design.factors])
+    return _refit_under(
+        fit, design, sample, [_zero_variance(len(factor.columns)) for factor in design.factors]
+    )
 
 
 def within(fit: Fit, sample: Sample, k: int) -> Fit:
-    """Least squares with a free intercept for each group of factor k, and no other deviations."""
+    """The within estimator: a free intercept for each group of factor k, and no random effects."""
     design = fit.design
     if design.intercept is None:
         raise OptionError(
             "The within estimator gives each group its own intercept, but the model has none. "
             "Add one."
         )
-    factors, priors = list(design.factors), [_zero(len(f.columns)) for f in design.factors]
+    factors, priors = list(design.factors), [_zero_variance(len(f.columns)) for f in design.factors]
     factors[k] = replace(factors[k], columns=(design.intercept,), blocks=((0,),))
     priors[k] = Prior.from_lambdas(np.zeros(1))
-    return _given(fit, replace(design, factors=tuple(factors)), sample, priors)
+    return _refit_under(fit, replace(design, factors=tuple(factors)), sample, priors)
 
 
-def _zero(size: int) -> Prior:
+def _zero_variance(size: int) -> Prior:
+    """The prior that holds `size` random effects at zero."""
     return Prior.from_lambdas(np.full(size, np.inf))
 
 
-def _given(fit: Fit, design: Design, sample: Sample, priors: list[Prior]) -> Fit:
+def _refit_under(fit: Fit, design: Design, sample: Sample, priors: list[Prior]) -> Fit:
+    """Refit with the factors' `priors` given, and with unpenalised fixed effects."""
     zeros = np.zeros(design.n_exog)
     specification = Specification((*priors, Prior.from_lambdas(zeros)), (), zeros)
     return refit(fit, sample, design=design, specification=specification, method="reml")
 
 
 def identified(solution: Solution) -> Bools:
-    """(p,): the coefficients that no flat deviations can stand in for."""
+    """(p,): which fixed effects are not absorbed by the unpenalised group effects."""
     system = solution.system
     sizes = np.linalg.norm(system.reduced.pooled @ system.exog, axis=0)
     shares = np.abs(solution.flat.absorbed) * sizes[:, None]

@@ -1,4 +1,8 @@
-"""Estimators that let group effects correlate with the predictors, and Hausman's test."""
+"""Hausman's (1978) test that the random intercepts are uncorrelated with the predictors.
+
+If they are, the mixed model's β̂ is efficient, and the covariance of its difference from the within
+estimate is the difference of the two covariances.
+"""
 
 from __future__ import annotations
 
@@ -15,10 +19,10 @@ from hierreg.pls.prior import Prior
 
 
 def hausman(fit: Fit, sample: Sample, k: int) -> tuple[float, int]:
-    """Compare β̂ with its estimate under free intercepts for factor k; the χ² and its df.
+    """Compare β̂ with its estimate under free intercepts for factor k; return the χ² and its df.
 
-    Both covariances take the same σ² and the same other priors, so their difference is positive
-    semi-definite.
+    Both covariances use the same σ² and the same priors for all other terms, so their difference is
+    positive semi-definite. Its rank gives the degrees of freedom.
     """
     design, factor = fit.design, fit.design.factors[k]
     fit.solved("Hausman's test")
@@ -32,21 +36,23 @@ def hausman(fit: Fit, sample: Sample, k: int) -> tuple[float, int]:
             f"Hausman's test is about the groups' intercepts, which do not vary by "
             f"{factor.name!r}. Let them vary, or use mundlak_test()."
         )
+    # The second fit frees the intercepts, and keeps the marginal covariance of the random slopes.
     is_intercept = np.equal(factor.columns, design.intercept)
     slopes = fit.priors[k].cov_factor[~is_intercept]
-    root = np.diag(is_intercept.astype(float))
-    root[np.ix_(~is_intercept, ~is_intercept)] = r_factor(slopes.T).T
-    priors = [*fit.priors[:k], Prior(root, is_intercept), *fit.priors[k + 1 :]]
+    cov_factor = np.diag(is_intercept.astype(float))
+    cov_factor[np.ix_(~is_intercept, ~is_intercept)] = r_factor(slopes.T).T
+    priors = [*fit.priors[:k], Prior(cov_factor, is_intercept), *fit.priors[k + 1 :]]
     free = refit(fit, sample, specification=fit.specification.holding(priors), method="reml")
     if not free.scale:
         raise DataError("With an intercept per group the fit is exact, and so has no tests.")
     solution = free.solved("Hausman's test").solution
 
-    # In these coordinates the fit's own covariance is the identity.
+    # `whiten` takes β to coordinates in which the mixed model's covariance is σ²I.
     aliased = fit.solved("Hausman's test").solution.flat.aliased.any(axis=1)
     whiten = np.linalg.inv(fit.beta_loadings[~aliased]) @ np.eye(design.n_exog)[~aliased]
     null = free.coefficients.estimability.null[: design.n_exog].reshape(design.n_exog, -1)
     absorbed = whiten @ np.column_stack([solution.flat.absorbed, null[:, ~null[aliased].any(0)]])
+    # What the free intercepts absorb has no within estimate, and is left out of the comparison.
     if absorbed.size:
         whiten = null_space((absorbed / np.linalg.norm(absorbed, axis=0)).T).T @ whiten
     loadings = whiten @ solution.beta_loadings
@@ -54,8 +60,8 @@ def hausman(fit: Fit, sample: Sample, k: int) -> tuple[float, int]:
     differ = excess > 1e-11 * excess.max(initial=1)
     if not differ.any():
         raise nothing_to_test(factor.name)
-    gaps = (whiten @ (solution.beta - fit.coefficients.beta)) @ axes[:, differ]
+    differences = (whiten @ (solution.beta - fit.coefficients.beta)) @ axes[:, differ]
     scale = solution.penalised_rss / solution.n_free(True)
     if fit.specification.depends_on_scale:
         scale = fit.scale  # Only with this σ² do the penalties stand for the given variances.
-    return float(gaps**2 @ (1 / excess[differ]) / scale), int(differ.sum())
+    return float(differences**2 @ (1 / excess[differ]) / scale), int(differ.sum())

@@ -1,4 +1,8 @@
-"""Mundlak's correlated random effects: the model with its predictors' group means added."""
+"""Mundlak's (1978) correlated random effects: the model with its predictors' group means added.
+
+The means take up any correlation between the random intercepts and the predictors. A predictor's
+coefficient is then its effect within groups, and its mean's is the between less the within effect.
+"""
 
 from __future__ import annotations
 
@@ -19,28 +23,31 @@ from hierreg.linear.sample import MemorySample, Sample
 from hierreg.pls.kernels import pooled_r_factor
 from hierreg.pls.prior import Prior
 
-# A mean that adds less than this share of its column's spread is rounding error in the data.
+# A mean is redundant if what it adds is below this share of its column's spread.
 _NEGLIGIBLE = 1e-7
 
 
 def with_means(
     fit: Fit, sample: Sample, k: int, columns: Sequence[int], slopes: bool
 ) -> tuple[Fit, Sample]:
-    """Refit with unpenalised means of some of β's `columns` over the groups of factor k.
+    """Refit with the means of some fixed-effect `columns` over the groups of factor k.
 
-    With `slopes`, each mean also multiplies each term that varies by that factor.
+    The means are not penalised. With `slopes`, each mean also interacts with each term that has a
+    random slope by that factor. Returns the new fit and its data.
     """
     rows, design = sample.rows("Mundlak's model"), fit.design
     terms = _informative(rows, design.n_exog, k, [(column, None) for column in columns])
     if not terms:
         raise nothing_to_test(design.factors[k].name)
     if slopes:
-        partners = [column for column in design.factors[k].columns if column != design.intercept]
-        terms += [(column, partner) for partner in partners for column, _ in terms]
+        slope_columns = [
+            column for column in design.factors[k].columns if column != design.intercept
+        ]
+        terms += [(column, slope) for slope in slope_columns for column, _ in terms]
         terms = _informative(rows, design.n_exog, k, terms)
     encoder, rows = add_group_means(sample.encoder, rows, k, terms)
 
-    # Columns that got no deviation in the fit get none in the refit.
+    # Columns that got no random effect in the fit get none in the refit.
     factors = tuple(
         replace(
             fitted,
@@ -61,7 +68,7 @@ def with_means(
             f"The model cannot take {len(terms)} group means over {len(factors[k].labels)} groups; "
             f"choose fewer with terms=. {error}"
         ) from error
-    # Where a predictor has no within effect, its mean has no between-less-within effect either.
+    # Without an estimable within effect, the between less the within effect is not estimable.
     estimability = fit.coefficients.estimability
     aliased = estimability.aliased.copy()
     aliased[-len(terms) :] |= ~estimability.estimable(np.eye(len(aliased))[-len(terms) :])
@@ -70,25 +77,28 @@ def with_means(
 
 
 def _with_flat_means(prior: Prior, n_means: int, intercept: int | None) -> Prior:
-    """Extend β's prior to the means, and put their directions before the predictors' flat ones.
+    """Extend β's prior with flat directions for the means, ordered before the predictors' own.
 
-    Of dependent columns the last is aliased. That is then a predictor, as in the within estimator.
+    Of several dependent columns, the last one is aliased. This order makes that a predictor rather
+    than its mean, as in the within estimator.
     """
     p = len(prior.cov_factor)
-    root, flat = (
+    cov_factor, flat = (
         block_diag(prior.cov_factor, np.eye(n_means)),
         np.append(prior.flat, [True] * n_means),
     )
-    places = np.flatnonzero(flat)
-    root[:, places] = root[:, sorted(places, key=lambda j: (j != intercept, j < p))]
-    return Prior(root, flat)
+    positions = np.flatnonzero(flat)
+    cov_factor[:, positions] = cov_factor[
+        :, sorted(positions, key=lambda j: (j != intercept, j < p))
+    ]
+    return Prior(cov_factor, flat)
 
 
 def _informative(rows: Rows, n_exog: int, k: int, terms: list[MeanTerm]) -> list[MeanTerm]:
-    """Leave out the terms that β's group-level columns and the earlier terms already span.
+    """Keep the means that the group-level columns and the earlier means do not already span.
 
-    That is so for columns that are constant within groups, and for period dummies in a balanced
-    panel, whose means are all alike.
+    That drops the means of columns that are constant within groups, and those of period dummies in
+    a balanced panel, which are the same for all groups.
     """
     exog, codes = rows.columns[:n_exog], rows.codes[k]
     means = group_means(exog, codes, rows.weights).T
@@ -99,6 +109,7 @@ def _informative(rows: Rows, n_exog: int, k: int, terms: list[MeanTerm]) -> list
     spreads = np.linalg.norm(factor[:, :n_exog], axis=0)
     spreads += 1e-7 * np.sqrt(len(codes)) * np.abs(exog).max(axis=1)
     sizes = [spreads[j] * (1 if by is None else _rms(rows.columns[by])) for j, by in terms]
+    # Gram-Schmidt over the group-level columns and then the means; keep those that add something.
     kept = []
     for j, size in enumerate([*spreads, *sizes]):
         if j < n_exog and np.linalg.norm(exog[j] - means[j][codes]) > _NEGLIGIBLE * size:

@@ -1,4 +1,8 @@
-"""Refit resampled data: for the spread of estimates, and for a likelihood ratio's null."""
+"""The parametric and the cluster bootstrap (Davison and Hinkley, 1997).
+
+Both give the spread of the estimates. The parametric one also gives the null distribution of a
+likelihood ratio. Each replicate is returned as one row of numbers, laid out by `Refitter`.
+"""
 
 from __future__ import annotations
 
@@ -18,14 +22,14 @@ from hierreg.linear.fit import Fit
 from hierreg.linear.refit import tunes_on_rows
 from hierreg.linear.sample import MemorySample, Sample
 
-# A resample lacks all of m given clusters with a chance of about exp(-m), here 5%.
+# A resample misses all of m given clusters with a probability of about exp(-m), which for 3 is 5%.
 MIN_EFFECTIVE_CLUSTERS = 3
 
 
 def parametric(
     fit: Fit, sample: Sample, conditional: bool, size: int, seed: Any, runner: Runner
 ) -> Floats:
-    """(size, ·): fits, as `Refitter` writes them, of responses drawn from the model."""
+    """(size, ·): refits to responses that are drawn from the fitted model."""
     source = Parametric(fit, sample, conditional)
     refitter = Refitter(fit, sample.encoder, from_model=not conditional)
     if tunes_on_rows(fit):
@@ -36,7 +40,7 @@ def parametric(
 def clustered(
     fit: Fit, sample: Sample, groups: Any, size: int, seed: Any, runner: Runner
 ) -> Floats:
-    """(size, ·): fits, as `Refitter` writes them, of resampled clusters."""
+    """(size, ·): refits to clusters that are drawn with replacement."""
     refitter = Refitter(fit, sample.encoder, from_model=False)
     if tunes_on_rows(fit):
         raise OptionError(
@@ -51,7 +55,7 @@ def clustered(
 def null_ratios(
     null: Fit, full: Fit, sample: Sample, size: int, seed: Any, runner: Runner
 ) -> Floats:
-    """(size,): likelihood ratios of two fits of one design, for responses drawn from the `null`."""
+    """(size,): the likelihood ratio of two nested models, for responses drawn from the `null`."""
     of_null = Refitter(null, sample.encoder, from_model=True)
     of_full = Refitter(full, sample.encoder, from_model=True, near=null.priors)
     work = partial(_ratios, Parametric(null, sample), of_null, of_full)
@@ -61,12 +65,14 @@ def null_ratios(
 def _from_cells(
     source: Parametric | Clustered, refitter: Refitter, generator: np.random.Generator, size: int
 ) -> Floats:
+    """One task: draw and refit `size` data sets as reduced rows."""
     return refitter.fit_all(source.draw(generator) for _ in range(size))
 
 
 def _from_rows(
     source: Parametric, refitter: Refitter, generator: np.random.Generator, size: int
 ) -> Floats:
+    """One task for a criterion that needs the full rows, such as cross-validation."""
     samples = (MemorySample(refitter.encoder, source.draw_rows(generator)) for _ in range(size))
     return np.array([refitter.search(sample) for sample in samples])
 
@@ -74,12 +80,13 @@ def _from_rows(
 def _ratios(
     source: Parametric, null: Refitter, full: Refitter, generator: np.random.Generator, size: int
 ) -> Floats:
+    """One task of `null_ratios`. The first number of a refit is its deviance."""
     data = [source.draw(generator) for _ in range(size)]
     return np.asarray(null.fit_all(data)[:, 0] - full.fit_all(data)[:, 0])
 
 
 def _clusters(fit: Fit, sample: Sample, groups: Any) -> Ints:
-    """(n,): each row's cluster; by default its outermost group, or without groups the row."""
+    """(n,): each row's cluster. Refuses clusters that cannot be resampled."""
     rows, factors = sample.rows("A cluster bootstrap"), fit.design.factors
     names = [factor.name for factor in factors]
     found = find_clusters(fit, sample, groups, range(len(factors)), "groups")

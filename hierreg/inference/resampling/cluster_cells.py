@@ -1,4 +1,7 @@
-"""Fitted values, residuals and resampled groups, on the reduced cells rather than the rows."""
+"""Assemble the reduced rows of any selection of clusters, without going back to the data.
+
+The cluster bootstrap selects clusters with replacement, and the influence of groups all but one.
+"""
 
 from __future__ import annotations
 
@@ -17,20 +20,27 @@ from hierreg.pls.reduction import Base, Reduced
 
 @dataclass(frozen=True)
 class ClusterCells:
-    """Reduced rows that keep each cluster's share of the remainder, so that clusters can be picked.
+    """Reduced rows in which every cluster is kept apart.
+
+    A `Reduced` pools over all cells what the varying columns leave unexplained. Here each cluster
+    keeps its own part of that remainder.
 
     Attributes
     ----------
     base : Base
     cells : (c, v, n_cells) array
-        Sorted by cluster.
+        As in `Reduced`, but sorted by cluster.
     codes : tuple of (n_cells,) arrays
+        Each cell's group in each factor.
     counts : (n_cells,) array
+        The number of rows in each cell.
     n_cells : (n_clusters,) array
+        The number of cells in each cluster.
     leftover : (c, r, m) array
-        Rows that the varying columns do not reach, in m matrices.
+        The remainder, as m blocks of r rows: an R factor per cluster, or single rows if those are
+        fewer.
     owners : (m,) array
-        The cluster of each of these matrices.
+        The cluster of each block.
     """
 
     base: Base
@@ -67,15 +77,16 @@ class ClusterCells:
         )
 
     def pick(self, clusters: Ints, *, as_new: bool) -> Reduced:
-        """The data of some clusters. With `as_new`, each pick gets groups of its own.
+        """The reduced rows of the given clusters, among which some may be repeated.
 
-        The weights' constant in the likelihood is left out.
+        With `as_new`, each copy of a cluster gets groups of its own. The constant that the weights
+        add to the log-likelihood is left out.
         """
         lengths = self.n_cells[clusters]
         pick = np.repeat(np.arange(len(clusters)), lengths)
-        shifts = self.n_cells.cumsum()[clusters] - lengths.cumsum()
-        chosen = np.arange(len(pick)) + shifts[pick]
-        # Numbered as they come, the innermost groups stay in the order of their cells.
+        offsets = self.n_cells.cumsum()[clusters] - lengths.cumsum()
+        chosen = np.arange(len(pick)) + offsets[pick]
+        # Numbering groups by first appearance keeps the innermost ones in the order of their cells.
         numbered = [pd.factorize(c[chosen] + as_new * len(c) * pick) for c in self.codes]
         cells, counts = self.cells.take(chosen, axis=2), self.counts[chosen]
         repeats = np.bincount(clusters, minlength=len(self.n_cells))

@@ -2,7 +2,7 @@
 
 If cluster g contributes γ_g to the variance of an estimate, the number is (Σγ)²/Σγ². That is the
 count of clusters if all contribute equally, and 1 if one contributes everything. The contributions
-are those under the fitted model.
+are computed under the fitted model.
 """
 
 from __future__ import annotations
@@ -18,9 +18,10 @@ from hierreg.linear.fit import Fit
 
 
 def effective_clusters(fit: Fit, rows: Rows, clusters: Ints) -> Floats:
-    """(p + 1,): for each coefficient of β and then σ̂², given (n,) clusters that hold whole groups.
+    """(p + 1,): the effective number of clusters for each fixed effect, and then for σ̂².
 
-    It is infinite for an estimate that has no variance.
+    `clusters` has each row's cluster, (n,), and must not split any group. The number is infinite
+    for an estimate that has no variance.
     """
     factors, shared = fit.design.factors, fit.posterior.shared
     rows, weights = replace(rows, offset=None), 1.0 if rows.weights is None else rows.weights
@@ -31,23 +32,24 @@ def effective_clusters(fit: Fit, rows: Rows, clusters: Ints) -> Floats:
     def of_coefficient(j: int) -> Floats:
         # The estimate is a weighted sum of the responses, and these are its weights.
         column = replace(fit.coefficients, coefs=fit.posterior.settle(shared @ shared[j]))
-        pulls = weights * linear_predictor(column, rows)
-        parts = np.bincount(clusters, pulls**2 / weights).astype(float)
+        response_weights = weights * linear_predictor(column, rows)
+        # Each cluster's variance comes from its noise, and from its groups' random effects.
+        parts = np.bincount(clusters, response_weights**2 / weights).astype(float)
         for factor, prior, codes, owner in zip(
             factors, fit.priors, rows.codes, owners, strict=False
         ):
-            sums = [np.bincount(codes, pulls * rows.columns[c]) for c in factor.columns]
+            sums = [np.bincount(codes, response_weights * rows.columns[c]) for c in factor.columns]
             parts += np.bincount(owner, np.square(prior.proper_cov_factor.T @ sums).sum(axis=0))
         return parts
 
-    # A cluster informs σ̂² by its residual degrees of freedom.
+    # A cluster's contribution to σ̂² is proportional to its residual degrees of freedom.
     residual_df = np.bincount(clusters).astype(float)
     for owner, edf in zip(owners, fit.edf_parts.groups, strict=True):
         residual_df -= np.bincount(owner, edf)
-    counts = [_count(of_coefficient(j)) for j in range(fit.design.n_exog)]
-    return np.array([*counts, _count(residual_df)])
+    counts = [_effective_number(of_coefficient(j)) for j in range(fit.design.n_exog)]
+    return np.array([*counts, _effective_number(residual_df)])
 
 
-def _count(contributions: Floats) -> float:
+def _effective_number(contributions: Floats) -> float:
     total = contributions.sum()
     return float(1 / np.square(contributions / total).sum()) if total > 0 else np.inf

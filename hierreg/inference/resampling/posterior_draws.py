@@ -1,4 +1,8 @@
-"""Joint draws of β and δ, in little more memory than what is kept of them."""
+"""Joint posterior draws of the fixed and the random effects.
+
+They are made in batches and only the requested combinations are kept, so the memory needed is
+little more than that of the result.
+"""
 
 from __future__ import annotations
 
@@ -18,22 +22,22 @@ from hierreg.pls.kernels import pieces
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-# So many numbers are drawn at a time.
+# How many random numbers are drawn at a time.
 _BATCH = 2**20
-# A number takes 8 bytes, and its share of its table's index at most 4.
+# The memory per number kept: 8 bytes, and at most 4 for the index of its table.
 _BYTES = 12
 
 
 def draw_combinations(
     uncertainty: Uncertainty, sums: Sequence[csr_array], size: int, generator: np.random.Generator
 ) -> list[Floats]:
-    """(size, p) draws of β, and then (size, n) draws for each of the (n, t) `sums` of (β, δ)."""
+    """Draw β, (size, p), and each (n, t) matrix of `sums` times (β, δ), (size, n)."""
     fit = uncertainty.fit
     coefs, p = fit.coefficients.coefs, fit.design.n_exog
     beta, *kept = _allocate(size, [p, *(part.shape[0] for part in sums)])
     posterior, sds = fit.posterior, np.full(size, np.sqrt(fit.scale))
     if uncertainty.prasad_rao.posterior is not None:
-        # A multivariate t, as wide as the groups' intervals are.
+        # With estimated variances, draw from a multivariate t as wide as the groups' intervals.
         posterior, df = uncertainty.prasad_rao.posterior, _typical_df(uncertainty)
         sds *= np.sqrt(df / generator.chisquare(df, size))
     for draws in pieces(size, _BATCH // max(1, len(coefs))):
@@ -56,6 +60,7 @@ def _typical_df(uncertainty: Uncertainty) -> float:
 
 
 def _allocate(size: int, widths: Sequence[int]) -> list[Floats]:
+    """An empty (size, width) array for each width, or an error if they would not fit."""
     needed = _BYTES * size * sum(widths)
     error = LimitError(
         f"{size:,} posterior draws of these groups would need {needed / 2**30:,.1f} GiB, which is "

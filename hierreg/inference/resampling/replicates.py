@@ -25,7 +25,7 @@ def check_count(value: Any, name: str, least: int) -> int:
 
 
 def generator_for(seed: Any) -> np.random.Generator:
-    """Read a `seed` argument."""
+    """Turn a user's `seed` argument into a generator."""
     try:
         return np.random.default_rng(seed)
     except (TypeError, ValueError) as error:
@@ -37,7 +37,15 @@ def generator_for(seed: Any) -> np.random.Generator:
 
 @dataclass(frozen=True)
 class Runner:
-    """Where replicates run, and whether a bar shows it; with None, if they take long."""
+    """Runs replicates with joblib, and shows their progress.
+
+    Attributes
+    ----------
+    n_jobs : int or None
+        The number of workers, as joblib reads it.
+    progress : bool or None
+        Whether to show a bar. None shows one only if the run takes long.
+    """
 
     n_jobs: int | None = None
     progress: bool | None = None
@@ -53,13 +61,16 @@ class Runner:
     def seeded(
         self, work: Callable[[np.random.Generator, int], Floats], size: int, chunk: int, seed: Any
     ) -> Floats:
-        """Stack `work(generator, m)` over chunks of m replicates, each with a stream of its own."""
+        """Run `size` replicates in chunks, and stack the rows of each `work(generator, m)`.
+
+        Each chunk of m ≤ `chunk` replicates has its own random stream, whichever worker runs it.
+        """
         sizes = [min(chunk, size - start) for start in range(0, size, chunk)]
         streams = np.random.default_rng(generator_for(seed).integers(2**63)).spawn(len(sizes))
         return self.map(work, list(zip(streams, sizes, strict=True)), size)
 
     def map(self, work: Callable[..., Floats], tasks: list[tuple[Any, ...]], size: int) -> Floats:
-        """Stack `work(*task)` over tasks that give `size` rows in all."""
+        """Run `work(*task)` for each task, and stack the results, which have `size` rows in all."""
         from joblib import Parallel, delayed, effective_n_jobs
         from tqdm.auto import tqdm
 

@@ -1,4 +1,4 @@
-"""New data like a fit's: responses drawn from the model, or clusters drawn from the data."""
+"""Draw data like a fit's: new responses from the model, or clusters from the data."""
 
 from __future__ import annotations
 
@@ -20,25 +20,27 @@ from hierreg.pls.residuals import cell_values
 class ResponseModel:
     """The distribution of the response under a fit.
 
-    Deviations are drawn from their prior, or if `conditional` stay as fitted. So do those under a
-    flat prior, which cannot be drawn from.
+    The random effects are drawn from their estimated distribution, or if `conditional` are held at
+    their BLUPs. Unpenalised group effects have no distribution to draw from, and are always held.
     """
 
     def __init__(self, fit: Fit, conditional: bool) -> None:
         self.coefficients, self.sd = fit.coefficients, float(np.sqrt(fit.scale))
-        self._fixed, self._roots = [], []
+        self._means, self._cov_factors = [], []
         for k, prior in enumerate(fit.priors[:-1]):
             fitted, flat = fit.coefficients.deviations(k), prior.cov_factor[:, prior.flat]
-            self._fixed.append(fitted if conditional else flat @ (flat.T @ fitted))
-            self._roots.append(self.sd * prior.proper_cov_factor * (not conditional))
+            self._means.append(fitted if conditional else flat @ (flat.T @ fitted))
+            self._cov_factors.append(self.sd * prior.proper_cov_factor * (not conditional))
 
     def deviations(self, generator: np.random.Generator) -> list[Floats]:
-        """(q, G) for each factor."""
-        pairs = zip(self._fixed, self._roots, strict=True)
-        return [fixed + root @ generator.standard_normal(fixed.shape) for fixed, root in pairs]
+        """Draw the (q, G) random effects of each factor."""
+        pairs = zip(self._means, self._cov_factors, strict=True)
+        return [
+            mean + cov_factor @ generator.standard_normal(mean.shape) for mean, cov_factor in pairs
+        ]
 
     def response(self, rows: Rows, generator: np.random.Generator) -> Floats:
-        """(n,), with the offset."""
+        """Draw an (n,) response for the `rows`, including their offset."""
         parts = [self.coefficients.beta, *(part.ravel() for part in self.deviations(generator))]
         drawn = replace(self.coefficients, coefs=np.concatenate(parts))
         sds = self.sd if rows.weights is None else self.sd / np.sqrt(rows.weights)
@@ -46,10 +48,11 @@ class ResponseModel:
 
 
 class Parametric:
-    """Draws the response anew.
+    """Draws the data sets of a parametric bootstrap, directly as reduced rows.
 
-    The reduction is orthogonal, so the noise is as white in the cells' rows as in the data's, and
-    all other rows matter only through their sum of squares, which is χ².
+    The reduction is an orthogonal transformation, so the noise of the reduced rows is independent
+    and normal too. The rows that it discards matter only through their sum of squares, which is
+    drawn as one χ². So the cost of a draw does not grow with the number of rows.
     """
 
     def __init__(self, fit: Fit, sample: Sample, conditional: bool = False) -> None:
@@ -65,7 +68,7 @@ class Parametric:
         self._rows = replace(sample.rows(purpose), frame=None) if by_rows else None
 
     def draw(self, generator: np.random.Generator) -> Reduced:
-        """One data set, reduced."""
+        """Draw one data set, as reduced rows."""
         reduced, sd = self._system.reduced, self._model.sd
         if self._n_other_rows < 1:
             design, rows = self._model.coefficients.design, self.draw_rows(generator)
@@ -78,19 +81,19 @@ class Parametric:
         return replace(reduced, cells=cells, remainder=remainder)
 
     def draw_rows(self, generator: np.random.Generator) -> Rows:
-        """One data set as rows."""
+        """Draw one data set as full rows, which cross-validation needs."""
         assert self._rows is not None
         return replace(self._rows, endog=self._model.response(self._rows, generator))
 
 
 class Clustered:
-    """Draws whole clusters with replacement; one that is drawn twice counts as two."""
+    """Draws whole clusters with replacement. One that is drawn twice counts as two clusters."""
 
     def __init__(self, sample: Sample, clusters: Ints) -> None:
         rows = sample.rows("A cluster bootstrap")
         self._cells = ClusterCells.from_rows(sample.reduced, rows, clusters)
 
     def draw(self, generator: np.random.Generator) -> Reduced:
-        """One data set, reduced."""
+        """Draw one data set, as reduced rows."""
         n_clusters = len(self._cells.n_cells)
         return self._cells.pick(generator.integers(n_clusters, size=n_clusters), as_new=True)
