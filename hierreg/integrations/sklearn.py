@@ -118,7 +118,7 @@ class HierarchicalRidgeRegressor(base.RegressorMixin, base.BaseEstimator):  # ty
         constant = np.arange(len(beta)) == encoder.design.intercept
         constant &= self.fit_intercept
         self.intercept_ = float(beta[constant].sum())
-        aligned = self._lines_up(encoder, np.flatnonzero(~constant), columns)
+        aligned = self._slopes_match_columns(encoder, np.flatnonzero(~constant), columns)
         # One NaN would make SelectFromModel's threshold NaN, so that it keeps every column.
         self._coef = beta[~constant] if aligned and not np.isnan(beta[~constant]).any() else None
         return self
@@ -162,8 +162,12 @@ class HierarchicalRidgeRegressor(base.RegressorMixin, base.BaseEstimator):  # ty
             raise DataError(f"X has missing values in {n_missing:,} rows. Impute or drop them.")
         return values
 
-    def _lines_up(self, encoder: Encoder, slopes: Ints, columns: Columns) -> bool:
-        """Whether the design's columns `slopes` read X's in turn, and the rest of X are groups."""
+    def _slopes_match_columns(self, encoder: Encoder, slopes: Ints, columns: Columns) -> bool:
+        """Whether `coef_[j]` would be the slope of X's column j, as scikit-learn assumes.
+
+        It is if the model-matrix columns `slopes` each use one column of X, in X's order, and all
+        the remaining columns of X hold group labels.
+        """
         names = list(columns)
         leading, trailing = names[: len(slopes)], set(names[len(slopes) :])
         if self.formula is None:
@@ -209,6 +213,7 @@ class HierarchicalRidgeRegressor(base.RegressorMixin, base.BaseEstimator):  # ty
     def _formula_model(
         self, formula: str, columns: Columns, y: Floats, weights: Any
     ) -> HierarchicalRidge:
+        """Build the model from a right-hand side, with y under a name that X does not use."""
         if self.groups is not None or self.varying is not None or not self.fit_intercept:
             raise OptionError("With a formula, leave groups, varying and fit_intercept to it.")
         if not isinstance(formula, str):
@@ -222,7 +227,7 @@ class HierarchicalRidgeRegressor(base.RegressorMixin, base.BaseEstimator):  # ty
                 "formula takes the right-hand side only. To transform y, use "
                 "sklearn.compose.TransformedTargetRegressor."
             )
-        # The caller is a pipeline or a worker process, whose names mean nothing to the formula.
+        # The caller may be a pipeline or a worker process, so its variables are not looked up.
         env = EvalEnvironment([{"np": np, "pd": pd}])
         data = columns | {response: y}
         return HierarchicalRidge.from_formula(
@@ -231,7 +236,7 @@ class HierarchicalRidgeRegressor(base.RegressorMixin, base.BaseEstimator):  # ty
 
 
 def _numbers(name: str, column: Any) -> Any:
-    """A predictor, as floats if an array with text labels has made objects of its numbers."""
+    """Check that a predictor is numeric. One from an array of objects is converted to floats."""
     kind = pd.api.types.infer_dtype(column, skipna=False)
     if kind in ("string", "categorical", "datetime64"):
         raise DataError(

@@ -14,8 +14,8 @@ from hierreg.errors import OptionError, read_option
 from hierreg.extras import require
 from hierreg.formula.lookup import find_groups, position
 from hierreg.tables.cells import label, plain
-from hierreg.tables.layout import wrap
 from hierreg.tables.shown import in_order, is_count
+from hierreg.tables.writers.layout import wrap
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 MAIN, ACCENT, MUTED = "C0", "C3", "0.55"
 # Matplotlib's default cycle has ten colours.
 MOST_COLOURS = 10
+# The most rows that are drawn one by one.
+MOST_POINTS = 3000
 _MOST_PANELS = 6
 
 
@@ -53,16 +55,17 @@ def make_axes(ax: Any, n: int = 1, size: tuple[float, float] = (6.8, 4.4)) -> li
 def figure_of(axes: Axes) -> Figure:
     """The whole figure, also from within a subfigure."""
     figure: Any = axes.figure
-    root: Figure = figure.figure
-    return root
+    whole: Figure = figure.figure
+    return whole
 
 
 def choose(
     wanted: Any, known: Sequence[str], argument: str, ax: Any = None, options: bool = False
 ) -> list[int]:
-    """The positions of one name or a list; by default the first few, one for each of `ax`.
+    """The positions in `known` of the name or names `wanted`, one for each panel.
 
-    The names are the user's own unless they are `options`, whose case does not matter.
+    By default they are the first few, or as many as there are axes in `ax`. With `options`, the
+    names are our own keywords and not the user's columns, so their case is ignored.
     """
     if wanted is None:
         return list(range(len(known)))[: _MOST_PANELS if ax is None else np.size(ax)]
@@ -78,15 +81,15 @@ def evenly_ranked(values: Floats, n: int) -> Ints:
     return np.asarray(np.argsort(values)[ranks])
 
 
-def sample(size: int, n: int) -> Ints:
-    """At most n of `size` positions, the same ones on every call."""
+def sample_positions(size: int, n: int) -> Ints:
+    """A sorted random sample of at most n of `size` positions, the same on every call."""
     return np.sort(np.random.default_rng(0).choice(size, min(n, size), replace=False))
 
 
 def choose_groups(design: Design, k: int, groups: Any, candidates: Ints, most: int) -> Ints:
     """The groups that the user lists, or else a sample of so many of the `candidates`."""
     if groups is None or is_count(groups):
-        shown = candidates[sample(len(candidates), most if groups is None else groups)]
+        shown = candidates[sample_positions(len(candidates), most if groups is None else groups)]
     else:
         shown = find_groups(design.factors[k], groups)
     if not len(shown):
@@ -100,7 +103,7 @@ def text(value: object, limit: int = 45, lines: int = 3) -> str:
     return ("\n".join(parts[:lines]) + "…" * (len(parts) > lines)).replace("$", r"\$")
 
 
-def tag(value: object) -> str:
+def short_label(value: object) -> str:
     """A group's label, short enough for a tick or a legend."""
     return text(value, 26, 1)
 
@@ -112,18 +115,21 @@ def caption(axes: Axes, words: str) -> None:
     axes.annotate(words, textcoords="offset points", **place, **look)
 
 
-def share(shown: int, size: int, name: str) -> str:
-    """Such as "100 of 5,000 groups (store)"."""
-    return f"{shown:,} of " * (shown < size) + f"{size:,} groups ({tag(name)})"
+def groups_caption(shown: int, size: int, name: str) -> str:
+    """A caption such as "100 of 5,000 groups (store)"."""
+    return f"{shown:,} of " * (shown < size) + f"{size:,} groups ({short_label(name)})"
 
 
-def faintness(n: int) -> float:
+def opacity_for(n: int) -> float:
     """The opacity at which n overlapping marks stay distinct."""
     return min(0.9, max(0.12, 3.5 / math.sqrt(max(n, 1))))
 
 
 def add_legend(axes: Axes, entries: Sequence[tuple[Any, str]]) -> None:
-    """Name the artists beside the axes, also by labels with a leading underscore."""
+    """Put a legend of (artist, label) `entries` beside the axes.
+
+    The labels are set afterwards, because matplotlib drops those that start with an underscore.
+    """
     place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
     handles = [handle for handle, _ in entries]
     legend = axes.legend(handles, ["."] * len(entries), fontsize="small", frameon=False, **place)
@@ -135,16 +141,22 @@ def add_lines(axes: Axes, lines: Sequence[Floats] | Floats, colour: str = MAIN) 
     """Draw many faint (m, 2) lines as one artist."""
     from matplotlib.collections import LineCollection
 
-    artist = LineCollection(list(lines), colors=colour, alpha=faintness(len(lines)), linewidths=0.9)
+    artist = LineCollection(
+        list(lines), colors=colour, alpha=opacity_for(len(lines)), linewidths=0.9
+    )
     axes.add_collection(artist)
     axes.autoscale_view()
     return artist
 
 
 def spread_out(heights: Floats, low: float, high: float) -> Floats:
-    """Move rising heights the least that keeps labels apart on an axis from `low` to `high`."""
+    """Move labels at sorted `heights` as little as possible so that they do not overlap.
+
+    They stay between `low` and `high`. Once the least gaps are subtracted, this is isotonic
+    regression.
+    """
     from scipy.optimize import isotonic_regression
 
     steps = (high - low) / 30 * np.arange(1, len(heights) + 1)
-    slack = isotonic_regression(heights - steps).x
-    return np.asarray(np.clip(slack, low - steps[:1] / 2, high - steps[-1:]) + steps)
+    lowest = isotonic_regression(heights - steps).x
+    return np.asarray(np.clip(lowest, low - steps[:1] / 2, high - steps[-1:]) + steps)

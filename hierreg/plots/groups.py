@@ -1,4 +1,4 @@
-"""Plots of the groups' coefficients: the caterpillar, and shrinkage."""
+"""Plots of the random effects: the caterpillar plot, and shrinkage from per-group OLS."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from hierreg.errors import OptionError
 from hierreg.formula.lookup import factor_position, find_groups
 from hierreg.inference.prediction.combinations import group_values
 from hierreg.plots import canvas
-from hierreg.plots.canvas import ACCENT, MAIN, MUTED, tag, text
+from hierreg.plots.canvas import ACCENT, MAIN, MUTED, short_label, text
 from hierreg.tables.records import fit_record
 from hierreg.tables.shown import extremes, is_count
 
@@ -63,13 +63,13 @@ def plot_caterpillar(
     fit = fit_record(res)
     design = fit.coefficients.design
     k = factor_position(design, factor)
-    owner, names = design.factors[k], design.varying_names(design.factors[k])
+    grouping, names = design.factors[k], design.varying_names(design.factors[k])
     terms = canvas.choose(term, names, "term", ax)
-    values = group_values(fit.coefficients, k, np.arange(len(owner.labels)), total)
+    values = group_values(fit.coefficients, k, np.arange(len(grouping.labels)), total)
     if is_count(groups) and groups < len(values):
         chosen = extremes(values[:, terms[0]], groups)
     else:
-        chosen = find_groups(owner, "all" if groups is None or is_count(groups) else groups)
+        chosen = find_groups(grouping, "all" if groups is None or is_count(groups) else groups)
     if not len(chosen):
         raise OptionError("groups leaves no group to plot.")
     labelled = len(chosen) <= _MOST_LABELLED
@@ -90,10 +90,10 @@ def plot_caterpillar(
         axes.hlines(places, low, high, colors=MAIN, alpha=0.5, linewidths=1.3 if labelled else 0.9)
         if labelled:
             leads_row = ax is not None or i % canvas.n_columns(len(terms)) == 0
-            labels = owner.labels[shown[i]] if leads_row else []
-            _points_in_rows(axes, estimates, labels, owner.name)
+            labels = grouping.labels[shown[i]] if leads_row else []
+            _labelled_dots(axes, estimates, labels, grouping.name)
         else:
-            _ranked_curve(axes, values[chosen, j], owner.name)
+            _ranked_curve(axes, values[chosen, j], grouping.name)
         hollow = fit.coefficients.prior_only[k][j, shown[i]]
         if hollow.any():
             axes.plot(estimates[hollow], places[hollow], "o", color=MAIN, mfc="white", ms=4)
@@ -109,19 +109,21 @@ def plot_caterpillar(
     return canvas.figure_of(panels[0])
 
 
-def _points_in_rows(axes: Axes, values: Floats, labels: Collection[Any], name: str) -> None:
+def _labelled_dots(axes: Axes, values: Floats, labels: Collection[Any], name: str) -> None:
+    """Draw one dot per group, each on a row with its label."""
     places = np.arange(1.0, len(values) + 1)
     axes.plot(values, places, "o", color=MAIN, markersize=4)
     # A grid would need ticks in every panel, and those are slow to lay out.
     axes.hlines(places, 0, 1, "0.93", lw=0.8, zorder=0, transform=axes.get_yaxis_transform())
     size = 8 if len(values) > 20 else None
-    axes.set_yticks(places[: len(labels)], [tag(group) for group in labels], fontsize=size)
-    axes.set(ylim=(0.3, len(values) + 0.7), ylabel=tag(name) if len(labels) else "")
+    axes.set_yticks(places[: len(labels)], [short_label(group) for group in labels], fontsize=size)
+    axes.set(ylim=(0.3, len(values) + 0.7), ylabel=short_label(name) if len(labels) else "")
 
 
 def _ranked_curve(axes: Axes, values: Floats, name: str) -> None:
+    """Draw the sorted values as one curve, for groups that are too many to label."""
     axes.plot(np.sort(values), np.arange(1, len(values) + 1), color=MAIN, linewidth=1.8)
-    axes.set_ylabel(f"{tag(name)}, by rank")
+    axes.set_ylabel(f"{short_label(name)}, by rank")
     axes.yaxis.set_major_formatter("{x:,.0f}")
     axes.margins(y=0.02)
 
@@ -157,32 +159,37 @@ def plot_shrinkage(
         raise OptionError("plot_shrinkage needs a ridge fit; plot_path shows how a lasso shrinks.")
     design = fit_record(res).coefficients.design
     k = factor_position(design, factor)
-    owner, results = design.factors[k], res.factors[design.factors[k].name]
+    grouping, results = design.factors[k], res.factors[design.factors[k].name]
     terms = [results.terms[j] for j in canvas.choose(term, results.terms, "term")]
     if term is not None and len(terms) > 2:
         raise OptionError("term must be one varying term or a pair.")
     terms = terms[:2]
-    own = res.group_ols(owner.name)[terms].to_numpy()
+    own = res.group_ols(grouping.name)[terms].to_numpy()
     usable = np.flatnonzero(np.isfinite(own).all(axis=1))
     shown = canvas.choose_groups(design, k, groups, usable, _MOST_ARROWS) if len(usable) else usable
     shown = shown[np.isin(shown, usable)]
     if not len(shown):
         raise OptionError(
-            f"None of these groups of {owner.name!r} has the rows for a least-squares fit of its "
+            f"None of these groups of {grouping.name!r} has the rows for a least-squares fit of its "
             "own. plot_caterpillar shows their deviations."
         )
     own, shrunk = own[shown], results.group_params[terms].to_numpy()[shown]
     pooled = res.params.reindex(terms, fill_value=0.0).to_numpy()
-    named = owner.labels[shown] if len(shown) <= _MOST_NAMED_ARROWS else []
+    named = grouping.labels[shown] if len(shown) <= _MOST_NAMED_ARROWS else []
     (axes,) = canvas.make_axes(ax, size=(6.8, 4.8))
     draw = _shrink_in_plane if len(terms) == 2 else _shrink_on_line
-    draw(axes, terms, own, shrunk, pooled, [tag(group) for group in named])
-    canvas.caption(axes, canvas.share(len(shown), len(owner.labels), owner.name))
+    draw(axes, terms, own, shrunk, pooled, [short_label(group) for group in named])
+    canvas.caption(axes, canvas.groups_caption(len(shown), len(grouping.labels), grouping.name))
     return canvas.figure_of(axes)
 
 
-def _limits(own: Floats, shrunk: Floats, pooled: float) -> tuple[float, float] | None:
-    """Limits that leave out the wild fits of tiny groups, which would squash all the others."""
+def _limits_without_outliers(
+    own: Floats, shrunk: Floats, pooled: float
+) -> tuple[float, float] | None:
+    """Axis limits that leave out the extreme OLS fits of tiny groups; None without any.
+
+    `own` and `shrunk` are the groups' (n,) OLS and partially pooled estimates.
+    """
     low, high = np.quantile(own, [0.1, 0.9])
     near = own[(own >= low - (high - low)) & (own <= high + (high - low))]
     if len(near) == len(own) or low == high:
@@ -194,7 +201,7 @@ def _limits(own: Floats, shrunk: Floats, pooled: float) -> tuple[float, float] |
 def _mark_fits(
     axes: Axes, own: Floats, shrunk: Floats, pooled: Floats, named: bool
 ) -> list[tuple[Any, str]]:
-    """Mark the (n, 2) `own` and `shrunk` points and the (2,) `pooled` one; return their legend."""
+    """Mark the (n, 2) OLS and shrunk estimates and the (2,) β, and return their legend entries."""
     size = 5 if named else 3.5
     (start,) = axes.plot(*own.T, "o", color=MUTED, markerfacecolor="white", markersize=size)
     (end,) = axes.plot(*shrunk.T, "o", color=MAIN, markersize=size)
@@ -205,32 +212,33 @@ def _mark_fits(
 def _shrink_in_plane(
     axes: Axes, terms: list[str], own: Floats, shrunk: Floats, pooled: Floats, names: list[str]
 ) -> None:
+    """For two terms: join each group's OLS estimate to its shrunk one, both (n, 2)."""
     canvas.add_lines(axes, np.stack([own, shrunk], axis=1), MUTED)
     entries = _mark_fits(axes, own, shrunk, pooled, named=bool(names))
     axes.margins(0.08)
     axes.set(xlabel=text(terms[0]), ylabel=text(terms[1]))
     for j, key in enumerate(["xlim", "ylim"]):
-        if limits := _limits(own[:, j], shrunk[:, j], pooled[j]):
+        if limits := _limits_without_outliers(own[:, j], shrunk[:, j], pooled[j]):
             axes.set(**{key: limits})
-    _name_points(axes, names, own, shrunk)
+    _label_groups(axes, names, own, shrunk)
     canvas.add_legend(axes, entries)
 
 
-def _name_points(axes: Axes, names: list[str], own: Floats, shrunk: Floats) -> None:
-    """Name each group at its own fit, or if that is off the edge at its shrunk one."""
+def _label_groups(axes: Axes, names: list[str], own: Floats, shrunk: Floats) -> None:
+    """Label each group at its OLS estimate, or at its shrunk one if that is outside the axes."""
     low, high = np.transpose([axes.get_xlim(), axes.get_ylim()])
     is_seen = ((own >= low) & (own <= high)).all(axis=1, keepdims=True)
     points = np.where(is_seen, own, shrunk)[: len(names)]
     order = np.argsort(points[:, 1])
     for i, height in zip(order, canvas.spread_out(points[order, 1], low[1], high[1]), strict=True):
-        # A name runs away from its line, unless it would cross the edge.
+        # Put the label on the side away from the group's line, unless it would leave the axes.
         along, reach = (points[i, 0] - low[0]) / (high[0] - low[0]), 0.03 + 0.014 * len(names[i])
         on_left = along > 1 - reach or (along > reach and shrunk[i, 0] > points[i, 0])
         x = points[i, 0] + (-0.03 if on_left else 0.03) * (high[0] - low[0])
-        _name(axes, names[i], tuple(points[i]), (x, height), on_left)
+        _label_with_leader(axes, names[i], tuple(points[i]), (x, height), on_left)
 
 
-def _name(axes: Axes, name: str, point: Any, place: Any, on_left: bool) -> None:
+def _label_with_leader(axes: Axes, name: str, point: Any, place: Any, on_left: bool) -> None:
     leader = {"arrowstyle": "-", "color": "0.8", "linewidth": 0.6, "relpos": (int(on_left), 0.5)}
     side = "right" if on_left else "left"
     axes.annotate(name, point, place, ha=side, va="center", fontsize=8, arrowprops=leader)
@@ -239,6 +247,7 @@ def _name(axes: Axes, name: str, point: Any, place: Any, on_left: bool) -> None:
 def _shrink_on_line(
     axes: Axes, terms: list[str], own: Floats, shrunk: Floats, pooled: Floats, names: list[str]
 ) -> None:
+    """For one term: join the (n, 1) OLS estimates to the shrunk ones, and those to β."""
     starts, ends = np.insert(own, 0, 0, axis=1), np.insert(shrunk, 0, 1, axis=1)
     centres = np.broadcast_to([2, pooled[0]], ends.shape)
     canvas.add_lines(axes, np.stack([starts, ends], axis=1))
@@ -246,11 +255,11 @@ def _shrink_on_line(
     _mark_fits(axes, starts, ends, centres[0], named=bool(names))
     axes.set_xticks([0, 1, 2], ["own\nOLS", "partially pooled\n(β + δ)", "pooled\n(β)"])
     axes.set(xlim=(-0.9 if names else -0.2, 2.2), ylabel=text(terms[0]))
-    if limits := _limits(own[:, 0], shrunk[:, 0], pooled[0]):
+    if limits := _limits_without_outliers(own[:, 0], shrunk[:, 0], pooled[0]):
         axes.set_ylim(limits)
     low, high = axes.get_ylim()
     order: Ints = np.argsort(own[: len(names), 0])
     order = order[(own[order, 0] >= low) & (own[order, 0] <= high)]
     heights = canvas.spread_out(own[order, 0], low, high)
     for i, height in zip(order, heights, strict=True):
-        _name(axes, names[i], (0, own[i, 0]), (-0.15, height), on_left=True)
+        _label_with_leader(axes, names[i], (0, own[i, 0]), (-0.15, height), on_left=True)

@@ -11,7 +11,7 @@ import pandas as pd
 from hierreg.arrays import Floats
 from hierreg.errors import OptionError, listing
 from hierreg.plots import canvas
-from hierreg.plots.canvas import ACCENT, MAIN, MUTED, tag, text
+from hierreg.plots.canvas import ACCENT, MAIN, MUTED, short_label, text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -65,6 +65,7 @@ class _PenaltyAxis:
         self.places = np.clip(self.lambdas, self.low / step, self.high * step)
 
     def set_up(self, axes: Axes) -> None:
+        """Give the axes a log scale, with ticks for 0 and ∞ if the path includes them."""
         axes.set(xscale="log", xlabel=self.name, xlim=self.places[[0, -1]] * [0.9, 1.1])
         ends = {
             self.places[i]: name
@@ -81,6 +82,7 @@ class _PenaltyAxis:
             axes.set_xticks([], minor=True)
 
     def mark_lowest(self, axes: Axes, values: Floats) -> None:
+        """Mark the λ at which the curve is lowest, or say that the curve is flat."""
         if _is_flat(values):
             canvas.caption(axes, "flat: no λ is better than another")
         elif np.isfinite(values).any():
@@ -161,10 +163,12 @@ def plot_path(
 
 
 def _faint_paths(axes: Axes, axis: _PenaltyAxis, values: Floats, colour: str) -> None:
+    """Draw a faint line for each column of the (n_lambdas, n) `values`."""
     canvas.add_lines(axes, [np.column_stack([axis.places, path]) for path in values.T], colour)
 
 
 def _draw_terms(axes: Axes, axis: _PenaltyAxis, params: pd.DataFrame) -> None:
+    """Draw β's paths: the largest in colour with a legend, and the others in grey."""
     order = np.argsort(-params.abs().max().to_numpy(), kind="stable")
     named, others = params.iloc[:, order[: canvas.MOST_COLOURS]], order[canvas.MOST_COLOURS :]
     if len(others):
@@ -180,13 +184,13 @@ def _draw_groups(
 ) -> list[tuple[Any, str]]:
     """Draw the (λ, G) values, and return the legend's entries if the groups are few."""
     if len(groups) <= canvas.MOST_COLOURS:
-        canvas.caption(axes, canvas.share(len(groups), len(groups), name))
-        return list(zip(axes.plot(axis.places, values), map(tag, groups), strict=True))
+        canvas.caption(axes, canvas.groups_caption(len(groups), len(groups), name))
+        return list(zip(axes.plot(axis.places, values), map(short_label, groups), strict=True))
     # Under a lasso most groups may never leave zero, and a sample of those would show nothing.
     moving = np.flatnonzero(values.any(axis=0))
-    shown = moving[canvas.sample(len(moving), _MOST_PATHS)]
+    shown = moving[canvas.sample_positions(len(moving), _MOST_PATHS)]
     _faint_paths(axes, axis, values[:, shown], MAIN)
-    canvas.caption(axes, canvas.share(len(shown), len(groups), name))
+    canvas.caption(axes, canvas.groups_caption(len(shown), len(groups), name))
     return []
 
 

@@ -17,7 +17,7 @@ from hierreg.results.core import FactorResults, RidgeCore
 from hierreg.tables.records import FitRecord
 
 if TYPE_CHECKING:
-    from hierreg.plots import groups, rows
+    from hierreg.plots import fitted_lines, groups, residuals
     from hierreg.tables.summary import Summary
 
 
@@ -36,8 +36,8 @@ class Tabulating(Results[FactorT]):
 
     if TYPE_CHECKING:
         plot_caterpillar = groups.plot_caterpillar
-        plot_fitted_lines = rows.plot_fitted_lines
-        plot_residuals = rows.plot_residuals
+        plot_fitted_lines = fitted_lines.plot_fitted_lines
+        plot_residuals = residuals.plot_residuals
     else:
         plot_caterpillar, plot_fitted_lines, plot_residuals = _Plot(), _Plot(), _Plot()
 

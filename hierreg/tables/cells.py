@@ -1,4 +1,4 @@
-"""The cells of a table. A plain string is text, which every format escapes."""
+"""The cells of a table, and the rounding of numbers. A plain string is text, which is escaped."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from hierreg.errors import OptionError
 
 # Control characters, line separators, bidirectional overrides and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_MOST_RESOLVING_DIGITS = 11
+_MOST_DIGITS_FOR_ERROR = 11
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +37,7 @@ class Number:
 
     @property
     def mark(self) -> str:
-        """What follows the digits."""
+        """What follows the digits: stars, or a closing parenthesis."""
         return ")" if self.bracketed else "*" * self.stars
 
     def __str__(self) -> str:
@@ -57,7 +57,7 @@ class Symbol:
 
 @dataclass(frozen=True)
 class Implied:
-    """A row label that the eye infers from the row above, and that only CSV spells out."""
+    """A row label that only CSV prints, such as that of the standard errors below an estimate."""
 
     text: str
 
@@ -87,22 +87,27 @@ def check_digits(digits: int) -> None:
 
 
 def number(value: float, digits: int = 4, error: float = 0.0) -> Number:
-    """Round to significant digits, with more if they would hide two of the standard `error`."""
+    """Round to `digits` significant digits.
+
+    More are kept if they are needed to reach the second digit of the standard `error`, so that a
+    precise estimate is not rounded by more than its uncertainty.
+    """
     if not math.isfinite(value) or value == 0:
         return Number(f"{value + 0.0:g}")
     exponent = int(f"{value:.{digits - 1}e}".partition("e")[2])
     if digits > 2 and 0 < error < abs(value):
-        resolving = exponent - math.floor(math.log10(error)) + 2
-        digits = max(digits, min(resolving, _MOST_RESOLVING_DIGITS))
+        digits_for_error = exponent - math.floor(math.log10(error)) + 2
+        digits = max(digits, min(digits_for_error, _MOST_DIGITS_FOR_ERROR))
     if -4 <= exponent < max(7, digits):
         return Number(f"{value:.{max(0, digits - 1 - exponent)}f}")
     return Number(f"{value:.{digits - 1}e}")
 
 
 def evenly(values: ArrayLike, digits: int, errors: ArrayLike = 0.0) -> list[Number]:
-    """Round to shared decimals if there are such, and else each value to its own `digits`.
+    """Round a column to a common number of decimals, so that its decimal marks line up.
 
-    Exact zeros stay 0, and nothing else is rounded to zero.
+    If the values differ too much in size for that, each gets its own `digits` significant digits.
+    `errors` are their standard errors. Exact zeros print as 0, and nothing else does.
     """
     decimals = shared_decimals(values, digits, errors)
     return [
@@ -116,17 +121,18 @@ def evenly(values: ArrayLike, digits: int, errors: ArrayLike = 0.0) -> list[Numb
 def shared_decimals(
     values: ArrayLike, digits: int, errors: ArrayLike = 0.0, extra: int = 3
 ) -> int | None:
-    """The decimals that give each value its `digits`; None if some get over `extra` more.
+    """The number of decimals that gives every value at least `digits` significant digits.
 
-    A value below all the standard errors needs no more decimals than those do.
+    It is None if the largest value would then show more than `extra` needless digits. A value
+    smaller than every standard error needs no more decimals than the smallest error does.
     """
     pairs = [(abs(v), error) for v, error in _pairs(values, errors) if 0 < abs(v) < math.inf]
     if not pairs:
         return None
-    finest = min((error for _, error in pairs if error > 0), default=0.0)
+    smallest_error = min((error for _, error in pairs if error > 0), default=0.0)
     largest, its_error = max(pairs, key=lambda pair: pair[0])
-    smallest = max(min(size for size, _ in pairs), min(finest, largest))
-    texts = number(smallest, digits, finest).text, number(largest, digits, its_error).text
+    smallest = max(min(size for size, _ in pairs), min(smallest_error, largest))
+    texts = number(smallest, digits, smallest_error).text, number(largest, digits, its_error).text
     if any("e" in text for text in texts):
         return None
     decimals, needed = (len(text.partition(".")[2]) for text in texts)
@@ -135,9 +141,10 @@ def shared_decimals(
 
 
 def _pairs(values: ArrayLike, errors: ArrayLike) -> Iterator[tuple[float, float]]:
+    """Each value with its standard error, which may be one number for all."""
     values = np.asarray(values, dtype=float)
-    spreads = np.zeros_like(values) + np.asarray(errors)
-    return zip(values.ravel().tolist(), spreads.ravel().tolist(), strict=True)
+    std_errors = np.zeros_like(values) + np.asarray(errors)
+    return zip(values.ravel().tolist(), std_errors.ravel().tolist(), strict=True)
 
 
 def fixed(value: float, decimals: int) -> Number:

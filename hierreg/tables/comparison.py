@@ -1,4 +1,4 @@
-"""Several fits side by side."""
+"""`hierreg.compare`: a regression table with several fits side by side."""
 
 from __future__ import annotations
 
@@ -105,6 +105,7 @@ def compare(
 
 
 def _read_columns(fits: Any, names: Sequence[str] | None) -> list[FitColumn]:
+    """Check the `fits` and `names` arguments, and read each fit."""
     if isinstance(fits, Mapping):
         fits, names = fits.values(), list(fits) if names is None else names
     fits = list(fits) if isinstance(fits, Iterable) else [fits]
@@ -120,6 +121,7 @@ def _read_columns(fits: Any, names: Sequence[str] | None) -> list[FitColumn]:
 
 
 def _star_levels(stars: Any) -> list[float]:
+    """The significance levels that `stars` asks for, largest first."""
     if isinstance(stars, bool):
         return list(_STAR_LEVELS) * stars
     if not pd.api.types.is_list_like(stars) or not all(
@@ -138,7 +140,10 @@ def _estimates(
     digits: int,
     levels: list[float],
 ) -> Iterator[Row]:
-    """Two rows for each term, with the same decimals throughout or else in each pair of rows."""
+    """Two rows per term: the estimates, and their standard errors in parentheses.
+
+    The whole table has the same decimals if its numbers are of like size. Otherwise each term does.
+    """
     names = list(dict.fromkeys(labels[term] for term in terms))
     frames, present = [], []
     for column in columns:
@@ -148,34 +153,35 @@ def _estimates(
         present.append(set(frame.index))
         frames.append(frame[["estimate", "std_error", "p_value"]].reindex(names).to_numpy(float))
     table = np.stack(frames, axis=2)  # (terms, 3, fits)
-    is_alike = shared_decimals(table[:, :2], digits, table[:, 1:2], extra=2) is not None
+    share_decimals = shared_decimals(table[:, :2], digits, table[:, 1:2], extra=2) is not None
     rounded = iter(
         cell
-        for part in ([table] if is_alike else table[:, None])
+        for part in ([table] if share_decimals else table[:, None])
         for cell in evenly(part[:, :2].ravel(), digits, part[:, [1, 1]].ravel())
     )
     for name, p_values in zip(names, table[:, 2].tolist(), strict=True):
         above = [replace(next(rounded), stars=sum(p < a for a in levels)) for p in p_values]
         below = [replace(next(rounded), bracketed=True) for _ in columns]
-        # An aliased term is in the fit, and shows as NaN.
+        # A term that the fit lacks is left blank, but an aliased one shows as NaN.
         yield [
             name,
             *(cell if name in own else "" for cell, own in zip(above, present, strict=True)),
         ]
-        yield [Implied(f"{name} std err"), *_blanked(below)]
+        yield [Implied(f"{name} std err"), *_blank_if_nan(below)]
 
 
-def _blanked(cells: Iterable[Number]) -> Row:
-    """What a fit does not have leaves its cell empty."""
+def _blank_if_nan(cells: Iterable[Number]) -> Row:
+    """Leave the cell empty where a fit has no such number."""
     return ["" if cell.text == "nan" else cell for cell in cells]
 
 
 def _statistics(
     columns: list[FitColumn], likelihoods: list[list[int]], digits: int
 ) -> Iterator[Row]:
+    """The edf, the residual SD, and a row for each set of comparable log-likelihoods."""
     facts = [column.statistics for column in columns]
     yield ["Effective df", *(fixed(f["edf"], 2) if "edf" in f else "" for f in facts)]
-    yield ["Residual SD", *_blanked(evenly([f.get("sigma", math.nan) for f in facts], digits))]
+    yield ["Residual SD", *_blank_if_nan(evenly([f.get("sigma", math.nan) for f in facts], digits))]
     for members in likelihoods:
         if len(members) > 1 or len(likelihoods) == 1:
             cells = (fixed(f["llf"], 2) if j in members else "" for j, f in enumerate(facts))
@@ -189,7 +195,10 @@ def _priors(
     labels: dict[str, str],
     digits: int,
 ) -> Iterator[Row]:
-    """A row for each prior that is not flat on β; one for all of β's where they are alike."""
+    """A row of `quantity`, "lambda" or "variance", per random effect and penalised fixed effect.
+
+    If more than three fixed effects all have the same prior, they share one row.
+    """
     values = [column.priors[quantity].to_dict() for column in columns]
     penalised = [
         key
@@ -212,6 +221,7 @@ def _priors(
 
 
 def _sizes(columns: list[FitColumn], labels: dict[str, str]) -> Iterator[Row]:
+    """The numbers of rows and groups, and how each model was fitted."""
     yield ["Observations", *(count(column.statistics["nobs"]) for column in columns)]
     for factor in dict.fromkeys(name for column in columns for name in column.groups):
         cells = (count(c.groups[factor]) if factor in c.groups else "" for c in columns)
@@ -220,14 +230,15 @@ def _sizes(columns: list[FitColumn], labels: dict[str, str]) -> Iterator[Row]:
     kinds = [column.statistics.get("cov_type", "") for column in columns]
     if set(kinds) - {"", "nonrobust"}:
         yield ["Covariance", *kinds]
-    # This is the one method that changes the standard errors.
+    # Kenward-Roger is named because, unlike the other df methods, it changes the standard errors.
     if "Kenward-Roger" in (methods := [c.statistics.get("df_method", "") for c in columns]):
         yield ["Df Method", *methods]
 
 
 def _notes(columns: list[FitColumn]) -> list[str]:
-    owners: dict[str, list[str]] = {}
+    """Each note once, preceded by the names of the fits to which it applies."""
+    fits_by_note: dict[str, list[str]] = {}
     for column in columns:
         for note in column.notes:
-            owners.setdefault(note, []).append(column.name)
-    return [f"{', '.join(names)}: {note}" for note, names in owners.items()]
+            fits_by_note.setdefault(note, []).append(column.name)
+    return [f"{', '.join(names)}: {note}" for note, names in fits_by_note.items()]

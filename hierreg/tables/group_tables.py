@@ -23,7 +23,7 @@ _N_EXTREMES = 10
 
 
 def group_tables(fit: FitRecord, options: SummaryOptions) -> dict[str, Table]:
-    """By factor, the deviations or coefficients of the groups that `options` choose, if any."""
+    """A table for each factor, by its name. A factor with no group to show gets none."""
     design = fit.coefficients.design
     factors = [factor.name for factor in design.factors]
     if not factors and (options.groups is not None or options.sort_by is not None):
@@ -37,7 +37,10 @@ def group_tables(fit: FitRecord, options: SummaryOptions) -> dict[str, Table]:
 
 
 def _sort_key(coefficients: Coefficients, k: int, options: SummaryOptions) -> tuple[str, Floats]:
-    """The name and the (G,) values of what ranks the groups: by default a term that varies."""
+    """The name and the (G,) values by which to sort factor k's groups.
+
+    Unless `sort_by` says otherwise, it is the first term whose random effects are not all zero.
+    """
     factor = coefficients.design.factors[k]
     terms = coefficients.design.varying_names(factor)
     if options.sort_by in terms:
@@ -51,27 +54,28 @@ def _sort_key(coefficients: Coefficients, k: int, options: SummaryOptions) -> tu
 
 
 def _group_table(fit: FitRecord, k: int, groups: Any, options: SummaryOptions) -> Table | None:
+    """Factor k's table for the `groups` chosen: a count of extremes, labels, or the default."""
     coefficients = fit.coefficients
     design, digits = coefficients.design, options.digits
     factor, names = design.factors[k], options.names
     n_groups, note, sections = len(factor.labels), "", {}
     if groups is None:
         groups = n_groups if n_groups <= MOST_IN_FULL else _N_EXTREMES
-    key, ranks = _sort_key(coefficients, k, options)
+    key, sort_values = _sort_key(coefficients, k, options)
     if is_count(groups) and groups < n_groups:
-        shown = extremes(ranks, groups)
+        shown = extremes(sort_values, groups)
         below, above = groups // 2, groups - groups // 2
         sections = {below if options.ascending else above: ""} if below else {}
-        owner = f"factors[{factor.name!r}]." * (len(design.factors) > 1)
+        accessor = f"factors[{factor.name!r}]." * (len(design.factors) > 1)
         note = (
             f"The {below} lowest and {above} highest of {n_groups:,} groups by "
             f"{names.get(key, key)}. For all of them, see summary(groups='all') or "
-            f"res.{owner}{'group_params' if options.total else 'deltas'}."
+            f"res.{accessor}{'group_params' if options.total else 'deltas'}."
         )
     else:
         shown = find_groups(factor, "all" if is_count(groups) else groups)
         if options.sort_by == key:
-            shown = shown[np.argsort(ranks[shown], kind="stable")]
+            shown = shown[np.argsort(sort_values[shown], kind="stable")]
     if not len(shown):
         return None
     shown = shown if options.ascending else shown[::-1]
@@ -84,15 +88,19 @@ def _group_table(fit: FitRecord, k: int, groups: Any, options: SummaryOptions) -
         [count(size) for size in coefficients.group_sizes[k][shown]],
     ]
     headings, spans = [names[factor.name], "rows"], ["", ""]
-    for j, (term, marks) in enumerate(zip(terms, coefficients.prior_only[k], strict=True)):
-        spread = [0.0] * len(shown) if errors is None else errors[:, j].tolist()
+    for j, (term, prior_only) in enumerate(zip(terms, coefficients.prior_only[k], strict=True)):
+        std_errors = [0.0] * len(shown) if errors is None else errors[:, j].tolist()
         parts: dict[str, list[Cell]] = {
-            "coef" if options.total else "delta": [*evenly(values[:, j].tolist(), digits, spread)]
+            "coef" if options.total else "delta": [
+                *evenly(values[:, j].tolist(), digits, std_errors)
+            ]
         }
         if errors is not None:
-            parts["std err"] = [*evenly(spread, digits)]
-        if marks[shown].any():
-            parts["basis"] = ["prior" if mark else "data" for mark in marks[shown]]
+            parts["std err"] = [*evenly(std_errors, digits)]
+        if prior_only[shown].any():
+            parts["basis"] = [
+                "prior" if is_prior_only else "data" for is_prior_only in prior_only[shown]
+            ]
         columns += parts.values()
         headings += parts
         spans += [term] * len(parts)

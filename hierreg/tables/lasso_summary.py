@@ -1,4 +1,4 @@
-"""The tables in the summary of a lasso fit."""
+"""The summary of a lasso fit: its header, non-zero coefficients, penalties and groups."""
 
 from __future__ import annotations
 
@@ -73,6 +73,7 @@ def _global_table(record: LassoSummaryRecord, options: SummaryOptions) -> list[T
 
 
 def _prior_table(record: LassoSummaryRecord, options: SummaryOptions) -> list[Table]:
+    """The penalties and their implied priors. A long β shows only its non-zero terms."""
     values = record.prior_variances.to_numpy().tolist()
 
     def describe(j: int) -> Row:
@@ -90,7 +91,7 @@ def _prior_table(record: LassoSummaryRecord, options: SummaryOptions) -> list[Ta
 
 
 def _group_tables(record: LassoSummaryRecord, options: SummaryOptions) -> list[Table]:
-    """Unless the user chooses, list the groups that deviate if they are few enough."""
+    """By default, list only the groups with a non-zero deviation, if there are few enough."""
     if options.groups is not None or record.sparse == "beta" or not options.design.factors:
         return list(group_tables(record.fit, options).values())
     choices, remarks = {}, {}

@@ -19,29 +19,33 @@ from hierreg.tables.records import FitRecord
 
 @dataclass(frozen=True)
 class LikelihoodData:
-    """What a likelihood is the probability of.
+    """The data of which a log-likelihood is the probability.
 
     Attributes
     ----------
     kind : tuple
-        What must be equal in any case.
+        ML or REML, the number of rows, whether the response is discrete, and the unpenalised random
+        effects that were integrated out. All must be equal.
     names : tuple
-        The response and columns by name, which is all that a fit without rows can be judged by.
-    sums : array or None
-        Sums over the rows, which tell data apart whatever their names and order.
+        The response's name, whether there are weights, and for REML the fixed effects' names. These
+        are compared if a fit no longer has its rows.
+    checksums : array or None
+        Sums over the rows, which tell data sets apart whatever their names and order.
     """
 
     kind: tuple[Any, ...]
     names: tuple[Any, ...]
-    sums: Floats | None
+    checksums: Floats | None
 
     def matches(self, other: LikelihoodData) -> bool:
         """Whether the two log-likelihoods can be compared."""
         if self.kind != other.kind:
             return False
-        if self.sums is None or other.sums is None:
+        if self.checksums is None or other.checksums is None:
             return self.names == other.names
-        return self.sums.shape == other.sums.shape and np.allclose(self.sums, other.sums, 1e-10, 0)
+        return self.checksums.shape == other.checksums.shape and np.allclose(
+            self.checksums, other.checksums, 1e-10, 0
+        )
 
 
 def comparable_sets(likelihoods: Sequence[LikelihoodData | None]) -> list[list[int]]:
@@ -70,12 +74,12 @@ def ridge_likelihood(fit: FitRecord, kind: str) -> LikelihoodData:
     try:
         rows = fit.sample.rows("compare")
     except OptionError:
-        sums = None
+        checksums = None
     else:
         exog = beta.cov_factor[:, flat].T @ rows.columns[: design.n_exog]
-        sums = _sums(rows.endog, rows.weights, exog)
+        checksums = _checksums(rows.endog, rows.weights, exog)
     names = design.endog_name, fit.sample.encoder.weights is not None, columns
-    return LikelihoodData((kind, fit.coefficients.nobs, False, integrated), names, sums)
+    return LikelihoodData((kind, fit.coefficients.nobs, False, integrated), names, checksums)
 
 
 def statsmodels_likelihood(res: Any, kind: str) -> LikelihoodData:
@@ -93,12 +97,15 @@ def statsmodels_likelihood(res: Any, kind: str) -> LikelihoodData:
     columns = set(model.exog_names if kind == "REML" else ())
     names = model.endog_names, bool(np.any(weights != 1)), columns
     return LikelihoodData(
-        (kind, len(endog), is_discrete, set()), names, _sums(endog, weights, exog)
+        (kind, len(endog), is_discrete, set()), names, _checksums(endog, weights, exog)
     )
 
 
-def _sums(endog: Floats, weights: Any, exog: Floats) -> Floats:
-    """Sums of an (n,) response, its weights and (f, n) columns. None of them can cancel."""
+def _checksums(endog: Floats, weights: Any, exog: Floats) -> Floats:
+    """Sums that identify an (n,) response, its weights and (f, n) columns, in any row order.
+
+    The minimum is subtracted first, so that no sum cancels and a relative tolerance is meaningful.
+    """
     y = endog - endog.min()
     weights = np.broadcast_to(1.0 if weights is None else weights, y.shape)
     x = exog - exog.min(axis=1, keepdims=True)

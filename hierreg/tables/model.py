@@ -1,4 +1,4 @@
-"""The one description of a report, from which every format is written."""
+"""The table model: one description of a report, from which every format is written."""
 
 from __future__ import annotations
 
@@ -23,9 +23,9 @@ class Table:
         The headings, the first column's included.
     rows : sequence of sequences of cells
     spans : sequence of str
-        If any, a heading above each column's own. Equal neighbours share theirs.
+        Optional upper headings, one per column. Equal ones side by side merge into one.
     sections : mapping of int to cell
-        A subheading to put before the row at each position; an empty one is just a rule.
+        A subheading to put before the row at each position; an empty one draws a horizontal rule.
     note : str
         A remark to go right below the table.
     """
@@ -42,7 +42,7 @@ class Table:
         return [row[position] for row in self.rows]
 
     def runs(self, positions: Sequence[int]) -> list[tuple[str, list[int]]]:
-        """Each upper heading with the columns that it spans; other columns stand alone."""
+        """Group these columns by their spanning heading. A column without one is a group alone."""
         runs: list[tuple[str, list[int]]] = []
         for span, run in groupby(positions, lambda j: self.spans[j] if self.spans else ""):
             columns = list(run)
@@ -51,7 +51,7 @@ class Table:
 
 
 def stack(blocks: Iterable[tuple[Cell, Sequence[Row]]]) -> tuple[list[Row], dict[int, Cell]]:
-    """A table's `rows` and `sections`, from blocks of a subheading and rows. Empty ones go."""
+    """Join (subheading, rows) blocks into a table's `rows` and `sections`, skipping empty ones."""
     rows: list[Row] = []
     sections = {}
     for heading, block in blocks:

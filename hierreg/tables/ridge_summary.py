@@ -1,4 +1,4 @@
-"""The tables in the summary of a ridge fit."""
+"""The summary of a ridge fit: its header, fixed effects, variance components and BLUPs."""
 
 from __future__ import annotations
 
@@ -133,8 +133,8 @@ def _correlation_table(fit: FitRecord, k: int, names: dict[str, str]) -> Table:
     factor, covariance = design.factors[k], fit.priors[k].covariance()
     proper = np.isfinite(covariance.diagonal()) & (covariance.diagonal() > 0)
     kept = np.flatnonzero(proper & (np.count_nonzero(covariance[:, proper], axis=1) > 1))
-    spreads = np.sqrt(covariance.diagonal()[kept])
-    correlations = covariance[np.ix_(kept, kept)] / spreads / spreads[:, None]
+    std_devs = np.sqrt(covariance.diagonal()[kept])
+    correlations = covariance[np.ix_(kept, kept)] / std_devs / std_devs[:, None]
     terms = [names[design.names[factor.columns[j]]] for j in kept]
     rows: list[Row] = [
         [terms[i], *(fixed(r, 3) if j < i else "" for j, r in enumerate(correlations[i, :-1]))]

@@ -23,11 +23,14 @@ def chosen_terms(terms: Any, known: Sequence[str]) -> list[str]:
 
 
 def renaming(xname: Any, terms: Sequence[str], others: Iterable[str] = ()) -> dict[str, str]:
-    """What to call each of the `terms` and `others`, from a mapping or a name for each term."""
+    """Map each name among `terms` and `others` to the name to print.
+
+    `xname` is a mapping from old names to new ones, or a list with a new name for each of `terms`.
+    """
     names = {name: name for name in (*terms, *others)}
     if xname is None:
         return names
-    # A Series renames by its index, like a mapping, unless that only counts.
+    # A Series renames by its index, like a mapping, unless the index is just integers.
     if isinstance(xname, pd.Series) and not pd.api.types.is_integer_dtype(xname.index):
         xname = xname.to_dict()
     if not isinstance(xname, Mapping):
@@ -45,7 +48,7 @@ def renaming(xname: Any, terms: Sequence[str], others: Iterable[str] = ()) -> di
 
 
 def in_order(names: Any) -> list[Any] | None:
-    """Names that are to be matched by position; None for a single one, or a set in any order."""
+    """The names as a list, to match by position. None for a single name or an unordered set."""
     is_ordered = pd.api.types.is_list_like(names) and not isinstance(names, set | frozenset)
     return list(names) if is_ordered else None
 
@@ -56,7 +59,7 @@ def is_count(groups: Any) -> bool:
 
 
 def extremes(values: Floats, n: int) -> Ints:
-    """(n,): the positions of the lowest and the highest of more than n values, in rising order."""
+    """The (n,) positions of the n/2 lowest and n/2 highest values, in rising order of value."""
     low, high = np.partition(values, [n // 2, -1 - n // 2])[[n // 2, -1 - n // 2]]
     outer = np.flatnonzero((values <= low) | (values >= high))
     order = outer[np.argsort(values[outer], kind="stable")]

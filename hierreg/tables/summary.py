@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from numbers import Integral
 
 from hierreg.errors import OptionError, listing
-from hierreg.tables.latex import to_latex
-from hierreg.tables.markup import to_csv, to_html, to_markdown
 from hierreg.tables.model import Report
-from hierreg.tables.text import to_text
+from hierreg.tables.writers.csv import to_csv
+from hierreg.tables.writers.html import to_html
+from hierreg.tables.writers.latex import to_latex
+from hierreg.tables.writers.markdown import to_markdown
+from hierreg.tables.writers.text import to_text
 
 
 @dataclass(frozen=True, repr=False)

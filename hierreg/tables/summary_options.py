@@ -49,7 +49,7 @@ class SummaryOptions:
 
     @property
     def hidden_note(self) -> str:
-        """A remark if `shown` is not all of β."""
+        """A note that says how many terms of β are not shown, if any."""
         size = self.design.n_exog
         n_hidden = size - len(self.shown)
         return f"Not shown: {n_hidden:,} of {size:,} terms." if n_hidden else ""

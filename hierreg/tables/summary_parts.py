@@ -55,7 +55,7 @@ def data_facts(record: SummaryRecord, options: SummaryOptions) -> list[Fact]:
 
 
 def residual_facts(record: SummaryRecord, options: SummaryOptions) -> list[Fact]:
-    """How the rows divide between fit and noise, and the size of the noise."""
+    """The effective and the residual degrees of freedom, and the residual standard deviation."""
     return [
         ("Effective df (edf)", fixed(record.edf, 2)),
         ("Df Residuals", fixed(record.df_resid, 2)),
@@ -66,15 +66,16 @@ def residual_facts(record: SummaryRecord, options: SummaryOptions) -> list[Fact]
 def prior_table(
     title: str,
     headings: Row,
-    describe: Callable[[int], Row],
+    cells_of: Callable[[int], Row],
     shown: Mapping[int, str],
     means: Floats,
     options: SummaryOptions,
 ) -> Table:
-    """The priors of the `shown` terms of β, and of each factor's terms.
+    """The table of penalties and variance components, with a section for β and one per factor.
 
-    For a row of `prior_variances`, `describe` gives λ and then a cell for each of the `headings`.
-    The prior `means` of β get a column unless all are zero.
+    `shown` maps the terms of β to show to their names. `cells_of(j)` formats row j of
+    `prior_variances`: λ first, and then a cell for each of the `headings`. The (p,) prior `means`
+    of β get a column unless all are zero.
     """
     design, names = options.design, options.names
     blocks, start = [("Global coefficients", shown)], design.n_exog
@@ -85,7 +86,7 @@ def prior_table(
     has_means = bool(means.any())
 
     def row(j: int, name: str) -> Row:
-        penalty, *others = describe(j)
+        penalty, *others = cells_of(j)
         mean = number(means[j] if j < len(means) else 0.0, options.digits)
         return ["  " + name, penalty, *[mean] * has_means, *others]
 

@@ -1,4 +1,4 @@
-"""Coefficients and fit statistics as plain DataFrames, for any fit with statsmodels' names."""
+"""The random effects (BLUPs) of all grouping factors as one frame in long form."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from hierreg.tables.records import FitRecord
 
 
 def group_frame(fit: FitRecord, total: bool, alpha: float) -> pd.DataFrame:
-    """A row per factor, term and group."""
+    """A row per factor, term and group, with δ or, if `total`, β + δ."""
     frames = []
     for k, factor in enumerate(fit.coefficients.design.factors):
         terms = fit.coefficients.design.varying_names(factor)

@@ -1,4 +1,4 @@
-"""Measure cells and fit them to a page, in units of one narrow character."""
+"""Measure cells and fit tables to a page. Widths are counted in narrow characters."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ def aligned(cells: Sequence[Cell]) -> list[str]:
 
 @dataclass(frozen=True)
 class ColumnBlock:
-    """The columns of a table that fit side by side, labels first, and their widths."""
+    """The columns of a table that fit side by side, the row labels first, and their widths."""
 
     widths: dict[int, int]
 
@@ -77,60 +77,68 @@ class ColumnBlock:
         return sum(self.widths[j] + GAP for j in columns) - GAP
 
 
-def panels(table: Table, bodies: Sequence[int], page: int, least: int) -> list[ColumnBlock]:
-    """Share a page among columns whose cells are `bodies` wide; the rest go to further panels.
+def column_blocks(
+    table: Table, cell_widths: Sequence[int], page: int, least_label_width: int
+) -> list[ColumnBlock]:
+    """Split a table into blocks of columns that each fit the page. Each repeats the row labels.
 
-    If that saves a panel, headings break between words, and then the labels give way, down to
-    the `least` width.
+    To avoid another block, headings are first wrapped between words. Then the column of row labels
+    is narrowed, down to `least_label_width`.
     """
-    others = range(1, len(bodies))
-    whole = _measure(table, bodies, broken=False)
+    others = range(1, len(cell_widths))
+    whole = _measure(table, cell_widths, wrap_headings=False)
     if whole.extent(whole.columns) > page:
-        whole = _measure(table, bodies, broken=True)
-    labels = whole.widths[0]
-    shares = [list(others)]
-    if others and whole.extent(others) > page - min(labels, least) - GAP:
-        room = page - min(labels, page // 3) - GAP
-        # Columns under one heading stay together if they can.
+        whole = _measure(table, cell_widths, wrap_headings=True)
+    label_width = whole.widths[0]
+    groups = [list(others)]
+    if others and whole.extent(others) > page - min(label_width, least_label_width) - GAP:
+        room = page - min(label_width, page // 3) - GAP
+        # Columns under one spanning heading stay in one block if they fit.
         units = [
             unit
             for _, run in table.runs(others)
             for unit in ([run] if whole.extent(run) <= room else [[j] for j in run])
         ]
-        # The narrowest panels that are no more in number are the most even ones.
-        fewest = len(_fill(units, whole, room))
-        trials = (_fill(units, whole, size) for size in range(room + 1))
-        shares = next(trial for trial in trials if len(trial) == fewest)
-    labels = min(labels, max(page - max(map(whole.extent, shares)) - GAP, 2))
-    return [ColumnBlock({0: labels} | {j: whole.widths[j] for j in share}) for share in shares]
+        # To even out the blocks, find the narrowest width that needs no more of them.
+        fewest = len(_pack_columns(units, whole, room))
+        trials = (_pack_columns(units, whole, size) for size in range(room + 1))
+        groups = next(trial for trial in trials if len(trial) == fewest)
+    label_width = min(label_width, max(page - max(map(whole.extent, groups)) - GAP, 2))
+    return [ColumnBlock({0: label_width} | {j: whole.widths[j] for j in group}) for group in groups]
 
 
-def _measure(table: Table, bodies: Sequence[int], broken: bool) -> ColumnBlock:
-    """All columns, each wide enough for its heading, or if `broken` for half of it."""
+def _measure(table: Table, cell_widths: Sequence[int], wrap_headings: bool) -> ColumnBlock:
+    """Give each column the width of its cells or of its heading, which may wrap to two lines."""
 
-    def need(heading: Cell) -> int:
+    def heading_width(heading: Cell) -> int:
         text = plain(heading)
-        if broken and " " in text and width(text) > _WIDEST_UNBROKEN:
+        if wrap_headings and " " in text and width(text) > _WIDEST_UNBROKEN:
             return min(max(width(text) // 2, *map(width, text.split(" "))), _WIDEST_HEADING)
         return min(width(text), _WIDEST_HEADING)
 
-    whole = ColumnBlock({j: max(body, need(table.columns[j])) for j, body in enumerate(bodies)})
+    whole = ColumnBlock(
+        {
+            j: max(cell_width, heading_width(table.columns[j]))
+            for j, cell_width in enumerate(cell_widths)
+        }
+    )
     for span, run in table.runs(whole.columns[1:]):
         whole.widths[run[0]] += max(0, min(width(plain(span)), _WIDEST_HEADING) - whole.extent(run))
     return whole
 
 
-def _fill(units: Sequence[list[int]], whole: ColumnBlock, room: int) -> list[list[int]]:
-    shares: list[list[int]] = [[]]
+def _pack_columns(units: Sequence[list[int]], whole: ColumnBlock, room: int) -> list[list[int]]:
+    """Fill blocks from left to right, up to `room` wide. The columns of a unit stay together."""
+    groups: list[list[int]] = [[]]
     for unit in units:
-        if shares[-1] and whole.extent(shares[-1] + unit) > room:
-            shares.append([])
-        shares[-1] += unit
-    return shares
+        if groups[-1] and whole.extent(groups[-1] + unit) > room:
+            groups.append([])
+        groups[-1] += unit
+    return groups
 
 
 def arrange_facts(report: Report, page: int) -> tuple[list[Fact], list[tuple[Fact, Fact]]]:
-    """The facts that need a whole line, and the others in pairs."""
+    """Split the header's facts into those that need a whole line, and (left, right) pairs."""
     long: list[Fact] = []
     short: list[Fact] = []
     for name, value in report.facts:
@@ -138,3 +146,12 @@ def arrange_facts(report: Report, page: int) -> tuple[list[Fact], list[tuple[Fac
         (short if fits else long).append((name, value))
     half = (len(short) + 1) // 2
     return long, list(zip_longest(short[:half], short[half:], fillvalue=("", "")))
+
+
+def joined_headings(table: Table) -> list[Cell]:
+    """One line of headings, for the formats that have no spanning cells."""
+    spans = table.spans or [""] * len(table.columns)
+    if table.columns[0] == "" and len(set(spans[1:])) == 1:
+        return [spans[1], *table.columns[1:]]
+    pairs = zip(spans, table.columns, strict=True)
+    return [f"{span} {heading}" if span else heading for span, heading in pairs]

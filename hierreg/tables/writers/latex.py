@@ -6,17 +6,17 @@ from collections.abc import Iterator, Sequence
 from heapq import nlargest
 
 from hierreg.tables.cells import Cell, Number, typeset
-from hierreg.tables.latex_text import UNICODE_MACRO, escape
-from hierreg.tables.layout import (
+from hierreg.tables.model import Report, Table
+from hierreg.tables.writers.latex_text import UNICODE_MACRO, escape
+from hierreg.tables.writers.layout import (
     ColumnBlock,
     aligned,
     arrange_facts,
+    column_blocks,
     mark_width,
-    panels,
     width,
     wrap,
 )
-from hierreg.tables.model import Report, Table
 
 _PREAMBLE = r"""\documentclass{article}
 \usepackage[margin=1in]{geometry}
@@ -24,7 +24,8 @@ _PREAMBLE = r"""\documentclass{article}
 \begin{document}"""
 _SETTINGS = r"\par\begingroup\small\setlength{\parindent}{0pt}"
 _LONG_SETTINGS = r"\setlength{\LTleft}{0pt}\setlength{\LTpre}{0pt}\setlength{\LTpost}{0pt}"
-# A summary's table of more rows may break over pages; a lone table must fit into a float.
+# In a summary, a table with more rows than this may break across pages. A table that stands alone
+# stays whole up to a page's length, so that it can be put into a float.
 _MOST_UNBROKEN_ROWS = 20
 _MOST_ROWS_ON_A_PAGE = 45
 # How many more digits fit on a line in \footnotesize than in \small.
@@ -54,19 +55,19 @@ def to_latex(report: Report, page: int, document: bool) -> str:
 
 
 def _table(table: Table, page: int, long: bool) -> str:
-    """A table that is too wide gets smaller type, before its labels break or it is split."""
-    bodies = [_width(table.column(j)) for j in range(len(table.columns))]
-    parts = panels(table, bodies, page, page // 4)
-    is_wide = len(parts) > 1 or parts[0].widths[0] < bodies[0]
+    """Typeset a table. If it is too wide, try a smaller font before wrapping or splitting it."""
+    cell_widths = [_width(table.column(j)) for j in range(len(table.columns))]
+    parts = column_blocks(table, cell_widths, page, page // 4)
+    is_wide = len(parts) > 1 or parts[0].widths[0] < cell_widths[0]
     if is_wide:
         page = int(page * _FOOTNOTESIZE_GAIN)
-        parts = panels(table, bodies, page, page // 4)
-    text = "\n\\par\\medskip\n".join("\n".join(_panel(table, p, page, long)) for p in parts)
+        parts = column_blocks(table, cell_widths, page, page // 4)
+    text = "\n\\par\\medskip\n".join("\n".join(_column_block(table, p, page, long)) for p in parts)
     return f"{{\\footnotesize\n{text}\\par}}" if is_wide else text
 
 
 def _width(cells: Sequence[Cell]) -> int:
-    """A column's width in digits: a power of ten is wider than its text, and stars are narrower."""
+    """Estimate a column's typeset width in digits, allowing for powers of ten and small stars."""
     texts = [cell.text for cell in cells if isinstance(cell, Number)]
     power = max((("e" in text) + ("e-" in text) for text in texts), default=0)
     return max(map(width, aligned(cells)), default=0) + power - (mark_width(cells) > 2)
@@ -81,6 +82,7 @@ def _note(text: str) -> str:
 
 
 def _digits(text: str) -> str:
+    """A formatted number in math mode, with 1e-5 written as a power of ten."""
     mantissa, _, exponent = text.partition("e")
     if mantissa == "<1":
         return f"{{<}}10^{{{exponent}}}"
@@ -90,9 +92,9 @@ def _digits(text: str) -> str:
 
 
 def _cell(cell: Cell, limit: int | None = None, side: str = "l") -> str:
-    """Typeset a cell; text wider than `limit` is stacked in lines, the last beside the numbers."""
+    """Typeset a cell. Text wider than `limit` wraps, and its last line is level with the row."""
     if isinstance(cell, Number):
-        # Marks hang into the margin, so that they leave the decimal points in line.
+        # Stars and closing parentheses take no width, so the decimal points stay aligned.
         mark = f"^{{{cell.mark}}}" if cell.stars else cell.mark
         text = f"${'(' * cell.bracketed}{_digits(cell.text)}$"
         return rf"{text}\rlap{{${mark}$}}" if mark else text
@@ -123,43 +125,46 @@ def _facts(report: Report, page: int) -> Iterator[str]:
     yield "\\bottomrule\n\\end{tabular}"
 
 
-def _head(table: Table, panel: ColumnBlock, sides: dict[int, str]) -> Iterator[str]:
+def _head(table: Table, block: ColumnBlock, sides: dict[int, str]) -> Iterator[str]:
+    """The heading rows. `sides` gives each column's alignment, "l" or "r"."""
     yield r"\toprule"
     if table.spans:
         spans, rules, start = [], "", 1
-        for span, run in table.runs(panel.columns):
-            text = _cell(span, panel.extent(run), "c")
+        for span, run in table.runs(block.columns):
+            text = _cell(span, block.extent(run), "c")
             spans.append(rf"\multicolumn{{{len(run)}}}{{c}}{{{text}}}" if span else "")
             rules += rf"\cmidrule(lr){{{start}-{start + len(run) - 1}}}" if span else ""
             start += len(run)
         yield _row(spans) + rules
-    yield _row([_cell(table.columns[j], size, sides[j]) for j, size in panel.widths.items()])
+    yield _row([_cell(table.columns[j], size, sides[j]) for j, size in block.widths.items()])
     yield r"\midrule"
 
 
-def _panel(table: Table, panel: ColumnBlock, page: int, long: bool) -> Iterator[str]:
-    sides = {j: "r" if j else "l" for j in panel.columns}
-    marks = [mark_width(table.column(j)) for j in panel.columns]
-    padding = 6 if panel.extent(panel.columns) + 2 * len(marks) <= page else 3.5
+def _column_block(table: Table, block: ColumnBlock, page: int, long: bool) -> Iterator[str]:
+    """The lines of one block of columns: a tabular, or if `long` a longtable."""
+    sides = {j: "r" if j else "l" for j in block.columns}
+    marks = [mark_width(table.column(j)) for j in block.columns]
+    padding = 6 if block.extent(block.columns) + 2 * len(marks) <= page else 3.5
     gaps = [rf"@{{\hspace{{{0.4 * n + padding / 6:.2f}em}}}}" if n else "" for n in marks]
     gaps[-1] = gaps[-1] or "@{}"
     form = "".join(side + gap for side, gap in zip(sides.values(), gaps, strict=True))
     environment = "longtable" if long else "tabular"
     yield rf"\setlength{{\tabcolsep}}{{{padding}pt}}%"
     yield rf"\begin{{{environment}}}{{@{{}}{form}}}"
-    yield from _head(table, panel, sides)
+    yield from _head(table, block, sides)
     if long:
-        # Unprinted rows of the widest cells put the headings in line on LaTeX's first run.
+        # longtable needs two runs to align its headings, unless it is shown the widest cells first.
+        # A row that ends in \kill is measured but not printed.
         widest = (
             [_cell(cell, size) for cell in nlargest(3, table.column(j), lambda c: width(str(c)))]
-            for j, size in panel.widths.items()
+            for j, size in block.widths.items()
         )
         yield from (_row(cells, r"\kill") for cells in zip(*widest, strict=True))
         yield "\\endhead\n\\bottomrule\n\\endfoot"
-    columns = ([_cell(cell, size) for cell in table.column(j)] for j, size in panel.widths.items())
+    columns = ([_cell(cell, size) for cell in table.column(j)] for j, size in block.widths.items())
     for i, cells in enumerate(zip(*columns, strict=True)):
         if heading := table.sections.get(i):
-            text = _cell(heading, panel.extent(panel.columns))
+            text = _cell(heading, block.extent(block.columns))
             line = _row([rf"\multicolumn{{{len(cells)}}}{{@{{}}l}}{{\itshape {text}}}"], r"\\*")
             yield r"\addlinespace " * bool(i) + line
         elif heading == "":

@@ -6,18 +6,18 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
 from hierreg.tables.cells import Cell, Number, plain
-from hierreg.tables.layout import (
+from hierreg.tables.model import Fact, Report, Table
+from hierreg.tables.writers.layout import (
     GAP,
     ColumnBlock,
     aligned,
     arrange_facts,
+    column_blocks,
     mark_width,
     pad,
-    panels,
     width,
     wrap,
 )
-from hierreg.tables.model import Fact, Report, Table
 
 _MOST_STRETCH = 18
 _LEAST_PAGE = 64
@@ -28,11 +28,13 @@ def to_text(report: Report, page: int) -> str:
     layouts = []
     for table in report.tables:
         texts = [aligned(table.column(j)) for j in range(len(table.columns))]
-        bodies = [max(map(width, column), default=0) for column in texts]
-        parts = panels(table, bodies, page, least=page // 4 if table.spans else 4)
+        cell_widths = [max(map(width, column), default=0) for column in texts]
+        parts = column_blocks(
+            table, cell_widths, page, least_label_width=page // 4 if table.spans else 4
+        )
         layouts.append((table, texts, parts))
     if not report.facts:
-        # A lone table is no wider than it needs to be.
+        # Without a header to line up with, a table is only as wide as its contents need.
         extents = (p.extent(p.columns) + GAP * len(p.columns) for *_, ps in layouts for p in ps)
         page = min(page, max([_LEAST_PAGE, *extents]))
 
@@ -43,7 +45,7 @@ def to_text(report: Report, page: int) -> str:
         lines += ["=" * page, *(wrap(plain(table.title), page) if table.title else [])]
         for i, part in enumerate(parts):
             lines += ["-" * page] * bool(i)
-            lines += _panel(table, texts, _stretched(part, page), page)
+            lines += _column_block(table, texts, _stretched(part, page), page)
         if table.note:
             lines += ["-" * page, *wrap(plain(table.note), page)]
     lines.append("=" * page)
@@ -54,13 +56,13 @@ def to_text(report: Report, page: int) -> str:
     return "\n".join(line.rstrip() for line in lines)
 
 
-def _stretched(panel: ColumnBlock, page: int) -> ColumnBlock:
-    """Spread the columns to the right margin, unless they are too few for the eye to follow."""
-    spare = max(0, page - panel.extent(panel.columns))
-    share, leftover = divmod(spare, max(1, len(panel.widths) - 1))
+def _stretched(block: ColumnBlock, page: int) -> ColumnBlock:
+    """Widen the columns to fill the page, unless the gaps would grow too wide to read across."""
+    spare = max(0, page - block.extent(block.columns))
+    share, leftover = divmod(spare, max(1, len(block.widths) - 1))
     if share > _MOST_STRETCH:
         share, leftover = _MOST_STRETCH // 2, 0
-    return ColumnBlock({j: size + (share if j else leftover) for j, size in panel.widths.items()})
+    return ColumnBlock({j: size + (share if j else leftover) for j, size in block.widths.items()})
 
 
 def _centre(text: str, size: int) -> str:
@@ -68,6 +70,7 @@ def _centre(text: str, size: int) -> str:
 
 
 def _hanging(lead: str, text: str, page: int) -> list[str]:
+    """Wrap text after a `lead`, with the later lines indented to match."""
     if width(lead) > page // 2:
         return wrap(lead + text, page)
     first, *rest = wrap(text, page - width(lead))
@@ -75,6 +78,8 @@ def _hanging(lead: str, text: str, page: int) -> list[str]:
 
 
 def _facts(report: Report, page: int) -> Iterator[str]:
+    """The lines of the header, with two facts to a line where they fit."""
+
     def half(fact: Fact) -> str:
         name = plain(fact[0]) + ":" * bool(fact[0])
         return name + pad(plain(fact[1]), page // 2 - GAP - width(name), right=True)
@@ -86,27 +91,28 @@ def _facts(report: Report, page: int) -> Iterator[str]:
         yield half(left) + " " * (2 * GAP + page % 2) + half(right)
 
 
-def _panel(
-    table: Table, texts: Sequence[Sequence[str]], panel: ColumnBlock, page: int
+def _column_block(
+    table: Table, texts: Sequence[Sequence[str]], block: ColumnBlock, page: int
 ) -> Iterator[str]:
-    sizes = list(panel.widths.values())
-    marks = [mark_width(table.column(j)) for j in panel.columns]
-    flush_right = [j > 0 for j in panel.columns]
+    """The lines of one block of columns. `texts` holds the aligned cells, column by column."""
+    sizes = list(block.widths.values())
+    marks = [mark_width(table.column(j)) for j in block.columns]
+    flush_right = [j > 0 for j in block.columns]
 
     def lines(cells: Sequence[Cell], shown: Sequence[str], upwards: bool = False) -> list[str]:
         step, stacks = -1 if upwards else 1, []
         for cell, text, size, mark in zip(cells, shown, sizes, marks, strict=True):
             stack = wrap(text, size)[::step]
             if mark and not isinstance(cell, Number):
-                # Words end where the digits do, if they have the room.
+                # Align words with the last digit, not with the stars, if there is room.
                 stack = [line + " " * min(mark, size - max(map(width, stack))) for line in stack]
             stacks.append(stack)
         rows = zip_longest(*stacks, fillvalue="")
         return [(" " * GAP).join(map(pad, row, sizes, flush_right)) for row in rows][::step]
 
     if table.spans:
-        runs = table.runs(panel.columns)
-        extents = [panel.extent(run) for _, run in runs]
+        runs = table.runs(block.columns)
+        extents = [block.extent(run) for _, run in runs]
         stacks = [
             wrap(plain(span), size)[::-1] for (span, _), size in zip(runs, extents, strict=True)
         ]
@@ -114,16 +120,16 @@ def _panel(
             yield (" " * GAP).join(map(_centre, row, extents))
         rules = (("-" if span else " ") * n for (span, _), n in zip(runs, extents, strict=True))
         yield (" " * GAP).join(rules)
-    headings = [table.columns[j] for j in panel.columns]
+    headings = [table.columns[j] for j in block.columns]
     yield from lines(headings, [plain(heading) for heading in headings], upwards=True)
     yield "-" * page
     for i, row_cells in enumerate(table.rows):
         if i in table.sections:
             heading = plain(table.sections[i])
             yield from wrap(heading, page) if heading else ["-" * page]
-        name, *cells = (texts[j][i] for j in panel.columns)
+        name, *cells = (texts[j][i] for j in block.columns)
         if width(name) > sizes[0]:
             # A whole name on a line of its own is easier to read, and to search for.
             yield from wrap(name, page)
             name = ""
-        yield from lines([row_cells[j] for j in panel.columns], [name, *cells])
+        yield from lines([row_cells[j] for j in block.columns], [name, *cells])

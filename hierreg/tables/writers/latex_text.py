@@ -1,4 +1,4 @@
-"""Any text as LaTeX that compiles, under pdfLaTeX as under XeLaTeX and LuaLaTeX."""
+"""Escape any text so that it compiles under pdfLaTeX, XeLaTeX and LuaLaTeX."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _GREEK = dict(zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣ�
 _T1_COMMANDS = (
     "k{a} k{A} k{e} k{E} k{i} k{I} k{u} k{U} th TH dh DH dj DJ guillemotleft guillemotright"
 )
-_SIGNS = {
+_SPECIAL_CHARACTERS = {
     **{char: "\\" + char for char in "&%$#_{}"},
     # After the end of a row, a bare bracket or star would be read as its argument.
     **{char: "{" + char + "}" for char in "[]*"},
@@ -55,15 +55,15 @@ _ACCENTS = dict(
         strict=True,
     )
 )
-_KNOWN = "ßæÆœŒøØłŁı¡¿§¶°±×÷µ²³·£€¥©®–—‘’“”…\u00a0"
+_SAFE_NON_ASCII = "ßæÆœŒøØłŁı¡¿§¶°±×÷µ²³·£€¥©®–—‘’“”…\u00a0"
 
 
 @cache
 def _character(char: str) -> str | None:
     """LaTeX for one character, or None if that depends on the document's fonts."""
-    if char in _SIGNS:
-        return _SIGNS[char]
-    if char.isascii() or char in _KNOWN:
+    if char in _SPECIAL_CHARACTERS:
+        return _SPECIAL_CHARACTERS[char]
+    if char.isascii() or char in _SAFE_NON_ASCII:
         return char
     letter, *accents = list(unicodedata.normalize("NFD", char))
     if not (letter.isascii() and letter.isalpha() and all(a in _ACCENTS for a in accents)):
@@ -79,12 +79,12 @@ def _character(char: str) -> str | None:
 
 
 def escape(text: str) -> str:
-    """Make printable text stand for itself."""
+    """Escape printable text, so that LaTeX prints it literally."""
     text = unicodedata.normalize("NFC", text)
     parts = []
-    for foreign, run in groupby(text, lambda char: _character(char) is None):
+    for needs_font, run in groupby(text, lambda char: _character(char) is None):
         chars = "".join(run)
-        if foreign:
+        if needs_font:
             codes = " ".join(f"{ord(char):04X}" for char in chars)
             parts.append(rf"\hierregunicode{{{chars}}}{{{ord(chars[0])}}}{{U+{codes}}}")
         else:

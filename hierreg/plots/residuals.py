@@ -1,0 +1,121 @@
+"""Residual diagnostics: against fitted values and leverage, and the normal quantile plot."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hierreg.arrays import Floats, Ints
+from hierreg.errors import OptionError
+from hierreg.plots import canvas
+from hierreg.plots.canvas import ACCENT, MAIN, MUTED, short_label
+from hierreg.tables.records import fit_record
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+def plot_residuals(res: Any, kind: str | Sequence[str] | None = None, *, ax: Any = None) -> Figure:
+    """Plot residual diagnostics. Over 3,000 rows are drawn as a density.
+
+    The residuals are studentised; those of a lasso fit are only weighted and divided by σ̂.
+
+    Parameters
+    ----------
+    kind : {"fitted", "qq", "scale", "leverage"} or list of these, optional
+        Residuals against fitted values, their normal quantile plot, their size against fitted
+        values, and residuals against leverage, which a lasso fit lacks. By default all, or one
+        for each of `ax`.
+    ax : Axes or list of Axes, optional
+        Where to draw, one for each panel. By default a new figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
+    weights = fit_record(res).sample.rows("plot_residuals").weights
+    if not res.scale > 0:
+        raise OptionError("The fit is exact, so it has no residuals to plot.")
+    kinds = ["fitted", "qq", "scale"]
+    if hasattr(type(res), "resid_studentized"):
+        kinds.append("leverage")
+        residuals, name = res.resid_studentized.to_numpy(), "studentised residual"
+    else:
+        precision = (1 if weights is None else weights) / res.scale
+        residuals, name = res.resid.to_numpy() * np.sqrt(precision), "scaled residual"
+    kinds = [kinds[i] for i in canvas.choose(kind, kinds, "kind", ax, options=True)]
+    # A row that alone determines a coefficient has no studentised residual.
+    defined = np.isfinite(residuals)
+    fitted, residuals = res.fittedvalues[defined], residuals[defined]
+    n_bins = np.clip(int(np.sqrt(len(fitted)) / 2), 1, 30)
+    bins = np.array_split(np.argsort(fitted.to_numpy()), n_bins)
+
+    panels = canvas.make_axes(ax, len(kinds), (6.0, 4.2) if len(kinds) == 1 else (4.3, 3.3))
+    for axes, which in zip(panels, kinds, strict=True):
+        if which == "qq":
+            _quantile_plot(axes, residuals)
+            axes.set(xlabel="normal quantile", ylabel=name)
+        elif which == "leverage":
+            points = np.column_stack([res.leverage.to_numpy()[defined], residuals])
+            _scatter_or_density(axes, *points.T)
+            distances = res.cooks_distance[defined].reset_index(drop=True)
+            worst = distances.nlargest(3).index.to_numpy()
+            _circle_and_label(
+                axes, points[worst], [short_label(row) for row in fitted.index[worst]]
+            )
+            axes.set(xlabel="leverage", ylabel=name)
+            canvas.caption(axes, "circled: largest Cook's distances")
+        else:
+            heights = residuals if which == "fitted" else np.sqrt(np.abs(residuals))
+            _scatter_or_density(axes, fitted.to_numpy(), heights)
+            _binned_means(axes, fitted.to_numpy(), heights, bins)
+            axes.set(xlabel="fitted value", ylabel=name if which == "fitted" else f"√|{name}|")
+        if which in ("fitted", "leverage"):
+            axes.axhline(0, color=MUTED, linestyle="--", linewidth=1)
+        axes.locator_params(axis="x", nbins=6)
+    return canvas.figure_of(panels[0])
+
+
+def _scatter_or_density(axes: Axes, xs: Floats, ys: Floats) -> None:
+    if len(xs) <= canvas.MOST_POINTS:
+        opacity = min(0.7, 3 * canvas.opacity_for(len(xs)))
+        axes.scatter(xs, ys, s=11, color=MAIN, alpha=opacity, linewidths=0)
+        return
+    from matplotlib.colors import LinearSegmentedColormap
+
+    # The palest shade must still show a single outlier.
+    shades = LinearSegmentedColormap.from_list("density", ["#a8cbe4", "#08306b"])
+    axes.hexbin(xs, ys, gridsize=60, bins="log", mincnt=1, cmap=shades, linewidths=0.1)
+
+
+def _circle_and_label(axes: Axes, points: Floats, names: list[str]) -> None:
+    axes.plot(*points.T, "o", color=ACCENT, markerfacecolor="none")
+    # From left to right the names go left, above and right, which keeps neighbours apart.
+    sides = [((-6, -3), "right"), ((0, 6), "center"), ((6, -3), "left")]
+    for i, (nudge, side) in zip(np.argsort(points[:, 0]), sides, strict=False):
+        axes.annotate(
+            names[i], tuple(points[i]), nudge, textcoords="offset points", ha=side, fontsize=8
+        )
+
+
+def _binned_means(axes: Axes, xs: Floats, ys: Floats, bins: Sequence[Ints]) -> None:
+    """Join the means of bins of rows."""
+    axes.plot([xs[b].mean() for b in bins], [ys[b].mean() for b in bins], color=ACCENT)
+
+
+def _quantile_plot(axes: Axes, residuals: Floats) -> None:
+    from scipy.special import ndtr, ndtri
+
+    n = len(residuals)
+    ranks = np.arange(n)
+    if n > canvas.MOST_POINTS:
+        # Thin the rows at even steps of the normal quantile, which keeps all of them in the tails.
+        reach = ndtri(0.5 / n)
+        ranks = np.unique(
+            (n * ndtr(np.linspace(reach, -reach, canvas.MOST_POINTS))).astype(np.intp)
+        )
+    axes.plot(ndtri((ranks + 0.5) / n), np.sort(residuals)[ranks], ".", color=MAIN, markersize=4)
+    axes.axline((0, 0), slope=1, color=MUTED, linestyle="--", linewidth=1)
