@@ -170,8 +170,8 @@ def plot_shrinkage(
     shown = shown[np.isin(shown, usable)]
     if not len(shown):
         raise OptionError(
-            f"None of these groups of {grouping.name!r} has the rows for a least-squares fit of its "
-            "own. plot_caterpillar shows their deviations."
+            f"None of these groups of {grouping.name!r} has the rows for a least-squares fit of "
+            "its own. plot_caterpillar shows their deviations."
         )
     own, shrunk = own[shown], results.group_params[terms].to_numpy()[shown]
     pooled = res.params.reindex(terms, fill_value=0.0).to_numpy()
