@@ -141,7 +141,7 @@ def specify_lasso(
     return replace(specification, prior_mean=means)
 
 
-def warn_unless(converged: bool) -> None:
+def warn_unless_converged(converged: bool) -> None:
     """Warn, at the user's call, if the duality gap of some solution stayed open."""
     if not converged:
         warnings.warn(

@@ -16,7 +16,7 @@ import numpy as np
 from hierreg.arrays import Floats
 from hierreg.data.design import Design
 from hierreg.errors import DataError, OptionError
-from hierreg.l1.fit import LassoProblem, takes_l1, warn_unless
+from hierreg.l1.fit import LassoProblem, takes_l1, warn_unless_converged
 from hierreg.l1.system import LassoSolution
 from hierreg.l1.tuning import Folds, cross_validate
 from hierreg.linear.path_grid import (
@@ -34,7 +34,7 @@ from hierreg.pls.threads import one_blas_thread
 from hierreg.priors import Specification
 
 
-class Path:
+class LassoPath:
     """Penalties in which the "auto" terms of β, or those of all factors, share one λ.
 
     Parameters
@@ -141,7 +141,7 @@ def trace_lasso(
         for block in held:
             given[block] = chosen[block]
         specification, converged = replace(specification, given=tuple(given)), tuning.converged
-    path = Path(design, reduced, specification, sparse, over, standardize)
+    path = LassoPath(design, reduced, specification, sparse, over, standardize)
     lambdas = path.default_lambdas() if lambdas is None else lambdas
 
     fits, criteria = {}, {}
@@ -151,7 +151,7 @@ def trace_lasso(
             criteria[j] = _criteria(problem, solution) | ({"cv": error} if folds else {})
             criteria[j]["duality_gap"] = solution.optimum.gap
             converged &= solution.optimum.converged
-    warn_unless(converged and (folds is None or folds.converged))
+    warn_unless_converged(converged and (folds is None or folds.converged))
     order = range(len(lambdas))
     return PathFits(over, lambdas, [fits[j] for j in order], [criteria[j] for j in order])
 

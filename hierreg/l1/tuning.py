@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from hierreg.arrays import Floats
-from hierreg.l1.fit import CrossValidation, LassoFit, LassoProblem, takes_l1, warn_unless
+from hierreg.l1.fit import CrossValidation, LassoFit, LassoProblem, takes_l1, warn_unless_converged
 from hierreg.l1.grid_search import COARSE_STEP, Indices, grid_search
 from hierreg.l1.system import LassoSolution
 from hierreg.linear import checks
@@ -191,5 +191,5 @@ def fit_lasso(
         priors, record = cross_validate(problem, folds)
         tuned = folds.converged
     fit = problem.fit(priors, record)
-    warn_unless(fit.converged and tuned)
+    warn_unless_converged(fit.converged and tuned)
     return fit

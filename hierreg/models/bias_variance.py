@@ -22,8 +22,8 @@ from hierreg.inference.diagnostics.bias_variance import (
 )
 from hierreg.inference.prediction.combinations import linear_predictor, predictions
 from hierreg.inference.resampling.replicates import check_count, generator_for
-from hierreg.l1.fit import LassoProblem, specify_lasso, warn_unless
-from hierreg.l1.path import Path
+from hierreg.l1.fit import LassoProblem, specify_lasso, warn_unless_converged
+from hierreg.l1.path import LassoPath
 from hierreg.l1.system import LassoSolution
 from hierreg.linear.fit import Coefficients
 from hierreg.linear.path_grid import default_lambdas, read_lambdas, read_over
@@ -162,7 +162,7 @@ class _Study:
         change: dict[str, Any] = {over: "auto"} if over else {}
         specification = specify_lasso(design, **self.options | change)
         if over is not None:
-            path = Path(design, self.reduced, specification, sparse, over)
+            path = LassoPath(design, self.reduced, specification, sparse, over)
             lambdas = path.default_lambdas() if lambdas is None else lambdas
 
         def solutions(reduced: Reduced) -> Iterator[tuple[int, LassoSolution]]:
@@ -182,7 +182,7 @@ class _Study:
             for j, solution in solutions(with_response(self.reduced, response)):
                 moments[j].add(solution.coefs)
                 converged &= solution.optimum.converged
-        warn_unless(converged)
+        warn_unless_converged(converged)
         return lambdas, [part.split() for part in moments]
 
 
