@@ -16,7 +16,8 @@ from hierreg.arrays import Bools, Floats, Ints
 from hierreg.data.label_types import kinds_of, refuse_disguised_numbers
 from hierreg.errors import DataError
 
-# Moving so few into Arrow, as pandas does with text, costs more than all that is done with them.
+# Up to this many text labels stay Python objects: converting them to Arrow would cost more than it
+# saves.
 _FEW_LABELS = 500
 
 
@@ -32,14 +33,16 @@ class Column:
         Distinct, in any order, and not necessarily all used.
     missing : (n,) bool array or None
         None if nothing is missing. `values` means nothing where this is true.
-    declared, ordered : bool
-        Whether the column was a Categorical, whose order of labels counts, and an ordered one.
+    from_categorical : bool
+        Whether the column was a Categorical. Its labels and their order are then taken as meant.
+    ordered : bool
+        Whether it was an ordered Categorical.
     finite : bool
         True if there is known to be no infinite value.
     digits : int
-        The binary digits that floats had before they became float64.
+        The significant bits of the original floats, which show whether long ids are exact.
     pending : (n,) int array or None
-        The positions of the column's rows in a longer `source`, until `values` is asked for.
+        Set by `take_later`: the rows of `source` to select when `values` is first read.
     """
 
     source: NDArray[Any]
@@ -63,7 +66,7 @@ class Column:
 
     @property
     def width(self) -> int:
-        """k, or 1 for a vector."""
+        """The number of columns k, which is 1 for a vector."""
         return math.prod(self.source.shape[1:])
 
     def take(self, rows: Bools | Ints) -> Column:
@@ -71,7 +74,7 @@ class Column:
         return replace(self, source=self.values[rows], missing=self._missing_in(rows))
 
     def take_later(self, rows: Ints) -> Column:
-        """`take`, put off so that `copy_to` can move the rows straight to where they are wanted."""
+        """Like `take`, but deferred, so that `copy_to` selects and copies in one step."""
         return replace(self, source=self.values, missing=self._missing_in(rows), pending=rows)
 
     def copy_to(self, out: Floats) -> None:
@@ -81,6 +84,10 @@ class Column:
             self.source.take(self.pending, out=out, mode="clip")
         else:
             out[:] = self.values
+
+    def decoded(self) -> Any:
+        """Each row's number, or its label in a pandas Index. No row may be missing."""
+        return self.values if self.labels is None else self.labels.take(self.values)
 
     def used_labels(self) -> pd.Index:
         """The labels that some row has."""
@@ -94,7 +101,7 @@ class Column:
 
 
 def occurring(codes: Ints, size: int) -> Ints:
-    """The distinct values, in order, of codes below `size`."""
+    """The sorted distinct values of (n,) `codes`, which are all below `size`."""
     seen = np.zeros(size, dtype=bool)
     seen[codes] = True
     return seen.nonzero()[0]
@@ -191,6 +198,7 @@ def library_of(value: Any) -> str:
 
 
 def _if_any(mask: Bools) -> Bools | None:
+    """The mask, or None if it is all false."""
     return mask if np.count_nonzero(mask) else None
 
 
@@ -200,7 +208,7 @@ def all_finite(values: Floats) -> bool:
 
 
 def by_row(mask: Bools) -> Bools:
-    """Which rows of a vector or matrix have a true entry."""
+    """(n,): which rows of an (n,) or (n, k) mask have a true entry."""
     return mask if mask.ndim == 1 else np.asarray(mask.any(axis=1))
 
 
@@ -212,7 +220,11 @@ def _read_floats(values: Floats, digits: int) -> Column:
 
 
 def _read_labels(values: Any, name: str) -> Column:
-    """Hash the rows once; whatever else must be known is then read from the distinct values."""
+    """Read a column of text, dates or objects as codes into its distinct values.
+
+    The rows are hashed once, and all checks look at the distinct values only. Objects that turn out
+    to be numbers give a numeric column.
+    """
     try:
         codes, uniques = _factorize(values.astype(object) if values.dtype.kind in "US" else values)
     except (TypeError, NotImplementedError):
@@ -275,7 +287,7 @@ def holds_numbers(column: Column) -> bool:
 
 
 def as_numbers(column: Column, name: str) -> NDArray[Any]:
-    """The values as an array of numbers or booleans, or an error that says why they are none."""
+    """The values as an array of numbers or booleans; raises `DataError` if they are neither."""
     if column.labels is None:
         return column.values
     labels = column.used_labels()
@@ -307,6 +319,6 @@ def require_finite(values: Floats, name: str) -> None:
 
 
 def count_rows(rows: Bools | int) -> str:
-    """Spell out a number of rows, or how many a mask selects."""
+    """Text such as "3 rows" for a message, from a count or a mask."""
     count = rows if isinstance(rows, int) else np.count_nonzero(rows)
     return "1 row" if count == 1 else f"{count:,} rows"

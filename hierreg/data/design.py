@@ -1,4 +1,4 @@
-"""The frozen records that leave the design stage: what the columns are, and their values."""
+"""The records that describe a model's matrices (`Design`) and hold their values (`Rows`)."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from hierreg.errors import DataError
 
 @dataclass(frozen=True)
 class Factor:
-    """A grouping factor and the columns that vary by it.
+    """A grouping factor and the columns that have a random effect for each of its groups.
 
     Attributes
     ----------
@@ -24,9 +24,9 @@ class Factor:
     labels : pandas.Index
         The user's label of each group, sorted; a MultiIndex for a combination.
     columns : tuple of int
-        The varying columns, as positions in `Design.names`.
+        The random-effects columns, as positions in `Design.names`.
     blocks : tuple of tuple of int
-        A partition of ``range(len(columns))``. Deviations may correlate within a block only.
+        A partition of ``range(len(columns))``. Only effects in one block may correlate.
     implicit : bool
         Whether the columns vary because the formula said ``y ~ x | g``, without parentheses.
     """
@@ -47,7 +47,7 @@ class Factor:
 
 @dataclass(frozen=True)
 class Design:
-    """The names and roles of a model's columns. It holds no rows.
+    """The names and roles of the model-matrix columns. It holds no rows.
 
     Attributes
     ----------
@@ -55,9 +55,9 @@ class Design:
         None for a model made from arrays.
     endog_name : str
     names : tuple of str
-        Every distinct column once: first those of β, then those that only vary.
+        Every distinct column once: the fixed effects (β), then those that are only random.
     n_exog : int
-        How many of `names` belong to β.
+        The number of fixed effects.
     intercept : int or None
         The position in `names` of the column of ones.
     terms : dict of str to tuple of int
@@ -75,11 +75,11 @@ class Design:
 
     @property
     def exog_names(self) -> list[str]:
-        """The names of β's columns."""
+        """The names of the fixed effects."""
         return list(self.names[: self.n_exog])
 
     def varying_names(self, factor: Factor) -> list[str]:
-        """The names of the columns that vary by `factor`."""
+        """The names of the random-effects columns of `factor`."""
         return [self.names[column] for column in factor.columns]
 
 
@@ -90,7 +90,7 @@ class Rows:
     Attributes
     ----------
     columns : (len(Design.names), n) array
-        C-contiguous, in the user's own units.
+        The transposed model matrix: C-contiguous, and neither centred nor scaled.
     endog : (n,) array or None
         None for rows that are to be predicted.
     codes : tuple of (n,) intp arrays
@@ -120,7 +120,7 @@ class Rows:
     @property
     def used_index(self) -> pd.Index:
         """The index of the usable rows."""
-        # A view, or under pandas 2 naming a result's index would name the caller's.
+        # Return a view: in pandas 2, naming a result's index would otherwise rename the caller's.
         return self.index.view() if self.used is None else self.index[self.used]
 
     def __getstate__(self) -> dict[str, Any]:

@@ -1,7 +1,7 @@
-"""Shrink a column to a few rows of each distinct value, and unite those of several partitions.
+"""Reduce a column to a few rows of each distinct value, and merge these over partitions.
 
-The result is again a `Column`, so that a design is laid out from it, and ambiguous data are
-refused, by the same code as when all the rows are at hand.
+The result is again a `Column`. So the code that chooses levels and refuses ambiguous data is the
+same for partitions as for rows in memory.
 """
 
 from __future__ import annotations
@@ -13,14 +13,14 @@ from hierreg.data.columns import Column, holds_numbers, read_column
 from hierreg.data.replication import ENOUGH_ROWS
 from hierreg.errors import DataError
 
-# Far more levels than a design may have, so that no model is ever built from a cut list.
+# Far more levels than a model may have, so that none is ever built from a truncated list.
 _MAX_LABELS = 100_000
-# Numbers matter only as evidence, should another partition hold text in the same column.
+# Some numbers are kept only to detect that another partition holds text in the same column.
 _MAX_NUMBERS = 200
 
 
 def distinct(column: Column, categorical: bool) -> Column:
-    """A few rows of each value of a column without gaps; of a numeric predictor, a few values."""
+    """A few rows of each value of a column with none missing; if it is numeric, of a few values."""
     if column.values.ndim > 1:
         return Column(column.values[:0].copy())
     if not (categorical or column.from_categorical) and holds_numbers(column):
@@ -29,18 +29,21 @@ def distinct(column: Column, categorical: bool) -> Column:
             column = column.take(np.isfinite(column.values))
     column = _thinned(column)
     return _as_column(
-        _by_row(column), column.labels if column.from_categorical else None, column.ordered
+        pd.Index(column.decoded()),
+        column.labels if column.from_categorical else None,
+        column.ordered,
     )
 
 
 def unite(first: Column, second: Column, name: str) -> Column:
-    """The distinct values of two results of `distinct`."""
+    """Merge two results of `distinct`."""
     if first.values.ndim > 1 or second.values.ndim > 1:
         return first
     order = None
     if first.from_categorical and second.from_categorical:
         order = unite_categories(first, second, name)
-    return _thinned(_as_column(_joined(_by_row(first), _by_row(second)), order, first.ordered))
+    labels = _joined(pd.Index(first.decoded()), pd.Index(second.decoded()))
+    return _thinned(_as_column(labels, order, first.ordered))
 
 
 def unite_categories(first: Column, second: Column, name: str) -> pd.Index:
@@ -62,14 +65,10 @@ def unite_categories(first: Column, second: Column, name: str) -> pd.Index:
 
 
 def _thinned(column: Column) -> Column:
-    """The first rows of each value: as many as it takes to judge the number of rows per level."""
+    """Keep the first `ENOUGH_ROWS` rows of each value, which the checks of replication need."""
     codes = pd.factorize(column.values)[0]
     earlier = pd.Series(codes).groupby(codes, sort=False).cumcount().to_numpy()
     return column.take((earlier < ENOUGH_ROWS) & (codes < _MAX_LABELS))
-
-
-def _by_row(column: Column) -> pd.Index:
-    return pd.Index(column.values) if column.labels is None else column.labels.take(column.values)
 
 
 def _joined(first: pd.Index, second: pd.Index) -> pd.Index:

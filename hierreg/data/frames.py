@@ -1,4 +1,4 @@
-"""Read named columns from any kind of frame, and line other per-row values up with them."""
+"""Read named columns from any kind of frame, and align other per-row values with them."""
 
 from __future__ import annotations
 
@@ -86,7 +86,7 @@ class InputFrame:
         return column
 
     def handle(self) -> Any:
-        """The data, shielded from later changes to its set of columns but not copied."""
+        """A shallow copy of the data, unaffected if the caller later adds or replaces columns."""
         if isinstance(self.data, pd.DataFrame):
             return self.data.copy(deep=False)
         if isinstance(self.data, Mapping):
@@ -112,7 +112,7 @@ class InputFrame:
 
 
 class RowView:
-    """Some rows of a table: all of them, or those at some positions."""
+    """A subset of a frame's rows, given by position; all of them if `rows` is None."""
 
     def __init__(self, table: InputFrame | RowView, rows: Ints | None = None) -> None:
         self._table, self._rows = table, rows
@@ -130,7 +130,7 @@ class RowView:
         return self._table.index if self._rows is None else self._table.index.take(self._rows)
 
     def select(self, column: Column) -> Column:
-        """These rows of a column that has all of the table's."""
+        """Select these rows from a column that has all the rows of the frame."""
         return column if self._rows is None else column.take_later(self._rows)
 
 

@@ -1,4 +1,4 @@
-"""Tell what kind of value some labels are, and refuse numbers and dates that pose as labels."""
+"""Classify labels by type, and refuse numbers and dates that are stored as text."""
 
 from __future__ import annotations
 
@@ -31,7 +31,8 @@ _DATE_FORMS = (
     r"\d\d:\d\d(:\d\d)?",
 )
 _DATE_AS_TEXT = re.compile(rf"\s*({'|'.join(_DATE_FORMS)})([ T].*)?", re.IGNORECASE)
-# So few numbers with a unit, such as "10 mg" and "20 mg", are the levels of an experiment.
+# Up to this many numbers with a unit, such as "10 mg" and "20 mg", are taken as the levels of an
+# experiment.
 _MAX_DOSES = 20
 _SAMPLE = 200
 # In order: a bool is also a number, and a datetime also a date.
@@ -71,7 +72,10 @@ def _kind_of(value: Any) -> str:
 
 
 def refuse_disguised_numbers(labels: pd.Index, name: str, alternative: str) -> None:
-    """Refuse dates and numbers stored as text, which would otherwise get a dummy per value."""
+    """Refuse dates, and numbers stored as text, which would otherwise get a dummy per value.
+
+    `alternative` is further advice, which is added to the end of the message.
+    """
     sample = (labels if len(labels) < _SAMPLE else labels[:: len(labels) // _SAMPLE + 1]).tolist()
     kinds = kinds_of(labels)
 
@@ -103,7 +107,10 @@ def refuse_disguised_numbers(labels: pd.Index, name: str, alternative: str) -> N
 
 
 def require_text_in_order(labels: pd.Index, name: str) -> None:
-    """Refuse numbers and dates as text, unless the alphabet puts them in their own order."""
+    """Refuse to rank numbers or dates stored as text, unless alphabetical order is correct.
+
+    It is correct for ISO dates, and for digits that are padded to one length.
+    """
     if kinds_of(labels) != {"text"} or labels.str.match(r"\d{4}[-/]\d\d([-/]\d\d\b|$)").all():
         return
     if not (labels.str.isdigit().all() and labels.str.len().nunique() == 1):
@@ -119,7 +126,7 @@ def _are_measurements(labels: list[Any]) -> bool:
 
 
 def _doubtful_unit(measurement: re.Match[str]) -> str:
-    """What follows the number, unless a space or a decimal point shows that to be a unit."""
+    """The text after the number, or "" if a space or decimal point shows that it is a unit."""
     unit = measurement["unit"]
     is_apart = unit.startswith(" ") or "." in measurement.string[: measurement.start("unit")]
     return "" if is_apart and re.fullmatch(r" ?[^\d\s]{1,5}", unit) else unit.strip()

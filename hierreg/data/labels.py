@@ -1,4 +1,4 @@
-"""Number groups and levels, combine them, and find new rows' labels among known ones."""
+"""Integer codes for groups and levels: make them, combine them, and look up those of new rows."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from hierreg.data.label_types import kinds_of
 from hierreg.data.spelling import AS_MEANT, Spellings
 from hierreg.errors import DataError
 
-# Each row's position in some labels, and those labels.
+# A factorised column: the (n,) position of each row in the labels, and the labels.
 Coded = tuple[Ints, pd.Index]
 
 
@@ -44,10 +44,11 @@ def factorize(column: Column, name: str, *, sort: bool = True) -> Coded:
 
 
 def _factorize_numbers(values: NDArray[Any]) -> tuple[Ints, NDArray[Any]]:
+    """(n,) codes and the sorted distinct values of (n,) numbers."""
     if values.dtype.kind in "ib" and len(values):
         low = int(values.min())
         size = int(values.max()) - low + 1
-        # A table over the whole range beats hashing, while it is not much longer than the rows.
+        # Indexing a table over the range of the integers is faster than hashing, unless it is huge.
         if size < 4 * len(values) + 1024:
             codes = np.subtract(values, low, dtype=np.intp)
             used = occurring(codes, size)
@@ -67,6 +68,7 @@ def _renumber(codes: Ints, order: Ints, size: int) -> Ints:
 
 
 def _require_exact(ids: NDArray[Any], digits: int, name: str) -> None:
+    """Refuse float ids too large for `digits` significant bits to tell neighbours apart."""
     if (coarse := np.isfinite(ids) & (np.abs(ids) >= 2.0**digits)).any():
         raise DataError(
             f"{name} holds floats such as {ids[coarse][0]:.17g}, too coarse for such long ids: "
@@ -101,16 +103,20 @@ def _require_one_kind(indexes: Sequence[pd.Index], name: str) -> None:
         )
 
 
-def combine(parts: Sequence[Coded], names: Sequence[Any]) -> Coded:
-    """Number the combinations that occur of some sorted results of `factorize`, and name them."""
-    codes = parts[0][0]
+def combine(coded: Sequence[Coded], names: Sequence[Any]) -> Coded:
+    """Factorise the interaction ``a:b`` of some sorted results of `factorize`.
+
+    Only combinations that occur get a code. The labels are a MultiIndex with these `names`, or a
+    plain index for one column.
+    """
+    codes = coded[0][0]
     # These labels reach the user, so text gets pandas' own dtype.
-    levels = [plain_index(each) if each.dtype == np.object_ else each for _, each in parts]
-    if len(parts) == 1:
+    levels = [plain_index(each) if each.dtype == np.object_ else each for _, each in coded]
+    if len(coded) == 1:
         levels[0].name = names[0]
         return codes, levels[0]
     level_codes = [np.arange(len(levels[0]))]
-    for more, labels in parts[1:]:
+    for more, labels in coded[1:]:
         # Renumbering after each step keeps the keys below rows², whatever the number of parts.
         codes, keys = _factorize_numbers(codes * len(labels) + more)
         earlier, last = np.divmod(keys, max(len(labels), 1))
@@ -146,20 +152,20 @@ def unite_labels(indexes: Sequence[pd.Index]) -> tuple[pd.Index, tuple[Ints, ...
         For each of `indexes`, where its labels are in `union`.
     """
     filled = [index for index in indexes if len(index)] or [indexes[0]]
-    parts = []
+    coded = []
     for level, column in enumerate(filled[0].names):
         name = f"The grouping column {column}"
-        pieces = [index.get_level_values(level) for index in filled]
-        _require_one_kind(pieces, name)
-        if len({piece.dtype for piece in pieces}) > 1:
-            pieces = [_like(piece, pieces[0]) for piece in pieces]
-        parts.append(factorize(read_column(pieces[0].append(pieces[1:]), name), name))
-    codes, union = combine(parts, filled[0].names)
+        batches = [index.get_level_values(level) for index in filled]
+        _require_one_kind(batches, name)
+        if len({batch.dtype for batch in batches}) > 1:
+            batches = [_like(batch, batches[0]) for batch in batches]
+        coded.append(factorize(read_column(batches[0].append(batches[1:]), name), name))
+    codes, union = combine(coded, filled[0].names)
     return union, tuple(np.split(codes, np.cumsum([len(index) for index in indexes])[:-1]))
 
 
 def _like(labels: pd.Index, model: pd.Index) -> pd.Index:
-    """Write labels as `model` does, where they are the same in another time zone or as floats."""
+    """Convert labels to the type of `model`, if they differ only by time zone or as floats."""
     if getattr(model, "tz", None) and getattr(labels, "tz", None):
         return labels.tz_convert(model.tz)
     if model.dtype.kind == "i" and labels.dtype.kind == "f" and is_whole(labels.to_numpy()):
@@ -173,7 +179,7 @@ def is_whole(values: NDArray[Any]) -> bool:
 
 
 class LabelLookup:
-    """Finds the positions of rows' labels among fixed labels, which may be combinations."""
+    """Finds the positions of new rows' labels among known ones, which may be a MultiIndex."""
 
     def __init__(self, labels: pd.Index) -> None:
         self._levels = _levels(labels)
@@ -185,9 +191,9 @@ class LabelLookup:
                 codes, keys = pd.factorize(codes * len(level) + more)
                 self._keys.append(pd.Index(keys))
 
-    def find(self, parts: Sequence[Coded], name: str) -> Ints:
-        """Each row's position, or -1. `parts` holds one factorised column per level."""
-        found = [self._find_level(level, *part, name) for level, part in enumerate(parts)]
+    def find(self, coded: Sequence[Coded], name: str) -> Ints:
+        """(n,): each row's position, or -1 if new, from a factorised column per index level."""
+        found = [self._find_level(level, *column, name) for level, column in enumerate(coded)]
         codes = found[0]
         for level, keys, more in zip(self._levels[1:], self._keys, found[1:], strict=True):
             known = (codes >= 0) & (more >= 0)
@@ -195,7 +201,7 @@ class LabelLookup:
         return codes
 
     def refuse_respelled(self, level: int, labels: pd.Index, name: str) -> None:
-        """Refuse distinct `labels` that are new to a level only by their spelling or rounding."""
+        """Refuse `labels` that differ from known ones only in spelling or in rounding."""
         known, name = self._levels[level], f"The grouping column {name}"
         if labels.dtype.kind == "O":
             self._spellings[level].require_new(labels, name)

@@ -16,9 +16,9 @@ from hierreg.data.columns import Column
 from hierreg.data.label_types import kinds_of, refuse_disguised_numbers
 from hierreg.errors import DataError, listing
 
-# No rule here tells a level with this many rows from one with more.
+# The checks below treat all levels with at least this many rows alike.
 ENOUGH_ROWS = 5
-# So few levels may be those of a small experiment, however few rows they have.
+# Up to this many levels are accepted however few rows they have, as in a small experiment.
 _FEW_LEVELS = 20
 _FEW_GROUPS = 10
 _OPEN_CLASS = re.compile(r"\d+ ?(\+|(or|and) [a-z]+)")
@@ -32,7 +32,10 @@ _IN_C = re.compile(r"(\w+\.)*C\(")
 
 
 def require_categories(column: Column, name: str, max_columns: int) -> None:
-    """Refuse a predictor that is not numeric, unless its values are plainly categories."""
+    """Refuse a predictor that is not numeric, unless its values are plainly categories.
+
+    `max_columns` is the most columns that a model matrix may have.
+    """
     assert column.labels is not None
     counts = np.bincount(column.values, minlength=len(column.labels))
     labels, counts = column.labels[counts > 0], np.minimum(counts[counts > 0], ENOUGH_ROWS)
@@ -49,14 +52,21 @@ def require_categories(column: Column, name: str, max_columns: int) -> None:
 
 
 def _is_unreplicated(counts: Ints) -> bool:
-    """Whether most levels have few rows, unless a design has plainly replicated them."""
+    """Whether most levels have few rows, other than by the design of an experiment.
+
+    It looks designed if no level has a single row, or if most have the same number of rows.
+    """
     n_levels = np.bincount(counts, minlength=ENOUGH_ROWS + 1)
     is_designed = n_levels[1] == 0 or n_levels[2:].max() >= 0.75 * len(counts)
     return bool(2 * n_levels[ENOUGH_ROWS] < len(counts) and not is_designed)
 
 
 def _are_grades(labels: pd.Index, counts: Ints) -> bool:
-    """Whether labels are like K, 1, 2, 3: whole numbers, and codes that are no stray entries."""
+    """Whether labels are like school grades K, 1, 2, 3: whole numbers and a few other codes.
+
+    Each code must be as frequent as a typical level, or it is more likely a stray entry in a
+    numeric column.
+    """
     if len(labels) > _FEW_LEVELS or kinds_of(labels) != {"text"}:
         return False
     is_code = np.array([not label.isdigit() for label in labels])
@@ -86,10 +96,11 @@ def require_groups(
     labels : sequence of pandas.Index
         Each factor's groups.
     codes : sequence of (n,) arrays
-        Each factor's group of every row, or of every set of `counts` rows.
+        Each factor's group code for every row, or for every cell of rows.
     counts : (n,) array or None
-    verbatim : sequence of str
-        The columns that are Categoricals.
+        The number of rows in each cell; None if `codes` are by row.
+    categorical_groupers : sequence of str
+        The grouping columns that are Categoricals, which are not checked.
     """
     for groups, group_codes in zip(labels, codes, strict=True):
         is_combined = isinstance(groups, pd.MultiIndex)
@@ -109,6 +120,7 @@ def require_groups(
 
 
 def _are_fractions(labels: pd.Index) -> bool:
+    """Whether there are many labels, and most of them are numbers that are not whole."""
     if (
         len(labels) <= _FEW_GROUPS
         or labels.dtype.kind in "iu"

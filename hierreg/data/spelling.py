@@ -1,6 +1,6 @@
-"""Refuse text labels that may not mean what they say: blanks, and one label in two spellings.
+"""Refuse text labels that are probably mistakes: blanks, and one label in two spellings.
 
-A Categorical is never shown to these checks. It is how a user says that the labels are as meant.
+Categoricals are not checked. Converting to one is how a user says that the labels are as meant.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ import pandas as pd
 from hierreg.data.label_types import kinds_of
 from hierreg.errors import DataError
 
-# What word processors and web pages put into text unseen, and Unicode's normal form leaves there.
+# Typographic quotes, dashes and invisible characters, which Unicode normalisation leaves alone.
 _TYPOGRAPHY = str.maketrans("‘’“”‐–—", "''\"\"---", "\u00ad\u200b\u200e\u200f\u2060\ufeff")
 # Terminals' colour codes, and control characters such as the NULs that pad fixed-width fields.
 _CONTROLS = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\x7f]")
@@ -25,10 +25,11 @@ AS_MEANT = "If the labels are as you mean them, make them a Categorical: .astype
 
 
 class Spellings:
-    """Text labels, found by what is left of each without its spacing, typography and case.
+    """Text labels, indexed by a normal form that ignores spacing, typography and case.
 
-    Case counts in a single letter, and in generated ids such as ``"x7Kq"``, which are known by
-    their many capitals after small letters. An integer loses its padding: ``"007"``, ``"7.0"``.
+    Case does count in a single letter, and in generated ids such as ``"x7Kq"``, which are
+    recognised by their many capitals after small letters. ``"007"`` and ``"7.0"`` both have the
+    normal form ``"7"``.
     """
 
     def __init__(self, labels: pd.Index) -> None:
@@ -53,6 +54,7 @@ class Spellings:
         return set(self._labels)
 
     def _plain(self, labels: Sequence[str]) -> list[str]:
+        """The normal form of each label."""
         # Iterators, so that each step's strings are freed at once.
         texts = (s if s.isascii() and s.isprintable() else _as_seen(s) for s in labels)
         trimmed = map(str.rstrip, map(" ".join, map(str.split, texts)), repeat("."))
@@ -79,6 +81,7 @@ class Spellings:
 
 
 def _as_seen(label: str) -> str:
+    """A label without the characters and distinctions that a reader does not see."""
     return _CONTROLS.sub("", normalize("NFKC", label).translate(_TYPOGRAPHY))
 
 

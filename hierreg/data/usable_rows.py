@@ -1,4 +1,8 @@
-"""The one mask that decides which rows are used, with the weights and offset that follow it."""
+"""The one mask of the rows that are used, as R's ``na.omit`` makes for a model frame.
+
+A row is dropped if a variable or an extra (the weights, the offset) is missing in it. In training
+it is also dropped if its weight is zero.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +30,7 @@ from hierreg.errors import DataError, read_option
 
 
 def require_rows(n_rows: int) -> None:
-    """Refuse empty data, whose columns have no types to go by."""
+    """Refuse data without rows."""
     if n_rows == 0:
         raise DataError("The data have no rows.")
 
@@ -45,7 +49,7 @@ class RowCounts:
         )
 
     def require_rows(self) -> None:
-        """Refuse to fit nothing."""
+        """Raise an error that lists the causes if no row is left."""
         require_rows(self.n_rows)
         if self.n_used == 0:
             causes = [f"{cause} in {count_rows(n)}" for cause, n in self.causes.items()]
@@ -69,7 +73,9 @@ class ComputedExtra:
 
 
 class UsableRows:
-    """The rows of a table that have everything a model needs.
+    """The rows of a frame that have every value that a model needs.
+
+    `view` reads those rows, and `used` is their mask, or None while no row has been dropped.
 
     Parameters
     ----------
@@ -106,7 +112,7 @@ class UsableRows:
         for key, column in self._extras.items():
             needed[f"Column {given[key]!r}" if isinstance(given[key], str) else key] = column
         self.narrow(needed.items(), self._zero_weights(self._extras.get("weights")))
-        # An expression comes last, as it may be undefined in the rows that are left out.
+        # Computed extras come last, as they may be undefined in the rows that were just dropped.
         for key, extra in computed.items():
             floats = np.zeros(table.size)
             if self.view.size:
@@ -120,7 +126,7 @@ class UsableRows:
             self._extras[key] = read_column(floats, key)
 
     def _zero_weights(self, weights: Column | None) -> Bools | None:
-        """The training rows of weight zero, if there are any."""
+        """The mask of the training rows whose weight is zero; None if there are none."""
         if weights is None or not self._training:
             return None
         zero: Bools = as_numbers(weights, "weights") == 0
@@ -134,7 +140,11 @@ class UsableRows:
     def narrow(
         self, columns: Iterable[tuple[str, Column]], dropped: Bools | None = None
     ) -> Bools | None:
-        """Leave out the current rows that some column misses; return those kept, unless all."""
+        """Drop the rows in which one of the named `columns` is missing, and those in `dropped`.
+
+        Both refer to the rows that are usable so far. Returns the mask of those that are kept, or
+        None if all are.
+        """
         for name, column in columns:
             if column.missing is None:
                 continue
@@ -159,11 +169,11 @@ class UsableRows:
 
     @property
     def counts(self) -> RowCounts:
-        """The count of the rows so far."""
+        """How many rows have been dropped so far, and why."""
         return RowCounts(self.table.size, self.view.size, self._causes)
 
     def require_rows(self) -> None:
-        """Refuse to fit nothing."""
+        """Raise an error that lists the causes if no row is left."""
         if self.view.size == 0:
             self.counts.require_rows()
 
@@ -175,7 +185,10 @@ class UsableRows:
         *,
         keep_frame: bool = False,
     ) -> Rows:
-        """The record of these rows. It takes over the arrays, which become read-only."""
+        """Gather the model matrix, response, group codes and extras of these rows in a `Rows`.
+
+        The arrays are not copied, and become read-only.
+        """
         weights, offset = self._extra("weights"), self._extra("offset")
         if weights is not None and weights.min(initial=0) < 0:
             raise DataError(
@@ -198,7 +211,7 @@ class UsableRows:
 
 
 def copy_floats(column: Column, name: str) -> Floats:
-    """One finite column of float64 that shares no memory with the caller's data."""
+    """(n,): a column as finite float64 values that share no memory with the caller's data."""
     if column.source.ndim != 1:
         raise DataError(f"{name} must be one column, but has {column.width}.")
     floats = np.empty(len(column))
@@ -207,7 +220,7 @@ def copy_floats(column: Column, name: str) -> Floats:
 
 
 def row_labels(rows: Rows, values: Any, argument: str) -> Coded:
-    """Line up labels, such as clusters or folds, with the used rows of a fit, and number them.
+    """Align labels, such as clusters or folds, with the fitted rows, and factorise them.
 
     `values` names a column of the training data, or has a label for each input row, used or not.
     `argument` is what to call it in messages.

@@ -1,4 +1,4 @@
-"""Take the arguments of the array interface apart into the columns of one table."""
+"""Split the arguments of the array interface (`endog`, `exog`, `groups`) into named columns."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ def split(values: Any, argument: str) -> Named:
 
 
 def _transposed(matrix: NDArray[Any]) -> NDArray[Any]:
-    """A matrix's columns, as rows that can be read without passing over all the others."""
+    """(k, n): the transpose of an (n, k) matrix, copied if strided reading would be slow."""
     n_rows, n_columns = matrix.shape
     if matrix.flags.f_contiguous or n_columns <= _NARROW:
         return matrix.T
@@ -76,6 +76,7 @@ def _transposed(matrix: NDArray[Any]) -> NDArray[Any]:
 
 
 def _is_row(value: Any, argument: str) -> bool:
+    """Whether an item of a list is a row of a matrix, rather than one value."""
     # Among groups, a tuple is one label.
     return isinstance(value, list | np.ndarray) or (
         isinstance(value, tuple) and argument != "groups"
@@ -88,7 +89,7 @@ def index_of(*arguments: Named) -> pd.Index:
 
 
 def split_varying(exog_group: Any, factors: Sequence[str]) -> list[Named | None]:
-    """The columns that vary by each factor; None where all of `exog` does."""
+    """The random-effects columns of each grouping factor; None if they are those of `exog`."""
     if not isinstance(exog_group, Mapping):
         return [None if exog_group is None else split(exog_group, "exog_group")] * len(factors)
     given = {str(name): values for name, values in exog_group.items()}
@@ -100,7 +101,7 @@ def split_varying(exog_group: Any, factors: Sequence[str]) -> list[Named | None]
 
 
 def read_numbers(values: Any, index: pd.Index, name: str) -> Column:
-    """A numeric column, whose values are NaN where it is missing."""
+    """Align `values` with `index` as one numeric column, with NaN where it is missing."""
     column = align(values, index, name)
     numbers = as_numbers(column, name)
     if numbers.ndim > 1:
@@ -120,7 +121,7 @@ def same_numbers(first: Any, second: Any) -> bool:
 
 @dataclass(frozen=True)
 class ArraySpec:
-    """Which column of which argument each design column came from.
+    """Which argument each model-matrix column came from, so that new rows are read alike.
 
     Attributes
     ----------
@@ -185,6 +186,7 @@ def single(values: Any, argument: str) -> tuple[str | None, Any]:
 
 
 def _require_same(first: Any, second: Any, index: pd.Index, name: str) -> None:
+    """Refuse new rows in which a column that `exog` and `exog_group` shared differs."""
     a, b = (read_numbers(values, index, f"Column {name!r}").values for values in (first, second))
     if ((a < b) | (a > b)).any():
         raise DataError(
@@ -193,7 +195,10 @@ def _require_same(first: Any, second: Any, index: pd.Index, name: str) -> None:
 
 
 def _match(named: Named, names: Sequence[str], argument: str, strict: bool) -> dict[str, Any]:
-    """Pair an argument's columns with `names`: by name where it has them, else by position."""
+    """Pair an argument's columns with `names`: by name where it has them, else by position.
+
+    With `strict`, columns that have other names are an error instead of being paired by position.
+    """
     by_name = {name: values for name, values in named if name is not None}
     absent = [name for name in names if name not in by_name]
     if not absent:

@@ -1,4 +1,4 @@
-"""Learn a design from arrays, as statsmodels' constructors take them."""
+"""Build the model matrices from arrays, as statsmodels' constructors take them."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def from_arrays(
     exog_group: Any = None,
     call: ModelCall = _DEFAULTS,
 ) -> tuple[Encoder, Rows]:
-    """Build a model's columns from the arguments of `hierreg.HierarchicalRidge`."""
+    """Build the encoder and the usable rows from the arguments of `hierreg.HierarchicalRidge`."""
     if isinstance(endog, str):
         raise OptionError(
             "endog is an array, not text. For a formula, call hierreg.ridge or lasso."
@@ -75,9 +75,11 @@ def from_arrays(
         raise DataError("exog or exog_group has no columns.")
     position = {name: j for j, name in enumerate(names)}
     factors = []
-    for name, own in zip(factor_names, varying, strict=True):
-        chosen = tuple(position[column] for column in own or exog_names)
-        factors.append(Factor(name, index[:0], chosen, (tuple(range(len(chosen))),), own is None))
+    for name, random_names in zip(factor_names, varying, strict=True):
+        chosen = tuple(position[column] for column in random_names or exog_names)
+        factors.append(
+            Factor(name, index[:0], chosen, (tuple(range(len(chosen))),), random_names is None)
+        )
     design = Design(
         None,
         endog_name or "y",
@@ -111,7 +113,11 @@ def from_arrays(
 
 
 class _Columns:
-    """The distinct numeric columns of `exog` and `exog_group`, by name."""
+    """The distinct numeric columns of `exog` and `exog_group`, by name.
+
+    A column of `exog_group` that equals one of `exog` is stored once. That is how a random slope is
+    matched with its fixed effect when there is no formula.
+    """
 
     def __init__(self, index: pd.Index) -> None:
         self.index = index
@@ -128,7 +134,7 @@ class _Columns:
             label = f"Column {position if name is None else name!r} of {argument}"
             column = read_numbers(values, self.index, label)
             numbers = column.values
-            # Its namesake first, in case exog holds the same column twice.
+            # Compare with the column of the same name first, in case exog holds the values twice.
             candidates = sorted(earlier, key=lambda other: other != name)
             shared = next((c for c in candidates if same_numbers(earlier[c].values, numbers)), None)
             if shared is None:

@@ -1,4 +1,4 @@
-"""Settle every name in a call's formula, weights and offset against the data's columns."""
+"""The arguments of a model, and what each name in its formula, weights and offset refers to."""
 
 from __future__ import annotations
 
@@ -44,7 +44,11 @@ class ModelCall:
 
 
 class ExpressionKey(NamedTuple):
-    """An expression's code, and whether it stands for groups, in which case it is only labels."""
+    """Identifies an expression in a call by its code and its role.
+
+    The same code may be both a predictor and a grouping column (a grouper), as `year` is in ``y ~
+    year + (1 | year)``. The two are evaluated apart, as a grouper's values are only labels.
+    """
 
     code: str
     is_grouper: bool = False
@@ -71,11 +75,13 @@ def resolve_call(
             raise
         raise FormulaError("\n".join([advice, *str(error).splitlines()[-2:]])) from None
     if parsed.has_dot:
+        # The dot stands for the columns that have no other role, so parse again with those.
         roles = [each for key, each in resolved.items() if key.is_grouper]
         roles += [resolved[ExpressionKey(parsed.response)], *computed.values()]
         used = {name for each in roles for name in each.expression.columns}
         for argument, given in extras.items():
-            # A Series stands for its column. Dask carries one along as the column "(weights)".
+            # A named Series counts as that column. On Dask it is added as "(weights)" or
+            # "(offset)".
             named = given if isinstance(given, str) else getattr(given, "name", None)
             used.update([named, f"({argument})"])
         others = [name for name in table.names if name not in used]
@@ -100,13 +106,14 @@ def with_expressions(
 def _resolve_formula(
     formula: Formula, table: InputFrame, namespace: Any
 ) -> dict[ExpressionKey, ResolvedExpression]:
-    """Settle the names in the response, the predictors and the grouping columns."""
+    """Resolve the names in the response, the predictors and the grouping columns."""
     keys = [ExpressionKey(code) for code in (formula.response, *formula.predictors)]
     keys += [ExpressionKey(code, is_grouper=True) for group in formula.factors for code in group]
     resolved = {}
     for key in dict.fromkeys(keys):
         with formula.locating_errors(key.code):
             resolved[key] = resolve_names(key.code, table, namespace)
+    # A term that is only removed is checked too: in "post-test", the user may mean one column.
     fitted = {key.code for key in keys}
     for code in (code for code in formula.spans if code not in fitted):
         try:
@@ -123,7 +130,10 @@ def _resolve_formula(
 def _as_terms(
     columns: Sequence[Hashable], formula: Formula, table: InputFrame, namespace: Any
 ) -> tuple[str, ...]:
-    """Columns as terms. One that the formula quotes keeps that spelling, so as to be one term."""
+    """Write column names as terms, with ``Q(...)`` where it is needed.
+
+    A column that the formula already quotes keeps that spelling, or it would become two terms.
+    """
     quoted = [
         resolve_names(code, table, namespace) for code in formula.spans if code.startswith("Q(")
     ]

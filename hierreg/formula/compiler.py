@@ -1,19 +1,24 @@
-"""Compile the Python inside a formula, settling once what each name in it stands for."""
+"""Compile the Python code of one expression in a formula, such as ``np.log(x + 1)``.
+
+Each name is resolved once, to a column of the data, a variable of the caller or a built-in
+function, and is replaced by a generated identifier. The same walk over the syntax tree records the
+facts in `CompiledExpression`, which spare later checks on the data.
+"""
 
 from __future__ import annotations
 
 import ast
 import builtins
 from collections.abc import Callable, Container, Hashable
-from dataclasses import dataclass, field
 from difflib import get_close_matches
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 import patsy.builtins
 
 from hierreg.errors import FormulaError, LimitError, listing
+from hierreg.formula.compiled_expression import CompiledExpression, TransformCall
 from hierreg.formula.polynomials import poly
 from hierreg.formula.transforms import StatefulTransform, find_transform
 
@@ -28,83 +33,12 @@ _ELEMENTWISE = (
     *(ast.unaryop, ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Load),
 )
 _STATISTICS = {"mean", "median", "std", "var", "min", "max", "sum"}
-# Calls that deal with missing values themselves. The first kind fills them from other rows.
+# Calls that handle missing values themselves. The carriers fill them from other rows.
 _CARRIERS = {"ffill", "bfill", "interpolate"}
 _FILLERS = _CARRIERS | {
     *("fillna", "combine_first", "nan_to_num"),
     *("isna", "isnull", "notna", "notnull", "isnan", "isfinite"),
 }
-
-
-@dataclass(frozen=True)
-class TransformCall:
-    """One call of a stateful transform.
-
-    Attributes
-    ----------
-    source : str
-        The call as it was typed.
-    inner : range
-        The sites among its arguments.
-    data_in_options : bool
-        Whether an option, such as a spline's knots, is computed from a column.
-    """
-
-    source: str
-    inner: range
-    data_in_options: bool
-
-
-@dataclass
-class CompiledExpression:
-    """A compiled expression.
-
-    Attributes
-    ----------
-    code : code object
-        Evaluated with `constants`, `columns` and `transforms` filled in under their keys.
-    columns : dict
-        The data columns that it reads, by the identifier that stands for each.
-    names : dict
-        What it takes from the caller, by the caller's name.
-    constants : dict
-        Every value other than a column or transform, by identifier.
-    transforms : dict
-        Each call of a stateful transform, by identifier, from left to right.
-    sites : dict of int to Site
-        The same calls, by their position in `transforms`.
-    bare : bool
-        Whether it only names a column, as ``Q("a b")`` does.
-    elementwise : bool
-        Whether the text alone shows that each row's result depends on that row only.
-    summarises : bool
-        Whether the text alone shows the opposite, as by taking a statistic of a column.
-    bitwise : set
-        The columns that are operands of ``|`` or ``&`` outside of ``I(...)``.
-    compared : list of pairs
-        Columns, each with a literal that it is tested to equal.
-    ranked : set
-        The columns that are operands of ``<``, ``>`` or ``between``.
-    filled : set
-        The columns whose missing values it deals with, as ``x.fillna(0)`` does.
-    divides : bool
-        Whether it has ``%`` or ``//``, which look at a number's last digits.
-    """
-
-    code: CodeType = field(init=False)
-    columns: dict[str, Hashable] = field(default_factory=dict)
-    names: dict[str, Any] = field(default_factory=dict)
-    constants: dict[str, Any] = field(default_factory=dict)
-    transforms: dict[str, StatefulTransform] = field(default_factory=dict)
-    transform_calls: dict[int, TransformCall] = field(default_factory=dict)
-    bare: bool = False
-    elementwise: bool = True
-    aggregates: bool = False
-    bitwise: set[Hashable] = field(default_factory=set)
-    compared: list[tuple[Hashable, Any]] = field(default_factory=list)
-    ranked: set[Hashable] = field(default_factory=set)
-    filled: set[Hashable] = field(default_factory=set)
-    divides: bool = False
 
 
 def compile_source(
@@ -113,10 +47,10 @@ def compile_source(
     namespace: Any,
     adopt: Callable[[str, Any], bool] = lambda name, value: False,
 ) -> CompiledExpression:
-    """Compile `source`. A name is one of `columns`, else in `namespace`, else built in.
+    """Compile `source`, looking each name up in `columns`, then `namespace`, then the built-ins.
 
-    `adopt` is shown each value that is taken from `namespace`, and says whether it has made it a
-    column.
+    `adopt` is called with each name and value that is taken from `namespace`. It returns True if it
+    has added the value to the data, after which the name counts as a column.
     """
     resolver = _NameResolver(source, columns, namespace, adopt)
     try:
@@ -178,18 +112,18 @@ def _too_long() -> LimitError:
 
 
 def _segment(source: str, node: ast.expr) -> str:
-    """A node as it was typed. The parser's own names are normalised: µ becomes μ."""
+    """The text of a node as it was typed. Python's parser normalises names: µ becomes μ."""
     return source.encode()[node.col_offset : node.end_col_offset].decode()
 
 
 def _as_number(value: Any) -> Any:
-    """Booleans as 0 and 1, since in NumPy their sum is "or" and their exp is a float16."""
+    """Convert booleans to 0.0 and 1.0. In NumPy their sum is "or", and their exp a float16."""
     is_boolean = getattr(getattr(value, "dtype", None), "kind", None) == "b"
     return value.astype(np.float64) if is_boolean else value
 
 
 def _negated(value: Any) -> Any:
-    """~ as "not", also for conditions that are stored as 0 and 1, whose bits it would flip."""
+    """Apply ~ as "not", also to conditions stored as 0 and 1, whose bits Python would flip."""
     if getattr(getattr(value, "dtype", None), "kind", "b") == "b":
         return ~value
     if not ((value == 0) | (value == 1)).all():
@@ -198,7 +132,12 @@ def _negated(value: Any) -> Any:
 
 
 class _NameResolver(ast.NodeTransformer):
-    """Gives every use of a name its own meaning, so that a column cannot shadow a function."""
+    """Replaces each name by a generated identifier, and fills in a `CompiledExpression`.
+
+    Every use of a name is resolved by itself, so ``C(C)`` works when a column is named ``C``.
+    `inside_i` is true within ``I(...)``. `in_option` is true within a keyword argument or a lookup
+    table, whose values are settings rather than a value per row.
+    """
 
     def __init__(
         self,
@@ -209,7 +148,7 @@ class _NameResolver(ast.NodeTransformer):
     ) -> None:
         self.source, self.columns, self.namespace, self.adopt = source, columns, namespace, adopt
         self.compiled = CompiledExpression()
-        self.protected = False
+        self.inside_i = False
         self.in_option = False
 
     def generic_visit(self, node: ast.AST) -> ast.AST:
@@ -227,13 +166,13 @@ class _NameResolver(ast.NodeTransformer):
         return super().generic_visit(node)
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
-        if isinstance(node.op, ast.BitOr | ast.BitAnd) and not self.protected:
+        if isinstance(node.op, ast.BitOr | ast.BitAnd) and not self.inside_i:
             operands = (side for side in (node.left, node.right) if isinstance(side, ast.Name))
             self.compiled.bitwise.update(side.id for side in operands if side.id in self.columns)
         self.compiled.divides |= isinstance(node.op, ast.Mod | ast.FloorDiv)
         self.generic_visit(node)
         if isinstance(node.op, ast.Add | ast.Sub):
-            # One operand that counts makes the other count too.
+            # If one operand is a number, NumPy converts the other one too.
             node.right = self.as_number(node.right)
         return node
 
@@ -270,7 +209,7 @@ class _NameResolver(ast.NodeTransformer):
         if function is patsy.builtins.Q and len(node.args) == 1 and not node.keywords:
             return self.variable(self.quoted_name(node.args[0]))
         is_statistic = getattr(node.func, "attr", "").removeprefix("nan") in _STATISTICS
-        # A further argument may be an axis. A keyword's value may set a spline's knots, once.
+        # Only a call on one whole column is a statistic: a further argument may be an axis.
         is_statistic &= len(node.args) + len(node.keywords) == (function is not _ABSENT)
         columns_before, position = len(self.compiled.columns), len(self.compiled.transforms)
         called = getattr(node.func, "attr", None) or getattr(node.func, "id", None)
@@ -289,8 +228,8 @@ class _NameResolver(ast.NodeTransformer):
             )
         if not (is_ufunc or is_identity or (transform and transform.n_arrays != 0)):
             self.compiled.elementwise = False
-        outer, self.protected = self.protected, self.protected or is_identity
-        # A table to look values up in is no column, even if it is as long as one.
+        outer, self.inside_i = self.inside_i, self.inside_i or is_identity
+        # A lookup table is not a column, even if it has as many entries as the data have rows.
         is_lookup = getattr(node.func, "attr", None) in ("map", "replace", "isin")
         in_option, self.in_option = self.in_option, self.in_option or is_lookup
         node.args = [self.visit(arg) for arg in node.args]
@@ -298,7 +237,7 @@ class _NameResolver(ast.NodeTransformer):
         if is_ufunc and not any("?->" in types for types in function.types):
             node.args = [a if isinstance(a, ast.Starred) else self.as_number(a) for a in node.args]
         node.keywords = [self.visit(keyword) for keyword in node.keywords]
-        self.protected = outer
+        self.inside_i = outer
         if isinstance(node.func, ast.Attribute) and node.args:
             if node.func.attr == "isin":
                 self.note_comparison(node.func.value, getattr(node.args[0], "elts", []))
@@ -314,17 +253,20 @@ class _NameResolver(ast.NodeTransformer):
         return node
 
     def note_comparison(self, subject: ast.expr, options: list[ast.expr]) -> None:
+        """Record that a column is tested for equality with some literals."""
         if isinstance(subject, ast.Name) and subject.id in self.compiled.columns:
             literals = [option.value for option in options if isinstance(option, ast.Constant)]
             self.compiled.compared += [(self.compiled.columns[subject.id], x) for x in literals]
 
     def note_ranking(self, *operands: ast.expr) -> None:
+        """Record the columns among the operands of an inequality."""
         keys, columns = (getattr(operand, "id", "") for operand in operands), self.compiled.columns
         self.compiled.ranked.update(columns[key] for key in keys if key in columns)
 
     def transform_call(
         self, call: ast.Call, position: int, transform: StatefulTransform
     ) -> TransformCall:
+        """Describe the call of a stateful transform, whose arguments have been visited."""
         options = [*call.args[transform.n_arrays or len(call.args) :]]
         options += [keyword.value for keyword in call.keywords if keyword.arg != "x"]
         names = {getattr(node, "id", None) for option in options for node in ast.walk(option)}
@@ -344,6 +286,7 @@ class _NameResolver(ast.NodeTransformer):
         return _BUILT_IN.get(node.id, _ABSENT)
 
     def module_member(self, node: ast.Attribute) -> Any:
+        """The value of an attribute such as ``np.log``, or `_ABSENT` if it is not in a module."""
         base = node.value
         if isinstance(base, ast.Attribute):
             module = self.module_member(base)
@@ -356,6 +299,7 @@ class _NameResolver(ast.NodeTransformer):
         return getattr(module, node.attr)
 
     def quoted_name(self, node: ast.expr) -> Any:
+        """The column's name that is the argument of ``Q(...)``."""
         if isinstance(node, ast.Constant):
             return node.value
         if isinstance(node, ast.Name) and isinstance(self.namespace.get(node.id), str):
@@ -363,6 +307,7 @@ class _NameResolver(ast.NodeTransformer):
         raise FormulaError("Q takes a column's name in quotes, as in Q('unit price').")
 
     def variable(self, name: Any) -> ast.Name:
+        """The identifier for a name that is not called: a column if possible, else a constant."""
         value = _ABSENT if name in self.columns else self.namespace.get(name, _ABSENT)
         if name in self.columns or (
             value is not _ABSENT and not self.in_option and self.adopt(name, value)
@@ -389,6 +334,7 @@ class _NameResolver(ast.NodeTransformer):
 
     @staticmethod
     def identifier(slots: dict[str, Any], prefix: str, value: Any) -> ast.Name:
+        """Store `value` in `slots` under a new identifier, and return the node that reads it."""
         key = f"{prefix}{len(slots)}"
         slots[key] = value
         return ast.Name(key, ast.Load())

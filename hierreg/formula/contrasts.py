@@ -13,15 +13,17 @@ from hierreg.formula.factor_evaluation import EvaluatedExpression
 
 # The attribute that names a contrast's reference, by label or by position.
 _REFERENCES = {patsy.Treatment: "reference", patsy.Sum: "omit"}
-# These compare the levels that there are, whatever lies between them.
+# Dropping an unused level does not change what these contrasts say about the others.
 _SPACING_FREE = (patsy.Treatment, patsy.Sum, patsy.Helmert, patsy.Diff)
 
 
 def with_unused_categories(evaluated: EvaluatedExpression) -> EvaluatedExpression:
-    """Settle the levels and the contrast, so that this means what it does on all categories.
+    """Choose the levels and the contrast of a Categorical that may have unused categories.
 
-    Unused categories are left out where that changes no other coefficient's meaning. They stay
-    for ``Poly``, a matrix or the caller's own contrast, in which each category has its place.
+    Unused categories are dropped, as by R's ``droplevels``, where that changes the meaning of no
+    other coefficient. They stay for ``Poly``, a matrix or the caller's own contrast, which depend
+    on each category's position. A reference level given by position is counted among all
+    categories.
     """
     column, contrast = evaluated.column, evaluated.contrast
     if contrast is None or evaluated.levels is not None or not column.from_categorical:

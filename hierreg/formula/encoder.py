@@ -1,4 +1,4 @@
-"""The frozen recipe that turns any rows into a fitted model's columns."""
+"""Build a fitted model's model-matrix columns from any rows, as Patsy's ``DesignInfo`` does."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _TO_PREDICT = (
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Encoder:
-    """Everything that was learned from the training rows about how to read rows. It holds none.
+    """The terms, levels, contrasts and transform states of a model. It holds no rows.
 
     Attributes
     ----------
@@ -40,11 +40,11 @@ class Encoder:
     response : Expression
     variables : tuple of Variable
     matrix_columns : tuple
-        For each of ``design.names``, the parts of `variables` that it multiplies.
+        For each of ``design.names``, the columns of `variables` whose product it is.
     groupings : tuple of tuple of Expression
-        For each factor, the columns whose combinations are its groups.
+        For each grouping factor, the columns whose combinations are its groups.
     weights, offset : str, Expression, float or bool
-        A column's name, an expression or one number; or else whether an array was given.
+        A column's name, an expression or one number; True for an array, and False for none.
     missing : {"drop", "raise"}
     verbatim : tuple of str
         The grouping columns that were Categoricals, whose spelling is therefore not questioned.
@@ -84,12 +84,12 @@ class Encoder:
 
     @cached_property
     def groupers(self) -> list[Expression]:
-        """The distinct expressions in `groupings`."""
+        """The grouping columns: the distinct expressions in `groupings`."""
         return list(dict.fromkeys(grouper for grouping in self.groupings for grouper in grouping))
 
     @cached_property
     def group_lookups(self) -> list[LabelLookup]:
-        """What finds rows' labels among each factor's."""
+        """For each grouping factor, the lookup from a label to its group's position."""
         return [LabelLookup(factor.labels) for factor in self.design.factors]
 
     def encode(
@@ -158,7 +158,7 @@ class Encoder:
         return rows, labels
 
     def encode_again(self, data: Any, **extras: Any) -> Rows:
-        """Read some of a formula's own training rows, with codes into the design's labels."""
+        """Read training rows again, as a Dask partition is; codes refer to the model's groups."""
         usable, values = self.select_training(InputFrame(data), extras)
         codes = self._find_groups(values, refuse_new=False)
         for factor, found in zip(self.design.factors, codes, strict=True):
@@ -172,7 +172,7 @@ class Encoder:
     def encode_table(
         self, table: InputFrame, extras: Mapping[str, Any], *, allow_empty: bool
     ) -> tuple[Rows, tuple[pd.Index, ...]]:
-        """`encode_batch`, for arguments that are already gathered in a table."""
+        """Like `encode_batch`, for arguments that are already gathered in one frame."""
         usable, values = self.select_training(table, extras)
         if not allow_empty:
             usable.require_rows()
@@ -200,9 +200,9 @@ class Encoder:
         return replace(self, design=replace(self.design, factors=factors))
 
     def columns(self, values: _Values, n_rows: int, advice: str = _TO_PREDICT) -> Floats:
-        """(len(design.names), n_rows): the design's columns, from the values of `predictors`.
+        """(len(design.names), n_rows): the model-matrix columns, from the values of `predictors`.
 
-        `advice` says what to do about a level that the model does not have.
+        `advice` ends the error message about a level that the model does not have.
         """
         if n_rows == 0:
             return np.empty((len(self.matrix_columns), 0))
@@ -242,6 +242,7 @@ class Encoder:
         return usable.rows(self.columns(values, len(endog), _TO_FIT), endog, codes)
 
     def _find_groups(self, values: _Values, refuse_new: bool) -> list[Ints]:
+        """For each grouping factor, the (n,) positions of the rows' groups; -1 for a new group."""
         coded = {
             grouper: factorize(values[grouper], grouper.name, sort=False)
             for grouper in self.groupers
@@ -271,12 +272,12 @@ def columns_of(expressions: Iterable[Expression]) -> list[Hashable]:
 
 
 def required_by(expressions: Iterable[Expression]) -> list[Hashable]:
-    """The data columns in which a missing value makes some expressions leave out a row."""
+    """The data columns that must not be missing for some expressions to have a value."""
     return list(dict.fromkeys(name for each in expressions for name in each.required))
 
 
 def number_groups(groupings: Sequence[Sequence[Expression]], values: _Values) -> list[Coded]:
-    """Each factor's codes and labels, numbering a column once however many factors use it."""
+    """Each grouping factor's group codes and labels. A shared column is factorised once."""
     groupers = dict.fromkeys(grouper for grouping in groupings for grouper in grouping)
     coded = {
         grouper: factorize(values[grouper], f"The grouping column {grouper.name}")
@@ -289,7 +290,7 @@ def number_groups(groupings: Sequence[Sequence[Expression]], values: _Values) ->
 
 
 def find_levels(lookup: LabelLookup, column: Column, name: str, advice: str = _TO_FIT) -> Ints:
-    """Each row's position among a categorical predictor's levels, where it must be."""
+    """(n,): each row's position among a categorical predictor's levels; refuses a new level."""
     coded = [factorize(column, name, sort=False)]
     codes = lookup.find(coded, name)
     if (unseen := codes < 0).any():
@@ -301,11 +302,13 @@ def find_levels(lookup: LabelLookup, column: Column, name: str, advice: str = _T
 
 
 def _first(coded: Sequence[Coded], rows: Bools) -> str:
+    """The label of the first row in the mask `rows`, for an error message."""
     row = np.flatnonzero(rows)[:1]
     return ":".join(repr(labels[codes[row]].item()) for codes, labels in coded)
 
 
 def _evaluate(expressions: Sequence[Expression], usable: UsableRows) -> _Values:
+    """Evaluate expressions on the usable rows, and drop the rows where a result is missing."""
     for expression in expressions:
         expression.require_rowwise()
     if usable.view.size == 0:

@@ -1,4 +1,4 @@
-"""Evaluate one expression of a formula, on training rows and then alike on any others."""
+"""One expression of a formula (a factor, to Patsy), evaluated alike on training and new rows."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ from hierreg.data.frames import RowView
 from hierreg.data.label_types import kinds_of, refuse_disguised_numbers, require_text_in_order
 from hierreg.data.labels import Coded, is_whole
 from hierreg.errors import DataError, FormulaError, HierregError, StorageError, listing
-from hierreg.formula.compiler import CompiledExpression, compile_source
+from hierreg.formula.compiled_expression import CompiledExpression
+from hierreg.formula.compiler import compile_source
 from hierreg.formula.portable import Unavailable, picklable
 from hierreg.formula.probes import Probes, agree, comparable, try_on
 from hierreg.formula.snapshots import is_constant, is_frozen
@@ -32,7 +33,7 @@ _PER_ROW = (
 
 @dataclass(frozen=True, eq=False)
 class Expression:
-    """A column, or Python code over columns, with all that it needs and has learned.
+    """A column, or Python code over columns, with all that is needed to evaluate it again.
 
     Attributes
     ----------
@@ -45,21 +46,21 @@ class Expression:
     names : dict
         What it takes from the caller's environment.
     states : dict of int to dict
-        What each stateful transform has learned, by its place in the code.
+        The state of each stateful transform, by its position in the code from left to right.
     integers : tuple
         The columns that the code sees as integers. It sees other numbers as floats, which do not
         overflow.
     categories : dict
         The columns that the code sees as Categoricals, with their labels and whether these are
         ordered.
-    clocks : dict
+    time_types : dict
         The columns of timestamps or durations, with the unit and the time zone that the code sees.
     rowwise : bool
         Whether each row's value depends on that row only.
-    gaps : bool
-        Whether a NaN in the result means "missing" rather than "undefined".
+    nan_is_missing : bool
+        Whether a NaN in the result drops the row. If not it is an error, as for log(-1).
     probes : Probes or None
-        What the code gave in training, if it depends on `changeable` names.
+        Test inputs and the results that they gave in training, if there are `changeable` names.
     """
 
     name: str
@@ -89,17 +90,17 @@ class Expression:
 
     @cached_property
     def required(self) -> Sequence[Hashable]:
-        """The columns without which a row has no value."""
+        """The columns in which a missing value drops the row: all but those that the code fills."""
         filled = () if self.source is None else self.compiled.filled
         return [name for name in self.columns if name not in filled]
 
     @property
     def changeable(self) -> list[str]:
-        """The caller's names that may come to mean something else, here or after loading."""
+        """The caller's functions and objects that may behave differently later or after loading."""
         return [name for name, value in self.names.items() if not is_constant(value)]
 
     def evaluate(self, view: RowView) -> Column:
-        """The values on some rows."""
+        """The expression's values on the rows of `view`."""
         if self.source is None:
             return view[self.columns[0]]
         if self.probes is not None:
@@ -117,7 +118,7 @@ class Expression:
         """Refuse to go on if the caller's functions or objects now give other values."""
         if "verified" in vars(self):
             return
-        _ = self.compiled  # A name that is not there at all has an error of its own.
+        _ = self.compiled  # A name that could not be loaded has a clearer error of its own.
         if not probes.still_hold(self.evaluate_leniently):
             raise FormulaError(
                 f"{self.name} no longer gives the values that it gave when the model was built: "
@@ -128,7 +129,10 @@ class Expression:
             vars(self)["verified"] = True
 
     def _require_no_rank(self, name: Hashable, view: RowView, column: Column) -> None:
-        """Refuse labels that a Categorical did not have, if it matters where they would rank."""
+        """Refuse new categories of the column `name` if the result depends on their order.
+
+        The test is to evaluate again with the new categories first, and then with them last.
+        """
         known = self.categories[name][0]
         unseen = self._unseen(name, _coded(view[name])[1])
         for order in (unseen.append(known), known.append(unseen)) if len(unseen) else ():
@@ -171,7 +175,7 @@ class Expression:
 
     @contextmanager
     def naming_errors(self, view: RowView) -> Iterator[None]:
-        """Put this expression's name to whatever goes wrong with it on some rows."""
+        """Add this expression's name to any error that is raised while it is evaluated."""
         try:
             yield
         except HierregError as error:
@@ -184,13 +188,13 @@ class Expression:
             ) from error
 
     def refuse_arithmetic_on_text(self, view: RowView) -> None:
-        """Name the input to blame, once plain arithmetic has failed or has given no numbers."""
+        """After arithmetic has failed, name any input that holds numbers or dates as text."""
         for name in self.columns if self.compiled.elementwise else ():
             if view[name].labels is not None and not view[name].from_categorical:
                 refuse_disguised_numbers(view[name].used_labels(), f"Column {name!r}", "")
 
     def read(self, result: Any, invalid: bool, size: int) -> Column:
-        """Check what `run` returned."""
+        """Convert the result of `run` to a column, refusing NaN unless it means "missing"."""
         column = self._as_column(result, size)
         has_nan = column.missing is not None and column.values.dtype.kind == "f"
         if has_nan and (invalid or not self.nan_is_missing):
@@ -257,7 +261,7 @@ class Expression:
         elif kind == "b" or name in self.integers:
             values = values.copy()
         elif self.compiled.divides and kind != "f" and not is_whole(values):
-            # In training, this has the code run again on the integers.
+            # In training, `first_run` catches this error and runs the code again on integers.
             raise FormulaError(
                 f"{self.name} needs more digits of {name!r} than a float holds. Compute it as a "
                 "column first."
@@ -291,7 +295,7 @@ class Expression:
         }
 
     def require_rowwise(self) -> None:
-        """Refuse to evaluate on new rows what would then mean something else."""
+        """Refuse new rows if the values depend on other rows, as in ``x - x.mean()``."""
         if not self.rowwise:
             raise DataError(
                 f"{self.name} depends on other rows, so it would mean something else on new "
@@ -320,7 +324,7 @@ def _coded(column: Column) -> Coded:
 
 
 def _is_reordered(result: Any) -> bool:
-    """Whether pandas carries the rows' positions in another order, as after ``groupby.rolling``."""
+    """Whether a pandas result has the rows in another order, as after ``groupby.rolling``."""
     if not isinstance(result, pd.Series | pd.DataFrame):
         return False
     positions = result.index.get_level_values(-1)
@@ -337,6 +341,7 @@ def time_type_of(column: Column) -> tuple[str, str] | None:
 
 
 def _labels_by_row(column: Column) -> Any:
+    """(n,): each row's label in the labels' own dtype, or NA where it is missing."""
     if column.labels is None:
         return column.values
     return pd.api.extensions.take(

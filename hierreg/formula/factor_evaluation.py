@@ -1,4 +1,9 @@
-"""Bind a formula's expressions to the training data, and learn how each one behaves."""
+"""Factor evaluation, in Patsy's sense: the first evaluation of each expression of a formula.
+
+`resolve_names` finds the columns and variables that an expression uses. `evaluate_on_training` then
+computes it, lets its stateful transforms memorise their states, and finds out what prediction must
+know: whether it needs integers, whether it depends on other rows, and what a NaN in it means.
+"""
 
 from __future__ import annotations
 
@@ -20,9 +25,9 @@ from hierreg.formula.expression import CATEGORICAL_BOX, Expression, time_type_of
 from hierreg.formula.probes import make_probes, silenced
 from hierreg.formula.snapshots import snapshot
 
-# As a float, the integer 7 would be spelled "7.0".
+# Code that converts to text must see integers as such, or 7 would become "7.0".
 MAKES_TEXT = re.compile(r"\b(astype|map|apply)\(\W?str(ing)?\b")
-# Code that asks for NaN, or looks values up, makes missing rows on purpose.
+# Code that mentions NaN, or looks values up, gives missing values on purpose.
 _MAKES_MISSING = re.compile(r"\b(nan|NA|None|map|mask|(?<!np\.)where|replace|to_numeric)\b")
 _READS_INDEX = re.compile(r"\bindex\b|groupby\(([^)]*level|\W*['\"])")
 _PROBE_ROWS = 32
@@ -30,7 +35,11 @@ _PROBE_ROWS = 32
 
 @dataclass(frozen=True)
 class ResolvedExpression:
-    """An expression whose names are settled. `options` is ``C(None, ...)``, if it had any."""
+    """An expression whose names are resolved, but which has not yet been evaluated.
+
+    `categorical` says whether it stood inside ``C(...)``. If that call had further arguments,
+    `options` is the expression ``C(None, ...)`` that computes them.
+    """
 
     expression: Expression
     categorical: bool = False
@@ -39,7 +48,7 @@ class ResolvedExpression:
 
 @dataclass(frozen=True)
 class EvaluatedExpression:
-    """An expression with its training values.
+    """An expression with its values on the training rows.
 
     `categorical`, `contrast` and `levels` are what ``C(...)`` asked for.
     """
@@ -89,7 +98,10 @@ def _resolve_source(name: str, source: str, table: InputFrame, namespace: Any) -
 
 
 def _adopt(table: InputFrame, name: str, value: Any) -> bool:
-    """Treat a caller's variable that has a value per row as a column, which new data must have."""
+    """Add a caller's variable to the data if it has a value per row; return whether it has.
+
+    New data must then have a column of that name.
+    """
     if is_dask(value):
         raise FormulaError(f"{name!r} is a Dask collection. Make it a column of the data.")
     shape = (len(value),) if isinstance(value, list) else getattr(value, "shape", ())
@@ -129,7 +141,7 @@ def evaluate_on_training(
             expression = with_changes(expression, states={})
             column = view.select(expression.evaluate(RowView(table)))
         elif not rowwise or (column.missing is not None and not nan_is_missing):
-            expression.read(result, invalid, view.size)  # More can be refused now.
+            expression.read(result, invalid, view.size)  # Raises if a NaN is an error.
         expression = _with_probes(expression, view)
     if resolved.options is not None:
         # In C(C(f, Sum), levels=...), the inner call supplies what the outer one leaves out.
@@ -147,7 +159,10 @@ def means_nan_as_missing(expression: Expression) -> bool:
 
 
 def drop_rows(evaluated: EvaluatedExpression, view: RowView, kept: Bools) -> EvaluatedExpression:
-    """Narrow to the rows `kept`, now those of `view`, and let transforms learn from them only."""
+    """Keep the rows in the mask `kept`, which are those of `view`.
+
+    Stateful transforms memorise their states again, so that these come from the fitted rows only.
+    """
     if not evaluated.expression.states or not evaluated.expression.rowwise:
         return replace(evaluated, column=evaluated.column.take(kept))
     expression = with_changes(evaluated.expression, states={}, probes=None)
@@ -156,7 +171,7 @@ def drop_rows(evaluated: EvaluatedExpression, view: RowView, kept: Bools) -> Eva
 
 
 def _with_probes(expression: Expression, view: RowView) -> Expression:
-    """Record what the caller's own functions and objects give, to hold them to it later."""
+    """Add probes, which detect a later change in the caller's own functions and objects."""
     if not (expression.rowwise and expression.changeable):
         return expression
     probes = make_probes(expression.evaluate_leniently, expression.columns, view)
@@ -164,14 +179,19 @@ def _with_probes(expression: Expression, view: RowView) -> Expression:
 
 
 def with_changes(expression: Expression, **changes: Any) -> Expression:
-    """`dataclasses.replace`, without compiling again."""
+    """Like `dataclasses.replace`, but keeping the compiled code."""
     varied = replace(expression, **changes)
     vars(varied)["compiled"] = expression.compiled
     return varied
 
 
 def first_run(expression: Expression, view: RowView, labels: bool) -> tuple[Expression, Any, bool]:
-    """Run the code on floats, unless it needs integers or makes labels or text from them."""
+    """Run the code for the first time, and decide whether it sees integer columns as such.
+
+    Floats are preferred because they do not overflow. Integers are used if the code fails on
+    floats, or makes labels or text. Returns the expression followed by the results of
+    `Expression.run`.
+    """
     integers = tuple(
         name
         for name in expression.columns
@@ -193,7 +213,10 @@ def first_run(expression: Expression, view: RowView, labels: bool) -> tuple[Expr
 def _refuse_use_of_index(
     expression: Expression, table: InputFrame, view: RowView, result: Any
 ) -> None:
-    """Refuse code that gives another `result`, or any at all, when it sees the frame's index."""
+    """Refuse code whose result depends on the frame's index, which expressions do not see.
+
+    `result` is what the code gave without the index, or None if it failed.
+    """
     if expression.compiled.elementwise:
         return
     # The caller's functions may read the index, and the caller's Series line up by it.
@@ -220,10 +243,10 @@ def _flat(result: Any) -> pd.Series:
 
 
 def _is_rowwise(expression: Expression, view: RowView, column: Column) -> bool:
-    """Try whether a few rows get the same values without the others.
+    """Whether each row's value depends on that row only, tested by evaluating a few rows alone.
 
-    The rows with extreme inputs and results are tried alone, as they are the ones that show
-    clipping at a quantile or a comparison with the median.
+    The rows with extreme inputs and results are tried one at a time, as they are the ones that
+    reveal clipping at a quantile or a comparison with the median.
     """
     if expression.compiled.elementwise or expression.compiled.aggregates:
         return not expression.compiled.aggregates
@@ -238,7 +261,7 @@ def _is_rowwise(expression: Expression, view: RowView, column: Column) -> bool:
 
 
 def _is_sequential(expression: Expression, view: RowView, column: Column) -> bool:
-    """Whether the order of the rows matters, beyond the rounding of sums."""
+    """Whether the values depend on the order of the rows, as those of a lag do."""
     shuffled = np.random.default_rng(0).permutation(view.size)
     return not _agrees(expression, view, column, shuffled, 1e-5)
 

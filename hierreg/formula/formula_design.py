@@ -1,4 +1,8 @@
-"""Learn a design from a formula and a frame."""
+"""Build the model matrices from a formula and a frame.
+
+The steps are: parse the formula and resolve its names, drop the rows with missing values, evaluate
+each expression, lay out the columns of the fixed effects and of each bar, and fill them in.
+"""
 
 from __future__ import annotations
 
@@ -55,14 +59,18 @@ def from_formula(call: ModelCall, data: Any) -> tuple[Encoder, Rows]:
 def evaluate_all(
     formula: Formula, resolved: dict[ExpressionKey, ResolvedExpression], usable: UsableRows
 ) -> tuple[dict[ExpressionKey, EvaluatedExpression], Bools | None]:
-    """Evaluate expressions on a selection and narrow it; also return the rows kept, unless all."""
+    """Evaluate the expressions on the usable rows, then drop the rows where one is missing.
+
+    Returns the expressions with their values before that drop, and the mask of the rows that were
+    kept, which is None if all were.
+    """
     evaluated = {}
     for key, each in resolved.items():
         with formula.locating_errors(key.code):
             evaluated[key] = evaluate_on_training(
                 each, usable.table, usable.view, labels=key.is_grouper
             )
-    # An expression can make gaps of its own: a lag, or a bin that does not cover every value.
+    # An expression can itself give missing values: a lag, or bins that do not cover every value.
     return evaluated, usable.narrow((key.code, each.column) for key, each in evaluated.items())
 
 
@@ -72,9 +80,11 @@ def assemble(
     evaluated: dict[ExpressionKey, EvaluatedExpression],
     n_rows: int,
 ) -> tuple[Encoder, Floats, list[Column], list[Ints]]:
-    """Lay out the design. Of each expression it needs only a few rows of each value.
+    """Choose the levels, contrasts and model-matrix columns, and build the encoder.
 
-    Also returns those values as read: the response's, each predictor's, and each factor's codes.
+    A few rows of each distinct value are enough for this, which is all that Dask supplies. Also
+    returns the response's values, each predictor's numbers or level codes, and each grouping
+    factor's group codes.
     """
     response = evaluated[ExpressionKey(formula.response)]
     if response.categorical:
@@ -138,7 +148,7 @@ def _variable(evaluated: EvaluatedExpression) -> tuple[Variable, Column]:
         labels = None if column.labels is None else column.used_labels()
         if labels is None or kinds_of(labels) == {"numbers"}:
             return Variable(expression, None, column.width), finite_numbers(column, name)
-        # Text that the formula itself spells, as in x.astype(str), is meant as labels.
+        # Text that the formula itself makes, as with x.astype(str), is meant as categories.
         if not MAKES_TEXT.search(expression.source or "") or kinds_of(labels) != {"text"}:
             require_categories(column, name, MAX_COLUMNS)
     codes, levels = factorize(column, name, sort=not column.from_categorical)
@@ -148,6 +158,7 @@ def _variable(evaluated: EvaluatedExpression) -> tuple[Variable, Column]:
 
 
 def _given_levels(levels: Any) -> pd.Index:
+    """Check the argument of ``C(..., levels=...)``."""
     try:
         index = plain_index(pd.Series(list(levels), dtype=object))
         if index.is_unique and len(index) and not index.hasnans:
@@ -160,6 +171,10 @@ def _given_levels(levels: Any) -> pd.Index:
 def _factor(
     formula: Formula, layout: ColumnLayout, name: str, labels: pd.Index, bars: list[Bar]
 ) -> Factor:
+    """One grouping factor with the random-effects columns of all its bars.
+
+    Each ``|`` gives one block of correlated random effects, and ``||`` a block per column.
+    """
     columns: list[int] = []
     blocks: list[tuple[int, ...]] = []
     for bar in bars:

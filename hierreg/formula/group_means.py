@@ -1,4 +1,4 @@
-"""Group means of a model's columns as further predictors, which remember the training groups."""
+"""Group means of model-matrix columns as further fixed effects, after Mundlak (1978)."""
 
 from __future__ import annotations
 
@@ -17,19 +17,20 @@ from hierreg.formula.encoder import Encoder, columns_of, number_groups, required
 from hierreg.formula.expression import Expression
 from hierreg.formula.model_matrix import MatrixColumn, Variable, VariableColumn
 
-# A column whose mean is taken, and one that multiplies the mean, if any.
+# The position of the column that is averaged, and of one that multiplies the mean, if any.
 MeanTerm = tuple[int, int | None]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class GroupMeans(Expression):
-    """For each row, its group's means: those of training, or for a new group those of its rows.
+    """Each row's group means: from training, or from the given rows for a new group.
 
     Attributes
     ----------
     encoder : Encoder
-        Of the model without these means.
+        The encoder of the model without these means.
     factor : int
+        The position of the grouping factor.
     sources : tuple of int
         The m columns of `encoder` that are averaged.
     means : (G, m) array
@@ -44,7 +45,7 @@ class GroupMeans(Expression):
     def over(
         cls, encoder: Encoder, factor: int, sources: Sequence[int], means: Floats
     ) -> GroupMeans:
-        """Name the means, and list the data that they read."""
+        """The expression for the (G, m) `means` of the columns `sources` by a grouping factor."""
         name = f"The group means by {encoder.design.factors[factor].name}"
         columns = tuple(columns_of(encoder.predictors))
         return cls(
@@ -77,6 +78,7 @@ class GroupMeans(Expression):
         return Column(result, missing=missing)
 
     def _look_up(self, values: dict[Expression, Column]) -> Floats:
+        """(n, m): the group means for rows that have no missing value."""
         encoder, grouping = self.encoder, self.encoder.groupings[self.factor]
         coded = number_groups([[grouper] for grouper in grouping], values)
         name = encoder.design.factors[self.factor].name
@@ -91,7 +93,7 @@ class GroupMeans(Expression):
 
 
 def group_means(columns: Floats, codes: Ints, weights: Floats | None) -> Floats:
-    """(G, m): the weighted means of (m, n) columns."""
+    """(G, m): the weighted means of (m, n) `columns` in the groups given by (n,) `codes`."""
     totals = np.bincount(codes, weights)
     means = np.empty((len(totals), len(columns)))
     for j, column in enumerate(columns):
@@ -103,7 +105,7 @@ def group_means(columns: Floats, codes: Ints, weights: Floats | None) -> Floats:
 def add_group_means(
     encoder: Encoder, rows: Rows, k: int, terms: Sequence[MeanTerm]
 ) -> tuple[Encoder, Rows]:
-    """Append to β's columns the means of `terms` over the groups of factor k."""
+    """Add the means of `terms` by grouping factor k after the fixed effects' columns."""
     design, p = encoder.design, encoder.design.n_exog
     sources = list(dict.fromkeys(source for source, _ in terms))
     means = group_means(rows.columns[sources], rows.codes[k], rows.weights)

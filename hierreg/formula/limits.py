@@ -1,4 +1,4 @@
-"""The largest formulas and designs that are accepted."""
+"""The largest formulas and model matrices that are accepted."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ MAX_DUMMIES = 2_000
 
 @cache
 def memory_limit() -> int:
-    """The most bytes that a design's columns may take: half of the machine's memory."""
+    """The most bytes that a model matrix may take: half of the machine's memory."""
     try:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
     except (AttributeError, ValueError, OSError):  # Windows has no sysconf.
@@ -25,7 +25,7 @@ def memory_limit() -> int:
 
 
 def check_dummies(n_columns: int, term: str) -> None:
-    """Refuse a categorical term whose dummies would take minutes, where the bar takes a moment."""
+    """Refuse a categorical term with so many dummies that it belongs after the bar."""
     if n_columns > MAX_DUMMIES:
         raise LimitError(
             f"{term} would need {n_columns:,} columns; the limit for a categorical term is "

@@ -1,4 +1,4 @@
-"""Find the factor, term or groups that an argument names."""
+"""Find the grouping factor, term or groups that an argument of a result's method names."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from hierreg.errors import OptionError, listing, names_option
 
 
 def position(name: Any, known: Sequence[str], argument: str) -> int:
-    """Where among the `known` names the value of an `argument` stands."""
+    """The position of `name` in `known`, or an error about the argument that gave it."""
     if not isinstance(name, str) or name not in known:
         raise OptionError(f"{argument} must be one of {listing(known)}, not {name!r}.")
     return known.index(name)
@@ -29,7 +29,7 @@ def factor_position(design: Design, factor: str | None) -> int:
 
 
 def find_groups(factor: Factor, groups: Any) -> Ints:
-    """(n,): the positions of a list of labels, or of "all"."""
+    """(m,): the positions in a factor of a list of m group labels, or of every group for "all"."""
     if names_option(groups, "all"):
         return np.arange(len(factor.labels))
     if not pd.api.types.is_list_like(groups):
@@ -47,7 +47,7 @@ def find_groups(factor: Factor, groups: Any) -> Ints:
 
 
 def choices_by_factor(design: Design, groups: Any) -> list[Any]:
-    """Each factor's part of a `groups` argument; None for those that a mapping leaves out."""
+    """Split a `groups` argument by grouping factor; None for one that a mapping leaves out."""
     names = [factor.name for factor in design.factors]
     if isinstance(groups, Mapping):
         for name in groups:

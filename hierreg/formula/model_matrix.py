@@ -1,4 +1,4 @@
-"""Expand terms into named columns, coded and ordered as Patsy does, and fill them in."""
+"""Expand terms into model-matrix columns, coded and ordered as Patsy does, and fill them in."""
 
 from __future__ import annotations
 
@@ -39,10 +39,10 @@ class Variable:
 
 @dataclass(frozen=True)
 class VariableColumn:
-    """One of the values that a design column multiplies.
+    """One column of one variable. A model-matrix column is a product of these.
 
-    It is column `index` of a numeric variable. Of a categorical one it is the indicator of level
-    `index`, or with `scores`, each level's score.
+    For a numeric variable it is column `index`. For a categorical one it is the indicator of level
+    `index`, or else `scores` is its column of the contrast matrix, with a value for each level.
     """
 
     variable: int
@@ -50,15 +50,17 @@ class VariableColumn:
     scores: tuple[float, ...] | None = None
 
 
+# A model-matrix column is the product of these. The intercept is the empty product.
 MatrixColumn = tuple[VariableColumn, ...]
 # A variable's position, and whether it is coded at full rank; None if it is numeric.
 _Coding = tuple[int, bool | None]
 
 
 class ColumnLayout:
-    """Collects the distinct columns of a formula's lists of terms.
+    """Collects the distinct model-matrix columns of the fixed effects and of each bar.
 
-    It needs each variable's levels or width and the number of rows, but not the rows.
+    A column that is both a fixed and a random effect is stored once. The layout needs each
+    variable's levels or width and the number of rows, but not the rows.
     """
 
     def __init__(
@@ -76,7 +78,7 @@ class ColumnLayout:
         self._added: dict[Terms, tuple[int, ...]] = {}
 
     def add(self, terms: Terms) -> tuple[int, ...]:
-        """Add the columns of one side of a bar, and return their positions."""
+        """Add the columns of the fixed effects or of one bar, and return their positions."""
         if terms not in self._added:
             # All sizes are checked before the first contrast matrix is made.
             plan = list(self._plan(terms))
@@ -85,6 +87,7 @@ class ColumnLayout:
         return self._added[terms]
 
     def _plan(self, terms: Terms) -> Iterator[tuple[str, list[_Coding]]]:
+        """Yield each subterm's term name and codings, and check the size of the matrix so far."""
         total = 0
         for term, subterms in _subterms(terms, self._numeric):
             name = self._term_names.setdefault(frozenset(term), ":".join(term) or "Intercept")
@@ -102,8 +105,9 @@ class ColumnLayout:
         return variable.width if variable.levels is None else len(variable.levels) - (not full)
 
     def _add_subterm(self, term: str, codings: list[_Coding]) -> list[int]:
+        """Add every product of one column from each coded variable, and return their positions."""
         columns = []
-        # The first factor's columns vary fastest.
+        # As in Patsy and R, the first variable's columns vary fastest.
         for backwards in product(*(self._code(coding) for coding in reversed(codings))):
             key = frozenset(backwards)
             if key not in self._columns:
@@ -120,7 +124,7 @@ class ColumnLayout:
         return columns
 
     def _code(self, coding: _Coding) -> list[tuple[str, VariableColumn]]:
-        """The name and the part of each column of one variable."""
+        """The named columns of one variable under one coding."""
         if coding not in self._coded:
             position, full = coding
             variable = self._variables[position]
@@ -137,6 +141,7 @@ class ColumnLayout:
     def _contrast(
         self, position: int, full: bool, levels: tuple[Any, ...]
     ) -> list[tuple[str, VariableColumn]]:
+        """The named columns of a categorical variable's contrast matrix."""
         name = self._variables[position].expression.name
         try:
             coded = code_contrast_matrix(full, levels, self._contrasts[position], patsy.Treatment)
@@ -161,9 +166,11 @@ class ColumnLayout:
 def _subterms(
     terms: Terms, numeric: frozenset[str]
 ) -> list[tuple[tuple[str, ...], list[dict[str, bool | None]]]]:
-    """Each term, in Patsy's order, with the products of its expressions that it adds.
+    """Each term, in Patsy's order, with the subterms that it adds to the model matrix.
 
-    Terms with the same numeric expressions share out the full-rank codings of the others.
+    A subterm maps each of its expressions to a coding: True for full rank, False for reduced rank
+    and None for numeric. Patsy chooses these so that no subterm repeats what an earlier one spans,
+    among the terms that have the same numeric expressions.
     """
     buckets: dict[frozenset[str], list[tuple[str, ...]]] = {frozenset(): []}
     for term in terms:
@@ -187,9 +194,9 @@ def fill(
     values: Sequence[Column],
     n_rows: int,
 ) -> Floats:
-    """Write the design's columns as the rows of one new array.
+    """(len(matrix_columns), n_rows): the transposed model matrix, as a new array.
 
-    `values` holds each numeric variable's finite numbers, and each categorical one's codes.
+    `values` holds each numeric variable's finite numbers, and each categorical one's level codes.
     """
 
     def evaluate(column: VariableColumn) -> NDArray[Any]:

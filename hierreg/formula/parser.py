@@ -1,4 +1,7 @@
-"""Parse a formula with bars into its response, global terms and varying terms."""
+"""Parse a formula into its response, fixed-effects terms and random-effects terms.
+
+The term algebra is Wilkinson and Rogers's (1973), as Patsy implements it. The bars are lme4's.
+"""
 
 from __future__ import annotations
 
@@ -35,7 +38,19 @@ _HIGH_ORDER = f"An interaction may have at most {MAX_INTERACTION_ORDER} factors.
 
 @dataclass(frozen=True)
 class Bar:
-    """One ``terms | groups`` of a formula."""
+    """One random-effects term, ``terms | groups``.
+
+    Attributes
+    ----------
+    terms, groups : Terms
+        What stands left and right of the bar.
+    correlated : bool
+        False for ``||``.
+    implicit : bool
+        True for ``y ~ x | g`` without parentheses, where every fixed effect also varies by group.
+    span : pair of int
+        Where it stands in the formula's text.
+    """
 
     terms: Terms
     groups: Terms
@@ -54,13 +69,13 @@ class Formula:
         As it was given, and on one line.
     response : str
     terms : Terms
-        Those of β.
+        The terms of the fixed effects.
     predictors : tuple of str
         The expressions in `terms` and left of any bar.
     factors : dict
         Each grouping factor's bars, by the expressions that it combines.
     spans : dict
-        Where each expression first stands in `text`, even one that is only removed.
+        Where each expression first stands in `text`, including those that ``-`` removes.
     has_dot : bool
         Whether ``.`` stands for some of the data's columns.
     """
@@ -75,12 +90,12 @@ class Formula:
     has_dot: bool
 
     def error(self, message: object, span: Span | None = None) -> FormulaError:
-        """An error that points at `span`, or at the whole formula."""
+        """An error that shows the formula with carets under `span`, or under all of it."""
         return FormulaError(_with_carets(str(message), self.text, span or (0, len(self.text))))
 
     @contextmanager
     def locating_errors(self, code: str) -> Iterator[None]:
-        """Make the errors of an expression point at it."""
+        """Add the position of the expression `code` in the formula to its errors."""
         try:
             yield
         except FormulaError as error:
@@ -90,7 +105,7 @@ class Formula:
 
 
 def parse(formula: str, dot: tuple[str, ...] = ()) -> Formula:
-    """Parse `formula`, with ``.`` for the terms in `dot`, or raise an error that points into it."""
+    """Parse `formula`, in which ``.`` stands for the terms in `dot`."""
     if not isinstance(formula, str):
         raise FormulaError(
             f"The formula must be a string such as 'y ~ x | g', not {type(formula).__name__}."
@@ -111,7 +126,7 @@ def require_quoted(formula: str, columns: Iterable[Hashable]) -> None:
         return
     code = _QUOTED.sub(lambda quoted: " " * len(quoted[0]), text)
     for name in sorted(found, key=len, reverse=True):
-        # A column named 0 or - must not forbid the formula's own signs.
+        # A column named 0 or - must not forbid the formula's own 0 or -.
         if name not in code or name != name.strip() or not re.search(r"[^\W\d]", name):
             continue
         if match := re.search(rf"(?<![\w.]){re.escape(name)}(?![\w(])", code):
@@ -170,6 +185,7 @@ def _with_carets(message: str, text: str, span: Span) -> str:
 
 
 def _translate(error: Any, text: str) -> FormulaError:
+    """Patsy's error as a `FormulaError` that shows where in the formula it is."""
     span = _span(error) if isinstance(error.origin, Origin) else (0, len(text))
     if text[span[0] :].lstrip().startswith("`"):
         return FormulaError(_with_carets("Quote a column's name as Q('its name').", text, span))
@@ -185,16 +201,18 @@ def _is_bar(node: Any) -> bool:
 
 
 def _is_enclosed(bar: Any) -> bool:
+    """Whether a bar stands in parentheses, which start before its left operand does."""
     return bool(bar.origin.start < bar.args[0].origin.start)
 
 
 def _with_intercept(side: Any) -> Terms:
+    """The terms of one side of a bar, led by the intercept unless that was removed."""
     terms = tuple(term.factors for term in side.terms)
     return terms if side.intercept_removed else ((), *terms)
 
 
 class _Algebra:
-    """Patsy's term algebra, with bars, with sums of any length, and with limits."""
+    """Expands a parse tree into terms by Patsy's rules, adding bars and limits on size."""
 
     def __init__(self, text: str, dot: tuple[str, ...]) -> None:
         self.text, self.dot, self.n_dots = text, dot, 0
@@ -205,7 +223,7 @@ class _Algebra:
         self.patsy.add_op("KNOWN", 0, lambda _, node: node.value)
 
     def read(self, tree: Any) -> tuple[str, Terms, list[Bar]]:
-        """The response, the terms of β, and the bars."""
+        """The response, the fixed-effects terms, and the bars."""
         if len(tree.args) < 2:
             raise PatsyError("The formula needs a response, as in 'y ~ x | g'.", tree)
         left, right = tree.args
@@ -226,6 +244,7 @@ class _Algebra:
         return left.token.extra, terms, bars
 
     def bar(self, node: Any, shared: Terms | None) -> Bar:
+        """Read one bar. `shared` holds the fixed-effects terms if it has no parentheses."""
         left, right = node.args
         double = right.type == "|" and len(right.args) == 1
         terms = _with_intercept(self.evaluate(left)) if shared is None else shared
@@ -288,7 +307,7 @@ class _Algebra:
         return IntermediateExpr(intercept, node.origin, removed, terms)
 
     def multiply(self, node: Any, depth: int) -> Any:
-        """Let Patsy apply any other operator, once the size of the result is known to be sane."""
+        """Let Patsy apply any other operator, after checking the size of its result."""
         sizes, n_dots = [], self.n_dots
         for operand in node.args[: 1 if node.type == "**" else 2]:
             if len(node.args) == 2 or node.type == "+":

@@ -1,7 +1,7 @@
 """Polynomials that are orthonormal over the training rows, as R's ``poly`` gives them.
 
-They follow from the recurrence ``b[k] q[k+1] = (x - a[k]) q[k] - b[k-1] q[k-1]``, whose
-coefficients are all that new rows need.
+They follow from the three-term recurrence ``b[k] q[k+1] = (x - a[k]) q[k] - b[k-1] q[k-1]``
+(Forsythe 1957). Its coefficients are the transform's state, and all that new rows need.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ def poly(x: Any, degree: int = 1, *, raw: bool = False) -> Any:
 
 
 class Quadrature(NamedTuple):
-    """(m,) points whose (m,) weights add up to a number of rows, and which stand for those rows."""
+    """(m,) nodes with (m,) weights, whose weighted moments equal those of some rows' values."""
 
     nodes: Floats
     weights: Floats
@@ -47,7 +47,7 @@ def apply_poly(state: dict[str, Any], x: Floats, degree: int = 1, *, raw: bool =
 
 
 def check_arguments(x: Floats, degree: Any, raw: Any) -> None:
-    """Refuse what is not one column, a degree and a flag."""
+    """Refuse arguments of ``poly`` other than one column, a whole degree and a boolean."""
     is_degree = isinstance(degree, Integral) and int(degree) >= 1
     if x.ndim != 1 or not is_degree or not isinstance(raw, bool | np.bool_):
         raise FormulaError(
@@ -58,7 +58,7 @@ def check_arguments(x: Floats, degree: Any, raw: Any) -> None:
 
 
 def poly_state(rule: Quadrature, degree: int) -> dict[str, Any]:
-    """The recurrence up to `degree`, and the number of rows."""
+    """The state of ``poly``: the recurrence's coefficients up to `degree`, and the row count."""
     a, b = _recurrence(rule, degree)
     if len(b) < degree:
         raise DataError(
@@ -68,9 +68,10 @@ def poly_state(rule: Quadrature, degree: int) -> dict[str, Any]:
 
 
 def condense(rule: Quadrature, degree: int) -> Quadrature:
-    """At most ``degree + 1`` points that give the same polynomials, alone or among further points.
+    """Reduce a rule to at most ``degree + 1`` nodes that give the same polynomials.
 
-    This is Gauss quadrature by Golub and Welsch's method. It keeps 2 × `degree` moments.
+    This is Gauss quadrature by the method of Golub and Welsch (1969). It keeps the first 2 ×
+    `degree` moments, so the rules of several partitions can be joined and condensed again.
     """
     a, b = _recurrence(rule, degree)
     nodes, vectors = np.linalg.eigh(np.diag(a - a[0]) + np.diag(b, -1), UPLO="L")

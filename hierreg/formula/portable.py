@@ -1,4 +1,4 @@
-"""Carry the modules and functions that a formula uses to another process."""
+"""Pickle and save the modules and functions that a formula uses, for another process."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from hierreg.errors import StorageError
 
 
 class Unavailable:
-    """Stands for a value of the caller's that could not be stored or found again."""
+    """A placeholder for a variable of the caller's that could not be stored or found again."""
 
 
 def import_path(value: Any) -> list[str]:
@@ -39,7 +39,7 @@ def import_path(value: Any) -> list[str]:
 
 
 def import_from(module: str, name: str) -> Any:
-    """Undo `import_path`."""
+    """Import the module or member that `import_path` named."""
     return getattr(import_module(module), name) if name else import_module(module)
 
 
@@ -61,7 +61,7 @@ def picklable(value: Any) -> Any:
             return _CallOnLoad(import_from, tuple(import_path(value)))
         except StorageError:
             pass
-    # Whatever plain pickle accepts is left to the pickler at work, which may be cloudpickle.
+    # A value that plain pickle accepts is returned as it is, for the calling pickler to write.
     # joblib bundles cloudpickle before version 1.6, and depends on it since.
     for pickler in ("pickle", "cloudpickle", "joblib.externals.cloudpickle"):
         try:

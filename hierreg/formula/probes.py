@@ -1,4 +1,9 @@
-"""Made-up inputs to a term, with its values on them, which show if the caller's code changes."""
+"""Detect that a user's function in a formula has changed since the model was built.
+
+Prediction with a changed function would be silently wrong. So the expression is evaluated on a few
+test inputs (probes) at the fit, and must give the same results before it is used again. The inputs
+are synthetic where possible, so that a saved model reveals no single training row.
+"""
 
 from __future__ import annotations
 
@@ -33,7 +38,7 @@ Evaluate = Callable[[RowView], Column]
 
 @dataclass(frozen=True, eq=False)
 class Probes:
-    """Some inputs, and what a term made of them when the model was built.
+    """Test inputs of an expression, and its results on them when the model was built.
 
     Attributes
     ----------
@@ -41,8 +46,9 @@ class Probes:
         m values for each column.
     outputs : (m,) or (m, k) array
         As `comparable` gives them.
-    made_up : bool
-        False for a term that works on training rows alone. Those are never written to a file.
+    synthetic : bool
+        False if the inputs are real training rows, because the expression failed on synthetic
+        ones. Such probes are never written to a file.
     """
 
     inputs: Inputs
@@ -50,7 +56,7 @@ class Probes:
     synthetic: bool = True
 
     def still_hold(self, evaluate: Evaluate) -> bool:
-        """Whether a term still gives the outputs."""
+        """Whether the expression still gives the recorded outputs."""
         outputs = try_on(self._view, evaluate)
         return outputs is not None and agree(outputs, self.outputs)
 
@@ -60,7 +66,7 @@ class Probes:
 
 
 def make_probes(evaluate: Evaluate, columns: Sequence[Hashable], view: RowView) -> Probes | None:
-    """Probes that span the training rows in `view`, for a term that reads some `columns`."""
+    """Probes over the range of the training rows in `view`; None if no inputs work."""
     if not (columns and view.size):
         return None
     for inputs, synthetic in _candidates(columns, view):
@@ -71,7 +77,7 @@ def make_probes(evaluate: Evaluate, columns: Sequence[Hashable], view: RowView) 
 
 
 def unite_probes(first: Probes | None, second: Probes | None) -> Probes | None:
-    """Probes that span two partitions."""
+    """Merge the probes of two partitions into about as many that cover both."""
     if first is None or second is None:
         return first or second
     kinds = [
@@ -81,7 +87,7 @@ def unite_probes(first: Probes | None, second: Probes | None) -> Probes | None:
     if kinds[0] != kinds[1]:
         return first if first.synthetic else second
     outputs = np.concatenate([first.outputs, second.outputs])
-    # In the order of the outputs, the values that few inputs give are not thinned out.
+    # Choose by distinct output first, so that rare outputs are kept.
     kept = _evenly_spaced(np.unique(outputs, return_index=True, axis=0)[1])
     kept = np.union1d(kept, _evenly_spaced(np.arange(len(outputs)))[::2])
     inputs = {
@@ -99,7 +105,7 @@ def silenced() -> Iterator[None]:
 
 
 def try_on(view: RowView, evaluate: Evaluate) -> NDArray[Any] | None:
-    """A term's `comparable` values on some rows, or None if it fails on them."""
+    """An expression's `comparable` values on some rows, or None if it fails on them."""
     try:
         with silenced():
             return comparable(evaluate(view))
@@ -134,7 +140,11 @@ def _as_view(inputs: Inputs) -> RowView:
 
 
 def _candidates(columns: Sequence[Hashable], view: RowView) -> Iterator[tuple[Inputs, bool]]:
-    """Inputs to try in turn, as a function may refuse values or pairs that it has not seen."""
+    """Yield sets of inputs to try in turn, each with whether it is synthetic.
+
+    A function may refuse values, or pairs of values, that are not in the data. So the sets get
+    closer to the data: invented values, then values that several rows share, then real rows.
+    """
     rng = np.random.default_rng(0)
     for invent in (True, False):
         values = {name: _synthetic_values(view[name], invent) for name in columns}
@@ -144,13 +154,10 @@ def _candidates(columns: Sequence[Hashable], view: RowView) -> Iterator[tuple[In
         steps = {name: v[np.arange(size) * len(v) // size] for name, v in values.items()}
         yield {name: v[rng.permutation(size)] for name, v in steps.items()}, True
         if len(columns) > 1:
-            yield steps, True  # Rising together, a start stays before its end.
+            # With all columns in rising order, a start date stays before its end date.
+            yield steps, True
     rows = _evenly_spaced(np.arange(view.size))
-    yield {name: _by_row(view[name].take(rows)) for name in columns}, False
-
-
-def _by_row(column: Column) -> Any:
-    return column.values if column.labels is None else column.labels[column.values]
+    yield {name: view[name].take(rows).decoded() for name in columns}, False
 
 
 def _evenly_spaced(positions: Ints) -> Ints:
@@ -160,7 +167,7 @@ def _evenly_spaced(positions: Ints) -> Ints:
 
 
 def _synthetic_values(column: Column, invent: bool) -> Any:
-    """A column's distinct values, but for those that would give away a single row.
+    """Some of a column's distinct values, leaving out those that occur in a single row.
 
     With `invent`, each of those is replaced by a value between it and its neighbour.
     """

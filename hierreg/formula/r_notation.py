@@ -1,4 +1,7 @@
-"""Rewrite a formula that was typed as in R, so that an error can show what to type here."""
+"""Translate a formula typed as in R, so that its error message can show what to type here.
+
+The translation is only advice: it is never fitted.
+"""
 
 from __future__ import annotations
 
@@ -47,11 +50,11 @@ _FORMS = {
 
 
 def rewrite(text: str, table: InputFrame, namespace: Any, *, is_formula: bool = True) -> str | None:
-    """Advice on how to write a formula or an expression; None if it has none of R's habits."""
+    """Advice on how to write a formula or an expression; None if it has no R idiom."""
     rewriter = _Rewriter(table, namespace)
-    parts = rewriter.arguments(iter(_TOKEN.findall(text)), is_python=not is_formula)
-    written = ", ".join(parts)
-    # An offset has left a NUL in its place, which can only be a summand.
+    words = rewriter.arguments(iter(_TOKEN.findall(text)), is_python=not is_formula)
+    written = ", ".join(words)
+    # Each offset(...) was replaced by a NUL. Advice is given only if it was a term of the sum.
     if not rewriter.idioms or re.search(r"[-*:/(]\s*\0|\0\s*[*:/]", written):
         return None
     written = re.sub(r"\s*\+\s*\0|\0\s*\+\s*", "", written).replace("\0", "1")
@@ -68,7 +71,7 @@ def rewrite(text: str, table: InputFrame, namespace: Any, *, is_formula: bool = 
 
 
 class _Rewriter:
-    """Rewrites tokens from the innermost brackets outwards, and notes each habit that it meets."""
+    """Rewrites tokens from the innermost brackets outwards, and lists the R idioms it meets."""
 
     def __init__(self, table: InputFrame, namespace: Any) -> None:
         self.table, self.namespace = table, namespace
@@ -76,39 +79,42 @@ class _Rewriter:
         self.offsets: list[str] = []
 
     def arguments(self, tokens: Iterator[str], is_python: bool) -> list[str]:
-        """What stands between the commas, up to the closing bracket."""
+        """Rewrite the comma-separated arguments up to the closing bracket.
+
+        `is_python` is true inside a call, where operators are arithmetic rather than term algebra.
+        """
         arguments: list[list[str]] = [[]]
         for token in tokens:
-            parts = arguments[-1]
+            words = arguments[-1]
             if token in (")", "]"):
                 break
             if token == ",":
                 arguments.append([])
             elif token == "[":
-                parts.append(f"[{', '.join(self.arguments(tokens, True))}]")
+                words.append(f"[{', '.join(self.arguments(tokens, True))}]")
             elif token == "(":
-                name = parts.pop() if parts and re.fullmatch(_NAME, parts[-1]) else ""
-                parts.append(self.call(name, self.arguments(tokens, is_python or bool(name))))
+                name = words.pop() if words and re.fullmatch(_NAME, words[-1]) else ""
+                words.append(self.call(name, self.arguments(tokens, is_python or bool(name))))
             else:
-                parts.append(token)
-        return [self.join(parts, is_python) for parts in arguments]
+                words.append(token)
+        return [self.join(words, is_python) for words in arguments]
 
-    def join(self, parts: list[str], is_python: bool) -> str:
-        """One argument, with R's words and its two operators rewritten."""
+    def join(self, words: list[str], is_python: bool) -> str:
+        """Join one argument's tokens, rewriting R's constants, ``^`` and ``%in%``."""
         done: list[str] = []
-        remaining = (self.word(part) for part in parts)
-        for part in remaining:
-            if part not in ("^", "%in%"):
-                done.append(part)
+        remaining = (self.word(word) for word in words)
+        for word in remaining:
+            if word not in ("^", "%in%"):
+                done.append(word)
                 continue
-            self.idioms.append(part)
+            self.idioms.append(word)
             while done and done[-1].isspace():
                 done.pop()
             left = done.pop() if done else ""
             right = next((each for each in remaining if not each.isspace()), "")
             if right == "-":
                 right += next(remaining, "")
-            if part == "%in%":
+            if word == "%in%":
                 done.append(f"{left}.isin({right})" if is_python else f"{right}:{left}")
             elif not is_python and not right[:1].isdigit() and right[:1] not in "-.(":
                 done.append(f"{left}:{right}")  # fixest's combination of two factors
@@ -119,6 +125,7 @@ class _Rewriter:
         return "".join(done).strip()
 
     def word(self, token: str) -> str:
+        """Rewrite one token: backticks, ``data$x``, a dotted name or a constant such as TRUE."""
         if token[:1] == "`" and len(token) > 1:
             self.idioms.append("backticks")
             return f"Q({token[1:-1]!r})"
@@ -134,6 +141,7 @@ class _Rewriter:
         return token
 
     def call(self, name: str, arguments: list[str]) -> str:
+        """Rewrite a call, unless the caller has defined a function of that name."""
         named = [_KEYWORD.fullmatch(argument) for argument in arguments]
         given = [argument for argument, match in zip(arguments, named, strict=True) if not match]
         keywords = {match[1]: match[2] for match in named if match}
@@ -148,7 +156,7 @@ class _Rewriter:
         return f"{name}({', '.join([*given, *map('='.join, keywords.items())])})"
 
     def counterpart(self, name: str, given: list[str], keywords: dict[str, str]) -> str | None:
-        """What stands for a call of one of R's functions, if anything does."""
+        """The Python for a call of one of R's functions, or None if there is none."""
         for parameters, form in _FORMS.get(name, {}).items():
             if arguments := _match(parameters, given, keywords):
                 return form.format(**arguments)

@@ -31,13 +31,13 @@ _SCALARS = {
 }
 _DICTS = (dict, OrderedDict, Counter)
 _ARRAYS = (np.ndarray, np.ma.MaskedArray, pd.Series, pd.Categorical)
-# A function with these reads or changes more than the variables that it names.
+# A function that uses these names or opcodes depends on, or changes, more than its variables.
 _IMPURE_NAMES = re.compile(r"append|extend|eval|exec|query|globals|open|(read|load|.*from)\w*")
 _IMPURE_OPCODES = {"STORE_GLOBAL", "IMPORT_NAME"}
 
 
 def snapshot(value: Any) -> Any:
-    """A copy of plain data, or of a script's function with all that it reads; else `value`."""
+    """Copy plain data, or a script's function with the variables it reads; else return `value`."""
     if isinstance(value, FunctionType):
         return _copy_function(value, ()) or value
     if type(value) in (list, tuple):
@@ -52,7 +52,7 @@ def snapshot(value: Any) -> Any:
 
 
 def is_frozen(value: Any) -> bool:
-    """Whether nothing can change how a result of `snapshot` behaves, in this process."""
+    """Whether a result of `snapshot` can no longer change its behaviour in this process."""
     return (
         _is_plain(value)
         or _is_from_library(value)
@@ -61,7 +61,7 @@ def is_frozen(value: Any) -> bool:
 
 
 def is_constant(value: Any) -> bool:
-    """Whether a result of `snapshot` is also the same in any process that loads the model."""
+    """Whether a result of `snapshot` behaves the same in any process that loads the model."""
     return (is_small(value) and _is_plain(value)) or _is_from_library(value)
 
 
@@ -107,9 +107,10 @@ def _is_from_library(value: Any) -> bool:
 
 
 def _copy_function(function: FunctionType, callers: tuple[FunctionType, ...]) -> Any:
-    """The function with its own copy of the variables that it reads; None if some have none.
+    """A copy of a function with its own copies of the variables it reads, or else None.
 
-    One that can be imported is left alone, since that is how it is saved.
+    It is None if one of those cannot be copied, and for a function that can be imported, since that
+    is saved by its name. `callers` are the functions being copied, to stop a recursion.
     """
     code = function.__code__
     if vars(function) or function in callers or _home(function) or _is_impure(code):
@@ -146,6 +147,7 @@ def _copy_function(function: FunctionType, callers: tuple[FunctionType, ...]) ->
 
 
 def _is_impure(code: CodeType) -> bool:
+    """Whether code may read or write files, globals or other state that a copy would miss."""
     return any(
         step.opname in _IMPURE_OPCODES
         or (step.opname == "STORE_DEREF" and step.argval in code.co_freevars)

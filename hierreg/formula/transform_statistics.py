@@ -1,4 +1,8 @@
-"""What a stateful transform needs to know of some rows, in a form that merges with other rows'."""
+"""Sufficient statistics of stateful transforms, for rows that come in partitions.
+
+Each partition gives its own statistics. Merged, they give the state that the transform would have
+memorised from all the rows at once.
+"""
 
 from __future__ import annotations
 
@@ -23,24 +27,24 @@ _BOUNDS = ("lower_bound", "upper_bound")
 
 @dataclass(frozen=True)
 class TransformStatistics:
-    """The part of a transform's state that one pass over the rows gives.
+    """What one pass over some rows contributes to a transform's state.
 
-    As it is, it serves a transform whose options leave nothing to learn.
+    This base class serves a transform whose options already fix its whole state.
     """
 
     state: State
 
     def merge(self, other: Self) -> Self:
-        """The summary of the rows of both."""
+        """The statistics of the rows of both."""
         return self
 
     def finish(self) -> tuple[State, bool]:
-        """The state, and whether it is complete; if not, it is for a further pass to build on."""
+        """The state, and whether it is complete. If it is not, a further pass starts from it."""
         return self.state, True
 
 
 class _MeanAndSquares(TransformStatistics):
-    """For `center` and `standardize`."""
+    """For `center` and `standardize`; merged as by Chan, Golub and LeVeque (1979)."""
 
     def merge(self, other: Self) -> Self:
         a, b = self.state, other.state
@@ -53,7 +57,7 @@ class _MeanAndSquares(TransformStatistics):
 
 @dataclass(frozen=True)
 class _SplineRange(TransformStatistics):
-    """For a spline whose inner knots are given. The state holds its options, with the bounds."""
+    """For a spline with given inner knots: its options, with the range of x as the bounds."""
 
     spline: str
 
@@ -71,7 +75,7 @@ class _SplineRange(TransformStatistics):
 
 @dataclass(frozen=True)
 class _Centring(TransformStatistics):
-    """For ``constraints="center"``, which stands for the mean of a basis over `count` rows."""
+    """For ``constraints="center"``: the column means of a spline basis over `count` rows."""
 
     count: int
 
@@ -86,7 +90,7 @@ class _Centring(TransformStatistics):
 
 @dataclass(frozen=True)
 class _Polynomial(TransformStatistics):
-    """For `poly`. A few weighted points stand for all the rows."""
+    """For `poly`: a Gauss quadrature rule with the same moments as the rows."""
 
     rule: Quadrature
     degree: int
@@ -102,16 +106,18 @@ class _Polynomial(TransformStatistics):
 def collect_statistics(
     expression: Expression, position: int, so_far: State, view: RowView
 ) -> TransformStatistics | None:
-    """Summarise some rows for one of an expression's transforms, whose inner ones are learned.
+    """The statistics of some rows for the transform call at `position` in an expression.
 
-    `so_far` is what earlier passes found. Without a row that is of use, the result is None, unless
-    the transform needs none.
+    The transforms nested in its arguments must already have their states. `so_far` is the
+    incomplete state from earlier passes. The result is None if the transform needs rows and none is
+    usable.
     """
     call = expression.compiled.transform_calls[position]
     inner = {i - position: expression.states[i] for i in call.inner}
     alone = replace(expression, source=call.source, states=inner)
     key, transform = next(iter(alone.compiled.transforms.items()))
     alone = alone if view.size else for_no_rows(alone)
+    # Run the call alone, with a transform that only records the statistics of its arguments.
     found: list[TransformStatistics | None] = [None]
 
     def record(*args: Any, **kwargs: Any) -> State:
@@ -124,7 +130,7 @@ def collect_statistics(
 
 
 def for_no_rows(expression: Expression) -> Expression:
-    """A copy whose learned transforms, unlike Patsy's, also work on no rows."""
+    """A copy of an expression whose transforms accept zero rows, which Patsy's do not."""
     copy = replace(expression)
     transforms = {} if copy.source is None else copy.compiled.transforms
     for key, transform in transforms.items():
@@ -141,7 +147,7 @@ def _apply_to_no_rows(
 
 
 def require_mergeable(expression: Expression) -> None:
-    """Refuse the transforms that, by their text alone, need all the rows at once."""
+    """Refuse transforms whose states cannot be computed one partition at a time."""
     compiled = expression.compiled
     for position, transform in enumerate(compiled.transforms.values()):
         call = compiled.transform_calls[position]
@@ -163,7 +169,8 @@ def _unchanged(state: State, x: Floats, /, *_: Any, **__: Any) -> Floats:
 
 
 def _memorize(name: str, /, *args: Any, **kwargs: Any) -> State:
-    # By name, because Patsy's functions cannot be pickled.
+    """The state that Patsy's transform of this name memorises from some arguments."""
+    # The statistics refer to a transform by name, because Patsy's functions cannot be pickled.
     transform = find_transform(getattr(patsy, name))
     assert transform is not None
     return transform.memorize(*args, **kwargs)
@@ -182,6 +189,7 @@ def _mean_and_squares(
 def _spline(
     spline: str, so_far: State, x: Floats, /, *args: Any, **kwargs: Any
 ) -> TransformStatistics | None:
+    """A spline's statistics. The first pass finds its bounds, and a second any centring."""
     options = spline_options(getattr(patsy, spline), x, *args, **kwargs) | so_far
     if "knots" not in options:
         unbounded = {name: value for name, value in options.items() if name not in _BOUNDS}

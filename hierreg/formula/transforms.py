@@ -1,8 +1,9 @@
-"""Transforms that learn from the training rows, such as ``center`` and ``bs``.
+"""Stateful transforms, such as ``center`` and ``bs``, which remember the training rows.
 
-What a transform learns is a dict of plain values. For a spline these are the documented
-arguments that make Patsy's function independent of the rows that it is given; for `center` and
-`standardize` they are moments, which merge across batches of rows.
+As in Patsy, a transform first memorises a state and then applies it to any rows. Here a state is a
+dict of plain values, so that it can be saved. For a spline these are the documented arguments that
+make Patsy's function independent of the rows that it is given. For `center` and `standardize` they
+are the count, the mean and the sum of squared deviations.
 """
 
 from __future__ import annotations
@@ -31,10 +32,11 @@ _CACHED_ROWS = 8192
 
 @dataclass(frozen=True)
 class StatefulTransform:
-    """A pair of functions that both take the arguments written in the formula.
+    """A transform as two functions, which both take the arguments written in the formula.
 
-    `memorize` returns the state, and `apply` takes it as its first argument. `n_arrays` is how many
-    leading arguments hold rows (None for all), or 0 where that is unknown.
+    `memorize` returns the state, and `apply` takes that as a further first argument. `n_arrays` is
+    the number of leading arguments that have a value per row: None for all, and 0 for a user's own
+    transform, where it is unknown.
     """
 
     memorize: Callable[..., State]
@@ -44,14 +46,14 @@ class StatefulTransform:
     def __call__(
         self, states: dict[int, State], position: int, /, *args: Any, **kwargs: Any
     ) -> Any:
-        """Transform the rows, first learning ``states[site]`` from them if it is not there."""
+        """Transform the rows, first memorising ``states[position]`` from them if it is absent."""
         if self.n_arrays == 1 and "x" in kwargs:
             args = (kwargs.pop("x"), *args)
         given = args[: self.n_arrays]
         arrays = [_floats(array) for array in given]
         usable = None
         if not all(map(all_finite, arrays)):
-            # One undefined row must stay one row, not spoil what is learned for all of them.
+            # Leave NaN and infinite rows out of the state, or one of them would spoil every row.
             usable = reduce(np.logical_and, (~by_row(~np.isfinite(array)) for array in arrays))
             undefined = sum(array.reshape(len(array), -1).sum(axis=1) for array in arrays)
             if not usable.any():
@@ -78,6 +80,7 @@ def _floats(values: Any) -> Floats:
 
 
 def _mean_and_squares(x: Floats, *_: Any, **__: Any) -> State:
+    """The state of `center` and `standardize`. A second pass corrects the mean's rounding."""
     mean = x.mean(axis=0)
     mean = mean + (x - mean).mean(axis=0)
     return {"count": len(x), "mean": mean, "squares": np.square(x - mean).sum(axis=0)}
@@ -97,6 +100,7 @@ def _standardize(
 
 
 def _patsy_transform(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Patsy's own transform object for `function`, after it has memorised the arguments."""
     transform = function.__patsy_stateful_transform__()
     transform.memorize_chunk(*args, **kwargs)
     transform.memorize_finish()
@@ -116,6 +120,7 @@ def _signature(function: Any) -> Signature:
 
 
 def _memorize_spline(function: Any, /, x: Floats, *args: Any, **kwargs: Any) -> State:
+    """The state of ``bs``, ``cr`` or ``cc``: its bounds, knots and other options."""
     options = spline_options(function, x, *args, **kwargs)
     check_size(options.get("df", 0), len(x), "The spline", "Use a smaller df.")
     options = {"lower_bound": x.min(), "upper_bound": x.max()} | options
@@ -157,7 +162,7 @@ def _constraints(free_basis: Callable[[], Floats], constraints: Any) -> State:
 
 
 def _apply_b_spline(state: State, /, x: Floats, *_: Any, **__: Any) -> Floats:
-    """Patsy's basis, without its pass over the rows for each column.
+    """(n, df): the basis of Patsy's ``bs`` at (n,) `x`, computing only the nonzero entries.
 
     SciPy has B-splines too, but importing them takes more time and memory than most fits.
     """
@@ -184,7 +189,10 @@ def _apply_b_spline(state: State, /, x: Floats, *_: Any, **__: Any) -> Floats:
 
 
 def _nonzero_b_splines(x: Floats, knots: Floats, first: Ints, degree: int) -> list[Floats]:
-    """The B-splines `first` to ``first + degree`` at (n,) `x`, by Cox and de Boor's recurrence."""
+    """The ``degree + 1`` nonzero B-splines at (n,) `x`, by the recurrence of de Boor (1972).
+
+    (n,) `first` is each row's first nonzero B-spline. Each result has the shape (n,).
+    """
     below = [x - knots[degree - j :].take(first) for j in range(degree)]
     above = [knots[degree + 1 + j :].take(first) - x for j in range(degree)]
     splines: list[Floats] = [np.ones(len(x))]
@@ -238,7 +246,7 @@ _BUILT_IN = {
 
 
 def find_transform(function: Any) -> StatefulTransform | None:
-    """The transform that stands in for `function`, if that is `poly` or a stateful transform."""
+    """Our implementation of `function`, or None if that is not a stateful transform."""
     if function is not poly and not hasattr(function, "__patsy_stateful_transform__"):
         return None
     custom = StatefulTransform(

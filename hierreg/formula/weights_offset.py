@@ -1,4 +1,9 @@
-"""Weights and offsets that are given as expressions, such as ``"np.log(n)"``."""
+"""The extras: per-row arguments beside the formula, which are the weights and the offset.
+
+Each may be a column's name, an expression such as ``"np.log(n)"``, a number or an array. Its
+missing values drop rows like those of any variable. The encoder remembers where it came from, so
+that it can be found again in new rows.
+"""
 
 from __future__ import annotations
 
@@ -23,14 +28,15 @@ from hierreg.formula.factor_evaluation import (
 )
 from hierreg.formula.r_notation import rewrite
 
-# A column's name, an expression, one number for all rows, or whether there was an array.
+# Where an extra came from: a column's name, an expression, one number for all rows, True for an
+# array (which new rows must bring too), or False if it was not given.
 ExtraSource = str | Expression | float | bool
 
 
 def resolve_extra(
     text: str, argument: str, table: InputFrame, namespace: Any
 ) -> ResolvedExpression:
-    """Read text that names no column as an expression of columns."""
+    """Resolve the names in an extra that is text but no column's name, and so an expression."""
     no_column = f"{argument}={text!r} is not a column of the data"
     if text.isidentifier():
         raise DataError(f"{no_column}.")
@@ -68,7 +74,7 @@ def select_rows(
 def _compute(
     given: ResolvedExpression | Expression, argument: str, table: InputFrame, view: RowView
 ) -> Column:
-    """An expression's values on some rows. One that is only bound is checked on them first."""
+    """An extra's values on some rows. On first use, refuses one that depends on other rows."""
     if isinstance(given, Expression):
         return given.evaluate(view)
     evaluated = evaluate_on_training(given, table, view)
@@ -85,14 +91,14 @@ def _not_rowwise(text: str, argument: str) -> DataError:
 
 
 def inputs_of(given: ExtraSource) -> tuple[Hashable, ...]:
-    """The columns that weights or an offset are read from."""
+    """The data columns that an extra is read from."""
     if isinstance(given, Expression):
         return given.columns
     return (given,) if isinstance(given, str) else ()
 
 
 def source_of(given: Any) -> ExtraSource:
-    """What a model remembers of its weights or offset."""
+    """What the encoder remembers of an extra."""
     if isinstance(given, EvaluatedExpression):
         return given.expression
     if isinstance(given, str):
@@ -110,7 +116,7 @@ def describe(source: ExtraSource) -> str | None:
 
 
 def for_new_rows(given: Any, trained: ExtraSource, argument: str, table: InputFrame) -> Any:
-    """What stands for the training weights or offset in new rows."""
+    """The value of an extra for new rows: `given` if there is one, else its source in training."""
     if given is None and trained is True:
         raise DataError(
             f"The model was fitted with an array as {argument}, so new rows need {argument}= too."
@@ -120,6 +126,6 @@ def for_new_rows(given: Any, trained: ExtraSource, argument: str, table: InputFr
         return None if trained is False else trained
     if not is_text or given in table:
         return given
-    # The caller's variables are out of reach here, but for those that the model has kept.
+    # The caller's environment is gone. Only the variables that the model kept can be used.
     kept = trained.names if isinstance(trained, Expression) else {}
     return resolve_extra(given, argument, table, {"np": np, "pd": pd} | kept)

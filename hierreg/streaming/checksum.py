@@ -12,22 +12,23 @@ from hierreg.pls.merging import pool, recentre
 from hierreg.pls.reduction import Reduced
 from hierreg.streaming.batches import ReducedBatch
 
-# Relative to the columns' lengths. Another order or split of the rows changes only the rounding.
+# Relative to the columns' norms. Another order or split of the rows changes only the rounding.
 _TOLERANCE = 1e-11
 
 
 class Checksum:
-    """A few sums that change with any cross-product that a fit uses, small enough to send around.
+    """A few sums that change with any cross-product that a fit uses.
 
-    They are the cross-products of all rows, and a randomly weighted sum of those of each cell's
-    varying columns, which shows rows that have moved between groups.
+    They are small enough to send to a worker. One is the cross-product matrix of all rows. The
+    other is a randomly weighted sum of each cell's cross-products with its random-effects columns,
+    which reveals rows that have moved between groups.
     """
 
     def __init__(self, batch: ReducedBatch) -> None:
         assert batch.reduced is not None
         self._base, self._counts = batch.reduced.base, _counts(batch)
         self._products = self._cross_products(batch.reduced)
-        # A constant column has no length but the rounding of its centre.
+        # A centred constant column has norm zero, so allow for the rounding of its mean.
         norms = batch.reduced.norms
         lengths = norms + 1e-12 * norms[0] * np.abs(np.append(0, self._base.centres))
         self._slack = _TOLERANCE * np.outer(lengths, lengths)

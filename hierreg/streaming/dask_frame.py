@@ -1,4 +1,4 @@
-"""A Dask DataFrame as partitions that the design and the results can work on."""
+"""A Dask DataFrame as `Partitions`, with the lazy row-wise results that prediction needs."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from hierreg.errors import DataError, HierregError, OptionError
 from hierreg.extras import require
 from hierreg.formula.encoder import Encoder
 from hierreg.streaming.dask_tree import compute_tree, merge_tree
-from hierreg.streaming.partition_design import Partition
+from hierreg.streaming.partitions import Partition
 
 T = TypeVar("T")
 
@@ -24,7 +24,7 @@ dd = require("dask.dataframe", "dask")
 
 @dataclass(frozen=True)
 class _Attached:
-    """Stands for a Dask Series that travels with the frame, as the column `name`."""
+    """A placeholder for a Dask Series that was added to the frame as the column `name`."""
 
     name: str
     own_name: Hashable
@@ -32,7 +32,7 @@ class _Attached:
 
 @dataclass(frozen=True)
 class _Task:
-    """A function of one partition. Dask neither looks into it nor hashes it."""
+    """Wraps a function of one partition, so that Dask neither inspects nor hashes it."""
 
     function: Callable[[Partition], Any]
     extras: dict[str, Any]
@@ -55,6 +55,7 @@ class _Task:
 
 
 def _partition(data: pd.DataFrame, extras: dict[str, Any]) -> Partition:
+    """One partition, with each `_Attached` extra replaced by its column."""
     values = {
         argument: data[given.name].rename(given.own_name) if isinstance(given, _Attached) else given
         for argument, given in extras.items()
@@ -77,7 +78,7 @@ def require_formula(encoder: Encoder) -> None:
 
 
 class PartitionedFrame:
-    """A Dask DataFrame, with weights and an offset that are column names, numbers or Series."""
+    """A Dask DataFrame with extras (weights, offset) that are text, numbers or Dask Series."""
 
     def __init__(self, data: Any, **extras: Any) -> None:
         if not isinstance(data, dd.DataFrame):
@@ -99,7 +100,7 @@ class PartitionedFrame:
 
     @property
     def template(self) -> Partition:
-        """The columns without rows. A Categorical has no categories if they are not known."""
+        """A partition without rows. A Categorical has no categories if they are not known."""
         empty = dd.utils.strip_unknown_categories(dd.utils.make_meta(self._data))
         return _partition(empty, self._extras)
 
@@ -120,7 +121,7 @@ class PartitionedFrame:
         merge: Callable[[Sequence[T]], T],
         check: Callable[[T], None],
     ) -> Any:
-        """A lazy number for `map` to wait for, which runs `check` on the result of a `fold`."""
+        """A lazy `fold` whose result goes to `check`, as a Dask scalar that `map` can wait for."""
         passed = dask.delayed(_passed)(check, merge_tree(self._leaves(columns, task), merge))
         # In Dask 2025.1, map_partitions waits for a lazy number but not for a delayed value.
         return dd.from_delayed([passed], meta=pd.Series(dtype=float)).sum()
@@ -137,15 +138,17 @@ class PartitionedFrame:
         return self._apply(encoder.data_columns, function, function(self.template), *awaited)
 
     def _leaves(self, columns: Sequence[Hashable], task: Callable[[Partition], Any]) -> Any:
+        """The delayed result of `task` for each partition."""
         # Dask fuses this with the reading of a partition, so that no row leaves its worker.
         return self._apply(columns, task, pd.Series(dtype=object)).to_delayed()
 
     def _apply(
         self, columns: Sequence[Hashable], function: Any, meta: pd.Series, *awaited: Any
     ) -> Any:
+        """Map `function` over the partitions, reading only `columns` and those of the extras."""
         extras = [getattr(extra, "name", extra) for extra in self._extras.values()]
         texts = {extra for extra in extras if isinstance(extra, str)}
-        # Text that names no column is an expression, which spells out the names of its columns.
+        # Text that names no column is an expression. Keep every column whose name occurs in it.
         code = " ".join(texts.difference(self._data.columns))
         wanted = {*columns, *texts, *(name for name in self._data.columns if str(name) in code)}
         used = self._data[[name for name in self._data.columns if name in wanted]]

@@ -1,4 +1,4 @@
-"""The data behind a model whose rows are a Dask DataFrame."""
+"""The training data of a model that is built from a Dask DataFrame."""
 
 from __future__ import annotations
 
@@ -25,18 +25,19 @@ from hierreg.streaming.batches import (
 )
 from hierreg.streaming.checksum import Checksum
 from hierreg.streaming.dask_frame import PartitionedFrame, require_formula
-from hierreg.streaming.partition_design import Partition, count_usable_rows, from_partitions
+from hierreg.streaming.partition_design import count_usable_rows, from_partitions
+from hierreg.streaming.partitions import Partition
 
 
 class DaskSample(ReducedSample):
-    """The merged reduction of all partitions, and the lazy frame that they came from."""
+    """The merged R factors of all partitions, and the lazy frame that they came from."""
 
     def __init__(self, encoder: Encoder, batch: ReducedBatch, frame: PartitionedFrame) -> None:
         super().__init__(encoder, batch)
         self._frame = frame
 
     def rows(self, purpose: str) -> Rows:
-        """Refuse: the rows never come together."""
+        """Raise `OptionError`, since the rows are never in memory together."""
         raise OptionError(
             f"{purpose} needs all the training rows in memory, and so is not offered on Dask. "
             "Build the model from data.compute(), or from a sample of the groups."
@@ -89,7 +90,7 @@ class DaskSample(ReducedSample):
 
 
 def read_sample(call: ModelCall, data: Any) -> DaskSample:
-    """Learn a formula's design from a Dask frame, and reduce all its rows."""
+    """Build a formula's encoder from a Dask frame, and reduce all its rows to R factors."""
     frame = PartitionedFrame(data, **call.extras)
     encoder = from_partitions(call, frame)
     batch = read_batch(encoder, frame, whole=False)
@@ -105,7 +106,7 @@ def read_sample(call: ModelCall, data: Any) -> DaskSample:
 def read_batch(
     encoder: Encoder, frame: PartitionedFrame, whole: bool | None = None
 ) -> ReducedBatch:
-    """Reduce every partition where it lies, and merge the results."""
+    """Reduce every partition on the worker that holds it, and merge the results."""
     require_formula(encoder)
     task = _reducer(encoder, whole)
     task(frame.template)  # Refuses missing columns before anything is read.
@@ -113,7 +114,8 @@ def read_batch(
 
 
 def _reducer(encoder: Encoder, whole: bool | None) -> Callable[[Partition], ReducedBatch]:
-    # The tasks need none of the groups that the model has so far.
+    """The function that encodes and reduces one partition."""
+    # Leave out the group labels, which the workers do not need and which may be many.
     return partial(_reduce, encoder.with_labels([pd.Index([]) for _ in encoder.groupings]), whole)
 
 

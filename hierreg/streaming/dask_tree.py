@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 dask = require("dask", "dask")
 
-# More would hold more partial results in memory at once, and fewer would mean more merges.
+# How many results one task merges. More would need more memory, and fewer more tasks.
 _FAN_IN = 4
 _QUIET_SECONDS = 2.0
 
@@ -50,6 +50,7 @@ def _client() -> Any:
 
 
 def _bar_options(purpose: str) -> dict[str, Any]:
+    """The arguments of tqdm, from Dask's setting ``hierreg.progress``."""
     delay = dask.config.get("hierreg.progress", True)
     if not isinstance(delay, int | float):
         raise OptionError(
@@ -63,6 +64,7 @@ def _bar_options(purpose: str) -> dict[str, Any]:
 def _compute_on_cluster(
     client: Any, merged: Any, leaves: Sequence[Any], bar: dict[str, Any]
 ) -> Any:
+    """Compute `merged` on a distributed client, advancing the bar as partitions finish."""
     as_completed = require("distributed", "dask").as_completed
     # Futures of the leaves themselves would keep every partial result in the workers' memory.
     total, *signals = client.compute([merged, *map(dask.delayed(_signal), leaves)])
@@ -81,4 +83,4 @@ def _compute_on_cluster(
 
 
 def _signal(leaf: object) -> None:
-    """Finishes once `leaf` is computed."""
+    """A task that finishes once `leaf` is computed, and holds no result."""

@@ -11,7 +11,8 @@ import pytest
 
 from hierreg import DataError, FormulaError, HierregError
 from hierreg.formula.call import ModelCall
-from hierreg.streaming.partition_design import Partition, from_partitions
+from hierreg.streaming.partition_design import from_partitions
+from hierreg.streaming.partitions import Partition
 
 SCORES = {"a": 1.0, "b": 4.0}
 NAMES = {"np": np, "pd": pd, "SCORES": SCORES}
