@@ -25,6 +25,7 @@ __all__ = [
     "Bootstrap",
     "ConvergenceWarning",
     "DataError",
+    "FactorCoefficients",
     "FactorResults",
     "FormulaError",
     "HierarchicalLasso",
@@ -39,8 +40,10 @@ __all__ = [
     "PenaltyPath",
     "PosteriorDraws",
     "PredictionResults",
+    "SearchRecord",
     "SpecificationTest",
     "StorageError",
+    "Summary",
     "bias_variance",
     "compare",
     "lasso",
@@ -58,19 +61,25 @@ if TYPE_CHECKING:
     from hierreg.models.bias_variance import bias_variance
     from hierreg.models.lasso import HierarchicalLasso, lasso
     from hierreg.models.loading import load
+    from hierreg.optimize.search import SearchRecord
+    from hierreg.results.base import FactorCoefficients
     from hierreg.results.draws import Bootstrap, PosteriorDraws
     from hierreg.results.lasso import HierarchicalLassoResults
     from hierreg.results.outcomes import PanelEstimates, SpecificationTest
     from hierreg.tables.comparison import compare
+    from hierreg.tables.summary import Summary
 else:
     _MODULES = {
         "Bootstrap": "results.draws",
+        "FactorCoefficients": "results.base",
         "HierarchicalLasso": "models.lasso",
         "HierarchicalLassoResults": "results.lasso",
         "HierarchicalRidgeRegressor": "integrations.sklearn",
         "PanelEstimates": "results.outcomes",
         "PosteriorDraws": "results.draws",
+        "SearchRecord": "optimize.search",
         "SpecificationTest": "results.outcomes",
+        "Summary": "tables.summary",
         "bias_variance": "models.bias_variance",
         "compare": "tables.comparison",
         "lasso": "models.lasso",

@@ -36,7 +36,7 @@ class ConvergenceWarning(UserWarning):
 
 
 def read_option(argument: str, value: object, options: Sequence[str]) -> str:
-    """The one of the `options` that the `value` of an `argument` names."""
+    """Return the option that `value` names, or raise an error that lists the `options`."""
     for option in options:
         if names_option(value, option):
             return option
@@ -44,7 +44,7 @@ def read_option(argument: str, value: object, options: Sequence[str]) -> str:
 
 
 def names_option(value: object, option: str) -> bool:
-    """Whether the value is the option but for case and punctuation, as "Kenward–Roger" is."""
+    """Whether `value` spells `option`, ignoring case and punctuation, as "Kenward–Roger" does."""
     return isinstance(value, str) and _letters(value) == _letters(option)
 
 

@@ -1,4 +1,4 @@
-"""Refuse, by name, the models that are too large or that the data cannot identify."""
+"""Refuse models that are too large or that the data cannot identify, and name the cause."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ MAX_DENSE_COEFFICIENTS = 12_000
 
 
 def check_sizes(design: Design, specification: Specification) -> None:
-    """Apply the limits that need no pass over the rows."""
+    """Apply the limits on the number of random effects, which need no pass over the rows."""
     for component in specification.components:
         if component.size > MAX_CORRELATED_TERMS:
             raise LimitError(
@@ -37,7 +37,7 @@ def check_sizes(design: Design, specification: Specification) -> None:
 
 
 def check_method_suits(specification: Specification, method: str) -> None:
-    """Refuse to estimate penalties by ML beside unpenalised deviations."""
+    """Refuse to estimate variance components by ML if some deviations are unpenalised."""
     flat = any(prior.flat.any() for prior in specification.given[:BETA])
     if method == "ml" and flat and specification.components:
         raise OptionError(
@@ -47,7 +47,7 @@ def check_method_suits(specification: Specification, method: str) -> None:
 
 
 def check_magnitudes(design: Design, reduced: Reduced) -> None:
-    """Refuse columns whose squares would overflow or vanish."""
+    """Refuse columns whose squares would overflow or underflow."""
     base = reduced.base
     with np.errstate(all="ignore"):
         spreads = np.abs(reduced.pooled).max(axis=0)
@@ -82,6 +82,7 @@ def check_system(design: Design, system: System, specification: Specification) -
 
 
 def _check_row_count(system: System, specification: Specification) -> None:
+    """Refuse more unpenalised columns than rows, if they would fit every row exactly."""
     prior, nobs = specification.given[BETA], system.reduced.nobs
     if (n_flat := int(prior.flat.sum())) <= nobs:
         return
@@ -94,7 +95,7 @@ def _check_row_count(system: System, specification: Specification) -> None:
 
 
 def check_training_rows(design: Design, beta_prior: Prior, train: Reduced, whole: Reduced) -> None:
-    """Refuse training rows that leave a coefficient aliased which the `whole` data estimate."""
+    """Refuse training rows that cannot estimate a fixed effect that the `whole` data can."""
     flat = beta_prior.cov_factor[:, beta_prior.flat]
     columns = whole.base.to_user[:, : design.n_exog] @ flat
     kept = rank.independent_columns(train, columns)
@@ -112,6 +113,7 @@ def check_training_rows(design: Design, beta_prior: Prior, train: Reduced, whole
 def _check_flat_deviations(
     design: Design, system: System, specification: Specification, k: int
 ) -> None:
+    """Refuse unpenalised deviations of factor k that some group's own rows cannot estimate."""
     prior, factor = specification.given[k], design.factors[k]
     if not prior.flat.any():
         return
@@ -128,8 +130,11 @@ def _check_flat_deviations(
 
 
 def _check_resolution(design: Design, system: System, specification: Specification, k: int) -> None:
-    root, factor = specification.given[k].proper_cov_factor, design.factors[k]
-    sizes = np.abs(system.reduced.pooled @ system.columns[k]).max(axis=0) * np.abs(root).max(axis=1)
+    """Refuse a given penalty of factor k that is positive but smaller than rounding error."""
+    cov_factor, factor = specification.given[k].proper_cov_factor, design.factors[k]
+    sizes = np.abs(system.reduced.pooled @ system.columns[k]).max(axis=0) * np.abs(cov_factor).max(
+        axis=1
+    )
     if sizes.max() > 1e12 * np.sqrt(len(factor.labels)):
         raise PenaltyError(
             f"lambda_delta for {design.varying_names(factor)[sizes.argmax()]!r} is below 1e-24 of "
@@ -139,6 +144,7 @@ def _check_resolution(design: Design, system: System, specification: Specificati
 
 
 def _check_groups(design: Design, system: System, specification: Specification, k: int) -> None:
+    """Refuse a factor whose variance cannot be told from β, the noise or another factor's."""
     factor, n_groups = design.factors[k], system.reduced.n_groups
     if n_groups[k] == 1:
         raise DataError(
@@ -155,8 +161,8 @@ def _check_groups(design: Design, system: System, specification: Specification, 
     for inner, outer in system.hierarchy.parents:
         if inner == k and n_groups[outer] == n_groups[k]:
             other = design.factors[outer]
-            mine = {factor.columns[term] for term in specification.estimated_terms(k)}
-            if mine & {other.columns[term] for term in specification.estimated_terms(outer)}:
+            estimated = {factor.columns[term] for term in specification.estimated_terms(k)}
+            if estimated & {other.columns[term] for term in specification.estimated_terms(outer)}:
                 raise DataError(
                     f"{factor.name!r} and {other.name!r} divide the rows into the same groups, so "
                     "their variances cannot be told apart. Remove one."

@@ -1,4 +1,7 @@
-"""From a sample and the name of a method to a criterion, and to the fit that it chooses."""
+"""Build the criterion that a method names, from as much of the data as it needs.
+
+REML, ML and GCV need only the reduction. Leaving out rows, groups or folds needs the rows too.
+"""
 
 from __future__ import annotations
 
@@ -37,14 +40,16 @@ def make_criterion(problem: Problem) -> Criterion:
     if method not in ROW_METHODS:
         return criterion_for(method)
     if not specification.components:
-        return criterion_for("reml")  # which is never consulted
+        # With nothing to estimate, the criterion is never evaluated, so the rows are not needed.
+        return criterion_for("reml")
     if method == "cv":
         design, _ = drop_spanned_deviations(problem.design, sample.reduced, specification)
         return over_folds(sample, design, specification.given[BETA], problem.folds)
     return leave_row_out(sample) if method == "loo" else leave_group_out(sample)
 
 
-def _row_lines(sample: Sample, rows: Rows) -> WeightedRows:
+def _weighted_rows(sample: Sample, rows: Rows) -> WeightedRows:
+    """The rows in the solver's centred columns, times the square roots of their weights."""
     from hierreg.criteria.smoother import WeightedRows
 
     values = sample.reduced.base.fill(rows.columns, response_of(rows), rows.weights)
@@ -52,14 +57,17 @@ def _row_lines(sample: Sample, rows: Rows) -> WeightedRows:
 
 
 def leave_row_out(sample: Sample) -> LeaveRowOut:
-    """The leave-one-out criterion of a sample."""
+    """The error of predicting each row from all the others: Allen's (1974) PRESS."""
     from hierreg.criteria.leave_one_out import LeaveRowOut
 
-    return LeaveRowOut(_row_lines(sample, sample.rows("Leaving out one row at a time")))
+    return LeaveRowOut(_weighted_rows(sample, sample.rows("Leaving out one row at a time")))
 
 
 def leave_group_out(sample: Sample) -> LeaveGroupOut:
-    """The criterion that leaves out each group of the first factor, or of its outermost parent."""
+    """The error of predicting each group from all the others.
+
+    The groups are those of the first factor, or of the outermost factor that it is nested in.
+    """
     from hierreg.criteria.held_out import LeaveGroupOut
     from hierreg.criteria.smoother import WeightedRows
 
@@ -74,22 +82,27 @@ def leave_group_out(sample: Sample) -> LeaveGroupOut:
         raise LimitError(
             f"To leave out groups, groups × columns² may be at most {MAX_REDUCED_SIZE:,}. {instead}"
         )
+    # The cells' whole R factors give the same errors as the rows, so take whichever are fewer.
     if n_cells * c > reduced.nobs:
-        lines = _row_lines(sample, rows)
+        weighted = _weighted_rows(sample, rows)
     else:
-        lines = WeightedRows.from_reduced(reduce_wholly(sample.encoder.design, rows, reduced))
-    if crossed and (largest := np.bincount(lines.codes[k]).max()) > MAX_CROSSED_GROUP_ROWS:
+        weighted = WeightedRows.from_reduced(reduce_wholly(sample.encoder.design, rows, reduced))
+    if crossed and (largest := np.bincount(weighted.codes[k]).max()) > MAX_CROSSED_GROUP_ROWS:
         raise LimitError(
             f"With crossed factors, a group that is left out may have {MAX_CROSSED_GROUP_ROWS:,} "
             f"rows, but one of {name!r} has {largest:,}. {instead}"
         )
-    return LeaveGroupOut(lines, k)
+    return LeaveGroupOut(weighted, k)
 
 
 def over_folds(
     sample: Sample, design: Design, beta_prior: Prior, folds: Sequence[Fold]
 ) -> OverFolds:
-    """The error over some folds, for the columns that vary in `design` and β's flat directions."""
+    """The error of predicting each fold's test rows from its training rows.
+
+    `design` says which columns have random effects. Every fold must be able to estimate the fixed
+    effects that `beta_prior` leaves unpenalised.
+    """
     from hierreg.criteria.held_out import OverFolds, Split
     from hierreg.criteria.smoother import WeightedRows
 

@@ -128,7 +128,7 @@ def make_fit(problem: Problem, solved: Solved, search: SearchRecord | None) -> F
     """Collect the coefficients, σ̂² and the log-likelihood of a solution."""
     solution, specification = solved.solution, problem.specification
     estimability = Estimability.from_flat(solution.system, solution.flat, solution.priors)
-    # As `n_free(True)` is n less the rank of the unpenalised columns, this is that rank.
+    # REML's degrees of freedom are n minus the rank of the unpenalised columns.
     n_unpenalised = solution.system.reduced.nobs - solution.n_free(True)
     n_variances = sum(c.size * (c.size + 1) // 2 for c in specification.components)
     if solution.penalised_rss <= solved.space.rounding_rss or solution.n_free(True) == 0:

@@ -1,4 +1,4 @@
-"""A ridge fit as unlabelled arrays, and the steps from reduced rows to one."""
+"""The records of a ridge fit: arrays without labels, which `hierreg.results` presents."""
 
 from __future__ import annotations
 
@@ -27,22 +27,23 @@ from hierreg.priors import Specification
 
 @dataclass(frozen=True)
 class Coefficients:
-    """What any fit, ridge or lasso, needs in order to predict.
+    """The fixed effects and BLUPs of a ridge or lasso fit, with all else that prediction needs.
 
     Attributes
     ----------
     design : Design
-        Its factors list only the columns that did get a deviation.
+        Its factors list only the columns that have a random effect in this fit.
     coefs : (t,) array
         β, then each factor's deviations by term and then by group. Aliased coefficients are zero.
     group_sizes : tuple of (G,) arrays
-        Rows per group.
+        The number of rows in each group, for each factor.
     prior_only : tuple of (q, G) arrays
-        The deviations on which their group has no information of its own.
+        True for the deviations about which their group's own rows say nothing.
     parents : dict of (int, int) to (G,) array
-        For each factor and one that it is nested in, each group's parent.
+        For each pair (inner, outer) of nested factors, the outer group of each inner group.
     nobs : int
     estimability : Estimability
+        Which coefficients, and which combinations of them, the data determine.
     """
 
     design: Design
@@ -57,7 +58,7 @@ class Coefficients:
     def from_system(
         cls, design: Design, system: System, coefs: Floats, estimability: Estimability
     ) -> Coefficients:
-        """Add to (β, δ) what the reduced rows say of the groups."""
+        """Complete the (t,) `coefs` with the sizes and nesting of the groups in a `system`."""
         reduced = system.reduced
         sizes = tuple(np.bincount(codes, reduced.counts).astype(np.intp) for codes in reduced.codes)
         prior_only = tuple(
@@ -69,13 +70,13 @@ class Coefficients:
 
     @cached_property
     def starts(self) -> list[int]:
-        """Where in (β, δ) each factor's deviations start, and where the last ones end."""
+        """The position in `coefs` at which each factor's deviations start, and lastly t."""
         sizes = [len(factor.columns) * len(factor.labels) for factor in self.design.factors]
         return [int(start) for start in np.cumsum([self.design.n_exog, *sizes])]
 
     @property
     def beta(self) -> Floats:
-        """(p,)."""
+        """(p,): the fixed effects, with zero for the aliased columns."""
         return self.coefs[: self.design.n_exog]
 
     @property
@@ -84,7 +85,7 @@ class Coefficients:
         return self.estimability.mask(self.beta)
 
     def deviations(self, k: int) -> Floats:
-        """(q, G) for factor k."""
+        """(q, G): the BLUPs of factor k, a row for each term."""
         deviations = self.coefs[self.starts[k] : self.starts[k + 1]]
         return deviations.reshape(len(self.design.factors[k].columns), -1)
 
@@ -137,18 +138,20 @@ class Fit:
     ----------
     coefficients : Coefficients
     specification : Specification
-        What was given, as a penalty or as a variance, and what was estimated.
+        Which priors were given, as penalties or as variances, and which were estimated.
     priors : tuple of Prior
-        Those that the fit is under: each factor's, then β's.
+        The priors of the fit, given and estimated alike: each factor's, then β's.
     method : str
+        The name of the criterion.
     search : SearchRecord or None
-        None if all penalties were given.
+        None if all priors were given.
     rss, scale, llf : float
-        An exact fit has a `scale` of 0 and an `llf` of NaN.
+        The weighted residual sum of squares, σ̂², and the log-likelihood, which is the restricted
+        one unless the method is "ml". An exact fit has a `scale` of 0 and an `llf` of NaN.
     n_parameters : int
-        As AIC counts them: flat coefficients, estimated variances and covariances, and σ².
+        As AIC counts them: unpenalised coefficients, estimated variances and covariances, and σ².
     source : Solved or Loaded
-        The factorisation and the criterion, which a loaded fit lacks.
+        `Solved` has the factorisation and the criterion, which a fit from a file lacks.
     folds : sequence of (train, test) row positions
         Those of the method "cv", which a refit uses again. Not saved.
     """
@@ -167,12 +170,12 @@ class Fit:
 
     @property
     def design(self) -> Design:
-        """The design, with only the columns that did get a deviation."""
+        """The design, with only the columns that have a random effect in this fit."""
         return self.coefficients.design
 
     @property
     def posterior(self) -> Posterior:
-        """The joint covariance of (β, δ), over σ²."""
+        """The joint covariance of (β, δ), divided by σ²."""
         return self.source.posterior
 
     @property
@@ -193,7 +196,7 @@ class Fit:
 
     @cached_property
     def beta_loadings(self) -> Floats:
-        """(p, ·): L with LL' the model's covariance of β, over σ²."""
+        """(p, any): L such that σ²LL' is the model-based covariance of β."""
         if isinstance(self.source, Solved) and not self.source.solution.flat.n_flat_deviations:
             return self.source.solution.beta_loadings
         return self.posterior.beta_loadings

@@ -1,4 +1,4 @@
-"""From the ways in which a user can describe cross-validation folds to each fold's rows."""
+"""Read the argument `cv` as folds of training and test rows, and reduce each fold's rows."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _FORMS = (
 
 
 def check_cv_is_used(cv: Any, specification: Specification) -> None:
-    """Refuse folds for a fit that has nothing to choose by them."""
+    """Refuse `cv` if no penalty is left for it to choose."""
     if cv is not None and not specification.components:
         raise OptionError(
             "cv chooses the penalties that are 'auto', but there are none. For the error of "
@@ -41,7 +41,7 @@ def check_cv_is_used(cv: Any, specification: Specification) -> None:
 
 
 def read_folds(sample: Sample, method: str, cv: Any) -> list[Fold]:
-    """The folds that `cv` describes, or that `method` needs; otherwise none."""
+    """The folds that `cv` describes, or the default ones for method='cv'; otherwise none."""
     if cv is None and method != "cv":
         return []
     return make_folds(cv, sample.rows("Cross-validation"))
@@ -66,7 +66,7 @@ def make_folds(cv: Any, rows: Rows, seed: int = 0) -> list[Fold]:
         raise OptionError(f"seed must be a whole number, zero or positive, not {seed!r}.")
     cv = _N_FOLDS if cv is None else cv
     if isinstance(cv, numbers.Integral) and not isinstance(cv, bool):
-        folds = _hold_out_each(_deal(int(cv), rows, seed))
+        folds = _hold_out_each(_random_labels(int(cv), rows, seed))
     elif hasattr(cv, "split") and not isinstance(cv, str | bytes) and not hasattr(cv, "shape"):
         folds = _from_splitter(cv, rows)
     elif not isinstance(cv, Iterable):
@@ -92,7 +92,7 @@ def make_folds(cv: Any, rows: Rows, seed: int = 0) -> list[Fold]:
 
 @dataclass(frozen=True)
 class ReducedFold:
-    """A fold's training rows and its `n_test` test rows, each in the cells of all rows."""
+    """The reductions of a fold's training rows and of its `n_test` test rows."""
 
     train: Reduced
     test: Reduced
@@ -100,9 +100,10 @@ class ReducedFold:
 
 
 def reduce_folds(rows: Rows, whole: Reduced, folds: Sequence[Fold]) -> list[ReducedFold]:
-    """Reduce the folds once for all penalties, given the reduction of the `whole` of the rows.
+    """Reduce each fold once, for use with any penalties. `whole` is the reduction of all `rows`.
 
-    Every fold keeps all groups and their nesting. A group without training rows gets no deviation.
+    Every fold keeps all the cells, groups and nesting of `whole`. A group without training rows
+    then has a deviation of zero.
     """
     cell_of_row, n_cells, _ = find_cells(rows.codes, whole.n_groups, whole.nobs)
     response, weights = response_of(rows), rows.weights
@@ -121,22 +122,25 @@ def reduce_folds(rows: Rows, whole: Reduced, folds: Sequence[Fold]) -> list[Redu
         others = tests[:j] + tests[j + 1 :]
         return merge(others, [[np.arange(n_cells)] * len(others)], [n_cells])
 
-    def in_groups(part: Reduced) -> Reduced:
+    def with_groups_of_whole(part: Reduced) -> Reduced:
         return replace(whole, cells=part.cells, remainder=part.remainder)
 
     tests = [reduce(test) for _, test in folds]
-    # The other folds' triangles stand for the training rows, and are quicker if they are fewer.
-    merges = len(folds) * whole.cells[0].size < whole.nobs and _take_turns(folds, whole.nobs)
+    # In K-fold cross-validation the training rows are the other folds' test rows. Merging their R
+    # factors is quicker than reducing the rows again, if those have fewer rows than the data.
+    by_merging = len(folds) * whole.cells[0].size < whole.nobs and _is_partition(folds, whole.nobs)
     return [
         ReducedFold(
-            in_groups(merge_others(j) if merges else reduce(train)), in_groups(tests[j]), len(test)
+            with_groups_of_whole(merge_others(j) if by_merging else reduce(train)),
+            with_groups_of_whole(tests[j]),
+            len(test),
         )
         for j, (train, test) in enumerate(folds)
     ]
 
 
-def _take_turns(folds: Sequence[Fold], n: int) -> bool:
-    """Whether each of n rows is tested in one fold, and trained on once in every other."""
+def _is_partition(folds: Sequence[Fold], n: int) -> bool:
+    """Whether each of n rows is tested in exactly one fold, and trained on once in every other."""
 
     def once_each(parts: Sequence[Ints]) -> bool:
         return bool((np.bincount(np.concatenate(parts), minlength=n) == 1).all())
@@ -160,16 +164,16 @@ def outermost(codes: Sequence[Ints]) -> int:
     return next(k for k in coarsest_first if find_parents(codes[0], sizes[0], codes[k]) is not None)
 
 
-def _deal(n_folds: int, rows: Rows, seed: int) -> Ints:
-    """Shuffle the rows, sort them by group, and deal them out like cards."""
+def _random_labels(n_folds: int, rows: Rows, seed: int) -> Ints:
+    """(n,): a random fold for each row, such that each group is spread evenly over the folds."""
     n = rows.columns.shape[1]
     if not 2 <= n_folds <= n:
         raise OptionError(f"cv must be between 2 and the number of rows, {n:,}, not {n_folds}.")
     order = np.random.default_rng(seed).permutation(n)
     if rows.codes:
-        finest_first = sorted(rows.codes, key=lambda codes: -codes.max())
+        factors = sorted(rows.codes, key=lambda codes: -codes.max())
         # Narrow integers are sorted by radix, which is several times faster.
-        keys = [codes.astype(np.min_scalar_type(codes.max()))[order] for codes in finest_first]
+        keys = [codes.astype(np.min_scalar_type(codes.max()))[order] for codes in factors]
         order = order[np.lexsort(keys)]
     labels = np.empty(n, dtype=np.intp)
     labels[order] = np.arange(n) % n_folds
@@ -177,11 +181,13 @@ def _deal(n_folds: int, rows: Rows, seed: int) -> Ints:
 
 
 def _hold_out_each(labels: Ints) -> list[Fold]:
+    """One fold for each value of the (n,) `labels`, which tests on the rows that have it."""
     held_out = (labels == label for label in range(labels.max() + 1))
     return [(np.flatnonzero(~test), np.flatnonzero(test)) for test in held_out]
 
 
 def _from_splitter(splitter: Any, rows: Rows) -> list[Fold]:
+    """The folds of an object with scikit-learn's `split` method."""
     if isinstance(splitter, type):
         raise OptionError(f"cv must be a splitter, not its class. Write {splitter.__name__}(...).")
     if hasattr(splitter, "get_metadata_routing"):
@@ -205,7 +211,10 @@ def _is_pair(value: Any) -> bool:
 
 
 def _from_pairs(pairs: Iterable[Any], size: int, used: Any) -> list[Fold]:
-    """Check positions among `size` rows, and count them among those that are `used`."""
+    """Check (train, test) positions or masks among `size` input rows.
+
+    If the mask `used` is given, the other rows are left out and the positions are renumbered.
+    """
     renumbered = np.arange(size) if used is None else np.where(used, np.cumsum(used) - 1, -1)
 
     def read(part: Any) -> Ints:

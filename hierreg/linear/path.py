@@ -37,7 +37,7 @@ _MAX_QUICK_TERMS = 30
 
 
 def _choose_criteria(sample: Sample, fit: Fit, criteria: Any, has_folds: bool) -> list[str]:
-    """Check the names asked for; by default all that the data allow and that are quick."""
+    """Check the names of the criteria to report. By default, all that apply and are quick."""
     if criteria is not None:
         is_one = isinstance(criteria, str) or not np.iterable(criteria)
         asked = [criteria] if is_one else criteria
@@ -55,8 +55,13 @@ def _choose_criteria(sample: Sample, fit: Fit, criteria: Any, has_folds: bool) -
     return [*LIKELIHOODS, "gcv", "loo", *["logo"] * quick, *["cv"] * has_folds]
 
 
-def _measure(name: str, sample: Sample, fit: Fit, folds: Sequence[Fold]) -> Callable[[Fit], float]:
-    """One criterion as a function of a path's fits, of which `fit` is the least penalised."""
+def _evaluator(
+    name: str, sample: Sample, fit: Fit, folds: Sequence[Fold]
+) -> Callable[[Fit], float]:
+    """A function that evaluates the criterion `name` at any fit of the path.
+
+    `fit` is the least penalised of those fits, and so needs the most from each fold's rows.
+    """
     from hierreg.criteria.leave_one_out import Generalised
 
     if name in LIKELIHOODS:
@@ -73,7 +78,10 @@ def _measure(name: str, sample: Sample, fit: Fit, folds: Sequence[Fold]) -> Call
 
 
 def _solve_under(fit: Fit, problem: Problem) -> Fit:
-    """Fit under stronger given penalties with the same flat terms, which need no new checks."""
+    """Solve again under larger given penalties, with the same terms unpenalised as in `fit`.
+
+    The checks and the rank decisions of `fit` then still hold, so they are not repeated.
+    """
     solved, (*priors, beta_prior) = fit.solved("A path"), problem.specification.given
     solution = Solution(solved.space.system, solved.space.flat, beta_prior, priors)
     return make_fit(replace(problem, design=fit.design), replace(solved, solution=solution), None)
@@ -82,7 +90,10 @@ def _solve_under(fit: Fit, problem: Problem) -> Fit:
 def fit_ridge_path(
     sample: Sample, options: FitOptions, over: str, values: Any, criteria: Any
 ) -> PathFits:
-    """Fit at each of the `values`, and warn the public method's caller of any failed search."""
+    """Fit at each of the `values` of the penalty `over`, and evaluate the `criteria` there.
+
+    This serves `HierarchicalRidge.path`, and warns its caller if a search failed.
+    """
     design = sample.encoder.design
     specification = specify(design, options.priors)
     method = read_option("method", options.method, METHODS)
@@ -100,7 +111,7 @@ def fit_ridge_path(
     criterion = make_criterion(steps[0])
     fit = fit_by_criterion(steps[0], criterion)
     names = _choose_criteria(sample, fit, criteria, bool(folds))
-    measures = {name: _measure(name, sample, fit, folds) for name in names}
+    evaluators = {name: _evaluator(name, sample, fit, folds) for name in names}
     coefficients, table, unconverged = {}, {}, []
     with one_blas_thread():
         for j, (value, step) in enumerate(zip(ascending, steps, strict=True)):
@@ -108,14 +119,16 @@ def fit_ridge_path(
                 fit = fit_by_criterion(step, criterion)
             elif j:
                 fit = _solve_under(fit, step)
-            if j and ascending[j - 1] == 0:  # Without a penalty, fewer columns may have varied.
-                measures = {name: _measure(name, sample, fit, folds) for name in names}
+            # At λ = 0 fewer columns may have had random effects, so the criteria are built again.
+            if j and ascending[j - 1] == 0:
+                evaluators = {name: _evaluator(name, sample, fit, folds) for name in names}
             if not fit.converged:
                 unconverged.append(value)
             edf, edf_beta = fit.edf_parts.total, float(fit.edf_parts.beta.sum())
             row = {"edf": edf, "edf_beta": edf_beta, "edf_delta": edf - edf_beta}
-            row |= {name: measure(fit) for name, measure in measures.items()}
-            if value == 0:  # Flat priors change what the likelihood is of, so it does not compare.
+            row |= {name: evaluate(fit) for name, evaluate in evaluators.items()}
+            # At λ = 0 the terms are fixed effects, so the likelihood is not comparable to the rest.
+            if value == 0:
                 row |= {name: math.nan for name in LIKELIHOODS if name in row}
             coefficients[value], table[value] = fit.coefficients, row
     if unconverged:

@@ -1,4 +1,4 @@
-"""What ridge and lasso paths share: the terms that change, the values, and the record."""
+"""What ridge and lasso paths share: which terms change, the values of λ, and the record of fits."""
 
 from __future__ import annotations
 
@@ -19,13 +19,24 @@ from hierreg.pls.reduction import Reduced
 from hierreg.priors import Specification
 
 N_LAMBDAS = 50
-# The default range reaches this far past the smallest and the largest sum of squares.
+# The default range reaches this many times past the smallest and the largest sum of squares.
 _MARGIN = 100
 
 
 @dataclass(frozen=True)
 class PathFits:
-    """The coefficients and the criteria, by name, at each of the `lambdas` of `over`."""
+    """The fits along a path, without labels.
+
+    Attributes
+    ----------
+    over : {"lambda_beta", "lambda_delta"}
+        The penalty that changes.
+    lambdas : (n_steps,) array
+    coefficients : sequence of Coefficients
+        One for each λ.
+    criteria : sequence of dict
+        For each λ, the edf and the criteria by name.
+    """
 
     over: str
     lambdas: Floats
@@ -34,7 +45,7 @@ class PathFits:
 
 
 def read_over(design: Design, over: str) -> str:
-    """The penalty that a path is over, which the model must have."""
+    """Check the argument `over`, which names the penalty that changes along a path."""
     over = read_option("over", over, ("lambda_beta", "lambda_delta"))
     if over == "lambda_delta" and not design.factors:
         raise OptionError(
@@ -46,15 +57,15 @@ def read_over(design: Design, over: str) -> str:
 def default_lambdas(design: Design, reduced: Reduced, over: str, intercept: bool) -> Floats:
     """A geometric range of a ridge penalty, from almost no shrinkage to almost all.
 
-    A direction with the sum of squares d keeps the share d/(d + λ) of its estimate, so the range
-    brackets the eigenvalues of X'X, or of the mean group's Z'Z. With `intercept`, lambda_beta
+    Ridge shrinks the estimate along an eigenvector with eigenvalue d by d/(d + λ), so the range
+    spans the eigenvalues of X'X, or of an average group's Z'Z. With `intercept`, lambda_beta
     reaches the intercept too.
     """
     to_user, spectra = reduced.base.to_user, []
     if over == "lambda_beta":
         rows = reduced.pooled @ to_user[:, : design.n_exog]
         if not intercept and design.intercept is not None and design.intercept < design.n_exog:
-            # The first row of the triangle holds the means.
+            # Dropping the first row of the R factor centres the other columns.
             rows = np.delete(rows, design.intercept, axis=1)[1:]
         if not rows.size:
             raise PenaltyError("lambda_beta reaches no coefficient of this model.")
@@ -83,7 +94,7 @@ def read_lambdas(lambdas: Any) -> Floats:
 
 
 def path_terms(specification: Specification, over: str) -> dict[int, list[int]]:
-    """The terms that share each λ of a path, by block: those of `over` that are "auto"."""
+    """For each block that `over` reaches, its "auto" terms, which all take the path's λ."""
     blocks = [BETA] if over == "lambda_beta" else range(len(specification.given) - 1)
     found = {block: terms for block in blocks if (terms := specification.estimated_terms(block))}
     if not found:
@@ -95,7 +106,7 @@ def path_terms(specification: Specification, over: str) -> dict[int, list[int]]:
 
 
 def fill(specification: Specification, lambdas: Mapping[int, float | Floats]) -> Specification:
-    """Give the "auto" terms of some blocks their penalties, one for all or one each."""
+    """Set the penalties of the "auto" terms of some blocks: one λ per block, or one per term."""
     for block, values in lambdas.items():
         terms = specification.estimated_terms(block)
         part = Prior.from_lambdas(np.full(len(terms), values))

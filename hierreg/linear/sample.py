@@ -1,7 +1,11 @@
-"""The data behind a model: its encoder, and as much of its rows as is at hand.
+"""The data behind a model: its encoder, and as much of its rows as is in memory.
 
-A fit needs only the varying columns' rows of each cell's triangle. A cluster-robust covariance
-needs either the rows themselves or the *whole* triangles, as if every column varied.
+A *cell* is a combination of groups, one from each factor. The *reduction* replaces the rows of each
+cell by their R factor from a QR decomposition, which gives the same least-squares fits. A fit needs
+only those rows of R that belong to the columns with random effects. A cluster-robust covariance
+needs the data's own rows, or else the *whole* R factor of each cell.
+
+The samples that hold only a reduction, after `update` or on Dask, are in `hierreg.streaming`.
 """
 
 from __future__ import annotations
@@ -28,13 +32,17 @@ def needs_rows(purpose: str) -> OptionError:
 
 
 class Sample:
-    """Data that are no longer at hand, as behind a loaded fit.
+    """The base of all samples. By itself it holds no data, as for a fit loaded from a file.
+
+    A method that may lack what it needs takes a `purpose`, such as "Cross-validation", with which
+    its error message begins.
 
     Attributes
     ----------
     encoder : Encoder
+        Turns data into model-matrix columns and group codes.
     n_dropped : int
-        Input rows left out for a missing value or a zero weight.
+        The number of input rows that were left out for a missing value or a zero weight.
     """
 
     def __init__(self, encoder: Encoder, n_dropped: int) -> None:
@@ -45,17 +53,17 @@ class Sample:
         raise needs_rows(purpose)
 
     def map_rows(self, function: Callable[[Rows], pd.Series], purpose: str) -> pd.Series:
-        """A value for each training row: a lazy Series where the rows are on Dask."""
+        """Apply a function that gives a value per training row. On Dask the Series is lazy."""
         return function(self.rows(purpose))
 
     def whole_cells(self, purpose: str) -> Floats | None:
-        """(c, c - 1, n_cells): the whole triangles of `reduced`; None if there are rows instead."""
+        """(c, c - 1, n_cells): each cell's whole R factor; None if `rows` can be used instead."""
         self.rows(purpose)
         return None
 
     @cached_property
     def reduced(self) -> Reduced:
-        """The rows reduced to one triangle per cell."""
+        """The rows reduced to one R factor per cell."""
         raise needs_rows("Fitting")
 
 
@@ -72,7 +80,7 @@ class MemorySample(Sample):
 
     @cached_property
     def reduced(self) -> Reduced:
-        """The rows reduced to one triangle per cell."""
+        """The rows reduced to one R factor per cell."""
         design = self.encoder.design
         return reduce_training_rows(design, self._rows, [len(f.labels) for f in design.factors])
 
@@ -85,7 +93,7 @@ def cells_only(encoder: Encoder, reduced: Reduced) -> Sample:
 
 
 def response_of(rows: Rows) -> Floats:
-    """(n,): the response of training rows, less the offset."""
+    """(n,): the response of some training rows, minus the offset."""
     assert rows.endog is not None
     return rows.endog if rows.offset is None else rows.endog - rows.offset
 
@@ -93,7 +101,10 @@ def response_of(rows: Rows) -> Floats:
 def reduce_training_rows(
     design: Design, rows: Rows, n_groups: list[int], base: Base | None = None
 ) -> Reduced:
-    """Reduce rows whose codes run up to `n_groups`, in a `base` that by default suits them."""
+    """Reduce rows that have `n_groups` groups in each factor.
+
+    `base` gives the order and the centres of the columns. By default it is chosen for these rows.
+    """
     response = response_of(rows)
     if base is None:
         base = choose_base(rows.columns, response, varying_columns(design), design.intercept)
@@ -101,7 +112,7 @@ def reduce_training_rows(
 
 
 def reduce_wholly(design: Design, rows: Rows, reduced: Reduced) -> Reduced:
-    """Reduce the rows behind `reduced` as if all predictors varied, which keeps them by cell."""
+    """Reduce the rows behind `reduced` again, and keep each cell's whole R factor."""
     base = replace(reduced.base, n_varying=len(reduced.cells) - 1)
     return reduce_training_rows(design, rows, list(reduced.n_groups), base)
 

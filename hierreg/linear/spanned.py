@@ -1,4 +1,8 @@
-"""Take from the short form `y ~ x | g` the deviations that no group could tell from others."""
+"""Leave out of the short form ``y ~ x | g`` the random slopes that no group could identify.
+
+That form gives every column a random effect, even one such as a group-level predictor, whose
+random slope is the same thing as the random intercept. Terms written as ``(x | g)`` are all kept.
+"""
 
 from __future__ import annotations
 
@@ -15,10 +19,10 @@ from hierreg.priors import Specification
 def drop_spanned_deviations(
     design: Design, reduced: Reduced, specification: Specification
 ) -> tuple[Design, Specification]:
-    """Give no deviation to a column that other varying columns span within every group.
+    """Give no random effect to a column that the other varying columns span within every group.
 
-    Such are a predictor that is constant within groups, and its product with one that varies. A
-    column with a given, positive penalty keeps its deviation, which that prior identifies.
+    Examples are a predictor that is constant within groups, and its product with one that is not. A
+    column with a given, positive penalty keeps its random effect, since that prior identifies it.
     """
     factors = list(design.factors)
     for k, factor in enumerate(factors):
@@ -34,7 +38,7 @@ def drop_spanned_deviations(
 def _spanned_terms(
     design: Design, reduced: Reduced, specification: Specification, k: int
 ) -> set[int]:
-    """The positions among factor k's terms of the estimated or unpenalised ones to leave out."""
+    """The positions of factor k's terms to leave out; only estimated or unpenalised ones can be."""
     columns, prior = design.factors[k].columns, specification.given[k]
     flat = prior.flat & (prior.cov_factor.diagonal() == 1)
     candidates = {*specification.estimated_terms(k), *np.flatnonzero(flat).tolist()}
@@ -51,7 +55,8 @@ def _spanned_terms(
             design.names[columns[j]].count(":"),
         )
     )
-    spanned, shown = rank.spanned_within(reduced, k, [columns[j] for j in terms])
-    # Groups with no more rows than earlier terms span any column, which says nothing about it.
-    dropped = candidates.intersection(np.compress(spanned & (shown | constant[terms]), terms))
+    spanned, conclusive = rank.spanned_within(reduced, k, [columns[j] for j in terms])
+    # In a group with no more rows than there are earlier terms, those span every possible column.
+    # So a column is dropped only if a larger group confirms it, or if it is constant within groups.
+    dropped = candidates.intersection(np.compress(spanned & (conclusive | constant[terms]), terms))
     return dropped if len(dropped) < len(columns) else set()

@@ -19,7 +19,7 @@ from hierreg.streaming.batches import ReducedSample, batch_of, merge_batches, re
 
 
 class GroupedModel:
-    """A design and its data.
+    """A model's design and its data, before any prior is chosen.
 
     Attributes
     ----------
@@ -76,8 +76,9 @@ class GroupedModel:
     ) -> Self:
         """Return a model of this one's rows and further ones, and leave this one as it is.
 
-        The new model holds no rows, only a small triangle for each group, and its fits equal those
-        on all the rows. New groups are added. Levels, means and knots stay as they were learned.
+        The new model holds no rows, only the small R factor of a QR decomposition for each group,
+        and its fits equal those on all the rows. New groups are added. The levels, means and knots
+        of the formula's terms stay those of the first rows.
 
         Parameters
         ----------
@@ -124,7 +125,7 @@ class GroupedModel:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to a file that `hierreg.load` opens, in this and every later release.
 
-        The file holds a small triangle for each group and no rows, even if this model has them.
+        The file holds a small R factor for each group and no rows, even if this model has them.
         The loaded model can be fitted and updated, like one that `update` returned. An existing
         file is replaced only once the new one is complete.
 

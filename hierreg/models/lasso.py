@@ -118,10 +118,8 @@ class HierarchicalLasso(GroupedModel):
         specification = specify_lasso(
             design, lambda_beta, lambda_delta, sparse, prior_mean, penalize_intercept
         )
-        trace = trace_lasso(
-            self.sample, specification, sparse, over, lambdas, standardize, cv, seed
-        )
-        return PenaltyPath._from_trace(trace)
+        fits = trace_lasso(self.sample, specification, sparse, over, lambdas, standardize, cv, seed)
+        return PenaltyPath._from_trace(fits)
 
 
 def lasso(

@@ -15,12 +15,12 @@ from hierreg.data.design import Design
 from hierreg.errors import PenaltyError, listing, names_option
 from hierreg.priors.specification import Penalty
 
-# Stands for "auto" among per-term penalties, where a user's own NaN is refused.
+# Marks "auto" in an array of penalties. It is unambiguous, as a NaN from the user is refused.
 AUTO = np.nan
 
 
 def is_mapping(value: Any) -> bool:
-    """Whether a prior is written by name."""
+    """Whether a prior is written as a mapping or Series with names for keys."""
     return isinstance(value, Mapping | pd.Series)
 
 
@@ -32,7 +32,11 @@ def is_matrix(value: Any) -> bool:
 def by_factor(
     design: Design, value: Any, label: str = "lambda_delta", missing: Any = "auto"
 ) -> list[Any]:
-    """Split a value for all factors, or a mapping by factor or by term, into one per factor."""
+    """Split an argument into one value for each grouping factor.
+
+    The `value` is one for all factors, a mapping by factor, or a mapping by term. A factor that a
+    mapping by factor leaves out gets `missing`. `label` is the argument's name, for error messages.
+    """
     names = [factor.name for factor in design.factors]
     if not names and not names_option(value, "auto") and not _is_empty(value):
         raise PenaltyError(
@@ -66,7 +70,7 @@ def _is_empty(value: Any) -> bool:
 
 
 def _positions(design: Design, columns: Sequence[int]) -> dict[str, tuple[int, ...]]:
-    """Where in a block each formula term and each column is."""
+    """Map the name of each formula term, and of each column, to its positions among `columns`."""
     place = {column: position for position, column in enumerate(columns)}
     terms = {
         term: tuple(place[column] for column in members if column in place)
@@ -79,7 +83,11 @@ def _positions(design: Design, columns: Sequence[int]) -> dict[str, tuple[int, .
 def by_term(
     mapping: Any, label: str, design: Design, columns: Sequence[int]
 ) -> list[tuple[str, tuple[int, ...], Any]]:
-    """Resolve a mapping's keys to positions in a block; a column's own entry beats its term's."""
+    """Match a mapping's keys to a block's `columns`, and return (key, positions, value) for each.
+
+    A key is a formula term, such as "C(g)", or one of its columns. If both are given, the column's
+    own entry is used for that column.
+    """
     positions = _positions(design, columns)
     if unknown := [key for key in dict(mapping) if key not in positions]:
         raise PenaltyError(
@@ -93,7 +101,7 @@ def by_term(
 
 
 def read_number(value: Any, label: str) -> float:
-    """Check one penalty. "auto" becomes NaN."""
+    """Check one penalty or variance, and return it as a float, with NaN for "auto"."""
     if names_option(value, "auto"):
         return AUTO
     if isinstance(value, np.ndarray) and value.ndim == 0:
@@ -107,7 +115,7 @@ def read_number(value: Any, label: str) -> float:
 
 
 def read_square(value: Any, label: str, names: list[str]) -> Floats:
-    """Check a symmetric positive semi-definite matrix over some terms; ∞ may be on its diagonal."""
+    """(q, q): a checked positive semi-definite matrix over `names`. Its diagonal may hold ∞."""
     if isinstance(value, pd.DataFrame) and not isinstance(value.columns, pd.RangeIndex):
         if not (set(value.index) == set(value.columns) == set(names)):
             raise PenaltyError(f"The rows and columns of {label} must be named {listing(names)}.")
@@ -125,6 +133,7 @@ def read_square(value: Any, label: str, names: list[str]) -> Floats:
     np.fill_diagonal(finite, np.where(matrix.diagonal() == np.inf, 0, matrix.diagonal()))
     if not np.isfinite(finite).all():
         raise PenaltyError(f"{label} has NaN entries, or infinite ones off its diagonal.")
+    # Scaled to a unit diagonal, so that the tolerances do not depend on the terms' units.
     scales = np.sqrt(np.abs(matrix.diagonal()) + (matrix.diagonal() == 0))
     scaled = finite / scales / scales[:, None]
     if np.abs(scaled - scaled.T).max(initial=0) > 1e-8:

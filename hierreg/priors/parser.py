@@ -96,7 +96,11 @@ def _with_variances(
     penalty: Any,
     exempt: int | None,
 ) -> Specification:
-    """Lay one block's `variances` over the priors that its `penalty` gave it."""
+    """Give the terms of one block that `variances` names those prior variances.
+
+    `penalty` is the block's λ as the user wrote it, which must not set the same terms. `exempt` is
+    a column that a single number does not reach: the global intercept, or None.
+    """
     side = "beta" if block == BETA else "delta"
     columns = range(design.n_exog) if block == BETA else design.factors[block].columns
     prior, reached = _read_variances(variances, side, design, columns, exempt)
@@ -108,6 +112,7 @@ def _with_variances(
 
 
 def _structures(design: Design, structure: Any) -> list[str | None]:
+    """Each factor's covariance structure; None leaves it to the formula's `|` or `||`."""
     names = [factor.name for factor in design.factors]
     if isinstance(structure, Mapping):
         if unknown := [key for key in structure if key not in names]:
@@ -116,7 +121,7 @@ def _structures(design: Design, structure: Any) -> list[str | None]:
             )
         structures = [structure.get(name) for name in names]
     else:
-        # Without groups it is still checked.
+        # A model without groups has no use for it, but a misspelt value is still refused.
         structures = [structure] * max(len(names), 1)
     return [s if s is None else read_option("structure", s, STRUCTURES) for s in structures]
 
@@ -124,6 +129,7 @@ def _structures(design: Design, structure: Any) -> list[str | None]:
 def _deviation_components(
     k: int, factor: Factor, estimated: list[int], structure: str | None
 ) -> list[Component]:
+    """Divide the `estimated` terms of factor k into independent variance components."""
     if structure is None:
         blocks = [[term for term in block if term in estimated] for block in factor.blocks]
     else:
@@ -139,7 +145,12 @@ def _read_penalty(
     default: float,
     exempt: int | None = None,
 ) -> tuple[Prior, list[tuple[int, ...]]]:
-    """Read one block's penalty: its given prior, and the sets of terms that share an "auto"."""
+    """Read the penalty on one block's `columns`.
+
+    Terms that a mapping leaves out get `default`, and a single number leaves the column `exempt`
+    unpenalised. Returns the given prior, in which the "auto" terms have zero variance, and the sets
+    of terms that were made "auto" by one entry.
+    """
     names = [design.names[column] for column in columns]
     if isinstance(value, Penalty):
         if set(value.terms) != set(names):
@@ -168,6 +179,7 @@ def _read_penalty(
 
 
 def _read_matrix(value: Any, label: str, names: list[str]) -> Prior:
+    """The prior for a penalty matrix Λ. Only the terms with off-diagonal entries are factored."""
     matrix = read_square(value, label, names)
     prior = Prior.from_lambdas(matrix.diagonal())
     coupled = np.isfinite(matrix.diagonal()) & (np.count_nonzero(matrix, axis=1) > 1)
@@ -180,13 +192,16 @@ def _read_matrix(value: Any, label: str, names: list[str]) -> Prior:
 def _read_variances(
     value: Any, side: str, design: Design, columns: Sequence[int], exempt: int | None
 ) -> tuple[Prior, Bools]:
-    """Read one block's variances: the prior for σ² = 1 of the terms that have one, and those."""
+    """Read one block's prior variances; `side` is "beta" or "delta".
+
+    Returns the prior at σ² = 1 of the terms that were given a variance, and a (q,) mask of them.
+    """
     label, variances = f"variance_{side}", np.full(len(columns), np.nan)
     if isinstance(value, Penalty):
         raise PenaltyError(f"A fit's penalties are not variances. Pass them as lambda_{side}.")
     if is_matrix(value):
         names, terms = [design.names[j] for j in columns], np.ones(len(columns), dtype=bool)
-        # A fit's `cov_delta` lacks the terms that could not deviate.
+        # Accept an earlier fit's `cov_delta`, which lacks the terms that got no random effect.
         if isinstance(value, pd.DataFrame) and set() < set(value.columns) < set(names):
             terms = np.isin(names, value.columns)
         return _read_covariance(value, side, np.compress(terms, names).tolist()), terms
@@ -198,7 +213,7 @@ def _read_variances(
         entries = [(label, [j for j, column in enumerate(columns) if column != exempt], value)]
     for name, positions, entry in entries:
         variances[list(positions)] = number = read_number(entry, name)
-        # Deviations are estimated unless told otherwise, but β is not.
+        # For δ, "auto" only repeats lambda_delta's default. For β it would leave the term flat.
         if math.isnan(number) and side == "beta":
             raise PenaltyError(f"{name} is 'auto'. To estimate it, write that in lambda_beta.")
     terms = ~np.isnan(variances)
@@ -208,6 +223,7 @@ def _read_variances(
 
 
 def _read_covariance(value: Any, side: str, names: list[str]) -> Prior:
+    """The prior at σ² = 1 for a covariance matrix. An infinite variance is a flat prior."""
     matrix = read_square(value, f"variance_{side}", names)
     flat = np.isinf(matrix.diagonal())
     cov_factor = np.diag(np.sqrt(np.where(flat, 1, matrix.diagonal())))
@@ -231,7 +247,10 @@ def _refuse_both(
     terms: Bools,
     exempt: int | None,
 ) -> None:
-    """A single λ goes to the terms without a variance; any other overlap is a contradiction."""
+    """Refuse a penalty on any of the `terms`, a mask of those that were given a variance.
+
+    A single λ is read as meant for the other terms, and so is refused only if there are none.
+    """
     label, both = f"lambda_{side}", terms.copy()
     if is_mapping(penalty):
         named = [j for _, part, _ in by_term(penalty, label, design, columns) for j in part]

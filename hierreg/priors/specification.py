@@ -17,8 +17,8 @@ from hierreg.pls.prior import Prior
 class Penalty:
     """A fitted penalty, which `fit` accepts as `lambda_beta` or `lambda_delta`.
 
-    It holds a root of Λ⁻¹ rather than Λ, which a zero variance or a correlation of ±1 leaves
-    without finite entries.
+    It holds the relative covariance factor L, with LL' = Λ⁻¹, because Λ itself is not finite when a
+    variance is zero or a correlation is ±1.
 
     Attributes
     ----------
@@ -38,19 +38,20 @@ class Penalty:
 
 @dataclass(frozen=True)
 class Specification:
-    """The priors of a fit before any is estimated.
+    """The priors of a model, before any variance component is estimated.
 
     Attributes
     ----------
     given : tuple of Prior
-        For each factor and then β; zero in the rows and columns of estimated terms.
+        For each factor and then β; zero in the rows and columns of the estimated terms.
     components : tuple of Component
-        What is to be estimated.
+        The variance components to estimate.
     prior_mean : (p,) array
+        β₀, towards which the penalised fixed effects are shrunk.
     variance_terms : frozenset of (int, int)
         The block and position of each term that was given a variance rather than a penalty.
     scale : float
-        The σ² at which the priors in `given` have those variances.
+        Priors are relative to σ². This is the σ² at which `given` has the user's variances.
     """
 
     given: tuple[Prior, ...]
@@ -60,7 +61,7 @@ class Specification:
     scale: float = 1.0
 
     def variance_masks(self) -> list[Bools]:
-        """For each factor and then β, the (q,) terms that were given a finite variance."""
+        """For each factor and then β, a (q,) mask of the terms with a finite given variance."""
         masks = [np.zeros(len(prior.flat), dtype=bool) for prior in self.given]
         for block, term in self.variance_terms:
             masks[block][term] = not self.given[block].flat[term]
@@ -73,17 +74,15 @@ class Specification:
 
     def at(self, scale: float) -> Specification:
         """Turn the given variances into the penalties that they imply for σ² = `scale`."""
-        ratio, pairs = (
-            math.sqrt(self.scale / scale),
-            zip(self.given, self.variance_masks(), strict=True),
-        )
+        ratio = math.sqrt(self.scale / scale)
+        pairs = zip(self.given, self.variance_masks(), strict=True)
         given = (
             Prior(prior.cov_factor * np.where(mask, ratio, 1), prior.flat) for prior, mask in pairs
         )
         return replace(self, given=tuple(given), scale=scale)
 
     def holding(self, priors: Sequence[Prior]) -> Specification:
-        """Give every block a prior as a penalty, so that nothing is left to search for."""
+        """Hold the blocks at these `priors`, as given penalties, so that nothing is estimated."""
         return replace(self, given=tuple(priors), components=(), variance_terms=frozenset())
 
     def estimated_terms(self, block: int) -> list[int]:
@@ -91,20 +90,24 @@ class Specification:
         return [term for c in self.components if c.block == block for term in c.terms]
 
     def keep_terms(self, block: int, kept: Sequence[int]) -> Specification:
-        """Leave out of a factor all but the `kept` terms; the others must be estimated ones."""
+        """Keep only the `kept` terms of a factor, and renumber them from zero."""
         prior = self.given[block]
         smaller = Prior(prior.cov_factor[np.ix_(kept, kept)], prior.flat[list(kept)])
         return self._with_block(block, smaller, {term: j for j, term in enumerate(kept)})
 
     def with_prior(self, block: int, terms: Sequence[int], part: Prior) -> Specification:
-        """Give some of a block's terms a prior of their own, so that they are not estimated."""
+        """Give some `terms` of a block the prior `part`, so that they are no longer estimated."""
         cov_factor, flat = self.given[block].cov_factor.copy(), self.given[block].flat.copy()
         cov_factor[np.ix_(terms, terms)], flat[list(terms)] = part.cov_factor, part.flat
         others = set(range(len(flat))).difference(terms)
         return self._with_block(block, Prior(cov_factor, flat), {term: term for term in others})
 
     def _with_block(self, block: int, prior: Prior, places: Mapping[int, int]) -> Specification:
-        """Replace a block's prior. Terms without new `places` count as given a penalty."""
+        """Replace a block's given prior.
+
+        `places` maps the old positions of terms to their new ones. A term that it lacks is no
+        longer estimated, and no longer counts as having been given a variance.
+        """
         given, components = list(self.given), []
         given[block] = prior
         for component in self.components:
@@ -124,5 +127,5 @@ class Specification:
 
 
 def means_in_force(prior: Prior, means: Floats) -> Floats:
-    """(p,): β's prior means, with zero for the unpenalised terms, on which they have no effect."""
+    """(p,): β's prior means, set to zero for unpenalised terms, where they have no effect."""
     return np.where(prior.flat_share > 1 - 1e-12, 0.0, means)
