@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import cho_solve, lapack
+from scipy.linalg import cho_solve
 
 from hierreg.arrays import Floats, Ints
 from hierreg.criteria.prediction_error import UNPREDICTABLE, HeldOutErrors, PredictionError
 from hierreg.criteria.smoother import Smoother, WeightedRows
+from hierreg.pls.deletion import factor_complement, rows_by_group
 from hierreg.pls.entries import Perturbation
 from hierreg.pls.kernels import segment_sum
 from hierreg.pls.prior import Prior
@@ -139,19 +140,16 @@ class CrossedGroupErrors:
         self._smoother, self._design = smoother, smoother.design(lines)
         self._groups, self._nobs = lines.codes[factor], smoother.system.reduced.nobs
         z = self._design.deviations
-        by_shared, by_local = self._design.times(smoother.shared), z @ smoother.local
+        by_shared = self._design.times(smoother.shared)
         residuals = -self._design.times(smoother.estimate)
         self._errors, self._weights = np.full((2, len(residuals)), np.nan)
-        order = np.argsort(self._groups, kind="stable")
+        crossed, local = smoother.crossed_loadings, smoother.local
         # Each group is one dense factorisation, which outweighs the loop.
-        for members in np.split(order, np.cumsum(np.bincount(self._groups))[:-1]):
-            dense = np.column_stack([by_shared[members], z[members] @ smoother.crossed_loadings])
-            local = by_local[members]
-            left = np.eye(len(members)) - dense @ dense.T - (local @ local.T).toarray()
-            root, failed = lapack.dpotrf(left)
-            if len(members) and not failed and root.diagonal().min() ** 2 > UNPREDICTABLE:
-                self._errors[members] = cho_solve((root, False), residuals[members])
-                self._weights[members] = cho_solve((root, False), self._errors[members])
+        for members in rows_by_group(self._groups):
+            upper = factor_complement(by_shared[members], z[members], crossed, local, UNPREDICTABLE)
+            if upper is not None:
+                self._errors[members] = cho_solve((upper, False), residuals[members])
+                self._weights[members] = cho_solve((upper, False), self._errors[members])
         self.unpredictable = np.unique(self._groups[np.isnan(self._errors)])
         self.mean = float(self._errors @ self._errors) / self._nobs
 

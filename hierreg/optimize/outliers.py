@@ -13,6 +13,7 @@ import numpy as np
 
 from hierreg.arrays import Floats
 from hierreg.pls.kernels import back_substitute, combine, grouped_qr, invert_triangular
+from hierreg.pls.residuals import cell_residuals
 from hierreg.pls.solution import Solution
 from hierreg.pls.system import System
 
@@ -27,7 +28,7 @@ def factors_with_outliers(solution: Solution, estimated: Sequence[int]) -> list[
 
     That cost is of the order of the number of groups.
     """
-    system, residuals = solution.system, _cell_residuals(solution)
+    system, residuals = solution.system, _standardised_residuals(solution)
     in_all, n_groups = _excess(residuals), system.reduced.n_groups
     return [
         k
@@ -46,7 +47,7 @@ def has_dominant_group(solution: Solution, k: int) -> bool:
 
 def wanted_deviations(solution: Solution, k: int) -> Floats:
     """(q, m): over σ, what would fit the residuals of factor k's worst few groups, worst first."""
-    top = _group_fits(solution.system, k, _cell_residuals(solution))
+    top = _group_fits(solution.system, k, _standardised_residuals(solution))
     top = top[..., np.argsort(-np.square(top[-1]).sum(axis=0))[: len(top) - 1]]
     whitened = back_substitute(top[:-1], top[-1:])[0]
     return np.asarray(invert_triangular(solution.system.whiteners[k]) @ whitened)
@@ -60,7 +61,7 @@ def shared_deviations(solution: Solution, k: int) -> Iterator[Floats]:
     """
     system, whitener = solution.system, solution.system.whiteners[k]
     furthest = np.argsort(-np.square(solution.u[k]).sum(axis=0))[:3]
-    top = _group_fits(system, k, _cell_residuals(solution))[..., furthest].T
+    top = _group_fits(system, k, _standardised_residuals(solution))[..., furthest].T
     fitted = whitener @ solution.cov_factors[k] @ solution.u[k][:, furthest]
     fitted *= np.sqrt(system.reduced.nobs / solution.penalised_rss)
     # (3, q, q) and (3, q, 1): each group's rows, and the response that its deviation has to fit.
@@ -77,15 +78,10 @@ def _excess(residuals: Floats) -> float:
     return float(np.square(residuals[np.abs(residuals) > _ORDINARY]).sum())
 
 
-def _cell_residuals(solution: Solution) -> Floats:
+def _standardised_residuals(solution: Solution) -> Floats:
     """(v, n_cells): the residuals of the cells' rows, over σ."""
-    system, reduced = solution.system, solution.system.reduced
-    residuals = combine(solution.targets[:, :1], reduced.cells)[0]
-    for k, columns in enumerate(system.columns):
-        deviations = columns[: len(residuals)] @ solution.cov_factors[k] @ solution.u[k]
-        by_cell = deviations.take(reduced.codes[k], axis=1)
-        residuals -= np.einsum("crn,cn->rn", reduced.cells[: len(residuals)], by_cell)
-    return np.asarray(residuals * np.sqrt(reduced.nobs / solution.penalised_rss))
+    nobs = solution.system.reduced.nobs
+    return np.asarray(cell_residuals(solution)[0] * np.sqrt(nobs / solution.penalised_rss))
 
 
 def _group_fits(system: System, k: int, residuals: Floats) -> Floats:

@@ -1,4 +1,9 @@
-"""How much a fit explains: shares of variance, and the conditional AIC."""
+"""How much a fit explains: the variances behind R² and the ICC, and the conditional AIC.
+
+The variances are those of Nakagawa and Schielzeth (2013), as Johnson (2014) extended them to random
+slopes. The conditional AIC is that of Vaida and Blanchard (2005). As in Greven and Kneib (2010),
+its degrees of freedom allow for the estimation of the variance components.
+"""
 
 from __future__ import annotations
 
@@ -18,9 +23,14 @@ from hierreg.pls.solution import Solution
 
 
 def variance_parts(fit: Fit, purpose: str) -> Floats:
-    """The weighted variance over rows of Xβ̂, of each factor's zδ under its prior, and of ε."""
+    """(n_factors + 2,): the variances of the fixed part, of each factor, and of the noise.
+
+    The first is the weighted variance of Xβ̂ over the rows. A factor's is the weighted mean over
+    the rows of the variance that its random effects give them. `purpose` names the caller in
+    errors.
+    """
     system = fit.solved(purpose).solution.system
-    # The first base column is the ones, so the rows below the first hold deviations from the mean.
+    # The first base column is the constant, so the R factor without its first row is centred.
     pooled, nobs = system.reduced.pooled, system.reduced.nobs
     mean_weight = pooled[0, 0] ** 2 / nobs
     parts = [np.square(pooled[1:] @ (system.exog @ fit.coefficients.beta)).sum() / max(nobs - 1, 1)]
@@ -40,14 +50,17 @@ def conditional_aic(fit: Fit) -> float:
     if not fit.scale:
         return math.nan
     deviance = reduced.nobs * math.log(2 * math.pi * fit.scale) - reduced.log_weights
-    return deviance + fit.rss / fit.scale + 2 * (fit.edf_parts.total + tuning_freedom(fit) + 1)
+    return deviance + fit.rss / fit.scale + 2 * (fit.edf_parts.total + tuning_df(fit) + 1)
 
 
-def tuning_freedom(fit: Fit) -> float:
-    """What the trace of dŷ/dy gains because likelihood estimates of the penalties follow y.
+def tuning_df(fit: Fit) -> float:
+    """The degrees of freedom that estimating the variance components by REML or ML adds.
 
-    With e the residual, eₐ its derivative in parameter a, and S the penalised RSS, the gradient's
-    derivative in y is 2ν(eₐ - e Sₐ/S)/S. The implicit function theorem does the rest.
+    The fitted values depend on y directly, which gives the edf, and through θ̂, which gives this.
+    By the implicit function theorem, dθ̂/dy is minus the inverse Hessian times the derivative of
+    the criterion's gradient in y. For parameter a, that derivative is 2ν(eₐ - e Sₐ/S)/S. Here e is
+    the residual, S the penalised RSS, ν its degrees of freedom, and a subscript a derivative. Only
+    eₐ is found numerically, by central differences.
     """
     if fit.search is None or fit.method not in LIKELIHOODS:
         return 0.0
@@ -58,15 +71,17 @@ def tuning_freedom(fit: Fit) -> float:
     derivatives, local_coords = end.derivatives, end.local_coords
     assert isinstance(derivatives, LikelihoodDerivatives)
     residual, total = _residual(end.solution), 0.0
-    # A direction in which the criterion is flat changes no fitted value either.
+    # The parts' outer products sum to the inverse Hessian. They leave out the directions in which
+    # the criterion is flat, as those change no fitted value either.
     for part in error_parts(end.hessian(exact=True)):
-        size = 1e-5 / np.linalg.norm(part)
-        ahead, behind = (solved.space.solve(local_coords.move(h * part)) for h in (size, -size))
-        change = (_residual(ahead) - _residual(behind)) / (2 * size)
+        step = 1e-5 / np.linalg.norm(part)
+        ahead, behind = (solved.space.solve(local_coords.move(h * part)) for h in (step, -step))
+        change = (_residual(ahead) - _residual(behind)) / (2 * step)
         misfit = part @ local_coords.jacobian @ derivatives.misfit
         total += change @ (derivatives.n_free * change + misfit * residual)
     return float(2 * total / end.solution.penalised_rss)
 
 
 def _residual(solution: Solution) -> Floats:
+    """The residuals of all reduced rows, as one vector."""
     return np.concatenate([part.ravel() for part in cell_residuals(solution)])

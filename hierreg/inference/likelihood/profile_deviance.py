@@ -35,7 +35,7 @@ class ProfileDeviance:
     ----------
     restricted : bool
         REML rather than ML.
-    place : (int, int) or None
+    position : (int, int) or None
         The block and the term whose variance is τ², or None if τ² is σ² itself.
     kappa, target : float
         The penalty's weight κ and its centre t.
@@ -44,7 +44,7 @@ class ProfileDeviance:
     """
 
     restricted: bool
-    place: tuple[int, int] | None = None
+    position: tuple[int, int] | None = None
     kappa: float = 0.0
     target: float = 1.0
     scale: float | None = None
@@ -52,9 +52,9 @@ class ProfileDeviance:
 
     def relative_variance(self, solution: Solution) -> float:
         """ψ = τ²/σ², under the priors of a solution."""
-        if self.place is None:
+        if self.position is None:
             return 1.0
-        block, term = self.place
+        block, term = self.position
         return float(
             np.square([*solution.priors, solution.beta_prior][block].cov_factor[term]).sum()
         )
@@ -101,8 +101,8 @@ class _ProfileDerivatives:
         by_block: list[Floats] = [
             np.zeros(perturbation.n_entries) for perturbation in perturbations
         ]
-        if criterion.place is not None:
-            block, term = criterion.place
+        if criterion.position is not None:
+            block, term = criterion.position
             direction = perturbations[block].directions[term]
             by_block[block] = perturbations[block].entries(np.outer(direction, direction))
         self._log_gradient = np.concatenate(by_block) / criterion.relative_variance(

@@ -37,19 +37,24 @@ def _may_change_optimum(fit: Fit) -> bool:
 
 
 class Refitter:
-    """Fits a model to data sets like its own, by descents where they can stand for a search.
+    """Fits a model to many data sets that resemble its own.
 
-    Each fit is one row of numbers: its deviance, then what `unpack` takes apart. A data set
-    that cannot support the model gives NaN.
+    A full search costs many descents by Newton's method. Where the fit's own search saw no sign of
+    a second optimum, one descent from its estimates replaces it. Otherwise three descents do, if
+    they agree. Any data set that leaves a doubt gets the full search.
+
+    Each fit is returned as one row of numbers: its deviance, and then what `unpack` takes apart. A
+    data set that cannot support the model gives a row of NaN.
 
     Parameters
     ----------
     fit : Fit
     encoder : Encoder
     from_model : bool
-        Whether the data sets obey the model, rather than inherit the quirks of the fit's own.
+        Whether the data sets are simulated from the model. If not, they inherit any outliers or
+        other misfit of the fit's own data.
     near : sequence of Prior, optional
-        Where their optima should be; by default at the fit's.
+        The priors to start from; by default the fit's.
     """
 
     def __init__(
@@ -62,7 +67,7 @@ class Refitter:
         self._design = replace(fit.design, factors=factors)
         self._specification, self._method = fit.specification, fit.method
         self._folds = fit.folds
-        # Off the boundary, so that an optimum there does not hide a better one inside.
+        # Start with no variance at zero, so that an optimum there does not hide a better one.
         self._starts = [theta_near(space, near or fit.priors, 0.5)]
         # Given variances need a search over σ² too, for the penalties that they imply.
         self._descends = fit.method in LIKELIHOODS and not fit.specification.depends_on_scale
@@ -75,26 +80,27 @@ class Refitter:
         self.chunk = 250 if self.batched else 10
 
     def fit_all(self, data: Iterable[Reduced]) -> Floats:
-        """(B, width)."""
+        """(B, width): fit B data sets, in one batch if they are small and alike."""
         if self.batched:
             data = list(data)
             if {reduced.n_groups for reduced in data} == {self._space.system.reduced.n_groups}:
-                return self._fit_together(data)
+                return self._fit_batch(data)
         return np.array([self.fit_one(reduced) for reduced in data])
 
-    def _fit_together(self, data: list[Reduced]) -> Floats:
+    def _fit_batch(self, data: list[Reduced]) -> Floats:
+        """(B, width): descend for all data sets at once, and search for those left in doubt."""
         together = batch.BatchedSearch(self._space, self._method == "reml", data)
         optima, *others = map(together.descend, self._starts)
-        settled = optima.converged
+        trusted = optima.converged
         for other in others:
-            settled = settled & np.isclose(other.deviance, optima.deviance, 0, SAME_OPTIMUM)
+            trusted = trusted & np.isclose(other.deviance, optima.deviance, 0, SAME_OPTIMUM)
         covariances = (optima.cov_factors @ optima.cov_factors.swapaxes(1, 2)).reshape(
             len(data), -1
         )
         of_beta = np.tile(self._specification.given[-1].variances(), (len(data), 1))
         deviances = optima.deviance - [reduced.log_weights for reduced in data]
         rows = np.column_stack([deviances, optima.scale, optima.beta, of_beta, covariances])
-        for j in np.flatnonzero(~settled).tolist():
+        for j in np.flatnonzero(~trusted).tolist():
             rows[j] = self.search(cells_only(self.encoder, data[j]))
         return rows
 
@@ -109,7 +115,7 @@ class Refitter:
                 first = descend(next(starts))
                 gaps = (abs(descend(s, known=first).end.value - first.end.value) for s in starts)
                 if first.converged and all(gap <= SAME_OPTIMUM for gap in gaps):
-                    return self._read(first.end)
+                    return self._row_at(first.end)
         return self.search(cells_only(self.encoder, reduced))
 
     def search(self, sample: Sample) -> Floats:
@@ -129,7 +135,8 @@ class Refitter:
         if not np.array_equal(space.flat.aliased, self._space.flat.aliased):
             raise DataError("The resample cannot estimate the coefficients that the data can.")
 
-    def _read(self, end: Iterate) -> Floats:
+    def _row_at(self, end: Iterate) -> Floats:
+        """(width,): the row of numbers for the end of a descent."""
         solution, given = end.solution, self._specification.given
         if any(prior.cov_factor.any() for prior in given[:-1]) or given[-1].proper_cov_factor.any():
             solved = Solved(end.space, end.criterion, end.theta, solution)
