@@ -34,6 +34,7 @@ from hierreg.pls.reduction import Reduced
 from hierreg.results.base import by_input_row, by_used_row
 from hierreg.results.lasso import HierarchicalLassoResults
 from hierreg.results.ridge import HierarchicalRidgeResults
+from hierreg.tables.records import fit_record
 
 AnyResults = HierarchicalRidgeResults | HierarchicalLassoResults
 
@@ -95,7 +96,7 @@ def bias_variance(
     values = None if lambdas is None else read_lambdas(lambdas)
     extras = {"groups": groups, "exog_group": exog_group, "weights": weights, "offset": offset}
     points = _read_points(sample, data, extras)
-    if n_lost := np.isnan(predictions(results._coefficients, points)).sum():
+    if n_lost := np.isnan(predictions(fit_record(results).coefficients, points)).sum():
         raise DataError(
             f"The fit cannot estimate {n_lost:,} of the points, as in an empty cell. Drop them."
         )
@@ -127,7 +128,7 @@ class _Study:
         self.encoder, self.reduced = results.model.sample.encoder, results.model.sample.reduced
         self.training = as_rows(self.reduced)
         self.signal = linear_predictor(truth, self.training)
-        flat = np.flatnonzero(results._fit.priors[BETA].flat_share)
+        flat = np.flatnonzero(fit_record(results).priors[BETA].flat_share)
         self.options: dict[str, Any] = results.penalties
         self.options["penalize_intercept"] = truth.design.intercept not in flat
 
@@ -147,7 +148,9 @@ class _Study:
                 lambdas = default_lambdas(self.truth.design, self.reduced, over, intercept)
             changes = [{over: value} for value in lambdas.tolist()]
         for change in changes:
-            fit = model.fit(**self.options | change)._fit
+            uncertainty = fit_record(model.fit(**self.options | change)).uncertainty
+            assert uncertainty is not None
+            fit = uncertainty.fit
             errors = fit.coefficients.coefs - self.truth.coefs
             bias2 = np.square(prediction_errors(self.truth, errors, self.points))
             variance = self.scale * sampling_variance(fit, self.training, self.points)
@@ -231,7 +234,9 @@ def _read_truth(results: AnyResults, truth: Any) -> tuple[Coefficients, float]:
     for factor, table in _deltas_by_factor(design, truth.get("deltas", {})):
         terms, label = design.varying_names(factor), f"deltas for {factor.name!r}"
         parts.append(_read_table(table, factor.labels, terms, label).T.ravel())
-    return replace(results._coefficients, design=design, coefs=np.concatenate(parts)), float(scale)
+    return replace(
+        fit_record(results).coefficients, design=design, coefs=np.concatenate(parts)
+    ), float(scale)
 
 
 def _deltas_by_factor(design: Design, deltas: Any) -> list[tuple[Factor, Any]]:

@@ -13,7 +13,7 @@ from hierreg.l1.tuning import fit_lasso
 from hierreg.linear.path_grid import read_over
 from hierreg.models.base import GroupedModel
 from hierreg.results.lasso import HierarchicalLassoResults
-from hierreg.results.path import PenaltyPath
+from hierreg.results.path import PenaltyPath, label_path
 
 
 class HierarchicalLasso(GroupedModel):
@@ -119,7 +119,7 @@ class HierarchicalLasso(GroupedModel):
             design, lambda_beta, lambda_delta, sparse, prior_mean, penalize_intercept
         )
         fits = trace_lasso(self.sample, specification, sparse, over, lambdas, standardize, cv, seed)
-        return PenaltyPath._from_trace(fits)
+        return label_path(fits)
 
 
 def lasso(

@@ -15,7 +15,7 @@ from hierreg.linear.path_grid import read_over
 from hierreg.linear.problem import FitOptions, read_method
 from hierreg.models.base import GroupedModel
 from hierreg.priors import PriorOptions
-from hierreg.results.path import PenaltyPath
+from hierreg.results.path import PenaltyPath, label_path
 from hierreg.results.ridge import HierarchicalRidgeResults
 
 
@@ -168,7 +168,7 @@ class HierarchicalRidge(GroupedModel):
             lambda_beta = "auto" if over == "lambda_beta" else 0.0
         priors = PriorOptions(lambda_beta, lambda_delta, structure, prior_mean, penalize_intercept)
         trace = fit_ridge_path(self.sample, FitOptions(priors, method, cv), over, lambdas, criteria)
-        return PenaltyPath._from_trace(trace)
+        return label_path(trace)
 
 
 def ridge(

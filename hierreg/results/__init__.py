@@ -1,1 +1,22 @@
-"""The public results classes: labels on arrays, with no linear algebra of their own."""
+"""The public results classes: labels and docstrings on the arrays of a fit.
+
+In lme4's words, `params` (β) are the fixed effects, `deltas` (δ, "deviations") are the random
+effects or BLUPs, and the prior variances are the variance components. The numbers are computed in
+`hierreg.linear`, `hierreg.l1` and `hierreg.inference`.
+
+Read in this order:
+
+1. `base` has what ridge and lasso results share: coefficients, fit statistics and `predict`.
+2. `core` adds a ridge fit's standard errors, variance components and likelihood.
+3. `ridge` puts the public class together from one subclass of `RidgeCore` per topic: `reporting`,
+   `hypotheses`, `intervals`, `panel`, `model_choice`, `resampling`, `leave_one_out` and
+   `diagnostics`. A new topic is a new subclass, added to the bases there.
+4. `lasso` has the lasso's results.
+
+Methods return the records in `prediction`, `path`, `draws` and `outcomes`; those that print derive
+from `printable`. `notes` words a fit's caveats, `constraints` reads hypotheses, and `model` says
+what results need of a model.
+
+Members with a leading underscore are shared by the classes of this folder only. Other folders call
+`hierreg.tables.records.fit_record`.
+"""

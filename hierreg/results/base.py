@@ -27,12 +27,15 @@ from hierreg.storage import files
 
 @cache
 def _text_dtype() -> Any:
-    """What this pandas makes of strings. Told so, it builds an index in two thirds of the time."""
+    """The dtype that this version of pandas gives to strings. Passing it saves inferring it."""
     return pd.Index([""]).dtype
 
 
 class NoSingleFactorError(OptionError, AttributeError):
-    """A shortcut for the only factor was used without exactly one; `hasattr` then says no."""
+    """A shortcut such as `res.deltas` was used on a model without exactly one grouping factor.
+
+    It is also an AttributeError, so that `hasattr` returns False.
+    """
 
 
 class ReadOnly:
@@ -68,16 +71,18 @@ class FactorCoefficients(ReadOnly):
 
     @property
     def deltas(self) -> pd.DataFrame:
-        """The deviations δᵢ."""
+        """The deviations δᵢ: the random effects, or BLUPs."""
         return self._table(self._coefficients.deviations(self._position).T)
 
     @property
     def group_params(self) -> pd.DataFrame:
         """The groups' coefficients β + δᵢ; in a nested factor, with the parents' deviations."""
-        return self._table(group_values(self._coefficients, self._position, self._all, total=True))
+        return self._table(
+            group_values(self._coefficients, self._position, self._all_groups, total=True)
+        )
 
     @property
-    def _all(self) -> Ints:
+    def _all_groups(self) -> Ints:
         return np.arange(len(self._factor.labels))
 
     def _table(self, values: Floats) -> pd.DataFrame:
@@ -157,7 +162,7 @@ class Results(ReadOnly, Generic[FactorT]):
 
     @property
     def params(self) -> pd.Series:
-        """The global coefficients β; NaN for an aliased column."""
+        """The global coefficients β, or fixed effects; NaN for an aliased column."""
         return self._by_term(self._coefficients.params)
 
     @property
@@ -261,13 +266,18 @@ class Results(ReadOnly, Generic[FactorT]):
         """The records that a file keeps of this fit."""
 
     @property
+    @abstractmethod
+    def _prior_means(self) -> Floats:
+        """The (p,) values towards which β is shrunk."""
+
+    @property
     def _df_left(self) -> float:
-        """`df_resid` as a divisor: NaN where it is only rounding error."""
+        """`df_resid` for use as a divisor: NaN if it is zero up to rounding error."""
         return self.df_resid if self.df_resid > 1e-9 * self.nobs else math.nan
 
     @property
     def _blocks(self) -> list[tuple[int, str, list[str]]]:
-        """The position among the priors, name and terms of β and then of each factor."""
+        """(position among the priors, name, terms) for the fixed effects, then for each factor."""
         factors = ((k, factor.name, factor.terms) for k, factor in enumerate(self._factors))
         return [(BETA, "beta", self._coefficients.design.exog_names), *factors]
 
@@ -276,13 +286,16 @@ class Results(ReadOnly, Generic[FactorT]):
         return pd.Index(self._coefficients.design.exog_names, dtype=_text_dtype())
 
     def _by_block_and_term(self, columns: Mapping[str, Any]) -> pd.DataFrame:
+        """Label columns that have an entry for each term of each of the `_blocks`."""
         keys = [(name, term) for _, name, terms in self._blocks for term in terms]
         return pd.DataFrame(columns, pd.MultiIndex.from_tuples(keys, names=["block", "term"]))
 
     def _by_term(self, values: Floats) -> pd.Series:
+        """Label (p,) values by the names of the fixed effects."""
         return pd.Series(values, self._term_index.view(), copy=True)
 
     def _only_factor(self, name: str) -> FactorT:
+        """The only grouping factor, for the shortcut called `name`."""
         if not self._factors:
             raise NoSingleFactorError(f"The model has no groups, and so no {name}.")
         if len(self._factors) > 1:
@@ -298,12 +311,16 @@ class Results(ReadOnly, Generic[FactorT]):
 
 
 def training_rows(model: Model, purpose: str, population: bool) -> Rows:
-    """The rows of a model; for the `population`, with every group taken as new."""
+    """The model's rows. With `population` every group is marked as new, so that its δ is zero.
+
+    `purpose` names the caller in the error for a model that holds no rows.
+    """
     rows = model.sample.rows(purpose)
     return _without_groups(rows) if population else rows
 
 
 def _without_groups(rows: Rows) -> Rows:
+    """Mark every row's groups as new, which the code -1 does."""
     return replace(rows, codes=tuple(np.full_like(codes, -1) for codes in rows.codes))
 
 
@@ -319,18 +336,18 @@ def _residuals(coefficients: Coefficients, rows: Rows) -> pd.Series:
 
 
 def _predict(coefficients: Coefficients, encoder: Encoder, data: Any, **options: Any) -> pd.Series:
-    # Weights do not move a prediction, and those of future rows may be unknown.
+    # A prediction does not depend on the row's weight, which may be unknown for a future row.
     rows = encoder.encode(data, weighted=False, **options)
     return by_input_row(predictions(coefficients, rows), rows)
 
 
 def by_used_row(values: Floats, rows: Rows) -> pd.Series:
-    """Label one value per usable row."""
+    """Label one value per usable row, with the index of those rows only."""
     return pd.Series(values, rows.used_index, copy=True)
 
 
 def by_input_row(values: Floats, rows: Rows) -> pd.Series:
-    """Label one value per usable row, with NaN in the place of the others."""
+    """Label one value per usable row with the index of all rows, and NaN for the unusable."""
     if rows.used is not None:
         usable, values = values, np.full(len(rows.index), np.nan)
         values[rows.used] = usable

@@ -19,7 +19,7 @@ from hierreg.priors import by_term
 
 
 def read_constraints(names: Sequence[str], given: Any) -> tuple[Floats, Floats]:
-    """(m, p) contrasts and the (m,) values that they are said to have."""
+    """Read the hypothesis Rβ = q as the (m, p) matrix R and the (m,) vector q."""
     if isinstance(given, tuple) and len(given) == 2 and not isinstance(given[0], str):
         given = _by_name(names, given[0]), given[1]
     try:
@@ -76,7 +76,10 @@ def read_terms(design: Design, terms: Any, offered: Sequence[int], what: str) ->
 
 
 def read_groups(factor: Factor, given: Any) -> tuple[Ints, Floats]:
-    """The positions and weights of one label, of a list's mean, or of a mapping to weights."""
+    """Read one side of a comparison of groups, as their (n,) positions and (n,) weights.
+
+    `given` is one label, a list of labels to average, or a mapping from labels to weights.
+    """
     if isinstance(given, Mapping):
         labels, weights = list(given), list(given.values())
     else:

@@ -42,7 +42,7 @@ class FactorResults(FactorCoefficients):
     @property
     def cov_delta(self) -> pd.DataFrame:
         """The prior covariance σ̂²Λ_δ⁻¹ of a group's deviations, terms × terms."""
-        covariance = _in_outcome_units(self._fit.priors[self._position].covariance(), self._fit)
+        covariance = _times_scale(self._fit.priors[self._position].covariance(), self._fit)
         return pd.DataFrame(covariance, self.terms, self.terms)
 
     @property
@@ -62,15 +62,18 @@ class FactorResults(FactorCoefficients):
 
     @cached_property
     def _delta_errors(self) -> Floats:
-        return group_errors(self._uncertainty, self._position, self._all, total=False)
+        return group_errors(self._uncertainty, self._position, self._all_groups, total=False)
 
     @cached_property
     def _total_errors(self) -> Floats:
-        return group_errors(self._uncertainty, self._position, self._all, total=True)
+        return group_errors(self._uncertainty, self._position, self._all_groups, total=True)
 
 
 class RidgeCore(Results[FactorResults]):
-    """The part of `HierarchicalRidgeResults` that its other parts build on."""
+    """The estimates of a ridge fit, on which each topic's subclass builds.
+
+    The subclasses share `_fit`, the unlabelled solution, and `_uncertainty`, its covariance.
+    """
 
     def __init__(self, model: Model, fit: Fit, uncertainty: Uncertainty) -> None:
         factors = [FactorResults(uncertainty, k) for k in range(len(fit.design.factors))]
@@ -101,7 +104,7 @@ class RidgeCore(Results[FactorResults]):
     @property
     def bse(self) -> pd.Series:
         """The standard errors of β."""
-        return self._reported(np.sqrt(self._uncertainty.covariance.diagonal()))
+        return self._by_estimable_term(np.sqrt(self._uncertainty.covariance.diagonal()))
 
     @property
     def tvalues(self) -> pd.Series:
@@ -112,7 +115,7 @@ class RidgeCore(Results[FactorResults]):
     @property
     def df_params(self) -> pd.Series:
         """The degrees of freedom of each coefficient's t distribution."""
-        return self._reported(self._uncertainty.df_params)
+        return self._by_estimable_term(self._uncertainty.df_params)
 
     @property
     def pvalues(self) -> pd.Series:
@@ -166,13 +169,14 @@ class RidgeCore(Results[FactorResults]):
 
         The index is (block, term), where the block is "beta" or a factor's name. Under a full
         matrix Λ, a term's λ is one over its diagonal entry of Λ⁻¹, and its edf is its share of the
-        block's once the terms are decorrelated by the symmetric root of their prior correlations.
+        block's once the terms are decorrelated by the symmetric square root of their prior
+        correlations.
         """
         fit = self._fit
         relative = np.concatenate([fit.priors[block].variances() for block, *_ in self._blocks])
         edf = [fit.edf_parts.beta, *(part.sum(axis=1) for part in fit.edf_parts.deviations)]
         with np.errstate(divide="ignore"):
-            columns = {"lambda": 1 / relative, "variance": _in_outcome_units(relative, fit)}
+            columns = {"lambda": 1 / relative, "variance": _times_scale(relative, fit)}
         return self._by_block_and_term(columns | {"edf": np.concatenate(edf)})
 
     @property
@@ -183,16 +187,15 @@ class RidgeCore(Results[FactorResults]):
         for factor, fitted, prior in zip(
             asked.factors, fit.design.factors, fit.priors, strict=False
         ):
-            # Columns that got no deviation have a zero variance.
+            # A random effect that the fit dropped is given a zero variance, that is λ = ∞.
             kept = np.isin(factor.columns, fitted.columns)
             padded = Prior.from_lambdas(np.full(len(kept), np.inf))
             padded.cov_factor[np.ix_(kept, kept)], padded.flat[kept] = prior.cov_factor, prior.flat
             by_factor[factor.name] = Penalty(tuple(asked.varying_names(factor)), padded)
-        means = means_in_force(fit.priors[BETA], fit.specification.prior_mean)
         return {
             "lambda_beta": Penalty(tuple(asked.exog_names), fit.priors[BETA]),
             "lambda_delta": by_factor,
-            "prior_mean": self._by_term(means).to_dict(),
+            "prior_mean": self._by_term(self._prior_means).to_dict(),
         }
 
     @property
@@ -245,13 +248,20 @@ class RidgeCore(Results[FactorResults]):
         """Schwarz's criterion, with the parameters of `aic`."""
         return -2 * self.llf + math.log(self.nobs) * self._fit.n_parameters
 
-    def _reported(self, values: Floats) -> pd.Series:
+    @property
+    def _prior_means(self) -> Floats:
+        return means_in_force(self._fit.priors[BETA], self._fit.specification.prior_mean)
+
+    def _by_estimable_term(self, values: Floats) -> pd.Series:
         """Label (p,) values, with NaN for the aliased columns."""
         return self._by_term(self._coefficients.estimability.mask(values))
 
 
 def product_index(outer: pd.Index, inner: pd.Index) -> pd.MultiIndex:
-    """Every pair of labels, with the levels of both. `MultiIndex.from_product` would nest them."""
+    """Every pair of an outer and an inner label, in one flat MultiIndex.
+
+    `MultiIndex.from_product` would turn the labels of an index that has several levels into tuples.
+    """
     first, second = (
         index if isinstance(index, pd.MultiIndex) else pd.MultiIndex.from_arrays([index])
         for index in (outer, inner)
@@ -264,6 +274,6 @@ def product_index(outer: pd.Index, inner: pd.Index) -> pd.MultiIndex:
     )
 
 
-def _in_outcome_units(relative: Floats, fit: Fit) -> Floats:
-    """Multiply variances by σ̂², keeping flat priors infinite even for an exact fit."""
+def _times_scale(relative: Floats, fit: Fit) -> Floats:
+    """Turn relative variances into variances. A flat prior's stays infinite even if σ̂² is 0."""
     return np.multiply(relative, fit.scale, out=relative.copy(), where=np.isfinite(relative))

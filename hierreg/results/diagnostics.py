@@ -59,7 +59,7 @@ class Diagnostics(LeaveOneOut):
         distances = np.square(self._whitened_dfbeta(k)).sum(axis=1) / (
             n_free * self.scale or np.nan
         )
-        return self._factors[k]._series(distances, "cooks_distance")
+        return pd.Series(distances, self._factors[k].group_sizes.index, name="cooks_distance")
 
     def group_dfbeta(self, factor: str | None = None) -> pd.DataFrame:
         """Return β̂ less its estimate without each group.

@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 
 from hierreg.inference.prediction.intervals import check_alpha
-from hierreg.results.outcomes import Printable
+from hierreg.results.printable import Printable
 from hierreg.tables.cells import Cell, count, evenly, label
 from hierreg.tables.model import Table
 from hierreg.tables.summary import Summary
 
 
 def _percentiles(draws: pd.DataFrame, alpha: float) -> pd.DataFrame:
+    """The percentile interval of each column, with the bounds in the columns 0 and 1."""
     check_alpha(alpha)
     levels = [alpha / 2, 1 - alpha / 2]
     # Failed replicates are rows of NaN, and aliased coefficients are columns of NaN.

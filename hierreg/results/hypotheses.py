@@ -130,7 +130,7 @@ class Hypotheses(RidgeCore):
             if len(contrasts) <= skip_single:
                 continue
             contrasts = contrasts[self._coefficients.estimability.testable(contrasts)]
-            # An infinite penalty leaves nothing to test.
+            # A coefficient with an infinite penalty is fixed at its prior mean and is not tested.
             contrasts = contrasts[(contrasts @ self._fit.beta_loadings).any(axis=1)]
             tests[term] = math.nan, len(contrasts), math.nan, math.nan
             if len(contrasts):

@@ -11,7 +11,7 @@ import pandas as pd
 from hierreg.arrays import Floats
 from hierreg.errors import OptionError
 from hierreg.formula.lookup import factor_position
-from hierreg.inference.prediction.combinations import group_sums, predictions
+from hierreg.inference.prediction.combinations import group_contrast, group_sums, predictions
 from hierreg.inference.prediction.intervals import combination_errors, prediction_errors
 from hierreg.results.base import training_rows
 from hierreg.results.constraints import read_groups
@@ -72,15 +72,13 @@ class Intervals(RidgeCore):
             A row per varying term, with the columns of `group_intervals`, and `pvalue`: the
             smallest `alpha` whose interval leaves out zero.
         """
-        from scipy import sparse
         from scipy.special import stdtr
 
         k = factor_position(self._fit.design, factor)
         sides = [read_groups(self._fit.design.factors[k], side) for side in (first, second)]
         groups, weights = np.r_[sides[0][0], sides[1][0]], np.r_[sides[0][1], -sides[1][1]]
         terms = self._factors[k].terms
-        mix = sparse.csr_array(sparse.kron(weights[None], sparse.eye_array(len(terms))))
-        sums = mix @ group_sums(self._coefficients, k, groups, total=True)
+        sums = group_contrast(self._coefficients, k, groups, weights)
         table = self._interval_table(sums, pd.Index(terms), alpha)
         errors = table["se"].where(table["se"] > 0)
         return table.assign(pvalue=2 * stdtr(table["df"], -(table["estimate"] / errors).abs()))
@@ -140,6 +138,7 @@ class Intervals(RidgeCore):
         )
 
     def _interval_table(self, sums: csr_array, index: pd.Index, alpha: float) -> pd.DataFrame:
+        """Estimates and intervals for linear combinations of (β, δ), one per row of `sums`."""
         estimates: Floats = sums @ self._coefficients.coefs
         errors = combination_errors(self._uncertainty, sums)
         estimates[np.isnan(errors.variance)] = np.nan

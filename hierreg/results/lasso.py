@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 import pandas as pd
 
-from hierreg.arrays import Bools
+from hierreg.arrays import Bools, Floats
 from hierreg.errors import OptionError
 from hierreg.l1.fit import LassoFit, takes_l1
 from hierreg.l1.system import lambdas_of
@@ -18,7 +18,7 @@ from hierreg.priors import Penalty, means_in_force
 from hierreg.results.base import FactorCoefficients
 from hierreg.results.model import Model
 from hierreg.results.notes import NO_TESTS, lasso_notes
-from hierreg.results.reporting import Tabulating
+from hierreg.results.reporting import SharedReporting
 from hierreg.storage.files import SavedLassoFit
 from hierreg.tables.records import FitRecord
 
@@ -27,7 +27,10 @@ if TYPE_CHECKING:
 
 
 class NoTestsError(OptionError, AttributeError):
-    """A lasso fit was asked for what selection has made invalid; `hasattr` then says no."""
+    """A lasso fit was asked for standard errors or tests, which variable selection invalidates.
+
+    It is also an AttributeError, so that `hasattr` returns False.
+    """
 
 
 def _refuse(results: object) -> NoReturn:
@@ -35,7 +38,7 @@ def _refuse(results: object) -> NoReturn:
     raise NoTestsError(NO_TESTS)
 
 
-class HierarchicalLassoResults(Tabulating[FactorCoefficients]):
+class HierarchicalLassoResults(SharedReporting[FactorCoefficients]):
     """A fitted hierarchical lasso, as `HierarchicalLasso.fit` returns it. It is read-only."""
 
     bse = tvalues = pvalues = conf_int = cov_params = property(_refuse)
@@ -82,7 +85,7 @@ class HierarchicalLassoResults(Tabulating[FactorCoefficients]):
 
         The index is (block, term), where the block is "beta" or a factor's name. An L1 penalty
         implies a Laplace prior with the `scale` 2σ̂²/λ and the `variance` 8σ̂⁴/λ². A ridge penalty
-        implies a normal one with the variance σ̂²/λ, whose root is then the scale.
+        implies a normal one with the variance σ̂²/λ, whose square root is then the scale.
         """
         blocks = [block for block, *_ in self._blocks]
         lambdas = np.concatenate([lambdas_of(self._fit.priors[block]) for block in blocks])
@@ -97,7 +100,9 @@ class HierarchicalLassoResults(Tabulating[FactorCoefficients]):
                 "lambda": lambdas,
                 "scale": np.where(l1, 2 * ratio, np.sqrt(ratio)),
                 "variance": np.where(l1, 8 * ratio**2, ratio),
-                "nonzero": np.concatenate([self._moved(block).sum(axis=1) for block in blocks]),
+                "nonzero": np.concatenate(
+                    [self._off_prior_mean(block).sum(axis=1) for block in blocks]
+                ),
             }
         return self._by_block_and_term(columns)
 
@@ -106,21 +111,21 @@ class HierarchicalLassoResults(Tabulating[FactorCoefficients]):
         """The fit's priors as keywords for another fit: ``model.fit(**res.penalties)``."""
         asked, priors = self._model.sample.encoder.design, self._fit.priors
 
-        def write(prior: Prior, terms: list[str], all_terms: list[str]) -> Any:
+        def as_argument(prior: Prior, terms: list[str], all_terms: list[str]) -> Any:
+            """One block's prior in a form that `fit` takes. Terms that were dropped get λ = ∞."""
             if np.count_nonzero(prior.cov_factor) > np.count_nonzero(prior.cov_factor.diagonal()):
                 return Penalty(tuple(terms), prior)
             lambdas = zip(terms, lambdas_of(prior).tolist(), strict=True)
             return dict.fromkeys(all_terms, np.inf) | dict(lambdas)
 
-        means = means_in_force(priors[BETA], self._fit.prior_mean)
         return {
-            "lambda_beta": write(priors[BETA], asked.exog_names, asked.exog_names),
+            "lambda_beta": as_argument(priors[BETA], asked.exog_names, asked.exog_names),
             "lambda_delta": {
-                factor.name: write(prior, fitted.terms, asked.varying_names(factor))
+                factor.name: as_argument(prior, fitted.terms, asked.varying_names(factor))
                 for factor, fitted, prior in zip(asked.factors, self._factors, priors, strict=False)
             },
             "sparse": self.sparse,
-            "prior_mean": self._by_term(means).to_dict(),
+            "prior_mean": self._by_term(self._prior_means).to_dict(),
         }
 
     @property
@@ -199,17 +204,9 @@ class HierarchicalLassoResults(Tabulating[FactorCoefficients]):
         options = SummaryOptions(
             design, yname, xname, digits, terms, groups, sort_by, ascending, total
         )
-        fit, tuning = self._fit, self._fit.cross_validation
+        tuning = self._fit.cross_validation
         record = LassoSummaryRecord(
-            fit=self.__fit_record__(),
-            prior_means=means_in_force(fit.priors[BETA], fit.prior_mean),
-            nobs=self.nobs,
-            edf=self.edf,
-            df_resid=self.df_resid,
-            scale=self.scale,
-            converged=self.converged,
-            prior_variances=self.prior_variances,
-            notes=self.notes,
+            **self._summary_fields(),
             cross_validation=(tuning.n_folds, tuning.errors[0]) if tuning else None,
             sparse=self.sparse,
             duality_gap=self.duality_gap,
@@ -221,16 +218,20 @@ class HierarchicalLassoResults(Tabulating[FactorCoefficients]):
         """Hand the estimates to tables and plots."""
         return FitRecord(self._coefficients, self._fit.priors, self._model.sample, None)
 
-    def _moved(self, block: int) -> Bools:
+    @property
+    def _prior_means(self) -> Floats:
+        return means_in_force(self._fit.priors[BETA], self._fit.prior_mean)
+
+    def _off_prior_mean(self, block: int) -> Bools:
         """(q, G), or (p, 1) for β: which coefficients differ from their prior mean."""
         if block == BETA:
             return np.not_equal(self._coefficients.beta, self._fit.prior_mean)[:, None]
         return np.not_equal(self._coefficients.deviations(block), 0)
 
     def _selected(self, block: int) -> Bools:
-        """Those of `_moved` that have an L1 penalty."""
+        """Which coefficients have an L1 penalty and yet differ from their prior mean."""
         has_l1 = ~self._fit.priors[block].flat & takes_l1(self.sparse, block)
-        return np.logical_and(self._moved(block), has_l1[:, None])
+        return np.logical_and(self._off_prior_mean(block), has_l1[:, None])
 
     def _to_save(self) -> SavedLassoFit:
         return SavedLassoFit(self._model.sample, self._fit)

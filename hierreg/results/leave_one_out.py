@@ -29,9 +29,10 @@ class LeaveOneOut(RidgeCore):
 
         It is not weighted, and NaN for a row that alone determines an unpenalised coefficient.
         """
+        # Without rows, this raises an error that names resid_loo rather than the leverage.
         self._model.sample.rows("resid_loo")
-        left = 1 - self._leverage
-        return self.resid / np.where(left > UNPREDICTABLE, left, np.nan)
+        complement = 1 - self._leverage
+        return self.resid / np.where(complement > UNPREDICTABLE, complement, np.nan)
 
     @property
     def loo(self) -> float:
@@ -54,6 +55,7 @@ class LeaveOneOut(RidgeCore):
 
     @cached_property
     def _leverage(self) -> Floats:
+        """The (n,) diagonal of the hat matrix."""
         rows = self._model.sample.rows("leverage")
         variances = row_variance(self._fit, rows)
         return np.minimum(variances if rows.weights is None else variances * rows.weights, 1)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Protocol, Self
+from copy import copy
+from typing import Protocol
 
 from hierreg.linear.sample import Sample
 
@@ -12,6 +13,9 @@ class Model(Protocol):
 
     sample: Sample
 
-    @classmethod
-    def _from_sample(cls, sample: Sample) -> Self:
-        """A model of the same kind for other data, as a refit needs."""
+
+def with_sample(model: Model, sample: Sample) -> Model:
+    """A model of the same class for other data, as a refit needs. The sample is all it holds."""
+    other = copy(model)
+    other.sample = sample
+    return other

@@ -53,7 +53,7 @@ class ModelChoice(RidgeCore):
             )
         ratio = compare((restricted._fit, restricted.model.sample), (self._fit, self.model.sample))
         name = f"Likelihood-ratio test ({ratio.method.upper()})"
-        return _labelled(ratio, name, "the smaller model holds.")
+        return _as_test(ratio, name, "the smaller model holds.")
 
     def slopes_test(
         self,
@@ -93,6 +93,8 @@ class ModelChoice(RidgeCore):
         fit.solved("slopes_test")
         size, runner = check_count(n_boot, "n_boot", 0), Runner(n_jobs, progress)
         chosen = range(len(design.factors)) if factor is None else [factor_position(design, factor)]
+        # For each factor, the model-matrix columns with an estimated variance, and their positions
+        # among its random effects.
         estimated = {
             k: {design.factors[k].columns[j]: j for j in fit.specification.estimated_terms(k)}
             for k in chosen
@@ -113,7 +115,7 @@ class ModelChoice(RidgeCore):
             for k, own in tested.items()
         )
         name = f"Test that coefficients vary ({ratio.method.upper()} likelihood ratio)"
-        return _labelled(ratio, name, f"no variation in {described}.")
+        return _as_test(ratio, name, f"no variation in {described}.")
 
     @cached_property
     def caic(self) -> float:
@@ -150,7 +152,8 @@ class ModelChoice(RidgeCore):
         return float(left[:-1].sum() / (left.sum() or np.nan))
 
 
-def _labelled(ratio: Ratio, name: str, null: str) -> SpecificationTest:
+def _as_test(ratio: Ratio, name: str, null: str) -> SpecificationTest:
+    """Present a likelihood-ratio test under a `name`, with its `null` hypothesis in words."""
     from hierreg.results.outcomes import SpecificationTest
 
     numbers = ratio.statistic, ratio.pvalue, ratio.df

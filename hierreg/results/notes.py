@@ -1,4 +1,8 @@
-"""The caveats of a fit, in words."""
+"""The notes that end a summary: where a fit differs from what a reader would assume.
+
+Each `_on_...` function yields the notes on one subject, or none. To add a subject, write such a
+function and list it in `ridge_notes` or `lasso_notes`.
+"""
 
 from __future__ import annotations
 
@@ -9,11 +13,11 @@ import numpy as np
 
 from hierreg.data.design import Design
 from hierreg.errors import listing
+from hierreg.inference.diagnostics.singularity import covariance_rank
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.linear.fit import Coefficients, Fit
 from hierreg.optimize.methods import LIKELIHOODS
 from hierreg.optimize.parameters import BETA
-from hierreg.optimize.search import SearchRecord
 
 if TYPE_CHECKING:
     from hierreg.l1.fit import LassoFit
@@ -26,27 +30,21 @@ NO_TESTS = (
 
 
 def ridge_notes(uncertainty: Uncertainty, asked: Design) -> list[str]:
-    """Say where a ridge fit differs from what a reader would assume of the `asked` design."""
+    """The notes of a ridge fit. `asked` is the design before any random effect was dropped."""
     fit = uncertainty.fit
-    notes = [*_on_aliased(fit.coefficients), *_on_lost_deviations(asked, fit.design)]
-    if fit.scale == 0:
-        notes.append("The fit is exact: it leaves no noise, and so has no likelihood or tests.")
-    if fit.search is not None:
-        notes += _on_search(fit, fit.search)
-    for factor, prior in zip(fit.design.factors, fit.priors[:BETA], strict=True):
-        if prior.flat.any():
-            notes.append(
-                f"Unpenalised deviations of {factor.name!r} sum to zero, so β is the mean over "
-                "these groups, and its standard errors are for these groups, not for a population."
-            )
-    notes += uncertainty.notes
-    if fit.search is not None:
-        notes += _on_criterion(fit, fit.search)
-    return notes
+    return [
+        *_on_aliased(fit.coefficients),
+        *_on_lost_deviations(asked, fit.design),
+        *_on_exact_fit(fit),
+        *_on_search(fit),
+        *_on_unpenalised_deviations(fit),
+        *uncertainty.notes,
+        *_on_criterion(fit),
+    ]
 
 
 def lasso_notes(fit: LassoFit, asked: Design) -> list[str]:
-    """Say where a lasso fit differs from what a reader would assume of the `asked` design."""
+    """The notes of a lasso fit. `asked` is the design before any random effect was dropped."""
     notes = [*_on_aliased(fit.coefficients), *_on_lost_deviations(asked, fit.coefficients.design)]
     if not fit.converged:
         notes.append("The duality gap did not close: the fit may be short of the optimum.")
@@ -81,12 +79,28 @@ def _on_aliased(coefficients: Coefficients) -> Iterator[str]:
         )
 
 
-def _on_search(fit: Fit, search: SearchRecord) -> Iterator[str]:
+def _on_exact_fit(fit: Fit) -> Iterator[str]:
+    if fit.scale == 0:
+        yield "The fit is exact: it leaves no noise, and so has no likelihood or tests."
+
+
+def _on_unpenalised_deviations(fit: Fit) -> Iterator[str]:
+    for factor, prior in zip(fit.design.factors, fit.priors[:BETA], strict=True):
+        if prior.flat.any():
+            yield (
+                f"Unpenalised deviations of {factor.name!r} sum to zero, so β is the mean over "
+                "these groups, and its standard errors are for these groups, not for a population."
+            )
+
+
+def _on_search(fit: Fit) -> Iterator[str]:
+    if (search := fit.search) is None:
+        return
     if not search.converged:
         yield "The search for the penalties stopped short of an optimum."
     if search.singular:
-        # Where the noise vanishes, a variance of its size counts as zero without being so.
-        causes = "; ".join(_lost_ranks(fit)) or "an estimated variance is all but zero"
+        # In an almost exact fit, a tiny variance can make the fit singular without being zero.
+        causes = "; ".join(_singular_blocks(fit)) or "an estimated variance is all but zero"
         yield (
             f"The fit is singular: {causes}. It is a valid optimum, but the data may support no "
             "more than a simpler structure."
@@ -98,36 +112,32 @@ def _on_search(fit: Fit, search: SearchRecord) -> Iterator[str]:
         )
 
 
-def _lost_ranks(fit: Fit) -> Iterator[str]:
-    """Describe each block whose estimated covariance is singular."""
-    design, specification = fit.design, fit.specification
+def _singular_blocks(fit: Fit) -> Iterator[str]:
+    """Describe each factor, and β, whose estimated prior covariance is singular."""
+    design = fit.design
     for block in [*range(len(design.factors)), BETA]:
-        terms = sorted(specification.estimated_terms(block))
         if block == BETA:
-            names, edf, subject = design.exog_names, fit.edf_parts.beta, "the prior of β"
+            names, subject = design.exog_names, "the prior of β"
         else:
-            factor, edf = design.factors[block], fit.edf_parts.deviations[block].max(axis=1)
-            names = design.varying_names(factor)
-            subject = f"the covariance of the deviations by {factor.name!r}"
-        # Unlike a variance, the edf does not depend on the units.
-        zero = [j for j in terms if edf[j] < 1e-12]
-        root = fit.priors[block].cov_factor[[j for j in terms if j not in zero]]
-        sizes = np.linalg.svd(root / np.linalg.norm(root, axis=1)[:, None], compute_uv=False)
-        rank, causes = int((sizes > 1e-7).sum()), []
+            names = design.varying_names(design.factors[block])
+            subject = f"the covariance of the deviations by {design.factors[block].name!r}"
+        size, zero, rank = covariance_rank(fit, block)
+        causes = []
         if zero:
             causes.append(f"the variance is zero for {listing([names[j] for j in zero])}")
-        if rank < len(root):
-            tied = (
+        if rank < size - len(zero):
+            causes.append(
                 "a correlation is ±1"
                 if rank == 1
                 else "one term's deviations follow from the others'"
             )
-            causes.append(tied)
         if causes:
-            yield f"{subject} has rank {rank} of {len(terms)}, as {' and '.join(causes)}"
+            yield f"{subject} has rank {rank} of {size}, as {' and '.join(causes)}"
 
 
-def _on_criterion(fit: Fit, search: SearchRecord) -> Iterator[str]:
+def _on_criterion(fit: Fit) -> Iterator[str]:
+    if (search := fit.search) is None:
+        return
     if not search.identified and fit.method not in LIKELIHOODS:
         yield (
             f"{fit.method.upper()} has no minimum in some direction: it is flat there, or goes on "

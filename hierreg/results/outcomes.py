@@ -2,29 +2,15 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import pandas as pd
 
+from hierreg.results.printable import Printable
 from hierreg.tables.cells import Cell, Implied, Number, count, number, p_value
 from hierreg.tables.model import Table
 from hierreg.tables.summary import Summary
-
-
-class Printable(ABC):
-    """A record that prints as its summary."""
-
-    @abstractmethod
-    def summary(self) -> Summary:
-        """Return a report, which also has `as_latex`, `as_html`, `as_markdown` and `as_csv`."""
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,4 +1,4 @@
-"""Panel estimators and specification tests."""
+"""Panel estimators, and the tests of Hausman (1978) and Mundlak (1978)."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from hierreg.formula.lookup import factor_position
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.results.constraints import read_terms
 from hierreg.results.core import RidgeCore
+from hierreg.results.model import with_sample
 
 if TYPE_CHECKING:
     from hierreg.linear.fit import Fit
@@ -60,7 +61,7 @@ class PanelMethods(RidgeCore):
         columns = read_terms(design, terms, range(design.n_exog), "the terms of β")
         fit, sample = with_means(self._fit, self._model.sample, k, columns, slopes)
         uncertainty = self._uncertainty.for_refit(fit, sample)
-        return type(self)(self._model._from_sample(sample), fit, uncertainty)
+        return type(self)(with_sample(self._model, sample), fit, uncertainty)
 
     def mundlak_test(
         self,
@@ -106,7 +107,7 @@ class PanelMethods(RidgeCore):
         )
         return SpecificationTest(
             f"Mundlak test ({uncertainty.cov_type})",
-            self._uncorrelated(k),
+            self._null_of_no_correlation(k),
             statistic,
             pvalue,
             df,
@@ -137,7 +138,7 @@ class PanelMethods(RidgeCore):
         k = factor_position(self._fit.design, factor)
         statistic, df = hausman(self._fit, self._model.sample, k)
         note = "It assumes independent errors of equal variance; mundlak_test() is robust."
-        pvalue, null = float(chdtrc(df, statistic)), self._uncorrelated(k)
+        pvalue, null = float(chdtrc(df, statistic)), self._null_of_no_correlation(k)
         return SpecificationTest(
             "Hausman test", null, statistic, pvalue, df, f"chi2({df})", notes=(note,)
         )
@@ -194,8 +195,8 @@ class PanelMethods(RidgeCore):
             # The groups' intercepts then hold the effects of the columns that were left out.
             own.iloc[:, self._fit.design.intercept] = np.nan
         columns = {
-            "pooled": self._estimate(panel.pooled(self._fit, sample)),
-            "within": self._estimate(panel.within(self._fit, sample, k)),
+            "pooled": self._comparable_estimates(panel.pooled(self._fit, sample)),
+            "within": self._comparable_estimates(panel.within(self._fit, sample, k)),
             "mean group": (own.mean(), own.sem()),
             "partially pooled": (self.params, self.bse),
         }
@@ -213,20 +214,22 @@ class PanelMethods(RidgeCore):
             )
         return PanelEstimates(params, bse, tuple(notes))
 
-    def _estimate(self, fit: Fit) -> tuple[pd.Series, pd.Series]:
-        """The coefficients and standard errors of another fit, where it identifies them."""
+    def _comparable_estimates(self, fit: Fit) -> tuple[pd.Series, pd.Series]:
+        """Another fit's β and standard errors; NaN where they do not compare with this fit's."""
         from hierreg.inference.panel.estimators import identified
 
         axes, estimability = np.eye(fit.design.n_exog), fit.coefficients.estimability
-        # A coefficient that takes in an effect which this fit keeps apart is another quantity.
-        alike = estimability.estimable(axes) | ~self._coefficients.estimability.estimable(axes)
-        alike &= identified(fit.solved("panel_estimates").solution)
-        known = estimability.mask(np.where(alike, 1, np.nan))
-        errors = known
-        if not np.isnan(known).all():
+        # If the other fit confounds a coefficient with an effect that this fit separates from it,
+        # the two estimate different things.
+        comparable = estimability.estimable(axes) | ~self._coefficients.estimability.estimable(axes)
+        comparable &= identified(fit.solved("panel_estimates").solution)
+        one_or_nan = estimability.mask(np.where(comparable, 1, np.nan))
+        errors = one_or_nan
+        if not np.isnan(one_or_nan).all():
             uncertainty = self._uncertainty.for_refit(fit, self._model.sample)
-            errors = known * np.sqrt(uncertainty.covariance.diagonal())
-        return self._by_term(known * fit.coefficients.beta), self._by_term(errors)
+            errors = one_or_nan * np.sqrt(uncertainty.covariance.diagonal())
+        return self._by_term(one_or_nan * fit.coefficients.beta), self._by_term(errors)
 
-    def _uncorrelated(self, k: int) -> str:
+    def _null_of_no_correlation(self, k: int) -> str:
+        """The null hypothesis of the Hausman and Mundlak tests for factor k, in words."""
         return f"the effects of {self._factors[k].name!r} are uncorrelated with the predictors."

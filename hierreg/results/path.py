@@ -34,27 +34,6 @@ class PenaltyPath:
     deltas: dict[str, pd.DataFrame]
     criteria: pd.DataFrame
 
-    @classmethod
-    def _from_trace(cls, trace: PathFits) -> PenaltyPath:
-        over, fits = trace.over, trace.coefficients
-        index, design = pd.Index(trace.lambdas, name=over), fits[0].design
-        deltas = {}
-        for k, factor in enumerate(design.factors):
-            tables = [
-                pd.DataFrame(
-                    fit.deviations(k).T, columns=fit.design.varying_names(fit.design.factors[k])
-                )
-                for fit in fits
-            ]
-            # At λ = 0, a column that the others span within groups has no deviation.
-            terms = max((table.columns for table in tables), key=len)
-            values = np.concatenate(
-                [table.reindex(columns=terms, fill_value=0.0) for table in tables]
-            )
-            deltas[factor.name] = pd.DataFrame(values, product_index(index, factor.labels), terms)
-        params = pd.DataFrame(np.array([fit.params for fit in fits]), index, design.exog_names)
-        return cls(over, params, deltas, pd.DataFrame(trace.criteria, index.view()))
-
     @property
     def lambdas(self) -> Floats:
         """The values of the penalty."""
@@ -66,3 +45,23 @@ class PenaltyPath:
             f"<PenaltyPath: {len(lambdas)} values of {self.over} from {lambdas[0]:.3g} to "
             f"{lambdas[-1]:.3g}; see params, deltas and criteria>"
         )
+
+
+def label_path(path: PathFits) -> PenaltyPath:
+    """Put the fits along a path into labelled tables."""
+    over, fits = path.over, path.coefficients
+    index, design = pd.Index(path.lambdas, name=over), fits[0].design
+    deltas = {}
+    for k, factor in enumerate(design.factors):
+        tables = [
+            pd.DataFrame(
+                fit.deviations(k).T, columns=fit.design.varying_names(fit.design.factors[k])
+            )
+            for fit in fits
+        ]
+        # At λ = 0, a column that the others span within groups has no deviation.
+        terms = max((table.columns for table in tables), key=len)
+        values = np.concatenate([table.reindex(columns=terms, fill_value=0.0) for table in tables])
+        deltas[factor.name] = pd.DataFrame(values, product_index(index, factor.labels), terms)
+    params = pd.DataFrame(np.array([fit.params for fit in fits]), index, design.exog_names)
+    return PenaltyPath(over, params, deltas, pd.DataFrame(path.criteria, index.view()))

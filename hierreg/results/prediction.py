@@ -97,6 +97,7 @@ class PredictionResults(ReadOnly):
         return self._mean - margin, self._mean + margin
 
     def _errors(self, obs: bool) -> StandardErrors:
+        """The errors for the mean or, with `obs`, for a new observation."""
         errors = self._of_obs if obs else self._of_mean
         if errors is None:
             raise OptionError(
@@ -109,6 +110,7 @@ class PredictionResults(ReadOnly):
         return by_input_row(values.copy(), self._rows)
 
     def _aligned(self, values: Floats) -> Floats:
+        """Spread values for the usable rows over all the rows given, with NaN for the others."""
         return np.asarray(by_input_row(values, self._rows))
 
     def _table(self, columns: Mapping[Any, Floats]) -> pd.DataFrame:

@@ -10,8 +10,6 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from hierreg.errors import read_option
-from hierreg.optimize.parameters import BETA
-from hierreg.priors import means_in_force
 from hierreg.results.base import FactorT, Results
 from hierreg.results.core import FactorResults, RidgeCore
 from hierreg.tables.records import FitRecord
@@ -22,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class _Plot:
-    """The function of the same name in `hierreg.plots` as a method, imported on first use."""
+    """Makes the `hierreg.plots` function of the same name a method, imported on first use."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
@@ -31,7 +29,7 @@ class _Plot:
         return getattr(import_module("hierreg.plots"), self._name).__get__(res, owner)
 
 
-class Tabulating(Results[FactorT]):
+class SharedReporting(Results[FactorT]):
     """The tidy tables and plots that ridge and lasso fits share."""
 
     if TYPE_CHECKING:
@@ -73,7 +71,8 @@ class Tabulating(Results[FactorT]):
 
         return pd.DataFrame([hierreg_statistics(self)])
 
-    # maketables reads a ridge fit as it reads statsmodels'; these let it read a lasso fit.
+    # maketables reads a ridge fit as it does a statsmodels one. A lasso fit has no standard errors,
+    # and needs these hooks.
     @property
     def __maketables_coef_table__(self) -> pd.DataFrame:
         table = self.tidy().set_index("term")[["estimate", "std_error", "statistic", "p_value"]]
@@ -86,12 +85,18 @@ class Tabulating(Results[FactorT]):
     def __maketables_stat__(self, key: str) -> int | None:
         return int(self.nobs) if key == "N" else None
 
+    def _summary_fields(self) -> dict[str, Any]:
+        """The fields of a `SummaryRecord`, which the ridge and lasso summaries both report."""
+        names = "nobs", "edf", "df_resid", "scale", "converged", "prior_variances", "notes"
+        fields = {name: getattr(self, name) for name in names}
+        return fields | {"fit": self.__fit_record__(), "prior_means": self._prior_means}
+
     @abstractmethod
     def __fit_record__(self) -> FitRecord:
         """Hand the estimates to tables and plots; see `hierreg.tables.records.fit_record`."""
 
 
-class Reporting(RidgeCore, Tabulating[FactorResults]):
+class RidgeReporting(RidgeCore, SharedReporting[FactorResults]):
     """The summary, tidy tables and plots of a ridge fit."""
 
     if TYPE_CHECKING:
@@ -157,15 +162,7 @@ class Reporting(RidgeCore, Tabulating[FactorResults]):
             positions = set(fit.specification.estimated_terms(block))
             estimated += [j in positions for j in range(len(names))]
         record = RidgeSummaryRecord(
-            fit=self.__fit_record__(),
-            prior_means=means_in_force(fit.priors[BETA], fit.specification.prior_mean),
-            nobs=self.nobs,
-            edf=self.edf,
-            df_resid=self.df_resid,
-            scale=self.scale,
-            converged=self.converged,
-            prior_variances=self.prior_variances,
-            notes=self.notes,
+            **self._summary_fields(),
             estimates=read_estimates(self, alpha),
             estimated=estimated,
             searched=self.search is not None,

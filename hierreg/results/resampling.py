@@ -185,7 +185,9 @@ class Resampling(RidgeCore):
         fit = self._fit
         profiles = Profiles(fit, self._model.sample, float(chdtri(1, alpha)))
         # Terms that share a variance share a profile.
-        keys = [(c, j if c.correlated else c.terms[0]) for c, j in self._estimated.values()]
+        keys = [
+            (c, j if c.correlated else c.terms[0]) for c, j in self._estimated_variances.values()
+        ]
         bounds = {key: profiles.interval(*key) for key in dict.fromkeys(keys)}
         given = any(prior.proper_cov_factor.any() for prior in fit.specification.given)
         if given and self.method == "reml" and not fit.specification.depends_on_scale:
@@ -196,7 +198,7 @@ class Resampling(RidgeCore):
         return pd.DataFrame([*(bounds[key] for key in keys), noise], self._variance_index)
 
     @property
-    def _estimated(self) -> dict[tuple[str, str], tuple[Component, int]]:
+    def _estimated_variances(self) -> dict[tuple[str, str], tuple[Component, int]]:
         """The component and position of each (block, term) whose variance is estimated."""
         blocks = [(factor.name, factor.terms) for factor in self._factors]
         blocks.append(("beta", self._fit.design.exog_names))
@@ -206,22 +208,26 @@ class Resampling(RidgeCore):
 
     @property
     def _variance_index(self) -> pd.MultiIndex:
-        keys = [*self._estimated, ("noise", "scale")]
+        """The labels of the estimated variance components, and then of σ²."""
+        keys = [*self._estimated_variances, ("noise", "scale")]
         return pd.MultiIndex.from_tuples(keys, names=["block", "term"])
 
     def _label_replicates(self, kind: str, rows: Floats) -> Bootstrap:
+        """Turn the bootstrap's array, with a row per replicate, into labelled tables with notes."""
         from hierreg.inference.resampling.refitter import unpack
         from hierreg.results.draws import Bootstrap
 
         scale, beta, of_beta, covariances = unpack(self._fit.design, rows)
         relative = [*(part.diagonal(axis1=1, axis2=2) for part in covariances), of_beta]
-        variances = [scale * relative[c.block][:, j] for c, j in self._estimated.values()]
+        variances = [scale * relative[c.block][:, j] for c, j in self._estimated_variances.values()]
         correlations = {}
         for c in self._fit.specification.components:
             for a, b in combinations(c.terms if c.correlated else (), 2):
                 factor = self._factors[c.block]
-                spread = np.sqrt(relative[c.block][:, a] * relative[c.block][:, b])
-                values = covariances[c.block][:, a, b] / np.where(spread > 0, spread, np.nan)
+                sd_product = np.sqrt(relative[c.block][:, a] * relative[c.block][:, b])
+                values = covariances[c.block][:, a, b] / np.where(
+                    sd_product > 0, sd_product, np.nan
+                )
                 correlations[factor.name, factor.terms[a], factor.terms[b]] = values.clip(-1, 1)
 
         notes = []
@@ -234,9 +240,11 @@ class Resampling(RidgeCore):
             )
             warnings.warn(notes[-1], ConvergenceWarning, stacklevel=3)
         if self._fit.priors[BETA].proper_cov_factor.any():
-            notes.append("β is penalised: the intervals show its spread, not its shrinkage bias.")
+            notes.append(
+                "β is penalised: the intervals show its sd_product, not its shrinkage bias."
+            )
         fitted = self.prior_variances["variance"].to_dict()
-        original = [*(fitted[key] for key in self._estimated), self.scale]
+        original = [*(fitted[key] for key in self._estimated_variances), self.scale]
         return Bootstrap(
             kind,
             pd.DataFrame(

@@ -7,13 +7,13 @@ from hierreg.results.hypotheses import Hypotheses
 from hierreg.results.intervals import Intervals
 from hierreg.results.model_choice import ModelChoice
 from hierreg.results.panel import PanelMethods
-from hierreg.results.reporting import Reporting
+from hierreg.results.reporting import RidgeReporting
 from hierreg.results.resampling import Resampling
 from hierreg.storage.files import SavedRidgeFit
 
 
 class HierarchicalRidgeResults(
-    Reporting, Hypotheses, Intervals, PanelMethods, ModelChoice, Resampling, Diagnostics
+    RidgeReporting, Hypotheses, Intervals, PanelMethods, ModelChoice, Resampling, Diagnostics
 ):
     """A fitted hierarchical ridge regression, as `HierarchicalRidge.fit` returns it.
 

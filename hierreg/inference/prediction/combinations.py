@@ -94,6 +94,15 @@ def group_sums(coefficients: Coefficients, k: int, groups: Ints, total: bool) ->
     return sparse_rows([part.ravel() for part in positions], weights, shape)
 
 
+def group_contrast(coefficients: Coefficients, k: int, groups: Ints, weights: Floats) -> csr_array:
+    """(q, t): for each term, the sum of n groups' β + δ under the (n,) `weights`."""
+    from scipy import sparse
+
+    n_terms = len(coefficients.design.factors[k].columns)
+    by_term = sparse.csr_array(sparse.kron(weights[None], sparse.eye_array(n_terms)))
+    return by_term @ group_sums(coefficients, k, groups, total=True)
+
+
 def _group_parts(
     coefficients: Coefficients, k: int, groups: Ints, total: bool
 ) -> tuple[Ints, Floats]:
