@@ -139,7 +139,7 @@ class Refitter:
         """(width,): the row of numbers for the end of a descent."""
         solution, given = end.solution, self._specification.given
         if any(prior.cov_factor.any() for prior in given[:-1]) or given[-1].proper_cov_factor.any():
-            solved = Solved(end.space, end.criterion, end.theta, solution)
+            solved = Solved(end.space, Likelihood(self._method == "reml"), end.theta, solution)
             sample = cells_only(self.encoder, end.space.system.reduced)
             return _fit_row(make_fit(self._problem(sample), solved, None))
         # With every penalty at its optimum, RSS/(n - edf) is the profiled σ², which costs nothing.
