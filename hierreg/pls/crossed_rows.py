@@ -1,4 +1,4 @@
-"""What the elimination of crossed factors needs of the rows, whatever the priors."""
+"""The sparse design of crossed factors and its cross-products, which no prior changes."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ from hierreg.pls.sparse_rows import sparse_rows
 
 
 class CrossedRows:
-    """The m rows of the cells that are not zero, and their cross-products.
+    """The m reduced rows that are not zero, as a sparse design, and their cross-products.
 
-    Z holds the whitened columns of all t deviations, by factor, then term, then group. Those of the
-    chain come first, and the last d make the dense block.
+    Z holds the whitened columns of all t random effects, by factor, then term, then group. Those of
+    the chain of nested factors come first, and the last d make the crossed block.
 
     Parameters
     ----------
@@ -27,27 +27,30 @@ class CrossedRows:
     order : sequence of int
         The factors in the order of elimination, which the other arguments follow.
     levels, whiteners
+        As in `System`.
     n_chain : int
+        The number of factors in the chain of nested ones.
 
     Attributes
     ----------
     starts : list of int
         Where each factor's columns start, and where the last ones end.
     split : int
-        t - d.
+        t - d, where the crossed block starts.
     values : (m, c) array
         The base columns C.
     design : sparse (m, t)
         Z.
     norms : (t,) array
         The lengths of its columns.
-    pull : (t, c) array
+    base_products : (t, c) array
         Z'C.
     between, own : (t - d, d) and (d, d), both sparse or both dense
-        The dense block's columns of Z'Z.
+        The crossed block's columns of Z'Z: their rows for the chain, and for the block itself.
     innermost : (v, v, G) array
         The varying columns, reduced to the groups of the first factor.
     remainder : (c, c) array
+        As in `Reduced`.
     """
 
     def __init__(
@@ -62,7 +65,7 @@ class CrossedRows:
         sizes = (level.n_groups * level.columns.shape[1] for level in levels)
         self.starts = list(accumulate(sizes, initial=0))
         self.split, self.remainder = self.starts[n_chain], reduced.remainder
-        # In cells of few rows, the further ones are rounding error.
+        # A cell with fewer than v data rows has only rounding error in its last reduced rows.
         floor = 1e-15 * reduced.norms / np.sqrt(reduced.nobs)
         cell, row = np.nonzero((np.abs(reduced.cells) > floor[:, None, None]).any(axis=0).T)
         self.values = np.ascontiguousarray(reduced.cells[:, row, cell].T)
@@ -81,6 +84,6 @@ class CrossedRows:
             places += [codes[k] + first for first in firsts]
         self.design = z = sparse_rows(places, entries, (len(varying), self.starts[-1]))
         self.norms = np.sqrt(np.bincount(z.indices, z.data**2, z.shape[1]))
-        self.pull = self.design.T @ self.values
+        self.base_products = self.design.T @ self.values
         products = filled((z[:, self.split :].T.tocsr() @ z).T.tocsr())
         self.between, self.own = products[: self.split], products[self.split :]

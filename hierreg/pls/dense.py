@@ -1,4 +1,4 @@
-"""Eliminate crossed factors: the chain of nested ones by blocks, the rest as one dense matrix."""
+"""Eliminate crossed factors: the nested chain group by group, the rest as one dense matrix."""
 
 from __future__ import annotations
 
@@ -31,13 +31,14 @@ class DenseElimination(DenseCholesky):
 
     @cached_property
     def _base_fit(self) -> tuple[Floats, Floats]:
-        """The (t, c) u that fit the base columns, and the triangle of what that leaves."""
+        """The (t, c) u that fit the base columns, and the R factor of the penalised residuals."""
         rows, to_u = self.rows, self._from_u.transposed()
-        u = self._solve_normal(to_u.times(rows.pull))
+        u = self._solve_normal(to_u.times(rows.base_products))
         residuals = rows.values - self._fitted(u)
-        for _ in range(3 if self.stiff else 0):
-            pull = to_u.times(rows.design.T @ residuals) - self.penalised[:, None] * u
-            step = self._solve_normal(pull)
+        # Iterative refinement recovers the digits that the cross-products lost.
+        for _ in range(3 if self.ill_conditioned else 0):
+            gradient = to_u.times(rows.design.T @ residuals) - self.penalised[:, None] * u
+            step = self._solve_normal(gradient)
             u, residuals = u + step, residuals - self._fitted(step)
         return u, pooled_r_factor([residuals.T, u.T * self.penalised, rows.remainder.T])
 
@@ -51,6 +52,7 @@ class DenseElimination(DenseCholesky):
         return self._by_factor(self._base_fit[0] @ targets)
 
     def _by_factor(self, u: Floats) -> list[Floats]:
+        """Split (t, m) values of u into an (m, q, G) array for each factor."""
         return [
             u[start:end].T.reshape(u.shape[1], level.columns.shape[1], level.n_groups)
             for (start, end), level in zip(pairwise(self.starts), self.levels, strict=True)
@@ -59,20 +61,20 @@ class DenseElimination(DenseCholesky):
     @property
     def redundant_directions(self) -> list[Floats]:
         """Changes of flat u that cancel between factors, as (s, q, G) arrays."""
-        return self._by_factor(self._shifts)
+        return self._by_factor(self._redundant)
 
     def flat_rank(self) -> int:
         """Count the flat deviations that are not redundant."""
         n_dense = int((self.penalised[self.split :] == 0).sum())
-        return self._n_chain_flat + n_dense - len(self._pins)
+        return self._n_chain_flat + n_dense - len(self._constraints)
 
     def covariance_factors(
         self,
     ) -> tuple[sparse.csr_array, sparse.csr_array, DenseCrossedCovariance]:
-        """Return Y, J and a dense D with Cov(u | β) = σ²(YY' + JDD'J')."""
+        """Return Y, J and the crossed block's covariance S: Cov(u | β) = σ²(YY' + JSJ')."""
         d, crossed = len(self.factor), DenseCrossedCovariance(self.inverse_cholesky)
         local = sparse.vstack([self._chain_factor, sparse.csr_array((d, self.split))])
-        reach = sparse.vstack([sparse.csr_array(self.response), sparse.eye_array(d)])
+        reach = sparse.vstack([sparse.csr_array(self.chain_slopes), sparse.eye_array(d)])
         return sparse.csr_array(local), sparse.csr_array(reach), crossed
 
     def covariance_parts(self) -> tuple[sparse.csr_array, sparse.csr_array, Floats]:

@@ -1,4 +1,8 @@
-"""Eliminate crossed factors: the chain of nested ones by blocks, the rest as one dense matrix."""
+"""The Cholesky factor of the crossed block, once the chain of nested factors is eliminated.
+
+This is the blocked Cholesky factorisation that MixedModels.jl also uses: the largest factor stays
+block diagonal, and only the Schur complement of the others fills in.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +24,7 @@ from hierreg.pls.threads import blas_threads_for
 # A Cholesky pivot this much smaller than its diagonal entry has lost too many digits.
 _CANCELLED = 1e-6
 # The most that a group's sum of squares may exceed its penalty by.
-_MAX_STIFFNESS = 1e18
+_MAX_SQUARES_PER_PENALTY = 1e18
 
 
 class SchurInverse(NamedTuple):
@@ -42,10 +46,11 @@ class SchurInverse(NamedTuple):
 
 
 class DenseCholesky:
-    """The factorisation for a chain of nested factors and others that cross it.
+    """The factorisation for a chain of nested factors and other factors that cross it.
 
-    With the chain eliminated, the other factors' d coefficients have a dense Schur complement.
-    It comes from cross-products, so whatever must be accurate is recomputed from residuals.
+    With the chain eliminated, the other factors' d random effects have a dense Schur complement. It
+    is formed from cross-products, which lose digits under very large variances. Any pivot that they
+    spoil is recomputed from the rows.
 
     Parameters
     ----------
@@ -57,7 +62,11 @@ class DenseCholesky:
     ----------
     factor : (d, d) array
         The upper Cholesky factor of the Schur complement.
-    stiff : bool
+    chain : NestedElimination
+        The factorisation of the chain alone.
+    penalised : (t,) array
+        1 for each u that has a penalty, and 0 for a flat one.
+    ill_conditioned : bool
         Whether some variance is so large that the cross-products have lost many digits.
 
     Raises
@@ -86,10 +95,10 @@ class DenseCholesky:
         self.penalised = np.concatenate(
             [(1.0 - prior.flat).repeat(n) for prior, n in zip(priors, n_groups, strict=True)]
         )
-        # Each u's sum of squares if nothing cancelled in it, which sets its rounding error.
+        # An upper bound on each u's sum of squares, to which its rounding error is proportional.
         bound = GroupwiseMap([np.abs(cov_factor.T) for cov_factor in whitened], n_groups)
         sizes = bound.times(rows.norms[:, None])[:, 0] ** 2
-        if (sizes * self.penalised).max() > _MAX_STIFFNESS:
+        if (sizes * self.penalised).max() > _MAX_SQUARES_PER_PENALTY:
             raise np.linalg.LinAlgError("a penalty is below the cross-products' rounding error")
         self._own_sizes = sizes[split:] + self.penalised[split:]
 
@@ -103,61 +112,64 @@ class DenseCholesky:
         of_chain, of_dense = self._from_u[:n_chain], self._from_u[n_chain:]
         self._coupling = self._chain_transposed @ transform(of_chain, rows.between, of_dense)
         self._factorise(transform(of_dense, rows.own, of_dense))
-        self.stiff = self._restore_pivots() or bool(sizes.max() > 1 / _CANCELLED)
+        self.ill_conditioned = self._restore_pivots() or bool(sizes.max() > 1 / _CANCELLED)
         self.logdet = self.chain.logdet + 2 * float(np.log(self.factor.diagonal()).sum())
 
     def _factorise(self, own: Matrix) -> None:
         """Form the Schur complement from the block's (d, d) `own` cross-products, and factor it."""
-        # The one large array, which each step overwrites.
+        # This is the only (d, d) array: every step below works in place, to save memory.
         schur = cross_product(self._coupling, self._coupling)
         schur *= -1
         add_to(schur, own)
+        # Where the data add almost nothing to the prior, `schur_inverse` needs these rows again.
         self._weak = np.flatnonzero(self._own_sizes < 1.000001)
         self._weak_rows = schur[self._weak]
-        self._pins, self._shifts = self._find_redundant_directions(schur.diagonal())
-        if len(self._pins):
-            schur += self._pins.T @ self._pins
+        self._constraints, self._redundant = self._find_redundant(schur.diagonal())
+        if len(self._constraints):
+            schur += self._constraints.T @ self._constraints
         schur.flat[:: len(schur) + 1] += self.penalised[self.split :]
         with blas_threads_for(len(schur)):
             self.factor, failed = lapack.dpotrf(schur.T, overwrite_a=True)
         if failed:
             raise np.linalg.LinAlgError("the crossed factors' block is not positive definite")
 
-    def _find_redundant_directions(self, sizes: Floats) -> tuple[Floats, Floats]:
-        """Find the terms that are flat in two factors, so that one can gain what the other loses.
+    def _find_redundant(self, sizes: Floats) -> tuple[Floats, Floats]:
+        """Find the directions in which the unpenalised random effects are not identified.
 
-        Returns rows (s, d) that pin each such shift, on the scale of the (d,) `sizes`, and
-        the shifts themselves (all u, s).
+        If two factors both have unpenalised intercepts, adding a constant to one factor's and
+        taking it from the other's changes nothing, and the Schur complement is singular. Returns
+        (s, d) constraints that remove the s directions of this kind, scaled like the (d,) diagonal
+        `sizes`, and the (t, s) directions themselves.
         """
-        shifts = np.zeros((self.starts[-1], 0))
+        redundant = np.zeros((self.starts[-1], 0))
         earlier: list[int] = []
-        pins = []
+        constraints = []
         for k, prior in enumerate(self.priors):
             if not prior.flat.any():
                 continue
             spans = [self.levels[j].columns @ self.priors[j].cov_factor for j in [*earlier, k]]
             flat = np.concatenate([self.priors[j].flat for j in [*earlier, k]])
             found = null_space(np.concatenate(spans, axis=1)[:, flat])
-            new = np.linalg.svd(found[-int(prior.flat.sum()) :])
-            found = found @ new[2][: int((new[1] > 1e-10).sum())].T
+            in_this_factor = np.linalg.svd(found[-int(prior.flat.sum()) :])
+            found = found @ in_this_factor[2][: int((in_this_factor[1] > 1e-10).sum())].T
             earlier.append(k)
             for direction in found.T if k >= self.n_chain else ():
                 by_term = np.zeros(len(flat))
                 by_term[flat] = direction
-                shift = np.zeros(self.starts[-1])
+                change = np.zeros(self.starts[-1])
                 for j in earlier:
                     terms, by_term = np.split(by_term, [len(self.priors[j].cov_factor)])
                     place = slice(self.starts[j], self.starts[j + 1])
-                    shift[place] = np.repeat(terms, self.levels[j].n_groups)
-                pin = np.zeros_like(shift)
-                pin[place] = shift[place] / np.linalg.norm(shift[place])
-                pin *= np.sqrt(pin[self.split :] ** 2 @ sizes)
-                pins.append(pin[self.split :])
-                shifts = np.column_stack([shifts, shift])
-        return np.reshape(pins, (len(pins), len(sizes))), shifts
+                    change[place] = np.repeat(terms, self.levels[j].n_groups)
+                constraint = np.zeros_like(change)
+                constraint[place] = change[place] / np.linalg.norm(change[place])
+                constraint *= np.sqrt(constraint[self.split :] ** 2 @ sizes)
+                constraints.append(constraint[self.split :])
+                redundant = np.column_stack([redundant, change])
+        return np.reshape(constraints, (len(constraints), len(sizes))), redundant
 
     def _restore_pivots(self) -> bool:
-        """Recompute from rows the few pivots that cancelled, as under very large variances."""
+        """Recompute from the rows any pivots that lost their digits; say if there were any."""
         shares = self.factor.diagonal() ** 2 / self._own_sizes
         # A pivot that lost most of its digits passes its error on to ones that lost only a few.
         cancelled = np.flatnonzero(shares < (1e-3 if shares.min() < 1e-10 else _CANCELLED))
@@ -165,10 +177,11 @@ class DenseCholesky:
             unit = np.zeros((len(self.factor), len(piece)))
             unit[piece, np.arange(len(piece))] = 1
             dense = blas.dtrsm(1, self.factor, unit)
-            u = np.concatenate([self.response @ dense, dense])
-            # These columns of the stacked system would be orthonormal if nothing had cancelled.
+            u = np.concatenate([self.chain_slopes @ dense, dense])
+            # Under an exact factor these columns of the augmented design would be orthonormal,
+            # so their R factor is the correction.
             correction = pooled_r_factor(
-                [self._fitted(u).T, u.T * self.penalised, (self._pins @ dense).T]
+                [self._fitted(u).T, u.T * self.penalised, (self._constraints @ dense).T]
             )
             correction *= np.where(correction.diagonal() < 0, -1, 1)[:, None]
             self.factor[piece] = correction @ self.factor[piece]
@@ -177,8 +190,8 @@ class DenseCholesky:
         return len(cancelled) > 0
 
     @cached_property
-    def response(self) -> Matrix:
-        """(chain's u, d): how the chain's best u moves with the dense block's u."""
+    def chain_slopes(self) -> Matrix:
+        """(t - d, d): the derivative of the chain's fitted u by the crossed block's u."""
         return -(self._chain_factor @ self._coupling)
 
     @cached_property
@@ -188,14 +201,15 @@ class DenseCholesky:
             return invert_triangular(self.factor)
 
     @cached_property
-    def dense_covariance(self) -> SchurInverse:
+    def schur_inverse(self) -> SchurInverse:
         """The inverse of the Schur complement, which is Cov(u | β)/σ² in the dense block."""
         with blas_threads_for(len(self.factor)):
             lower = lapack.dpotri(self.factor)[0].T
         variances, weak = lower.diagonal().copy(), self._weak
         np.fill_diagonal(lower, 0)
         explained = 1 - variances
-        # One minus a variance near one cancels; the same number as a product does not.
+        # 1 - variance loses digits near 1. With M the data's part of the Schur complement, it
+        # equals the diagonal of (I + M)⁻¹M, which needs no subtraction.
         explained[weak] = np.einsum("ij,ij->i", lower[weak] + lower[:, weak].T, self._weak_rows)
         explained[weak] += variances[weak] * self._weak_rows[np.arange(len(weak)), weak]
         return SchurInverse(lower, variances, explained)
@@ -206,4 +220,5 @@ class DenseCholesky:
         return places.reshape(-1, self.levels[k].n_groups)
 
     def _fitted(self, u: Floats) -> Floats:
+        """(m, k): the fitted values of the reduced rows, for (t, k) values of u."""
         return np.asarray(self.rows.design @ self._from_u.times(u))

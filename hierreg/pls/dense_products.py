@@ -17,9 +17,10 @@ from hierreg.pls.sparse_products import Matrix, cross_product, filled
 
 
 class DenseProducts:
-    """Z'V⁻¹Z and Z'V⁻¹C in the frames' directions, for m combinations C of base columns.
+    """The `InverseProducts` of a dense elimination.
 
-    Both follow from u, since root'Z'V⁻¹C = u(C) and root'Z'V⁻¹Z root = I - Cov(u | β)/σ².
+    With T the relative covariance factor, T'Z'V⁻¹C is the u fitted to C, and T'Z'V⁻¹ZT is I - Cov(u
+    | β)/σ². Both are divided by T here, which is why no variance may be exactly zero.
 
     Attributes
     ----------
@@ -28,63 +29,68 @@ class DenseProducts:
     """
 
     def __init__(
-        self, crossed: DenseCholesky, perturbations: list[Perturbation], targets: Floats
+        self, cholesky: DenseCholesky, perturbations: list[Perturbation], targets: Floats
     ) -> None:
-        self._crossed, self._perturbations = crossed, perturbations
+        self._cholesky, self._perturbations = cholesky, perturbations
         self._from_u = [
             (inverse @ perturbation.directions).T * ~prior.flat
             for inverse, perturbation, prior in zip(
-                crossed.inverse_cov_factors, perturbations, crossed.priors, strict=True
+                cholesky.inverse_cov_factors, perturbations, cholesky.priors, strict=True
             )
         ]
         self.loadings = [
             np.ascontiguousarray((from_u @ u).swapaxes(0, 1))
-            for from_u, u in zip(self._from_u, crossed.solve(targets), strict=True)
+            for from_u, u in zip(self._from_u, cholesky.solve(targets), strict=True)
         ]
-        no_targets = np.zeros((crossed.chain.n_varying, 0))
-        self._chain = crossed.chain.products(perturbations[: crossed.n_chain], no_targets)
+        no_targets = np.zeros((cholesky.chain.n_varying, 0))
+        self._chain = cholesky.chain.products(perturbations[: cholesky.n_chain], no_targets)
 
     @cached_property
-    def _responses(self) -> list[list[Matrix]]:
-        """For each chain factor and direction, its (G, d) rows of Z'V⁻¹ times the dense block."""
-        crossed, responses = self._crossed, []
-        for k, level in enumerate(crossed.chain.levels):
-            firsts = range(crossed.starts[k], crossed.starts[k + 1], level.n_groups)
-            by_axis = [crossed.response[first : first + level.n_groups] for first in firsts]
-            responses.append([reduce(add, map(mul, by_axis, line)) for line in self._from_u[k]])
-        return responses
+    def _chain_rows(self) -> list[list[Matrix]]:
+        """For each chain factor and direction, its (G, d) rows of Z'V⁻¹Z against the block's u.
+
+        V is here that of the chain alone, and the sign is reversed.
+        """
+        cholesky, chain_rows = self._cholesky, []
+        for k, level in enumerate(cholesky.chain.levels):
+            firsts = range(cholesky.starts[k], cholesky.starts[k + 1], level.n_groups)
+            by_axis = [cholesky.chain_slopes[first : first + level.n_groups] for first in firsts]
+            chain_rows.append(
+                [reduce(add, map(mul, by_axis, weights)) for weights in self._from_u[k]]
+            )
+        return chain_rows
 
     def blocks(self, k: int) -> Floats:
         """(d, d, G): each group's own block of Z'V⁻¹Z, for factor k."""
-        crossed = self._crossed
-        if k < crossed.n_chain:
-            responses, blocks = self._responses[k], self._chain.blocks(k).copy()
-            for columns in pieces(len(crossed.factor), 256) if responses else ():
-                # The root is triangular, and squaring last keeps the digits of large variances.
-                root = np.ascontiguousarray(crossed.inverse_cholesky[: columns.stop, columns])
-                for groups in pieces(blocks.shape[2], PIECE_SIZE // (256 * len(responses))):
-                    parts = (rows[groups, : columns.stop] for rows in responses)
-                    spread = np.array([filled(part) @ root for part in parts])
-                    blocks[:, :, groups] -= np.einsum("agd,bgd->abg", spread, spread)
+        cholesky = self._cholesky
+        if k < cholesky.n_chain:
+            chain_rows, blocks = self._chain_rows[k], self._chain.blocks(k).copy()
+            for columns in pieces(len(cholesky.factor), 256) if chain_rows else ():
+                # Multiplying by the triangular factor before squaring keeps more digits.
+                inverse = np.ascontiguousarray(cholesky.inverse_cholesky[: columns.stop, columns])
+                for groups in pieces(blocks.shape[2], PIECE_SIZE // (256 * len(chain_rows))):
+                    parts = (rows[groups, : columns.stop] for rows in chain_rows)
+                    scaled = np.array([filled(part) @ inverse for part in parts])
+                    blocks[:, :, groups] -= np.einsum("agd,bgd->abg", scaled, scaled)
             return blocks
-        places = crossed.dense_places(k)
+        places = cholesky.dense_places(k)
         pairs = places[:, None], places
-        blocks = -crossed.dense_covariance.lower[np.maximum(*pairs), np.minimum(*pairs)]
-        blocks[np.diag_indices(len(places))] = crossed.dense_covariance.explained[places]
+        blocks = -cholesky.schur_inverse.lower[np.maximum(*pairs), np.minimum(*pairs)]
+        blocks[np.diag_indices(len(places))] = cholesky.schur_inverse.explained[places]
         return self._in_directions(k, k, blocks)
 
     def _in_directions(self, k: int, j: int, blocks: Floats) -> Floats:
-        """Turn (q_k, q_j, n) blocks in u into (d_k, d_j, n) ones in the factors' frames."""
+        """Turn (q_k, q_j, n) blocks in u into (d_k, d_j, n) ones in the perturbed directions."""
         return combine(self._from_u[k].T, self._from_u[j] @ blocks)
 
     def total(self, k: int) -> Floats:
         """(d, d): the sum of `blocks`, which for the chain is cheaper than the blocks are."""
-        if k >= self._crossed.n_chain or self._crossed.stiff:
+        if k >= self._cholesky.n_chain or self._cholesky.ill_conditioned:
             return np.asarray(self.blocks(k).sum(axis=2))
-        responses, total = self._responses[k], self._chain.total(k)
-        lower, variances, _ = self._crossed.dense_covariance
-        for a, left in enumerate(responses):
-            for b, right in enumerate(responses[: a + 1]):
+        chain_rows, total = self._chain_rows[k], self._chain.total(k)
+        lower, variances, _ = self._cholesky.schur_inverse
+        for a, left in enumerate(chain_rows):
+            for b, right in enumerate(chain_rows[: a + 1]):
                 product = cross_product(left, right)
                 if a != b:
                     product = (product + product.T) / 2
@@ -93,19 +99,21 @@ class DenseProducts:
         return total
 
     def gram(self, weights: Sequence[Floats]) -> Floats:
-        """(m, m): S'Z'V⁻¹ZS, for m columns S given as (d, m, G) weights on each frame."""
-        crossed = self._crossed
-        n_chain, m = crossed.n_chain, weights[0].shape[1]
-        pulled = np.zeros((len(crossed.factor), m))
-        for responses, own in zip(self._responses, weights, strict=False):
-            for rows, by_group in zip(responses, own, strict=True):
-                pulled += rows.T @ by_group.T
+        """(m, m): S'Z'V⁻¹ZS, for m columns S given as (d, m, G) weights for each factor."""
+        cholesky = self._cholesky
+        n_chain, m = cholesky.n_chain, weights[0].shape[1]
+        from_chain = np.zeros((len(cholesky.factor), m))
+        for chain_rows, own in zip(self._chain_rows, weights, strict=False):
+            for rows, by_group in zip(chain_rows, own, strict=True):
+                from_chain += rows.T @ by_group.T
         pairs = zip(self._from_u[n_chain:], weights[n_chain:], strict=True)
         dense = np.concatenate([x for f, own in pairs for x in combine(f, own.swapaxes(1, 2))])
-        spread, other = (blas.dtrsm(1, crossed.factor, x, trans_a=True) for x in (pulled, dense))
-        lower, _, explained = crossed.dense_covariance
+        scaled, other = (
+            blas.dtrsm(1, cholesky.factor, x, trans_a=True) for x in (from_chain, dense)
+        )
+        lower, _, explained = cholesky.schur_inverse
         gram = dense.T @ (explained[:, None] * dense - 2 * (lower @ dense))
-        gram -= spread.T @ (spread + 2 * other)
+        gram -= scaled.T @ (scaled + 2 * other)
         return np.asarray(self._chain.gram(weights[:n_chain]) + (gram + gram.T) / 2)
 
     def curvature(self, loadings: Sequence[Floats]) -> Floats:
@@ -127,29 +135,29 @@ class DenseProducts:
 
     def _piece_width(self) -> int:
         """How many of the dense block's columns to take at once, against all coefficients."""
-        return int(np.clip(PIECE_SIZE // self._crossed.starts[-1], 8, 128))
+        return int(np.clip(PIECE_SIZE // self._cholesky.starts[-1], 8, 128))
 
     def _traces_with_dense(self) -> Floats:
         """tr(V⁻¹ dV V⁻¹ dV') where an entry is of the dense block, from the columns of Z'V⁻¹Z."""
-        crossed, perturbations, slices = (
-            self._crossed,
+        cholesky, perturbations, slices = (
+            self._cholesky,
             self._perturbations,
             entry_slices(self._perturbations),
         )
         traces = np.zeros((slices[-1].stop,) * 2)
-        lower, variances, explained = crossed.dense_covariance
-        for j in range(crossed.n_chain, len(perturbations)):
-            places = crossed.dense_places(j)
+        lower, variances, explained = cholesky.schur_inverse
+        for j in range(cholesky.n_chain, len(perturbations)):
+            places = cholesky.dense_places(j)
             for groups in pieces(places.shape[1], self._piece_width() // len(places)):
                 own = places[:, groups].ravel()
                 diagonal = own, np.arange(len(own))
                 columns = -(lower[:, own] + lower[own].T)
                 columns[diagonal] = -variances[own]
-                parts = [crossed.response @ columns, columns]
+                parts = [cholesky.chain_slopes @ columns, columns]
                 columns[diagonal] = explained[own]
-                by_factor = np.split(np.concatenate(parts), crossed.starts[1:-1])
+                by_factor = np.split(np.concatenate(parts), cholesky.starts[1:-1])
                 for k, part in enumerate(by_factor[: j + 1]):
-                    q, n_groups = len(crossed.cov_factors[k]), crossed.levels[k].n_groups
+                    q, n_groups = len(cholesky.cov_factors[k]), cholesky.levels[k].n_groups
                     blocks = part.reshape(q, n_groups, len(places), -1).swapaxes(1, 2)
                     blocks = self._in_directions(k, j, blocks.reshape(q, len(places), -1))
                     traces[slices[k], slices[j]] += kronecker_sum(
@@ -159,26 +167,27 @@ class DenseProducts:
         return traces
 
     def _traces_within_chain(self) -> Floats:
-        """tr(V⁻¹ dV V⁻¹ dV') for the chain's entries.
+        """tr(V⁻¹ dV V⁻¹ dV') where both entries belong to factors of the chain.
 
-        There Z'V⁻¹Z is the chain's own less XX', with X the responses times the dense root D. The
-        cross terms are those of targets, and the square of XX' gives products of the X'dΨX.
+        There Z'V⁻¹Z is that of the chain alone, less XX', where X is `_chain_rows` times the
+        inverse Cholesky factor D. Expanding the product gives the chain's own traces, cross terms
+        that the chain's `curvature` computes with X as its loadings, and products of the X'dΨX.
         """
-        crossed, perturbations = self._crossed, self._perturbations[: self._crossed.n_chain]
+        cholesky, perturbations = self._cholesky, self._perturbations[: self._cholesky.n_chain]
         own = -self._chain.curvature(self._chain.loadings)
         traces = own.copy()
-        for columns in pieces(len(crossed.factor), self._piece_width()) if own.size else ():
+        for columns in pieces(len(cholesky.factor), self._piece_width()) if own.size else ():
             # As D is triangular and X'dΨX symmetric, the rows below these columns are not needed.
-            root = crossed.inverse_cholesky[: columns.stop, : columns.stop]
-            piece, loadings, products = np.ascontiguousarray(root[:, columns]), [], []
-            for perturbation, level, responses in zip(
-                perturbations, crossed.levels, self._responses, strict=False
+            inverse = cholesky.inverse_cholesky[: columns.stop, : columns.stop]
+            piece, loadings, products = np.ascontiguousarray(inverse[:, columns]), [], []
+            for perturbation, level, chain_rows in zip(
+                perturbations, cholesky.levels, self._chain_rows, strict=False
             ):
-                parts = [filled(rows[:, : columns.stop]) for rows in responses]
-                spread = np.array([part @ piece for part in parts])
-                spread = spread.reshape(len(parts), level.n_groups, columns.stop - columns.start)
-                loadings.append(spread.swapaxes(1, 2))
-                products += [root.T @ (parts[a].T @ spread[b]) for a, b in perturbation.pairs]
+                parts = [filled(rows[:, : columns.stop]) for rows in chain_rows]
+                scaled = np.array([part @ piece for part in parts])
+                scaled = scaled.reshape(len(parts), level.n_groups, columns.stop - columns.start)
+                loadings.append(scaled.swapaxes(1, 2))
+                products += [inverse.T @ (parts[a].T @ scaled[b]) for a, b in perturbation.pairs]
             upper = np.array(products)
             upper[:, : columns.start] *= np.sqrt(2)
             traces += np.tensordot(upper, upper, axes=((1, 2), (1, 2)))

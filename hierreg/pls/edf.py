@@ -1,9 +1,10 @@
-"""Effective degrees of freedom: the trace of F = (A + Λ)⁻¹A, and each coefficient's share of it.
+"""Effective degrees of freedom: the trace of F = (W'W + Λ)⁻¹W'W, and each coefficient's share.
 
-Under independent priors the shares are F's diagonal. Under correlated ones that diagonal can be
-negative or exceed one. It is therefore taken after decorrelating the terms by the symmetric root of
-their prior correlation matrix (ZCA-cor whitening). Each share then lies between 0 and 1, and
-depends on neither the terms' order nor their units.
+W = [X Z] is the weighted design, so this is also the trace of the hat matrix (Hodges and Sargent,
+2001). Under independent priors the shares are F's diagonal. Under correlated ones that diagonal can
+be negative or exceed one. It is therefore taken after decorrelating the terms by the symmetric
+square root of their prior correlation matrix (ZCA-cor whitening; Kessy, Lewin and Strimmer, 2018).
+Each share then lies between 0 and 1, and depends on neither the terms' order nor their units.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ from hierreg.pls.solution import Solution
 
 @dataclass(frozen=True)
 class EffectiveDf:
-    """The shares and their sums.
+    """Each coefficient's share of the effective degrees of freedom, and their sums.
 
     Attributes
     ----------
@@ -50,8 +51,8 @@ def effective_df(solution: Solution, posterior: Callable[[], Posterior]) -> Effe
     if solution.n_penalised:
         # In terms of u, F is the identity less the covariance.
         cov_factor, of_u = beta_prior.proper_cov_factor, solution.inverse[: solution.n_penalised]
-        turn = _decorrelation(beta_prior, cov_factor)[:, ~beta_prior.flat]
-        shares = np.square(turn).sum(axis=1) - np.square(turn @ of_u).sum(axis=1)
+        rotation = _decorrelation(beta_prior, cov_factor)[:, ~beta_prior.flat]
+        shares = np.square(rotation).sum(axis=1) - np.square(rotation @ of_u).sum(axis=1)
         beta += np.maximum(shares, 0) * cov_factor.any(axis=1)
 
     # A group's block of F is ΨZ'PZ, where P is V⁻¹ with β eliminated too.
@@ -69,14 +70,14 @@ def effective_df(solution: Solution, posterior: Callable[[], Posterior]) -> Effe
         lengths = lengths * ~prior.flat
         # The flat part of the axes is not part of Ψ.
         proper = axes - prior.cov_factor[:, prior.flat] @ (prior.cov_factor[:, prior.flat].T @ axes)
-        turn = _decorrelation(prior, proper * lengths) * lengths
-        weights = (turn[:, :, None] * turn[:, None]).reshape(len(axes), -1)
+        rotation = _decorrelation(prior, proper * lengths) * lengths
+        weights = (rotation[:, :, None] * rotation[:, None]).reshape(len(axes), -1)
         by_term = np.maximum(weights @ blocks, 0) * prior.proper_cov_factor.any(
             axis=1, keepdims=True
         )
         by_group = np.diag(lengths**2).ravel() @ blocks
         if prior.flat.any():
-            flat = _flat_freedom(posterior(), prior, start, blocks.shape[1])
+            flat = _flat_shares(posterior(), prior, start, blocks.shape[1])
             by_term, by_group = by_term + flat, by_group + flat.sum(axis=0)
         deviations.append(by_term)
         groups.append(by_group)
@@ -84,24 +85,28 @@ def effective_df(solution: Solution, posterior: Callable[[], Posterior]) -> Effe
     return EffectiveDf(beta, deviations, groups)
 
 
-def _spreads(prior: Prior) -> Floats:
-    """(q,): what turns Ψ into a correlation matrix; infinite for the terms that it leaves out."""
-    spreads = np.linalg.norm(prior.proper_cov_factor, axis=1)
-    # A term that is partly flat has no finite variance. Unscaled, Ψ stays clear of the flat part.
-    if spreads[prior.flat_share > 1e-24].any():
-        return np.ones(len(spreads))
-    return np.where(spreads > 0, spreads, np.inf)
+def _prior_sds(prior: Prior) -> Floats:
+    """(q,): the prior standard deviations that rotation Ψ into a correlation matrix.
+
+    A term with no variance gets infinity, so that dividing by it gives zero.
+    """
+    sds = np.linalg.norm(prior.proper_cov_factor, axis=1)
+    # A term that is partly flat has no finite variance to scale by. Ψ is then left unscaled, which
+    # keeps it orthogonal to the flat directions.
+    if sds[prior.flat_share > 1e-24].any():
+        return np.ones(len(sds))
+    return np.where(sds > 0, sds, np.inf)
 
 
 def _decorrelation(prior: Prior, cov_factor: Floats) -> Floats:
     """(q, q): the rotation from the u of a `cov_factor` of Ψ to the decorrelated terms."""
     if np.count_nonzero(cov_factor) == np.count_nonzero(cov_factor.diagonal()):
         return np.eye(len(cov_factor))
-    left, _, right = np.linalg.svd(cov_factor / _spreads(prior)[:, None])
+    left, _, right = np.linalg.svd(cov_factor / _prior_sds(prior)[:, None])
     return np.asarray(left @ right)
 
 
-def _flat_freedom(posterior: Posterior, prior: Prior, start: int, n_groups: int) -> Floats:
+def _flat_shares(posterior: Posterior, prior: Prior, start: int, n_groups: int) -> Floats:
     """(q, G): the shares from flat directions, for a factor at (β, δ)[start:]."""
     q = len(prior.cov_factor)
     null = posterior.null[start : start + q * n_groups]
@@ -109,19 +114,22 @@ def _flat_freedom(posterior: Posterior, prior: Prior, start: int, n_groups: int)
 
 
 def shares_from_posterior(posterior: Posterior, prior: Prior, start: int, n_groups: int) -> Floats:
-    """(q, G): the shares of a block from `start` on, for a fit that has lost its factorisation."""
+    """(q, G): the shares of the block at (β, δ)[start:], from the covariance alone.
+
+    This serves saved fits, which hold no factorisation.
+    """
     from scipy import sparse
 
-    q, spreads = len(prior.cov_factor), _spreads(prior)
-    left, sizes, _ = np.linalg.svd(prior.proper_cov_factor / spreads[:, None])
+    q, sds = len(prior.cov_factor), _prior_sds(prior)
+    left, sizes, _ = np.linalg.svd(prior.proper_cov_factor / sds[:, None])
     left, sizes = left[:, sizes > 1e-10 * sizes[0]], sizes[sizes > 1e-10 * sizes[0]]
-    whitening = sparse.kron((left / sizes) @ left.T / spreads, sparse.eye_array(n_groups))
+    whitening = sparse.kron((left / sizes) @ left.T / sds, sparse.eye_array(n_groups))
     place = sparse.eye_array(q * n_groups, len(posterior.shared), k=start)
     variances = posterior.variance(sparse.csr_array(whitening @ place)).reshape(q, n_groups)
     shares = np.maximum(np.square(left).sum(axis=1, keepdims=True) - variances, 0)
     # Only deviations are constrained along the null directions.
     flat = (
-        _flat_freedom(posterior, prior, start, n_groups)
+        _flat_shares(posterior, prior, start, n_groups)
         if start >= posterior.n_exog
         else prior.flat_share[:, None]
     )

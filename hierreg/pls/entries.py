@@ -1,8 +1,9 @@
-"""Sums over groups that the derivatives with respect to the entries of Ψ are made of.
+"""Sums over groups, from which the derivatives by the entries of Ψ are built.
 
-A frame is a few directions in which a factor's Ψ is to change. Its entries are all d² pairs of
-its d directions, or only the d variances. Reshaping the directions to (d / width, width), with a
-width of d or 1, lets one formula serve both.
+A `Perturbation` names d directions B along which a factor's prior covariance changes, as Ψ + BEB'.
+Derivatives are taken by the *entries* of E: all d² of them if the terms are correlated, and
+otherwise the d on the diagonal. Reshaping the directions to (d / width, width), with a width of d
+or 1, lets one formula serve both cases.
 """
 
 from __future__ import annotations
@@ -90,7 +91,7 @@ def kronecker_sum(rows: Perturbation, columns: Perturbation, left: Floats, right
 
 
 def entry_slices(perturbations: Sequence[Perturbation]) -> list[slice]:
-    """Place the entries of several frames one after another."""
+    """Where each perturbation's entries lie, when those of all are put in one vector."""
     ends = accumulate((perturbation.n_entries for perturbation in perturbations), initial=0)
     return [slice(*bounds) for bounds in pairwise(ends)]
 
@@ -98,7 +99,10 @@ def entry_slices(perturbations: Sequence[Perturbation]) -> list[slice]:
 def pushes(
     perturbations: Sequence[Perturbation], changes: Floats, loadings: Sequence[Floats]
 ) -> list[Floats]:
-    """Each of (s, n_entries) changes dΨ times each factor's (d, m, G) loadings: (d, s·m, G)."""
+    """Multiply each factor's (d, m, G) loadings by s changes of Ψ, giving (d, s·m, G).
+
+    `changes` is (s, n_entries), with the entries of all factors in each row.
+    """
     products: list[Floats] = []
     for perturbation, place, own in zip(
         perturbations, entry_slices(perturbations), loadings, strict=True

@@ -22,7 +22,8 @@ from hierreg.pls.system import FlatPart, System
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-# A row may miss a linear dependence by these shares of the columns' spreads and of their sizes.
+# A row satisfies a linear dependence if it misses by less than these shares of the columns'
+# standard deviations and root mean squares.
 _OF_SPREAD, _OF_SIZE = 1e-7, 1e-12
 
 
@@ -61,7 +62,7 @@ class Estimability:
 
         pooled, counts = system.reduced.pooled, [1, *system.reduced.n_groups]
         blocks = [pooled @ columns / pooled[0, 0] for columns in (system.exog, *system.columns)]
-        # The first row of the triangle holds the means.
+        # The first row of the R factor holds the means.
         sizes, spreads = (
             [np.linalg.norm(block[first:], axis=0) for block in blocks] for first in (0, 1)
         )

@@ -72,7 +72,7 @@ def find_cells(
 def find_hierarchy(
     codes: Sequence[Ints], n_groups: Sequence[int], n_terms: Sequence[int]
 ) -> Hierarchy:
-    """Pick the chain of nested factors with most coefficients, leaving the least to be dense."""
+    """Pick the chain of nested factors with most coefficients, so that fewest are crossed."""
     order = finest_first(n_groups)
     parents = {}
     chains: list[tuple[int, ...]] = [()]

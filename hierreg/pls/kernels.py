@@ -1,4 +1,4 @@
-"""Orthogonal factorisations and products of many small matrices at once.
+"""Householder QR factorisations and products of many small matrices at once.
 
 A stack of matrices has the shape (columns, rows, groups).
 """
@@ -31,18 +31,18 @@ def pieces(size: int, step: int) -> list[slice]:
 def stable_order(keys: Ints) -> Ints:
     """The positions that sort (n,) codes; equal ones keep their order."""
     # Sorting each position along with its key is several times faster than argsort.
-    shift = len(keys).bit_length()
-    packed: Ints = keys.astype(np.int32 if int(keys.max(initial=0)) << shift < 2**31 else np.int64)
-    packed <<= shift
+    n_bits = len(keys).bit_length()
+    packed: Ints = keys.astype(np.int32 if int(keys.max(initial=0)) << n_bits < 2**31 else np.int64)
+    packed <<= n_bits
     packed |= np.arange(len(keys), dtype=packed.dtype)
     packed.sort()
-    packed &= 2**shift - 1
+    packed &= 2**n_bits - 1
     return packed
 
 
 def segment_sum(values: Floats, codes: Ints, n_groups: int) -> Floats:
     """Sum (..., n) values by group, giving (..., n_groups)."""
-    sums = [np.bincount(codes, line, n_groups) for line in values.reshape(-1, len(codes))]
+    sums = [np.bincount(codes, vector, n_groups) for vector in values.reshape(-1, len(codes))]
     return np.array(sums, dtype=float).reshape(*values.shape[:-1], n_groups)
 
 
@@ -81,20 +81,21 @@ def _cached_pieces(n_groups: int, size: int) -> list[slice]:
 
 
 def grouped_qr(
-    work: Floats, ridge: Sequence[float], codes: Ints | None = None, n_groups: int = 0
+    work: Floats, prior_diagonal: Sequence[float], codes: Ints | None = None, n_groups: int = 0
 ) -> Floats:
-    """Triangularise the leading columns of each group's ``[diag(ridge) 0; work]``.
+    """Triangularise the leading columns of each group's ``[diag(prior_diagonal) 0; work]``.
 
     Each Householder reflection moves one column into its own row of the top block. With a zero
-    there it is a step of modified Gram-Schmidt, which needs no rank decision: a dependent column
-    leaves a row that is nearly zero in that column, and all cross-products are still kept.
+    there it is a step of modified Gram-Schmidt (Björck and Paige, 1992), which needs no rank
+    decision: a dependent column leaves a row that is nearly zero in that column, and all
+    cross-products are still kept.
 
     Parameters
     ----------
     work : (c, r, n) array
         Overwritten: the columns past the pivots become the rows that are left over.
-    ridge : sequence of 0 or 1
-        The prior row of each of the d pivot columns.
+    prior_diagonal : sequence of 0 or 1
+        For each of the d pivot columns, 1 if it is penalised and 0 if not.
     codes : (n,) array, optional
         The group of each of the n matrices, among `n_groups`. By default each is its own group.
 
@@ -104,19 +105,21 @@ def grouped_qr(
         The top block, upper triangular in its first d columns.
     """
     n_columns, n_rows, n = work.shape
-    top = np.empty((n_columns, len(ridge), n if codes is None else n_groups))
+    top = np.empty((n_columns, len(prior_diagonal), n if codes is None else n_groups))
     if codes is None:
         for groups in _cached_pieces(n, n_columns * n_rows):
-            for j, prior in enumerate(ridge):
+            for j, prior in enumerate(prior_diagonal):
                 _reflect(work[..., groups], top[:, j, groups], j, prior)
     else:
-        for j, prior in enumerate(ridge):
+        for j, prior in enumerate(prior_diagonal):
             _reflect_by_group(work, top[:, j], j, prior, codes)
-    work[: len(ridge)] = 0
+    work[: len(prior_diagonal)] = 0
     return top
 
 
-def eliminate(stack: Floats, leading: Floats, ridge: Sequence[float]) -> tuple[Floats, Floats]:
+def eliminate(
+    stack: Floats, leading: Floats, prior_diagonal: Sequence[float]
+) -> tuple[Floats, Floats]:
     """`grouped_qr` a (c, r, G) stack with d combinations of its first v columns put in front.
 
     `leading` is (v, d). Returns the (d + c, d, G) top block and the (c, r, G) rows left over.
@@ -128,7 +131,7 @@ def eliminate(stack: Floats, leading: Floats, ridge: Sequence[float]) -> tuple[F
         work = np.empty((d + n_columns, n_rows, groups.stop - groups.start))
         work[d:] = stack[..., groups]
         np.matmul(leading.T, work[d : d + v].reshape(v, -1), out=work[:d].reshape(d, -1))
-        for j, prior in enumerate(ridge):
+        for j, prior in enumerate(prior_diagonal):
             _reflect(work[:, : heights[j]], top[:, j, groups], j, prior)
         left_over[..., groups] = work[d:]
     return top, left_over
@@ -157,19 +160,19 @@ def _reflect_by_group(work: Floats, row: Floats, j: int, prior: float, codes: In
     """`_reflect` where the n matrices of (c, r, n) `work` share the (c, G) `row` by their codes."""
     n_rows, n = work.shape[1:]
     batches, pivot = pieces(n, CACHE_SIZE // 4), work[j]
-    # Dask's workers hand freed memory straight back to the system, so temporaries are dear there.
+    # Dask's workers hand freed memory straight back to the system, so new arrays are slow there.
     scratch = np.empty((1 + n_rows, batches[0].stop if batches else 0))
     row[:] = 0
     for rows in batches:
-        line = scratch[0, : rows.stop - rows.start]
+        vector = scratch[0, : rows.stop - rows.start]
         for column, dots in zip(work[j:, :, rows], row[j:], strict=True):
-            np.add.at(dots, codes[rows], np.einsum("rn,rn->n", pivot[:, rows], column, out=line))
+            np.add.at(dots, codes[rows], np.einsum("rn,rn->n", pivot[:, rows], column, out=vector))
     steps = _normalise(row[j:], prior)
     for rows in batches:
-        line, block = scratch[0, : rows.stop - rows.start], scratch[1:, : rows.stop - rows.start]
+        vector, block = scratch[0, : rows.stop - rows.start], scratch[1:, : rows.stop - rows.start]
         for column, step in zip(work[j + 1 :, :, rows], steps, strict=True):
-            step.take(codes[rows], mode="clip", out=line)
-            column -= np.multiply(line, pivot[:, rows], out=block)
+            step.take(codes[rows], mode="clip", out=vector)
+            column -= np.multiply(vector, pivot[:, rows], out=block)
 
 
 def _normalise(dots: Floats, prior: float) -> Floats:
@@ -185,7 +188,7 @@ def _normalise(dots: Floats, prior: float) -> Floats:
 
 
 def back_substitute(pivots: Floats, right: Floats) -> Floats:
-    """Solve R x = right in place, for triangles R (q, q, G) and right-hand sides (m, q, G)."""
+    """Solve R x = right in place, for R factors (q, q, G) and right-hand sides (m, q, G)."""
     for j in reversed(range(len(pivots))):
         if j + 1 < len(pivots):
             right[:, j] -= np.einsum("mk...,k...->m...", right[:, j + 1 :], pivots[j + 1 :, j])

@@ -17,7 +17,7 @@ from hierreg.pls.reduction import MAX_REDUCED_SIZE, Reduced
 def merge(
     parts: Sequence[Reduced], positions: Sequence[Sequence[Ints]], n_groups: Sequence[int]
 ) -> Reduced:
-    """Reduce again the stacked triangles of `parts`, which have the same columns.
+    """Reduce again the stacked R factors of `parts`, which have the same columns.
 
     ``positions[k][i]`` holds where part i's groups of factor k are among that factor's `n_groups`.
     """
@@ -35,7 +35,7 @@ def merge(
             f"{size:,} numbers, and the limit is {MAX_REDUCED_SIZE:,}. Use coarser groups, or "
             "fewer terms."
         )
-    # Weighted, so that a few stray rows cannot pull the centres away from the rest.
+    # Weighted, so that a few stray rows cannot move the centres away from the rest.
     centres = np.average([p.base.centres for p in parts], 0, [p.nobs for p in parts])
     work = np.concatenate([part.cells for part in parts], axis=2)
     for part, cells in zip(parts, np.split(work, np.cumsum(sizes)[:-1], axis=2), strict=True):
@@ -55,7 +55,7 @@ def merge(
 
 
 def recentre(cells: Floats, old: Floats, new: Floats) -> None:
-    """Move (c, v, n_cells) triangles from some (c - 1,) centres to others, in place.
+    """Move (c, v, n_cells) R factors from some (c - 1,) centres to others, in place.
 
     That adds to each column a multiple of the ones, which are zero but in a cell's first row.
     """
@@ -63,7 +63,7 @@ def recentre(cells: Floats, old: Floats, new: Floats) -> None:
 
 
 def pool(reduced: Reduced, n_varying: int) -> Reduced:
-    """Keep the first `n_varying` rows of each triangle, and move the others to the remainder."""
+    """Keep the first `n_varying` rows of each cell, and move the others to the remainder."""
     if n_varying == reduced.base.n_varying:
         return reduced
     return replace(
@@ -75,7 +75,7 @@ def pool(reduced: Reduced, n_varying: int) -> Reduced:
 
 
 def _remainder(rows: Floats, parts: Sequence[Reduced], v: int) -> Floats:
-    """(c, c): the triangle of the remainders and of (c, ...) rows, all zero in the first v."""
+    """(c, c): the R factor of the remainders and of (c, ...) rows, all zero in the first v."""
     remainder = np.zeros_like(parts[0].remainder)
     remainder[v:, v:] = pooled_r_factor([rows[v:], *(part.remainder.T[v:] for part in parts)])
     return remainder

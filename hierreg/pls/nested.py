@@ -1,4 +1,7 @@
-"""Eliminate nested factors, innermost first: the QR factor of the stacked system, by blocks."""
+"""Eliminate nested factors, innermost first, by a blocked Householder QR factorisation.
+
+For the same decomposition of a multilevel model, see Pinheiro and Bates (2000), chapter 2.
+"""
 
 from __future__ import annotations
 
@@ -49,10 +52,12 @@ class Level:
 
 
 class NestedElimination:
-    """The factorisation for a chain of nested factors, in time linear in the groups.
+    """The `Elimination` for a chain of nested factors, in time linear in the groups.
 
-    Each group's rows are reflected against its prior rows. That leaves a triangle and a coupling
-    row per coefficient, and rows free of the group's coefficients, which pass to its parent.
+    Each group's rows are stacked under its prior rows and triangularised in the columns of its own
+    u. That gives a (q, q) R factor (`pivots`), the same q rows in the base columns (`couplings`),
+    and rows that no longer involve the group's u (`passed`). Those join the rows of the group's
+    parent, where the step repeats.
 
     Parameters
     ----------
@@ -104,13 +109,14 @@ class NestedElimination:
         return self._descend(targets, with_noise=False)
 
     def _descend(self, targets: Floats, with_noise: bool) -> list[Floats]:
-        """Back-substitute from the outermost factor inwards.
+        """Back-substitute from the outermost factor inwards, giving each factor's (m, q, G) u.
 
-        `with_noise` adds, for each level passed, one column per term with a unit error in it.
+        With `with_noise`, the right-hand sides are instead unit vectors, one for each term of the
+        factor and of its ancestors. The results are then the entries of the inverse R factor.
         """
         v = self.n_varying
         solutions: list[Floats] = []
-        inherited: Floats | None = None  # (m, v, G): the ancestors' share, in base columns
+        inherited: Floats | None = None  # (m, v, G): the ancestors' fit, in base columns
         for k in reversed(range(len(self.levels))):
             level, coupling = self.levels[k], self.couplings[k]
             _, q, n_groups = coupling.shape
@@ -186,10 +192,11 @@ class NestedElimination:
 
 
 class NestedProducts:
-    """Z'V⁻¹Z and Z'V⁻¹C in the frames' directions, for m combinations C of base columns.
+    """The `InverseProducts` of a nested elimination.
 
-    Z'V⁻¹Z is dense among the groups of one parent, so it is kept as ``related - Σ shared shared'``:
-    a block for each group and each of its ancestors, less one low-rank term per common ancestor.
+    Z'V⁻¹Z is dense among the groups of one parent, so it is never formed. It is kept as ``related -
+    Σ shared shared'``. `related` has a block for each group with itself and with each of its
+    ancestors. `shared` has one low-rank term for each ancestor that two groups have in common.
 
     Attributes
     ----------
@@ -210,7 +217,7 @@ class NestedProducts:
             for level, perturbation in zip(nested.levels, perturbations, strict=True)
         ]
         for k, level in enumerate(nested.levels):
-            # The varying columns ride along for as long as ancestors are still to be eliminated.
+            # Products with the varying columns are needed too, to eliminate the ancestors.
             n_carried = v if level.ancestors else 0
             carried = np.concatenate([np.eye(len(targets), n_carried), targets], axis=1)
             own = np.zeros((len(targets), directions[k].shape[1]))
@@ -241,15 +248,15 @@ class NestedProducts:
         return np.asarray(self.blocks(k).sum(axis=2))
 
     def gram(self, weights: Sequence[Floats]) -> Floats:
-        """(m, m): S'Z'V⁻¹ZS, for m columns S given as (d, m, G) weights on each frame."""
+        """(m, m): S'Z'V⁻¹ZS, for m columns S given as (d, m, G) weights for each factor."""
         m = weights[0].shape[1]
         gram = np.zeros((m, m))
         for k, level in enumerate(self._levels):
-            pulled = inner(self._related[k][0], weights[k].swapaxes(0, 1))
+            products = inner(self._related[k][0], weights[k].swapaxes(0, 1))
             for above, codes in enumerate(level.ancestors, k + 1):
                 theirs = weights[above].take(codes, axis=2).swapaxes(0, 1)
-                pulled += 2 * inner(self._related[k][above - k], theirs)
-            gram += (weights[k] @ pulled.swapaxes(1, 2)).sum(axis=0)
+                products += 2 * inner(self._related[k][above - k], theirs)
+            gram += (weights[k] @ products.swapaxes(1, 2)).sum(axis=0)
         for above, level in enumerate(self._levels[1:], 1):
             sums = np.zeros((m, len(level.columns.T), level.n_groups))
             for k in range(above):
@@ -259,9 +266,10 @@ class NestedProducts:
         return (gram + gram.T) / 2
 
     def curvature(self, loadings: Sequence[Floats]) -> Floats:
-        """For all pairs of entries, -tr(V⁻¹ dV V⁻¹ dV') + 2 tr(C'V⁻¹ dV V⁻¹ dV' V⁻¹C).
+        """See `InverseProducts.curvature`.
 
-        C is given by its (d, m, G) `loadings`, and enters just as one more common ancestor would.
+        C's (d, m, G) `loadings` link all groups, just as one more common ancestor would, so they
+        are appended to the `shared` terms.
         """
         perturbations, slices = self._perturbations, entry_slices(self._perturbations)
         size = sum(perturbation.n_entries for perturbation in perturbations)

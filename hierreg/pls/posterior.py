@@ -1,4 +1,4 @@
-"""The joint distribution of all coefficients, in a form that is linear in the groups."""
+"""The joint covariance of the fixed and random effects, in memory linear in the groups."""
 
 from __future__ import annotations
 
@@ -21,11 +21,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Posterior:
-    """A square root of (A + Λ)⁻¹, the covariance of (β, δ) in units of σ².
+    """The covariance (W'W + Λ)⁻¹ of (β, δ) in units of σ², where W = [X Z], in factored form.
 
-    (β, δ) holds β, then each factor's deviations by term and then by group: t numbers in all. Its
-    error is ``shared ε₁ + local ε₂ + reach dense ε₃`` with independent unit errors. Variances are
-    sums of squares of these loadings, so they keep their digits when β and δ nearly cancel.
+    For δ this is the prediction error covariance of the BLUPs. (β, δ) holds β, then each factor's
+    random effects by term and then by group: t numbers in all. Its error is ``shared ε₁ + local ε₂
+    + reach Dε₃``, where the ε are independent with unit variance and D is the factor of `crossed`.
+    Variances are sums of squares of these loadings, so they keep their digits when β and δ nearly
+    cancel.
 
     Attributes
     ----------
@@ -33,13 +35,15 @@ class Posterior:
         The part that comes from β's uncertainty.
     local : sparse (t, ·)
         Each nested group's own error and its ancestors'.
-    reach, dense : sparse (t, d) and (d, d) array
-        The errors of the crossed factors, d = 0 without any.
+    reach : sparse (t, d)
+        How each coefficient depends on the u of the crossed block; d = 0 if there is none.
+    crossed : CrossedCovariance
+        The covariance of those u.
     null : (t, r) array
         Directions that change neither the fit nor the penalty, orthonormal in their δ part. There
         are some only under λ_δ = 0, whose limit keeps δ orthogonal to them.
     n_exog : int
-        p.
+        p, the number of fixed effects.
     """
 
     shared: Floats
@@ -69,12 +73,16 @@ class Posterior:
         return cls(shared, from_u @ local, from_u @ reach, crossed, null_directions(solution), p)
 
     def settle(self, coefs: Floats) -> Floats:
-        """Move (t, ...) coefficients along the null directions to where the limit puts them."""
+        """Apply `minimum_norm` to (t, ...) coefficients."""
         return settle(coefs, self.null, self.n_exog)
 
     @cached_property
     def _dense_loadings(self) -> tuple[Floats, Floats]:
-        """(t, ·) loadings whose squares add to, and subtract from, those of the sparse parts."""
+        """Two (t, ·) arrays, whose squares add to and subtract from the sparse parts' variances.
+
+        Without null directions they are `shared` and nothing. With them, `minimum_norm` changes the
+        covariance by a term of low rank, which these two express.
+        """
         if not self.null.size:
             return self.shared, self.null
         constraints = self.null.copy()
@@ -86,6 +94,7 @@ class Posterior:
         return self.settle(np.concatenate([self.shared, moved], axis=1)), moved
 
     def _from_errors(self, errors: Floats) -> Floats:
+        """(t, ...): the coefficients' error from given values of ε₂ and ε₃, stacked."""
         own, crossed = np.split(errors, [self.local.shape[1]])
         return np.asarray(self.local @ own + self.reach @ self.crossed.times(crossed))
 
@@ -159,7 +168,11 @@ def stack(beta: Floats, cov_factors: Sequence[Floats], us: Sequence[Floats]) -> 
 
 
 def null_directions(solution: Solution) -> Floats:
-    """(t, r): the ways in which flat coefficients can trade places, orthonormal in δ."""
+    """(t, r): the changes of (β, δ) that alter neither fit nor penalty, orthonormal in δ.
+
+    An example is adding a constant to the intercept and taking it from unpenalised group
+    intercepts.
+    """
     system, absorbed = solution.system, solution.flat.absorbed
     p = len(absorbed)
     if not solution.flat.n_flat_deviations:
@@ -186,5 +199,9 @@ def null_directions(solution: Solution) -> Floats:
 
 
 def settle(coefs: Floats, null: Floats, n_exog: int) -> Floats:
-    """Move (t, ...) coefficients along (t, r) null directions until δ is orthogonal to them."""
+    """Move (t, ...) coefficients along (t, r) null directions until δ has its least norm.
+
+    That is the limit of the solution as λ_δ falls to zero. Unpenalised group intercepts then sum to
+    zero.
+    """
     return coefs - null @ (null[n_exog:].T @ coefs[n_exog:]) if null.size else coefs

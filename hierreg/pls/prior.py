@@ -8,7 +8,7 @@ import numpy as np
 
 from hierreg.arrays import Bools, Floats
 
-# A zero standard deviation is raised to this, so that u still holds the direction's score.
+# Stands in for a standard deviation of zero where derivatives divide by it. It changes no fit.
 TINY = 1e-40
 
 
@@ -16,13 +16,14 @@ TINY = 1e-40
 class Prior:
     """The prior of q coefficients, written as ``cov_factor @ u`` with independent u.
 
-    In terms of u the √Λ rows of the stacked system are rows of the identity, and a zero variance
+    In terms of u the prior rows of the augmented design are rows of the identity, and a zero variance
     (λ = ∞) is just a zero column.
 
     Attributes
     ----------
     cov_factor : (q, q) array
-        In the user's units. Over the columns that are not flat, Ψ = root root'.
+        The relative covariance factor (lme4's Λ_θ for one group), in the user's units. Over the
+        columns that are not flat, Ψ = cov_factor cov_factor'.
     flat : (q,) bool array
         Columns whose u has no penalty. They are orthonormal, and orthogonal to the others.
     """
@@ -51,7 +52,7 @@ class Prior:
 
     @property
     def proper_cov_factor(self) -> Floats:
-        """(q, q): the root with its flat columns zeroed."""
+        """(q, q): `cov_factor` with its flat columns zeroed."""
         return self.cov_factor * ~self.flat
 
     @property
@@ -74,18 +75,18 @@ class Prior:
         return covariance
 
     def inverse_cov_factor(self) -> Floats:
-        """(q, q): the map from coefficients to u, for a root that is invertible but for zeros."""
+        """(q, q): the map from coefficients to u, if `cov_factor` is invertible but for zeros."""
         rows, columns = self.cov_factor.any(axis=1), self.cov_factor.any(axis=0)
         inverse = np.zeros_like(self.cov_factor)
         inverse[np.ix_(columns, rows)] = np.linalg.inv(self.cov_factor[np.ix_(rows, columns)])
         return inverse
 
     def principal_axes(self, whitener: Floats) -> tuple[Floats, Floats]:
-        """Write the root as invertible (q, q) axes times (q,) lengths, which may be zero.
+        """Rewrite `cov_factor` as invertible (q, q) axes times (q,) lengths, which may be zero.
 
-        The axes that are not flat are orthonormal under the (q, q) `whitener`. The flat ones are
-        the root's own. Any part of the others that lies along a flat one is dropped, which changes
-        neither the model nor the fit.
+        The axes that are not flat are orthonormal under the (q, q) `whitener`. The flat columns
+        stay as they are. Any part of another column that lies along a flat one is dropped, which
+        changes neither the model nor the fit.
         """
         n_flat = int(self.flat.sum())
         whitened = whitener @ self.cov_factor
@@ -99,6 +100,6 @@ class Prior:
         return axes, lengths
 
     def without_zeros(self, whitener: Floats) -> Prior:
-        """The same prior along its `principal_axes`, with a root that can be inverted."""
+        """The same prior along its `principal_axes`, with `TINY` for each length of zero."""
         axes, lengths = self.principal_axes(whitener)
         return Prior(axes * np.maximum(lengths, TINY), self.flat)

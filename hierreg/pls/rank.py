@@ -1,4 +1,4 @@
-"""What the reduced rows can and cannot identify."""
+"""Rank decisions: which columns the reduced rows can tell apart, to within rounding."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from hierreg.pls.reduction import Reduced
 
 
 def rounding_level(reduced: Reduced, columns: Floats) -> Floats:
-    """(m,): the norm below which what is left of (c, m) combinations of columns counts as zero.
+    """(m,): for (c, m) combinations of columns, the residual norm that counts as zero.
 
-    It is relative to the spread of a column, so that its origin does not matter until the origin
-    is so far away that the column's own digits run out.
+    It is mainly relative to a column's spread. The column's mean matters only once it is so large
+    that the stored values have few digits left for the spread.
     """
     sizes = np.abs(columns) * reduced.norms[:, None]
     return np.asarray(1e-14 * sizes[0] + 1e-11 * sizes[1:].sum(axis=0))
@@ -33,10 +33,11 @@ def column_errors(reduced: Reduced, columns: Floats) -> tuple[Floats, Floats]:
 
 
 def n_leading_pivots(factor: Floats, levels: Floats, errors: Floats) -> int:
-    """Count the columns of an (m, m) triangle before the first that earlier ones span.
+    """Count the columns of an (m, m) R factor before the first that earlier ones span.
 
-    What is left of a column must exceed its own level, plus the `errors` that it inherits from the
-    columns it is regressed on. Those matter for a duration beside its start and end times.
+    A column counts as independent if its residual norm exceeds its own entry of `levels`, plus the
+    rounding `errors` that it inherits from the columns it is regressed on. Those matter when a
+    small column is the difference of large ones, as a duration is of its start and end times.
     """
     pivots = np.abs(factor.diagonal())
     n = int(np.append(pivots <= levels, True).argmax())
@@ -85,7 +86,8 @@ def independent_in_largest_cell(reduced: Reduced, columns: Sequence[int]) -> boo
 def spanned_within(reduced: Reduced, k: int, columns: Sequence[int]) -> tuple[Bools, Bools]:
     """Mark the user's varying `columns` that earlier ones span within every group of factor k.
 
-    Also marks those that are not zero in some group with more rows than the earlier ones' rank.
+    A group with very few rows makes any column dependent. So a second mark says whether the column
+    is non-zero in some group that has more rows than the earlier columns' rank.
     """
     v, codes, n_groups = reduced.base.n_varying, reduced.codes[k], reduced.n_groups[k]
     combinations = reduced.base.to_user[:, columns]

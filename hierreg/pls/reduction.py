@@ -1,4 +1,8 @@
-"""Reduce the rows to one small triangle per cell, which is all that a fit needs of them."""
+"""Reduce the rows by QR to one small R factor per cell, which is all that a fit needs of them.
+
+The reduced rows have the same cross-products as the data within every cell, so they give the same
+estimates and likelihood. After this step no cost depends on the number of rows.
+"""
 
 from __future__ import annotations
 
@@ -58,25 +62,26 @@ class Base:
     def fill(
         self, columns: Floats, response: Floats, weights: Floats | None, picks: Ints | None = None
     ) -> Floats:
-        """Return the (c, n) base columns of some rows, times the roots of their weights.
+        """Return the (c, n) base columns of some rows, times the square roots of their weights.
 
-        With (m ≥ n,) `picks`, return the (c, m) of the rows at those positions, zero past n.
+        With (m,) `picks`, where m ≥ n, return instead the (c, m) columns of the rows at those
+        positions. A position of n or more gives a row of zeros.
         """
-        n, roots = len(response), None if weights is None else np.sqrt(weights)
+        n, sqrt_weights = len(response), None if weights is None else np.sqrt(weights)
         rows = allocate(len(self.centres) + 1, n if picks is None else len(picks))
-        # Picking is much faster from a line that has just been written, and so is in the cache.
-        line = rows[0, : n + 1]
-        line[n:] = 0
+        # Picking is much faster from a buffer that has just been written, and so is in the cache.
+        buffer = rows[0, : n + 1]
+        buffer[n:] = 0
         sources = [*(columns[source] for source in self.sources), response]
         for row, values, centre in zip(rows[1:], sources, self.centres, strict=True):
-            filled = np.subtract(values, centre, out=row if picks is None else line[:n])
-            if roots is not None:
-                filled *= roots
+            filled = np.subtract(values, centre, out=row if picks is None else buffer[:n])
+            if sqrt_weights is not None:
+                filled *= sqrt_weights
             if picks is not None:
-                line.take(picks, mode="clip", out=row)
+                buffer.take(picks, mode="clip", out=row)
         rows[0] = 1 if picks is None else picks < n
-        if roots is not None:
-            rows[0] *= roots if picks is None else roots.take(picks, mode="clip")
+        if sqrt_weights is not None:
+            rows[0] *= sqrt_weights if picks is None else sqrt_weights.take(picks, mode="clip")
         return rows
 
 
@@ -158,7 +163,7 @@ def reduce_rows(
             f"{MAX_REDUCED_SIZE:,}. Let fewer terms vary, as in `y ~ x1 + x2 + (x1 | g)`."
         )
     no_prior = [0.0] * base.n_varying
-    # Batches stay in the cache where they can, but must be long enough to shrink.
+    # A batch should fit in the cache, but must have many more rows than its reduction has.
     batch_size = max(CACHE_SIZE // 2, 32 * n_cells * base.n_varying)
     cells, remainders, counts = [], [], np.zeros(n_cells, dtype=np.intp)
     for start in range(0, n, batch_size):

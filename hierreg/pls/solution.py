@@ -1,4 +1,4 @@
-"""Solve for β once the deviations are eliminated, and read the fit off the factorisation."""
+"""Solve for the fixed effects once the random effects are eliminated, and read off the fit."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ from hierreg.pls.system import FlatPart, System
 class Solution:
     """The penalised least squares solution under given priors.
 
-    β is written in k coordinates: the u of its penalised directions, then the flat directions.
-    Lists run over the factors in the model's order.
+    β is written in k coordinates: first the u of its penalised directions, and then its flat
+    directions. Lists run over the factors in the model's order.
 
     Attributes
     ----------
@@ -28,7 +28,13 @@ class Solution:
     targets : (c, 1 + k) array
         As combinations of base columns, y - Xβ̂, and then X times `beta_loadings`.
     beta_loadings : (p, k) array
-        L with Cov(β) = σ²LL', before absorbed directions are settled.
+        L with Cov(β) = σ²LL', before `minimum_norm` is applied.
+    factor : (k + 1, k + 1) array
+        The R factor of β's columns and the response. Its leading block is lme4's RX.
+    inverse : (k, k) array
+        The inverse of that block.
+    coordinates : (k,) array
+        β̂ in the k coordinates.
     """
 
     def __init__(
@@ -49,7 +55,10 @@ class Solution:
         self.targets = np.column_stack([residual, exog @ self.inverse])
 
     def triangularise(self, extra: Floats) -> Floats:
-        """Factor the stacked rows of β's k columns, the response, and (c, m) `extra` columns."""
+        """The R factor of β's k columns, the response and (c, m) `extra` columns.
+
+        The random effects are eliminated from them, and β's prior rows are included.
+        """
         rows = self.elimination.r_factor @ np.concatenate([self._columns, extra], axis=1)
         return r_factor(np.concatenate([rows, np.eye(self.n_penalised, rows.shape[1])]))
 
@@ -93,12 +102,12 @@ class Solution:
 
     @cached_property
     def u(self) -> list[Floats]:
-        """Each factor's fitted u, (q, G)."""
+        """Each factor's (q, G) BLUPs of the spherical random effects."""
         return [part[0] for part in self.solve(self.targets[:, :1])]
 
     @property
     def beta(self) -> Floats:
-        """(p,): β̂, before absorbed directions are settled."""
+        """(p,): β̂, before `minimum_norm` divides any effect that flat deviations share."""
         return self.flat.origin + self.beta_loadings @ self.factor[:-1, -1]
 
     @cached_property
@@ -110,12 +119,12 @@ class Solution:
         return max(self.penalised_rss - penalty, 0.0)
 
     def scores(self, perturbations: Sequence[Perturbation], targets: Floats) -> Scores:
-        """Form products with V⁻¹, in one frame per factor, of (c, m) combinations of columns."""
+        """Prepare products with V⁻¹, for a perturbation per factor and (c, m) `targets`."""
         return Scores(self, list(perturbations), targets)
 
 
 class Scores:
-    """Z'V⁻¹Z and Z'V⁻¹C from either elimination, with the factors in the model's order.
+    """An elimination's `InverseProducts`, with the factors in the model's order.
 
     Attributes
     ----------
@@ -128,29 +137,29 @@ class Scores:
     ) -> None:
         self._order = order = solution.system.order
         ordered = [perturbations[k] for k in order]
-        self._scores = solution.elimination.products(ordered, targets)
+        self._products = solution.elimination.products(ordered, targets)
         self._positions = [order.index(k) for k in range(len(order))]
         self._slices = entry_slices(ordered)
-        self.loadings = [self._scores.loadings[position] for position in self._positions]
+        self.loadings = [self._products.loadings[position] for position in self._positions]
 
     def blocks(self, k: int) -> Floats:
         """(d, d, G): each group's own block of Z'V⁻¹Z, for factor k."""
-        return self._scores.blocks(self._positions[k])
+        return self._products.blocks(self._positions[k])
 
     def total(self, k: int) -> Floats:
         """(d, d): the sum of `blocks`."""
-        return self._scores.total(self._positions[k])
+        return self._products.total(self._positions[k])
 
     def gram(self, weights: Sequence[Floats]) -> Floats:
-        """(m, m): S'Z'V⁻¹ZS, for m columns S given as (d, m, G) weights on each frame."""
-        return self._scores.gram([weights[k] for k in self._order])
+        """(m, m): S'Z'V⁻¹ZS, for m columns S given as (d, m, G) weights for each factor."""
+        return self._products.gram([weights[k] for k in self._order])
 
     def curvature(self, targets: slice) -> Floats:
         """For all pairs of entries, -tr(V⁻¹ dV V⁻¹ dV') + 2 tr(C'V⁻¹ dV V⁻¹ dV' V⁻¹C).
 
         C is some of the `targets`. The result is for symmetric changes of Ψ only.
         """
-        curvature = self._scores.curvature([own[:, targets] for own in self._scores.loadings])
+        curvature = self._products.curvature([own[:, targets] for own in self._products.loadings])
         slices = [self._slices[position] for position in self._positions]
         index = [j for place in slices for j in range(place.start, place.stop)]
         return curvature.take(index, axis=0).take(index, axis=1)

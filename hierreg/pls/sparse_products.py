@@ -18,7 +18,7 @@ Matrix: TypeAlias = sparse.csr_array | Floats
 
 
 def filled(matrix: Matrix) -> Matrix:
-    """Fill a sparse matrix in, if it is no more than one piece and products then cost less."""
+    """Convert a sparse matrix to a dense one if it is small and products then cost less."""
     if isinstance(matrix, np.ndarray) or not _suits_blas(matrix):
         return matrix
     return matrix.toarray() if matrix.shape[0] * matrix.shape[1] <= PIECE_SIZE else matrix

@@ -23,7 +23,7 @@ def sparse_rows(
     m, (n, width) = len(positions), shape
     kind = np.int32 if max(m * n, width) < 2**31 else np.int64
     data, indices = np.empty((n, m)), np.empty((n, m), kind)
-    # Line by line, a narrow array is transposed several times faster.
+    # Copying one column at a time, in pieces, is several times faster than a transpose.
     for rows in pieces(n, CACHE_SIZE // 4):
         for j in range(m):
             data[rows, j], indices[rows, j] = weights[j][rows], positions[j][rows]

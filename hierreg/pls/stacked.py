@@ -17,7 +17,8 @@ from hierreg.pls.system import System
 class Stacked:
     """W and y, for t coefficients: k global ones, then each factor's by term and then by group.
 
-    Its m rows are those of the cells, and then the shared ones: the pooled rows and the ridge's.
+    Its m rows are first those of the cells. The *shared* rows follow, which involve no random
+    effect: the `pooled` rows, and the prior rows of any global coefficients with a ridge penalty.
 
     Parameters
     ----------

@@ -83,7 +83,7 @@ class System:
 
     @cached_property
     def whiteners(self) -> list[Floats]:
-        """For each factor, the (q, q) triangular factor of the mean group's Z'Z."""
+        """For each factor, the (q, q) R factor of the mean group's Z'Z."""
         return [
             rank.whitener(self.reduced, columns, n_groups)
             for columns, n_groups in zip(self.columns, self.reduced.n_groups, strict=True)
@@ -97,7 +97,7 @@ class System:
         return CrossedRows(self.reduced, self.order, self.levels, whiteners, n_chain)
 
     def eliminate(self, priors: Sequence[Prior]) -> Elimination:
-        """Eliminate the deviations under one prior per factor."""
+        """Eliminate the random effects under one prior per factor. The method is chosen here."""
         ordered = [priors[k] for k in self.order]
         if self.is_nested:
             return NestedElimination(
@@ -109,10 +109,10 @@ class System:
 
 
 class FlatPart:
-    """The unpenalised directions of β, made orthonormal and taken out of the response.
+    """The unpenalised directions of β, made orthonormal and regressed out of the response.
 
-    Doing this once, by pooled least squares, keeps the predictors' origins and the response's
-    level out of the rounding error of every later solve. Aliased columns are left out here.
+    This is done once, by pooled least squares. Large means in the predictors or the response then
+    add nothing to the rounding error of later solves. Aliased columns are left out here.
 
     Parameters
     ----------
@@ -189,16 +189,21 @@ class FlatPart:
         return True
 
     def _within_axes(self, system: System, within: Floats) -> tuple[Floats, Bools]:
-        """(f, f) axes of `directions`, as rows, and which of them the `within` triangle retains."""
+        """Find which combinations of `directions` the flat deviations leave identified.
+
+        `within` is the (c, c) R factor of the base columns once those deviations are regressed out.
+        Returns an (f, f) rotation, with a combination in each row, and an (f,) mark for each.
+        """
         columns = system.exog @ self.directions
         _, left_over, rotation = np.linalg.svd(within @ columns, full_matrices=False)
         levels = rank.rounding_level(system.reduced, system.exog)
         return rotation, left_over > 1e-9 + levels @ np.abs(self.directions @ rotation.T)
 
     def _set_aside_absorbed(self, rotation: Floats, identified: Bools) -> None:
+        """Move the combinations that are not `identified` from `directions` to `absorbed`."""
         self.absorbed = self.directions @ rotation[~identified].T
         self.directions = self.directions @ rotation[identified].T
-        # Volume is measured at right angles to the absorbed directions.
+        # REML integrates only over the complement of the absorbed directions.
         lengths = r_factor(np.column_stack([self.absorbed, self.directions])).diagonal()
         self.logdet = -2 * float(np.log(np.abs(lengths[self.absorbed.shape[1] :])).sum())
 
@@ -206,11 +211,12 @@ class FlatPart:
 def _lost_to_deviations(
     system: System, priors: Sequence[Prior], flat: Floats, absorbed: Floats
 ) -> list[int]:
-    """Those of (p, f) `flat` directions that flat deviations alias, as for a group-level predictor.
+    """Find which (p, f) `flat` directions are aliased with flat deviations.
 
-    `absorbed` holds (r, f) combinations of the orthonormalised columns that the deviations span.
-    Each is blamed on its last column. That column stays if the combination is one of the varying
-    columns themselves, since β is then the mean of the groups' own coefficients.
+    A group-level predictor beside unpenalised group intercepts is an example. `absorbed` holds (r,
+    f) combinations of the orthonormalised columns that the deviations span. The last column of each
+    combination is the aliased one. It is kept, though, if the combination is itself a varying
+    column, since β is then defined as the mean of the groups' own coefficients.
     """
     columns, f = system.exog @ flat, flat.shape[1]
     from_the_end = rank.pivot_columns(absorbed[:, ::-1], np.full(f, 1e-7), np.zeros(f))

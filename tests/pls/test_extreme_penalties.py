@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from statsmodels.datasets import grunfeld, longley
@@ -91,6 +91,7 @@ def test_fixed_effects_beside_estimated_slopes_equal_dummies():
 @pytest.mark.parametrize("layout", ["one", "nested", "crossed"])
 @settings(max_examples=15)
 @given(st.integers(0, 2**32 - 1))
+@example(100)
 def test_a_singular_matrix_is_the_limit_of_small_penalties(layout, seed):
     rng = np.random.default_rng(seed)
     problem = random_problem(rng, layout, n=400)
@@ -100,13 +101,19 @@ def test_a_singular_matrix_is_the_limit_of_small_penalties(layout, seed):
     matrices[factor] = root.T @ root
     lambda_beta = np.diag(rng.choice([0.0, 2.0], len(problem.exog)))
     res = problem.model().fit(lambda_beta=lambda_beta, lambda_delta=matrices)
-    matrices[factor] = matrices[factor] + 1e-8 * np.eye(len(matrices[factor]))
-    dense = DenseFit(problem, lambda_beta, matrices)
-    assert_allclose(res.params, dense.beta, atol=1e-5)
-    assert_allclose(res.prior_variances.edf["beta"], dense.edf_parts[: len(dense.beta)], atol=1e-5)
-    for name, place in dense.places.items():
-        assert_allclose(res.factors[name].deltas, dense.coefs[place], atol=1e-5)
-        assert_allclose(res.factors[name].deltas_edf, dense.edf_parts[place], atol=1e-5)
+    # A fit at Λ + εI is off by a multiple of ε, which can be 1e5. Extrapolating to 0 removes that.
+    identity = np.eye(len(matrices[factor]))
+    near, far = (
+        DenseFit(problem, lambda_beta, matrices | {factor: matrices[factor] + epsilon * identity})
+        for epsilon in (5e-9, 1e-8)
+    )
+    coefs, shares = 2 * near.coefs - far.coefs, 2 * near.edf_parts - far.edf_parts
+    assert_allclose(res.params, coefs[: len(near.beta)], atol=1e-5)
+    assert_allclose(res.prior_variances.edf["beta"], shares[: len(near.beta)], atol=1e-5)
+    for name, place in near.places.items():
+        assert_allclose(res.factors[name].deltas, coefs[place], atol=1e-5)
+        assert_allclose(res.factors[name].deltas_edf, shares[place], atol=1e-5)
+        assert res.prior_variances.edf[name].between(-1e-12, len(place) + 1e-12).all()
 
 
 def test_zero_penalty_names_the_groups_that_cannot_support_it():
