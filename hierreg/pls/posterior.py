@@ -185,11 +185,11 @@ def null_directions(solution: Solution) -> Floats:
         cov_factor * prior.flat
         for cov_factor, prior in zip(solution.cov_factors, solution.priors, strict=True)
     ]
-    shifts = solution.elimination.redundant_directions
+    redundant = solution.elimination.redundant_directions
     null = np.concatenate(
         [
             stack(absorbed, cov_factors, solution.solve(-system.exog @ absorbed)),
-            stack(np.zeros((p, len(shifts[0]))), cov_factors, solution.in_model_order(shifts)),
+            stack(np.zeros((p, len(redundant[0]))), cov_factors, solution.in_model_order(redundant)),
         ],
         axis=1,
     )

@@ -16,8 +16,8 @@ TINY = 1e-40
 class Prior:
     """The prior of q coefficients, written as ``cov_factor @ u`` with independent u.
 
-    In terms of u the prior rows of the augmented design are rows of the identity, and a zero variance
-    (λ = ∞) is just a zero column.
+    In terms of u, the prior rows of the augmented design are rows of the identity, and a zero
+    variance (λ = ∞) is just a zero column.
 
     Attributes
     ----------

@@ -7,10 +7,11 @@ import statsmodels.formula.api as smf
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy.linalg import null_space
 from statsmodels.datasets import grunfeld, longley
 
 import hierreg
-from tests.oracle import DenseFit, random_problem
+from tests.oracle import DenseFit, edf_shares, random_problem
 
 FIRMS = grunfeld.load_pandas().data
 
@@ -88,10 +89,27 @@ def test_fixed_effects_beside_estimated_slopes_equal_dummies():
         assert_allclose(getattr(flat, name).value, getattr(dummies, name).value, rtol=1e-5)
 
 
+def limit_of_small_penalties(dense):
+    """The coefficients and edf shares under Λ_δ + εI as ε → 0: the minimiser with the least ‖δ‖.
+
+    A small ε is no substitute, since the fit can move by 1e8 times ε.
+    """
+    p, stacked = len(dense.beta), np.vstack([dense.weighted, dense.prior_rows])
+    null = null_space(stacked, rcond=1e-12)
+    hat = np.linalg.pinv(stacked, 1e-12)[:, : len(dense.weighted)]
+    hat -= null @ np.linalg.pinv(null[p:]) @ hat[p:]
+    influence, penalty = hat @ dense.weighted, dense.prior_rows.T @ dense.prior_rows
+    shares = np.zeros(len(hat))
+    for place in [np.arange(p), *(group for groups in dense.places.values() for group in groups)]:
+        shares[place] = edf_shares(influence[np.ix_(place, place)], penalty[np.ix_(place, place)])
+    return hat @ (np.sqrt(dense.problem.w) * dense.problem.y), shares
+
+
 @pytest.mark.parametrize("layout", ["one", "nested", "crossed"])
 @settings(max_examples=15)
 @given(st.integers(0, 2**32 - 1))
 @example(100)
+@example(105)
 def test_a_singular_matrix_is_the_limit_of_small_penalties(layout, seed):
     rng = np.random.default_rng(seed)
     problem = random_problem(rng, layout, n=400)
@@ -101,18 +119,13 @@ def test_a_singular_matrix_is_the_limit_of_small_penalties(layout, seed):
     matrices[factor] = root.T @ root
     lambda_beta = np.diag(rng.choice([0.0, 2.0], len(problem.exog)))
     res = problem.model().fit(lambda_beta=lambda_beta, lambda_delta=matrices)
-    # A fit at Λ + εI is off by a multiple of ε, which can be 1e5. Extrapolating to 0 removes that.
-    identity = np.eye(len(matrices[factor]))
-    near, far = (
-        DenseFit(problem, lambda_beta, matrices | {factor: matrices[factor] + epsilon * identity})
-        for epsilon in (5e-9, 1e-8)
-    )
-    coefs, shares = 2 * near.coefs - far.coefs, 2 * near.edf_parts - far.edf_parts
-    assert_allclose(res.params, coefs[: len(near.beta)], atol=1e-5)
-    assert_allclose(res.prior_variances.edf["beta"], shares[: len(near.beta)], atol=1e-5)
-    for name, place in near.places.items():
-        assert_allclose(res.factors[name].deltas, coefs[place], atol=1e-5)
-        assert_allclose(res.factors[name].deltas_edf, shares[place], atol=1e-5)
+    dense = DenseFit(problem, lambda_beta, matrices)
+    coefs, shares = limit_of_small_penalties(dense)
+    assert_allclose(res.params, coefs[: len(dense.beta)], atol=1e-7)
+    assert_allclose(res.prior_variances.edf["beta"], shares[: len(dense.beta)], atol=1e-7)
+    for name, place in dense.places.items():
+        assert_allclose(res.factors[name].deltas, coefs[place], atol=1e-7)
+        assert_allclose(res.factors[name].deltas_edf, shares[place], atol=1e-7)
         assert res.prior_variances.edf[name].between(-1e-12, len(place) + 1e-12).all()
 
 
