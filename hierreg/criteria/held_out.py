@@ -32,7 +32,7 @@ def proper_priors(solution: Solution) -> list[Prior]:
     """
     pairs = zip(solution.system.whiteners, solution.priors, strict=True)
     sizes = [np.linalg.norm(w @ p.cov_factor[:, p.flat], -2) for w, p in pairs if p.flat.any()]
-    spread = (1e4 if solution.system.hierarchy.crossed else 1e6) / min(sizes, default=1)
+    spread = (1e4 if solution.system.uses_cross_products else 1e6) / min(sizes, default=1)
     return [
         Prior(prior.cov_factor * np.where(prior.flat, spread, 1), np.zeros_like(prior.flat))
         for prior in solution.priors
@@ -70,7 +70,7 @@ class LeaveGroupOut(PredictionError):
 
     def errors(self, solution: Solution) -> NestedGroupErrors | CrossedGroupErrors:
         """The errors under the priors of a solution to all rows."""
-        kind = CrossedGroupErrors if solution.system.hierarchy.crossed else NestedGroupErrors
+        kind = NestedGroupErrors if solution.system.is_nested else CrossedGroupErrors
         return kind(Smoother(_solve_again(solution, solution.system)), self.lines, self.factor)
 
 

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from hierreg.arrays import Floats
-from hierreg.pls.entries import Perturbation, pushes
+from hierreg.pls.entries import Perturbation, changes_times
 from hierreg.pls.solution import Solution
 
 # Up to this many rows times crossed coefficients, the exact Hessian costs about what a solve does.
@@ -99,7 +99,7 @@ class LikelihoodDerivatives:
         self.perturbations, self.n_free = perturbations, solution.n_free(restricted)
         self._profiled = scale is None
         system = solution.system
-        self._traces_are_dear = system.n_dense * system.reduced.nobs > _CHEAP_TRACES
+        self._traces_are_dear = system.trace_cost > _CHEAP_TRACES
         self._n_targets = m = solution.targets.shape[1]
         # The residual, and the columns of β that T eliminates.
         self._n_traced = m if restricted else 1 + solution.n_penalised
@@ -171,7 +171,7 @@ class LikelihoodDerivatives:
         of_beta = [loadings[:, 1 : self._n_targets] for loadings in self._scores.loadings]
         derivatives = np.tensordot(change, self.couplings[:, 1:, 1:], axes=1)
         return (
-            self._scores.gram(pushes(self.perturbations[:-1], change[None], of_beta))
+            self._scores.gram(changes_times(self.perturbations[:-1], change[None], of_beta))
             - derivatives @ derivatives
         )
 
@@ -192,7 +192,7 @@ class LikelihoodDerivatives:
             hessian[groups, groups] -= self._traced_squares()
         else:
             of_residual = [loadings[:, :1] for loadings in self._scores.loadings]
-            weights = pushes(self.perturbations[:-1], np.eye(n_entries), of_residual)
+            weights = changes_times(self.perturbations[:-1], np.eye(n_entries), of_residual)
             hessian[groups, groups] = self._scores.gram(weights)
         hessian[groups, groups] -= weight * with_residual @ with_residual.T
         if n_beta := len(self._beta_score):

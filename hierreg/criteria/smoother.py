@@ -15,7 +15,6 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import blas
 
 from hierreg.arrays import Floats, Ints
 from hierreg.pls.entries import Perturbation
@@ -62,7 +61,7 @@ class Smoother:
     ----------
     estimate : (t,) array
     penalised : (t,) bool array
-    shared, local, reach, dense
+    shared, local, reach, crossed
         The parts of a root of C, as in a `Posterior`.
     places : list of slice
         Where each block's u are, by term and then by group.
@@ -70,10 +69,7 @@ class Smoother:
 
     def __init__(self, solution: Solution) -> None:
         self.system = system = solution.system
-        elimination = solution.elimination
-        if not system.hierarchy.crossed:  # which has raised its own zeros
-            raised = map(Prior.without_zeros, solution.priors, system.whiteners)
-            elimination = system.eliminate(list(raised))
+        elimination = solution.invertible_elimination()
         root, flat = solution.beta_prior.cov_factor, solution.beta_prior.flat
         beta_root = root + TINY * np.diag(~root.any(axis=0) & ~root.any(axis=1))
         self._priors = [elimination.priors[system.order.index(k)] for k in range(len(system.order))]
@@ -102,7 +98,7 @@ class Smoother:
         self.penalised = np.zeros(len(stacked), dtype=bool)
         for place, prior, n_groups in zip(self.places, self._priors, self._n_groups, strict=True):
             self.penalised[place] = np.repeat(~prior.flat, n_groups)
-        local, reach, self.dense = elimination.covariance_parts()
+        local, reach, self.crossed = elimination.covariance_factors()
         self.local, self.reach = _pad(local, c, len(root)), _pad(reach, c, len(root))
         self.shared = np.ascontiguousarray(stacked[:, 1:])
         # A line has one entry in W for each term of each factor, which is that term's slot.
@@ -124,16 +120,16 @@ class Smoother:
 
     def apply(self, vectors: Floats) -> Floats:
         """C times (t, ...) vectors."""
-        shared, local, reach, dense = self.shared, self.local, self.reach, self.dense
+        shared, local, reach, crossed = self.shared, self.local, self.reach, self.crossed
         product = shared @ (shared.T @ vectors) + local @ (local.T @ vectors)
-        if dense.size:
-            product += reach @ (dense @ (dense.T @ (reach.T @ vectors)))
+        if crossed.size:
+            product += reach @ crossed.times(crossed.transposed_times(reach.T @ vectors))
         return np.asarray(product)
 
     @cached_property
     def crossed_loadings(self) -> Floats:
         """(t, d): the part of C's root that comes from the crossed factors."""
-        return np.asarray(self.reach @ self.dense)
+        return self.crossed.loadings(self.reach)
 
     @cached_property
     def local_loadings(self) -> Floats:
@@ -156,12 +152,12 @@ class Smoother:
 
     def leverages(self, design: LineDesign) -> Floats:
         """(m,): the diagonal of WCW'."""
-        parts = [self.shared, self.local_loadings, self.crossed_loadings]
+        parts = [self.shared, self.local_loadings]
         root, leverages = np.column_stack(parts), np.empty(design.values.shape[1])
         for lines in pieces(len(leverages), max(1024, 4 * CACHE_SIZE // max(1, root.shape[1]))):
             loadings = design.part(lines).times(root)
             np.einsum("ij,ij->i", loadings, loadings, out=leverages[lines])
-        return leverages
+        return leverages + self.crossed.variances(design.deviations, self.reach)
 
     def paired(self, left: Floats, right: Floats) -> list[Floats]:
         """For each block, sum u_left·u_right' over its groups and the columns of two (t, ...)."""
@@ -181,14 +177,14 @@ class Smoother:
         by_shared, by_local = design.times(shared), z @ self.local_loadings
         pulled, gram = z.T @ by_shared, by_shared.T @ by_shared
         loadings, spread = shared, shared @ gram
-        if (dense := self.dense).size:
+        if self.crossed.size:
             # The crossed loadings are sparse but for their square factor, so that goes last.
             reach, crossed = self.reach, self.crossed_loadings
             loadings = np.column_stack([shared, crossed])
             pulled = np.column_stack([pulled, (z.T @ z) @ crossed])
-            lower = blas.dtrmm(1, dense, reach.T @ pulled, trans_a=True)
+            lower = self.crossed.transposed_times(reach.T @ pulled)
             upper = np.column_stack([gram, lower[:, : len(gram)].T])
-            spread = shared @ upper + reach @ blas.dtrmm(1, dense, lower)
+            spread = shared @ upper + reach @ self.crossed.times(lower)
         sums = self.paired(2 * (local @ (local.T @ pulled)) + spread, loadings)
 
         # A link within a group counts once, one to an ancestor twice, and one to a child never.

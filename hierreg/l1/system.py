@@ -18,7 +18,7 @@ from hierreg.l1.dependent_sets import DependentSets
 from hierreg.l1.solver import Optimum, minimise
 from hierreg.pls.active_set.basis import Basis
 from hierreg.pls.edf import effective_df
-from hierreg.pls.posterior import Posterior, null_directions, settle, stack
+from hierreg.pls.posterior import Posterior, minimum_norm, null_directions, stack
 from hierreg.pls.prior import Prior
 from hierreg.pls.solution import Solution
 from hierreg.pls.stacked import Stacked
@@ -127,7 +127,7 @@ class LassoSystem:
             coefs = stack(beta[:, None], self._ridge.cov_factors, u)[:, 0]
         else:
             coefs = np.concatenate([beta, deviations])
-        return settle(coefs, self._null, len(beta)) if self.flat.n_flat_deviations else coefs
+        return minimum_norm(coefs, self._null, len(beta)) if self.flat.n_flat_deviations else coefs
 
     @cached_property
     def _null(self) -> Floats:

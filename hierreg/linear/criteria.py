@@ -76,7 +76,7 @@ def leave_group_out(sample: Sample) -> LeaveGroupOut:
     rows, reduced = sample.rows("Leaving out one group at a time"), sample.reduced
     k, c = outermost(rows.codes), len(reduced.remainder)
     name, n_cells = sample.encoder.design.factors[k].name, len(reduced.counts)
-    crossed = bool(find_hierarchy(reduced.codes, reduced.n_groups, [1] * len(rows.codes)).crossed)
+    crossed = not find_hierarchy(reduced.codes, reduced.n_groups, [1] * len(rows.codes)).is_nested
     instead = f"cv={name!r} finds the same error by refitting, and cv=GroupKFold(5) estimates it."
     if (n_cells if not crossed else reduced.n_groups[k]) * c * c > MAX_REDUCED_SIZE:
         raise LimitError(

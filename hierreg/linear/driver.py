@@ -38,7 +38,7 @@ from hierreg.optimize.methods import minimise
 from hierreg.optimize.parameters import ParameterSpace
 from hierreg.optimize.search import SearchRecord
 from hierreg.pls.estimability import Estimability
-from hierreg.pls.posterior import null_directions, settle, stack
+from hierreg.pls.posterior import minimum_norm, null_directions, stack
 from hierreg.pls.reduction import Reduced
 from hierreg.pls.solution import Solution
 from hierreg.pls.system import System
@@ -156,7 +156,7 @@ def make_fit(problem: Problem, solved: Solved, search: SearchRecord | None) -> F
 def fitted_coefs(solution: Solution) -> Floats:
     """(t,): β and then the BLUPs of δ. Unpenalised deviations are made to sum to zero."""
     coefs = stack(solution.beta[:, None], solution.cov_factors, [u[None] for u in solution.u])[:, 0]
-    return settle(coefs, null_directions(solution), len(solution.beta_loadings))
+    return minimum_norm(coefs, null_directions(solution), len(solution.beta_loadings))
 
 
 def _estimate_scale(problem: Problem, solved: Solved, search: SearchRecord | None) -> float:

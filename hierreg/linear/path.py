@@ -50,7 +50,7 @@ def _choose_criteria(sample: Sample, fit: Fit, criteria: Any, has_folds: bool) -
     except OptionError:
         return [*LIKELIHOODS, "gcv"]
     hierarchy = fit.solved("A path").solution.system.hierarchy
-    nested = bool(hierarchy.chain) and not hierarchy.crossed
+    nested = bool(hierarchy.chain) and hierarchy.is_nested
     quick = nested and fit.design.n_exog <= _MAX_QUICK_TERMS
     return [*LIKELIHOODS, "gcv", "loo", *["logo"] * quick, *["cv"] * has_folds]
 

@@ -70,7 +70,7 @@ def _scoring_step(
     pairs = zip(space.components, space.n_groups, strict=True)
     counts, many = system.reduced.counts, all(n >= _MANY_GROUPS * c.size for c, n in pairs)
     short = many and np.mean(counts < 4 * system.reduced.base.n_varying) > 0.25
-    if system.hierarchy.crossed or space.n_directions[BETA] or not (short or np.ptp(counts) == 0):
+    if not system.is_nested or space.n_directions[BETA] or not (short or np.ptp(counts) == 0):
         return None
     totals = local_coords.selector @ (derivatives.gradient + derivatives.misfit)
     information = local_coords.selector @ derivatives.squares() @ local_coords.selector.T

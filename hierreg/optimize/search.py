@@ -173,7 +173,7 @@ def _check_noise(best: Descent) -> None:
     # The deviations can stand in for the noise only in groups with no rows to spare.
     n_varying = sum(len(prior.cov_factor) for prior in solution.priors)
     system = solution.system
-    if likelihood is None or system.hierarchy.crossed or system.reduced.counts.max() > n_varying:
+    if likelihood is None or not system.is_nested or system.reduced.counts.max() > n_varying:
         return
     derivatives = likelihood.derivatives(solution, end.local_coords.perturbations)
     n = end.local_coords.n_parameters

@@ -33,7 +33,7 @@ def factors_whose_slopes_differ(solution: Solution, estimated: Sequence[int]) ->
     system = solution.system
     limits = {k: system.reduced.n_groups[k] / 4 for k in estimated}
     means = {k: _group_means(system, k) for k in estimated}
-    if system.hierarchy.crossed and len(estimated) > 1:
+    if not system.is_nested and len(estimated) > 1:
         # What is left within the groups of one factor can be nearly all between those of another.
         shares = np.array([share for _, share in means.values()])
         masked = (shares.sum(axis=0) > 0.9) & (shares.max(axis=0) < 1 - 1e-9)

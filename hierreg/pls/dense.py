@@ -77,11 +77,6 @@ class DenseElimination(DenseCholesky):
         reach = sparse.vstack([sparse.csr_array(self.chain_slopes), sparse.eye_array(d)])
         return sparse.csr_array(local), sparse.csr_array(reach), crossed
 
-    def covariance_parts(self) -> tuple[sparse.csr_array, sparse.csr_array, Floats]:
-        """`covariance_factors`, with the crossed block's factor as an array."""
-        local, reach, crossed = self.covariance_factors()
-        return local, reach, crossed.factor
-
     def products(self, perturbations: Sequence[Perturbation], targets: Floats) -> DenseProducts:
         """Form the products with V⁻¹ that derivatives and degrees of freedom need."""
         return DenseProducts(self, list(perturbations), targets)

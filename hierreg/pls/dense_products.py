@@ -11,7 +11,7 @@ from scipy.linalg import blas
 
 from hierreg.arrays import Floats
 from hierreg.pls.dense_cholesky import DenseCholesky
-from hierreg.pls.entries import Perturbation, entry_slices, kronecker_sum, pushes
+from hierreg.pls.entries import Perturbation, changes_times, entry_slices, kronecker_sum
 from hierreg.pls.kernels import PIECE_SIZE, combine, pieces
 from hierreg.pls.sparse_products import Matrix, cross_product, filled
 
@@ -127,7 +127,7 @@ class DenseProducts:
         n = len(curvature)
         for targets in pieces(loadings[0].shape[1], min(32, self._piece_width()) // max(1, n)):
             gram = self.gram(
-                pushes(self._perturbations, np.eye(n), [own[:, targets] for own in loadings])
+                changes_times(self._perturbations, np.eye(n), [own[:, targets] for own in loadings])
             )
             m = targets.stop - targets.start
             curvature += 2 * gram.reshape(n, m, n, m).trace(axis1=1, axis2=3)

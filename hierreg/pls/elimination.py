@@ -65,9 +65,6 @@ class Elimination(Protocol):
         Y is (t, t - d) and J is (t, d). `Posterior` forms variances and draws from these parts.
         """
 
-    def covariance_parts(self) -> tuple[csr_array, csr_array, Floats]:
-        """`covariance_factors`, with the crossed block's factor as an array."""
-
     def products(self, perturbations: Sequence[Perturbation], targets: Floats) -> InverseProducts:
         """Prepare the products with V⁻¹ of Z and of (c, m) combinations of base columns."""
 

@@ -96,7 +96,7 @@ def entry_slices(perturbations: Sequence[Perturbation]) -> list[slice]:
     return [slice(*bounds) for bounds in pairwise(ends)]
 
 
-def pushes(
+def changes_times(
     perturbations: Sequence[Perturbation], changes: Floats, loadings: Sequence[Floats]
 ) -> list[Floats]:
     """Multiply each factor's (d, m, G) loadings by s changes of Ψ, giving (d, s·m, G).

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hierreg.arrays import Bools, Floats
-from hierreg.pls.posterior import null_directions, settle, stack
+from hierreg.pls.posterior import minimum_norm, null_directions, stack
 from hierreg.pls.prior import Prior
 from hierreg.pls.solution import Solution
 from hierreg.pls.system import FlatPart, System
@@ -58,7 +58,7 @@ class Estimability:
         factor = solution.triangularise(system.exog @ flat.aliased)
         beta = flat.aliased - solution.beta_loadings @ factor[:k, k + 1 :]
         null = stack(beta, solution.cov_factors, solution.solve(-system.exog @ beta))
-        null = settle(null, null_directions(solution), p)
+        null = minimum_norm(null, null_directions(solution), p)
 
         pooled, counts = system.reduced.pooled, [1, *system.reduced.n_groups]
         blocks = [pooled @ columns / pooled[0, 0] for columns in (system.exog, *system.columns)]

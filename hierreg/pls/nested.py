@@ -181,11 +181,6 @@ class NestedElimination:
             count += level.n_groups * int(prior.flat.sum())
         return count
 
-    def covariance_parts(self) -> tuple[csr_array, csr_array, Floats]:
-        """`covariance_factors`, with the crossed block's factor as an array."""
-        local, reach, crossed = self.covariance_factors()
-        return local, reach, crossed.factor
-
     def products(self, perturbations: Sequence[Perturbation], targets: Floats) -> NestedProducts:
         """Form the products with V⁻¹ that derivatives and degrees of freedom need."""
         return NestedProducts(self, list(perturbations), targets)

@@ -72,9 +72,9 @@ class Posterior:
         shared = stack(solution.beta_loadings, solution.cov_factors, responses)
         return cls(shared, from_u @ local, from_u @ reach, crossed, null_directions(solution), p)
 
-    def settle(self, coefs: Floats) -> Floats:
-        """Apply `minimum_norm` to (t, ...) coefficients."""
-        return settle(coefs, self.null, self.n_exog)
+    def minimum_norm(self, coefs: Floats) -> Floats:
+        """Move (t, ...) coefficients along the null directions until δ has its least norm."""
+        return minimum_norm(coefs, self.null, self.n_exog)
 
     @cached_property
     def _dense_loadings(self) -> tuple[Floats, Floats]:
@@ -91,7 +91,7 @@ class Posterior:
             [self.local.T @ constraints, self.crossed.transposed_times(self.reach.T @ constraints)]
         )
         moved = self._from_errors(np.linalg.qr(errors)[0])
-        return self.settle(np.concatenate([self.shared, moved], axis=1)), moved
+        return self.minimum_norm(np.concatenate([self.shared, moved], axis=1)), moved
 
     def _from_errors(self, errors: Floats) -> Floats:
         """(t, ...): the coefficients' error from given values of ε₂ and ε₃, stacked."""
@@ -155,7 +155,9 @@ class Posterior:
         errors = generator.standard_normal(
             (size, n_shared + self.local.shape[1] + self.crossed.size)
         ).T
-        return self.settle(self.shared @ errors[:n_shared] + self._from_errors(errors[n_shared:]))
+        return self.minimum_norm(
+            self.shared @ errors[:n_shared] + self._from_errors(errors[n_shared:])
+        )
 
 
 def stack(beta: Floats, cov_factors: Sequence[Floats], us: Sequence[Floats]) -> Floats:
@@ -189,7 +191,9 @@ def null_directions(solution: Solution) -> Floats:
     null = np.concatenate(
         [
             stack(absorbed, cov_factors, solution.solve(-system.exog @ absorbed)),
-            stack(np.zeros((p, len(redundant[0]))), cov_factors, solution.in_model_order(redundant)),
+            stack(
+                np.zeros((p, len(redundant[0]))), cov_factors, solution.in_model_order(redundant)
+            ),
         ],
         axis=1,
     )
@@ -198,7 +202,7 @@ def null_directions(solution: Solution) -> Floats:
     return null
 
 
-def settle(coefs: Floats, null: Floats, n_exog: int) -> Floats:
+def minimum_norm(coefs: Floats, null: Floats, n_exog: int) -> Floats:
     """Move (t, ...) coefficients along (t, r) null directions until δ has its least norm.
 
     That is the limit of the solution as λ_δ falls to zero. Unpenalised group intercepts then sum to

@@ -31,7 +31,7 @@ def effective_clusters(fit: Fit, rows: Rows, clusters: Ints) -> Floats:
 
     def of_coefficient(j: int) -> Floats:
         # The estimate is a weighted sum of the responses, and these are its weights.
-        column = replace(fit.coefficients, coefs=fit.posterior.settle(shared @ shared[j]))
+        column = replace(fit.coefficients, coefs=fit.posterior.minimum_norm(shared @ shared[j]))
         response_weights = weights * linear_predictor(column, rows)
         # Each cluster's variance comes from its noise, and from its groups' random effects.
         parts = np.bincount(clusters, response_weights**2 / weights).astype(float)
