@@ -240,9 +240,7 @@ class Resampling(RidgeCore):
             )
             warnings.warn(notes[-1], ConvergenceWarning, stacklevel=3)
         if self._fit.priors[BETA].proper_cov_factor.any():
-            notes.append(
-                "β is penalised: the intervals show its sd_product, not its shrinkage bias."
-            )
+            notes.append("β is penalised: the intervals show its spread, not its shrinkage bias.")
         fitted = self.prior_variances["variance"].to_dict()
         original = [*(fitted[key] for key in self._estimated_variances), self.scale]
         return Bootstrap(

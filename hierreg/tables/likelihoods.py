@@ -77,6 +77,7 @@ def ridge_likelihood(fit: FitRecord, kind: str) -> LikelihoodData:
         checksums = None
     else:
         exog = beta.cov_factor[:, flat].T @ rows.columns[: design.n_exog]
+        assert rows.endog is not None
         checksums = _checksums(rows.endog, rows.weights, exog)
     names = design.endog_name, fit.sample.encoder.weights is not None, columns
     return LikelihoodData((kind, fit.coefficients.nobs, False, integrated), names, checksums)
