@@ -46,7 +46,7 @@ class Encoder:
     weights, offset : str, Expression, float or bool
         A column's name, an expression or one number; True for an array, and False for none.
     missing : {"drop", "raise"}
-    verbatim : tuple of str
+    categorical_groupers : tuple of str
         The grouping columns that were Categoricals, whose spelling is therefore not questioned.
     arrays : ArraySpec or None
         Where the columns are among the arguments, for a model made from arrays.

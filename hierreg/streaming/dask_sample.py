@@ -52,7 +52,7 @@ class DaskSample(ReducedSample):
         return self._frame.map(encoder, partial(_on_rows, encoder, function), checked)
 
     def whole_cells(self, purpose: str) -> Floats:
-        """(c, c - 1, n_cells): the whole triangles of `reduced`, from one more pass."""
+        """(c, c - 1, n_cells): the complete R factor of each cell, from one more pass."""
         whole = self._whole.reduced
         assert whole is not None
         cells = whole.cells.copy()
@@ -60,7 +60,7 @@ class DaskSample(ReducedSample):
         return cells
 
     def batch_to_save(self) -> ReducedBatch:
-        """`batch`, with the whole triangles if they are small and can still be had."""
+        """`batch`, with complete R factors if they are small and the rows can be read again."""
         n_columns, n_varying, n_cells = self.reduced.cells.shape
         if n_varying == n_columns - 1 or not whole_is_small(self.encoder.design, n_cells):
             return self.batch()
