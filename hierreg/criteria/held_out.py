@@ -20,15 +20,15 @@ from hierreg.pls.prior import Prior
 from hierreg.pls.solution import Solution
 from hierreg.pls.system import FlatPart, System
 
-# Groups whose t-vectors are formed at once.
+# How many groups' vectors of all t coefficients are held in memory at once.
 _BATCH = 256
 
 
 def proper_priors(solution: Solution) -> list[Prior]:
     """The factors' priors, with λ = 0 replaced by its limit from above.
 
-    Only that limit says what to predict for a group with too few rows left, or none. The stand-in
-    balances the distance from the limit against rounding, which crossed factors reach sooner.
+    Only that limit says what to predict for a group with too few rows left, or none. The large
+    variance that stands for it is smaller with crossed factors, which lose precision sooner.
     """
     pairs = zip(solution.system.whiteners, solution.priors, strict=True)
     sizes = [np.linalg.norm(w @ p.cov_factor[:, p.flat], -2) for w, p in pairs if p.flat.any()]
@@ -55,30 +55,31 @@ class LeaveGroupOut(PredictionError):
 
     Parameters
     ----------
-    lines : WeightedRows
-        Each cell's lines must have all of its rows' cross-products with the predictors.
+    rows : WeightedRows
+        The data's rows, or reduced rows that keep each cell's cross-products with the predictors.
     factor : int
         One that is nested in no other.
     """
 
-    rough = True
+    multimodal = True
 
-    def __init__(self, lines: WeightedRows, factor: int) -> None:
-        self.lines, self.factor = lines, factor
-        # It often favours infinite variances, from which a few groups' likelihood barely holds it.
-        self.trace = max(self.trace, 0.1 / max(10, int(lines.codes[factor].max()) + 1))
+    def __init__(self, rows: WeightedRows, factor: int) -> None:
+        self.rows, self.factor = rows, factor
+        # This error often favours infinite variances. With few groups the likelihood is too flat
+        # to keep them finite, unless it gets more weight.
+        self.reml_weight = max(self.reml_weight, 0.1 / max(10, int(rows.codes[factor].max()) + 1))
 
     def errors(self, solution: Solution) -> NestedGroupErrors | CrossedGroupErrors:
         """The errors under the priors of a solution to all rows."""
         kind = NestedGroupErrors if solution.system.is_nested else CrossedGroupErrors
-        return kind(Smoother(_solve_again(solution, solution.system)), self.lines, self.factor)
+        return kind(Smoother(_solve_again(solution, solution.system)), self.rows, self.factor)
 
 
 class NestedGroupErrors:
     """Without crossed factors a group reaches the others through β alone, so only β is downdated.
 
-    In the k coordinates where β's information is I, a group holds the share M of it and pulls
-    with b. Without the group, β moves by -(I - M)⁻¹b.
+    In the k coordinates where β's information is I, a group holds the share M of it and has
+    the score b. Without the group, β moves by -(I - M)⁻¹b.
 
     Attributes
     ----------
@@ -86,8 +87,8 @@ class NestedGroupErrors:
         The groups that alone determine an unpenalised coefficient.
     """
 
-    def __init__(self, smoother: Smoother, lines: WeightedRows, factor: int) -> None:
-        self._smoother, self._groups = smoother, lines.codes[factor]
+    def __init__(self, smoother: Smoother, rows: WeightedRows, factor: int) -> None:
+        self._smoother, self._groups = smoother, rows.codes[factor]
         system, shared = smoother.system, smoother.shared
         n_groups, self._nobs = system.reduced.n_groups[factor], system.reduced.nobs
         # The group of each u's prior row; β's own belong to none.
@@ -96,29 +97,31 @@ class NestedGroupErrors:
             parents = np.arange(size) if k == factor else system.hierarchy.parents[k, factor]
             self._owners[smoother.places[k]] = np.tile(parents, system.columns[k].shape[1])
         owned, both = self._owners >= 0, np.column_stack([shared, smoother.estimate])
-        stacked = np.concatenate([smoother.design(lines).times(both), both[owned]])
+        stacked = np.concatenate([smoother.design(rows).times(both), both[owned]])
         grams = _grams(stacked, np.append(self._groups, self._owners[owned]), n_groups)
         self._left = np.eye(shared.shape[1]) - grams[:, :-1, :-1]
         self.unpredictable = _singular(self._left)
         self.mean = math.nan
         if not len(self.unpredictable):
-            self._shifts = np.linalg.solve(self._left, grams[:, :-1, -1:])[:, :, 0]
-            population = lines.values.T @ both[: len(lines.values)]
+            self._beta_changes = np.linalg.solve(self._left, grams[:, :-1, -1:])[:, :, 0]
+            population = rows.values.T @ both[: len(rows.values)]
             self._exog = population[:, :-1]
-            self._errors = -population[:, -1] - _dots(self._exog, self._shifts[self._groups])
+            self._errors = -population[:, -1] - _dots(self._exog, self._beta_changes[self._groups])
             self.mean = float(self._errors @ self._errors) / self._nobs
 
     def gradient(self, perturbations: Sequence[Perturbation]) -> Floats:
         """(n_entries,): each group's errors against the fit to the others, summed over groups."""
         smoother, shared = self._smoother, self._smoother.shared
-        pulls = segment_sum(self._exog.T * self._errors, self._groups, len(self._left)).T
-        pulls = np.linalg.solve(self._left, pulls[:, :, None])[:, :, 0]
+        adjoints = segment_sum(self._exog.T * self._errors, self._groups, len(self._left)).T
+        adjoints = np.linalg.solve(self._left, adjoints[:, :, None])[:, :, 0]
         # Sum over all pairs of a left-out group and a u, and take back each group's own u.
-        own_pull = _dots(shared, pulls[self._owners]) * (self._owners >= 0)
-        own_fit = smoother.estimate + _dots(shared, self._shifts[self._owners])
-        left = np.column_stack([shared @ pulls.sum(axis=0), shared @ (pulls.T @ self._shifts)])
+        own_adjoint = _dots(shared, adjoints[self._owners]) * (self._owners >= 0)
+        own_fit = smoother.estimate + _dots(shared, self._beta_changes[self._owners])
+        left = np.column_stack(
+            [shared @ adjoints.sum(axis=0), shared @ (adjoints.T @ self._beta_changes)]
+        )
         sums = smoother.paired(
-            np.column_stack([left, -own_pull]),
+            np.column_stack([left, -own_adjoint]),
             np.column_stack([smoother.estimate, shared, own_fit]),
         )
         return -2 * smoother.entries(perturbations, sums) / self._nobs
@@ -136,9 +139,9 @@ class CrossedGroupErrors:
         The groups that alone determine an unpenalised coefficient.
     """
 
-    def __init__(self, smoother: Smoother, lines: WeightedRows, factor: int) -> None:
-        self._smoother, self._design = smoother, smoother.design(lines)
-        self._groups, self._nobs = lines.codes[factor], smoother.system.reduced.nobs
+    def __init__(self, smoother: Smoother, rows: WeightedRows, factor: int) -> None:
+        self._smoother, self._design = smoother, smoother.design(rows)
+        self._groups, self._nobs = rows.codes[factor], smoother.system.reduced.nobs
         z = self._design.deviations
         by_shared = self._design.times(smoother.shared)
         residuals = -self._design.times(smoother.estimate)
@@ -164,11 +167,11 @@ class CrossedGroupErrors:
         )
         gradient = np.zeros(sum(perturbation.n_entries for perturbation in perturbations))
         for start in range(0, by_errors.shape[0], _BATCH):
-            pulls, shifts = (
+            adjoints, changes = (
                 smoother.apply(part[start : start + _BATCH].toarray().T)
                 for part in (by_weights, by_errors)
             )
-            sums = smoother.paired(pulls, smoother.estimate[:, None] - shifts)
+            sums = smoother.paired(adjoints, smoother.estimate[:, None] - changes)
             gradient += smoother.entries(perturbations, sums)
         return -2 * gradient / self._nobs
 
@@ -209,7 +212,9 @@ class _FoldErrors:
 
     def gradient(self, perturbations: Sequence[Perturbation]) -> Floats:
         parts = [
-            fit.entries(perturbations, fit.paired(fit.apply(design.pull(errors)), fit.estimate))
+            fit.entries(
+                perturbations, fit.paired(fit.apply(design.transposed_times(errors)), fit.estimate)
+            )
             for fit, design, errors in self._folds
         ]
         return np.asarray(-2 * np.sum(parts, axis=0) / self._count)

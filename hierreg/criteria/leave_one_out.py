@@ -1,4 +1,8 @@
-"""The error from leaving out one row at a time: exactly, and by generalised cross-validation."""
+"""The error from leaving out one row at a time.
+
+The exact error is Allen's (1974) PRESS statistic. Generalised cross-validation (Golub, Heath and
+Wahba 1979) approximates it by giving every row the mean leverage.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +14,7 @@ import numpy as np
 
 from hierreg.arrays import Floats, Ints
 from hierreg.criteria.prediction_error import UNPREDICTABLE, HeldOutErrors, PredictionError
-from hierreg.criteria.smoother import LineDesign, Smoother, WeightedRows
+from hierreg.criteria.smoother import RowDesign, Smoother, WeightedRows
 from hierreg.pls.edf import effective_df
 from hierreg.pls.entries import Perturbation
 from hierreg.pls.kernels import stable_order
@@ -34,7 +38,7 @@ class _GeneralisedErrors:
         edf = effective_df(solution, lambda: Posterior.from_solution(solution)).total
         self._df_resid = self._nobs - edf
         self._rss = solution.rss
-        # That is the loss less the penalty, which runs out of digits near an exact fit.
+        # That RSS is the loss less the penalty, which loses its digits near an exact fit.
         if self._rss < 1e-3 * solution.penalised_rss:
             smoother, design = self._parts
             self._rss = float(np.square(design.times(smoother.estimate)).sum())
@@ -42,15 +46,15 @@ class _GeneralisedErrors:
         self.mean = self._nobs * self._rss / self._df_resid**2 if resolved else math.nan
 
     @cached_property
-    def _parts(self) -> tuple[Smoother, LineDesign]:
+    def _parts(self) -> tuple[Smoother, RowDesign]:
         smoother = Smoother(self._solution)
         return smoother, smoother.design(WeightedRows.from_reduced(self._solution.system.reduced))
 
     def gradient(self, perturbations: Sequence[Perturbation]) -> Floats:
         smoother, design = self._parts
-        # By the normal equations, W' times the residuals is the penalty's pull.
-        pull = smoother.apply(smoother.estimate * smoother.penalised)
-        of_rss = -2 * smoother.entries(perturbations, smoother.paired(pull, smoother.estimate))
+        # By the normal equations, W' times the residuals is Λ times the estimate.
+        adjoint = smoother.apply(smoother.estimate * smoother.penalised)
+        of_rss = -2 * smoother.entries(perturbations, smoother.paired(adjoint, smoother.estimate))
         of_edf = smoother.entries(perturbations, smoother.sandwich(design))
         return self.mean * (of_rss / self._rss + 2 * of_edf / self._df_resid)
 
@@ -63,7 +67,7 @@ class LeaveRowOut(PredictionError):
     """The mean squared error of predicting each of the weighted `rows` from all others."""
 
     def __init__(self, rows: WeightedRows) -> None:
-        # In the order of their finest groups, the rows pass over the coefficients in one sweep.
+        # Sorted by their finest groups, the rows read the coefficients in memory order.
         finest = max(rows.codes, key=np.max, default=np.zeros(rows.values.shape[1], dtype=int))
         self._order = order = stable_order(finest)
         self._rows = WeightedRows(
@@ -89,14 +93,14 @@ class RowErrors:
     def gradient(self, perturbations: Sequence[Perturbation]) -> Floats:
         """(n_entries,)."""
         smoother, design = self._smoother, self._design
-        pull = smoother.apply(design.pull(self._errors / self._left))
-        of_residuals = smoother.entries(perturbations, smoother.paired(pull, smoother.estimate))
+        adjoint = smoother.apply(design.transposed_times(self._errors / self._left))
+        of_residuals = smoother.entries(perturbations, smoother.paired(adjoint, smoother.estimate))
         weighted = design.scaled(self._errors / np.sqrt(self._left))
         of_leverages = smoother.entries(perturbations, smoother.sandwich(weighted))
         return 2 * (of_leverages - of_residuals) / len(self._errors)
 
     def gauss_newton(self, perturbations: Sequence[Perturbation]) -> Floats:
         """(n_entries, n_entries): GCV's, which treats all rows' leverages as equal."""
-        lines = self._smoother.design(WeightedRows.from_reduced(self._smoother.system.reduced))
-        squares = self._smoother.gauss_newton(lines, perturbations)
+        design = self._smoother.design(WeightedRows.from_reduced(self._smoother.system.reduced))
+        squares = self._smoother.gauss_newton(design, perturbations)
         return np.asarray(squares / len(self._errors) / self._left.mean() ** 2)

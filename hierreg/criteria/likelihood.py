@@ -1,4 +1,9 @@
-"""The REML and ML deviances, with σ² profiled out, and their analytic derivatives."""
+"""The REML and ML deviances, with σ² profiled out, and their analytic derivatives.
+
+REML is from Patterson and Thompson (1971), and the derivatives are as in Harville (1977). The
+approximate Hessian is the average information of Gilmour, Thompson and Cullis (1995). V is the
+covariance of the rows over σ².
+"""
 
 from __future__ import annotations
 
@@ -19,9 +24,10 @@ _CHEAP_TRACES = 1_000_000
 
 @dataclass(frozen=True)
 class Likelihood:
-    """Minus twice the log-likelihood; `restricted` integrates the flat part of β out."""
+    """Minus twice the log-likelihood; `restricted` integrates out the unpenalised part of β."""
 
     restricted: bool
+    prediction_error = None
 
     @property
     def likelihood(self) -> Likelihood:
@@ -34,7 +40,7 @@ class Likelihood:
         return _deviance(solution, self.restricted, scale)
 
     def bound_below(self, solution: Solution) -> float:
-        """A bound on the deviance under any smaller Ψ, where the loss is larger and |V| ≥ 1."""
+        """A lower bound on the deviance under any smaller Ψ: the loss is larger, and |V| ≥ 1."""
         if solution.flat.n_flat_deviations:
             return -math.inf
         least_logdet = self.restricted * solution.flat.logdet
@@ -43,7 +49,7 @@ class Likelihood:
     def derivatives(
         self, solution: Solution, perturbations: Sequence[Perturbation]
     ) -> LikelihoodDerivatives:
-        """Its derivatives, given one frame for each factor and then one for β."""
+        """Its derivatives, given a perturbation for each factor and then one for β."""
         return LikelihoodDerivatives(solution, perturbations, self.restricted)
 
 
@@ -54,6 +60,7 @@ class KnownScale:
     scale: float
     restricted: bool = True
     likelihood = None
+    prediction_error = None
 
     def value(self, solution: Solution) -> float:
         """The deviance."""
@@ -62,7 +69,7 @@ class KnownScale:
     def derivatives(
         self, solution: Solution, perturbations: Sequence[Perturbation]
     ) -> LikelihoodDerivatives:
-        """Its derivatives, given one frame for each factor and then one for β."""
+        """Its derivatives, given a perturbation for each factor and then one for β."""
         return LikelihoodDerivatives(solution, perturbations, self.restricted, self.scale)
 
 
@@ -86,7 +93,12 @@ class LikelihoodDerivatives:
     Attributes
     ----------
     expected, observed : list of (d, d) arrays
-        For each frame, Z'TZ and Z'ee'Z summed over groups.
+        For each perturbation, Z'TZ and Z'ee'Z summed over groups: the expected and the observed
+        squares of the groups' scores.
+    gradient, misfit : (n_entries,) arrays
+        The gradient, and its part e'dV e from the residuals.
+    n_free : int
+        ν.
     """
 
     def __init__(
@@ -99,7 +111,7 @@ class LikelihoodDerivatives:
         self.perturbations, self.n_free = perturbations, solution.n_free(restricted)
         self._profiled = scale is None
         system = solution.system
-        self._traces_are_dear = system.trace_cost > _CHEAP_TRACES
+        self._traces_are_costly = system.trace_cost > _CHEAP_TRACES
         self._n_targets = m = solution.targets.shape[1]
         # The residual, and the columns of β that T eliminates.
         self._n_traced = m if restricted else 1 + solution.n_penalised
@@ -107,7 +119,8 @@ class LikelihoodDerivatives:
         targets = solution.targets.copy()
         targets[:, 0] *= precision
 
-        # β's frame has one group. Its products come from β's triangle, where they do not cancel.
+        # β is like a factor with one group. Its products come from its R factor, where they do not
+        # lose digits by cancellation.
         exog = solution.system.exog @ perturbations[-1].directions
         self._beta_traced: Floats = np.zeros((0, 0))
         self._beta_left: Floats = np.zeros((0, 0))
@@ -136,7 +149,7 @@ class LikelihoodDerivatives:
         return np.concatenate([perturbation.entries(matrix) for perturbation, matrix in pairs])
 
     def information(self) -> list[Floats]:
-        """For each frame, Z'PZ summed over groups: what β leaves for the deviations to explain."""
+        """For each perturbation, Z'PZ summed over groups: the information that is left after β."""
         by_factor: list[Floats] = [
             expected - _gram(loadings[:, self._n_traced : self._n_targets])
             for expected, loadings in zip(self.expected, self._scores.loadings, strict=False)
@@ -163,10 +176,11 @@ class LikelihoodDerivatives:
         traced = traced.reshape(len(traced), (self._n_traced - 1) ** 2)
         return traced @ traced.T
 
-    def beta_shift(self, change: Floats) -> Floats:
+    def kackar_harville_term(self, change: Floats) -> Floats:
         """(k, k): the covariance, over σ², of the move in β that a `change` of entries causes.
 
-        With U the columns of β's coordinates, that is U'V⁻¹ dV P dV V⁻¹U.
+        This is the term of Kackar and Harville (1984). With U the columns of β's coordinates, it is
+        U'V⁻¹ dV P dV V⁻¹U.
         """
         of_beta = [loadings[:, 1 : self._n_targets] for loadings in self._scores.loadings]
         derivatives = np.tensordot(change, self.couplings[:, 1:, 1:], axes=1)
@@ -176,11 +190,12 @@ class LikelihoodDerivatives:
         )
 
     def hessian(self, exact: bool) -> Floats:
-        """The Hessian, or for large crossed designs its mean with its expectation, if that will do.
+        """(n_entries, n_entries). Unless `exact`, large crossed designs get an approximation.
 
-        That mean, the average information, has no traces.
+        That is the average information: the mean of the Hessian and its expectation, in which the
+        costly traces cancel.
         """
-        exact = exact or not self._traces_are_dear
+        exact = exact or not self._traces_are_costly
         m, n_traced, couplings = self._n_targets, self._n_traced, self.couplings
         n_entries = len(couplings)
         hessian = np.zeros((len(self.gradient), len(self.gradient)))

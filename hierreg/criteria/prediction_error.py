@@ -37,7 +37,7 @@ class HeldOutErrors(Protocol):
 
 @dataclass(frozen=True)
 class PlainDerivatives:
-    """A gradient, and a way to an approximate Hessian or None."""
+    """A gradient, and a function that returns an approximate Hessian or None."""
 
     gradient: Floats
     approximation: Callable[[], Floats | None] = lambda: None
@@ -50,19 +50,25 @@ class PlainDerivatives:
 class PredictionError(ABC):
     """n times the logarithm of a mean squared error, which puts it on the scale of a deviance."""
 
-    # The weight with which REML settles ties. Much less would drown in a differenced Hessian.
-    trace = 1e-4
-    # Whether it can have several valleys even where groups are plentiful.
-    rough = False
+    # The multiple of REML that the search adds, which decides where the error is flat. A much
+    # smaller one would be lost in the rounding error of a differenced Hessian.
+    reml_weight = 1e-4
+    # Whether it can have several local minima even where groups are plentiful.
+    multimodal = False
     likelihood = None
     _latest: tuple[Solution, HeldOutErrors] | None = None
+
+    @property
+    def prediction_error(self) -> PredictionError:
+        """Itself."""
+        return self
 
     @abstractmethod
     def errors(self, solution: Solution) -> HeldOutErrors:
         """The errors under the priors of a solution to all rows."""
 
     def _remembered(self, solution: Solution) -> HeldOutErrors:
-        # The search asks for the slope where it last asked for the value.
+        # The search asks for derivatives where it last asked for the value.
         latest = self._latest
         if latest is None or latest[0] is not solution:
             latest = self._latest = solution, self.errors(solution)
@@ -76,7 +82,7 @@ class PredictionError(ABC):
     def derivatives(
         self, solution: Solution, perturbations: Sequence[Perturbation]
     ) -> PlainDerivatives:
-        """Its derivatives, given one frame for each factor and then one for β."""
+        """Its derivatives, given a perturbation for each factor and then one for β."""
         errors = self._remembered(solution)
         factor = solution.system.reduced.nobs / errors.mean
 

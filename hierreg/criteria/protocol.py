@@ -7,16 +7,17 @@ from typing import Protocol
 
 from hierreg.arrays import Floats
 from hierreg.criteria.likelihood import Likelihood
+from hierreg.criteria.prediction_error import PredictionError
 from hierreg.pls.entries import Perturbation
 from hierreg.pls.solution import Solution
 
 
 class Derivatives(Protocol):
-    """A criterion's derivatives with respect to the entries of Ψ in some frames."""
+    """A criterion's derivatives with respect to the entries of Ψ, along some directions."""
 
     @property
     def gradient(self) -> Floats:
-        """(n_entries,): over the frames of the factors, then of β."""
+        """(n_entries,): over the perturbations of the factors, then of β."""
 
     def hessian(self, exact: bool) -> Floats | None:
         """(n_entries, n_entries); None leaves it to finite differences.
@@ -33,11 +34,20 @@ class Criterion(Protocol):
         """The likelihood with σ² profiled out that the criterion equals; None for any other.
 
         Such a criterion estimates σ² too. The search then refuses an optimum that leaves no noise
-        or cannot tell it from the deviations, and uses the likelihood's moments to move its starts.
+        or cannot tell it from the random effects, and improves its starts by the method of moments.
+        Its `derivatives` must be that likelihood's.
+        """
+
+    @property
+    def prediction_error(self) -> PredictionError | None:
+        """The prediction error that the criterion measures; None for any other.
+
+        Such a criterion may have no finite optimum. The search then regularises it with REML, and
+        refuses data in which some row cannot be predicted.
         """
 
     def value(self, solution: Solution) -> float:
         """The criterion."""
 
     def derivatives(self, solution: Solution, perturbations: Sequence[Perturbation]) -> Derivatives:
-        """Its derivatives, given one frame for each factor and then one for β."""
+        """Its derivatives, given a perturbation for each factor and then one for β."""

@@ -1,10 +1,10 @@
-"""A fit as a linear smoother, in coordinates where its derivatives do not cancel.
+"""A fit as a linear smoother, in coordinates where its derivatives lose no digits.
 
 Let W be the weighted design, C = (W'W + Λ)⁻¹ and P = I - WCW'. A change dV of the rows' covariance
-changes P by -P dV P, so that derivatives are made of products with PZ. Write a group's deviations
-as ``T @ u``, with T the relative covariance factor. Then PZT is simply the u columns of WC, with
-no difference in it, and it keeps
-its relative accuracy from the largest variances down to those that stand in for zero.
+changes P by -P dV P, so that derivatives are made of products with PZ. Write a group's random
+effects as ``T @ u``, with T the relative covariance factor. Then PZT is simply the u columns of WC.
+That involves no subtraction, so it keeps its relative accuracy from the largest variances down to
+the tiny ones that stand in for zero.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ class WeightedRows:
     values : (c, m) array
         In base columns.
     codes : tuple of (m,) arrays
-        Each line's group in each factor.
+        Each row's group in each factor.
     """
 
     values: Floats
@@ -62,7 +62,7 @@ class Smoother:
     estimate : (t,) array
     penalised : (t,) bool array
     shared, local, reach, crossed
-        The parts of a root of C, as in a `Posterior`.
+        The parts of a factor U with C = UU', as in a `Posterior`.
     places : list of slice
         Where each block's u are, by term and then by group.
     """
@@ -70,15 +70,16 @@ class Smoother:
     def __init__(self, solution: Solution) -> None:
         self.system = system = solution.system
         elimination = solution.invertible_elimination()
-        root, flat = solution.beta_prior.cov_factor, solution.beta_prior.flat
-        beta_root = root + TINY * np.diag(~root.any(axis=0) & ~root.any(axis=1))
+        cov_factor, flat = solution.beta_prior.cov_factor, solution.beta_prior.flat
+        is_zero = ~cov_factor.any(axis=0) & ~cov_factor.any(axis=1)
+        beta_factor = cov_factor + TINY * np.diag(is_zero)
         self._priors = [elimination.priors[system.order.index(k)] for k in range(len(system.order))]
-        self._priors.append(Prior(beta_root, flat))
+        self._priors.append(Prior(beta_factor, flat))
         self._n_groups = (*system.reduced.n_groups, 1)
 
-        # With the prior rows first, the reflections keep the tiny columns' relative accuracy.
+        # With the prior rows first, the Householder QR keeps the tiny columns' relative accuracy.
         n_penalised, response = solution.n_penalised, solution.flat.response
-        exog = np.column_stack([system.exog @ beta_root[:, ~flat], solution.flat.columns])
+        exog = np.column_stack([system.exog @ beta_factor[:, ~flat], solution.flat.columns])
         columns = np.column_stack([exog, response])
         prior_rows = np.eye(n_penalised, columns.shape[1])
         factor = r_factor(np.concatenate([prior_rows, elimination.r_factor @ columns]))
@@ -87,7 +88,7 @@ class Smoother:
         targets = exog @ coordinates
         targets[:, 0] -= response
         us = [u.reshape(len(u), -1).T for u in elimination.solve(-targets)]
-        beta_u = np.zeros((len(root), coordinates.shape[1]))
+        beta_u = np.zeros((len(cov_factor), coordinates.shape[1]))
         beta_u[~flat] = coordinates[:n_penalised]
         stacked = np.concatenate([targets, *us, beta_u])
         self.estimate = stacked[:, 0].copy()
@@ -99,24 +100,25 @@ class Smoother:
         for place, prior, n_groups in zip(self.places, self._priors, self._n_groups, strict=True):
             self.penalised[place] = np.repeat(~prior.flat, n_groups)
         local, reach, self.crossed = elimination.covariance_factors()
-        self.local, self.reach = _pad(local, c, len(root)), _pad(reach, c, len(root))
+        self.local, self.reach = _pad(local, c, len(cov_factor)), _pad(reach, c, len(cov_factor))
         self.shared = np.ascontiguousarray(stacked[:, 1:])
-        # A line has one entry in W for each term of each factor, which is that term's slot.
+        # A row has one entry in W for each term of each factor, and the entry's position is called
+        # that term's slot.
         n_terms = [len(prior.cov_factor) for prior in self._priors[:-1]]
         self._factor_of_slot = np.repeat(np.arange(len(us)), n_terms)
 
-    def design(self, lines: WeightedRows) -> LineDesign:
-        """W for some lines."""
-        v, m = self.system.reduced.base.n_varying, lines.values.shape[1]
+    def design(self, rows: WeightedRows) -> RowDesign:
+        """W for some rows."""
+        v, m = self.system.reduced.base.n_varying, rows.values.shape[1]
         entries: list[Floats] = []
         positions: list[Ints] = []
-        for k, codes in enumerate(lines.codes):
+        for k, codes in enumerate(rows.codes):
             entries.extend(
-                (self.system.columns[k][:v] @ self._priors[k].cov_factor).T @ lines.values[:v]
+                (self.system.columns[k][:v] @ self._priors[k].cov_factor).T @ rows.values[:v]
             )
             firsts = range(self.places[k].start, self.places[k].stop, self._n_groups[k])
             positions += [codes + first for first in firsts]
-        return LineDesign(lines.values, sparse_rows(positions, entries, (m, len(self.estimate))))
+        return RowDesign(rows.values, sparse_rows(positions, entries, (m, len(self.estimate))))
 
     def apply(self, vectors: Floats) -> Floats:
         """C times (t, ...) vectors."""
@@ -128,12 +130,12 @@ class Smoother:
 
     @cached_property
     def crossed_loadings(self) -> Floats:
-        """(t, d): the part of C's root that comes from the crossed factors."""
+        """(t, d): the part of C's factor U that comes from the crossed factors."""
         return self.crossed.loadings(self.reach)
 
     @cached_property
     def local_loadings(self) -> Floats:
-        """(t, slots): the part of C's root that comes from the nested factors.
+        """(t, slots): the part of C's factor U that comes from the nested factors.
 
         A u loads only on its own group's errors and its ancestors', so one column for each term
         holds those of all groups.
@@ -150,13 +152,13 @@ class Smoother:
         )
         return np.concatenate([np.zeros(0, dtype=np.intp), *parts])
 
-    def leverages(self, design: LineDesign) -> Floats:
+    def leverages(self, design: RowDesign) -> Floats:
         """(m,): the diagonal of WCW'."""
         parts = [self.shared, self.local_loadings]
-        root, leverages = np.column_stack(parts), np.empty(design.values.shape[1])
-        for lines in pieces(len(leverages), max(1024, 4 * CACHE_SIZE // max(1, root.shape[1]))):
-            loadings = design.part(lines).times(root)
-            np.einsum("ij,ij->i", loadings, loadings, out=leverages[lines])
+        factor, leverages = np.column_stack(parts), np.empty(design.values.shape[1])
+        for rows in pieces(len(leverages), max(1024, 4 * CACHE_SIZE // max(1, factor.shape[1]))):
+            loadings = design.part(rows).times(factor)
+            np.einsum("ij,ij->i", loadings, loadings, out=leverages[rows])
         return leverages + self.crossed.variances(design.deviations, self.reach)
 
     def paired(self, left: Floats, right: Floats) -> list[Floats]:
@@ -167,7 +169,7 @@ class Smoother:
             sums.append(left[place].reshape(shape) @ right[place].reshape(shape).T)
         return sums
 
-    def sandwich(self, design: LineDesign) -> list[Floats]:
+    def sandwich(self, design: RowDesign) -> list[Floats]:
         """For each block, sum the groups' diagonal blocks of C·W'W·C, up to an antisymmetric part.
 
         With C = UU' and Q = WU this is U(Q'Q)U'. Q'Q links two nested groups only if one is in the
@@ -175,17 +177,17 @@ class Smoother:
         """
         shared, local, z = self.shared, self.local, design.deviations
         by_shared, by_local = design.times(shared), z @ self.local_loadings
-        pulled, gram = z.T @ by_shared, by_shared.T @ by_shared
+        products, gram = z.T @ by_shared, by_shared.T @ by_shared
         loadings, spread = shared, shared @ gram
         if self.crossed.size:
             # The crossed loadings are sparse but for their square factor, so that goes last.
             reach, crossed = self.reach, self.crossed_loadings
             loadings = np.column_stack([shared, crossed])
-            pulled = np.column_stack([pulled, (z.T @ z) @ crossed])
-            lower = self.crossed.transposed_times(reach.T @ pulled)
+            products = np.column_stack([products, (z.T @ z) @ crossed])
+            lower = self.crossed.transposed_times(reach.T @ products)
             upper = np.column_stack([gram, lower[:, : len(gram)].T])
             spread = shared @ upper + reach @ self.crossed.times(lower)
-        sums = self.paired(2 * (local @ (local.T @ pulled)) + spread, loadings)
+        sums = self.paired(2 * (local @ (local.T @ products)) + spread, loadings)
 
         # A link within a group counts once, one to an ancestor twice, and one to a child never.
         depths = np.argsort(self.system.order)[self._factor_of_slot]
@@ -196,7 +198,7 @@ class Smoother:
         return [*map(np.add, sums, self.paired(local @ links, self.local_loadings))]
 
     def _in_u(self, perturbations: Sequence[Perturbation]) -> list[Floats]:
-        """Each frame's (q, d) directions in terms of u."""
+        """Each perturbation's (q, d) directions in terms of u."""
         return [
             prior.inverse_cov_factor() @ perturbation.directions * ~prior.flat[:, None]
             if perturbation.directions.size
@@ -205,12 +207,12 @@ class Smoother:
         ]
 
     def entries(self, perturbations: Sequence[Perturbation], sums: Sequence[Floats]) -> Floats:
-        """(n_entries,): from each block's (q, q) derivative in u to those in the frames."""
+        """(n_entries,): from each block's (q, q) derivative in u to those in Ψ's entries."""
         triples = zip(perturbations, self._in_u(perturbations), sums, strict=True)
         return np.concatenate([f.entries(u.T @ (part + part.T) @ u) / 2 for f, u, part in triples])
 
-    def gauss_newton(self, design: LineDesign, perturbations: Sequence[Perturbation]) -> Floats:
-        """(n_entries, n_entries): 2J'J, where J is the derivative of some lines' residuals."""
+    def gauss_newton(self, design: RowDesign, perturbations: Sequence[Perturbation]) -> Floats:
+        """(n_entries, n_entries): 2J'J, where J is the derivative of some rows' residuals."""
         pushes = []
         for perturbation, directions, place in zip(
             perturbations, self._in_u(perturbations), self.places, strict=True
@@ -226,8 +228,8 @@ class Smoother:
 
 
 @dataclass(frozen=True)
-class LineDesign:
-    """W for m lines: (c, m) base columns, and the sparse (m, t) columns of the factors' u."""
+class RowDesign:
+    """W for m rows: (c, m) base columns, and the sparse (m, t) columns of the factors' u."""
 
     values: Floats
     deviations: sparse.csr_array
@@ -236,25 +238,25 @@ class LineDesign:
         """W times (t, ...) vectors."""
         return np.asarray(self.values.T @ vectors[: len(self.values)] + self.deviations @ vectors)
 
-    def pull(self, weights: Floats) -> Floats:
+    def transposed_times(self, weights: Floats) -> Floats:
         """W' times (m, ...) weights."""
-        pulled = np.asarray(self.deviations.T @ weights)
-        pulled[: len(self.values)] = self.values @ weights
-        return pulled
+        products = np.asarray(self.deviations.T @ weights)
+        products[: len(self.values)] = self.values @ weights
+        return products
 
-    def scaled(self, factors: Floats) -> LineDesign:
-        """Multiply the lines by (m,) factors."""
+    def scaled(self, factors: Floats) -> RowDesign:
+        """Multiply the rows by (m,) factors."""
         entries = self.deviations.data.reshape(len(factors), -1) * factors[:, None]
-        return LineDesign(self.values * factors, self.with_entries(entries))
+        return RowDesign(self.values * factors, self.with_entries(entries))
 
     def with_entries(self, entries: Floats) -> sparse.csr_array:
         """Put other (m, slots) numbers in the places of those of `deviations`."""
         z = self.deviations
         return sparse.csr_array((entries.ravel(), z.indices, z.indptr), shape=z.shape)
 
-    def part(self, lines: slice) -> LineDesign:
-        """Only some of the lines."""
-        return LineDesign(self.values[:, lines], self.deviations[lines])
+    def part(self, rows: slice) -> RowDesign:
+        """Only some of the rows."""
+        return RowDesign(self.values[:, rows], self.deviations[rows])
 
 
 def _pad(matrix: sparse.csr_array, above: int, below: int) -> sparse.csr_array:

@@ -1,1 +1,14 @@
-"""Criteria for choosing penalties, and the one search over them."""
+"""Estimate the variance components: minimise a criterion over the covariance parameters θ.
+
+Read the files in this order.
+
+- `parameters`: what θ is, and how it maps to each factor's covariance and to β's prior.
+- `objective`: the function to minimise, which may have scalar parameters beside θ.
+- `local_coordinates` and `newton`: one descent. `exact_fit` recognises one that ends at σ² = 0.
+- `moments`: the first starting value.
+- `starts`: the table of rules for further starting values. It reads its conditions from
+  `warning_signs`, `outliers` and `within_between`, and its values from `start_points`.
+- `search`: all descents together, and the checks that the variances are identified.
+- `regularised_cv`: the search under a prediction error. `methods` chooses between the two.
+- `batch`: Newton's method on many small resamples at once.
+"""

@@ -1,21 +1,21 @@
 """Newton's method on many small one-factor data sets at once.
 
 A refit of a few dozen groups is nearly all call overhead. Here B data sets share each call. The
-algebra is that of `tuning.likelihood` and the steps are like those of `tuning.newton`; whatever
-does not converge here is left to the search.
+parameters, principal axes and Newton moves are those of the main search, and the derivatives are
+those of `LikelihoodDerivatives` with an axis for the data sets. Unlike the main search, a step is
+linear in the covariance factor. A data set that does not converge here is left to the main search.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from hierreg.arrays import Bools, Floats, Ints
-from hierreg.optimize.newton import newton_moves
+from hierreg.optimize.newton import BACKTRACK, newton_moves
 from hierreg.optimize.parameters import BETA, ParameterSpace, Theta
 from hierreg.pls.kernels import combine, forward_substitute, grouped_qr, inner, invert_triangular
 from hierreg.pls.reduction import Reduced
@@ -23,6 +23,7 @@ from hierreg.pls.reduction import Reduced
 # Past this many numbers per data set, arithmetic outweighs the overhead.
 _MAX_SIZE = 12_000
 _MAX_STEPS = 40
+# No last step follows as in the main search, so the predicted fall must be as small as after one.
 _SHORTFALL = 1e-11
 # A standard deviation this small beside the groups' sampling error is zero.
 _ZERO = 1e-4
@@ -36,7 +37,7 @@ class Optima:
     ----------
     beta : (B, p) array
     cov_factors : (B, q, q) array
-        Of Ψ, in the user's units.
+        The relative covariance factors, in the user's units.
     scale, deviance : (B,) array
         The deviance is without the weights' constant.
     converged : (B,) bool array
@@ -50,7 +51,7 @@ class Optima:
 
 
 def suits(space: ParameterSpace) -> bool:
-    """Whether the problem is small, with one factor, and every prior flat, zero or estimated Ψ."""
+    """Whether the problem is small, has one factor with Ψ wholly estimated, and no ridge on β."""
     reduced, q = space.system.reduced, len(space.given[0].cov_factor)
     return (
         len(reduced.codes) == 1
@@ -66,7 +67,7 @@ def suits(space: ParameterSpace) -> bool:
 class BatchedSearch:
     """B data sets with the same number of groups, and the `space` of the one that they resemble.
 
-    The components' roots lie along the diagonal of one (s, s) point per data set.
+    A data set's θ is one (s, s) matrix, with the components' factors along its diagonal.
     """
 
     def __init__(self, space: ParameterSpace, restricted: bool, data: Sequence[Reduced]) -> None:
@@ -80,40 +81,39 @@ class BatchedSearch:
         self._remainder = combine(targets, np.array([reduced.remainder for reduced in data]).T)
         self._n_free = np.array([r.nobs for r in data]) - restricted * len(flat.columns.T)
 
-        ends = np.cumsum([component.size for component in space.components]).tolist()
-        self._places = [slice(*pair) for pair in pairwise([0, *ends])]
-        blocks = block_diag(*(np.tri(component.size) for component in space.components))
-        self._rows, self._columns = np.nonzero(blocks)
-        units = np.eye(blocks.size).reshape(-1, *blocks.shape)
+        self._rows, self._columns, _ = space.parameter_layout
+        # The factor's covariance factor is linear in θ, so unit matrices give the whole map.
+        s = space.axis_slices[-1].stop
+        units = np.eye(s * s).reshape(-1, s, s)
         cov_factors = [
-            space.priors([unit[p, p] for p in self._places])[0].cov_factor for unit in units
+            space.priors([unit[p, p] for p in space.axis_slices])[0].cov_factor for unit in units
         ]
         self._to_user = np.array(cov_factors)
         self._to_whitened = whitener @ self._to_user
 
     def descend(self, start: Theta) -> Optima:
-        """Descend from one point for all, halting each data set as it converges."""
+        """Descend from one θ for all, halting each data set as it converges."""
         n = len(self._n_free)
-        points = np.repeat(block_diag(*start)[None], n, axis=0)
-        steps, deviance = np.zeros_like(points), np.full(n, np.inf)
+        thetas = np.repeat(block_diag(*start)[None], n, axis=0)
+        steps, deviance = np.zeros_like(thetas), np.full(n, np.inf)
         r_factors = np.repeat(np.eye(len(self._targets))[None], n, axis=0)
         converged = np.zeros(n, dtype=bool)
         active: Ints = np.arange(n)
         for _ in range(_MAX_STEPS):
-            trials, changes = self._local_coords(points[active] + steps[active])
+            trials, changes = self._local_coords(thetas[active] + steps[active])
             # A resample may have collinear columns; its numbers are then not finite, and unused.
             with np.errstate(all="ignore"):
                 values, factors, gradient, hessian = self._evaluate(active, trials, changes)
             usable = np.isfinite(values) & np.isfinite(hessian).all(axis=(1, 2))
             fell = usable & (values < deviance[active] + 1e-13 * (np.abs(values) + 1))
             curvatures, vectors = np.linalg.eigh(hessian[fell])
-            slopes = np.einsum("bij,bi->bj", vectors, gradient[fell])
-            moves, shortfall = newton_moves(slopes, curvatures, radius=1)
+            along_vectors = np.einsum("bij,bi->bj", vectors, gradient[fell])
+            moves, shortfall = newton_moves(along_vectors, curvatures, radius=1)
             moves = np.einsum("bij,bj->bi", vectors, moves)
             moved = active[fell]
-            points[moved], deviance[moved] = trials[fell], values[fell]
+            thetas[moved], deviance[moved] = trials[fell], values[fell]
             r_factors[moved], converged[moved] = factors[fell], shortfall < _SHORTFALL
-            steps[active] *= 0.3
+            steps[active] *= BACKTRACK
             steps[moved] = np.einsum("bi,bist->bst", moves, changes[fell])
             active = active[usable & ~converged[active]]
             if not len(active):
@@ -122,31 +122,31 @@ class BatchedSearch:
         coordinates = np.linalg.solve(r_factors[:, :-1, :-1], r_factors[:, :-1, -1:])[..., 0]
         return Optima(
             beta=flat.origin + coordinates @ flat.directions.T,
-            cov_factors=_roots(self._local_coords(points, _ZERO)[0], self._to_user),
+            cov_factors=_cov_factors(self._local_coords(thetas, _ZERO)[0], self._to_user),
             scale=r_factors[:, -1, -1] ** 2 / self._n_free,
             deviance=deviance,
             converged=converged,
         )
 
-    def _local_coords(self, points: Floats, zero: float = 0.0) -> tuple[Floats, Floats]:
-        """Turn (B, s, s) points to their principal axes, as `LocalCoordinates` does.
+    def _local_coords(self, thetas: Floats, zero: float = 0.0) -> tuple[Floats, Floats]:
+        """Turn (B, s, s) values of θ to their principal axes, as `LocalCoordinates` does.
 
         Returns them, and their (B, n_parameters, s, s) change with each parameter.
         """
-        rotations, sizes = np.zeros_like(points), np.zeros(points.shape[:2])
-        for p in self._places:
-            rotations[:, p, p], sizes[:, p], _ = np.linalg.svd(points[:, p, p])
+        rotations, sizes = np.zeros_like(thetas), np.zeros(thetas.shape[:2])
+        for p in self._space.axis_slices:
+            rotations[:, p, p], sizes[:, p], _ = np.linalg.svd(thetas[:, p, p])
         axes = (rotations * np.hypot(1, sizes)[:, None])[:, :, self._rows].swapaxes(1, 2)
-        changes = axes[..., None] * np.eye(points.shape[1])[self._columns, None]
+        changes = axes[..., None] * np.eye(thetas.shape[1])[self._columns, None]
         return rotations * (sizes * (sizes > zero))[:, None], changes
 
     def _evaluate(
-        self, active: Ints, points: Floats, changes: Floats
+        self, active: Ints, thetas: Floats, changes: Floats
     ) -> tuple[Floats, Floats, Floats, Floats]:
-        """The (B,) deviances, β's (B, m, m) triangles, and the gradients and Hessians."""
+        """The (B,) deviances, β's (B, m, m) R factors, and the gradients and Hessians."""
         z, targets = self._z.take(active, axis=2), self._targets.take(active, axis=2)
         (q, v, n, n_groups), m, n_free = z.shape, len(targets), self._n_free[active]
-        cov_factors = _roots(points, self._to_whitened)
+        cov_factors = _cov_factors(thetas, self._to_whitened)
         scaled = np.einsum("arbg,bau->urbg", z, cov_factors)
         work = np.concatenate([scaled, z, targets]).reshape(2 * q + m, v, -1)
         pivots = grouped_qr(work, [1.0] * q).diagonal()
@@ -156,7 +156,7 @@ class BatchedSearch:
             np.concatenate([rows, self._remainder[..., active]], axis=1), [0.0] * m
         )
 
-        # The columns of β are orthonormal in the original data.
+        # β's columns are orthonormal in the original data, so a tiny pivot shows collinearity.
         sizes = np.where(factors.diagonal() > [*[1e-6] * (m - 1), 0], factors.diagonal(), np.nan)
         values = 2 * np.log(pivots).reshape(n, -1).sum(axis=1)
         values += n_free * (1 + np.log(2 * np.pi * sizes[:, -1] ** 2 / n_free))
@@ -169,12 +169,12 @@ class BatchedSearch:
         by_entries, misfit, curvature = self._derivatives(own, loadings)
         curvature -= misfit[:, :, None] * misfit[:, None] / n_free[:, None, None]
 
-        changes = _roots(changes, self._to_whitened)
+        changes = _cov_factors(changes, self._to_whitened)
         halves = changes @ cov_factors.swapaxes(1, 2)[:, None]
         jacobian = (halves + halves.swapaxes(2, 3)).reshape(n, -1, q * q)
-        pulled = (by_entries.reshape(n, 1, q, q) @ changes).reshape(jacobian.shape)
-        bend = 2 * pulled @ changes.reshape(jacobian.shape).swapaxes(1, 2)
-        hessian = jacobian @ curvature @ jacobian.swapaxes(1, 2) + bend
+        weighted = (by_entries.reshape(n, 1, q, q) @ changes).reshape(jacobian.shape)
+        second_order = 2 * weighted @ changes.reshape(jacobian.shape).swapaxes(1, 2)
+        hessian = jacobian @ curvature @ jacobian.swapaxes(1, 2) + second_order
         return values, factors.T, np.einsum("bie,be->bi", jacobian, by_entries), hessian
 
     def _derivatives(self, own: Floats, loadings: Floats) -> tuple[Floats, Floats, Floats]:
@@ -197,9 +197,9 @@ class BatchedSearch:
         return gradient, couplings[:, :, -1, -1], curvature
 
 
-def _roots(points: Floats, lift: Floats) -> Floats:
-    """From (..., s, s) points to (..., q, q) roots, given the (s², q, q) root of each entry."""
-    return np.tensordot(points.reshape(*points.shape[:-2], -1), lift, axes=1)
+def _cov_factors(thetas: Floats, images: Floats) -> Floats:
+    """Map (..., s, s) values of θ to (..., q, q) factors, given each entry's (s², q, q) image."""
+    return np.tensordot(thetas.reshape(*thetas.shape[:-2], -1), images, axes=1)
 
 
 def _pair_sums(left: Floats, right: Floats) -> Floats:

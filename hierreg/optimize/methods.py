@@ -1,15 +1,14 @@
-"""The criteria by the names that `fit` takes."""
+"""Choose the search that suits a criterion."""
 
 from __future__ import annotations
 
 from hierreg.criteria.likelihood import Likelihood
-from hierreg.criteria.prediction_error import PredictionError
 from hierreg.criteria.protocol import Criterion
 from hierreg.errors import OptionError, read_option
 from hierreg.optimize.newton import Iterate
 from hierreg.optimize.objective import FixedRows
 from hierreg.optimize.parameters import ParameterSpace
-from hierreg.optimize.regularised_cv import search_error
+from hierreg.optimize.regularised_cv import search_regularised
 from hierreg.optimize.search import SearchRecord, search
 
 LIKELIHOODS = ("reml", "ml")
@@ -34,7 +33,7 @@ def criterion_for(method: str) -> Criterion:
 
 
 def minimise(space: ParameterSpace, criterion: Criterion) -> tuple[Iterate, SearchRecord]:
-    """Estimate the components of a space by any criterion."""
-    if isinstance(criterion, PredictionError):
-        return search_error(space, criterion)
+    """Estimate the variance components by any criterion, on the space's own rows."""
+    if (error := criterion.prediction_error) is not None:
+        return search_regularised(space, criterion, error)
     return search(FixedRows(space, criterion))

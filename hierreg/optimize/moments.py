@@ -1,4 +1,4 @@
-"""The first starting point: a typical one, moved until it matches the groups' spread."""
+"""The first starting value: a typical θ, improved by the method of moments or Fisher scoring."""
 
 from __future__ import annotations
 
@@ -7,15 +7,16 @@ from scipy.linalg import lapack
 
 from hierreg.arrays import Floats
 from hierreg.criteria.likelihood import LikelihoodDerivatives
+from hierreg.optimize.local_coordinates import LocalCoordinates
 from hierreg.optimize.newton import Iterate
-from hierreg.optimize.parameters import BETA, LocalCoordinates, ParameterSpace, Theta
+from hierreg.optimize.parameters import BETA, ParameterSpace, Theta
 
 # From this many groups per term, each entry of a covariance is well determined.
 _MANY_GROUPS = 50
 
 
 def typical_theta(space: ParameterSpace) -> Theta:
-    """Let each term explain a quarter of what the noise does, as is typical."""
+    """The θ at which each term adds a quarter of σ² to a row's variance, as is typical."""
     nobs = space.system.reduced.nobs
     pairs = zip(space.components, space.n_groups, strict=True)
     return [np.eye(component.size) * np.sqrt(nobs / n_groups / 4) for component, n_groups in pairs]
@@ -25,7 +26,7 @@ def match_moments(current: Iterate, scoring: bool = False) -> Iterate:
     """Move to the right order of magnitude, which Newton's method would take many steps to do.
 
     Each step sets Ψ to the spread of the groups' estimates less their sampling error, and would be
-    exact for balanced groups and a known σ². With `scoring`, a sharper step is taken where it pays.
+    exact for balanced groups and a known σ². With `scoring`, Fisher scoring is used where it pays.
     """
     for _ in range(40):
         local_coords, derivatives = current.local_coords, current.derivatives
@@ -42,8 +43,8 @@ def match_moments(current: Iterate, scoring: bool = False) -> Iterate:
             count = space.n_groups[j] * len(space.units[j]) / len(cov_factor)
             mean = expected[j] / count
             spread = mean + mean @ scored[j] @ mean if scored else observed[j] / ratio / count
-            new_root, change = _moment_step(cov_factor, mean, spread)
-            cov_factors.append(new_root)
+            new_factor, change = _moment_step(cov_factor, mean, spread)
+            cov_factors.append(new_factor)
             largest_change = max(largest_change, change)
         following = (
             current.try_theta(local_coords.theta(cov_factors))
@@ -61,10 +62,10 @@ def match_moments(current: Iterate, scoring: bool = False) -> Iterate:
 def _scoring_step(
     local_coords: LocalCoordinates, derivatives: LikelihoodDerivatives
 ) -> list[Floats] | None:
-    """Each component's change of Ψ by Fisher's scoring, with σ² free to change too.
+    """Each component's change of Ψ by Fisher scoring, with σ² free to change too.
 
     It is exact for balanced groups, and pays for many short ones, each of which sees only some
-    directions of Ψ. It is None for other data, and where σ² would fall by more than it resolves.
+    directions of Ψ. It is None for other data, and where σ² would fall to under a tenth.
     """
     space, system = local_coords.space, local_coords.space.system
     pairs = zip(space.components, space.n_groups, strict=True)
@@ -101,7 +102,7 @@ def _noise_ratio(current: Iterate) -> float | None:
 
 
 def _moment_step(cov_factor: Floats, expected: Floats, observed: Floats) -> tuple[Floats, float]:
-    """From the mean group's expected and observed squared scores to a new (d, d) root.
+    """From the mean group's expected and observed squared scores to a new (d, d) factor.
 
     Also returns the largest factor by which the variance of a group's estimate changes.
     """
@@ -112,10 +113,10 @@ def _moment_step(cov_factor: Floats, expected: Floats, observed: Floats) -> tupl
     spread = (vectors / sizes).T @ observed @ (vectors / sizes)
     variances, rotation = np.linalg.eigh(old @ old.T + spread - np.eye(len(cov_factor)))
     before = np.square(rotation.T @ old).sum(axis=1)
-    # From far above, the difference overshoots to zero; the ratio of spreads does not.
+    # From far too large a variance, subtracting overshoots to zero. The ratio does not.
     ratios = (rotation * (spread @ rotation)).sum(axis=0)
     variances = np.maximum(variances, 0.3 * before * np.minimum(ratios, 0.01))
-    # Newton's method is slow to leave zero, so it is for that method to go there.
+    # Newton's method is slow to leave a zero variance, so no start is put at zero.
     share = before.mean()
     variances = np.maximum(variances, 0.05 * max(min(share, 1 - share), 1e-8))
     totals = np.maximum(variances + 1 - before, 1e-9)

@@ -14,8 +14,9 @@ import numpy as np
 from hierreg.arrays import Floats
 from hierreg.criteria.protocol import Criterion, Derivatives
 from hierreg.optimize.exact_fit import heads_for_exact_fit, leaves_no_noise, residual_df
+from hierreg.optimize.local_coordinates import LocalCoordinates
 from hierreg.optimize.objective import CriterionValue, Evaluation, FixedRows, Objective
-from hierreg.optimize.parameters import LocalCoordinates, ParameterSpace, Theta
+from hierreg.optimize.parameters import ParameterSpace, Theta
 from hierreg.pls.solution import Solution
 
 MAX_STEPS = 200

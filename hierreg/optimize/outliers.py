@@ -1,4 +1,4 @@
-"""Find the factors that a far larger variance would let take up a few gross residuals.
+"""Find the factors that a far larger variance would let absorb a few gross outliers.
 
 A group whose rows say little of a coefficient needs a huge deviation to fit an outlier. The
 likelihood can then have two optima: one leaves the outlier to σ², and the other to Ψ.
@@ -19,37 +19,39 @@ from hierreg.pls.system import System
 
 # Normal residuals have next to nothing of their sum of squares beyond this many σ.
 _ORDINARY = 3.0
-# Beside whitened terms, this ridge only keeps rounding error from explaining anything.
-_RIDGE = 1e-12
+# Beside whitened terms, this penalty only keeps rounding error from explaining anything.
+_TINY_PENALTY = 1e-12
 
 
 def factors_with_outliers(solution: Solution, estimated: Sequence[int]) -> list[int]:
-    """Those factors whose groups could gain as much on outliers as a larger variance costs.
+    """The factors for which fitting the outliers could be worth a far larger variance.
 
-    That cost is of the order of the number of groups.
+    That variance adds to the deviance's log-determinant about as much as there are groups.
     """
     system, residuals = solution.system, _standardised_residuals(solution)
-    in_all, n_groups = _excess(residuals), system.reduced.n_groups
+    in_all, n_groups = _outlying_squares(residuals), system.reduced.n_groups
     return [
         k
         for k in estimated
         if in_all > n_groups[k] / 4
-        and _excess(_group_fits(system, k, residuals)[-1]) > n_groups[k] / 4
+        and _outlying_squares(_group_fits(system, k, residuals)[-1]) > n_groups[k] / 4
     ]
 
 
 def has_dominant_group(solution: Solution, k: int) -> bool:
-    """Whether one group of factor k is far out, and alone makes a quarter of some variance."""
+    """Whether one group of factor k is far out, and alone gives a quarter of some variance."""
     squares = np.einsum("qg,qg->g", solution.u[k], solution.u[k])
     largest = squares.max() * solution.system.reduced.nobs / solution.penalised_rss
     return bool(largest > max(len(squares) / 4, 2 * _ORDINARY**2))
 
 
-def wanted_deviations(solution: Solution, k: int) -> Floats:
-    """(q, m): over σ, what would fit the residuals of factor k's worst few groups, worst first."""
-    top = _group_fits(solution.system, k, _standardised_residuals(solution))
-    top = top[..., np.argsort(-np.square(top[-1]).sum(axis=0))[: len(top) - 1]]
-    whitened = back_substitute(top[:-1], top[-1:])[0]
+def outlier_deviations(solution: Solution, k: int) -> Floats:
+    """(q, m): the deviations, over σ, that would fit factor k's worst groups, worst first."""
+    r_factors = _group_fits(solution.system, k, _standardised_residuals(solution))
+    r_factors = r_factors[
+        ..., np.argsort(-np.square(r_factors[-1]).sum(axis=0))[: len(r_factors) - 1]
+    ]
+    whitened = back_substitute(r_factors[:-1], r_factors[-1:])[0]
     return np.asarray(invert_triangular(solution.system.whiteners[k]) @ whitened)
 
 
@@ -61,12 +63,12 @@ def shared_deviations(solution: Solution, k: int) -> Iterator[Floats]:
     """
     system, whitener = solution.system, solution.system.whiteners[k]
     furthest = np.argsort(-np.square(solution.u[k]).sum(axis=0))[:3]
-    top = _group_fits(system, k, _standardised_residuals(solution))[..., furthest].T
+    r_factors = _group_fits(system, k, _standardised_residuals(solution))[..., furthest].T
     fitted = whitener @ solution.cov_factors[k] @ solution.u[k][:, furthest]
     fitted *= np.sqrt(system.reduced.nobs / solution.penalised_rss)
     # (3, q, q) and (3, q, 1): each group's rows, and the response that its deviation has to fit.
-    rows = top[..., :-1]
-    responses = top[..., -1:] + rows @ fitted.T[..., None]
+    rows = r_factors[..., :-1]
+    responses = r_factors[..., -1:] + rows @ fitted.T[..., None]
     across = rows - responses @ np.linalg.pinv(responses) @ rows
     for pair in map(list, combinations(range(len(rows)), 2)):
         direction = np.linalg.svd(np.concatenate(across[pair]))[2][-1]
@@ -74,7 +76,8 @@ def shared_deviations(solution: Solution, k: int) -> Iterator[Floats]:
         yield invert_triangular(whitener) @ direction * np.abs(multiples).max()
 
 
-def _excess(residuals: Floats) -> float:
+def _outlying_squares(residuals: Floats) -> float:
+    """The sum of squares of the standardised residuals that are outliers."""
     return float(np.square(residuals[np.abs(residuals) > _ORDINARY]).sum())
 
 
@@ -85,8 +88,8 @@ def _standardised_residuals(solution: Solution) -> Floats:
 
 
 def _group_fits(system: System, k: int, residuals: Floats) -> Floats:
-    """(q + 1, q, G): each group's triangle of factor k's whitened terms, and its residuals."""
+    """(q + 1, q, G): each group's R factor of factor k's whitened terms, and its residuals."""
     reduced = system.reduced
     terms = combine(system.columns[k] @ invert_triangular(system.whiteners[k]), reduced.cells)
     work = np.concatenate([terms, residuals[None]])
-    return grouped_qr(work, [_RIDGE] * len(terms), reduced.codes[k], reduced.n_groups[k])
+    return grouped_qr(work, [_TINY_PENALTY] * len(terms), reduced.codes[k], reduced.n_groups[k])

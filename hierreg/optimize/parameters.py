@@ -1,4 +1,8 @@
-"""The priors that a search may move through, and local coordinates around one of them."""
+"""The covariance parameters θ, and the map from them to each factor's covariance and β's prior.
+
+As in lme4 (Bates, Mächler, Bolker and Walker 2015), θ holds relative covariance factors: matrices
+T with TT' = Ψ, the covariance of a group's random effects over σ².
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 from scipy.linalg import lapack
 
-from hierreg.arrays import Bools, Floats, Ints
+from hierreg.arrays import Floats, Ints
 from hierreg.pls import rank
 from hierreg.pls.entries import Perturbation, entry_slices
 from hierreg.pls.kernels import combine, invert_triangular, r_factor, segment_sum
@@ -19,20 +23,21 @@ from hierreg.pls.prior import Prior
 from hierreg.pls.solution import Solution
 from hierreg.pls.system import FlatPart, System
 
+# A block is the coefficients under one prior: a factor's random effects, or the fixed effects β.
 # Lists over blocks hold each factor and then β, so that this indexes β's.
 BETA = -1
 # Distinct optima lie further apart than this ratio of standard deviations.
 _NEAR = 1.25
-# The logarithm of the largest factor by which one step can change a standard deviation.
-_FURTHEST = 4
 
-# One root of a covariance per component, in units where the mean group's Z'Z is the identity.
+# One square relative covariance factor for each component, not necessarily triangular. It is in
+# standardised units, in which the mean group's Z'Z is the identity, so that a standard deviation
+# of 1 equals the sampling error of that group's own estimate.
 Theta = list[Floats]
 
 
 @dataclass(frozen=True)
 class Component:
-    """Terms whose prior is estimated together.
+    """A variance component: terms whose covariance, or shared variance, is estimated together.
 
     Attributes
     ----------
@@ -50,29 +55,32 @@ class Component:
 
     @property
     def size(self) -> int:
-        """The order of its root."""
+        """The order of its relative covariance factor."""
         return len(self.terms) if self.correlated else 1
 
 
 class ParameterSpace:
-    """Given priors with holes in them, and the components that fill the holes.
+    """Maps the free parameters θ to each factor's covariance and to β's prior.
 
     Parameters
     ----------
     system : System
     given : sequence of Prior
-        For each factor and then β; zero in the rows and columns of estimated terms.
+        The part of each block's prior that is not estimated. It is zero in the rows and columns of
+        the estimated terms.
     components : sequence of Component
     prior_mean : (p,) array
 
     Attributes
     ----------
     units : list of arrays
-        For each component, the map from its own units to the user's.
-    places : list of slice
-        Where each component's directions are in its block's frame.
+        For each component, the (terms, terms) map from standardised units to the user's.
+    direction_slices : list of slice
+        Where each component's directions are among those of its block's `Perturbation`.
+    axis_slices : list of slice
+        Where each component's rows are when the factors in θ are set along one diagonal.
     n_directions, correlated : list
-        For each block, its frame's number of directions, and whether any may correlate.
+        For each block, the number of estimated terms, and whether any of them may correlate.
     collinear : bool
         Whether a full covariance had collinear terms. The later ones keep a zero variance.
     rounding_rss : float
@@ -93,13 +101,15 @@ class ParameterSpace:
         self.collinear = self.components != list(components)
         self.n_groups = [(*system.reduced.n_groups, 1)[c.block] for c in components]
         self.units = [*map(self._units, self.components, self.n_groups)]
-        self.places: list[slice] = []
+        self.direction_slices: list[slice] = []
         self.n_directions, self.correlated = [0] * len(given), [False] * len(given)
         for component in self.components:
             start = self.n_directions[component.block]
-            self.places.append(slice(start, start + len(component.terms)))
+            self.direction_slices.append(slice(start, start + len(component.terms)))
             self.n_directions[component.block] += len(component.terms)
             self.correlated[component.block] |= component.correlated
+        ends = accumulate((component.size for component in self.components), initial=0)
+        self.axis_slices = [slice(*bounds) for bounds in pairwise(ends)]
 
     def _columns(self, component: Component) -> Floats:
         return [*self.system.columns, self.system.exog][component.block][:, component.terms]
@@ -149,7 +159,7 @@ class ParameterSpace:
 
     @cached_property
     def group_sizes(self) -> list[Floats]:
-        """For each component, the groups' non-zero sums of squares in its terms, over the mean."""
+        """For each component, its terms' non-zero sums of squares by group, over their mean."""
         return [*map(self._group_sizes, self.components, self.units)]
 
     def _group_sizes(self, component: Component, units: Floats) -> Floats:
@@ -163,7 +173,7 @@ class ParameterSpace:
 
     @cached_property
     def group_scores(self) -> dict[int, Floats]:
-        """For each full covariance, (terms, G): in its units, Z'r for the pooled residuals r."""
+        """For each full covariance, (terms, G): standardised Z'r for the pooled residuals r."""
         reduced, v = self.system.reduced, self.system.reduced.base.n_varying
         residuals, scores = combine(self.flat.response[:, None], reduced.cells)[0], {}
         for j, component in enumerate(self.components):
@@ -174,10 +184,10 @@ class ParameterSpace:
         return scores
 
     def are_near(self, theta: Theta, other: Theta) -> bool:
-        """Whether even the largest group's estimate has much the same spread at two points."""
-        for cov_factor, other_root, sizes in zip(theta, other, self.group_sizes, strict=True):
+        """Whether even the largest group's estimate has much the same variance under both θ."""
+        for cov_factor, other_factor, sizes in zip(theta, other, self.group_sizes, strict=True):
             error = np.eye(len(cov_factor)) / math.sqrt(sizes.max())
-            whitener = invert_triangular(r_factor(np.concatenate([other_root.T, error])))
+            whitener = invert_triangular(r_factor(np.concatenate([other_factor.T, error])))
             ratios = lapack.dgesvd(
                 np.concatenate([cov_factor.T, error]) @ whitener, compute_uv=False
             )[1]
@@ -186,7 +196,7 @@ class ParameterSpace:
         return True
 
     def in_user_units(self, j: int, cov_factor: Floats) -> Floats:
-        """Turn component j's root into one over its terms, in the user's units."""
+        """Turn component j's factor into a (terms, terms) one in the user's units."""
         return (
             self.units[j] @ cov_factor
             if self.components[j].correlated
@@ -195,33 +205,33 @@ class ParameterSpace:
 
     @cached_property
     def parameter_layout(self) -> tuple[Ints, Ints, Floats]:
-        """The `rows`, `columns` and `selector` that all charts share."""
+        """The `rows`, `columns` and `selector` of `LocalCoordinates`, which do not depend on θ."""
         perturbations = [
             *map(Perturbation, (np.zeros((0, size)) for size in self.n_directions), self.correlated)
         ]
         slices = entry_slices(perturbations)
         pairs, selector, first_axis = [], [], 0
-        for component, place in zip(self.components, self.places, strict=True):
+        for component, place in zip(self.components, self.direction_slices, strict=True):
             width, first_entry = perturbations[component.block].width, slices[component.block].start
             for a in range(component.size):
                 for b in range(a + 1):
                     pairs.append((first_axis + a, first_axis + b))
-                    line = np.zeros(slices[-1].stop)
-                    for shift in range(place.start, place.stop, component.size):
-                        for i, j in ((shift + a, shift + b), (shift + b, shift + a)):
-                            line[first_entry + i * width + j % width] += 1
-                    selector.append(line)
+                    selected = np.zeros(slices[-1].stop)
+                    for first in range(place.start, place.stop, component.size):
+                        for i, j in ((first + a, first + b), (first + b, first + a)):
+                            selected[first_entry + i * width + j % width] += 1
+                    selector.append(selected)
             first_axis += component.size
         rows, columns = np.array(pairs, dtype=np.intp).reshape(-1, 2).T
         return rows, columns, np.reshape(selector, (len(pairs), slices[-1].stop))
 
     def priors(self, theta: Theta) -> list[Prior]:
-        """Fill the holes: the prior of each factor, then of β."""
+        """The prior of each factor and then of β: the given parts together with those in θ."""
         cov_factors = [prior.cov_factor.copy() for prior in self.given]
         for j, (component, cov_factor) in enumerate(zip(self.components, theta, strict=True)):
             terms = np.array(component.terms)
             if component.correlated and self.n_groups[j] * cov_factor.size > 4096:
-                # Any root will do, and under an upper triangular one reflections are shorter.
+                # Any factor of Ψ will do, and an upper triangular one shortens the QR's work.
                 cov_factor = r_factor(cov_factor[::-1].T).T[::-1, ::-1]
             cov_factors[component.block][terms[:, None], terms] = self.in_user_units(j, cov_factor)
         return [
@@ -230,7 +240,7 @@ class ParameterSpace:
         ]
 
     def solve(self, theta: Theta) -> Solution:
-        """Solve the penalised least squares problem at a point."""
+        """Solve the penalised least squares problem at θ."""
         *priors, beta_prior = self.priors(theta)
         return Solution(self.system, self.flat, beta_prior, priors)
 
@@ -239,107 +249,3 @@ class ParameterSpace:
         *priors, beta_prior = self.priors(theta)
         flat = FlatPart(system, self.given[BETA], self.given[:BETA], self._prior_mean)
         return Solution(system, flat, beta_prior, priors)
-
-
-class LocalCoordinates:
-    """Coordinates around a point in which the search takes one step.
-
-    Each component is turned to its principal axes, largest first, and each axis is scaled to the
-    spread of the groups' own estimates along it. Its root is then diagonal, with entries between
-    0 and 1, and the parameters are changes to that root's lower triangle. Zero variances and
-    correlations of ±1 are ordinary points, and no unit or origin of a predictor matters.
-
-    A step on the diagonal adds to the inverse sinh of a standard deviation. That is linear near
-    zero and logarithmic far above the sampling error, as the likelihood is.
-
-    Attributes
-    ----------
-    perturbations : list of Perturbation
-        For each factor and then β, the axes in the user's units.
-    axes : list of arrays
-        For each component, the axes in its own units.
-    arcsinh_sds, lengths : (number of axes,) arrays
-        Those inverse sinhs, and the diagonals of the local roots, one component after another.
-    rows, columns : (n_parameters,) arrays
-        Each parameter's position in the local root, as positions in `lengths`.
-    selector : (n_parameters, n_entries) array
-        For parameter (a, b), the entries of the frames that make up e_a e_b' + e_b e_a'.
-    """
-
-    def __init__(self, space: ParameterSpace, theta: Theta) -> None:
-        self.space, self.axes = space, []
-        deviations = [np.zeros(0)]
-        shapes = zip(space.given, space.n_directions, strict=True)
-        directions = [np.zeros((len(prior.cov_factor), size)) for prior, size in shapes]
-        for j, (component, cov_factor) in enumerate(zip(space.components, theta, strict=True)):
-            rotation, sizes, *_ = lapack.dgesvd(cov_factor)
-            self.axes.append(rotation * np.hypot(1, sizes))
-            deviations.append(sizes)
-            in_user_units = space.in_user_units(j, self.axes[j])
-            directions[component.block][component.terms, space.places[j]] = in_user_units
-        self.arcsinh_sds = np.arcsinh(np.concatenate(deviations))
-        self.lengths = np.tanh(self.arcsinh_sds)
-        self.perturbations = [*map(Perturbation, directions, space.correlated)]
-        self.rows, self.columns, self.selector = space.parameter_layout
-        self.n_parameters = len(self.rows)
-
-    @property
-    def on_diagonal(self) -> Bools:
-        """(n_parameters,): which parameters change a standard deviation, and not a correlation."""
-        return np.asarray(self.rows == self.columns)
-
-    @property
-    def singular(self) -> bool:
-        """Whether some variance is zero or some correlation is ±1."""
-        return bool((self.lengths < 1e-7).any())
-
-    def restrict(self, matrices: Sequence[Floats]) -> list[Floats]:
-        """From a (d, d) matrix per frame to each component's block; shared variances sum."""
-        blocks = []
-        for component, place in zip(self.space.components, self.space.places, strict=True):
-            block = matrices[component.block][place, place]
-            blocks.append(block if component.correlated else block.trace().reshape(1, 1))
-        return blocks
-
-    def local_cov_factors(self, step: Floats) -> list[Floats]:
-        """Each component's root in these coordinates, after an (n_parameters,) step."""
-        change = np.zeros((len(self.lengths), len(self.lengths)))
-        change[self.rows, self.columns] = step
-        arcsinh_sds = self.arcsinh_sds + np.clip(change.diagonal(), -_FURTHEST, _FURTHEST)
-        np.fill_diagonal(change, np.sinh(arcsinh_sds) / np.cosh(self.arcsinh_sds) - self.lengths)
-        # Each axis is regressed on the longer ones as they are after the step. The plane of some
-        # huge variances then moves linearly, which straightens the narrow valley that they make.
-        for a in range(1, len(change)):
-            change[a] += (change[a, :a] * self.lengths[:a]) @ change[:a]
-        return self.by_component(np.diag(self.lengths) + change)
-
-    def by_component(self, matrix: Floats) -> list[Floats]:
-        """Each component's diagonal block of a matrix over all axes."""
-        ends = accumulate(map(len, self.axes), initial=0)
-        return [matrix[start:end, start:end] for start, end in pairwise(ends)]
-
-    def theta(self, local_cov_factors: Sequence[Floats]) -> Theta:
-        """Leave these coordinates."""
-        return [
-            axes @ cov_factor for axes, cov_factor in zip(self.axes, local_cov_factors, strict=True)
-        ]
-
-    def move(self, step: Floats) -> Theta:
-        """The point after an (n_parameters,) step."""
-        return self.theta(self.local_cov_factors(step))
-
-    @property
-    def jacobian(self) -> Floats:
-        """(n_parameters, n_entries): the derivatives of the entries of Ψ."""
-        return np.asarray(self.selector * self.lengths[self.columns, None])
-
-    def second_order_term(self, gradient: Floats) -> Floats:
-        """The part of the Hessian that an (n_entries,) gradient causes, as the chart is curved."""
-        rows, columns, lengths = self.rows, self.columns, self.lengths
-        by_axes = np.zeros((len(lengths), len(lengths)))
-        by_axes[rows, columns] = by_axes[columns, rows] = self.selector @ gradient
-        squaring = by_axes[rows[:, None], rows] * (columns[:, None] == columns)
-        chained = (columns[:, None] == rows) * ((rows > columns) * lengths[columns])[:, None]
-        regressing = chained * by_axes[rows[:, None], columns] * lengths[columns]
-        stretching = np.diag((rows == columns) * by_axes[rows, rows] * lengths[rows] ** 2)
-        return np.asarray(squaring + regressing + regressing.T + stretching)

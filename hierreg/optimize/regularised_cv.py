@@ -1,8 +1,8 @@
 """Search under a criterion that may be flat, or go on falling as a penalty goes to zero.
 
 Prediction error levels off as a prior variance grows, and some variances do not move it at all.
-The search therefore runs with a trace of REML added, which always has a finite optimum. Where the
-criterion has a minimum of its own nearby, a few more steps remove the trace.
+The search therefore adds a small multiple of REML, which always has a finite optimum. Where the
+criterion has a minimum of its own nearby, a few more steps without REML reach it.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ import numpy as np
 from hierreg.arrays import Floats
 from hierreg.criteria.likelihood import Likelihood, LikelihoodDerivatives
 from hierreg.criteria.prediction_error import PlainDerivatives, PredictionError
+from hierreg.criteria.protocol import Criterion
 from hierreg.optimize.newton import Descent, Iterate, descend
 from hierreg.optimize.objective import FixedRows
 from hierreg.optimize.parameters import ParameterSpace
@@ -26,10 +27,10 @@ from hierreg.pls.solution import Solution
 _REML = Likelihood(restricted=True)
 # Newton's method reaches a nearby minimum in fewer steps than this.
 _LAST_STEPS = 6
-# Towards λ = 0 each step lengthens a root by over half, so that this many more than double it.
+# Towards λ = 0 each step raises a standard deviation by over half, so this many double it.
 _RUNAWAY_STEPS = 3
 # Large groups flatten a prediction error, so its curvature does not say whether the data are weak.
-# With this many groups they are not: there is one valley, and the approximate Hessian describes it.
+# With this many groups they are not: there is one minimum and the approximate Hessian describes it.
 _PLENTY = 50
 
 
@@ -41,12 +42,16 @@ class UnpredictableError(ArithmeticError):
 
 
 @dataclass(frozen=True)
-class _WithTrace:
-    criterion: PredictionError
+class _Regularised:
+    """A criterion plus a small multiple of the REML deviance."""
+
+    criterion: Criterion
+    reml_weight: float
+    prediction_error = None
     likelihood = None
 
     def value(self, solution: Solution) -> float:
-        return self.criterion.value(solution) + self.criterion.trace * _REML.value(solution)
+        return self.criterion.value(solution) + self.reml_weight * _REML.value(solution)
 
     def derivatives(
         self, solution: Solution, perturbations: Sequence[Perturbation]
@@ -55,22 +60,22 @@ class _WithTrace:
             self.criterion.derivatives(solution, perturbations),
             _REML.derivatives(solution, perturbations),
         )
-        trace = self.criterion.trace
 
         def hessian() -> Floats | None:
-            approximation = own.approximation()
+            approximation = own.hessian(exact=False)
             if approximation is None:
                 return None
-            return approximation + trace * reml.hessian(exact=False)
+            return approximation + self.reml_weight * reml.hessian(exact=False)
 
-        return PlainDerivatives(own.gradient + trace * reml.gradient, hessian)
+        return PlainDerivatives(own.gradient + self.reml_weight * reml.gradient, hessian)
 
 
 @dataclass(frozen=True)
-class _Alone:
+class _WithoutHessian:
     """The criterion without its approximate Hessian, which is unreliable on weak data."""
 
-    criterion: PredictionError
+    criterion: Criterion
+    prediction_error = None
     likelihood = None
 
     def value(self, solution: Solution) -> float:
@@ -82,37 +87,47 @@ class _Alone:
         return PlainDerivatives(self.criterion.derivatives(solution, perturbations).gradient)
 
 
-def search_error(space: ParameterSpace, criterion: PredictionError) -> tuple[Iterate, SearchRecord]:
-    """Minimise a prediction error. The record is not `identified` if REML had to settle it."""
+def search_regularised(
+    space: ParameterSpace, criterion: Criterion, error: PredictionError
+) -> tuple[Iterate, SearchRecord]:
+    """Minimise a criterion that measures a prediction `error`.
+
+    The record is not `identified` if the criterion has no minimum of its own, so that REML decided.
+    """
     moderate = Iterate.of_criterion(
         space, _REML, [np.eye(component.size) for component in space.components]
     )
-    if len(unpredictable := criterion.errors(moderate.solution).unpredictable):
+    if len(unpredictable := error.errors(moderate.solution).unpredictable):
         raise UnpredictableError(unpredictable.tolist())
-    regular = not criterion.rough and _n_informative_groups(moderate) >= _PLENTY
-    settled, record = search(FixedRows(space, _WithTrace(criterion)), regular)
-    end = Iterate.of_criterion(
-        space, criterion if regular else _Alone(criterion), settled.theta, settled.solution
+    regular = not error.multimodal and _n_informative_groups(moderate) >= _PLENTY
+    regularised, record = search(
+        FixedRows(space, _Regularised(criterion, error.reml_weight)), regular
     )
-    last = _go_on(end)
+    end = Iterate.of_criterion(
+        space,
+        criterion if regular else _WithoutHessian(criterion),
+        regularised.theta,
+        regularised.solution,
+    )
+    last = _descend_nearby(end)
     record = replace(record, identified=_is_minimum(last))
     if record.identified:
         end, shortfall = last.end, max(last.shortfall, 0.0)
         record = replace(
             record, converged=True, shortfall=shortfall, singular=end.local_coords.singular
         )
-    optima = tuple(value - settled.value + end.value for value in record.optima)
+    optima = tuple(value - regularised.value + end.value for value in record.optima)
     return end, replace(record, n_steps=record.n_steps + last.n_steps, optima=optima)
 
 
 def _n_informative_groups(iterate: Iterate) -> float:
-    """About how many groups say something of Ψ, in the direction on which fewest do."""
+    """About how many groups inform Ψ, in the direction with the least information."""
     assert isinstance(iterate.derivatives, LikelihoodDerivatives)
     blocks = iterate.local_coords.restrict(iterate.derivatives.information())
     return float(min(np.linalg.eigvalsh(block)[0] for block in blocks))
 
 
-def _go_on(start: Iterate) -> Descent:
+def _descend_nearby(start: Iterate) -> Descent:
     """Descend to a minimum nearby; the shortfall is infinite if there is none."""
     first = descend(start, _RUNAWAY_STEPS)
     if first.n_steps < _RUNAWAY_STEPS:

@@ -1,4 +1,4 @@
-"""Estimate the priors: choose starting points, descend from each, and keep the best."""
+"""Estimate the variance components: descend from each starting value, and keep the best."""
 
 from __future__ import annotations
 
@@ -9,12 +9,13 @@ from functools import reduce
 import numpy as np
 
 from hierreg.criteria.likelihood import Likelihood, LikelihoodDerivatives
+from hierreg.optimize.exact_fit import may_interpolate
 from hierreg.optimize.moments import match_moments, typical_theta
 from hierreg.optimize.newton import TOLERANCE, Descent, ExactFitError, Iterate, descend
 from hierreg.optimize.objective import Objective
 from hierreg.optimize.parameters import BETA, Component
 from hierreg.optimize.starts import further_starts
-from hierreg.optimize.warning_signs import Signs
+from hierreg.optimize.warning_signs import WarningSigns
 
 # How often a better optimum may prompt a further look around it.
 _MAX_ROUNDS = 4
@@ -50,7 +51,7 @@ class SearchRecord:
 
 
 class UnidentifiedError(ArithmeticError):
-    """The data say nothing of a component's variance, or with None, of σ² apart from them."""
+    """The data cannot identify a component's variance; with None, they cannot separate σ²."""
 
     def __init__(self, component: Component | None, terms: tuple[int, ...] = ()) -> None:
         self.component, self.terms = component, terms
@@ -59,7 +60,8 @@ class UnidentifiedError(ArithmeticError):
 def search(objective: Objective, regular: bool = False) -> tuple[Iterate, SearchRecord]:
     """Minimise an objective over θ and its scalar parameters.
 
-    If it is known to be `regular`, a low curvature is not taken as a sign of further optima.
+    `regular` says that the data are known to be plentiful, so that a low curvature is no reason to
+    look for further optima.
     """
     best, optima, n_steps = _explore(descend(_first_start(objective)), regular)
     _check_noise(best)
@@ -98,7 +100,7 @@ def _explore(first: Descent, regular: bool) -> tuple[Descent, tuple[float, ...],
 
     def descents(known: Descent, once: bool) -> Iterator[Descent]:
         nonlocal n_steps, unreached
-        signs = Signs(known.end, np.inf if regular else known.curvatures[0])
+        signs = WarningSigns(known.end, np.inf if regular else known.curvatures[0])
         for start in further_starts(signs, once):
             try:
                 descent = descend(start, known=known)
@@ -113,11 +115,11 @@ def _explore(first: Descent, regular: bool) -> tuple[Descent, tuple[float, ...],
             unreached = max(unreached, descent.unreached)
             yield descent
 
-    def settle(current: Descent) -> Descent:
+    def explore_around(current: Descent) -> Descent:
         for _ in range(_MAX_ROUNDS):
             if any(abs(current.end.value - value) < 10 * TOLERANCE for value in explored):
                 break
-            # Optima without noise are many, and one is enough to refuse the fit.
+            # Optima without noise are many, and one is enough to know that the fit is exact.
             if current is not first and current.noiseless:
                 break
             explored.append(current.end.value)
@@ -125,8 +127,8 @@ def _explore(first: Descent, regular: bool) -> tuple[Descent, tuple[float, ...],
         return current
 
     # One at a time, since each descent holds a factorisation.
-    others = map(settle, descents(first, once=True))
-    best = reduce(_better, others, settle(first))
+    others = map(explore_around, descents(first, once=True))
+    best = reduce(_better, others, explore_around(first))
     # What lies past the limit of precision may be better than any optimum before it.
     best = replace(best, shortfall=max(best.shortfall, unreached))
     return best, tuple(optima), n_steps
@@ -139,16 +141,17 @@ def _better(held: Descent, other: Descent) -> Descent:
 
 
 def _check_information(start: Iterate) -> None:
-    """Refuse components whose deviations flat coefficients can stand in for."""
-    if (error := _absorbed(start, 1e-11)) is None:
+    """Refuse a variance component whose random effects the unpenalised coefficients span."""
+    if (error := _uninformed_component(start, 1e-11)) is None:
         return
-    # One group may just dwarf the others, which then show at a far larger variance.
+    # One group may just dwarf the others, whose information then shows at a far larger variance.
     wider = start.try_theta([1e7 * cov_factor for cov_factor in start.theta])
-    if wider is None or _absorbed(wider, 1e-6) is not None:
+    if wider is None or _uninformed_component(wider, 1e-6) is not None:
         raise error
 
 
-def _absorbed(iterate: Iterate, tolerance: float) -> UnidentifiedError | None:
+def _uninformed_component(iterate: Iterate, tolerance: float) -> UnidentifiedError | None:
+    """The error for the first component with a direction on which there is no information."""
     space, local_coords = iterate.space, iterate.local_coords
     assert isinstance(iterate.derivatives, LikelihoodDerivatives)
     blocks = local_coords.restrict(iterate.derivatives.information())
@@ -167,10 +170,12 @@ def _absorbed(iterate: Iterate, tolerance: float) -> UnidentifiedError | None:
 def _check_noise(best: Descent) -> None:
     """Refuse an optimum at which σ² is zero, or is one of many that do equally well."""
     if best.noiseless:
+        if may_interpolate(best.end.space):
+            return
         raise ExactFitError
     end = best.end
     likelihood, solution = end.objective.likelihood, end.solution
-    # The deviations can stand in for the noise only in groups with no rows to spare.
+    # Random effects can be confounded with the noise only in groups with no rows to spare.
     n_varying = sum(len(prior.cov_factor) for prior in solution.priors)
     system = solution.system
     if likelihood is None or not system.is_nested or system.reduced.counts.max() > n_varying:

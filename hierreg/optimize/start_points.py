@@ -1,7 +1,7 @@
 """The starting points that the rules in `starts.RULES` name.
 
 A rule's function takes an optimum and the positions of the components to restart. The other
-components stay where they are. No point depends on the order in which the terms were written.
+components stay where they are. No start depends on the order in which the terms were written.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import numpy as np
 from hierreg.arrays import Floats
 from hierreg.optimize.moments import match_moments, typical_theta
 from hierreg.optimize.newton import Iterate
-from hierreg.optimize.outliers import shared_deviations, wanted_deviations
+from hierreg.optimize.outliers import outlier_deviations, shared_deviations
 from hierreg.optimize.parameters import ParameterSpace, Theta
 from hierreg.optimize.warning_signs import ONE_SCALE
 from hierreg.pls.kernels import r_factor
@@ -22,14 +22,14 @@ from hierreg.pls.kernels import r_factor
 _FAR = 1e4
 # The factor between the standard deviations that a scan tries.
 _STRIDE = 2.5
-# A valley this much above the best deviance is not worth following.
+# A local minimum this much above the best deviance is not worth following.
 _HOPELESS = 100.0
 # A standard deviation that is well above rounding, and too small to matter to a starting point.
-_FAINT = 1e-3
+_NEGLIGIBLE = 1e-3
 
 
 def all_large(best: Iterate, components: list[int]) -> Iterator[Iterate]:
-    """Start from variances large enough to offset each other, and from far larger ones."""
+    """Start from variances large enough for collinear terms to cancel, and far larger ones."""
     space = best.space
     pairs = list(zip(typical_theta(space), space.error_inflation, strict=True))
     for multiple in (1, _FAR) if max(space.error_inflation) > ONE_SCALE else (_FAR,):
@@ -48,7 +48,7 @@ def complete_pooling(best: Iterate, components: list[int]) -> Iterator[Iterate]:
 
 
 def from_above(best: Iterate, components: list[int]) -> Iterator[Iterate]:
-    """Start from large variances, also without matching moments, which can leap an optimum."""
+    """Start from large variances, also without matching moments, which can skip an optimum."""
     theta = _typical_times(best, components, 100)
     yield from _at(best, theta)
     yield from _after_moments(best, theta)
@@ -65,7 +65,7 @@ def along_outliers(best: Iterate, components: list[int]) -> Iterator[Iterate]:
     """Give a covariance the long axes that would fit the worst group, the worst two, and so on."""
     (j,) = components
     component = best.space.components[j]
-    wanted = wanted_deviations(best.solution, component.block)[list(component.terms)]
+    wanted = outlier_deviations(best.solution, component.block)[list(component.terms)]
     axes = np.linalg.solve(best.space.units[j], wanted).T
     for count in range(1, len(axes) + 1):
         cov_factor = r_factor(np.concatenate([axes[:count], np.eye(component.size)])).T
@@ -99,13 +99,13 @@ def through_largest_groups(best: Iterate, components: list[int]) -> Iterator[Ite
 
 
 def turn_long_axis(best: Iterate, components: list[int]) -> Iterator[Iterate]:
-    """Start from a round covariance, and from ones of rank one that are turned by ±60 degrees."""
+    """Start from a spherical covariance, and from ones of rank one turned by ±60 degrees."""
     (j,) = components
     axes, lengths, _ = np.linalg.svd(_with_distinct_axes(best.space, best.theta)[j])
     axes *= max(1, lengths[0])
     cov_factors = [3 * axes, np.zeros_like(axes), np.zeros_like(axes)]
-    for line, angle in zip(cov_factors[1:], (np.pi / 3, -np.pi / 3), strict=True):
-        line[:, 0] = axes[:, :2] @ [np.cos(angle), np.sin(angle)]
+    for rank_one, angle in zip(cov_factors[1:], (np.pi / 3, -np.pi / 3), strict=True):
+        rank_one[:, 0] = axes[:, :2] @ [np.cos(angle), np.sin(angle)]
     for cov_factor in cov_factors:
         yield from _at(best, _with(best.theta, j, cov_factor))
 
@@ -117,7 +117,10 @@ def turn_long_axis_nearby(best: Iterate, components: list[int]) -> Iterator[Iter
 
 
 def scan(best: Iterate, components: list[int]) -> Iterator[Iterate]:
-    """Rescale one component over the range of its groups' standard errors; start in each valley."""
+    """Search a grid of sizes for one component, and start at each local minimum.
+
+    The grid covers the range of the groups' standard errors, and keeps the covariance's shape.
+    """
     (j,) = components
     cov_factor, group_sizes = best.theta[j], best.space.group_sizes[j]
     small_group = np.partition(group_sizes, len(group_sizes) // 10)[len(group_sizes) // 10]
@@ -138,7 +141,7 @@ def scan(best: Iterate, components: list[int]) -> Iterator[Iterate]:
         return likelihood.bound_below(trial.solution) if likelihood else -np.inf
 
     trial_size, falling = max(size * _STRIDE, lowest), False
-    # Past the largest standard error there is one valley at most, so follow it while it falls.
+    # Past the largest standard error there is one minimum at most, so go on while values fall.
     while trial_size < (1e15 if falling else 10 * max(size, largest_error)):
         last = values[max(values)]
         if visit(trial_size) is None:
@@ -151,13 +154,13 @@ def scan(best: Iterate, components: list[int]) -> Iterator[Iterate]:
         trial_size /= _STRIDE
     sizes = sorted(values)
     padded = [np.inf, *(values[each] for each in sizes), np.inf]
-    for k, valley in enumerate(sizes):
-        if valley != size and values[valley] < min(padded[k], padded[k + 2]) - 1e-6:
-            yield from _at(best, _with(best.theta, j, shape * valley))
+    for k, candidate in enumerate(sizes):
+        if candidate != size and values[candidate] < min(padded[k], padded[k + 2]) - 1e-6:
+            yield from _at(best, _with(best.theta, j, shape * candidate))
 
 
 def small_and_large(space: ParameterSpace) -> list[Theta]:
-    """Two points on either side of most optima, for refits that are too many to search in full.
+    """Two starts on either side of most optima, for refits that are too many to search in full.
 
     If descents from both end at one optimum, a refit takes it to be the only one.
     """
@@ -176,29 +179,29 @@ def _with(theta: Theta, j: int, cov_factor: Floats) -> Theta:
 
 
 def _with_distinct_axes(space: ParameterSpace, theta: Theta) -> Theta:
-    """Stretch each covariance faintly along the groups' scores.
+    """Add to each covariance a tiny multiple of the groups' scores' cross-products.
 
-    Steps are taken along a covariance's principal axes. Where two are equally long, as in a round
-    or a singular start, the order of the terms would otherwise decide their directions.
+    Steps are taken along a covariance's principal axes. Where two are equally long, as in a
+    spherical or singular start, the order of the terms would otherwise decide their directions.
     """
     cov_factors = list(theta)
     for j, scores in space.group_scores.items():
-        length = _FAINT * max(1.0, float(np.linalg.norm(theta[j], -2)))
-        faint = length * scores @ scores.T / (np.square(scores).sum() or 1)
-        cov_factors[j] = r_factor(np.vstack([theta[j].T, faint])).T
+        length = _NEGLIGIBLE * max(1.0, float(np.linalg.norm(theta[j], -2)))
+        tie_breaker = length * scores @ scores.T / (np.square(scores).sum() or 1)
+        cov_factors[j] = r_factor(np.vstack([theta[j].T, tie_breaker])).T
     return cov_factors
 
 
 def _at(best: Iterate, theta: Theta) -> Iterator[Iterate]:
-    """Start at a point, if it can be solved."""
+    """Start at θ, if it can be solved."""
     if (start := best.try_theta(_with_distinct_axes(best.space, theta))) is not None:
         yield start
 
 
 def _after_moments(best: Iterate, theta: Theta) -> Iterator[Iterate]:
-    """Start from a far point, brought to the right order of magnitude by matching moments."""
+    """Start from a far θ, brought to the right order of magnitude by matching moments."""
     theta = _with_distinct_axes(best.space, theta)
-    # Crossed factors cap the variances that can be solved, so it may have to be less far.
+    # Crossed factors cap the variances that can be solved, so the start may have to be nearer.
     for nearer in 0.1 ** np.arange(8):
         if (start := best.try_theta([nearer * cov_factor for cov_factor in theta])) is not None:
             yield match_moments(start) if start.objective.likelihood else start

@@ -1,7 +1,7 @@
 """The rules for further starting points, in one table.
 
-The criterion can have several optima, and a descent finds only one. Each rule names a sign that
-another may exist, and where to start in order to reach it. Ordinary data show none of the signs,
+The criterion can have several optima, and a descent finds only one. Each rule names a warning
+sign that another may exist, and where to start to reach it. Ordinary data show none of the signs,
 and take one descent. Each rule has a test that fails without it. The data are called weak where
 the criterion is nearly flat in some variance or correlation, as it is with few groups.
 """
@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from hierreg.optimize import start_points
 from hierreg.optimize.newton import Iterate
-from hierreg.optimize.warning_signs import Signs
+from hierreg.optimize.warning_signs import WarningSigns
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,9 @@ class Rule:
     name, when : str
         What the rule does, and when it applies.
     applies_to : callable
-        From the signs at an optimum to the sets of components to restart; empty for none.
+        Given the warning signs at an optimum, returns the sets of components to restart, if any.
     starts : callable
-        From that optimum and one such set to the starting points.
+        Given that optimum and one such set, yields the starting points.
     once : bool
         Whether the starts are the same from any optimum, and so are tried from the first only.
     from_misfit : bool
@@ -37,7 +37,7 @@ class Rule:
 
     name: str
     when: str
-    applies_to: Callable[[Signs], list[list[int]]]
+    applies_to: Callable[[WarningSigns], list[list[int]]]
     starts: Callable[[Iterate, list[int]], Iterator[Iterate]]
     once: bool = False
     from_misfit: bool = False
@@ -89,33 +89,33 @@ RULES = (
     ),
     Rule(
         name="one factor large",
-        when="A factor's groups could take up gross residuals.",
+        when="A factor's groups could absorb gross outliers.",
         applies_to=lambda signs: signs.by_factor(signs.outliers),
         starts=start_points.from_above,
         from_misfit=True,
     ),
     Rule(
         name="along the outliers",
-        when="The groups of a full covariance could take up gross residuals.",
+        when="The groups of a full covariance could absorb gross outliers.",
         applies_to=lambda signs: signs.each_covariance(lambda j: signs.block(j) in signs.outliers),
         starts=start_points.along_outliers,
         from_misfit=True,
     ),
     Rule(
         name="one axis for two outliers",
-        when="One outlying group makes much of a full covariance.",
+        when="One outlying group accounts for much of a full covariance.",
         applies_to=lambda signs: signs.each_covariance(signs.has_dominant_group),
         starts=start_points.along_shared_axis,
     ),
     Rule(
         name="turn an outlier's axis",
-        when="One outlying group makes much of a full covariance.",
+        when="One outlying group accounts for much of a full covariance.",
         applies_to=lambda signs: signs.each_covariance(signs.has_dominant_group),
         starts=start_points.turn_long_axis,
     ),
     Rule(
         name="turn an uncertain axis",
-        when="The data are weak or the slopes differ, and no one group makes the full covariance.",
+        when="The data are weak or the slopes differ, and no one group dominates the covariance.",
         applies_to=lambda signs: signs.each_covariance(
             lambda j: (
                 (signs.weak or signs.block(j) in signs.slopes_differ)
@@ -127,13 +127,13 @@ RULES = (
 )
 
 
-def further_starts(signs: Signs, once: bool) -> Iterator[Iterate]:
+def further_starts(signs: WarningSigns, once: bool) -> Iterator[Iterate]:
     """The starting points of the rules that apply, among those that are or are not tried `once`."""
     for rule in RULES:
         for components in rule.applies_to(signs) if rule.once == once else ():
             yield from rule.starts(signs.optimum, components)
 
 
-def contradicts_model(signs: Signs) -> bool:
+def contradicts_model(signs: WarningSigns) -> bool:
     """Whether a rule applies because the rows do not obey the model."""
     return any(rule.from_misfit and rule.applies_to(signs) for rule in RULES)

@@ -1,4 +1,4 @@
-"""The signs, read at one optimum, that the criterion may have another."""
+"""The warning signs, read at one optimum, that the criterion may have another."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _WEAK = 20.0
 _MANY_GROUPS = 1000
 
 
-class Signs:
+class WarningSigns:
     """What the rules for further starts ask about an optimum. Each is computed on first use.
 
     Components and factors are given by their positions.
@@ -58,14 +58,14 @@ class Signs:
 
     @cached_property
     def outliers(self) -> list[int]:
-        """The factors whose groups could take up gross residuals."""
+        """The factors whose groups could absorb gross outliers."""
         return factors_with_outliers(self.optimum.solution, self._factors)
 
     def unequal_errors(self, j: int) -> bool:
         """Whether the coefficients that component j governs differ much in standard error."""
         sizes = self._space.group_sizes[j]
         median = np.partition(sizes, len(sizes) // 2)[len(sizes) // 2]
-        # How much more precise the mean row's group is than the median group.
+        # The ratio of standard errors between the median group and the group of a typical row.
         imbalance = np.sqrt(sizes @ sizes / sizes.sum() / median)
         return bool(imbalance * self._space.error_inflation[j] > ONE_SCALE)
 
@@ -74,7 +74,7 @@ class Signs:
         return bool(np.linalg.norm(self.optimum.theta[j], 2) > 10)
 
     def has_dominant_group(self, j: int) -> bool:
-        """Whether one outlying group makes much of component j's variance."""
+        """Whether one outlying group accounts for much of component j's variance."""
         return has_dominant_group(self.optimum.solution, self.block(j))
 
     def block(self, j: int) -> int:

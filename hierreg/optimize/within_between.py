@@ -1,7 +1,7 @@
-"""Detect slopes that differ within and between groups, by Mundlak's and Hausman's statistics.
+"""Detect slopes that differ within and between groups, as Mundlak (1978) and Hausman (1978) do.
 
-The likelihood can then have two optima: a small Ψ with β near the slope between groups, and a
-large Ψ, which takes up what the slope within groups leaves.
+The likelihood can then have two optima. One has a small Ψ, and β near the slope between groups. The
+other has β near the slope within groups, and a large Ψ for the differences that this leaves.
 """
 
 from __future__ import annotations
@@ -20,12 +20,13 @@ from hierreg.pls.system import System
 
 # Under a standard deviation this many times the mean group's error, groups are fitted unshrunken.
 _UNPOOLED = 1e4
-# The slope between groups can only prevail with about half of a predictor's variation behind it.
+# The slope between groups can prevail only if about half of the predictor's variation is between
+# groups. This threshold leaves a margin.
 _BETWEEN_SHARE = 0.3
 
 
 def factors_whose_slopes_differ(solution: Solution, estimated: Sequence[int]) -> list[int]:
-    """Those factors whose variance a move of β could change enough to reach another optimum.
+    """The factors whose variance a move of β could change enough to reach another optimum.
 
     The logarithm of a sum of squares is convex up to twice its minimum, so that takes a Hausman
     statistic of the order of the number of groups.
@@ -45,7 +46,7 @@ def factors_whose_slopes_differ(solution: Solution, estimated: Sequence[int]) ->
 def _group_means(system: System, k: int) -> tuple[Floats, Floats]:
     """The base predictors' (c - 2, G) means in factor k, and their shares of the variation."""
     reduced = system.reduced
-    # A cell's first row is its means times the root of its weight, which is the ones' mean too.
+    # A cell's first row is its means times √weight, so the column of ones holds √weight itself.
     first_rows, pooled = reduced.cells[:-1, 0], reduced.pooled[:, 1:-1]
     sums = segment_sum(first_rows * first_rows[0], reduced.codes[k], reduced.n_groups[k])
     means, totals = sums[1:] / sums[0], np.square(pooled[1:]).sum(axis=0)
@@ -54,7 +55,7 @@ def _group_means(system: System, k: int) -> tuple[Floats, Floats]:
 
 
 def without_pooling(solution: Solution, ks: Sequence[int], inflation: float = 1) -> Solution | None:
-    """Solve again with some factors' groups all but unshrunken, if that can be resolved."""
+    """Solve again with some factors' groups all but unshrunken, if precision allows."""
     system, priors = solution.system, list(solution.priors)
     for k in ks:
         priors[k] = Prior(inflation * _unpooled(system, k), np.zeros_like(priors[k].flat))
@@ -65,7 +66,7 @@ def without_pooling(solution: Solution, ks: Sequence[int], inflation: float = 1)
 
 
 def _distance_to_within(solution: Solution, estimated: Sequence[int]) -> float:
-    """The squared distance of β from its estimate without pooling, in that one's errors."""
+    """The squared distance of β from its estimate without pooling, in the latter's errors."""
     if (within := without_pooling(solution, estimated)) is None:
         return 0.0
     gap = within.factor[:-1, :-1] @ (within.coordinates - solution.coordinates)
@@ -73,6 +74,7 @@ def _distance_to_within(solution: Solution, estimated: Sequence[int]) -> float:
 
 
 def _unpooled(system: System, k: int) -> Floats:
+    """(q, q): a relative covariance factor under which factor k is all but unshrunken."""
     return _UNPOOLED * invert_triangular(system.whiteners[k])
 
 
@@ -80,18 +82,18 @@ def _mundlak_excess(solution: Solution, k: int, means: Floats, shares: Floats) -
     """How far Mundlak's statistic for factor k is above its expectation."""
     system, whitener = solution.system, solution.system.whiteners[k]
     is_varying = (system.exog[:, :, None] == system.columns[k][:, None]).all(axis=0).any(axis=1)
-    is_settled = system.exog[system.reduced.base.n_varying :].any(axis=0) & _mostly_within(system)
-    exog, parts = system.exog[:, ~is_varying & ~is_settled], []
+    is_within = system.exog[system.reduced.base.n_varying :].any(axis=0) & _mostly_within(system)
+    exog, parts = system.exog[:, ~is_varying & ~is_within], []
     if exog.size:
         parts.append(_group_fits(system, k, exog))
     if exog.size and len(system.columns) > 1:
-        # Beside other factors, the part of a predictor that falls to this one is not its own fit.
+        # With other factors, this one's part of the predictor in a joint fit is tested too.
         parts.append(whitener @ solution.cov_factors[k] @ solution.solve(exog)[k])
-    # A varying column is its own fit, so only its means can be told from it.
-    if len(apart := np.flatnonzero(shares[: system.reduced.base.n_varying - 1] > _BETWEEN_SHARE)):
+    # Each group fits a varying column exactly, so for such a column its group means are tested.
+    if len(between := np.flatnonzero(shares[: system.reduced.base.n_varying - 1] > _BETWEEN_SHARE)):
         pooled = system.reduced.pooled
         ones = (pooled @ system.columns[k] @ invert_triangular(whitener)).T @ pooled[:, 0]
-        parts.append(means[apart, None] * ones[:, None])
+        parts.append(means[between, None] * ones[:, None])
     return _score_excess(solution, k, np.concatenate(parts).swapaxes(0, 1)) if parts else 0.0
 
 
@@ -107,8 +109,8 @@ def _group_fits(system: System, k: int, exog: Floats) -> Floats:
     reduced, q = system.reduced, len(system.whiteners[k])
     terms = system.columns[k] @ _unpooled(system, k)
     work = combine(np.column_stack([terms, exog]), reduced.cells)
-    top = grouped_qr(work, [1.0] * q, reduced.codes[k], reduced.n_groups[k])
-    return back_substitute(top[:q], top[q:])
+    r_factors = grouped_qr(work, [1.0] * q, reduced.codes[k], reduced.n_groups[k])
+    return back_substitute(r_factors[:q], r_factors[q:])
 
 
 def _score_excess(solution: Solution, k: int, weights: Floats) -> float:

@@ -13,11 +13,8 @@ class Forwarding:
     """A criterion of another class, with the members of the protocol and no others."""
 
     def __init__(self, inner):
-        self.likelihood, self.value, self.derivatives = (
-            inner.likelihood,
-            inner.value,
-            inner.derivatives,
-        )
+        self.likelihood, self.prediction_error = inner.likelihood, inner.prediction_error
+        self.value, self.derivatives = inner.value, inner.derivatives
 
 
 def wrap_criteria(monkeypatch):
@@ -32,8 +29,9 @@ def test_a_wrapper_of_reml_refuses_what_reml_refuses(monkeypatch):
         saturated_problem(53).model().fit()
 
 
-def test_a_wrapper_of_reml_takes_the_same_steps(monkeypatch):
+@pytest.mark.parametrize("method", ["reml", "gcv", "loo"])
+def test_a_wrapper_takes_the_same_steps(method, monkeypatch):
     model = hierreg.ridge("y ~ x | g", panel(4))
-    expected = model.fit().search
+    expected = model.fit(method=method).search
     wrap_criteria(monkeypatch)
-    assert len(expected.optima) > 1 and model.fit().search == expected
+    assert len(expected.optima) > 1 and model.fit(method=method).search == expected

@@ -102,7 +102,7 @@ class Information:
             self._local_coords.perturbations[:BETA],
         )
         if len(perturbations) > 1:
-            return sum(map(self._slope.beta_shift, errors.changes), np.zeros((k, k)))
+            return sum(map(self._slope.kackar_harville_term, errors.changes), np.zeros((k, k)))
         # With one factor Z'V⁻¹Z is block diagonal, so the parts can be summed within each group.
         scores = self._solution.scores(perturbations, self._solution.targets[:, 1:])
         blocks, loadings = scores.blocks(0).T, scores.loadings[0].transpose(2, 0, 1)

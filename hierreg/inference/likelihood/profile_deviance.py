@@ -49,6 +49,7 @@ class ProfileDeviance:
     target: float = 1.0
     scale: float | None = None
     likelihood = None
+    prediction_error = None
 
     def relative_variance(self, solution: Solution) -> float:
         """ψ = τ²/σ², under the priors of a solution."""

@@ -41,7 +41,7 @@ from hierreg.optimize.newton import ExactFitError, Iterate, descend
 from hierreg.optimize.objective import FixedRows
 from hierreg.optimize.parameters import Component, ParameterSpace, Theta
 from hierreg.optimize.starts import further_starts
-from hierreg.optimize.warning_signs import Signs
+from hierreg.optimize.warning_signs import WarningSigns
 from hierreg.pls.kernels import r_factor
 from hierreg.pls.threads import one_blas_thread
 from hierreg.priors import Specification
@@ -149,7 +149,7 @@ class _Objective:
                 self.space, Likelihood(near.criterion.restricted), near.theta
             )
         first = descend(start)
-        signs = Signs(first.end, first.curvatures[0])
+        signs = WarningSigns(first.end, first.curvatures[0])
         starts = chain(further_starts(signs, once=True), further_starts(signs, once=False))
         seen = [first.end.value]
         with suppress(*_NUMERICAL_FAILURES):

@@ -24,7 +24,8 @@ from hierreg.arrays import Floats
 from hierreg.criteria.likelihood import LikelihoodDerivatives
 from hierreg.inference.df.satterthwaite import has_estimated_variances
 from hierreg.linear.fit import Fit
-from hierreg.optimize.parameters import BETA, LocalCoordinates
+from hierreg.optimize.local_coordinates import LocalCoordinates
+from hierreg.optimize.parameters import BETA
 from hierreg.pls.kernels import r_factor
 from hierreg.pls.posterior import Posterior
 
@@ -85,7 +86,9 @@ class PrasadRao:
         for j, component in enumerate(space.components):
             if (k := component.block) == BETA:
                 continue
-            directions = local_coords.perturbations[k].directions[:, local_coords.space.places[j]]
+            directions = local_coords.perturbations[k].directions[
+                :, local_coords.space.direction_slices[j]
+            ]
             count = space.n_groups[j] * directions.shape[1] / component.size
             weight, variance = 2.0 * (component.size + 1), roots[j] @ roots[j].T
             whitener = _root(wholes[j], -0.5)

@@ -24,7 +24,7 @@ from hierreg.optimize.newton import ExactFitError, Iterate, descend
 from hierreg.optimize.parameters import ParameterSpace
 from hierreg.optimize.start_points import small_and_large
 from hierreg.optimize.starts import contradicts_model
-from hierreg.optimize.warning_signs import Signs
+from hierreg.optimize.warning_signs import WarningSigns
 from hierreg.pls.prior import Prior
 from hierreg.pls.reduction import Reduced
 
@@ -33,7 +33,7 @@ def _may_change_optimum(fit: Fit) -> bool:
     """Whether a resample of the rows may have its best optimum far from the fit's."""
     solved = fit.solved("Resampling")
     optimum = Iterate.of_criterion(solved.space, solved.criterion, solved.theta, solved.solution)
-    return has_several_optima(fit) or contradicts_model(Signs(optimum))
+    return has_several_optima(fit) or contradicts_model(WarningSigns(optimum))
 
 
 class Refitter:

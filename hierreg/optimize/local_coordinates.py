@@ -1,0 +1,130 @@
+"""The coordinates around one θ in which Newton's method takes its next step."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.linalg import lapack
+
+from hierreg.arrays import Bools, Floats
+from hierreg.optimize.parameters import ParameterSpace, Theta
+from hierreg.pls.entries import Perturbation
+
+# The logarithm of the largest factor by which one step can change a standard deviation.
+_FURTHEST = 4
+
+
+class LocalCoordinates:
+    """A parameterisation in which the deviance is close to quadratic around one θ.
+
+    Each component is turned to its principal axes, largest first, and each axis is scaled to the
+    spread of the groups' own estimates along it. Its relative covariance factor is then
+    diagonal, with entries between 0 and 1, and the parameters are changes on and below that
+    diagonal. They need no bounds, even at a zero variance or a correlation of ±1, and no unit or
+    origin of a predictor matters.
+
+    A step on the diagonal adds to the inverse sinh of a standard deviation. That is linear near
+    zero and logarithmic far above the sampling error, as the likelihood is.
+
+    Attributes
+    ----------
+    perturbations : list of Perturbation
+        For each factor and then β, the axes in the user's units.
+    axes : list of arrays
+        For each component, the axes in standardised units.
+    arcsinh_sds : (n_axes,) array
+        The inverse sinh of the standard deviation along each axis, one component after another.
+    lengths : (n_axes,) array
+        The diagonals of the local factors. Squared, they are the mean group's reliability along
+        each axis: the share of the variance of its own estimate that is not sampling error.
+    n_parameters : int
+    rows, columns : (n_parameters,) arrays
+        Each parameter's position in its local factor, as positions in `lengths`.
+    selector : (n_parameters, n_entries) array
+        For parameter (a, b), the entries of Ψ along the axes that make up e_a e_b' + e_b e_a'.
+    """
+
+    def __init__(self, space: ParameterSpace, theta: Theta) -> None:
+        self.space, self.axes = space, []
+        sds = [np.zeros(0)]
+        shapes = zip(space.given, space.n_directions, strict=True)
+        directions = [np.zeros((len(prior.cov_factor), size)) for prior, size in shapes]
+        for j, (component, cov_factor) in enumerate(zip(space.components, theta, strict=True)):
+            rotation, sizes, *_ = lapack.dgesvd(cov_factor)
+            self.axes.append(rotation * np.hypot(1, sizes))
+            sds.append(sizes)
+            in_user_units = space.in_user_units(j, self.axes[j])
+            directions[component.block][component.terms, space.direction_slices[j]] = in_user_units
+        self.arcsinh_sds = np.arcsinh(np.concatenate(sds))
+        self.lengths = np.tanh(self.arcsinh_sds)
+        self.perturbations = [*map(Perturbation, directions, space.correlated)]
+        self.rows, self.columns, self.selector = space.parameter_layout
+        self.n_parameters = len(self.rows)
+
+    @property
+    def on_diagonal(self) -> Bools:
+        """(n_parameters,): which parameters change a standard deviation, and not a correlation."""
+        return np.asarray(self.rows == self.columns)
+
+    @property
+    def singular(self) -> bool:
+        """Whether some variance is zero or some correlation is ±1."""
+        return bool((self.lengths < 1e-7).any())
+
+    def restrict(self, matrices: Sequence[Floats]) -> list[Floats]:
+        """Each component's part of a (d, d) matrix per block; a shared variance takes a sum."""
+        blocks = []
+        for component, place in zip(
+            self.space.components, self.space.direction_slices, strict=True
+        ):
+            block = matrices[component.block][place, place]
+            blocks.append(block if component.correlated else block.trace().reshape(1, 1))
+        return blocks
+
+    def local_cov_factors(self, step: Floats) -> list[Floats]:
+        """Each component's factor in these coordinates, after an (n_parameters,) step."""
+        change = np.zeros((len(self.lengths), len(self.lengths)))
+        change[self.rows, self.columns] = step
+        arcsinh_sds = self.arcsinh_sds + np.clip(change.diagonal(), -_FURTHEST, _FURTHEST)
+        np.fill_diagonal(change, np.sinh(arcsinh_sds) / np.cosh(self.arcsinh_sds) - self.lengths)
+        # Each axis is regressed on the longer ones as they are after the step. The plane of some
+        # huge variances then moves linearly, which straightens the narrow valley that they make.
+        for a in range(1, len(change)):
+            change[a] += (change[a, :a] * self.lengths[:a]) @ change[:a]
+        return self.by_component(np.diag(self.lengths) + change)
+
+    def by_component(self, matrix: Floats) -> list[Floats]:
+        """Each component's diagonal block of a matrix over all axes."""
+        return [matrix[axes, axes] for axes in self.space.axis_slices]
+
+    def theta(self, local_cov_factors: Sequence[Floats]) -> Theta:
+        """Convert factors in these coordinates to θ."""
+        return [
+            axes @ cov_factor for axes, cov_factor in zip(self.axes, local_cov_factors, strict=True)
+        ]
+
+    def move(self, step: Floats) -> Theta:
+        """θ after an (n_parameters,) step."""
+        return self.theta(self.local_cov_factors(step))
+
+    @property
+    def jacobian(self) -> Floats:
+        """(n_parameters, n_entries): the derivatives of the entries of Ψ."""
+        return np.asarray(self.selector * self.lengths[self.columns, None])
+
+    def second_order_term(self, gradient: Floats) -> Floats:
+        """The chain rule's term from Ψ being nonlinear in the parameters, for the Hessian.
+
+        It is the (n_entries,) `gradient` times the second derivatives of Ψ's entries, and has the
+        shape (n_parameters, n_parameters). Its parts come from squaring the factor, from
+        regressing each axis on the longer ones, and from the sinh on the diagonal.
+        """
+        rows, columns, lengths = self.rows, self.columns, self.lengths
+        by_axes = np.zeros((len(lengths), len(lengths)))
+        by_axes[rows, columns] = by_axes[columns, rows] = self.selector @ gradient
+        squaring = by_axes[rows[:, None], rows] * (columns[:, None] == columns)
+        chained = (columns[:, None] == rows) * ((rows > columns) * lengths[columns])[:, None]
+        regressing = chained * by_axes[rows[:, None], columns] * lengths[columns]
+        from_sinh = np.diag((rows == columns) * by_axes[rows, rows] * lengths[rows] ** 2)
+        return np.asarray(squaring + regressing + regressing.T + from_sinh)
