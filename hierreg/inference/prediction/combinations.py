@@ -1,4 +1,8 @@
-"""Linear combinations of (β, δ): predictions for rows, and the groups' own coefficients."""
+"""Linear combinations of (β, δ): predictions for rows, and the groups' own coefficients.
+
+β holds the p fixed effects and δ the BLUPs, or deviations: t coefficients in all. A grouping factor
+has G groups and q varying terms. A negative code marks a group that the fit has not seen.
+"""
 
 from __future__ import annotations
 
@@ -21,11 +25,11 @@ def linear_predictor(coefficients: Coefficients, rows: Rows) -> Floats:
     for k, (factor, codes) in enumerate(zip(coefficients.design.factors, rows.codes, strict=True)):
         any_new = codes.min(initial=0) < 0
         for column, deviations in zip(factor.columns, coefficients.deviations(k), strict=True):
-            share = deviations.take(codes)
-            share *= rows.columns[column]
+            contribution = deviations.take(codes)
+            contribution *= rows.columns[column]
             if any_new:
-                share[codes < 0] = 0
-            predicted += share
+                contribution[codes < 0] = 0
+            predicted += contribution
     return predicted if rows.offset is None else predicted + rows.offset
 
 
@@ -39,7 +43,7 @@ def predictions(coefficients: Coefficients, rows: Rows) -> Floats:
 
 
 def row_deviations(coefficients: Coefficients, rows: Rows) -> csr_array:
-    """(n, t): the Z part of the rows' design, which is zero for new groups."""
+    """(n, t): the rows of Z, placed at δ's columns. A new group has no entries."""
     positions, weights = [], []
     for k, (factor, codes) in enumerate(zip(coefficients.design.factors, rows.codes, strict=True)):
         known = None if codes.min(initial=0) >= 0 else codes >= 0
@@ -51,14 +55,18 @@ def row_deviations(coefficients: Coefficients, rows: Rows) -> csr_array:
 
 
 def row_variance(fit: Fit, rows: Rows) -> Floats:
-    """(n,): the variance of `linear_predictor` over σ², without new groups' prior variance."""
+    """(n,): the plug-in variance of `linear_predictor` over σ²; new groups add nothing."""
     exog = rows.columns[: fit.design.n_exog]
     deviations = row_deviations(fit.coefficients, rows)
     return fit.posterior.variance(deviations, exog, row_slots(fit, rows))
 
 
 def row_slots(fit: Fit, rows: Rows) -> Ints | None:
-    """`Posterior.variance`'s slots for many rows, if each reaches one group per nested factor."""
+    """The `slots` that speed up `Posterior.variance` for many rows, or None if none apply.
+
+    A row belongs to one group of each nested factor. All groups' errors for the same factor and
+    term can therefore share a slot, which is one column of a dense array.
+    """
     factors, codes = fit.design.factors, rows.codes
     # The errors run from the innermost factor outwards, by term and then by group.
     sizes = sorted((len(f.labels) for f in factors for _ in f.columns), reverse=True)
@@ -72,14 +80,17 @@ def row_slots(fit: Fit, rows: Rows) -> Ints | None:
 
 
 def group_values(coefficients: Coefficients, k: int, groups: Ints, total: bool) -> Floats:
-    """(n, q): δ, or the `total` coefficients, of n groups of factor k."""
+    """(n, q): the BLUPs of n groups of factor k or, with `total`, their own coefficients.
+
+    These are what lme4 calls `ranef` and `coef`, but that a total includes the parents' BLUPs.
+    """
     positions, present = _group_parts(coefficients, k, groups, total)
     values = (coefficients.coefs[positions] * present).sum(axis=0)
     return mask_groups(coefficients, k, values, total)
 
 
 def mask_groups(coefficients: Coefficients, k: int, values: Floats, total: bool) -> Floats:
-    """Put NaN into (..., q) `values` on factor k's terms where their `total` has an aliased β."""
+    """Put NaN into factor k's (..., q) `total` values where the fixed effect is aliased."""
     aliased = np.flatnonzero(coefficients.estimability.aliased)
     if not total or not len(aliased):
         return values
@@ -89,7 +100,7 @@ def mask_groups(coefficients: Coefficients, k: int, values: Floats, total: bool)
 def group_sums(coefficients: Coefficients, k: int, groups: Ints, total: bool) -> csr_array:
     """(n·q, t): the combinations that give `group_values`, by group and then by term."""
     positions, present = _group_parts(coefficients, k, groups, total)
-    weights = [np.tile(line[0], len(groups)) for line in present]
+    weights = [np.tile(exists[0], len(groups)) for exists in present]
     shape = positions[0].size, len(coefficients.coefs)
     return sparse_rows([part.ravel() for part in positions], weights, shape)
 
@@ -106,20 +117,20 @@ def group_contrast(coefficients: Coefficients, k: int, groups: Ints, weights: Fl
 def _group_parts(
     coefficients: Coefficients, k: int, groups: Ints, total: bool
 ) -> tuple[Ints, Floats]:
-    """The (m, n, q) entries of (β, δ) that sum to `group_values`, and (m, 1, q) which exist.
+    """The positions (m, n, q) in (β, δ) that sum to `group_values`, and (m, 1, q) which exist.
 
-    They are the deviation alone or, for the `total`, also β and the deviations of the parents.
+    The m parts are the group's own BLUP and, for the `total`, β and the BLUPs of its parents.
     """
-    design, owners = coefficients.design, {k: groups}
+    design, groups_by_factor = coefficients.design, {k: groups}
     for (inner, outer), parents in coefficients.parents.items() if total else ():
         if inner == k:
-            owners[outer] = parents[groups]
+            groups_by_factor[outer] = parents[groups]
         # Two factors with the same groups are each other's parent, but are listed only one way.
         elif outer == k and len(parents) == len(design.factors[k].labels):
-            owners[inner] = np.argsort(parents)[groups]
+            groups_by_factor[inner] = np.argsort(parents)[groups]
     # Each block has its columns, its start in (β, δ), its number of groups, and the groups wanted.
     blocks = [(tuple(range(design.n_exog)), 0, 1, 0 * groups)] if total else []
-    for j, codes in owners.items():
+    for j, codes in groups_by_factor.items():
         factor = design.factors[j]
         blocks.append((factor.columns, coefficients.starts[j], len(factor.labels), codes))
     positions, present = [], []

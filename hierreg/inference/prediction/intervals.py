@@ -1,4 +1,9 @@
-"""The errors of combinations of β and δ: predictions, and the groups' own coefficients."""
+"""Standard errors and t intervals for predictions and for the groups' own coefficients.
+
+Each is a linear combination of the fixed effects β and the BLUPs δ. Its mean squared error has up
+to three parts: the error of δ given β, the error that β passes on, which follows `cov_type`, and
+the Prasad-Rao correction. Satterthwaite's (1946) rule combines their degrees of freedom.
+"""
 
 from __future__ import annotations
 
@@ -23,19 +28,19 @@ _ROWS = CACHE_SIZE // 4
 
 
 def check_alpha(alpha: float) -> None:
-    """Refuse what is not one minus a level."""
+    """Refuse a significance level that is not strictly between 0 and 1."""
     if not isinstance(alpha, float | np.floating) or not 0 < alpha < 1:
         raise OptionError(f"alpha must lie between 0 and 1, as 0.05 does for 95%, not {alpha!r}.")
 
 
 def t_quantile(alpha: float, df: Floats) -> Floats:
-    """(n,): the multiples of standard errors that give two-sided intervals of level 1 - alpha."""
+    """(n,): the two-sided critical values of level alpha, for (n,) degrees of freedom."""
     from scipy.special import stdtrit
 
     check_alpha(alpha)
     if len(df) < 1000 or not df.min() >= 1:
         return np.asarray(-stdtrit(df, alpha / 2))
-    # A quantile takes a microsecond, so many are read off a polynomial through a few.
+    # Each exact quantile takes a microsecond, so for many, interpolate in 1/df instead.
     curve = np.polynomial.Chebyshev.interpolate(
         lambda x: np.log(-stdtrit(1 / x, alpha / 2)), 24, [1 / df.max() / 2, 1 / df.min()]
     ).trim(1e-13)
@@ -55,14 +60,15 @@ class StandardErrors:
         The mean squared errors, with the Prasad-Rao correction where the penalties are estimates.
     base_df
         The degrees of freedom that σ̂² alone would leave.
-    wobble
-        The sum of `variance`'s parts, each times √(1/its df - 1/`base_df`). Summing these rather
-        than their squares takes the parts to err together, as those from one Ψ̂ do.
+    satterthwaite_term
+        What lowers the degrees of freedom below `base_df`: the sum of `variance`'s parts, each
+        times √(1/its df - 1/`base_df`). Summing these rather than their squares treats the errors
+        of the parts as perfectly correlated, because they come from the same Ψ̂.
     """
 
     variance: Floats
     base_df: Floats
-    wobble: Floats
+    satterthwaite_term: Floats
 
     @property
     def se(self) -> Floats:
@@ -81,27 +87,29 @@ class StandardErrors:
         df = np.empty(len(self.variance))
         for rows in pieces(len(df), _ROWS):
             variance, base_df = self.variance[rows], self.base_df[rows]
-            share = self.wobble[rows] / np.where(variance > 0, variance, np.inf)
+            share = self.satterthwaite_term[rows] / np.where(variance > 0, variance, np.inf)
             df[rows] = base_df / (1 + base_df * share**2)
         return df
 
     def plus(self, variance: Floats, df: float) -> StandardErrors:
         """Add an independent error, whose variance is an estimate with `df` degrees of freedom."""
-        wobble = np.where(np.isfinite(variance), variance, 0) * _excess(df, self.base_df)
-        return StandardErrors(self.variance + variance, self.base_df, self.wobble + wobble)
+        term = np.where(np.isfinite(variance), variance, 0) * _excess_error(df, self.base_df)
+        term += self.satterthwaite_term
+        return StandardErrors(self.variance + variance, self.base_df, term)
 
     def with_noise(self, variance: Floats | float) -> StandardErrors:
         """Add an independent error whose variance rests on σ̂² alone."""
         return replace(self, variance=self.variance + variance)
 
 
-def _excess(df: Floats | float, base_df: Floats) -> Floats:
+def _excess_error(df: Floats | float, base_df: Floats) -> Floats:
+    """√(1/df - 1/base_df): a variance's relative error beyond that of σ̂², over √2."""
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.asarray(np.sqrt(np.fmax(np.divide(1, df) - 1 / base_df, 0)))
 
 
 def group_errors(uncertainty: Uncertainty, k: int, groups: Ints, total: bool) -> Floats:
-    """(n, q): the standard errors of `group_values`."""
+    """(n, q): the standard errors of `group_values`, for n groups of factor k."""
     fit = uncertainty.fit
     sums = group_sums(fit.coefficients, k, groups, total)
     errors = combination_errors(uncertainty, sums, with_df=False)
@@ -116,65 +124,86 @@ def combination_errors(
     slots: Ints | None = None,
     with_df: bool = True,
 ) -> StandardErrors:
-    """The errors of combinations of (β, δ), given as to `Posterior.variance`.
+    """The errors of n linear combinations of the t coefficients (β, δ).
 
-    Those that involve no `known` group are functions of β alone, and get its own intervals.
-    With many varying terms the degrees of freedom cost most; they are NaN unless `with_df`.
+    Parameters
+    ----------
+    uncertainty : Uncertainty
+    sums : sparse (n, t) array
+        The weights of each combination.
+    exog : (p, n) array, optional
+        Further weights on β, which are faster as a dense array.
+    known : (n,) array or bool
+        Whether each involves a group of the training data. The others are contrasts of β, and get
+        the same intervals as in `t_test`.
+    slots : array, optional
+        From `row_slots`; it only saves time.
+    with_df : bool
+        With many varying terms the degrees of freedom cost most. They are NaN unless this is true.
     """
     fit, n = uncertainty.fit, sums.shape[0]
     known, df_resid = np.broadcast_to(known, n), uncertainty.estimator.df_noise
     variance = fit.scale * fit.posterior.own_variance(sums, slots) if known.any() else np.zeros(n)
     correction, correction_df = np.zeros(n), df_resid
-    wider = uncertainty.prasad_rao.posterior if known.any() else None
-    if wider is not None:
-        own = fit.scale * wider.own_variance(sums, slots)
-        # A combination that no deviation can move is a function of β alone too.
+    widened = uncertainty.prasad_rao.posterior if known.any() else None
+    if widened is not None:
+        own = fit.scale * widened.own_variance(sums, slots)
+        # Where every random effect involved is held at zero, only β is left.
         known, correction = known & (own > 0), own - variance
         correction_df = uncertainty.prasad_rao.known_group_df
-    base_df, wobble = np.empty((2, n))
+    base_df, satterthwaite_term = np.empty((2, n))
     for rows, piece in row_pieces(sums, 2 * fit.beta_loadings.shape[1]):
         part = None if exog is None else exog[:, rows]
         weights = fit.posterior.loadings(piece, part).T
-        inherited = uncertainty.variance(weights)
+        from_beta = uncertainty.variance(weights)
         df = uncertainty.estimator.estimate.bulk_df(weights) if with_df else np.nan
         base_df[rows] = np.where(known[rows], df_resid, np.maximum(df, df_resid))
-        wobble[rows] = inherited * _excess(df, base_df[rows])
-        variance[rows] = np.maximum(variance[rows] + inherited, 0)
-        if wider is not None:
-            wide = wider.loadings(piece, part)
-            gain = np.einsum("kn,kn->n", wide, wide) - np.einsum("nk,nk->n", weights, weights)
+        satterthwaite_term[rows] = from_beta * _excess_error(df, base_df[rows])
+        variance[rows] = np.maximum(variance[rows] + from_beta, 0)
+        if widened is not None:
+            widened_loadings = widened.loadings(piece, part)
+            gain = np.einsum("kn,kn->n", widened_loadings, widened_loadings)
+            gain -= np.einsum("nk,nk->n", weights, weights)
             added = np.where(known[rows], np.maximum(correction[rows] + fit.scale * gain, 0), 0)
             variance[rows] += added
-            wobble[rows] += added * _excess(correction_df, base_df[rows])
+            satterthwaite_term[rows] += added * _excess_error(correction_df, base_df[rows])
     estimability = fit.coefficients.estimability
     if exog is not None:
         variance[~estimability.estimable(exog.T, sums)] = np.nan
     elif estimability.aliased.any():
         variance[~estimability.reported(sums)] = np.nan
-    return StandardErrors(variance, base_df, wobble)
+    return StandardErrors(variance, base_df, satterthwaite_term)
 
 
 def prediction_errors(
     uncertainty: Uncertainty, rows: Rows, population: bool
 ) -> tuple[StandardErrors, StandardErrors]:
-    """The errors of the predictions for rows, as estimates of their means and of new responses."""
+    """The errors of the predictions for rows: as estimates of their means, and of new responses.
+
+    A new group adds the variance of its random effects to both, or with `population` to the second
+    alone.
+    """
     fit = uncertainty.fit
     known = np.any([codes >= 0 for codes in rows.codes], axis=0)
     deviations, exog = row_deviations(fit.coefficients, rows), rows.columns[: fit.design.n_exog]
-    fitted = drawn = combination_errors(uncertainty, deviations, exog, known, row_slots(fit, rows))
+    fitted = with_new_groups = combination_errors(
+        uncertainty, deviations, exog, known, row_slots(fit, rows)
+    )
     for k, (factor, codes) in enumerate(zip(fit.design.factors, rows.codes, strict=True)):
         if codes.min(initial=0) >= 0:
             continue
         prior, prasad_rao = fit.priors[k], uncertainty.prasad_rao
         columns = rows.columns[list(factor.columns)] * (codes < 0)
-        variance, extra = (
-            fit.scale * np.square(root.T @ columns).sum(axis=0)
-            for root in (prior.proper_cov_factor, prasad_rao.new_group_factors[k])
+        variance, correction = (
+            fit.scale * np.square(cov_factor.T @ columns).sum(axis=0)
+            for cov_factor in (prior.proper_cov_factor, prasad_rao.new_group_factors[k])
         )
+        # Nothing bounds a new group in a direction in which its random effects are unpenalised.
         flat = prior.cov_factor[:, prior.flat].T
         variance[(np.abs(flat @ columns) > 1e-12 * np.abs(flat) @ np.abs(columns)).any(0)] = np.inf
-        drawn = drawn.plus(variance, prasad_rao.df[k]).plus(extra, prasad_rao.new_group_df[k])
+        with_new_groups = with_new_groups.plus(variance, prasad_rao.df[k])
+        with_new_groups = with_new_groups.plus(correction, prasad_rao.new_group_df[k])
     noise: Floats | float = fit.scale
     if (weights := rows.weights) is not None:
         noise = np.divide(noise, weights, np.full(len(weights), np.inf), where=weights > 0)
-    return fitted if population else drawn, drawn.with_noise(noise)
+    return fitted if population else with_new_groups, with_new_groups.with_noise(noise)

@@ -1,8 +1,12 @@
-"""The corrections CR0 to CR3 of each cluster's residuals for their shrinkage by the fit.
+"""The adjustments CR0 to CR3, which undo the shrinkage of each cluster's residuals by the fit.
 
 In the notation of `cluster_products`, a cluster adds the score U'V⁻¹Ae to the sandwich. Under the
-model e has the covariance B = V - UU'. CR0 and CR1 take A = I; CR3 takes A = VB⁻¹, which is the
-jackknife; and CR2 takes the symmetric A with ABA = V, which makes the sandwich unbiased:
+model its residuals e have the covariance B = V - UU'. CR0 and CR1 take A = I. CR3 takes A = VB⁻¹,
+which is the jackknife. CR2 (Bell and McCaffrey, 2002) takes the symmetric A with ABA = V, which
+makes the sandwich unbiased under the model.
+
+The usual formula for that A needs the eigenvalues of a matrix with a row for each of the cluster's
+rows. Here it is written as an integral instead, and Woodbury's identity is applied inside it:
 
     A = (2/π) ∫₀^∞ (B + t²V⁻¹)⁻¹ dt = I + (2/π) ∫₀^∞ RU(I - U'RU)⁻¹U'R dt,    R = V(V² + t²)⁻¹.
 
@@ -30,105 +34,116 @@ _TOLERANCE = 1e-8
 
 
 @dataclass(frozen=True)
-class Adjusted:
+class AdjustedScores:
     """The adjusted scores of J clusters, and their moments under the model in units of σ².
 
     Attributes
     ----------
     scores : (k, J) array
-    unseen : (k, ·) array
+    single_cluster : (k, ·) array
         Directions of β that rest on one cluster alone, and so leave no trace in its residuals.
     saturated : (·,) array
-        The clusters that those directions rest on.
+        The clusters that those directions rest on. They have a leverage of one.
     variances : (d, d, J) array
-    links : (d, d, J) array
-        H = U'V⁻¹AU. The scores of clusters i and j have the covariance -HᵢHⱼ'.
+        The covariance of each cluster's scores.
+    cross_factors : (d, d, J) array
+        H = U'V⁻¹AU. The scores of different clusters i and j have the covariance -HᵢHⱼ'.
     axes : (k, d, J) array or None
-        The directions that `variances` and `links` are in; None for β's own k.
+        The d directions that the last two are expressed in; None for β's own k.
     """
 
     scores: Floats
-    unseen: Floats
+    single_cluster: Floats
     saturated: Ints
     variances: Floats
-    links: Floats
+    cross_factors: Floats
     axes: Floats | None
 
     def moments(self, weights: Floats, jointly: bool) -> tuple[Floats, Floats]:
-        """The (m, m, J) covariances, or (m, J) variances, and (m, k, J) links of (m, k) weights."""
+        """The `variances` and `cross_factors` of the scores of (m, k) contrasts.
+
+        The first has the shape (m, m, J) if `jointly`, and otherwise holds just the diagonals,
+        (m, J). The second has the shape (m, k, J).
+        """
         own = weights[:, :, None]
         if self.axes is not None:
             own = products(own, self.axes.swapaxes(0, 1))
-        spread, links = products(own, self.variances), products(own, self.links)
-        variances = products(spread, own) if jointly else np.einsum("mdj,mdj->mj", spread, own)
-        return variances, links if self.axes is None else products(links, self.axes)
+        partial, cross_factors = products(own, self.variances), products(own, self.cross_factors)
+        variances = products(partial, own) if jointly else np.einsum("mdj,mdj->mj", partial, own)
+        return variances, cross_factors if self.axes is None else products(cross_factors, self.axes)
 
 
-def adjust(batch: ClusterBatch, cov_type: str) -> Adjusted:
-    """Apply one of the corrections."""
-    plain, power = batch.plain(), POWERS[cov_type]
-    # These bounds sum to at most k, so few clusters need their eigenvalues.
-    leverages = np.sqrt(np.einsum("abj,abj->j", plain[1:], plain[1:]))
-    heavy = np.flatnonzero(leverages > 0.5)
-    values, vectors = np.linalg.eigh(plain[1:, :, heavy].T)
-    lone = values > 1 - _SATURATED
-    saturated = lone.any(axis=1)
-    leverages[heavy] = np.where(saturated, 0, values.max(axis=1, initial=0))
-    # This keeps the saturated clusters invertible until their turn comes below.
-    unit = np.ones(len(leverages))
-    unit[heavy[saturated]] = 2
+def adjust(batch: ClusterBatch, cov_type: str) -> AdjustedScores:
+    """Apply the adjustment that `cov_type` names, from "CR0" to "CR3"."""
+    unadjusted, power = batch.gls_products(), POWERS[cov_type]
+    # A cluster's leverages are the eigenvalues of U'V⁻¹U, and its Frobenius norm bounds them.
+    # These bounds sum to at most k, so few clusters need the eigenvalues themselves.
+    leverages = np.sqrt(np.einsum("abj,abj->j", unadjusted[1:], unadjusted[1:]))
+    high_leverage = np.flatnonzero(leverages > 0.5)
+    values, vectors = np.linalg.eigh(unadjusted[1:, :, high_leverage].T)
+    is_one = values > 1 - _SATURATED
+    saturated = is_one.any(axis=1)
+    leverages[high_leverage] = np.where(saturated, 0, values.max(axis=1, initial=0))
+    # I - U'V⁻¹U is singular for a saturated cluster. With 2I the whole batch can be solved at
+    # once, and the loop below then replaces those clusters' results, using a pseudo-inverse.
+    diagonal = np.ones(len(leverages))
+    diagonal[high_leverage[saturated]] = 2
 
     adjusted: Floats
     if cov_type == "CR2":
-        adjusted, variances = plain + _integral(batch, unit, leverages.max()), plain[1:].copy("K")
+        adjusted = unadjusted + _integral(batch, diagonal, leverages.max())
+        variances = unadjusted[1:].copy("K")
     elif cov_type == "CR3":
-        adjusted = solve(_complement(unit, plain[1:]), plain)
+        adjusted = solve(_complement(diagonal, unadjusted[1:]), unadjusted)
         variances = adjusted[1:].copy("K")
     else:
-        adjusted, variances = plain.copy("K"), plain[1:] - products(plain[1:], plain[1:])
+        adjusted = unadjusted.copy("K")
+        variances = unadjusted[1:] - products(unadjusted[1:], unadjusted[1:])
 
-    for place in np.flatnonzero(saturated):
-        cluster, seen = heavy[place], ~lone[place]
-        axes, shares = vectors[place][:, seen], values[place][seen]
-        adjusted[..., cluster] = plain[..., cluster] @ (axes * (1 - shares) ** power) @ axes.T
+    for position in np.flatnonzero(saturated):
+        cluster, kept = high_leverage[position], ~is_one[position]
+        axes, shares = vectors[position][:, kept], values[position][kept]
+        adjusted[..., cluster] = unadjusted[..., cluster] @ (axes * (1 - shares) ** power) @ axes.T
         variances[..., cluster] = (axes * shares * (1 - shares) ** (1 + 2 * power)) @ axes.T
 
     scores = adjusted[0]
     if batch.axes is not None:
         scores = np.einsum("kdj,dj->kj", batch.axes, scores)
-        vectors = batch.axes.transpose(2, 0, 1)[heavy] @ vectors
-    unseen = vectors.swapaxes(1, 2)[lone].T
-    return Adjusted(scores, unseen, heavy[saturated], variances, adjusted[1:], batch.axes)
+        vectors = batch.axes.transpose(2, 0, 1)[high_leverage] @ vectors
+    single_cluster = vectors.swapaxes(1, 2)[is_one].T
+    return AdjustedScores(
+        scores, single_cluster, high_leverage[saturated], variances, adjusted[1:], batch.axes
+    )
 
 
-def _complement(unit: Floats, matrices: Floats) -> Floats:
-    """A (J,) `unit` times the identity, less (k, k, J) `matrices`."""
+def _complement(diagonal: Floats, matrices: Floats) -> Floats:
+    """(k, k, J): a (J,) `diagonal` times the identity, less the `matrices`."""
     complement = -matrices
-    np.einsum("aaj->aj", complement)[:] += unit
+    np.einsum("aaj->aj", complement)[:] += diagonal
     return complement
 
 
-def _integral(batch: ClusterBatch, unit: Floats, leverage: float) -> Floats:
-    """(1 + k, k, J): U'V⁻¹(A - I)C."""
-    nodes, weights = _quadrature(leverage, 1 + batch.deviations.traces().max())
-    level = batch.deviations.only_level
+def _integral(batch: ClusterBatch, diagonal: Floats, leverage: float) -> Floats:
+    """(1 + k, k, J): U'V⁻¹(A - I)C for CR2, by quadrature; `leverage` is the largest."""
+    nodes, weights = _quadrature(leverage, 1 + batch.random_effects.traces().max())
+    level = batch.random_effects.only_level
     if level is not None and batch.within.shape[1] > max(SMALL, len(level.penalised)):
-        return _integral_of_few(batch.within, level, unit, nodes, weights)
+        return _integral_by_group(batch.within, level, diagonal, nodes, weights)
     total = np.zeros_like(batch.within)
     for t, weight in zip(nodes, weights, strict=True):
-        once, twice = batch.damped(t)
-        total += products(solve(_complement(unit, once[1:]), once), weight * twice)
+        first, second = batch.cr2_products(t)
+        total += products(solve(_complement(diagonal, first[1:]), first), weight * second)
     return total
 
 
-def _integral_of_few(
-    within: Floats, level: ClusterLevel, unit: Floats, nodes: Floats, weights: Floats
+def _integral_by_group(
+    within: Floats, level: ClusterLevel, diagonal: Floats, nodes: Floats, weights: Floats
 ) -> Floats:
     """`_integral` for clusters of one group, by inverses of order q rather than k.
 
     Let T stack orthogonal rows F with F'F = r'r on a. With s = 1/(1 + t²) and (q, q) blocks,
 
-        U'RU = T'DT,  D = diag(sI, once);      U'(V² + t²)⁻¹U = T'ET,  E = diag(sI, twice).
+        U'RU = T'DT,  D = diag(sI, first);    U'(V² + t²)⁻¹U = T'ET,  E = diag(sI, second).
 
     The integrand is then T'E((I - TT'D)⁻¹ - I)T, and TT' is diagonal but for a border of width q.
     Arrays here lead with the clusters, and then with the nodes.
@@ -139,18 +154,18 @@ def _integral_of_few(
     of_e = axes @ within[0].T[:, :, None] / lengths
     rows = np.block([[of_e, lengths * axes], [fitted]])  # (J, k + q, 1 + k)
     (n, k), q = values.shape, fitted.shape[1]
-    once, twice = _damped_blocks(level, nodes)
+    first, second = _cr2_blocks(level, nodes)
 
     border = fitted[..., 1:] @ rows[..., 1:].swapaxes(1, 2)  # (J, q, k + q)
     s = 1 / (1 + nodes[:, None] ** 2)
-    gains = s / (unit[:, None, None] - s * values[:, None])  # (J, N, k)
+    gains = s / (diagonal[:, None, None] - s * values[:, None])  # (J, N, k)
     edge = np.zeros((n, len(nodes), q, k + q))
     np.multiply(gains[:, :, None], border[:, None, :, :k], out=edge[..., :k])
     edge[..., k:] = np.eye(q)
     corner = edge @ border[:, None].swapaxes(2, 3)
-    right = np.linalg.inv(unit[:, None, None, None] * np.eye(q) - corner @ once) @ edge
-    left = (weights[:, None, None] * once) @ edge
-    left[..., k:] = weights[:, None, None] * twice
+    right = np.linalg.inv(diagonal[:, None, None, None] * np.eye(q) - corner @ first) @ edge
+    left = (weights[:, None, None] * first) @ edge
+    left[..., k:] = weights[:, None, None] * second
 
     shape = n, len(nodes) * q, k + q
     middle = left.reshape(shape).swapaxes(1, 2) @ right.reshape(shape)
@@ -160,22 +175,26 @@ def _integral_of_few(
     return total.transpose(1, 2, 0)
 
 
-def _damped_blocks(level: ClusterLevel, nodes: Floats) -> tuple[Floats, Floats]:
-    """(J, N, q, q) each: the matrices between a' and a in the parts of `ClusterBatch.damped`."""
+def _cr2_blocks(level: ClusterLevel, nodes: Floats) -> tuple[Floats, Floats]:
+    """The blocks `first` and `second` of `_integral_by_group`, at N nodes: (J, N, q, q) each.
+
+    They are what stands between a' and a in the two results of `ClusterBatch.cr2_products`.
+    """
     q, _, n = level.gram.shape
     z, t = 1 + 1j * nodes, nodes[:, None, None]
     shifted = level.gram[..., None] + z * level.penalised[..., None]  # (q, q, J, N)
     scaled = np.broadcast_to(np.eye(q)[:, :, None, None] * (nodes**2 / z), shifted.shape)
-    spread = solve(*(part.reshape(q, q, n * len(nodes)) for part in (shifted, scaled)))
-    spread = np.ascontiguousarray(spread.T).reshape(n, len(nodes), q, q)
-    return np.eye(q) + spread.real, -spread.imag / t
+    inverse = solve(*(part.reshape(q, q, n * len(nodes)) for part in (shifted, scaled)))
+    inverse = np.ascontiguousarray(inverse.T).reshape(n, len(nodes), q, q)
+    return np.eye(q) + inverse.real, -inverse.imag / t
 
 
 def _quadrature(leverage: float, largest: float) -> tuple[Floats, Floats]:
     """Nodes and weights for (2/π) ∫₀^∞ dt, with poles at ±it for √(1 - leverage) ≤ t ≤ `largest`.
 
-    Under t ∝ sc(u), Jacobi's function, the integrand is periodic and its poles all lie at least π/2
-    off the real line, so the midpoint rule errs by about exp(-π²/step).
+    Under t ∝ sc(u), Jacobi's elliptic function, the integrand is periodic and its poles all lie at
+    least π/2 off the real line, so the midpoint rule errs by about exp(-π²/step). Hale, Higham and
+    Trefethen (2008) use this substitution for the square root of a matrix.
     """
     from scipy.special import ellipj, ellipkm1
 

@@ -1,11 +1,22 @@
 """Each cluster's products with V⁻¹ and with (V + it)⁻¹, without forming V.
 
-The k columns of U are X in coordinates where β's covariance is σ²I, e is y - Xβ̂, and C = [e U].
-Let a be the penalised u that fit C, r what the fit leaves, and S = Z'Z in terms of u. Then
+Notation, for one cluster:
+
+- V is the covariance of its rows under the model, over σ².
+- U is X in the k standardised coordinates, where the covariance of β is σ²I.
+- e = y - Xβ̂ holds the marginal residuals, and C = [e U] has 1 + k columns.
+- u are the spherical random effects, as in lme4, and S = Z'Z in terms of u.
+- Regress each column of C on the random effects, with their penalty. Then a holds the penalised u
+  of those fits, and r their residuals.
+
+With i the imaginary unit, Woodbury's identity gives
 
     C'(V + it)⁻¹C = r'r/z + a'a + (t²/z) a'(S + z)⁻¹a,    z = 1 + it,
 
-where z is added for the penalised u alone. Nothing large is subtracted, however large V is.
+where z is added to S for the penalised u alone. Nothing large is subtracted, however large V is.
+At t = 0 this is C'V⁻¹C. Its real and imaginary parts are what CR2's integral needs.
+
+Arrays hold one matrix per cluster, shaped (columns, rows, clusters) as in `stacks`.
 """
 
 from __future__ import annotations
@@ -33,40 +44,41 @@ from hierreg.pls.solution import Solution
 
 @dataclass(frozen=True)
 class ClusterBatch:
-    """J clusters, few enough to stay in the cache.
+    """J clusters, few enough for their arrays to stay in the processor's cache.
 
     Attributes
     ----------
     within : (1 + k, k, J) array
-        r'r, without the row of e.
-    deviations : NestedClusters or CrossedClusters
+        r'r, without the row that belongs to e.
+    random_effects : NestedClusters or CrossedClusters
+        S and a.
     axes : (all of β's coordinates, k, J) array or None
-        Where clusters have fewer rows than β has coordinates, k orthonormal directions that hold
-        each one's rows. Its U is in those.
+        Where clusters have fewer rows than β has coordinates, k orthonormal directions that span
+        each one's rows. Its U is then expressed in those, which makes its matrices smaller.
     """
 
     within: Floats
-    deviations: NestedClusters | CrossedClusters
+    random_effects: NestedClusters | CrossedClusters
     axes: Floats | None = None
 
     @cached_property
     def _squares(self) -> Floats:
-        return self.deviations.squares()
+        return self.random_effects.squares()
 
-    def plain(self) -> Floats:
+    def gls_products(self) -> Floats:
         """(1 + k, k, J): U'V⁻¹C."""
         return self.within + self._squares
 
-    def damped(self, t: float) -> tuple[Floats, Floats]:
+    def cr2_products(self, t: float) -> tuple[Floats, Floats]:
         """(1 + k, k, J) and (k, k, J): U'V(V² + t²)⁻¹C and U'(V² + t²)⁻¹U."""
         z = complex(1, t)
-        within, spread = self.within * (1 / (1 + t * t)), self.deviations.shifted(z)
-        spread *= t * t / z
-        return within + self._squares + spread.real, within[1:] - spread[1:].imag * (1 / t)
+        within, form = self.within * (1 / (1 + t * t)), self.random_effects.inverse_form(z)
+        form *= t * t / z
+        return within + self._squares + form.real, within[1:] - form[1:].imag * (1 / t)
 
 
 def batches(solution: Solution, sample: Sample, clusters: Clusters) -> Iterator[ClusterBatch]:
-    """Go through the clusters, from the smallest to the largest."""
+    """Yield all clusters in batches, in the order of `Clusters.ranks`: smallest first."""
     system, us = solution.system, solution.solve(solution.targets)
     factors = [k for k in system.order if k in clusters.of_groups]
     nested = all(pair in system.hierarchy.parents for pair in pairwise(factors))
@@ -90,19 +102,22 @@ def batches(solution: Solution, sample: Sample, clusters: Clusters) -> Iterator[
             columns = varying_columns(solution, k, blocks[..., rows])
             for column, u in zip(columns, by_term[k], strict=True):
                 residuals -= u.take(codes[k][rows], axis=1)[:, None] * column
-        deviations: NestedClusters | CrossedClusters = NestedClusters.empty(
+        random_effects: NestedClusters | CrossedClusters = NestedClusters.empty(
             n_targets, chosen.stop - chosen.start
         )
         if factors:
             build = NestedClusters.from_cells if nested else CrossedClusters
-            deviations = build(solution, fitted, cells[own], of_cells[own])
-        yield _batch(residuals, run_starts(of_rows[rows]), deviations)
+            random_effects = build(solution, fitted, cells[own], of_cells[own])
+        yield _batch(residuals, run_starts(of_rows[rows]), random_effects)
 
 
 def _sorted_rows(
     solution: Solution, sample: Sample, clusters: Clusters
 ) -> tuple[Floats, list[Ints], Ints]:
-    """Sort by the clusters' ranks: (c, r, n) base columns, each factor's codes, and the ranks."""
+    """Sort the rows, or the reduced cells that stand for them, by their clusters' ranks.
+
+    Returns the (c, r, n) columns, with r = 1 for rows; each factor's codes; and the ranks.
+    """
     reduced, of_rows = solution.system.reduced, clusters.ranks[clusters.members]
     order = stable_order(of_rows).astype(np.intp)
     if clusters.cells is None:
@@ -116,7 +131,10 @@ def _sorted_rows(
 
 
 def _sorted_cells(solution: Solution, factors: list[int], clusters: Clusters) -> tuple[Ints, Ints]:
-    """The cells in order of rank, then of group from the last of `factors` down; their ranks."""
+    """The order that sorts the cells by their clusters' ranks, and those ranks: (n,) each.
+
+    Within a cluster, cells are sorted by the last of the `factors`, then by the one before it.
+    """
     if not factors:
         return clusters.ranks[:0], clusters.ranks[:0]
     groups = [solution.system.reduced.codes[k] for k in factors]
@@ -126,23 +144,23 @@ def _sorted_cells(solution: Solution, factors: list[int], clusters: Clusters) ->
 
 
 def _batch(
-    residuals: Floats, starts: Ints, deviations: NestedClusters | CrossedClusters
+    residuals: Floats, starts: Ints, random_effects: NestedClusters | CrossedClusters
 ) -> ClusterBatch:
-    """Sum (1 + k, r, n) `residuals` over the clusters that begin at `starts`."""
-    k, (r, n), level = len(residuals) - 1, residuals.shape[1:], deviations.only_level
+    """Form r'r from (1 + k, r, n) `residuals`, for the clusters that begin at `starts`."""
+    k, (r, n), level = len(residuals) - 1, residuals.shape[1:], random_effects.only_level
     longest = n - starts[-1]
     if level is None or k <= SMALL or r * longest + len(level.penalised) >= k:
-        return ClusterBatch(run_products(residuals, residuals[1:], starts), deviations)
-    places = starts + np.arange(longest)[:, None]
-    padded = residuals.take(places, axis=2, mode="clip") * (places < [*starts[1:], n])
-    return _in_own_axes(padded.reshape(1 + k, -1, len(starts)), level)
+        return ClusterBatch(run_products(residuals, residuals[1:], starts), random_effects)
+    positions = starts + np.arange(longest)[:, None]
+    padded = residuals.take(positions, axis=2, mode="clip") * (positions < [*starts[1:], n])
+    return _rotate_to_row_space(padded.reshape(1 + k, -1, len(starts)), level)
 
 
-def _in_own_axes(residuals: Floats, level: ClusterLevel) -> ClusterBatch:
-    """Turn U so that each cluster's (1 + k, r, J) `residuals` and its a lie in r + q columns."""
+def _rotate_to_row_space(residuals: Floats, level: ClusterLevel) -> ClusterBatch:
+    """Rotate U so that each cluster's (1 + k, r, J) `residuals` and a need r + q columns."""
     rows = np.concatenate([residuals, level.fitted], axis=1)
-    axes, turned = (part.transpose(1, 2, 0) for part in np.linalg.qr(rows[1:].transpose(2, 0, 1)))
-    residuals, fitted = np.split(np.concatenate([rows[:1], turned]), [residuals.shape[1]], axis=1)
+    axes, rotated = (part.transpose(1, 2, 0) for part in np.linalg.qr(rows[1:].transpose(2, 0, 1)))
+    residuals, fitted = np.split(np.concatenate([rows[:1], rotated]), [residuals.shape[1]], axis=1)
     return ClusterBatch(
         products(residuals, residuals[1:]), NestedClusters([replace(level, fitted=fitted)]), axes
     )

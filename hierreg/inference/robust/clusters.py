@@ -38,13 +38,13 @@ class Clusters:
     factor : int or None
         The position of the factor whose groups are the clusters, if there is one.
     size : int
-        J.
+        Their number, J.
     of_groups : dict of int to (G,) array
         Each group's cluster, for the factors that were asked about and are nested in the clusters.
     members : (n_cells,) or (n,) array
         The cluster of each of the `cells`, or without those of each row.
     cells : (c, r, n_cells) array or None
-        Reduced rows that hold all of X.
+        The R factor of each cell's rows, where those hold all of X and so can stand for the rows.
     """
 
     name: str | None
@@ -56,7 +56,7 @@ class Clusters:
 
     @cached_property
     def ranks(self) -> Ints:
-        """(J,): each one's place, from the smallest to the largest."""
+        """(J,): each cluster's position when they are sorted from smallest to largest."""
         ranks = np.empty(self.size, dtype=np.intp)
         ranks[stable_order(np.bincount(self.members))] = np.arange(self.size)
         return ranks
@@ -140,9 +140,10 @@ def read_labels(sample: Sample, groups: Any, argument: str = _ARGUMENT) -> tuple
 
 
 def _lie_in_cells(remainder: Floats, exog: Floats) -> bool:
-    """Whether the varying columns span (c, k) columns of unit information within every cell.
+    """Whether the (c, k) standardised columns of X lie wholly in the cells' own R factors.
 
-    The remainder is pooled over the cells, so what lies in it cannot be traced to a cluster.
+    That holds if the varying columns span them within every cell. Anything else is in the
+    `remainder`, which is pooled over the cells and so cannot be traced to a cluster.
     """
     return bool(np.linalg.norm(remainder @ exog) < 1e-7)
 

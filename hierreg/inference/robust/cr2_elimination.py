@@ -1,4 +1,8 @@
-"""Each cluster's a'(S + z)⁻¹a for complex z, in the notation of `cluster_products`."""
+"""Eliminate the random effects within each cluster, for the integral of the CR2 adjustment.
+
+At each node of that integral it needs a'(S + z)⁻¹a for a complex number z; `cluster_products` has
+the notation. `NestedClusters` and `CrossedClusters` compute this for the two layouts of factors.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +20,7 @@ from hierreg.pls.sparse_rows import sparse_rows
 
 
 def varying_columns(solution: Solution, k: int, blocks: Floats) -> Floats:
-    """(q, r, n): factor k's columns in terms of u, from (c, r, n) base columns."""
+    """(q, r, n): factor k's columns of Z in terms of u, from (c, r, n) base columns."""
     v = solution.system.reduced.base.n_varying
     return combine(solution.system.columns[k][:v] @ solution.cov_factors[k], blocks[:v])
 
@@ -28,11 +32,11 @@ class ClusterLevel:
     Attributes
     ----------
     gram : (·, q, G) array
-        S between each group's u and its own, then its ancestors'.
+        The blocks of S between each group's u and itself, and then its ancestors' u.
     fitted : (1 + k, q, G) array
-        a.
+        Each group's part of a.
     penalised : (q, q, 1) array
-        The diagonal matrix that z multiplies.
+        A diagonal matrix with a one for each penalised u. It is what z multiplies.
     starts : array
         The first group of each parent; for the outermost factor, of each cluster.
     """
@@ -44,7 +48,10 @@ class ClusterLevel:
 
     @cached_property
     def columns(self) -> tuple[Floats, Floats]:
-        """`gram` and `fitted` joined, and the same without the group's own u and without e."""
+        """The two sides of the products that eliminate this level.
+
+        The left is `gram` and `fitted` joined. The right lacks the group's own u, and e.
+        """
         q, gram, fitted = len(self.penalised), self.gram, self.fitted
         return np.concatenate([gram, fitted]), np.concatenate([gram[q:], fitted[1:]])
 
@@ -59,7 +66,7 @@ class NestedClusters:
     def from_cells(
         cls, solution: Solution, fitted: Mapping[int, Floats], cells: Ints, clusters: Ints
     ) -> NestedClusters:
-        """Take the (n,) `cells` of some (n,) `clusters`, sorted by those and then by group."""
+        """Build the levels from (n,) `cells`, sorted by their `clusters` and then by group."""
         reduced = solution.system.reduced
         blocks = reduced.cells[: reduced.base.n_varying].take(cells, axis=2)
         columns = np.concatenate([varying_columns(solution, k, blocks) for k in fitted])
@@ -77,13 +84,13 @@ class NestedClusters:
 
     @classmethod
     def empty(cls, n_targets: int, n_clusters: int) -> NestedClusters:
-        """No deviations at all."""
+        """Clusters without any random effects."""
         nothing = np.zeros((n_targets, 0, n_clusters))
         return cls([ClusterLevel(nothing[:0], nothing, np.zeros((0, 0, 1)), np.arange(n_clusters))])
 
     @property
     def only_level(self) -> ClusterLevel | None:
-        """The groups, if each is a cluster."""
+        """The single level if each of its groups is a cluster, and otherwise None."""
         level, *others = self.levels
         return None if others or len(level.starts) < level.gram.shape[2] else level
 
@@ -103,22 +110,28 @@ class NestedClusters:
             total = own if total is None else own + run_sums(total, level.starts)
         return np.asarray(total)
 
-    def shifted(self, z: complex) -> Stack:
-        """(1 + k, k, J): a'(S + z)⁻¹a, which is what eliminating all u takes from a's corner."""
-        taken = None  # from the products of a level's u, its ancestors' and a, with the same but e
+    def inverse_form(self, z: complex) -> Stack:
+        """(1 + k, k, J): a'(S + z)⁻¹a, by block elimination from the innermost level outwards.
+
+        Border S + z with a. Eliminating every u then subtracts just this from the corner.
+        """
+        # What the inner levels subtract from the blocks of this level, its ancestors and a.
+        eliminated = None
         for level in self.levels:
-            q, (column, partners) = len(level.penalised), level.columns
-            if taken is not None:
-                column = column - taken[:, :q]
-                partners = np.delete(column[q:], len(level.gram) - q, axis=0)
+            q, (column, right_columns) = len(level.penalised), level.columns
+            if eliminated is not None:
+                column = column - eliminated[:, :q]
+                right_columns = np.delete(column[q:], len(level.gram) - q, axis=0)
             solved = solve(column[:q] + z * level.penalised, column[q:])
-            own = run_products(solved, partners, level.starts)
-            taken = own if taken is None else own + run_sums(taken[q:, q:], level.starts)
-        return np.asarray(taken)
+            own = run_products(solved, right_columns, level.starts)
+            eliminated = (
+                own if eliminated is None else own + run_sums(eliminated[q:, q:], level.starts)
+            )
+        return np.asarray(eliminated)
 
 
 class CrossedClusters:
-    """Factors that cross within clusters, with S as a sparse matrix."""
+    """Factors that cross within clusters. S is one sparse matrix, with a block per cluster."""
 
     only_level = None
 
@@ -129,26 +142,26 @@ class CrossedClusters:
 
         reduced = solution.system.reduced
         blocks = reduced.cells[: reduced.base.n_varying].take(cells, axis=2)
-        designs, flattened, owners, penalised = [], [], [], []
+        designs, flattened, cluster_of_u, penalised = [], [], [], []
         for k in fitted:
             columns = varying_columns(solution, k, blocks)
             q, v, n = columns.shape
             groups, firsts, codes = np.unique(
                 reduced.codes[k][cells], return_index=True, return_inverse=True
             )
-            places = np.tile(codes, v) + len(groups) * np.arange(q)[:, None]
+            positions = np.tile(codes, v) + len(groups) * np.arange(q)[:, None]
             shape = v * n, q * len(groups)
-            designs.append(sparse_rows([*places], [*columns.reshape(q, -1)], shape))
+            designs.append(sparse_rows([*positions], [*columns.reshape(q, -1)], shape))
             flattened.append(fitted[k].take(groups, axis=2).reshape(-1, 1, q * len(groups)))
-            owners.append(np.tile(clusters[firsts], q))
+            cluster_of_u.append(np.tile(clusters[firsts], q))
             penalised.append(np.repeat(1.0 - solution.priors[k].flat, len(groups)))
-        # Within a cluster the u stay in the order of elimination, which keeps the fill low.
-        order = np.argsort(np.concatenate(owners), kind="stable")
+        # Within a cluster the u stay in the order of elimination, which keeps the factor sparse.
+        order = np.argsort(np.concatenate(cluster_of_u), kind="stable")
         design = sparse.hstack(designs, format="csc")[:, order]
         self._gram = design.T @ design
         self._fitted = np.concatenate(flattened, axis=2).take(order, axis=2)
         self._penalised = np.concatenate(penalised)[order]
-        self._starts = run_starts(np.concatenate(owners)[order])
+        self._starts = run_starts(np.concatenate(cluster_of_u)[order])
 
     def traces(self) -> Floats:
         """(J,): the trace of S over the penalised u."""
@@ -158,7 +171,7 @@ class CrossedClusters:
         """(1 + k, k, J): a'a."""
         return run_products(self._fitted, self._fitted[1:], self._starts)
 
-    def shifted(self, z: complex) -> Stack:
+    def inverse_form(self, z: complex) -> Stack:
         """(1 + k, k, J): a'(S + z)⁻¹a."""
         from scipy import sparse
         from scipy.sparse.linalg import splu

@@ -1,4 +1,10 @@
-"""Cluster-robust covariances, with Bell and McCaffrey's degrees of freedom."""
+"""The cluster-robust covariance of β, with Bell and McCaffrey's (2002) degrees of freedom.
+
+The sandwich is the sum of the outer products of the clusters' adjusted scores. Under the model its
+mean and variance follow from Pᵢⱼ, the covariance of the scores of clusters i and j. Matching those
+two moments to a χ² gives one contrast (Σⱼ Pⱼⱼ)² / Σᵢⱼ Pᵢⱼ² degrees of freedom. Matching them to a
+Wishart distribution gives the joint test of Pustejovsky and Tipton (2018).
+"""
 
 from __future__ import annotations
 
@@ -20,10 +26,12 @@ from hierreg.pls.kernels import CACHE_SIZE, pieces
 from hierreg.pls.threads import one_blas_thread
 
 if TYPE_CHECKING:
-    from hierreg.inference.robust.adjustments import Adjusted
+    from hierreg.inference.robust.adjustments import AdjustedScores
 
-# The moments of m contrasts are m⁴ numbers. Up to this many coefficients, all are kept.
+# The moments of m contrasts are m⁴ numbers. Up to this many coefficients, they are computed once
+# for all of β, and saved with the fit.
 MAX_KEPT = 20
+# The most constraints that a joint test takes, for the same reason.
 MAX_CONSTRAINTS = 60
 # So many contrasts go through the clusters together.
 _CONTRASTS = 32
@@ -31,19 +39,21 @@ _CONTRASTS = 32
 
 @dataclass(frozen=True)
 class Sandwich(CovarianceEstimate):
-    """A robust covariance in the K coordinates of `Fit.beta_loadings`; the first k have scores.
+    """A cluster-robust covariance in the K standardised coordinates.
+
+    The first k coordinates have scores. Any others belong to unpenalised random effects.
 
     Attributes
     ----------
     from_model : (K, K) array
-        The part, over σ², that residuals cannot show and that is taken from the model: β's prior,
-        and whatever rests on one cluster alone.
+        The part of the covariance, over σ², that residuals cannot show and that is taken from the
+        model: β's prior, and whatever rests on one cluster alone.
     single_cluster : (K, ·) array
         The directions that rest on one cluster alone.
     df_resid : float
-        The degrees of freedom of the `from_model` part.
-    parts : list of Adjusted
-        The clusters, in batches; none in a loaded fit.
+        The degrees of freedom of the part `from_model`.
+    adjusted : list of AdjustedScores
+        The clusters, in batches. A loaded fit has none.
     """
 
     df_method: ClassVar[str] = "Bell-McCaffrey"
@@ -51,7 +61,7 @@ class Sandwich(CovarianceEstimate):
     from_model: Floats
     single_cluster: Floats
     df_resid: float
-    parts: list[Adjusted]
+    adjusted: list[AdjustedScores]
 
     @classmethod
     @one_blas_thread()
@@ -63,35 +73,35 @@ class Sandwich(CovarianceEstimate):
         from hierreg.inference.robust.cluster_products import batches
 
         solution = fit.solved("A cluster-robust covariance").solution
-        parts = [adjust(batch, cov_type) for batch in batches(solution, sample, clusters)]
-        scores = np.concatenate([part.scores for part in parts], axis=1)
-        unseen = np.concatenate([part.unseen for part in parts], axis=1)
+        adjusted = [adjust(batch, cov_type) for batch in batches(solution, sample, clusters)]
+        scores = np.concatenate([batch.scores for batch in adjusted], axis=1)
+        directions = np.concatenate([batch.single_cluster for batch in adjusted], axis=1)
         k, axes = len(scores), np.eye(fit.beta_loadings.shape[1])
-        single_cluster = np.column_stack([axes[:, :k] @ unseen, axes[:, k:]])
+        single_cluster = np.column_stack([axes[:, :k] @ directions, axes[:, k:]])
         prior = axes[:, :k] @ solution.inverse[: solution.n_penalised].T
         from_model = single_cluster @ single_cluster.T + prior @ prior.T
         factor = clusters.size / (clusters.size - 1) if cov_type == "CR1" else 1
         covariance = fit.scale * from_model
         # The residuals of an exact fit are rounding error.
         covariance[:k, :k] += factor * (fit.scale > 0) * scores @ scores.T
-        return cls(covariance, from_model, single_cluster, df_resid, parts)
+        return cls(covariance, from_model, single_cluster, df_resid, adjusted)
 
     def df(self, weights: Floats) -> Floats:
         """(n,): the degrees of freedom of (n, K) contrasts."""
         unit = _unit_rows(weights)
         if self.all_moments is None:
-            means, spreads = self._own_moments(unit)
+            means, pair_sums = self._separate_moments(unit)
         else:
             mean = self.all_moments[0].ravel()
-            spread = self.all_moments[1].reshape(len(mean), len(mean))
-            means, spreads = np.empty((2, len(unit)))
+            pair_sum = self.all_moments[1].reshape(len(mean), len(mean))
+            means, pair_sums = np.empty((2, len(unit)))
             for rows in pieces(len(unit), CACHE_SIZE // max(1, len(mean))):
                 piece = unit[rows]
                 pairs = (piece[:, :, None] * piece[:, None]).reshape(len(piece), len(mean))
                 means[rows] = pairs @ mean
-                spreads[rows] = np.einsum("ns,ns->n", pairs @ spread, pairs)
+                pair_sums[rows] = np.einsum("ns,ns->n", pairs @ pair_sum, pairs)
         df = np.full(len(unit), self.df_resid)
-        np.divide(means**2, spreads, out=df, where=spreads > 0)
+        np.divide(means**2, pair_sums, out=df, where=pair_sums > 0)
         return df
 
     def bulk_df(self, weights: Floats) -> Floats:
@@ -102,13 +112,16 @@ class Sandwich(CovarianceEstimate):
         return np.asarray(1 / np.where(shares > 0, shares, 1 / self.df_resid))
 
     def joint(self, weights: Floats) -> tuple[float, float]:
-        """The factor on F and its denominator df, by Hotelling's T² approximation (HTZ)."""
+        """The factor on F and its denominator df, for (m, K) independent contrasts.
+
+        This is the approximation by Hotelling's T² that clubSandwich calls HTZ.
+        """
         m = len(weights)
-        mean, spread = self._moments(np.linalg.qr(weights.T)[0].T)
+        mean, pair_sum = self._moments(np.linalg.qr(weights.T)[0].T)
         inverse = np.linalg.inv(mean)
         # The summed variances of the entries of the estimate, once its mean is made I.
         total = sum(
-            np.einsum(pattern, spread, inverse, inverse, optimize=True)
+            np.einsum(pattern, pair_sum, inverse, inverse, optimize=True)
             for pattern in ("stuv,tu,vs", "stuv,st,uv")
         )
         wishart_df = m * (m + 1) / float(total)
@@ -131,52 +144,62 @@ class Sandwich(CovarianceEstimate):
         return self.df(np.eye(len(self.from_model)))
 
     def _moments(self, weights: Floats) -> tuple[Floats, Floats]:
+        """`_from_clusters`, without a pass over the clusters if `all_moments` were kept."""
         if self.all_moments is None:
             return self._from_clusters(weights)
-        mean, spread = self.all_moments
+        mean, pair_sum = self.all_moments
         for _ in range(4):
-            spread = np.tensordot(spread, weights, axes=(0, 1))
-        return weights @ mean @ weights.T, spread
+            pair_sum = np.tensordot(pair_sum, weights, axes=(0, 1))
+        return weights @ mean @ weights.T, pair_sum
 
-    def _own_moments(self, weights: Floats) -> tuple[Floats, Floats]:
+    def _separate_moments(self, weights: Floats) -> tuple[Floats, Floats]:
         """(n,) each: `_from_clusters` for each of (n, K) contrasts alone."""
-        means, spreads = np.empty((2, len(weights)))
+        means, pair_sums = np.empty((2, len(weights)))
         for rows in pieces(len(weights), _CONTRASTS):
-            own, links = self._by_cluster(weights[rows], jointly=False)
-            for j, one in enumerate(pieces(len(own), 1), rows.start):
-                mean, spread = self._summed(weights[[j]], own[None, one], links[one])
-                means[j], spreads[j] = mean.item(), spread.item()
-        return means, spreads
+            own, cross_factors = self._by_cluster(weights[rows], jointly=False)
+            for j, row in enumerate(pieces(len(own), 1), rows.start):
+                mean, pair_sum = self._sum_over_pairs(
+                    weights[[j]], own[None, row], cross_factors[row]
+                )
+                means[j], pair_sums[j] = mean.item(), pair_sum.item()
+        return means, pair_sums
 
     def _from_clusters(self, weights: Floats) -> tuple[Floats, Floats]:
         """Σⱼ Pⱼⱼ (m, m) and Σᵢⱼ Pᵢⱼ ⊗ Pᵢⱼ (m, m, m, m), for (m, K) contrasts.
 
         Pᵢⱼ is the covariance of the scores of clusters i and j under the model.
         """
-        return self._summed(weights, *self._by_cluster(weights, jointly=True))
+        return self._sum_over_pairs(weights, *self._by_cluster(weights, jointly=True))
 
     def _by_cluster(self, weights: Floats, jointly: bool) -> tuple[Floats, Floats]:
-        """`Adjusted.moments` over all clusters."""
-        if not self.parts:
+        """`AdjustedScores.moments` over all clusters."""
+        if not self.adjusted:
             raise needs_rows(f"A cluster-robust test on more than {MAX_KEPT} coefficients")
-        scored = weights[:, : len(self.parts[0].scores)]
-        own, links = zip(*(part.moments(scored, jointly) for part in self.parts), strict=True)
-        return np.concatenate(own, axis=-1), np.concatenate(links, axis=-1)
+        scored = weights[:, : len(self.adjusted[0].scores)]
+        own, cross_factors = zip(
+            *(batch.moments(scored, jointly) for batch in self.adjusted), strict=True
+        )
+        return np.concatenate(own, axis=-1), np.concatenate(cross_factors, axis=-1)
 
-    def _summed(self, weights: Floats, own: Floats, links: Floats) -> tuple[Floats, Floats]:
+    def _sum_over_pairs(
+        self, weights: Floats, own: Floats, cross_factors: Floats
+    ) -> tuple[Floats, Floats]:
+        """The moments of `_from_clusters`, from the results of `_by_cluster`, which it changes."""
         from_model = weights @ self.from_model @ weights.T
-        m, k, n_clusters = links.shape
-        spread = _squares(own) + np.multiply.outer(from_model, from_model) / self.df_resid
-        # The sum over all pairs less those with i = j would cancel for a leverage near one.
-        for cluster in np.flatnonzero(np.abs(links).max(axis=(0, 1), initial=0) > 3):
-            link = links[..., cluster].copy()
-            links[..., cluster] = 0
-            between = link @ links
-            spread += _squares(between) + _squares(between.swapaxes(0, 1))
-        flat = links.reshape(m * k, n_clusters)
+        m, k, n_clusters = cross_factors.shape
+        pair_sum = _outer_sums(own) + np.multiply.outer(from_model, from_model) / self.df_resid
+        # Below, the pairs i ≠ j are summed as all pairs less those with i = j. That would lose
+        # its digits for a cluster with a leverage near one, so such a cluster is summed directly.
+        for cluster in np.flatnonzero(np.abs(cross_factors).max(axis=(0, 1), initial=0) > 3):
+            one = cross_factors[..., cluster].copy()
+            cross_factors[..., cluster] = 0
+            between = one @ cross_factors
+            pair_sum += _outer_sums(between) + _outer_sums(between.swapaxes(0, 1))
+        flat = cross_factors.reshape(m * k, n_clusters)
         pairs = (flat @ flat.T).reshape(m, k, m, k).swapaxes(1, 2).reshape(m * m, k * k)
-        spread += (pairs @ pairs.T).reshape((m,) * 4).swapaxes(1, 2)
-        return own.sum(axis=2) + from_model, spread - _squares(products(links, links))
+        pair_sum += (pairs @ pairs.T).reshape((m,) * 4).swapaxes(1, 2)
+        pair_sum -= _outer_sums(products(cross_factors, cross_factors))
+        return own.sum(axis=2) + from_model, pair_sum
 
     def restore(
         self, all_moments: tuple[Floats, Floats] | None = None, coordinate_df: Floats | None = None
@@ -188,11 +211,12 @@ class Sandwich(CovarianceEstimate):
 
 
 def _unit_rows(weights: Floats) -> Floats:
+    """Scale each row of (n, K) weights to unit length; a row of zeros stays as it is."""
     norms = np.linalg.norm(weights, axis=1, keepdims=True)
     return np.asarray(weights / np.where(norms > 0, norms, math.inf))
 
 
-def _squares(matrices: Floats) -> Floats:
+def _outer_sums(matrices: Floats) -> Floats:
     """Sum each (m, m, J) matrix's outer product with itself: (m, m, m, m)."""
     flat = matrices.reshape(len(matrices) ** 2, matrices.shape[2])
     return (flat @ flat.T).reshape(matrices.shape[:2] * 2)

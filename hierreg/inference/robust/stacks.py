@@ -1,7 +1,10 @@
-"""Products and solutions of one matrix per cluster, shaped (columns, rows, clusters).
+"""Products and linear solves for a stack of matrices, one per cluster.
 
-Small matrices are worked on entry by entry, across the stack. Large ones go to LAPACK and BLAS one
-by one, and then lie in memory one after another.
+A stack has the shape (columns, rows, clusters), and J is its number of matrices. Small matrices are
+worked on entry by entry, with each NumPy operation running across the whole stack. Large ones go to
+LAPACK and BLAS one at a time, and the results then lie in memory matrix by matrix.
+
+A run is a stretch of consecutive items with the same code, such as the rows of one cluster.
 """
 
 from __future__ import annotations
@@ -19,22 +22,25 @@ Stack = NDArray[Any]
 
 # Up to this order, a call to LAPACK or BLAS per matrix costs more than its arithmetic.
 SMALL = 6
-# A call from Python costs as much as this many products.
+# A call from Python costs as much time as this many multiplications.
 _CALL = 1500
 
 
 def solve(matrices: Stack, right: Stack) -> Stack:
-    """Solve symmetric (q, q, J) systems, with a positive definite real part, for (m, q, J)."""
+    """Solve symmetric (q, q, J) systems for (m, q, J) right-hand sides, giving (m, q, J).
+
+    The matrices may be complex, but their real parts must be positive definite.
+    """
     q = len(matrices)
     if q > SMALL:
         return np.linalg.solve(matrices.T, right.T).T
     # Gauss-Jordan elimination, which needs no pivoting for such matrices.
     work = np.concatenate([matrices, right])
     for j in range(q):
-        line = work[j + 1 :, j]
-        line *= 1 / work[j, j]
+        pivot_row = work[j + 1 :, j]
+        pivot_row *= 1 / work[j, j]
         for row in (*range(j), *range(j + 1, q)):
-            work[j + 1 :, row] -= line * work[j, row]
+            work[j + 1 :, row] -= pivot_row * work[j, row]
     return work[q:]
 
 
@@ -62,7 +68,7 @@ def run_sums(stack: Stack, starts: Ints) -> Stack:
 
 
 def run_products(left: Stack, right: Stack, starts: Ints) -> Stack:
-    """The `run_sums` of the `products` of (a, r, n) and (b, r, n)."""
+    """(a, b, J): the `products` of (a, r, n) and (b, r, n), summed over each of J runs."""
     a, r, n = left.shape
     if np.iscomplexobj(left) and np.isrealobj(right):
         # NumPy would make `right` complex, and do twice the work.

@@ -190,7 +190,7 @@ def one_way(n_groups, sd):
     return hierreg.ridge("y ~ 1 | g", frame).fit()
 
 
-def test_the_allowance_is_prasad_and_raos_for_many_balanced_groups():
+def test_the_correction_is_prasad_and_raos_for_many_balanced_groups():
     results = one_way(200, 0.5)
     table, noise = results.group_intervals(), results.scale / 5
     g3 = 2 * noise**2 / (results.cov_delta.iloc[0, 0] + noise) / 200
