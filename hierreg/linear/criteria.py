@@ -5,23 +5,23 @@ REML, ML and GCV need only the reduction. Leaving out rows, groups or folds need
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hierreg.criteria.protocol import Criterion
-from hierreg.data.design import Design, Rows
+from hierreg.data.design import Rows
 from hierreg.errors import LimitError, OptionError
 from hierreg.linear import checks
-from hierreg.linear.folds import Fold, naming_fold, outermost, reduce_folds
+from hierreg.linear.folds import naming_fold, outermost, reduce_folds
 from hierreg.linear.problem import Problem
 from hierreg.linear.sample import Sample, reduce_wholly, response_of
 from hierreg.linear.spanned import drop_spanned_deviations
-from hierreg.optimize.methods import ROW_METHODS, criterion_for
+from hierreg.optimize.methods import criterion_for
 from hierreg.optimize.parameters import BETA
 from hierreg.pls.hierarchy import find_hierarchy
-from hierreg.pls.prior import Prior
 from hierreg.pls.reduction import MAX_REDUCED_SIZE
 from hierreg.pls.system import System
 
@@ -35,17 +35,22 @@ MAX_CROSSED_GROUP_ROWS = 6_000
 
 
 def make_criterion(problem: Problem) -> Criterion:
-    """Build the criterion that the problem's method names."""
-    sample, specification, method = problem.sample, problem.specification, problem.method
-    if method not in ROW_METHODS:
-        return criterion_for(method)
-    if not specification.components:
+    """Build the criterion that estimates a problem's variance components."""
+    design, specification = problem.design, problem.specification
+    if problem.method in ROW_CRITERIA and not specification.components:
         # With nothing to estimate, the criterion is never evaluated, so the rows are not needed.
         return criterion_for("reml")
-    if method == "cv":
-        design, _ = drop_spanned_deviations(problem.design, sample.reduced, specification)
-        return over_folds(sample, design, specification.given[BETA], problem.folds)
-    return leave_row_out(sample) if method == "loo" else leave_group_out(sample)
+    if problem.method == "cv":
+        # Each fold must have the same random effects as the fit.
+        design, _ = drop_spanned_deviations(design, problem.sample.reduced, specification)
+    return named_criterion(replace(problem, design=design))
+
+
+def named_criterion(problem: Problem) -> Criterion:
+    """Build the criterion that `problem.method` names, whether or not anything is estimated."""
+    if problem.method in ROW_CRITERIA:
+        return ROW_CRITERIA[problem.method](problem)
+    return criterion_for(problem.method)
 
 
 def _weighted_rows(sample: Sample, rows: Rows) -> WeightedRows:
@@ -95,22 +100,25 @@ def leave_group_out(sample: Sample) -> LeaveGroupOut:
     return LeaveGroupOut(weighted, k)
 
 
-def over_folds(
-    sample: Sample, design: Design, beta_prior: Prior, folds: Sequence[Fold]
-) -> OverFolds:
-    """The error of predicting each fold's test rows from its training rows.
-
-    `design` says which columns have random effects. Every fold must be able to estimate the fixed
-    effects that `beta_prior` leaves unpenalised.
-    """
+def over_folds(problem: Problem) -> OverFolds:
+    """The error of predicting each fold's test rows from its training rows."""
     from hierreg.criteria.held_out import OverFolds, Split
     from hierreg.criteria.smoother import WeightedRows
 
+    design, sample, beta_prior = problem.design, problem.sample, problem.specification.given[BETA]
     rows, splits = sample.rows("Cross-validation"), []
     varying = [factor.columns for factor in design.factors]
-    for number, fold in enumerate(reduce_folds(rows, sample.reduced, folds)):
+    for number, fold in enumerate(reduce_folds(rows, sample.reduced, problem.folds)):
         system = System(fold.train, design.n_exog, varying)
         with naming_fold(number):
             checks.check_training_rows(design, beta_prior, fold.train, sample.reduced)
         splits.append(Split(system, WeightedRows.from_reduced(fold.test), fold.n_test))
     return OverFolds(splits)
+
+
+# How to build each of the criteria that `hierreg.optimize.methods.ROW_METHODS` names.
+ROW_CRITERIA: dict[str, Callable[[Problem], Criterion]] = {
+    "loo": lambda problem: leave_row_out(problem.sample),
+    "logo": lambda problem: leave_group_out(problem.sample),
+    "cv": over_folds,
+}

@@ -10,15 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from hierreg.criteria.likelihood import Likelihood
 from hierreg.criteria.prediction_error import PredictionError
 from hierreg.errors import ConvergenceWarning, OptionError, listing, read_option
 from hierreg.linear import checks
 from hierreg.linear.criteria import (
-    leave_group_out,
-    leave_row_out,
     make_criterion,
-    over_folds,
+    named_criterion,
 )
 from hierreg.linear.driver import fit_by_criterion, make_fit
 from hierreg.linear.fit import Fit
@@ -62,19 +59,11 @@ def _evaluator(
 
     `fit` is the least penalised of those fits, and so needs the most from each fold's rows.
     """
-    from hierreg.criteria.leave_one_out import Generalised
-
-    if name in LIKELIHOODS:
-        deviance = Likelihood(restricted=name == "reml").value
-        return lambda at: deviance(at.solved("A path").solution) if at.scale else math.nan
-    criterion: PredictionError
-    if name == "cv":
-        criterion = over_folds(sample, fit.design, fit.priors[BETA], folds)
-    elif name == "gcv":
-        criterion = Generalised()
-    else:
-        criterion = leave_row_out(sample) if name == "loo" else leave_group_out(sample)
-    return lambda at: criterion.errors(at.solved("A path").solution).mean
+    held = fit.specification.holding(fit.priors)
+    criterion = named_criterion(Problem(fit.design, sample, held, name, folds))
+    if isinstance(criterion, PredictionError):
+        return lambda at: criterion.errors(at.solved("A path").solution).mean
+    return lambda at: criterion.value(at.solved("A path").solution) if at.scale else math.nan
 
 
 def _solve_under(fit: Fit, problem: Problem) -> Fit:

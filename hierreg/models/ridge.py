@@ -167,8 +167,8 @@ class HierarchicalRidge(GroupedModel):
         if lambda_beta is None:
             lambda_beta = "auto" if over == "lambda_beta" else 0.0
         priors = PriorOptions(lambda_beta, lambda_delta, structure, prior_mean, penalize_intercept)
-        trace = fit_ridge_path(self.sample, FitOptions(priors, method, cv), over, lambdas, criteria)
-        return label_path(trace)
+        fits = fit_ridge_path(self.sample, FitOptions(priors, method, cv), over, lambdas, criteria)
+        return label_path(fits)
 
 
 def ridge(

@@ -107,10 +107,13 @@ class Results(ReadOnly, Generic[FactorT]):
         coefficients: Coefficients,
         factors: list[FactorT],
         rss: float,
-        edf: tuple[float, float],
     ) -> None:
         self._model, self._coefficients, self._factors = model, coefficients, factors
-        self._rss, (self._edf_beta, self._edf_delta) = rss, edf
+        self._rss = rss
+
+    @abstractmethod
+    def _edf_by_block(self) -> tuple[float, float]:
+        """The effective degrees of freedom of β and of the deviations."""
 
     @property
     def model(self) -> Any:
@@ -133,17 +136,17 @@ class Results(ReadOnly, Generic[FactorT]):
 
         For a lasso that is the rank of the non-zero columns, less what a ridge shrinks.
         """
-        return self._edf_beta + self._edf_delta
+        return sum(self._edf_by_block())
 
     @property
     def edf_beta(self) -> float:
         """β's share of `edf`."""
-        return self._edf_beta
+        return self._edf_by_block()[0]
 
     @property
     def edf_delta(self) -> float:
         """The deviations' share of `edf`."""
-        return self._edf_delta
+        return self._edf_by_block()[1]
 
     @property
     def df_resid(self) -> float:

@@ -77,9 +77,12 @@ class RidgeCore(Results[FactorResults]):
 
     def __init__(self, model: Model, fit: Fit, uncertainty: Uncertainty) -> None:
         factors = [FactorResults(uncertainty, k) for k in range(len(fit.design.factors))]
-        edf = float(fit.edf_parts.beta.sum()), float(sum(factor.edf for factor in factors))
-        super().__init__(model, fit.coefficients, factors, fit.rss, edf)
+        super().__init__(model, fit.coefficients, factors, fit.rss)
         self._fit, self._uncertainty = fit, uncertainty
+
+    def _edf_by_block(self) -> tuple[float, float]:
+        of_deviations = sum(factor.edf for factor in self._factors)
+        return float(self._fit.edf_parts.beta.sum()), float(of_deviations)
 
     @property
     def cov_type(self) -> str:

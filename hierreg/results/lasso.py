@@ -47,8 +47,11 @@ class HierarchicalLassoResults(SharedReporting[FactorCoefficients]):
     def __init__(self, model: Model, fit: LassoFit) -> None:
         positions = range(len(fit.coefficients.design.factors))
         factors = [FactorCoefficients(fit.coefficients, k) for k in positions]
-        super().__init__(model, fit.coefficients, factors, fit.rss, (fit.edf_beta, fit.edf_delta))
+        super().__init__(model, fit.coefficients, factors, fit.rss)
         self._fit = fit
+
+    def _edf_by_block(self) -> tuple[float, float]:
+        return self._fit.edf_beta, self._fit.edf_delta
 
     @property
     def sparse(self) -> str:
