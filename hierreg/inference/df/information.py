@@ -1,7 +1,11 @@
-"""How the errors of the estimated variances of the deviations carry over to β.
+"""The sampling error of the variance components, and how it carries over to the fixed effects.
 
-Those errors are written as m independent parts of unit variance, each a change of the entries of Ψ.
-β is in the k coordinates where its covariance is σ²I, and its own penalty counts as known.
+The inverse of an information matrix is the covariance of the estimated parameters. It is factored
+here, so that the error of Ψ̂, the covariance of the random effects, is a sum of m independent errors
+of unit variance. The delta method then needs only what each of those does to a quantity.
+
+V is the covariance of y over σ², dV its derivative in one entry of Ψ, and P is V⁻¹ with β
+eliminated. β is in the k standardised coordinates of `estimate`, and its penalty counts as known.
 """
 
 from __future__ import annotations
@@ -19,69 +23,87 @@ from hierreg.optimize.parameters import BETA
 
 @dataclass(frozen=True)
 class VarianceErrors:
-    """The parts of the error of Ψ̂, under one estimate of the information.
+    """The m independent errors of Ψ̂, under one kind of information.
 
     Attributes
     ----------
-    changes : (m, n_entries) array
-        How much each part changes the entries of Ψ.
+    entry_changes : (m, n_entries) array
+        How much each error changes the entries of Ψ̂.
     log_scale_changes : (m,) array
-        How much each part changes log σ².
+        How much each error changes log σ̂².
     """
 
-    changes: Floats
+    entry_changes: Floats
     log_scale_changes: Floats
 
 
 class Information:
-    """The curvature of the likelihood in the variances of the deviations, at a fit."""
+    """The information about the variance components in the REML or ML likelihood, at a fit.
+
+    Attributes
+    ----------
+    n_free : int
+        The rows, less the coefficients that the likelihood integrates out.
+    """
 
     def __init__(self, solved: Solved, restricted: bool) -> None:
         self._solution = solved.solution
-        self._end = Iterate.of_criterion(
+        self._optimum = Iterate.of_criterion(
             solved.space, Likelihood(restricted), solved.theta, solved.solution
         )
-        derivatives, self._local_coords = self._end.derivatives, self._end.local_coords
+        derivatives, self._local_coords = self._optimum.derivatives, self._optimum.local_coords
         assert isinstance(derivatives, LikelihoodDerivatives)
-        self._slope, self.n_free = derivatives, derivatives.n_free
+        self._derivatives, self.n_free = derivatives, derivatives.n_free
         self._n_entries = sum(
             perturbation.n_entries for perturbation in self._local_coords.perturbations[:BETA]
         )
 
     def observed(self) -> VarianceErrors:
-        """From the curvature at the optimum, under which zero variances stay zero."""
-        kept = self._parameters(hold_zeros=False)
-        parts = error_parts(self._end.hessian(exact=True)[np.ix_(kept, kept)] / 2)
-        return self._errors(parts @ self._local_coords.jacobian[kept], self._slope.misfit)
+        """The errors under the observed information, where zero variances stay zero."""
+        kept = self._free_parameters(hold_zeros=False)
+        errors = error_parts(self._optimum.hessian(exact=True)[np.ix_(kept, kept)] / 2)
+        return self._errors(errors @ self._local_coords.jacobian[kept], self._derivatives.misfit)
 
     def expected(self, hold_zeros: bool) -> VarianceErrors:
-        """From the expected curvature. Unless it is to `hold_zeros`, Ψ may leave the boundary."""
-        derivatives, n = self._slope, self._n_entries
-        totals = (derivatives.gradient + derivatives.misfit)[:n]  # tr(P dV)
-        return self._from_squares(derivatives.squares(), totals, hold_zeros)
+        """The errors under the expected information; `hold_zeros` takes zeros as known."""
+        derivatives, n = self._derivatives, self._n_entries
+        traces = (derivatives.gradient + derivatives.misfit)[:n]  # tr(P dV)
+        return self._from_traces(derivatives.squares(), traces, hold_zeros)
 
     def average(self) -> VarianceErrors:
-        """Roughly `expected` with zeros held, without the traces that large crossings make dear."""
-        derivatives, n = self._slope, self._n_entries
-        totals = derivatives.misfit[:n]
-        squares = derivatives.hessian(exact=False)[:n, :n] + np.outer(totals, totals) / self.n_free
-        return self._from_squares(squares, totals, hold_zeros=True)
+        """The errors under the average information (Gilmour, Thompson and Cullis, 1995).
 
-    def _from_squares(self, squares: Floats, totals: Floats, hold_zeros: bool) -> VarianceErrors:
-        """From tr(P dV P dV') and tr(P dV) over the entries, with σ² profiled out."""
-        entries = self._local_coords.selector[self._parameters(hold_zeros), : self._n_entries]
-        squares, sums = entries @ squares @ entries.T, entries @ totals
-        information = (squares - np.outer(sums, sums) / self.n_free) / 2
+        This is close to `expected` with zeros held. It needs none of the traces that are slow to
+        compute for large crossed factors.
+        """
+        derivatives, n = self._derivatives, self._n_entries
+        traces = derivatives.misfit[:n]
+        squares = derivatives.hessian(exact=False)[:n, :n] + np.outer(traces, traces) / self.n_free
+        return self._from_traces(squares, traces, hold_zeros=True)
+
+    def _from_traces(self, squares: Floats, traces: Floats, hold_zeros: bool) -> VarianceErrors:
+        """The errors with σ² profiled out, from traces over the n entries of Ψ.
+
+        `squares` (n, n) holds tr(P dV P dV'), and `traces` (n,) holds tr(P dV).
+        """
+        entries = self._local_coords.selector[self._free_parameters(hold_zeros), : self._n_entries]
+        squares, free_traces = entries @ squares @ entries.T, entries @ traces
+        information = (squares - np.outer(free_traces, free_traces) / self.n_free) / 2
+        # Scaling makes the test for a flat direction independent of the units.
         sizes = np.sqrt(squares.diagonal())
-        parts = error_parts(information / sizes / sizes[:, None]) / sizes
-        return self._errors(parts @ entries, totals)
+        errors = error_parts(information / sizes / sizes[:, None]) / sizes
+        return self._errors(errors @ entries, traces)
 
-    def _errors(self, changes: Floats, misfits: Floats) -> VarianceErrors:
+    def _errors(self, changes: Floats, quadratic_forms: Floats) -> VarianceErrors:
+        """Add the changes of log σ̂², which follow from the `quadratic_forms` y'P dV Py/σ̂²."""
         changes = changes[:, : self._n_entries]
-        return VarianceErrors(changes, -changes @ misfits[: self._n_entries] / self.n_free)
+        return VarianceErrors(changes, -changes @ quadratic_forms[: self._n_entries] / self.n_free)
 
-    def _parameters(self, hold_zeros: bool) -> Ints:
-        """The parameters that are not of β's prior, less those that would raise the rank of Ψ̂."""
+    def _free_parameters(self, hold_zeros: bool) -> Ints:
+        """The positions of the random effects' parameters among the local coordinates.
+
+        With `hold_zeros`, those that would raise the rank of Ψ̂ are left out.
+        """
         local_coords = self._local_coords
         free = local_coords.selector[:, : self._n_entries].any(axis=1)
         if hold_zeros:
@@ -89,40 +111,41 @@ class Information:
         return np.flatnonzero(free)
 
     def covariance_changes(self, errors: VarianceErrors) -> Floats:
-        """(m, k, k): how much each part changes the covariance of β, over σ²."""
-        return np.tensordot(errors.changes, self._slope.couplings[:, 1:, 1:], axes=1)
+        """(m, k, k): how much each error changes the covariance of β, over σ²."""
+        return np.tensordot(errors.entry_changes, self._derivatives.couplings[:, 1:, 1:], axes=1)
 
     def kackar_harville(self, errors: VarianceErrors) -> Floats:
-        """(k, k): the covariance, over σ², of the change that the parts cause in β itself.
+        """(k, k): Kackar and Harville's (1984) term, over σ².
 
-        With U the columns of β's coordinates, that is the sum of U'V⁻¹ dV P dV V⁻¹U over the parts.
+        It is the covariance of the change that the errors cause in β̂ itself. With U for X in
+        standardised coordinates, that is the sum of U'V⁻¹ dV P dV V⁻¹U over the errors.
         """
-        k, perturbations = (
-            self._solution.targets.shape[1] - 1,
-            self._local_coords.perturbations[:BETA],
-        )
+        k = self._solution.targets.shape[1] - 1
+        perturbations = self._local_coords.perturbations[:BETA]
         if len(perturbations) > 1:
-            return sum(map(self._slope.kackar_harville_term, errors.changes), np.zeros((k, k)))
-        # With one factor Z'V⁻¹Z is block diagonal, so the parts can be summed within each group.
+            terms = map(self._derivatives.kackar_harville_term, errors.entry_changes)
+            return sum(terms, np.zeros((k, k)))
+        # With one factor Z'V⁻¹Z is block diagonal, so the errors can be summed within each group.
         scores = self._solution.scores(perturbations, self._solution.targets[:, 1:])
         blocks, loadings = scores.blocks(0).T, scores.loadings[0].transpose(2, 0, 1)
         summed: Floats
         if perturbations[0].correlated:
-            changes = perturbations[0].matrix(errors.changes)
+            changes = perturbations[0].matrix(errors.entry_changes)
             pairs = np.tensordot(changes, changes, axes=(0, 0))
             summed = np.tensordot(blocks, pairs, axes=((1, 2), (1, 2)))
         else:
-            summed = blocks * (errors.changes.T @ errors.changes)
-        slopes = self.covariance_changes(errors)
-        moved = np.tensordot(loadings, summed @ loadings, axes=((0, 1), (0, 1)))
-        return moved - np.tensordot(slopes, slopes, axes=((0, 1), (0, 1)))
+            summed = blocks * (errors.entry_changes.T @ errors.entry_changes)
+        of_covariance = self.covariance_changes(errors)
+        total = np.tensordot(loadings, summed @ loadings, axes=((0, 1), (0, 1)))
+        return total - np.tensordot(of_covariance, of_covariance, axes=((0, 1), (0, 1)))
 
 
 def error_parts(information: Floats) -> Floats:
-    """(m, s): independent errors of unit variance, for estimates with an (s, s) information.
+    """(m, s): a factor F of the inverse of an (s, s) information matrix, which is F'F.
 
-    Directions in which the criterion is flat are left out: they change nothing that is estimable.
+    Each row is an independent error of the s estimates, with unit variance. Directions in which the
+    likelihood is flat are left out: they change nothing that is estimable.
     """
     values, vectors = np.linalg.eigh(information)
-    curved = values > 1e-9 * values.max(initial=1)
-    return np.asarray((vectors[:, curved] / np.sqrt(values[curved])).T)
+    informed = values > 1e-9 * values.max(initial=1)
+    return np.asarray((vectors[:, informed] / np.sqrt(values[informed])).T)

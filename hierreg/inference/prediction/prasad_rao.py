@@ -1,17 +1,19 @@
-"""The Prasad-Rao correction, which the errors of groups need because Ψ is an estimate.
+"""Prasad and Rao's (1990) correction of the mean squared errors of BLUPs, in plug-in form.
 
-Plugging in Ψ̂ overstates how well a group's deviation is known: by far, when Ψ̂ is zero. For G
-balanced groups with q terms, Prasad and Rao's mean squared error g₁ + g₂ + 2g₃ equals, up to terms
-in 1/G², the plug-in variance g₁ + g₂ under the widened covariance
+Ψ, the covariance of the random effects, is an estimate. Treating Ψ̂ as known overstates how well a
+group's random effects are predicted: by far, when Ψ̂ is zero. For G balanced groups with q terms,
+Prasad and Rao's mean squared error g₁ + g₂ + 2g₃ equals, up to terms in 1/G², the plug-in variance
+g₁ + g₂ under the widened covariance
 
     Ψ̂ + 2(q + 1) T⁻¹,    T = Z'PZ summed over groups, which is about (G - 1)(Ψ + N)⁻¹,
 
-where N is the noise in a group's own estimate. That form serves every layout of factors, and
-never goes past the variance without pooling.
+where P is V⁻¹ with β eliminated, and N is the sampling covariance of a group's own least-squares
+estimate. That form serves nested and crossed factors alike, and never exceeds the variance without
+pooling.
 
 The expansion takes Ψ̂ for unbiased, but an estimate that was cut off at zero is too large on
-average. So for a singular Ψ̂ the widening, a share w of Ψ + N, is damped to w/(1 + w). That too
-changes only terms in 1/G².
+average. So for a singular Ψ̂ the widening, a share w of Ψ + N, is reduced to w/(1 + w). That step is
+not Prasad and Rao's; it too changes only terms in 1/G².
 """
 
 from __future__ import annotations
@@ -62,7 +64,7 @@ class PrasadRao:
 
     @classmethod
     def from_fit(cls, fit: Fit, df_noise: float) -> PrasadRao:
-        """Widen each estimated component of Ψ̂."""
+        """Widen each estimated block of Ψ̂, and solve once more under the result."""
         new_group_factors: list[Floats] = [
             np.zeros((len(f.columns), 0)) for f in fit.design.factors
         ]
@@ -77,44 +79,48 @@ class PrasadRao:
         scores = solved.solution.scores(
             local_coords.perturbations[:BETA], solved.solution.targets[:, :1]
         )
+        # Summed over groups, Z'PZ is T, and Z'V⁻¹Z is what T would be if β were known.
         totals = [*map(scores.total, range(len(df))), derivatives.expected[BETA]]
-        informations, wholes = (
-            local_coords.restrict(derivatives.expected),
-            local_coords.restrict(totals),
-        )
-        roots, matters = local_coords.local_cov_factors(np.zeros(len(local_coords.rows))), False
+        informations = local_coords.restrict(derivatives.expected)
+        given_beta = local_coords.restrict(totals)
+        cov_factors = local_coords.local_cov_factors(np.zeros(len(local_coords.rows)))
+        is_material = False
         for j, component in enumerate(space.components):
             if (k := component.block) == BETA:
                 continue
-            directions = local_coords.perturbations[k].directions[
-                :, local_coords.space.direction_slices[j]
-            ]
-            count = space.n_groups[j] * directions.shape[1] / component.size
-            weight, variance = 2.0 * (component.size + 1), roots[j] @ roots[j].T
-            whitener = _root(wholes[j], -0.5)
-            shares = np.linalg.eigvalsh(whitener.T @ informations[j] @ whitener)
-            own_df = max(1.0, count * shares.min(initial=1))
-            if (roots[j].diagonal() < _ZERO).any():
-                weight /= 1 + weight / own_df
-            noise = _root(weight / own_df * (count * whitener @ whitener.T - variance), 0.5)
-            noise = directions @ noise if component.correlated else np.kron(directions, noise)
-            new_group_factors[k], df[k] = (
-                np.column_stack([new_group_factors[k], noise]),
-                min(df[k], own_df),
+            own = local_coords.space.direction_slices[j]
+            directions = local_coords.perturbations[k].directions[:, own]
+            n_groups = space.n_groups[j] * directions.shape[1] / component.size
+            multiplier, variance = 2.0 * (component.size + 1), cov_factors[j] @ cov_factors[j].T
+            # T's least share of Z'V⁻¹Z is the share of the groups that β does not use up.
+            whitening = _power_factor(given_beta[j], -0.5)
+            shares = np.linalg.eigvalsh(whitening.T @ informations[j] @ whitening)
+            component_df = max(1.0, n_groups * shares.min(initial=1))
+            if (cov_factors[j].diagonal() < _ZERO).any():
+                multiplier /= 1 + multiplier / component_df
+            # G(Z'V⁻¹Z)⁻¹ is Ψ + N, so this is a factor of wN.
+            noise = _power_factor(
+                multiplier / component_df * (n_groups * whitening @ whitening.T - variance), 0.5
             )
-            widening = np.sqrt(weight) * _root(informations[j], -0.5)
-            matters |= np.linalg.eigvalsh(_NEGLIGIBLE * variance - widening @ widening.T)[0] < 0
-            roots[j] = r_factor(np.column_stack([roots[j], widening]).T).T
-        widened = (
-            Posterior.from_solution(space.solve(local_coords.theta(roots))) if matters else None
-        )
+            noise = directions @ noise if component.correlated else np.kron(directions, noise)
+            new_group_factors[k] = np.column_stack([new_group_factors[k], noise])
+            df[k] = min(df[k], component_df)
+            widening = np.sqrt(multiplier) * _power_factor(informations[j], -0.5)
+            is_material |= np.linalg.eigvalsh(_NEGLIGIBLE * variance - widening @ widening.T)[0] < 0
+            cov_factors[j] = r_factor(np.column_stack([cov_factors[j], widening]).T).T
+        widened = None
+        if is_material:
+            widened = Posterior.from_solution(space.solve(local_coords.theta(cov_factors)))
         # As in the degrees of freedom of β, an estimate on the boundary counts as known.
         added_df = np.full_like(df, np.inf) if fit.search and fit.search.singular else df
         return cls(widened, new_group_factors, df, float(added_df.min()), added_df)
 
 
-def _root(matrix: Floats, power: float) -> Floats:
-    """(d, rank): a symmetric matrix's eigenvectors times a power of their positive eigenvalues."""
+def _power_factor(matrix: Floats, power: float) -> Floats:
+    """(d, rank): F with FF' the (d, d) symmetric matrix to twice the `power`.
+
+    Eigenvalues that are not clearly positive are left out.
+    """
     values, vectors = np.linalg.eigh(matrix)
     kept = values > 1e-10 * max(values[-1], 0)
     return np.asarray(vectors[:, kept] * values[kept] ** power)
