@@ -79,4 +79,4 @@ class DenseElimination(DenseCholesky):
 
     def products(self, perturbations: Sequence[Perturbation], targets: Floats) -> DenseProducts:
         """Form the products with V⁻¹ that derivatives and degrees of freedom need."""
-        return DenseProducts(self, list(perturbations), targets)
+        return DenseProducts(self, list(perturbations), self.solve(targets))

@@ -22,6 +22,14 @@ class DenseProducts:
     With T the relative covariance factor, T'Z'V⁻¹C is the u fitted to C, and T'Z'V⁻¹ZT is I - Cov(u
     | β)/σ². Both are divided by T here, which is why no variance may be exactly zero.
 
+    Parameters
+    ----------
+    cholesky : DenseCholesky
+    perturbations
+        One for each factor, in the order of elimination.
+    fitted : sequence of (m, q, G) arrays
+        Each factor's u, fitted to the m combinations C of base columns.
+
     Attributes
     ----------
     loadings : list of (d, m, G) arrays
@@ -29,7 +37,7 @@ class DenseProducts:
     """
 
     def __init__(
-        self, cholesky: DenseCholesky, perturbations: list[Perturbation], targets: Floats
+        self, cholesky: DenseCholesky, perturbations: list[Perturbation], fitted: Sequence[Floats]
     ) -> None:
         self._cholesky, self._perturbations = cholesky, perturbations
         self._from_u = [
@@ -40,7 +48,7 @@ class DenseProducts:
         ]
         self.loadings = [
             np.ascontiguousarray((from_u @ u).swapaxes(0, 1))
-            for from_u, u in zip(self._from_u, cholesky.solve(targets), strict=True)
+            for from_u, u in zip(self._from_u, fitted, strict=True)
         ]
         no_targets = np.zeros((cholesky.chain.n_varying, 0))
         self._chain = cholesky.chain.products(perturbations[: cholesky.n_chain], no_targets)
