@@ -1,7 +1,8 @@
 """Standard errors, intervals, tests and diagnostics, all computed from a finished fit.
 
 Start with `uncertainty`, which gives the covariance of the fixed effects and the degrees of
-freedom behind every summary. It draws on `df` and `robust`, and `intervals` builds on it.
+freedom behind every summary. `options` picks one of the `cov_types` for it, and those draw on `df`
+and `robust`. `prediction` builds on it, for the errors of predictions and of groups.
 
 The other folders are independent capabilities, each imported on first use:
 
