@@ -99,6 +99,32 @@ def _crossed_slopes():
     return _simulate(rng, groups, n_predictors=2, n_slopes=1)
 
 
+def movers(n_workers=100_000, n_firms=20_000, n_years=5, moving=0.1, nearby=200, n_slopes=0):
+    """Workers over years. Each year a share of them move, to one of the firms near their own."""
+    rng = np.random.default_rng(0)
+    firms = [_uneven_groups(rng, n_workers, n_firms)]
+    for _ in range(n_years - 1):
+        steps = rng.integers(-(nearby // 2), nearby // 2 + 1, n_workers)
+        firms.append((firms[-1] + steps * (rng.random(n_workers) < moving)) % n_firms)
+    groups = {"worker": np.arange(n_workers).repeat(n_years), "firm": np.transpose(firms).ravel()}
+    return _simulate(rng, groups, n_predictors=2, n_slopes=n_slopes)
+
+
+def ratings(n_rows=1_000_000, n_users=50_000, n_items=15_000, n_slopes=0):
+    """Random pairs of users and items, both of lognormal activity."""
+    rng = np.random.default_rng(0)
+    sizes = {"user": n_users, "item": n_items}
+    groups = {name: _uneven_groups(rng, n_rows, n) for name, n in sizes.items()}
+    return _simulate(rng, groups, n_predictors=2, n_slopes=n_slopes)
+
+
+def stores(n_stores=8_000, n_weeks=260, missing=0.1):
+    """A panel of stores and weeks, with a share of its rows missing at random."""
+    rng = np.random.default_rng(0)
+    store, week = np.divmod(np.flatnonzero(rng.random(n_stores * n_weeks) >= missing), n_weeks)
+    return _simulate(rng, {"store": store, "week": week}, n_predictors=2, n_slopes=0)
+
+
 _MEDIUM = _one_factor(100_000, 2_000, 4)
 
 
@@ -185,6 +211,9 @@ WORKLOADS = {
     "crossed-slopes": Workload(_crossed_slopes, "y ~ x1 + x2", {"a": ["x1"], "b": ["x1"]}),
     "three-level": Workload(_three_levels, "y ~ x1 + x2", {"outer": ["x1"], "inner": ["x1"]}),
     "crossed": Workload(_crossed, "y ~ x1 + x2", {"a": [], "b": []}),
+    "movers": Workload(movers, "y ~ x1 + x2", {"worker": [], "firm": []}),
+    "ratings": Workload(ratings, "y ~ x1 + x2", {"user": [], "item": []}),
+    "stores": Workload(stores, "y ~ x1 + x2", {"store": [], "week": []}),
     "string-labels": _medium_with(_string_labels),
     "categorical": _medium_with(_categorical, fixed=f"{_MEDIUM.fixed} + kind"),
     "splines": _medium_with(_curved, fixed=f"{_MEDIUM.fixed} + bs(t, df=8)"),
