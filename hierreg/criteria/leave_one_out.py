@@ -22,7 +22,7 @@ from hierreg.pls.posterior import Posterior
 from hierreg.pls.solution import Solution
 
 
-class Generalised(PredictionError):
+class GeneralisedCV(PredictionError):
     """Generalised cross-validation, n·RSS/(n - edf)², which needs only the reduced rows."""
 
     def errors(self, solution: Solution) -> HeldOutErrors:

@@ -18,6 +18,8 @@ from hierreg.arrays import Floats
 from hierreg.pls.entries import Perturbation, changes_times
 from hierreg.pls.solution import Solution
 
+# The values of `method` under which a fit maximises a likelihood.
+LIKELIHOODS = ("reml", "ml")
 # Up to this many rows times crossed coefficients, the exact Hessian costs about what a solve does.
 _CHEAP_TRACES = 1_000_000
 

@@ -6,20 +6,20 @@ REML, ML and GCV need only the reduction. Leaving out rows, groups or folds need
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from hierreg.criteria.likelihood import Likelihood
 from hierreg.criteria.protocol import Criterion
 from hierreg.data.design import Rows
-from hierreg.errors import LimitError, OptionError
+from hierreg.errors import LimitError, OptionError, read_option
 from hierreg.linear import checks
 from hierreg.linear.folds import naming_fold, outermost, reduce_folds
 from hierreg.linear.problem import Problem
 from hierreg.linear.sample import Sample, reduce_wholly, response_of
 from hierreg.linear.spanned import drop_spanned_deviations
-from hierreg.optimize.methods import criterion_for
 from hierreg.optimize.parameters import BETA
 from hierreg.pls.hierarchy import find_hierarchy
 from hierreg.pls.reduction import MAX_REDUCED_SIZE
@@ -34,23 +34,26 @@ if TYPE_CHECKING:
 MAX_CROSSED_GROUP_ROWS = 6_000
 
 
+def read_method(method: str | None, cv: Any) -> str:
+    """The name of the criterion that the arguments `method` and `cv` ask for."""
+    if method is None:
+        return "reml" if cv is None else "cv"
+    method = read_option("method", method, list(CRITERIA))
+    if cv is not None and method != "cv":
+        raise OptionError(f"cv and method={method!r} both choose the penalties. Give only one.")
+    return method
+
+
 def make_criterion(problem: Problem) -> Criterion:
     """Build the criterion that estimates a problem's variance components."""
     design, specification = problem.design, problem.specification
-    if problem.method in ROW_CRITERIA and not specification.components:
+    if CRITERIA[problem.method].needs_rows and not specification.components:
         # With nothing to estimate, the criterion is never evaluated, so the rows are not needed.
-        return criterion_for("reml")
+        return Likelihood(restricted=True)
     if problem.method == "cv":
         # Each fold must have the same random effects as the fit.
         design, _ = drop_spanned_deviations(design, problem.sample.reduced, specification)
-    return named_criterion(replace(problem, design=design))
-
-
-def named_criterion(problem: Problem) -> Criterion:
-    """Build the criterion that `problem.method` names, whether or not anything is estimated."""
-    if problem.method in ROW_CRITERIA:
-        return ROW_CRITERIA[problem.method](problem)
-    return criterion_for(problem.method)
+    return CRITERIA[problem.method].build(replace(problem, design=design))
 
 
 def _weighted_rows(sample: Sample, rows: Rows) -> WeightedRows:
@@ -116,9 +119,27 @@ def over_folds(problem: Problem) -> OverFolds:
     return OverFolds(splits)
 
 
-# How to build each of the criteria that `hierreg.optimize.methods.ROW_METHODS` names.
-ROW_CRITERIA: dict[str, Callable[[Problem], Criterion]] = {
-    "loo": lambda problem: leave_row_out(problem.sample),
-    "logo": lambda problem: leave_group_out(problem.sample),
-    "cv": over_folds,
+def generalised_cv() -> Criterion:
+    """Generalised cross-validation, which approximates `leave_row_out` from the reduced rows."""
+    from hierreg.criteria.leave_one_out import GeneralisedCV
+
+    return GeneralisedCV()
+
+
+@dataclass(frozen=True)
+class Method:
+    """How to build a criterion for a problem, and whether that takes more than the reduced rows."""
+
+    build: Callable[[Problem], Criterion]
+    needs_rows: bool = False
+
+
+# The values of `method`. A new criterion takes one class and one line here.
+CRITERIA = {
+    "reml": Method(lambda _: Likelihood(restricted=True)),
+    "ml": Method(lambda _: Likelihood(restricted=False)),
+    "gcv": Method(lambda _: generalised_cv()),
+    "loo": Method(lambda problem: leave_row_out(problem.sample), needs_rows=True),
+    "logo": Method(lambda problem: leave_group_out(problem.sample), needs_rows=True),
+    "cv": Method(over_folds, needs_rows=True),
 }

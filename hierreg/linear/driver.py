@@ -34,6 +34,7 @@ from hierreg.linear.given_variances import fit_given_variances
 from hierreg.linear.problem import FitOptions, Problem
 from hierreg.linear.sample import Sample
 from hierreg.linear.spanned import drop_spanned_deviations
+from hierreg.optimize.exact_fit import leaves_no_noise, may_interpolate
 from hierreg.optimize.methods import minimise
 from hierreg.optimize.parameters import ParameterSpace
 from hierreg.optimize.search import SearchRecord
@@ -131,7 +132,7 @@ def make_fit(problem: Problem, solved: Solved, search: SearchRecord | None) -> F
     # REML's degrees of freedom are n minus the rank of the unpenalised columns.
     n_unpenalised = solution.system.reduced.nobs - solution.n_free(True)
     n_variances = sum(c.size * (c.size + 1) // 2 for c in specification.components)
-    if solution.penalised_rss <= solved.space.rounding_rss or solution.n_free(True) == 0:
+    if _is_exact(solved):
         rss, scale, llf = 0.0, 0.0, math.nan
     else:
         rss, scale = solution.rss, _estimate_scale(problem, solved, search)
@@ -157,6 +158,15 @@ def fitted_coefs(solution: Solution) -> Floats:
     """(t,): β and then the BLUPs of δ. Unpenalised deviations are made to sum to zero."""
     coefs = stack(solution.beta[:, None], solution.cov_factors, [u[None] for u in solution.u])[:, 0]
     return minimum_norm(coefs, null_directions(solution), len(solution.beta_loadings))
+
+
+def _is_exact(solved: Solved) -> bool:
+    """Whether the fit leaves no noise: its loss is rounding error, or σ² is estimated as zero."""
+    space, solution = solved.space, solved.solution
+    if solution.penalised_rss <= space.rounding_rss or solution.n_free(True) == 0:
+        return True
+    estimates_noise = bool(space.components) and solved.criterion.likelihood is not None
+    return estimates_noise and may_interpolate(space) and leaves_no_noise(solution)
 
 
 def _estimate_scale(problem: Problem, solved: Solved, search: SearchRecord | None) -> float:

@@ -13,12 +13,11 @@ from functools import cache
 
 import numpy as np
 
-from hierreg.criteria.likelihood import KnownScale
+from hierreg.criteria.likelihood import LIKELIHOODS, KnownScale
 from hierreg.criteria.protocol import Criterion
 from hierreg.errors import DataError, PenaltyError
 from hierreg.linear.fit import Fit
 from hierreg.linear.problem import Problem
-from hierreg.optimize.methods import LIKELIHOODS
 from hierreg.pls.entries import Perturbation
 
 # Fits a problem with its given priors read as penalties: `driver.fit_by_criterion`.

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from hierreg.criteria.prediction_error import PredictionError
+from hierreg.criteria.likelihood import LIKELIHOODS
 from hierreg.errors import ConvergenceWarning, OptionError, listing, read_option
 from hierreg.linear import checks
 from hierreg.linear.criteria import (
+    CRITERIA,
     make_criterion,
-    named_criterion,
 )
 from hierreg.linear.driver import fit_by_criterion, make_fit
 from hierreg.linear.fit import Fit
@@ -23,7 +23,6 @@ from hierreg.linear.folds import Fold, read_folds
 from hierreg.linear.path_grid import PathFits, default_lambdas, fill, path_terms, read_lambdas
 from hierreg.linear.problem import FitOptions, Problem
 from hierreg.linear.sample import Sample
-from hierreg.optimize.methods import LIKELIHOODS, METHODS
 from hierreg.optimize.parameters import BETA
 from hierreg.pls.solution import Solution
 from hierreg.pls.threads import one_blas_thread
@@ -38,7 +37,7 @@ def _choose_criteria(sample: Sample, fit: Fit, criteria: Any, has_folds: bool) -
     if criteria is not None:
         is_one = isinstance(criteria, str) or not np.iterable(criteria)
         asked = [criteria] if is_one else criteria
-        names = [read_option("Each of criteria", name, METHODS) for name in asked]
+        names = [read_option("Each of criteria", name, list(CRITERIA)) for name in asked]
         if "cv" in names and not has_folds:
             raise OptionError("The criterion 'cv' needs folds: pass cv= too.")
         return names
@@ -60,9 +59,9 @@ def _evaluator(
     `fit` is the least penalised of those fits, and so needs the most from each fold's rows.
     """
     held = fit.specification.holding(fit.priors)
-    criterion = named_criterion(Problem(fit.design, sample, held, name, folds))
-    if isinstance(criterion, PredictionError):
-        return lambda at: criterion.errors(at.solved("A path").solution).mean
+    criterion = CRITERIA[name].build(Problem(fit.design, sample, held, name, folds))
+    if (error := criterion.prediction_error) is not None:
+        return lambda at: error.errors(at.solved("A path").solution).mean
     return lambda at: criterion.value(at.solved("A path").solution) if at.scale else math.nan
 
 
@@ -85,7 +84,7 @@ def fit_ridge_path(
     """
     design = sample.encoder.design
     specification = specify(design, options.priors)
-    method = read_option("method", options.method, METHODS)
+    method = read_option("method", options.method, list(CRITERIA))
     terms = path_terms(specification, over)
     if values is None:
         intercept = design.intercept in terms.get(BETA, ())

@@ -7,10 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from hierreg.data.design import Design
-from hierreg.errors import OptionError, read_option
 from hierreg.linear.folds import Fold
 from hierreg.linear.sample import Sample
-from hierreg.optimize.methods import METHODS
 from hierreg.priors import PriorOptions, Specification
 
 
@@ -55,13 +53,3 @@ class Problem:
     specification: Specification
     method: str
     folds: Sequence[Fold] = ()
-
-
-def read_method(method: str | None, cv: Any) -> str:
-    """The name of the criterion that the arguments `method` and `cv` ask for."""
-    if method is None:
-        return "reml" if cv is None else "cv"
-    method = read_option("method", method, METHODS)
-    if cv is not None and method != "cv":
-        raise OptionError(f"cv and method={method!r} both choose the penalties. Give only one.")
-    return method

@@ -10,12 +10,12 @@ import numpy as np
 from hierreg.criteria.likelihood import Likelihood
 from hierreg.data.design import Design
 from hierreg.errors import ConvergenceWarning, OptionError
+from hierreg.linear.criteria import CRITERIA
 from hierreg.linear.driver import fit_by_criterion, fit_problem
 from hierreg.linear.fit import Fit
 from hierreg.linear.given_variances import self_consistent_fits
 from hierreg.linear.problem import Problem
 from hierreg.linear.sample import Sample
-from hierreg.optimize.methods import ROW_METHODS
 from hierreg.optimize.parameters import ParameterSpace, Theta
 from hierreg.pls.prior import Prior
 from hierreg.priors import Specification
@@ -76,7 +76,7 @@ def without_variances(fit: Fit, terms: Mapping[int, Sequence[int]]) -> Specifica
 
 def tunes_on_rows(fit: Fit) -> bool:
     """Whether the fit's criterion needs the individual rows, and not only their reduction."""
-    return fit.method in ROW_METHODS and fit.search is not None
+    return CRITERIA[fit.method].needs_rows and fit.search is not None
 
 
 def is_regular(fit: Fit) -> bool:

@@ -9,10 +9,11 @@ from patsy import EvalEnvironment
 
 from hierreg.inference.options import read_cov_options
 from hierreg.inference.uncertainty import Uncertainty
+from hierreg.linear.criteria import read_method
 from hierreg.linear.driver import fit_ridge
 from hierreg.linear.path import fit_ridge_path
 from hierreg.linear.path_grid import read_over
-from hierreg.linear.problem import FitOptions, read_method
+from hierreg.linear.problem import FitOptions
 from hierreg.models.base import GroupedModel
 from hierreg.priors import PriorOptions
 from hierreg.results.path import PenaltyPath, label_path

@@ -13,7 +13,12 @@ import numpy as np
 
 from hierreg.arrays import Floats
 from hierreg.criteria.protocol import Criterion, Derivatives
-from hierreg.optimize.exact_fit import heads_for_exact_fit, leaves_no_noise, residual_df
+from hierreg.optimize.exact_fit import (
+    heads_for_exact_fit,
+    leaves_no_noise,
+    may_interpolate,
+    residual_df,
+)
 from hierreg.optimize.local_coordinates import LocalCoordinates
 from hierreg.optimize.objective import CriterionValue, Evaluation, FixedRows, Objective
 from hierreg.optimize.parameters import ParameterSpace, Theta
@@ -87,6 +92,10 @@ class Iterate:
             other = Iterate(self.objective, theta, scalars, evaluation)
         except np.linalg.LinAlgError:
             return None
+        except ExactFitError:
+            if may_interpolate(self.space):
+                return None
+            raise
         return other if np.isfinite(other.value) else None
 
     def try_step(self, step: Floats) -> Iterate | None:
@@ -196,6 +205,11 @@ class Descent:
         """Whether the end is a minimum, as far as the gradient and Hessian can tell."""
         return self.shortfall < TOLERANCE
 
+    @property
+    def unbounded(self) -> bool:
+        """Whether the likelihood grows without bound as σ² goes to zero, and does not level off."""
+        return self.noiseless and self.shortfall > _UNBOUNDED
+
     def attracts(self, other: Iterate) -> bool:
         """Whether another iterate is so close that a descent from it can only end here."""
         return (
@@ -234,8 +248,7 @@ def descend(current: Iterate, max_steps: int = MAX_STEPS, known: Descent | None 
             if left < TOLERANCE:
                 current, shortfall = last, left
                 break
-        # The likelihood levels off as σ² goes to zero; further steps would only follow it there.
-        if estimates_noise and shortfall < TOLERANCE and _levels_off_without_noise(current):
+        if estimates_noise and _has_reached_exact_fit(current, shortfall):
             break
         following, size = None, 0.0
         if shortfall > 1e-12:
@@ -257,12 +270,12 @@ def descend(current: Iterate, max_steps: int = MAX_STEPS, known: Descent | None 
         if at_limit
         else leaves_no_noise(current.solution)
     )
-    # As σ² goes to zero, the likelihood either levels off or grows without bound.
-    if noiseless and shortfall > _UNBOUNDED:
-        raise ExactFitError
     unreached = shortfall if at_limit and not noiseless else 0.0
     flat = _has_flat_direction(local_coords, hessian, by_entries)
-    return Descent(current, n_steps, shortfall, curvatures, flat, noiseless, unreached)
+    descent = Descent(current, n_steps, shortfall, curvatures, flat, noiseless, unreached)
+    if descent.unbounded and not may_interpolate(space):
+        raise ExactFitError
+    return descent
 
 
 def newton_moves(gradient: Floats, curvatures: Floats, radius: float) -> tuple[Floats, Floats]:
@@ -292,11 +305,23 @@ def _has_flat_direction(
     return bool((curvatures < 1e-9 * curvatures.max(initial=1)).any())
 
 
-def _levels_off_without_noise(current: Iterate) -> bool:
-    """Whether the fit is exact, and scaling all standard deviations up would not make it worse."""
+def _growth_derivative(current: Iterate) -> float:
+    """The objective's derivative in the logarithm of all standard deviations at once."""
     local_coords = current.local_coords
     scaling = local_coords.on_diagonal * local_coords.lengths[local_coords.columns]
-    return current.gradient[: len(scaling)] @ scaling <= 0 and leaves_no_noise(current.solution)
+    return float(current.gradient[: len(scaling)] @ scaling)
+
+
+def _has_reached_exact_fit(current: Iterate, shortfall: float) -> bool:
+    """Whether further steps would only follow the likelihood towards σ² = 0.
+
+    It either levels off there or grows without bound. In the second case the descent is stopped
+    only if the interpolating fit is wanted; otherwise it goes on, and ends in `ExactFitError`.
+    """
+    if shortfall < TOLERANCE:
+        return _growth_derivative(current) <= 0 and leaves_no_noise(current.solution)
+    interpolates = may_interpolate(current.space) and residual_df(current.solution) < 1e-5
+    return interpolates and _growth_derivative(current) <= 0
 
 
 def _keep_some_noise(current: Iterate) -> Iterate:

@@ -64,7 +64,10 @@ def search(objective: Objective, regular: bool = False) -> tuple[Iterate, Search
     look for further optima.
     """
     best, optima, n_steps = _explore(descend(_first_start(objective)), regular)
-    _check_noise(best)
+    if best.noiseless and may_interpolate(objective.space):
+        best = replace(best, end=_interpolating(best.end), shortfall=0.0)
+    else:
+        _check_noise(best)
     record = SearchRecord(
         converged=best.converged,
         shortfall=max(best.shortfall, 0.0),
@@ -96,6 +99,8 @@ def _explore(first: Descent, regular: bool) -> tuple[Descent, tuple[float, ...],
     Returns the best descent, the value that each reached, and the number of steps in all.
     """
     optima, n_steps, explored = [first.end.value], first.n_steps, list[float]()
+    if first.unbounded:
+        return first, tuple(optima), n_steps
     unreached = first.unreached
 
     def descents(known: Descent, once: bool) -> Iterator[Descent]:
@@ -110,6 +115,8 @@ def _explore(first: Descent, regular: bool) -> tuple[Descent, tuple[float, ...],
                 if start.space.is_saturated:
                     continue
                 raise
+            if descent.unbounded:
+                continue
             optima.append(descent.end.value)
             n_steps += descent.n_steps
             unreached = max(unreached, descent.unreached)
@@ -167,11 +174,15 @@ def _uninformed_component(iterate: Iterate, tolerance: float) -> UnidentifiedErr
     return None
 
 
+def _interpolating(end: Iterate) -> Iterate:
+    """Go on towards σ² = 0 from where the descent stopped, until the residuals vanish."""
+    # The residuals fall with the square of this factor.
+    return end.try_theta([1e3 * cov_factor for cov_factor in end.theta]) or end
+
+
 def _check_noise(best: Descent) -> None:
     """Refuse an optimum at which σ² is zero, or is one of many that do equally well."""
     if best.noiseless:
-        if may_interpolate(best.end.space):
-            return
         raise ExactFitError
     end = best.end
     likelihood, solution = end.objective.likelihood, end.solution

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from hierreg.criteria.likelihood import LIKELIHOODS
 from hierreg.data.design import Design
 from hierreg.errors import listing
 from hierreg.inference.diagnostics.singularity import covariance_rank
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.linear.fit import Coefficients, Fit
-from hierreg.optimize.methods import LIKELIHOODS
 from hierreg.optimize.parameters import BETA
 
 if TYPE_CHECKING:

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from hierreg.arrays import Floats
+from hierreg.criteria.likelihood import LIKELIHOODS
 from hierreg.errors import ConvergenceWarning, DataError, OptionError, read_option
 from hierreg.formula.lookup import choices_by_factor, find_groups
 from hierreg.inference.prediction.combinations import group_sums, mask_groups
 from hierreg.inference.prediction.intervals import check_alpha
-from hierreg.optimize.methods import LIKELIHOODS
 from hierreg.optimize.parameters import BETA, Component
 from hierreg.results.core import RidgeCore, product_index
 

@@ -3,7 +3,9 @@
 import pytest
 
 import hierreg
+from hierreg.criteria.likelihood import KnownScale
 from hierreg.linear import driver
+from hierreg.linear.criteria import CRITERIA, Method
 from hierreg.optimize.methods import minimise
 from tests.benchmarks.crossed_problems import saturated_problem
 from tests.linear.test_hard_data import panel
@@ -35,3 +37,13 @@ def test_a_wrapper_takes_the_same_steps(method, monkeypatch):
     expected = model.fit(method=method).search
     wrap_criteria(monkeypatch)
     assert len(expected.optima) > 1 and model.fit(method=method).search == expected
+
+
+def test_a_new_criterion_takes_one_line_in_the_table(monkeypatch):
+    model = hierreg.ridge("y ~ x | g", panel(4))
+    reml = model.fit()
+    # With σ² fixed at its REML estimate, the variances' optimum is REML's.
+    monkeypatch.setitem(CRITERIA, "known", Method(lambda _: KnownScale(reml.scale)))
+    res = model.fit(method="known")
+    assert res.method == "known" and "known" in str(res.summary()).lower()
+    assert res.edf == pytest.approx(reml.edf, rel=1e-4)

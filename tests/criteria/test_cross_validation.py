@@ -17,7 +17,6 @@ from hierreg.linear import criteria
 from hierreg.linear.driver import fit_problem
 from hierreg.linear.problem import Problem
 from hierreg.linear.sample import cells_only
-from hierreg.optimize.methods import criterion_for
 from hierreg.optimize.newton import Iterate
 from hierreg.priors import PriorOptions, specify
 from tests.reference.cases import load_dataset
@@ -116,8 +115,8 @@ def test_gcv_needs_only_the_reduced_rows(sleep):
     fit = fit_problem(Problem(design, cells, specify(design, PriorOptions()), "gcv"))
     # In a balanced design with a full covariance, GCV and REML have the same optimum.
     assert_allclose(fit.edf_parts.total, sleep.fit().edf, rtol=1e-6)
-    with pytest.raises(hierreg.OptionError, match="needs the rows"):
-        criterion_for("loo")
+    with pytest.raises(hierreg.OptionError, match="needs the"):
+        fit_problem(Problem(design, cells, specify(design, PriorOptions()), "loo"))
 
 
 def test_where_logo_is_flat_reml_decides_and_the_notes_say_so(sleep):

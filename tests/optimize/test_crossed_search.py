@@ -19,15 +19,6 @@ def test_an_optimum_without_noise_is_refused_in_any_order(seed):
     assert hierreg.ridge("y ~ x + z + (1 | a) + (1 | b)", problem.frame).fit().scale > 0.1
 
 
-def test_the_same_holds_for_more_predictors_than_rows():
-    rng = np.random.default_rng(0)
-    x = rng.normal(size=(30, 100))
-    model = hierreg.HierarchicalRidge(0.2 * x @ rng.normal(size=100) + rng.normal(size=30), x)
-    with pytest.raises(hierreg.DataError, match="more coefficients than rows"):
-        model.fit(lambda_beta="auto")
-    assert model.fit(lambda_beta=25).scale > 0.1
-
-
 @pytest.mark.parametrize("seed", [1, 22])
 def test_the_search_visits_the_same_optima_in_any_order(seed):
     problem = saturated_problem(seed)

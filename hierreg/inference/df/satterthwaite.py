@@ -13,11 +13,11 @@ from typing import ClassVar, Self
 import numpy as np
 
 from hierreg.arrays import Floats
+from hierreg.criteria.likelihood import LIKELIHOODS
 from hierreg.inference.df.estimate import CovarianceEstimate
 from hierreg.inference.df.information import Information, VarianceErrors
 from hierreg.inference.df.residual import has_known_penalties, noise_df
 from hierreg.linear.fit import Fit
-from hierreg.optimize.methods import LIKELIHOODS
 from hierreg.optimize.parameters import BETA
 
 

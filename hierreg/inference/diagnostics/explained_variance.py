@@ -12,11 +12,10 @@ import math
 import numpy as np
 
 from hierreg.arrays import Floats
-from hierreg.criteria.likelihood import Likelihood, LikelihoodDerivatives
+from hierreg.criteria.likelihood import LIKELIHOODS, Likelihood, LikelihoodDerivatives
 from hierreg.errors import OptionError
 from hierreg.inference.df.information import error_parts
 from hierreg.linear.fit import Fit
-from hierreg.optimize.methods import LIKELIHOODS
 from hierreg.optimize.newton import Iterate
 from hierreg.pls.residuals import cell_residuals
 from hierreg.pls.solution import Solution

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtrc
 
+from hierreg.criteria.likelihood import LIKELIHOODS
 from hierreg.errors import DataError, OptionError
 from hierreg.inference.likelihood.nesting import find_nesting
 from hierreg.inference.resampling.bootstrap import null_ratios
@@ -21,7 +22,6 @@ from hierreg.inference.resampling.replicates import Runner
 from hierreg.linear.fit import Fit
 from hierreg.linear.refit import by_method, refit, without_variances
 from hierreg.linear.sample import Sample
-from hierreg.optimize.methods import LIKELIHOODS
 from hierreg.optimize.newton import TOLERANCE
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from hierreg.arrays import Floats
-from hierreg.criteria.likelihood import Likelihood
+from hierreg.criteria.likelihood import LIKELIHOODS, Likelihood
 from hierreg.data.design import Design
 from hierreg.errors import DataError
 from hierreg.formula.encoder import Encoder
@@ -19,7 +19,6 @@ from hierreg.linear.problem import Problem
 from hierreg.linear.refit import SAME_OPTIMUM, has_several_optima, is_regular, theta_near
 from hierreg.linear.sample import Sample, cells_only
 from hierreg.optimize import batch
-from hierreg.optimize.methods import LIKELIHOODS
 from hierreg.optimize.newton import ExactFitError, Iterate, descend
 from hierreg.optimize.parameters import ParameterSpace
 from hierreg.optimize.start_points import small_and_large

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import hierreg
+from hierreg.criteria.likelihood import Likelihood
 from hierreg.inference.resampling.cluster_cells import ClusterCells
 from hierreg.inference.resampling.refitter import Refitter, _fit_row, unpack
 from hierreg.inference.resampling.simulation import Clustered, Parametric
@@ -15,7 +16,6 @@ from hierreg.linear.driver import make_space
 from hierreg.linear.refit import refit, theta_near
 from hierreg.linear.sample import cells_only
 from hierreg.optimize.batch import BatchedSearch
-from hierreg.optimize.methods import criterion_for
 from hierreg.optimize.newton import Iterate, descend
 from tests.benchmarks.two_optima import outlier_problem, two_slopes_problem
 from tests.inference.dense_inference import panel
@@ -150,7 +150,9 @@ def test_the_batch_converges_by_itself_on_the_one_likelihood(structure, method):
     for j, reduced in enumerate(data):
         own = make_space(fit.design, reduced, fit.specification)
         priors = [replace(fit.priors[0], cov_factor=optima.cov_factors[j]), fit.priors[1]]
-        at_end = Iterate.of_criterion(own, criterion_for(method), theta_near(own, priors, 0.0))
+        at_end = Iterate.of_criterion(
+            own, Likelihood(method == "reml"), theta_near(own, priors, 0.0)
+        )
         assert_allclose(optima.deviance[j] - reduced.log_weights, at_end.value, rtol=1e-10)
         assert_allclose(optima.beta[j], at_end.solution.beta, atol=1e-7)
         assert descend(at_end).end.value > at_end.value - 1e-7
