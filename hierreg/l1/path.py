@@ -115,7 +115,7 @@ class LassoPath:
                 yield position, problem, problem.solve(priors), criterion(priors)
 
 
-def trace_lasso(
+def fit_lasso_path(
     sample: Sample,
     specification: Specification,
     sparse: str,

@@ -59,7 +59,7 @@ def self_consistent_fits(
     @cache
     def fit_at(log_scale: float) -> Fit:
         scale = math.exp(log_scale)
-        penalised = replace(problem, specification=problem.specification.at(scale))
+        penalised = replace(problem, specification=problem.specification.at_scale(scale))
         chosen = KnownScale(scale, method == "reml") if method in LIKELIHOODS else criterion
         try:
             return inner_fit(penalised, chosen)

@@ -90,10 +90,15 @@ def has_several_optima(fit: Fit) -> bool:
 
 
 def theta_near(space: ParameterSpace, priors: Sequence[Prior], floor: float) -> Theta:
-    """The point with some priors' variances, raised to `floor` sampling errors of a group."""
+    """A starting value of θ with the covariances of `priors`, moved away from the boundary.
+
+    θ measures standard deviations in units of a typical group's sampling error. Along each
+    principal axis, one below `floor` is raised to it, so that a search can leave a zero variance.
+    """
     theta = []
     for component, units in zip(space.components, space.units, strict=True):
-        root = np.linalg.solve(units, priors[component.block].cov_factor[list(component.terms)])
-        rotation, sizes, _ = np.linalg.svd(root[: component.size], full_matrices=False)
+        rows = priors[component.block].cov_factor[list(component.terms)]
+        cov_factor = np.linalg.solve(units, rows)
+        rotation, sizes, _ = np.linalg.svd(cov_factor[: component.size], full_matrices=False)
         theta.append(rotation * np.maximum(sizes, floor))
     return theta

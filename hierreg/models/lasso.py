@@ -8,7 +8,7 @@ from patsy import EvalEnvironment
 
 from hierreg.errors import read_option
 from hierreg.l1.fit import SPARSE, specify_lasso
-from hierreg.l1.path import trace_lasso
+from hierreg.l1.path import fit_lasso_path
 from hierreg.l1.tuning import fit_lasso
 from hierreg.linear.path_grid import read_over
 from hierreg.models.base import GroupedModel
@@ -118,7 +118,9 @@ class HierarchicalLasso(GroupedModel):
         specification = specify_lasso(
             design, lambda_beta, lambda_delta, sparse, prior_mean, penalize_intercept
         )
-        fits = trace_lasso(self.sample, specification, sparse, over, lambdas, standardize, cv, seed)
+        fits = fit_lasso_path(
+            self.sample, specification, sparse, over, lambdas, standardize, cv, seed
+        )
         return label_path(fits)
 
 

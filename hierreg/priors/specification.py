@@ -72,7 +72,7 @@ class Specification:
         """Whether a given variance is neither 0 nor infinite, so that its λ is tied to σ²."""
         return any(self.given[k].proper_cov_factor[term].any() for k, term in self.variance_terms)
 
-    def at(self, scale: float) -> Specification:
+    def at_scale(self, scale: float) -> Specification:
         """Turn the given variances into the penalties that they imply for σ² = `scale`."""
         ratio = math.sqrt(self.scale / scale)
         pairs = zip(self.given, self.variance_masks(), strict=True)

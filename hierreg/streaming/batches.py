@@ -102,7 +102,7 @@ class ReducedSample(Sample):
         cells = self._batch.reduced.cells
         if cells.shape[1] < len(cells) - 1:
             raise OptionError(
-                f"{purpose} needs the training rows or each group's whole triangle. An updated or "
+                f"{purpose} needs the training rows or each group's whole R factor. An updated or "
                 f"saved model keeps those only up to {MAX_WHOLE_COLUMNS} columns and groups × "
                 f"columns² = {MAX_WHOLE_SIZE:,}, and not if a model on Dask was updated directly, "
                 "without being saved and loaded. Build the model on all the rows, in memory or on "

@@ -53,7 +53,7 @@ def test_whole_triangles_are_given_up_when_they_grow(monkeypatch):
     large = small.update(DATA[200:]).update(DATA[:10])
     assert_same_fit(large.fit(), hierreg.ridge(formula, pd.concat([DATA, DATA[:10]])).fit(), 1e-6)
     assert small.fit(cov_type="CR1").cov_type == "CR1"
-    with pytest.raises(OptionError, match="whole triangle"):
+    with pytest.raises(OptionError, match="whole R factor"):
         large.fit(cov_type="CR1")
 
 

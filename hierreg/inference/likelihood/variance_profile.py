@@ -101,7 +101,7 @@ class _Objective:
     def _iterate(self, criterion: ProfileDeviance, theta: Theta, scale: float) -> Iterate:
         if self._with_given_variances is None:
             return Iterate.of_criterion(self.space, criterion, theta)
-        space = self._space_of(self._with_given_variances.at(scale))
+        space = self._space_of(self._with_given_variances.at_scale(scale))
         return Iterate.of_criterion(space, replace(criterion, scale=scale), theta)
 
     def minimise(self, criterion: ProfileDeviance, theta: Theta, scale: float) -> _Minimum:
