@@ -10,6 +10,7 @@ import pandas as pd
 
 from hierreg.arrays import Bools, Floats, Ints
 from hierreg.data.frames import select_columns
+from hierreg.data.panel import PanelIndex
 from hierreg.errors import DataError
 
 
@@ -105,6 +106,10 @@ class Rows:
     frame_columns : tuple or None
         The columns of `frame` that the model uses, and that a pickle keeps; None if it has no
         others.
+    panel : PanelIndex or None
+        Each row's unit and period. `Encoder.panel` has their labels.
+    noise_codes : (n,) intp array or None
+        Each row's position in the labels of `Encoder.noise_by`; -1 marks a new value.
     """
 
     columns: Floats
@@ -116,6 +121,8 @@ class Rows:
     used: Bools | None
     frame: Any = field(default=None, repr=False, compare=False)
     frame_columns: tuple[Hashable, ...] | None = field(default=None, repr=False, compare=False)
+    panel: PanelIndex | None = None
+    noise_codes: Ints | None = None
 
     @property
     def used_index(self) -> pd.Index:

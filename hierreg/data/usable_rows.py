@@ -204,6 +204,14 @@ class UsableRows:
         index = table.index.view()  # The caller may yet rename the original.
         return Rows(columns, endog, codes, weights, offset, index, self.used, frame, read)
 
+    def has(self, name: str) -> bool:
+        """Whether the extra `name` was given."""
+        return name in self._extras
+
+    def labels(self, name: str) -> Column:
+        """An extra that holds labels, such as the panel's unit, on the usable rows."""
+        return self.view.select(self._extras[name])
+
     def _extra(self, name: str) -> Floats | None:
         if name not in self._extras:
             return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -31,6 +32,7 @@ from hierreg.formula.encoder import Encoder
 from hierreg.formula.expression import Expression
 from hierreg.formula.limits import check_size
 from hierreg.formula.model_matrix import Variable, VariableColumn
+from hierreg.formula.panel_arguments import PlacedRows, label_training_rows
 from hierreg.formula.weights_offset import source_of
 
 _DEFAULTS = ModelCall()
@@ -52,8 +54,12 @@ def from_arrays(
         raise DataError("Both endog and exog are needed.")
     if groups is None and exog_group is not None:
         raise OptionError("exog_group needs groups= to vary by.")
-    if any(isinstance(given, str) for given in (groups, *call.extras.values())):
-        raise OptionError("Without a formula, groups, weights and offset are arrays, not names.")
+    if any(
+        isinstance(given, str) for given in (groups, *call.extras.values(), *call.labels.values())
+    ):
+        raise OptionError(
+            "Without a formula, groups, weights, offset, panel and noise_by are arrays, not names."
+        )
     endog_name, response = single(endog, "endog")
     fixed = split(exog, "exog")
     grouping = [] if groups is None else split(groups, "groups")
@@ -107,9 +113,13 @@ def from_arrays(
         tuple(name for name in factor_names if table[group_key(name)].from_categorical),
         ArraySpec(exog_names, factor_names, varying, labelled, ones),
     )
-    rows, labels = encoder.encode_table(table, call.extras, allow_empty=False)
+    placed = PlacedRows.learn(call.labels, table)
+    usable, values = encoder.select_training(table, call.extras | call.labels)
+    usable.require_rows()
+    rows, labels = encoder.encode_selected(usable, values)
     require_groups(labels, rows.codes, None, encoder.categorical_groupers)
-    return encoder.with_labels(labels), rows
+    learned, rows = label_training_rows(call.labels, placed, usable, rows)
+    return replace(encoder.with_labels(labels), **learned), rows
 
 
 class _Columns:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from patsy import EvalEnvironment
 
 from hierreg.data.frames import InputFrame
+from hierreg.data.panel import label_arguments
 from hierreg.errors import FormulaError
 from hierreg.formula.factor_evaluation import EvaluatedExpression, ResolvedExpression, resolve_names
 from hierreg.formula.parser import Formula, parse, require_quoted
@@ -29,6 +30,9 @@ class ModelCall:
     missing : {"drop", "raise"}
     env : patsy.EvalEnvironment
         Where to find the names that are not columns. The model keeps only those that it uses.
+    panel : pair or None
+        The unit and the time, as names or arrays.
+    noise_by : str, array or None
     """
 
     formula: str = ""
@@ -36,11 +40,18 @@ class ModelCall:
     offset: Any = None
     missing: str = "drop"
     env: EvalEnvironment = field(default_factory=lambda: EvalEnvironment([]))
+    panel: Any = None
+    noise_by: Any = None
 
     @property
     def extras(self) -> dict[str, Any]:
         """The arguments that give a value per row, which R's ``model.frame`` calls extras."""
         return {"weights": self.weights, "offset": self.offset}
+
+    @property
+    def labels(self) -> dict[str, Any]:
+        """The further extras that were given, whose values are labels and not numbers."""
+        return label_arguments(self.panel, self.noise_by)
 
 
 class ExpressionKey(NamedTuple):
@@ -79,7 +90,7 @@ def resolve_call(
         roles = [each for key, each in resolved.items() if key.is_grouper]
         roles += [resolved[ExpressionKey(parsed.response)], *computed.values()]
         used = {name for each in roles for name in each.expression.columns}
-        for argument, given in extras.items():
+        for argument, given in (extras | call.labels).items():
             # A named Series counts as that column. On Dask it is added as "(weights)" or
             # "(offset)".
             named = given if isinstance(given, str) else getattr(given, "name", None)

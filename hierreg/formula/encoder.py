@@ -15,11 +15,13 @@ from hierreg.data.columns import Column, count_rows, finite_numbers
 from hierreg.data.design import Design, Rows
 from hierreg.data.frames import InputFrame
 from hierreg.data.labels import Coded, LabelLookup, check_spelling, combine, factorize
+from hierreg.data.panel import NoiseGroups, PanelSpec
 from hierreg.data.usable_rows import UsableRows, copy_floats
 from hierreg.errors import DataError, OptionError, read_option
 from hierreg.formula.array_arguments import ArraySpec
 from hierreg.formula.expression import Expression
 from hierreg.formula.model_matrix import MatrixColumn, Variable, fill
+from hierreg.formula.panel_arguments import label_new_rows, new_noise_by, new_panel
 from hierreg.formula.weights_offset import ExtraSource, for_new_rows, inputs_of, select_rows
 
 _Values = dict[Expression, Column]
@@ -50,6 +52,8 @@ class Encoder:
         The grouping columns that were Categoricals, whose spelling is therefore not questioned.
     arrays : ArraySpec or None
         Where the columns are among the arguments, for a model made from arrays.
+    panel : PanelSpec or None
+    noise_by : NoiseGroups or None
     """
 
     design: Design
@@ -62,6 +66,8 @@ class Encoder:
     missing: str
     categorical_groupers: tuple[str, ...]
     arrays: ArraySpec | None = None
+    panel: PanelSpec | None = None
+    noise_by: NoiseGroups | None = None
 
     @property
     def extras(self) -> dict[str, ExtraSource]:
@@ -103,11 +109,15 @@ class Encoder:
         new_groups: str = "prior",
         population: bool = False,
         weighted: bool = True,
+        panel: Any = None,
+        noise_by: Any = None,
+        timed: bool = False,
     ) -> Rows:
         """Read rows that are to be predicted, from the arguments of a fit's `predict`.
 
         Rows that miss a value are left out. A new group gets the code -1, and with `population`
-        every row does. With `weighted`, the model's weights are read if `data` has their columns.
+        every row does. With `weighted`, the model's weights and `noise_by` are read if `data` has
+        their columns. With `timed`, the rows must have a unit and a time.
         """
         new_groups = read_option("new_groups", new_groups, ("prior", "raise"))
         table = self._table(data, None, groups, exog_group, population)
@@ -123,13 +133,18 @@ class Encoder:
                 )
         offset = for_new_rows(offset, self.offset, "offset", table)
         extras = {"weights": weights, "offset": offset}
+        if timed or panel is not None:
+            extras |= new_panel(self.panel, panel, table)
+        if weighted or noise_by is not None:
+            extras |= new_noise_by(self.noise_by, noise_by, table)
         usable = select_rows(table, required_by(expressions), extras, training=False)
         values = _evaluate(expressions, usable)
         if population:
             codes: list[Ints] = [np.full(usable.view.size, -1, np.intp) for _ in self.groupings]
         else:
             codes = self._find_groups(values, new_groups == "raise")
-        return usable.rows(self.columns(values, usable.view.size), None, codes)
+        rows = usable.rows(self.columns(values, usable.view.size), None, codes)
+        return label_new_rows(self.panel, self.noise_by, usable, rows)
 
     def encode_batch(
         self,
@@ -148,7 +163,7 @@ class Encoder:
         if self.arrays is not None and endog is None:
             raise DataError("Further training rows need endog=.")
         table = self._table(data, endog, groups, exog_group, False)
-        rows, labels = self.encode_table(table, extras, allow_empty=True)
+        rows, labels = self.encode_selected(*self.select_training(table, extras))
         ones = self.design.intercept
         if self.arrays is not None and ones is not None and (rows.columns[ones] != 1).any():
             raise DataError(
@@ -169,13 +184,10 @@ class Encoder:
                 )
         return self._training_rows(usable, values, codes)
 
-    def encode_table(
-        self, table: InputFrame, extras: Mapping[str, Any], *, allow_empty: bool
+    def encode_selected(
+        self, usable: UsableRows, values: _Values
     ) -> tuple[Rows, tuple[pd.Index, ...]]:
-        """Like `encode_batch`, for arguments that are already gathered in one frame."""
-        usable, values = self.select_training(table, extras)
-        if not allow_empty:
-            usable.require_rows()
+        """Like `encode_batch`, for what `select_training` returned."""
         coded = number_groups(self.groupings, values)
         rows = self._training_rows(usable, values, [codes for codes, _ in coded])
         return rows, tuple(labels for _, labels in coded)
@@ -185,7 +197,7 @@ class Encoder:
     ) -> tuple[UsableRows, _Values]:
         """The rows of a table that can be fitted, and every expression's values on them."""
         expressions = [self.response, *self.predictors, *self.groupers]
-        extras = {
+        extras = dict(extras) | {
             argument: for_new_rows(extras.get(argument), source, argument, table)
             for argument, source in self.extras.items()
         }

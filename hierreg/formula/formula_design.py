@@ -6,6 +6,7 @@ each expression, lay out the columns of the fixed effects and of each bar, and f
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -32,6 +33,7 @@ from hierreg.formula.factor_evaluation import (
 )
 from hierreg.formula.limits import MAX_COLUMNS
 from hierreg.formula.model_matrix import ColumnLayout, Variable, fill
+from hierreg.formula.panel_arguments import PlacedRows, label_training_rows
 from hierreg.formula.parser import Bar, Formula
 from hierreg.formula.weights_offset import select_rows, source_of
 
@@ -40,10 +42,12 @@ def from_formula(call: ModelCall, data: Any) -> tuple[Encoder, Rows]:
     """Build the encoder of a formula, and the model matrix of the usable rows of `data`."""
     table = InputFrame(data)
     require_rows(table.size)
+    labels = call.labels
+    placed = PlacedRows.learn(labels, table)
     parsed, resolved = resolve_call(call, table)
     columns = required_by(each.expression for each in resolved.values())
     usable = select_rows(
-        table, columns, with_expressions(call.extras, resolved), missing=call.missing
+        table, columns, with_expressions(call.extras, resolved) | labels, missing=call.missing
     )
     usable.require_rows()
     evaluated, kept = evaluate_all(parsed, resolved, usable)
@@ -53,7 +57,9 @@ def from_formula(call: ModelCall, data: Any) -> tuple[Encoder, Rows]:
     size = usable.view.size
     encoder, endog, values, codes = assemble(call, parsed, evaluated, size)
     filled = fill(encoder.matrix_columns, encoder.design.names, encoder.variables, values, size)
-    return encoder, usable.rows(filled, endog, codes, keep_frame=True)
+    rows = usable.rows(filled, endog, codes, keep_frame=True)
+    learned, rows = label_training_rows(labels, placed, usable, rows)
+    return replace(encoder, **learned), rows
 
 
 def evaluate_all(

@@ -18,6 +18,11 @@ from hierreg.storage import files
 from hierreg.streaming.batches import ReducedSample, batch_of, merge_batches, reduce_batch
 
 
+def _refuse_noise_by(call: ModelCall) -> None:
+    if call.noise_by is not None:
+        raise OptionError("noise_by is not offered yet. Pass known variances as weights=.")
+
+
 class GroupedModel:
     """A model's design and its data, before any prior is chosen.
 
@@ -39,8 +44,12 @@ class GroupedModel:
         weights: Any = None,
         offset: Any = None,
         missing: str = "drop",
+        *,
+        panel: Any = None,
+        noise_by: Any = None,
     ) -> None:
-        call = ModelCall(weights=weights, offset=offset, missing=missing)
+        call = ModelCall("", weights, offset, missing, panel=panel, noise_by=noise_by)
+        _refuse_noise_by(call)
         encoded = from_arrays(endog, exog, groups, exog_group, call)
         self.sample = MemorySample(*encoded)
 
@@ -53,11 +62,20 @@ class GroupedModel:
         offset: Any = None,
         missing: str = "drop",
         eval_env: int | EvalEnvironment = 0,
+        *,
+        panel: Any = None,
+        noise_by: Any = None,
     ) -> Self:
         """Build the model from a formula; see `hierreg.ridge` for the parameters."""
         env = EvalEnvironment.capture(eval_env, reference=1)
-        call = ModelCall(formula, weights, offset, missing, env)
+        call = ModelCall(formula, weights, offset, missing, env, panel, noise_by)
+        _refuse_noise_by(call)
         if is_dask(data):
+            if call.labels:
+                raise OptionError(
+                    "panel and noise_by need the rows in memory. Pass data.compute(), or leave "
+                    "them out."
+                )
             from hierreg.streaming.dask_sample import read_sample
 
             return cls._from_sample(read_sample(call, data))
@@ -99,6 +117,11 @@ class GroupedModel:
         220.0
         """
         encoder, old = self.sample.encoder, batch_of(self.sample)
+        if encoder.panel or encoder.noise_by:
+            raise OptionError(
+                "A model with panel or noise_by cannot take further rows, as it needs all its rows "
+                "together. Build the model on all the rows."
+            )
         if mean_columns(encoder):
             raise OptionError(
                 "A model with group means cannot take further rows, as they would change the "

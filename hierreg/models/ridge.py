@@ -42,6 +42,10 @@ class HierarchicalRidge(GroupedModel):
         A known part of the response.
     missing : {"drop", "raise"}
         What to do with rows that have a missing value.
+    panel : pair of array_like of shape (n,), optional
+        Each row's unit and time; see `hierreg.ridge`.
+    noise_by : array_like of shape (n,), optional
+        Labels, each of which has a noise variance of its own.
     """
 
     def fit(
@@ -179,6 +183,9 @@ def ridge(
     offset: Any = None,
     missing: str = "drop",
     eval_env: int | EvalEnvironment = 0,
+    *,
+    panel: Any = None,
+    noise_by: Any = None,
 ) -> HierarchicalRidge:
     """Build a hierarchical ridge model from a formula.
 
@@ -197,6 +204,12 @@ def ridge(
         What to do with rows that have a missing value.
     eval_env : int or patsy.EvalEnvironment
         Where to look up the names that are not columns: 0 is the caller, 1 the caller's caller.
+    panel : (str, str), optional
+        The unit and the time, as columns or index levels: ``("state", "year")``. Times are numbers,
+        dates, periods or an ordered Categorical. The rows may be in any order, with at most one
+        for each unit and time.
+    noise_by : str, optional
+        A column, each of whose values has a noise variance of its own.
 
     Returns
     -------
@@ -212,4 +225,6 @@ def ridge(
     (11, 2)
     """
     env = EvalEnvironment.capture(eval_env, reference=1)
-    return HierarchicalRidge.from_formula(formula, data, weights, offset, missing, env)
+    return HierarchicalRidge.from_formula(
+        formula, data, weights, offset, missing, env, panel=panel, noise_by=noise_by
+    )

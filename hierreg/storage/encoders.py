@@ -6,6 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 from hierreg.data.design import Design, Factor
+from hierreg.data.panel import NoiseGroups, PanelSpec
+from hierreg.data.timeline import Timeline
 from hierreg.errors import StorageError
 from hierreg.formula.array_arguments import ArraySpec
 from hierreg.formula.encoder import Encoder
@@ -68,6 +70,8 @@ def write_encoder(encoder: Encoder) -> State:
             "labelled": spec.labelled,
             "ones": spec.ones,
         },
+        "panel": encoder.panel and _write_panel(encoder.panel),
+        "noise_by": encoder.noise_by and pack([encoder.noise_by.column, encoder.noise_by.labels]),
     }
 
 
@@ -131,7 +135,31 @@ def _read_encoder(state: State, namespace: Any) -> Encoder:
             spec["labelled"],
             spec["ones"],
         ),
+        panel=_read_panel(state["panel"]) if state.get("panel") else None,
+        noise_by=NoiseGroups(*unpack(state["noise_by"])) if state.get("noise_by") else None,
     )
+
+
+def _write_panel(panel: PanelSpec) -> State:
+    timeline = panel.timeline
+    return {
+        "unit": panel.unit,
+        "time": panel.time,
+        "units": pack(panel.units),
+        "times": pack(timeline.times),
+        "time_name": timeline.name,
+        "counted_in": timeline.unit,
+        "origin": timeline.origin,
+        "step": timeline.step,
+    }
+
+
+def _read_panel(state: State) -> PanelSpec:
+    times = unpack(state["times"])
+    timeline = Timeline(
+        state["time_name"], times, state["counted_in"], state["origin"], state["step"]
+    )
+    return PanelSpec(state["unit"], state["time"], unpack(state["units"]), timeline)
 
 
 def _write_extra(source: ExtraSource) -> Any:

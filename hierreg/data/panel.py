@@ -1,0 +1,187 @@
+"""Read `panel=(unit, time)` and `noise_by=`: the per-row arguments that are labels.
+
+The encoder keeps a `PanelSpec` and a `NoiseGroups`, which say where the labels came from and what
+their codes mean. The codes themselves are in `Rows`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hierreg.arrays import Ints
+from hierreg.data.columns import Column, count_rows, plain_index
+from hierreg.data.labels import Coded, LabelLookup, factorize
+from hierreg.data.spelling import Spellings
+from hierreg.data.timeline import Timeline
+from hierreg.errors import DataError, OptionError
+
+# The names of the arguments, among the extras and in messages.
+UNIT, TIME, NOISE_BY = "panel's unit", "panel's time", "noise_by"
+
+
+@dataclass(frozen=True, eq=False)
+class PanelIndex:
+    """The unit and the period of n rows, which may be in any order.
+
+    Attributes
+    ----------
+    units : (n,) int array
+        Positions in `PanelSpec.units`. Units that the model has not seen follow after those.
+    periods : (n,) int array
+        Consecutive times differ by one; see `Timeline`.
+    """
+
+    units: Ints
+    periods: Ints
+
+    @cached_property
+    def order(self) -> Ints:
+        """(n,): the positions that sort the rows by unit, and by period within each unit."""
+        steps = np.diff(self.units)
+        if ((steps > 0) | ((steps == 0) & (np.diff(self.periods) >= 0))).all():
+            return np.arange(len(self.units))
+        return np.lexsort((self.periods, self.units))
+
+    def take(self, rows: Any) -> PanelIndex:
+        """Select rows, by mask or by position."""
+        return PanelIndex(self.units[rows], self.periods[rows])
+
+    def require_distinct(self, spec: PanelSpec, times: Column, index: pd.Index) -> None:
+        """Refuse two rows for one unit and time, and show them by their `times` and `index`."""
+        order = self.order
+        same = (np.diff(self.units[order]) == 0) & (np.diff(self.periods[order]) == 0)
+        if not same.any():
+            return
+        shown = []
+        for at in np.flatnonzero(same)[:3]:
+            pair = order[at : at + 2]
+            unit = spec.units[self.units[pair[:1]]].item()
+            first, second = index[pair].tolist()
+            time = times.take(pair).decoded()[0]
+            shown.append(f"{unit!r} at {time}, in the rows {first!r} and {second!r}")
+        raise DataError(
+            f"A panel has one row for each unit and time, but the pair is repeated in "
+            f"{count_rows(same)}: {'; '.join(shown)}. Drop or average the repeats. If a unit is "
+            "a combination, such as a store and a product, make one column of it."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class PanelSpec:
+    """Where a panel's units and times came from, and what their codes mean.
+
+    Attributes
+    ----------
+    unit, time : str or None
+        The names of the columns or index levels; None for an array.
+    units : pandas.Index
+        The sorted labels of the units.
+    timeline : Timeline
+    """
+
+    unit: str | None
+    time: str | None
+    units: pd.Index
+    timeline: Timeline
+
+    def index_of(self, units: Column, times: Column) -> PanelIndex:
+        """The codes of new rows without missing labels."""
+        name = self.unit or f"The {UNIT}"
+        own, labels = factorize(units, name, sort=False)
+        found = self._lookup.find([(np.arange(len(labels)), labels)], name)
+        if (new := found < 0).any():
+            if not units.from_categorical:
+                self._lookup.refuse_respelled(0, labels, name)
+            found[new] = len(self.units) + np.arange(np.count_nonzero(new))
+        return PanelIndex(found.take(own), self.timeline.periods(times))
+
+    @cached_property
+    def _lookup(self) -> LabelLookup:
+        return LabelLookup(self.units)
+
+
+@dataclass(frozen=True, eq=False)
+class NoiseGroups:
+    """The values of `noise_by`, each of which has a noise variance of its own.
+
+    Attributes
+    ----------
+    column : str or None
+        The name of the column or index level; None for an array.
+    labels : pandas.Index
+        Sorted, or in a Categorical's own order.
+    """
+
+    column: str | None
+    labels: pd.Index
+
+    def codes_of(self, values: Column) -> Ints:
+        """(n,): the positions of new rows' values in `labels`; -1 for one that is not there."""
+        name = self.column or NOISE_BY
+        return LabelLookup(self.labels).find([factorize(values, name, sort=False)], name)
+
+
+def label_arguments(panel: Any, noise_by: Any) -> dict[str, Any]:
+    """The arguments that were given, under the names by which `UsableRows` knows them."""
+    arguments = {} if noise_by is None else {NOISE_BY: noise_by}
+    if panel is None:
+        return arguments
+    if isinstance(panel, pd.MultiIndex):
+        panel = [panel.get_level_values(level) for level in range(panel.nlevels)]
+    elif isinstance(panel, pd.DataFrame):
+        panel = [values for _, values in panel.items()]
+    is_pair = isinstance(panel, tuple | list) and len(panel) == 2
+    if not is_pair or not all(isinstance(each, str) or np.ndim(each) for each in panel):
+        raise OptionError(
+            "panel must be a pair of the unit and the time, such as panel=('state', 'year'): "
+            "two names of columns or index levels, or two arrays."
+        )
+    if isinstance(panel[0], str) and isinstance(panel[1], str) and panel[0] == panel[1]:
+        raise OptionError(f"panel names {panel[0]!r} as both the unit and the time.")
+    return {UNIT: panel[0], TIME: panel[1], **arguments}
+
+
+def learn_panel(
+    given: dict[str, Any], units: Column, times: Column, index: pd.Index
+) -> tuple[PanelSpec, PanelIndex, Ints | None]:
+    """Code the training data's rows that have a unit and a time, whether they are fitted or not.
+
+    A row that lacks only its response still shows that its period exists. Also returns the
+    positions of the coded rows, or None if they are all the rows.
+    """
+    unit, time = (name_of(given[key]) for key in (UNIT, TIME))
+    timeline = Timeline.learn(times, time or f"The {TIME}")
+    placed = placed_rows(units, times)
+    if placed is not None:
+        units, times, index = units.take(placed), times.take(placed), index[placed]
+    codes, labels = learn_labels(units, unit or f"The {UNIT}")
+    spec, coded = (
+        PanelSpec(unit, time, labels, timeline),
+        PanelIndex(codes, timeline.periods(times)),
+    )
+    coded.require_distinct(spec, times, index)
+    return spec, coded, placed
+
+
+def placed_rows(units: Column, times: Column) -> Ints | None:
+    """The positions of the rows that have both a unit and a time; None if all have."""
+    masks = [column.missing for column in (units, times) if column.missing is not None]
+    return np.flatnonzero(~np.logical_or.reduce(masks)) if masks else None
+
+
+def learn_labels(column: Column, name: str) -> Coded:
+    """Factorise a column without missing rows, refusing labels that differ only in spelling."""
+    codes, labels = factorize(column, name, sort=not column.from_categorical)
+    if not column.from_categorical:
+        Spellings(labels).require_distinct(name)
+    return codes, plain_index(labels)
+
+
+def name_of(given: Any) -> str | None:
+    """The column that an argument names; None for an array."""
+    return given if isinstance(given, str) else None
