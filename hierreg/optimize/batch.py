@@ -27,6 +27,8 @@ _MAX_STEPS = 40
 _SHORTFALL = 1e-11
 # A standard deviation this small beside the groups' sampling error is zero.
 _ZERO = 1e-4
+# An optimum with fewer residual degrees of freedom may be one at σ² = 0.
+_LEAST_RESIDUAL_DF = 1.0
 
 
 @dataclass(frozen=True)
@@ -35,15 +37,18 @@ class Optima:
 
     Attributes
     ----------
-    beta : (B, p) array
+    beta, beta_errors : (B, p) array
+        The fixed effects, and their standard errors over σ.
     cov_factors : (B, q, q) array
         The relative covariance factors, in the user's units.
     scale, deviance : (B,) array
         The deviance is without the weights' constant.
     converged : (B,) bool array
+        False too at an optimum with next to no noise, which the main search must judge.
     """
 
     beta: Floats
+    beta_errors: Floats
     cov_factors: Floats
     scale: Floats
     deviance: Floats
@@ -97,13 +102,13 @@ class BatchedSearch:
         thetas = np.repeat(block_diag(*start)[None], n, axis=0)
         steps, deviance = np.zeros_like(thetas), np.full(n, np.inf)
         r_factors = np.repeat(np.eye(len(self._targets))[None], n, axis=0)
-        converged = np.zeros(n, dtype=bool)
+        converged, residual_df = np.zeros(n, dtype=bool), np.zeros(n)
         active: Ints = np.arange(n)
         for _ in range(_MAX_STEPS):
             trials, changes = self._local_coords(thetas[active] + steps[active])
             # A resample may have collinear columns; its numbers are then not finite, and unused.
             with np.errstate(all="ignore"):
-                values, factors, gradient, hessian = self._evaluate(active, trials, changes)
+                values, factors, df, gradient, hessian = self._evaluate(active, trials, changes)
             usable = np.isfinite(values) & np.isfinite(hessian).all(axis=(1, 2))
             fell = usable & (values < deviance[active] + 1e-13 * (np.abs(values) + 1))
             curvatures, vectors = np.linalg.eigh(hessian[fell])
@@ -112,6 +117,7 @@ class BatchedSearch:
             moves = np.einsum("bij,bj->bi", vectors, moves)
             moved = active[fell]
             thetas[moved], deviance[moved] = trials[fell], values[fell]
+            residual_df[moved] = df[fell]
             r_factors[moved], converged[moved] = factors[fell], shortfall < _SHORTFALL
             steps[active] *= BACKTRACK
             steps[moved] = np.einsum("bi,bist->bst", moves, changes[fell])
@@ -120,12 +126,14 @@ class BatchedSearch:
                 break
         flat = self._space.flat
         coordinates = np.linalg.solve(r_factors[:, :-1, :-1], r_factors[:, :-1, -1:])[..., 0]
+        loadings = flat.directions @ np.linalg.inv(r_factors[:, :-1, :-1])
         return Optima(
             beta=flat.origin + coordinates @ flat.directions.T,
+            beta_errors=np.linalg.norm(loadings, axis=2),
             cov_factors=_cov_factors(self._local_coords(thetas, _ZERO)[0], self._to_user),
             scale=r_factors[:, -1, -1] ** 2 / self._n_free,
             deviance=deviance,
-            converged=converged,
+            converged=converged & (residual_df > _LEAST_RESIDUAL_DF),
         )
 
     def _local_coords(self, thetas: Floats, zero: float = 0.0) -> tuple[Floats, Floats]:
@@ -142,8 +150,8 @@ class BatchedSearch:
 
     def _evaluate(
         self, active: Ints, thetas: Floats, changes: Floats
-    ) -> tuple[Floats, Floats, Floats, Floats]:
-        """The (B,) deviances, β's (B, m, m) R factors, and the gradients and Hessians."""
+    ) -> tuple[Floats, Floats, Floats, Floats, Floats]:
+        """The (B,) deviances, β's (B, m, m) R factors, the residual df, gradients and Hessians."""
         z, targets = self._z.take(active, axis=2), self._targets.take(active, axis=2)
         (q, v, n, n_groups), m, n_free = z.shape, len(targets), self._n_free[active]
         cov_factors = _cov_factors(thetas, self._to_whitened)
@@ -168,6 +176,9 @@ class BatchedSearch:
         own = inner(z, z).reshape(q, q, n, n_groups)
         by_entries, misfit, curvature = self._derivatives(own, loadings)
         curvature -= misfit[:, :, None] * misfit[:, None] / n_free[:, None, None]
+        # tr(Ψ misfit) is n_free times the penalty's share of the penalised RSS.
+        covariances = (cov_factors @ cov_factors.swapaxes(1, 2)).reshape(n, -1)
+        residual_df = n_free - np.einsum("be,be->b", covariances, misfit)
 
         changes = _cov_factors(changes, self._to_whitened)
         halves = changes @ cov_factors.swapaxes(1, 2)[:, None]
@@ -175,7 +186,8 @@ class BatchedSearch:
         weighted = (by_entries.reshape(n, 1, q, q) @ changes).reshape(jacobian.shape)
         second_order = 2 * weighted @ changes.reshape(jacobian.shape).swapaxes(1, 2)
         hessian = jacobian @ curvature @ jacobian.swapaxes(1, 2) + second_order
-        return values, factors.T, np.einsum("bie,be->bi", jacobian, by_entries), hessian
+        gradient = np.einsum("bie,be->bi", jacobian, by_entries)
+        return values, factors.T, residual_df, gradient, hessian
 
     def _derivatives(self, own: Floats, loadings: Floats) -> tuple[Floats, Floats, Floats]:
         """From (q, q, B, G) Z'V⁻¹Z and (q, m, B, G) Z'V⁻¹C, with the residual last in C.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -19,8 +20,7 @@ def _percentiles(draws: pd.DataFrame, alpha: float) -> pd.DataFrame:
     """The percentile interval of each column, with the bounds in the columns 0 and 1."""
     check_alpha(alpha)
     levels = [alpha / 2, 1 - alpha / 2]
-    # Failed replicates are rows of NaN, and aliased coefficients are columns of NaN.
-    fitted = draws[draws.notna().any(axis=1) | draws.isna().all(axis=None)]
+    fitted = draws.dropna(how="all")
     bounds = np.quantile(fitted.to_numpy(), levels, axis=0, method="weibull")
     return pd.DataFrame(bounds.T, draws.columns)
 
@@ -38,8 +38,10 @@ class Bootstrap(Printable):
         The estimated prior variances by (block, term), and σ² as ("noise", "scale").
     correlations : pandas.DataFrame
         The estimated correlations by (block, term, other); NaN where a variance is zero.
-    original_params, original_variances : pandas.Series
-        The estimates from the data themselves.
+    tvalues : pandas.DataFrame
+        Each replicate's β less the original's, over the replicate's own model-based standard error.
+    original_params, original_bse, original_variances : pandas.Series
+        The estimates from the data themselves. The standard errors are computed as in `tvalues`.
     notes : tuple of str
     """
 
@@ -47,7 +49,9 @@ class Bootstrap(Printable):
     params: pd.DataFrame
     variances: pd.DataFrame
     correlations: pd.DataFrame
+    tvalues: pd.DataFrame
     original_params: pd.Series
+    original_bse: pd.Series
     original_variances: pd.Series
     notes: tuple[str, ...]
 
@@ -66,23 +70,32 @@ class Bootstrap(Printable):
         return self.params.cov()
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return percentile intervals for β at the level 1 - alpha, in the columns 0 and 1."""
-        return _percentiles(self.params, alpha)
+        """Return symmetric bootstrap-t intervals for β (Hall, 1988), in the columns 0 and 1.
+
+        Each is the estimate plus or minus its standard error times the 1 - alpha quantile of the
+        absolute `tvalues`. Unlike percentiles of `params`, this allows for the sampling error of
+        the variance components, which matters with few groups.
+        """
+        check_alpha(alpha)
+        n_fitted = len(self.params) - self.n_failed
+        rank = min(n_fitted, math.ceil((n_fitted + 1) * (1 - alpha) - 1e-9))
+        # Failed replicates are NaN, which sorts last.
+        critical = np.sort(np.abs(self.tvalues.to_numpy()), axis=0)[rank - 1]
+        margin = self.original_bse * np.where(self.original_bse > 0, critical, 0)
+        return pd.DataFrame({0: self.original_params - margin, 1: self.original_params + margin})
 
     def variances_conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return percentile intervals for `variances`, in the columns 0 and 1."""
         return _percentiles(self.variances, alpha)
 
     def summary(self, alpha: float = 0.05) -> Summary:
-        """Return a report with percentile intervals at the level 1 - alpha."""
+        """Return a report with the intervals of `conf_int` and `variances_conf_int`."""
         tables = []
-        for title, draws, original in [
-            ("Global coefficients", self.params, self.original_params),
-            ("Variances", self.variances, self.original_variances),
+        for title, draws, original, bounds in [
+            ("Global coefficients", self.params, self.original_params, self.conf_int(alpha)),
+            ("Variances", self.variances, self.original_variances, self.variances_conf_int(alpha)),
         ]:
-            numbers = np.column_stack(
-                [original, draws.mean(), draws.std(), _percentiles(draws, alpha)]
-            )
+            numbers = np.column_stack([original, draws.mean(), draws.std(), bounds])
             rows: list[list[Cell]] = [
                 [": ".join(key) if isinstance(key, tuple) else label(key), *evenly(row, 4, row[2])]
                 for key, row in zip(draws.columns, numbers, strict=True)

@@ -214,10 +214,10 @@ class Resampling(RidgeCore):
 
     def _label_replicates(self, kind: str, rows: Floats) -> Bootstrap:
         """Turn the bootstrap's array, with a row per replicate, into labelled tables with notes."""
-        from hierreg.inference.resampling.refitter import unpack
+        from hierreg.inference.resampling.refitter import plug_in_errors, unpack
         from hierreg.results.draws import Bootstrap
 
-        scale, beta, of_beta, covariances = unpack(self._fit.design, rows)
+        scale, beta, errors, of_beta, covariances = unpack(self._fit.design, rows)
         relative = [*(part.diagonal(axis1=1, axis2=2) for part in covariances), of_beta]
         variances = [scale * relative[c.block][:, j] for c, j in self._estimated_variances.values()]
         correlations = {}
@@ -240,17 +240,22 @@ class Resampling(RidgeCore):
             )
             warnings.warn(notes[-1], ConvergenceWarning, stacklevel=3)
         if self._fit.priors[BETA].proper_cov_factor.any():
-            notes.append("β is penalised: the intervals show its spread, not its shrinkage bias.")
+            notes.append("β is penalised: the intervals do not correct its shrinkage bias.")
         fitted = self.prior_variances["variance"].to_dict()
         original = [*(fitted[key] for key in self._estimated_variances), self.scale]
+        mask, terms = self._coefficients.estimability.mask, self._term_index
+        differences = beta - self._coefficients.beta
+        # A coefficient that is held fixed has neither a difference nor an error.
+        with np.errstate(divide="ignore", invalid="ignore"):
+            tvalues = np.where(differences == 0, 0, differences / errors)
         return Bootstrap(
             kind,
-            pd.DataFrame(
-                self._coefficients.estimability.mask(beta), columns=self._term_index.view()
-            ),
+            pd.DataFrame(mask(beta), columns=terms.view()),
             pd.DataFrame(np.column_stack([*variances, scale]), columns=self._variance_index),
             pd.DataFrame(correlations, range(len(rows))),
+            pd.DataFrame(mask(tvalues), columns=terms.view()),
             self.params,
+            pd.Series(mask(plug_in_errors(self._fit)), terms.view()),
             pd.Series(original, self._variance_index),
             tuple(notes),
         )

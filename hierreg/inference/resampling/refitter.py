@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -98,7 +99,8 @@ class Refitter:
         )
         of_beta = np.tile(self._specification.given[-1].variances(), (len(data), 1))
         deviances = optima.deviance - [reduced.log_weights for reduced in data]
-        rows = np.column_stack([deviances, optima.scale, optima.beta, of_beta, covariances])
+        errors = np.sqrt(optima.scale)[:, None] * optima.beta_errors
+        rows = np.column_stack([deviances, optima.scale, optima.beta, errors, of_beta, covariances])
         for j in np.flatnonzero(~trusted).tolist():
             rows[j] = self.search(cells_only(self.encoder, data[j]))
         return rows
@@ -113,7 +115,12 @@ class Refitter:
                 starts = (Iterate.of_criterion(space, likelihood, start) for start in self._starts)
                 first = descend(next(starts))
                 gaps = (abs(descend(s, known=first).end.value - first.end.value) for s in starts)
-                if first.converged and all(gap <= SAME_OPTIMUM for gap in gaps):
+                # Whether an optimum without noise counts as a fit is for the search to decide.
+                if (
+                    first.converged
+                    and not first.noiseless
+                    and all(gap <= SAME_OPTIMUM for gap in gaps)
+                ):
                     return self._row_at(first.end)
         return self.search(cells_only(self.encoder, reduced))
 
@@ -143,22 +150,52 @@ class Refitter:
             return _fit_row(make_fit(self._problem(sample), solved, None))
         # With every penalty at its optimum, RSS/(n - edf) is the profiled σ², which costs nothing.
         scale = solution.penalised_rss / solution.n_free(self._method == "reml")
-        return _pack(end.value, scale, solution.beta, [*solution.priors, solution.beta_prior])
+        errors = np.sqrt(scale) * np.linalg.norm(solution.beta_loadings, axis=1)
+        priors = [*solution.priors, solution.beta_prior]
+        return _pack(end.value, scale, solution.beta, errors, priors)
+
+
+def plug_in_errors(fit: Fit) -> Floats:
+    """(p,): the model's standard errors of β, with the variance components taken as known."""
+    return np.asarray(np.sqrt(fit.scale) * np.linalg.norm(fit.beta_loadings, axis=1))
 
 
 def _fit_row(fit: Fit) -> Floats:
-    return _pack(-2 * fit.llf, fit.scale, fit.coefficients.beta, fit.priors)
+    return _pack(-2 * fit.llf, fit.scale, fit.coefficients.beta, plug_in_errors(fit), fit.priors)
 
 
-def _pack(deviance: float, scale: float, beta: Floats, priors: Sequence[Prior]) -> Floats:
+def _pack(
+    deviance: float, scale: float, beta: Floats, errors: Floats, priors: Sequence[Prior]
+) -> Floats:
     covariances = [prior.covariance().ravel() for prior in priors[:-1]]
-    return np.concatenate([[deviance, scale], beta, priors[-1].variances(), *covariances])
+    return np.concatenate([[deviance, scale], beta, errors, priors[-1].variances(), *covariances])
 
 
-def unpack(design: Design, rows: Floats) -> tuple[Floats, Floats, Floats, list[Floats]]:
-    """Split B fits into σ² (B,), β and its prior variances over σ² (B, p), and each Ψ (B, q, q)."""
+class Replicates(NamedTuple):
+    """The estimates of B fits.
+
+    Attributes
+    ----------
+    scale : (B,) array
+    beta, errors : (B, p) array
+        The fixed effects and their `plug_in_errors`.
+    beta_variances : (B, p) array
+        The prior variances of β, over σ².
+    covariances : list of (B, q, q) arrays
+        Each factor's Ψ.
+    """
+
+    scale: Floats
+    beta: Floats
+    errors: Floats
+    beta_variances: Floats
+    covariances: list[Floats]
+
+
+def unpack(design: Design, rows: Floats) -> Replicates:
+    """Take apart the (B, width) rows of a `Refitter`."""
     sizes = [len(factor.columns) for factor in design.factors]
-    ends = np.cumsum([design.n_exog, design.n_exog, *np.square(sizes)], dtype=int)
-    beta, of_beta, *flattened = np.split(rows[:, 2:], ends[:-1], axis=1)
+    ends = np.cumsum([*[design.n_exog] * 3, *np.square(sizes)], dtype=int)
+    beta, errors, beta_variances, *flattened = np.split(rows[:, 2:], ends[:-1], axis=1)
     covariances = [part.reshape(-1, q, q) for part, q in zip(flattened, sizes, strict=True)]
-    return rows[:, 1], beta, of_beta, covariances
+    return Replicates(rows[:, 1], beta, errors, beta_variances, covariances)

@@ -1,4 +1,5 @@
 import pickle
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -22,6 +23,8 @@ from tests.inference.dense_inference import panel
 from tests.oracle import DenseFit, random_problem
 from tests.reference.cases import fit_case, load_dataset
 from tests.reference.panel_cases import PANEL
+
+SIDES = np.array([[-1, 1]])
 
 
 def given_problem(layout, seed=0, n=None):
@@ -104,7 +107,7 @@ def test_picked_clusters_fit_as_the_copied_rows_do(layout, n):
     reduced = ClusterCells.from_rows(sample.reduced, sample.rows(""), clusters).pick(
         picks, as_new=True
     )
-    scale, beta, _, _ = unpack(
+    scale, beta, errors, _, _ = unpack(
         res._fit.design, Refitter(res._fit, sample.encoder, False).fit_all([reduced])
     )
     copies = pd.concat(problem.frame[clusters == g].assign(a=j) for j, g in enumerate(picks))
@@ -112,6 +115,7 @@ def test_picked_clusters_fit_as_the_copied_rows_do(layout, n):
     dense = DenseFit(replace(problem, frame=copies), np.zeros((beta.size,) * 2), penalties)
     assert_allclose(beta[0], dense.beta, rtol=1e-8)
     assert_allclose(scale[0], dense.scale, rtol=1e-8)
+    assert_allclose(errors[0] ** 2, dense.covariance.diagonal()[: beta.size], rtol=1e-8)
 
 
 @pytest.mark.parametrize(
@@ -213,7 +217,45 @@ def test_the_cluster_bootstrap_of_a_mean_has_its_textbook_variance():
     means = data.groupby("Subject").Reaction.mean()
     assert_allclose(boot.bse, means.std(ddof=0) / np.sqrt(18), rtol=0.05)
     assert_allclose(boot.cov_params(), [boot.bse**2])
-    assert_allclose(boot.conf_int(0.1), boot.params.quantile([0.05, 0.95]).T, rtol=1e-3)
+    resamples = np.random.default_rng(0).choice(means, (20_000, 18))
+    critical = np.quantile(np.abs(stats.ttest_1samp(resamples, means.mean(), axis=1)[0]), 0.9)
+    assert_allclose(boot.conf_int(0.1) - means.mean(), means.sem() * critical * SIDES, rtol=0.06)
+
+
+@pytest.mark.parametrize("method", ["reml", "ml"])
+def test_the_interval_for_a_mean_of_few_groups_is_students(method):
+    """In a balanced design the t statistic is pivotal."""
+    data = load_dataset("lme4/sleepstudy").query("Subject <= 332")
+    means = data.groupby("Subject").Reaction.mean()
+    boot = hierreg.ridge("Reaction ~ 1 | Subject", data).fit(method=method).bootstrap(4000, seed=0)
+    margin = stats.t.ppf(0.95, len(means) - 1) * means.sem()
+    assert_allclose(boot.conf_int(0.1) - means.mean(), margin * SIDES, rtol=0.1)
+
+
+def test_held_and_aliased_coefficients_have_no_spread():
+    data = load_dataset("lme4/sleepstudy").assign(again=lambda d: d.Days, held=np.arange(180) % 7)
+    model = hierreg.ridge("Reaction ~ Days + again + held + (1 | Subject)", data)
+    with warnings.catch_warnings(action="ignore"):
+        res = model.fit(lambda_beta={"held": np.inf})
+    bounds = res.bootstrap(5, seed=0).conf_int()
+    assert bounds.loc["again"].isna().all()
+    assert (bounds.loc["held"] == 0).all()
+    assert bounds.loc["Days", 0] < res.params["Days"] < bounds.loc["Days", 1]
+
+
+def test_replicates_without_noise_fail_as_their_fits_do():
+    """With two rows and two random effects per group, some replicates have their σ̂² at zero."""
+    rng, g = np.random.default_rng(2), np.repeat(np.arange(30), 2)
+    x = rng.normal(size=60)
+    y = rng.normal(size=30)[g] + rng.normal(size=30)[g] * x + 0.3 * rng.normal(size=60)
+    model = hierreg.ridge("y ~ x | g", pd.DataFrame({"y": y, "x": x, "g": g}))
+    fit, encoder = model.fit()._fit, model.sample.encoder
+    refitter, source = Refitter(fit, encoder, True), Parametric(fit, model.sample)
+    data = [source.draw(rng) for _ in range(25)]
+    searched = np.array([refitter.search(cells_only(encoder, reduced))[1] for reduced in data])
+    assert np.isnan(searched).any()
+    assert_allclose(refitter.fit_all(data)[:, 1], searched, rtol=1e-3)
+    assert_allclose([refitter.fit_one(reduced)[1] for reduced in data], searched, rtol=1e-3)
 
 
 def test_clusters_default_to_the_covariances_and_then_to_rows():
