@@ -1,6 +1,7 @@
 """Imports run one way, and `import hierreg` stays light."""
 
 import ast
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
@@ -49,6 +50,21 @@ IMPORTS = {module: set(imports(path)) for module, path in MODULES.items()}
 
 def part_of(module):
     return module.split(".")[1]
+
+
+def test_imports_run_one_way():
+    backwards = [
+        f"{module} imports {name}"
+        for module, names in IMPORTS.items()
+        for name in sorted(names & MODULES.keys())
+        if part_of(name) != part_of(module) and LEVEL[part_of(name)] >= LEVEL[part_of(module)]
+    ]
+    assert not backwards, "\n".join(backwards)
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    graph = {module: names & MODULES.keys() for module, names in IMPORTS.items()}
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(MODULES)
 
 
 @pytest.mark.parametrize("numeric", ["pls", "criteria", "optimize"])
