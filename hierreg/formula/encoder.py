@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -108,6 +108,8 @@ class Encoder:
         weights: Any = None,
         new_groups: str = "prior",
         population: bool = False,
+        factors: Collection[int] | None = None,
+        number_new: bool = False,
         weighted: bool = True,
         panel: Any = None,
         noise_by: Any = None,
@@ -118,18 +120,24 @@ class Encoder:
         Rows that miss a value are left out. A new group gets the code -1, and with `population`
         every row does. With `weighted`, the model's weights and `noise_by` are read if `data` has
         their columns. With `timed`, the rows must have a unit and a time.
+
+        If `factors` is given, only the factors at those positions are read, and the others get -1.
+        With `number_new`, new groups are told apart by codes that follow the known groups'.
         """
         new_groups = read_option("new_groups", new_groups, ("prior", "raise"))
-        table = self._table(data, None, groups, exog_group, population)
+        if population or factors is None:
+            factors = range(0 if population else len(self.groupings))
+        groupers = list(dict.fromkeys(each for k in factors for each in self.groupings[k]))
+        table = self._table(data, None, groups, exog_group, len(factors) == 0 < len(self.groupings))
         at_hand = self.weights is not True and all(n in table for n in inputs_of(self.weights))
         if weights is not None or (weighted and at_hand):
             weights = for_new_rows(weights, self.weights, "weights", table)
-        expressions = [*self.predictors, *(() if population else self.groupers)]
-        for name in () if population else columns_of(self.groupers):
+        expressions = [*self.predictors, *groupers]
+        for name in columns_of(groupers):
             if name not in table:
                 raise DataError(
                     f"The data have no column {name!r}, which the model needs for its groups. To "
-                    "predict from β alone, pass population=True."
+                    "predict from β alone, pass population=True, or name the others in factors=."
                 )
         offset = for_new_rows(offset, self.offset, "offset", table)
         extras = {"weights": weights, "offset": offset}
@@ -139,10 +147,14 @@ class Encoder:
             extras |= new_noise_by(self.noise_by, noise_by, table)
         usable = select_rows(table, required_by(expressions), extras, training=False)
         values = _evaluate(expressions, usable)
-        if population:
-            codes: list[Ints] = [np.full(usable.view.size, -1, np.intp) for _ in self.groupings]
-        else:
-            codes = self._find_groups(values, new_groups == "raise")
+        codes = [np.full(usable.view.size, -1, np.intp) for _ in self.groupings]
+        for k, found in zip(
+            factors, self._find_groups(values, new_groups == "raise", factors), strict=True
+        ):
+            if number_new and (new := found < 0).any():
+                own = number_groups([self.groupings[k]], values)[0][0]
+                found = np.where(new, own + len(self.design.factors[k].labels), found)
+            codes[k] = found
         rows = usable.rows(self.columns(values, usable.view.size), None, codes)
         return label_new_rows(self.panel, self.noise_by, usable, rows)
 
@@ -175,7 +187,7 @@ class Encoder:
     def encode_again(self, data: Any, **extras: Any) -> Rows:
         """Read training rows again, as a Dask partition is; codes refer to the model's groups."""
         usable, values = self.select_training(InputFrame(data), extras)
-        codes = self._find_groups(values, refuse_new=False)
+        codes = self._find_groups(values, False, range(len(self.groupings)))
         for factor, found in zip(self.design.factors, codes, strict=True):
             if (found < 0).any():
                 raise DataError(
@@ -253,16 +265,17 @@ class Encoder:
         endog = copy_floats(values[self.response], name)
         return usable.rows(self.columns(values, len(endog), _TO_FIT), endog, codes)
 
-    def _find_groups(self, values: _Values, refuse_new: bool) -> list[Ints]:
-        """For each grouping factor, the (n,) positions of the rows' groups; -1 for a new group."""
-        coded = {
-            grouper: factorize(values[grouper], grouper.name, sort=False)
-            for grouper in self.groupers
-        }
+    def _find_groups(self, values: _Values, refuse_new: bool, factors: Iterable[int]) -> list[Ints]:
+        """For each of these factors, the (n,) positions of the rows' groups; -1 for a new group."""
+        groupers = dict.fromkeys(grouper for k in factors for grouper in self.groupings[k])
+        coded = {each: factorize(values[each], each.name, sort=False) for each in groupers}
         found = []
-        for factor, grouping, lookup in zip(
-            self.design.factors, self.groupings, self.group_lookups, strict=True
-        ):
+        for k in factors:
+            factor, grouping, lookup = (
+                self.design.factors[k],
+                self.groupings[k],
+                self.group_lookups[k],
+            )
             columns = [coded[grouper] for grouper in grouping]
             found.append(lookup.find(columns, factor.name))
             if not (new := found[-1] < 0).any():

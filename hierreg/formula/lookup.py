@@ -28,6 +28,17 @@ def factor_position(design: Design, factor: str | None) -> int:
     return 0 if factor is None and len(names) == 1 else position(factor, names, "factor")
 
 
+def factors_used(design: Design, factors: Any, population: bool) -> list[int]:
+    """The positions of the factors whose deviations a prediction is to include."""
+    names = [each.name for each in design.factors]
+    if factors is None:
+        return [] if population else list(range(len(names)))
+    if population:
+        raise OptionError("population=True uses no factor, so leave it or factors out.")
+    wanted = factors if pd.api.types.is_list_like(factors) else [factors]
+    return sorted({position(name, names, "Each of factors") for name in wanted})
+
+
 def find_groups(factor: Factor, groups: Any) -> Ints:
     """(m,): the positions in a factor of a list of m group labels, or of every group for "all"."""
     if names_option(groups, "all"):

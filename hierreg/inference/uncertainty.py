@@ -15,8 +15,9 @@ from hierreg.errors import DataError, OptionError
 from hierreg.inference.cov_types.protocol import CovType
 from hierreg.inference.options import read_cov_options
 from hierreg.inference.prediction.prasad_rao import PrasadRao
+from hierreg.inference.prediction.smearing import Smearing
 from hierreg.linear.fit import Fit
-from hierreg.linear.sample import Sample
+from hierreg.linear.sample import MemorySample, Sample
 from hierreg.optimize.parameters import BETA
 
 # A robust variance below this share of the model's is the rounding error of a zero.
@@ -88,9 +89,16 @@ class Uncertainty:
         """What the errors of groups gain because the variance components are estimates."""
         return PrasadRao.from_fit(self.fit, self.estimator.df_noise)
 
+    @cached_property
+    def smearing(self) -> Smearing:
+        """The shape of the errors, on which predictions in the response's own units depend."""
+        if isinstance(sample := self.estimator.sample, MemorySample):
+            return Smearing.from_residuals(self.fit, sample.rows("Smearing"))
+        return Smearing.normal(self.fit)
+
     @property
-    def _standardised_covariance(self) -> Floats:
-        """(K, K)."""
+    def standardised_covariance(self) -> Floats:
+        """(K, K): the covariance of β in the standardised coordinates."""
         if self.estimator.is_plug_in:
             return self.fit.scale * np.eye(self.fit.beta_loadings.shape[1])
         return self.estimator.estimate.covariance
@@ -99,7 +107,7 @@ class Uncertainty:
     def covariance(self) -> Floats:
         """(p, p): the covariance of β."""
         loadings = self.fit.beta_loadings
-        covariance = loadings @ self._standardised_covariance @ loadings.T
+        covariance = loadings @ self.standardised_covariance @ loadings.T
         if not self.estimator.is_plug_in:
             positive = self.variance(loadings) > 0
             covariance *= np.outer(positive, positive)
@@ -120,7 +128,7 @@ class Uncertainty:
         plug_in = self.fit.scale * np.einsum("nk,nk->n", weights, weights)
         if self.estimator.is_plug_in:
             return np.asarray(plug_in)
-        variance = np.einsum("kn,kn->n", self._standardised_covariance @ weights.T, weights.T)
+        variance = np.einsum("kn,kn->n", self.standardised_covariance @ weights.T, weights.T)
         return np.where(variance > _ROUNDING * plug_in, variance, 0)
 
     def wald(self, contrasts: Floats, values: Floats) -> tuple[float, Floats]:
@@ -150,7 +158,7 @@ class Uncertainty:
             return math.nan, independent
         differences = (contrasts @ self.fit.coefficients.beta - values) / norms
         differences = np.linalg.solve(leading.T, differences[order[:rank]])
-        variances, axes = np.linalg.eigh(basis.T @ self._standardised_covariance @ basis)
+        variances, axes = np.linalg.eigh(basis.T @ self.standardised_covariance @ basis)
         if variances[0] < _ROUNDING * max(variances[-1], self.fit.scale):
             raise DataError(self.estimator.why_singular(rank))
         return float(np.square(differences @ axes) @ (1 / variances)), independent

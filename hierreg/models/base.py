@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 from patsy import EvalEnvironment
 
+from hierreg.arrays import Floats
 from hierreg.data.frames import is_dask
 from hierreg.errors import OptionError
 from hierreg.formula.array_design import from_arrays
@@ -21,6 +22,12 @@ from hierreg.streaming.batches import ReducedSample, batch_of, merge_batches, re
 def _refuse_noise_by(call: ModelCall) -> None:
     if call.noise_by is not None:
         raise OptionError("noise_by is not offered yet. Pass known variances as weights=.")
+
+
+def _read_only(values: Floats) -> Floats:
+    view = values.view()
+    view.flags.writeable = False
+    return view
 
 
 class GroupedModel:
@@ -178,6 +185,18 @@ class GroupedModel:
     def exog_names(self) -> list[str]:
         """The names of β's columns."""
         return self.sample.encoder.design.exog_names
+
+    @property
+    def endog(self) -> Floats:
+        """The (nobs,) response of the rows used, with any offset still in it; read-only."""
+        endog = self.sample.rows("endog").endog
+        assert endog is not None
+        return _read_only(endog)
+
+    @property
+    def exog(self) -> Floats:
+        """The (nobs, p) model matrix of β for the rows used, as in `exog_names`; read-only."""
+        return _read_only(self.sample.rows("exog").columns[: len(self.exog_names)].T)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.formula or self.endog_names}>"

@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 import os
 from abc import abstractmethod
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property, partial
 from typing import Any, Generic, TypeVar
 
@@ -18,7 +17,13 @@ from hierreg.data.design import Rows
 from hierreg.data.frames import is_dask
 from hierreg.errors import OptionError, listing
 from hierreg.formula.encoder import Encoder
-from hierreg.inference.prediction.combinations import group_values, linear_predictor, predictions
+from hierreg.formula.lookup import factors_used
+from hierreg.inference.prediction.combinations import (
+    group_values,
+    linear_predictor,
+    predictions,
+    with_factors,
+)
 from hierreg.linear.fit import Coefficients
 from hierreg.optimize.parameters import BETA
 from hierreg.results.model import Model
@@ -202,6 +207,9 @@ class Results(ReadOnly, Generic[FactorT]):
         offset: Any = None,
         new_groups: str = "prior",
         population: bool = False,
+        factors: str | Sequence[str] | None = None,
+        retransform: bool = False,
+        weights: Any = None,
     ) -> pd.Series:
         """Predict the response, with δᵢ for the groups that the fit has seen.
 
@@ -217,6 +225,15 @@ class Results(ReadOnly, Generic[FactorT]):
             Whether a group that the fit has not seen gets δ = 0 or an error.
         population : bool
             Predict from β alone; no group labels are needed.
+        factors : str or list of str, optional
+            Use the deviations of these grouping factors only, as lme4's `re.form` does. The
+            labels of the others are not needed.
+        retransform : bool
+            Where the formula's response is a log or a root, such as ``np.log(y)``, give the
+            expected y itself. It averages over the noise, and over the deviations of new groups
+            and of factors that are left out.
+        weights : str or array_like, optional
+            With `retransform`, the precision of each new row; by default the model's column.
 
         Returns
         -------
@@ -225,32 +242,48 @@ class Results(ReadOnly, Generic[FactorT]):
             data cannot estimate, as in an empty cell. For rows on Dask it is a lazy Dask Series.
         """
         sample = self._model.sample
+        used = factors_used(sample.encoder.design, factors, population)
+        if weights is not None and not retransform:
+            raise OptionError("weights change a prediction only with retransform=True.")
+        mean = self._retransformed() if retransform else partial(predictions, self._coefficients)
         if data is None:
-            if any(given is not None for given in (groups, exog_group, offset)):
-                raise OptionError("groups, exog_group and offset describe new rows: pass data too.")
-            fitted = partial(_fitted, self._coefficients, population=population)
-            return sample.map_rows(fitted, "predict() without data")
+            if any(given is not None for given in (groups, exog_group, offset, weights)):
+                raise OptionError(
+                    "groups, exog_group, offset and weights describe new rows: pass data too."
+                )
+            return sample.map_rows(partial(_predict_training, mean, used), "predict() without data")
         predict = partial(
             _predict,
-            self._coefficients,
+            mean,
             sample.encoder,
             groups=groups,
             exog_group=exog_group,
             new_groups=new_groups,
-            population=population,
+            factors=used,
+            # Otherwise a prediction does not depend on the weight, which a future row may lack.
+            weighted=retransform,
         )
         if not is_dask(data):
-            return predict(data, offset=offset)
+            return predict(data, offset=offset, weights=weights)
         from hierreg.formula.group_means import mean_columns
         from hierreg.streaming.dask_frame import PartitionedFrame
 
-        if mean_columns(sample.encoder) and (population or new_groups != "raise"):
+        if mean_columns(sample.encoder) and (
+            len(used) < len(self._factors) or new_groups != "raise"
+        ):
             raise OptionError(
                 "This fit has group means as predictors, and a new group's would differ between "
                 "partitions. Predict known groups with new_groups='raise', or rows in memory."
             )
-        frame = PartitionedFrame(data, offset=offset)
+        frame = PartitionedFrame(data, offset=offset, weights=weights)
         return frame.map(sample.encoder, lambda rows: predict(rows.data, **rows.extras))
+
+    def _retransformed(self) -> Callable[[Rows], Floats]:
+        """The function that gives rows' expected responses in their own units."""
+        raise OptionError(
+            "retransform=True needs the variances of a ridge fit, which a lasso lacks. Fit "
+            "hierreg.ridge with the terms that the lasso keeps."
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit to a file that `hierreg.load` opens, in this and every later release.
@@ -313,23 +346,7 @@ class Results(ReadOnly, Generic[FactorT]):
         return f"<{type(self).__name__}: {design.formula or design.endog_name}; see summary()>"
 
 
-def training_rows(model: Model, purpose: str, population: bool) -> Rows:
-    """The model's rows. With `population` every group is marked as new, so that its δ is zero.
-
-    `purpose` names the caller in the error for a model that holds no rows.
-    """
-    rows = model.sample.rows(purpose)
-    return _without_groups(rows) if population else rows
-
-
-def _without_groups(rows: Rows) -> Rows:
-    """Mark every row's groups as new, which the code -1 does."""
-    return replace(rows, codes=tuple(np.full_like(codes, -1) for codes in rows.codes))
-
-
-def _fitted(coefficients: Coefficients, rows: Rows, population: bool = False) -> pd.Series:
-    if population:
-        return by_used_row(predictions(coefficients, _without_groups(rows)), rows)
+def _fitted(coefficients: Coefficients, rows: Rows) -> pd.Series:
     return by_used_row(linear_predictor(coefficients, rows), rows)
 
 
@@ -338,10 +355,15 @@ def _residuals(coefficients: Coefficients, rows: Rows) -> pd.Series:
     return by_used_row(rows.endog - linear_predictor(coefficients, rows), rows)
 
 
-def _predict(coefficients: Coefficients, encoder: Encoder, data: Any, **options: Any) -> pd.Series:
-    # A prediction does not depend on the row's weight, which may be unknown for a future row.
-    rows = encoder.encode(data, weighted=False, **options)
-    return by_input_row(predictions(coefficients, rows), rows)
+def _predict_training(mean: Callable[[Rows], Floats], factors: list[int], rows: Rows) -> pd.Series:
+    return by_used_row(mean(with_factors(rows, factors)), rows)
+
+
+def _predict(
+    mean: Callable[[Rows], Floats], encoder: Encoder, data: Any, **options: Any
+) -> pd.Series:
+    rows = encoder.encode(data, **options)
+    return by_input_row(mean(rows), rows)
 
 
 def by_used_row(values: Floats, rows: Rows) -> pd.Series:

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import math
+import warnings
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from hierreg.arrays import Floats
+from hierreg.data.design import Rows
+from hierreg.formula.response_transform import require_transform
 from hierreg.inference.prediction.intervals import group_errors, t_quantile
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.linear.fit import Fit
@@ -20,6 +24,9 @@ from hierreg.priors import Penalty, means_in_force
 from hierreg.results.base import FactorCoefficients, Results
 from hierreg.results.model import Model
 from hierreg.results.notes import ridge_notes
+
+if TYPE_CHECKING:
+    from hierreg.inference.prediction.retransformation import Retransformer
 
 
 class FactorResults(FactorCoefficients):
@@ -254,6 +261,24 @@ class RidgeCore(Results[FactorResults]):
     @property
     def _prior_means(self) -> Floats:
         return means_in_force(self._fit.priors[BETA], self._fit.specification.prior_mean)
+
+    def _retransformer(self) -> Retransformer:
+        """What undoes the transform of the response, for ``retransform=True``."""
+        from hierreg.inference.prediction.retransformation import Retransformer
+
+        encoder, uncertainty = self._model.sample.encoder, self._uncertainty
+        transform = require_transform(encoder.response)
+        # The variance is all that matters for a square root.
+        if not uncertainty.smearing.from_rows and transform.power < 0.5:
+            warnings.warn(
+                "This fit was made without its rows in memory, or saved by an earlier release, so "
+                "retransform=True takes the errors to be normal. A fit in memory allows for skew.",
+                stacklevel=3,
+            )
+        return Retransformer(uncertainty, transform, weighted=bool(encoder.weights))
+
+    def _retransformed(self) -> Callable[[Rows], Floats]:
+        return self._retransformer().mean
 
     def _by_estimable_term(self, values: Floats) -> pd.Series:
         """Label (p,) values, with NaN for the aliased columns."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -10,10 +11,14 @@ import pandas as pd
 
 from hierreg.arrays import Floats
 from hierreg.errors import OptionError
-from hierreg.formula.lookup import factor_position
-from hierreg.inference.prediction.combinations import group_contrast, group_sums, predictions
-from hierreg.inference.prediction.intervals import combination_errors, prediction_errors
-from hierreg.results.base import training_rows
+from hierreg.formula.lookup import factor_position, factors_used
+from hierreg.inference.prediction.combinations import (
+    group_contrast,
+    group_sums,
+    predictions,
+    with_factors,
+)
+from hierreg.inference.prediction.intervals import Band, combination_errors, prediction_errors
 from hierreg.results.constraints import read_groups
 from hierreg.results.core import RidgeCore, product_index
 from hierreg.results.prediction import PredictionResults
@@ -93,6 +98,8 @@ class Intervals(RidgeCore):
         weights: Any = None,
         new_groups: str = "prior",
         population: bool = False,
+        factors: str | Sequence[str] | None = None,
+        retransform: bool = False,
     ) -> PredictionResults:
         """Predict with standard errors, and intervals for the mean and for a new observation.
 
@@ -105,6 +112,11 @@ class Intervals(RidgeCore):
         population : bool
             Predict the mean over all groups, from β alone. The interval for an observation is
             then for one from a new group.
+        factors : str or list of str, optional
+            Use the deviations of these factors only. The mean is over all groups of the others.
+        retransform : bool
+            As in `predict`. All columns are then in the units of the response before its log or
+            root, and the intervals are no longer symmetric.
 
         Returns
         -------
@@ -112,6 +124,7 @@ class Intervals(RidgeCore):
             Call its `summary_frame`.
         """
         encoder = self._model.sample.encoder
+        used = factors_used(encoder.design, factors, population)
         if data is not None:
             rows = encoder.encode(
                 data,
@@ -120,21 +133,28 @@ class Intervals(RidgeCore):
                 offset=offset,
                 weights=weights,
                 new_groups=new_groups,
-                population=population,
+                factors=used,
             )
         elif any(value is not None for value in (groups, exog_group, offset, weights)):
             raise OptionError("groups, exog_group, offset and weights describe data; give it too.")
         else:
-            rows = training_rows(self._model, "get_prediction() without data", population)
+            rows = with_factors(self._model.sample.rows("get_prediction() without data"), used)
             if rows.used is not None:
                 rows = replace(rows, index=rows.used_index, used=None)
-        of_mean, of_obs = prediction_errors(self._uncertainty, rows, population)
+        averaged = [k for k in range(len(self._factors)) if k not in used]
+        mean = predictions(self._coefficients, rows)
+        errors = prediction_errors(self._uncertainty, rows, averaged)
+        of_mean, of_obs = (Band(mean, each) for each in errors)
+        if retransform:
+            retransformer = self._retransformer()
+            mean = retransformer.mean(rows)
+            of_mean, of_obs = retransformer.bands(rows, of_mean, of_obs, averaged)
         noise_is_known = rows.weights is not None or not encoder.weights
         return PredictionResults(
             replace(rows, frame=None),
-            predictions(self._coefficients, rows),
+            mean,
             (of_mean, of_obs if noise_is_known else None),
-            [] if population else list(self.factors),
+            {self._factors[k].name: k for k in used},
         )
 
     def _interval_table(self, sums: csr_array, index: pd.Index, alpha: float) -> pd.DataFrame:

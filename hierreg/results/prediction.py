@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,8 @@ import pandas as pd
 from hierreg.arrays import Floats
 from hierreg.data.design import Rows
 from hierreg.errors import OptionError
-from hierreg.inference.prediction.intervals import StandardErrors
+from hierreg.inference.prediction.intervals import Band
+from hierreg.inference.prediction.row_variances import unknown_weights
 from hierreg.results.base import ReadOnly, by_input_row
 
 
@@ -25,11 +26,11 @@ class PredictionResults(ReadOnly):
         self,
         rows: Rows,
         mean: Floats,
-        errors: tuple[StandardErrors, StandardErrors | None],
-        factors: Sequence[str],
+        bands: tuple[Band, Band | None],
+        factors: Mapping[str, int],
     ) -> None:
         self._rows, self._mean, self._factors = rows, mean, factors
-        self._of_mean, self._of_obs = errors
+        self._of_mean, self._of_obs = bands
 
     @property
     def predicted_mean(self) -> pd.Series:
@@ -44,13 +45,15 @@ class PredictionResults(ReadOnly):
     @property
     def se_obs(self) -> pd.Series:
         """The standard errors as predictions of a new observation."""
-        return self._label(self._errors(obs=True).se)
+        return self._label(self._band(obs=True).se)
 
     @property
     def new_groups(self) -> pd.DataFrame:
         """For each factor, whether the row's group is one that the fit has not seen."""
-        pairs = zip(self._factors, self._rows.codes, strict=False)
-        marks = {name: self._aligned(1.0 * (codes < 0)) == 1 for name, codes in pairs}
+        codes = self._rows.codes
+        marks = {
+            name: self._aligned(1.0 * (codes[k] < 0)) == 1 for name, k in self._factors.items()
+        }
         return pd.DataFrame(marks, self._rows.index.view(), dtype=bool)
 
     def conf_int(self, obs: bool = False, alpha: float = 0.05) -> pd.DataFrame:
@@ -70,7 +73,7 @@ class PredictionResults(ReadOnly):
         """
         if not isinstance(obs, bool | np.bool_):
             raise OptionError(f"obs must be True or False, not {obs!r}. Give alpha by keyword.")
-        return self._table(dict(enumerate(self._bounds(self._errors(obs), alpha))))
+        return self._table(dict(enumerate(self._band(obs).bounds(alpha))))
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the predictions with both kinds of interval.
@@ -88,23 +91,17 @@ class PredictionResults(ReadOnly):
             model has weights and the rows have none.
         """
         columns = {"mean": self._mean, "mean_se": self._of_mean.se}
-        for kind, errors in (("mean", self._of_mean), ("obs", self._of_obs)):
-            columns[f"{kind}_ci_lower"], columns[f"{kind}_ci_upper"] = self._bounds(errors, alpha)
+        for kind, band in (("mean", self._of_mean), ("obs", self._of_obs)):
+            bounds = band.bounds(alpha) if band else [np.full(len(self._mean), np.nan)] * 2
+            columns[f"{kind}_ci_lower"], columns[f"{kind}_ci_upper"] = bounds
         return self._table(columns).assign(new_group=self.new_groups.to_numpy(bool).any(axis=1))
 
-    def _bounds(self, errors: StandardErrors | None, alpha: float) -> tuple[Floats, Floats]:
-        margin = np.nan if errors is None else errors.margin(alpha)
-        return self._mean - margin, self._mean + margin
-
-    def _errors(self, obs: bool) -> StandardErrors:
-        """The errors for the mean or, with `obs`, for a new observation."""
-        errors = self._of_obs if obs else self._of_mean
-        if errors is None:
-            raise OptionError(
-                "The model has weights, so the noise of a new observation depends on its weight. "
-                "Pass weights= to get_prediction."
-            )
-        return errors
+    def _band(self, obs: bool) -> Band:
+        """The intervals for the mean or, with `obs`, for a new observation."""
+        band = self._of_obs if obs else self._of_mean
+        if band is None:
+            raise unknown_weights()
+        return band
 
     def _label(self, values: Floats) -> pd.Series:
         return by_input_row(values.copy(), self._rows)

@@ -1,4 +1,4 @@
-"""Simulation, posterior draws, bootstraps, and intervals for the variances."""
+"""Posterior draws, bootstraps, and intervals for the variances."""
 
 from __future__ import annotations
 
@@ -23,33 +23,7 @@ if TYPE_CHECKING:
 
 
 class Resampling(RidgeCore):
-    """Simulation, posterior draws, bootstraps, and intervals for the variances."""
-
-    def simulate(
-        self, nsim: int = 1, *, seed: Any = None, conditional: bool = False
-    ) -> pd.DataFrame:
-        """Draw new responses for the training rows from the fitted model.
-
-        Parameters
-        ----------
-        nsim : int
-        seed : int or numpy.random.Generator, optional
-        conditional : bool
-            Keep the fitted deviations and draw only the noise. By default the deviations are
-            drawn from their prior too, except those that have no penalty.
-
-        Returns
-        -------
-        pandas.DataFrame
-            With the index of `fittedvalues`, and a column per simulation.
-        """
-        from hierreg.inference.resampling.replicates import check_count, generator_for
-        from hierreg.inference.resampling.simulation import ResponseModel
-
-        size, generator = check_count(nsim, "nsim", 1), generator_for(seed)
-        rows, model = self._model.sample.rows("simulate"), ResponseModel(self._fit, conditional)
-        draws = np.array([model.response(rows, generator) for _ in range(size)])
-        return pd.DataFrame(draws.T, self.fittedvalues.index, copy=False)
+    """Posterior draws, bootstraps, and intervals for the variances."""
 
     def sample_posterior(
         self, size: int = 1000, *, seed: Any = None, groups: Any = None

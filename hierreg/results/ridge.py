@@ -9,11 +9,19 @@ from hierreg.results.model_choice import ModelChoice
 from hierreg.results.panel import PanelMethods
 from hierreg.results.reporting import RidgeReporting
 from hierreg.results.resampling import Resampling
+from hierreg.results.simulation import Simulation
 from hierreg.storage.files import SavedRidgeFit
 
 
 class HierarchicalRidgeResults(
-    RidgeReporting, Hypotheses, Intervals, PanelMethods, ModelChoice, Resampling, Diagnostics
+    RidgeReporting,
+    Hypotheses,
+    Intervals,
+    PanelMethods,
+    ModelChoice,
+    Resampling,
+    Simulation,
+    Diagnostics,
 ):
     """A fitted hierarchical ridge regression, as `HierarchicalRidge.fit` returns it.
 

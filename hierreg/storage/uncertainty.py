@@ -8,12 +8,14 @@ from __future__ import annotations
 import numpy as np
 
 from hierreg.errors import StorageError
+from hierreg.formula.response_transform import find_transform
 from hierreg.inference.cov_types.table import COV_TYPES
 from hierreg.inference.df.estimate import CovarianceEstimate, FixedDf
 from hierreg.inference.df.kenward_roger import KenwardRoger
 from hierreg.inference.df.lowered import LoweredSatterthwaite
 from hierreg.inference.df.satterthwaite import Satterthwaite
 from hierreg.inference.prediction.prasad_rao import PrasadRao
+from hierreg.inference.prediction.smearing import Shape, Smearing
 from hierreg.inference.robust.sandwich import Sandwich
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.linear.fit import Fit
@@ -25,6 +27,7 @@ from hierreg.storage.records import read_posterior, write_posterior
 def write_uncertainty(uncertainty: Uncertainty) -> State:
     """Compute all that needs the rows, and describe it."""
     estimator = uncertainty.estimator
+    can_retransform = find_transform(estimator.sample.encoder.response) is not None
     return {
         "cov_type": estimator.name,
         "df_method": estimator.asked_df_method,
@@ -35,6 +38,7 @@ def write_uncertainty(uncertainty: Uncertainty) -> State:
         "df_params": uncertainty.df_params,
         "approximation": _write_estimate(estimator.estimate),
         "allowance": _write_prasad_rao(uncertainty.prasad_rao),
+        "smearing": _write_smearing(uncertainty.smearing) if can_retransform else None,
     }
 
 
@@ -48,7 +52,23 @@ def read_uncertainty(state: State, fit: Fit, sample: Sample) -> Uncertainty:
     uncertainty = Uncertainty(estimator)
     uncertainty.df_params = state["df_params"]
     uncertainty.prasad_rao = _read_prasad_rao(state["allowance"], fit)
+    if smearing := state.get("smearing"):
+        uncertainty.smearing = _read_smearing(smearing)
     return uncertainty
+
+
+def _write_smearing(smearing: Smearing) -> State:
+    return {
+        "known": [smearing.known.points, smearing.known.probabilities],
+        "new": [smearing.new.points, smearing.new.probabilities],
+        "shrunk_share": smearing.shrunk_share,
+        "from_rows": smearing.from_rows,
+    }
+
+
+def _read_smearing(state: State) -> Smearing:
+    known, new = Shape(*state["known"]), Shape(*state["new"])
+    return Smearing(known, new, state["shrunk_share"], state["from_rows"])
 
 
 def _write_estimate(estimate: CovarianceEstimate) -> State:

@@ -4,5 +4,9 @@ Both are linear combinations of the fixed effects β and the random effects δ. 
 
 - `combinations` builds those combinations and evaluates them.
 - `prasad_rao` corrects their mean squared errors for the variance components being estimates.
+- `row_variances` gives the variance of a row's noise, and of a new group's deviations.
 - `intervals` adds up the parts of each error, and finds its degrees of freedom.
+- `smearing` takes the shape of the errors from the residuals, with which `retransformation` undoes
+  a log or a root of the response.
+- `simulation` draws new rows jointly.
 """

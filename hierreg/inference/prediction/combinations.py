@@ -6,6 +6,8 @@ has G groups and q varying terms. A negative code marks a group that the fit has
 
 from __future__ import annotations
 
+from collections.abc import Collection
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -40,6 +42,12 @@ def predictions(coefficients: Coefficients, rows: Rows) -> Floats:
         exog = rows.columns[: coefficients.design.n_exog].T
         predicted[~estimability.estimable(exog, row_deviations(coefficients, rows))] = np.nan
     return predicted
+
+
+def with_factors(rows: Rows, factors: Collection[int]) -> Rows:
+    """Mark the rows' groups as new, so that their δ is zero, in all factors but these."""
+    codes = (each if k in factors else np.full_like(each, -1) for k, each in enumerate(rows.codes))
+    return replace(rows, codes=tuple(codes))
 
 
 def row_deviations(coefficients: Coefficients, rows: Rows) -> csr_array:

@@ -7,6 +7,7 @@ the Prasad-Rao correction. Satterthwaite's (1946) rule combines their degrees of
 
 from __future__ import annotations
 
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,7 @@ from hierreg.arrays import Bools, Floats, Ints
 from hierreg.data.design import Rows
 from hierreg.errors import OptionError
 from hierreg.inference.prediction.combinations import group_sums, row_deviations, row_slots
+from hierreg.inference.prediction.row_variances import group_variance, noise_variance
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.pls.kernels import CACHE_SIZE, pieces
 from hierreg.pls.sparse_rows import row_pieces
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
 
 # The temporaries of this many rows stay in the cache.
 _ROWS = CACHE_SIZE // 4
+# The step of a central difference, in standard errors.
+_STEP = 1e-3
 
 
 def check_alpha(alpha: float) -> None:
@@ -102,6 +106,42 @@ class StandardErrors:
         return replace(self, variance=self.variance + variance)
 
 
+@dataclass(frozen=True)
+class Band:
+    """Intervals that are symmetric on the model's scale, and may be reported on another.
+
+    Attributes
+    ----------
+    centre : (n,) array
+    errors : StandardErrors
+    inverse : callable, optional
+        A monotone function from (n,) values on the model's scale to the reported ones.
+    """
+
+    centre: Floats
+    errors: StandardErrors
+    inverse: Callable[[Floats], Floats] | None = None
+
+    @property
+    def se(self) -> Floats:
+        """(n,): the standard errors on the reported scale, by the delta method."""
+        if self.inverse is None:
+            return self.errors.se
+        low, high = self._ends(_STEP * self.errors.se)
+        return np.asarray((high - low) / (2 * _STEP))
+
+    def bounds(self, alpha: float) -> tuple[Floats, Floats]:
+        """The (n,) lower and upper bounds at the level 1 - alpha."""
+        return self._ends(self.errors.margin(alpha))
+
+    def _ends(self, margin: Floats) -> tuple[Floats, Floats]:
+        low, high = self.centre - margin, self.centre + margin
+        if self.inverse is None:
+            return low, high
+        low, high = self.inverse(low), self.inverse(high)
+        return np.minimum(low, high), np.maximum(low, high)
+
+
 def _excess_error(df: Floats | float, base_df: Floats) -> Floats:
     """√(1/df - 1/base_df): a variance's relative error beyond that of σ̂², over √2."""
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -176,34 +216,32 @@ def combination_errors(
 
 
 def prediction_errors(
-    uncertainty: Uncertainty, rows: Rows, population: bool
+    uncertainty: Uncertainty, rows: Rows, averaged: Collection[int]
 ) -> tuple[StandardErrors, StandardErrors]:
     """The errors of the predictions for rows: as estimates of their means, and of new responses.
 
-    A new group adds the variance of its random effects to both, or with `population` to the second
-    alone.
+    A new group adds the variance of its random effects to both. The mean is over all groups of the
+    `averaged` factors, which therefore add theirs to the second alone.
     """
     fit = uncertainty.fit
     known = np.any([codes >= 0 for codes in rows.codes], axis=0)
     deviations, exog = row_deviations(fit.coefficients, rows), rows.columns[: fit.design.n_exog]
-    fitted = with_new_groups = combination_errors(
-        uncertainty, deviations, exog, known, row_slots(fit, rows)
-    )
-    for k, (factor, codes) in enumerate(zip(fit.design.factors, rows.codes, strict=True)):
-        if codes.min(initial=0) >= 0:
-            continue
-        prior, prasad_rao = fit.priors[k], uncertainty.prasad_rao
-        columns = rows.columns[list(factor.columns)] * (codes < 0)
-        variance, correction = (
-            fit.scale * np.square(cov_factor.T @ columns).sum(axis=0)
-            for cov_factor in (prior.proper_cov_factor, prasad_rao.new_group_factors[k])
-        )
-        # Nothing bounds a new group in a direction in which its random effects are unpenalised.
-        flat = prior.cov_factor[:, prior.flat].T
-        variance[(np.abs(flat @ columns) > 1e-12 * np.abs(flat) @ np.abs(columns)).any(0)] = np.inf
-        with_new_groups = with_new_groups.plus(variance, prasad_rao.df[k])
-        with_new_groups = with_new_groups.plus(correction, prasad_rao.new_group_df[k])
-    noise: Floats | float = fit.scale
-    if (weights := rows.weights) is not None:
-        noise = np.divide(noise, weights, np.full(len(weights), np.inf), where=weights > 0)
-    return fitted if population else with_new_groups, with_new_groups.with_noise(noise)
+    errors = combination_errors(uncertainty, deviations, exog, known, row_slots(fit, rows))
+    of_mean = _with_new_groups(uncertainty, errors, rows, set(range(len(rows.codes))) - {*averaged})
+    of_obs = _with_new_groups(uncertainty, of_mean, rows, averaged)
+    return of_mean, of_obs.with_noise(noise_variance(fit, rows))
+
+
+def _with_new_groups(
+    uncertainty: Uncertainty, errors: StandardErrors, rows: Rows, factors: Collection[int]
+) -> StandardErrors:
+    """Add to the rows' `errors` the variance of their new groups in these `factors`."""
+    fit = uncertainty.fit
+    for k in factors:
+        if (new := rows.codes[k] < 0).any():
+            prasad_rao = uncertainty.prasad_rao
+            columns = rows.columns[list(fit.design.factors[k].columns)] * new
+            correction = fit.scale * np.square(prasad_rao.new_group_factors[k].T @ columns).sum(0)
+            errors = errors.plus(np.where(new, group_variance(fit, rows, k), 0), prasad_rao.df[k])
+            errors = errors.plus(correction, prasad_rao.new_group_df[k])
+    return errors

@@ -1,0 +1,167 @@
+"""Expected values in the response's own units, where the model is of its log or root.
+
+Undoing the transform of a prediction gives the median. The mean is the average of the undone
+transform over all that the prediction leaves unknown: the noise, the deviations of new groups,
+and the error of the known groups' BLUPs.
+
+An estimate that is not shrunk, such as β̂, errs the other way: it varies more than the truth, so
+exp(β̂) is too large on average. Its variance is therefore taken off, as by Kennedy (1983).
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from hierreg.arrays import Floats
+from hierreg.data.design import Rows
+from hierreg.formula.response_transform import ResponseTransform
+from hierreg.inference.prediction.combinations import predictions
+from hierreg.inference.prediction.intervals import Band
+from hierreg.inference.prediction.row_variances import (
+    group_variance,
+    noise_variance,
+    unknown_weights,
+)
+from hierreg.inference.prediction.smearing import Shape, estimation_variances, penalised_factors
+from hierreg.inference.uncertainty import Uncertainty
+
+# A smooth function of the standard deviation is interpolated between this many values.
+_GRID = 512
+
+
+@dataclass(frozen=True)
+class Retransformer:
+    """Turns a fit's predictions for n rows into the units of the response's column.
+
+    If the model is `weighted`, the rows must have weights too.
+    """
+
+    uncertainty: Uncertainty
+    transform: ResponseTransform
+    weighted: bool
+
+    def mean(self, rows: Rows) -> Floats:
+        """(n,): the expected response; NaN for a new group of an unpenalised factor."""
+        if self.weighted and rows.weights is None:
+            raise unknown_weights()
+        fit = self.uncertainty.fit
+        own, from_beta = estimation_variances(fit, rows)
+        unshrunk = from_beta + (1 - self.uncertainty.smearing.shrunk_share) * own
+        variance, new_share = self._unknown(rows, range(len(rows.codes)))
+        centre = predictions(fit.coefficients, rows)
+        return self._average(centre, variance + own + from_beta, new_share, unshrunk)
+
+    def bands(
+        self, rows: Rows, of_mean: Band, of_obs: Band, averaged: Collection[int]
+    ) -> tuple[Band, Band]:
+        """Carry the intervals over. The mean is over the groups of the `averaged` factors."""
+        fit, transform = self.uncertainty.fit, self.transform
+        variance, new_share = self._unknown(rows, averaged)
+        # The mean also rests on estimated variances, whose errors are added as in Cox's method.
+        spread = noise_variance(fit, rows) ** 2 / self.uncertainty.estimator.df_noise
+        for k in averaged:
+            spread = spread + group_variance(fit, rows, k) ** 2 / self.uncertainty.prasad_rao.df[k]
+        # Half of f''/f' for the inverse transform f turns a change of variance into one of centre.
+        bend: Floats | float = 0.5 / transform.slope
+        if transform.power:
+            size = np.hypot(transform.to_core(of_mean.centre), np.sqrt(variance) / transform.slope)
+            bend = bend * (1 / transform.power - 1) / np.where(size > 0, size, np.inf)
+        with np.errstate(invalid="ignore"):
+            errors = of_mean.errors.with_noise(2 * spread * bend**2)
+        to_mean = partial(self._average, variance=variance, new_share=new_share)
+        return (
+            Band(of_mean.centre, errors, to_mean),
+            Band(of_obs.centre, of_obs.errors, transform.inverse),
+        )
+
+    def draws(self, rows: Rows, draws: Floats) -> Floats:
+        """Undo the transform of (n, nsim) normal draws, and scale them to average `mean`."""
+        fit, transform = self.uncertainty.fit, self.transform
+        variance = self._unknown(rows, range(len(rows.codes)))[0]
+        variance = variance + sum(estimation_variances(fit, rows))
+        centre = transform.to_core(predictions(fit.coefficients, rows))
+        normal = _expected(transform, Shape.normal(), centre, variance / transform.slope**2, 0.0)
+        wanted = self.mean(rows) * transform.inner_slope + transform.inner_shift
+        arguments = transform.undo_core(transform.to_core(draws))
+        if transform.signed and transform.power:
+            return transform.to_column(arguments + (wanted - normal)[:, None])
+        ratio = np.divide(wanted, normal, np.ones(len(normal)), where=normal != 0)
+        return transform.to_column(arguments * ratio[:, None])
+
+    def _unknown(self, rows: Rows, factors: Collection[int]) -> tuple[Floats, Floats]:
+        """(n,) each: the variance of the noise plus the new groups of `factors`, and their share.
+
+        The share is of the variance between the groups of all factors.
+        """
+        fit = self.uncertainty.fit
+        new, between = np.zeros((2, rows.columns.shape[1]))
+        if any(rows.codes[k].min(initial=0) < 0 for k in factors):
+            for k, codes in enumerate(rows.codes):
+                variance = group_variance(fit, rows, k)
+                new += np.where(codes < 0, variance, 0) if k in factors else 0
+                between += variance if k in penalised_factors(fit) else 0
+        total = new + noise_variance(fit, rows)
+        total[np.isinf(total)] = np.nan
+        return total, np.minimum(new / np.where(between > 0, between, 1), 1)
+
+    def _average(
+        self, centre: Floats, variance: Floats, new_share: Floats, unshrunk: Floats | float = 0.0
+    ) -> Floats:
+        """(n,): the expected y, for a response with this centre and variance.
+
+        A row with some groups known and some new mixes the two shapes by its `new_share`.
+        """
+        transform, smearing = self.transform, self.uncertainty.smearing
+        core, squared = transform.to_core(centre), transform.slope**2
+        average = np.zeros(len(centre))
+        for shape, share in ((smearing.known, 1 - new_share), (smearing.new, new_share)):
+            if share.any():
+                part = _expected(transform, shape, core, variance / squared, unshrunk / squared)
+                average += np.multiply(share, part, np.zeros(len(part)), where=share > 0)
+        return transform.to_column(average)
+
+
+def _expected(
+    transform: ResponseTransform,
+    shape: Shape,
+    centre: Floats,
+    variance: Floats,
+    unshrunk: Floats | float,
+) -> Floats:
+    """(n,): the expected argument of the transform's core, whose value is `centre` plus an error.
+
+    The error has the `shape` and the `variance`. The `unshrunk` part of that variance is taken off
+    where the rest is added, which takes subtracting it twice.
+    """
+    points = math.copysign(1, transform.slope) * shape.points
+    if transform.power == 0:
+        factor = _log_mean_exp(np.sqrt(variance), points, shape.probabilities)
+        return transform.undo_core(centre + factor - unshrunk)
+    sd = np.sqrt(np.maximum(variance - 2 * unshrunk, 0))
+    if (degree := round(1 / transform.power)) and math.isclose(degree, 1 / transform.power):
+        # The binomial theorem needs only the shape's moments.
+        centre = centre if transform.signed else np.maximum(centre, 0)
+        average = np.zeros(len(centre))
+        for j in range(degree + 1):
+            moment = shape.probabilities @ points**j
+            average += math.comb(degree, j) * moment * centre ** (degree - j) * sd**j
+        return average if transform.signed else np.maximum(average, 0)
+    pairs = zip(points, shape.probabilities, strict=True)
+    return np.asarray(sum(p * transform.undo_core(centre + point * sd) for point, p in pairs))
+
+
+def _log_mean_exp(sd: Floats, points: Floats, probabilities: Floats) -> Floats:
+    """(n,): log E exp(sd·T) for the discrete T, which is the log of the smearing factor."""
+    # The grid is the same for any rows, so that a prediction does not depend on the others.
+    grid = np.linspace(0, 1, _GRID, endpoint=False)
+    values = grid / (1 - grid)
+    top = points.max()
+    table = np.log(np.exp(np.outer(values, points - top)) @ probabilities) + top * values
+    # Divided by the standard deviation, the curve is nearly straight.
+    table = np.r_[probabilities @ points, table[1:] / values[1:]]
+    return np.asarray(sd * np.interp(sd, values, table))

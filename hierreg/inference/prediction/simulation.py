@@ -1,0 +1,92 @@
+"""Joint draws of the responses of new rows, from which intervals for totals follow."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from hierreg.arrays import Floats, Ints
+from hierreg.data.design import Rows
+from hierreg.inference.prediction.combinations import predictions, row_deviations
+from hierreg.inference.prediction.row_variances import group_variance, noise_variance
+from hierreg.inference.uncertainty import Uncertainty
+from hierreg.pls.kernels import pieces
+
+# How many numbers are drawn at a time.
+_BATCH = 2**20
+
+
+def draw_responses(
+    uncertainty: Uncertainty,
+    rows: Rows,
+    groups: Sequence[Ints],
+    size: int,
+    generator: np.random.Generator,
+) -> Floats:
+    """(n, size): draws with all the errors that `get_prediction` counts for an observation.
+
+    `groups` numbers the rows' groups for each factor, new ones too, so that rows of the same new
+    group share its deviations.
+    """
+    fit, prasad_rao, n = uncertainty.fit, uncertainty.prasad_rao, rows.columns.shape[1]
+    centre, noise_sd = predictions(fit.coefficients, rows), np.sqrt(noise_variance(fit, rows))
+    centre[np.broadcast_to(np.isinf(noise_sd), n)] = np.nan
+    new_groups = []
+    for k, codes in enumerate(rows.codes):
+        if (new := codes < 0).any():
+            centre[new & np.isinf(group_variance(fit, rows, k))] = np.nan
+            sds = np.column_stack(
+                [fit.priors[k].proper_cov_factor, prasad_rao.new_group_factors[k]]
+            )
+            columns = rows.columns[list(fit.design.factors[k].columns)][:, new]
+            loadings = np.sqrt(fit.scale) * np.linalg.qr(sds.T, mode="r") @ columns
+            members = np.unique(groups[k][new], return_inverse=True)[1]
+            new_groups.append((np.flatnonzero(new), members, loadings, prasad_rao.df[k]))
+
+    draws, coefficient_errors = np.empty((n, size)), _CoefficientErrors(uncertainty, rows)
+    for batch in pieces(size, max(1, _BATCH // max(n, len(fit.coefficients.coefs)))):
+        part = draws[:, batch]
+        width = part.shape[1]
+        errors = generator.standard_normal((n, width)) * np.reshape(noise_sd, (-1, 1))
+        errors *= _sd_ratios(uncertainty.estimator.df_noise, width, generator)
+        errors += coefficient_errors.draw(width, generator)
+        for positions, members, loadings, df in new_groups:
+            deviations = generator.standard_normal((len(loadings), members.max() + 1, width))
+            deviations *= _sd_ratios(df, width, generator)
+            errors[positions] += np.einsum("qn,qnw->nw", loadings, deviations[:, members])
+        part[:] = centre[:, None] + errors
+    return draws
+
+
+def _sd_ratios(df: float, size: int, generator: np.random.Generator) -> Floats:
+    """(size,): draws of a true standard deviation over its estimate, which has `df`."""
+    return np.sqrt(df / generator.chisquare(df, size)) if np.isfinite(df) else np.ones(size)
+
+
+class _CoefficientErrors:
+    """The error that the estimates of β and of the known groups' δ pass on to n rows."""
+
+    def __init__(self, uncertainty: Uncertainty, rows: Rows) -> None:
+        fit = uncertainty.fit
+        self._sd, self._exog = np.sqrt(fit.scale), rows.columns[: fit.design.n_exog]
+        self._deviations = row_deviations(fit.coefficients, rows)
+        self._posterior = posterior = uncertainty.prasad_rao.posterior or fit.posterior
+        # The posterior's draws of β have the model's covariance. This swaps it for `cov_type`'s.
+        values, vectors = np.linalg.eigh(uncertainty.standardised_covariance)
+        root = (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
+        self._swap = fit.posterior.loadings(self._deviations, self._exog).T @ root
+        self._swap -= self._sd * posterior.loadings(self._deviations, self._exog).T
+        # With rows of unit length, the pseudo-inverse does not depend on the predictors' units.
+        lengths = np.linalg.norm(posterior.beta_loadings, axis=1)
+        lengths[lengths == 0] = 1
+        self._standardise = np.linalg.pinv(posterior.beta_loadings / lengths[:, None]) / lengths
+        self._df = float(np.nanmin(uncertainty.df_params, initial=np.inf))
+
+    def draw(self, size: int, generator: np.random.Generator) -> Floats:
+        """(n, size)."""
+        coefs = self._posterior.draw(generator, size)
+        beta = coefs[: len(self._exog)]
+        errors: Floats = self._sd * (self._exog.T @ beta + self._deviations @ coefs)
+        errors += self._swap @ (self._standardise @ beta)
+        return errors * _sd_ratios(max(self._df, 1.0), size, generator)
