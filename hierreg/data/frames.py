@@ -93,6 +93,14 @@ class InputFrame:
             return dict(self.data)
         return self.data.clone() if hasattr(self.data, "clone") else self.data
 
+    def with_added(self, names: Collection[Hashable]) -> dict[Hashable, Any]:
+        """Like `handle`, but as a mapping that also holds the added columns `names`."""
+        data = self.handle()
+        levels = [name for name in self.index.names if self._is_index_level(name)]
+        own = {name: self._fetch(name) for name in levels if name not in self.names}
+        own |= {name: data[name] for name in self.names}
+        return own | {name: self._columns[name] for name in names}
+
     def _is_index_level(self, name: Hashable) -> bool:
         return name is not None and isinstance(self.data, pd.DataFrame) and name in self.index.names
 

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hierreg.arrays import Ints
+from hierreg.arrays import Bools, Ints
 from hierreg.data.columns import Column, count_rows, plain_index
+from hierreg.data.frames import InputFrame
 from hierreg.data.labels import Coded, LabelLookup, factorize
 from hierreg.data.spelling import Spellings
 from hierreg.data.timeline import Timeline
@@ -50,6 +51,25 @@ class PanelIndex:
     def take(self, rows: Any) -> PanelIndex:
         """Select rows, by mask or by position."""
         return PanelIndex(self.units[rows], self.periods[rows])
+
+    def find(self, wanted: PanelIndex, last: bool = False) -> Ints:
+        """The position of the first or `last` row at each `wanted` unit and period, or else -1."""
+        periods, keys = self._sorted_keys
+        if len(keys) == 0:
+            return np.full(len(wanted.units), -1)
+        ranks = np.minimum(np.searchsorted(periods, wanted.periods), len(periods) - 1)
+        sought = wanted.units * len(periods) + ranks
+        at = np.searchsorted(keys, sought, "right") - 1 if last else np.searchsorted(keys, sought)
+        at = np.minimum(at, len(keys) - 1)
+        found = (keys[at] == sought) & (periods[ranks] == wanted.periods)
+        return np.where(found, self.order[at], -1)
+
+    @cached_property
+    def _sorted_keys(self) -> tuple[Ints, Ints]:
+        """The distinct periods, and a number for each row's unit and period, both ascending."""
+        periods = np.sort(pd.unique(self.periods))
+        keys = self.units * len(periods) + np.searchsorted(periods, self.periods)
+        return periods, keys[self.order]
 
     def require_distinct(self, spec: PanelSpec, times: Column, index: pd.Index) -> None:
         """Refuse two rows for one unit and time, and show them by their `times` and `index`."""
@@ -126,6 +146,57 @@ class NoiseGroups:
         return LabelLookup(self.labels).find([factorize(values, name, sort=False)], name)
 
 
+@dataclass(frozen=True)
+class PlacedRows:
+    """The rows of a frame that have a unit and a time, whether they are usable or not.
+
+    Attributes
+    ----------
+    spec : PanelSpec
+    index : PanelIndex
+    positions : int array or None
+        Where these rows are in the frame; None if they are all its rows.
+    """
+
+    spec: PanelSpec
+    index: PanelIndex
+    positions: Ints | None
+
+    @classmethod
+    def learn(cls, labels: dict[str, Any], table: InputFrame) -> PlacedRows | None:
+        """Read the panel of the training data, if `labels` has one."""
+        if UNIT not in labels:
+            return None
+        units, times = (table.argument(labels[key], key) for key in (UNIT, TIME))
+        unit, time = name_of(labels[UNIT]), name_of(labels[TIME])
+        positions, index = _placed_rows(units, times), table.index
+        if len(index if positions is None else positions) == 0:
+            raise DataError("No row has both a unit and a time.")
+        # A row that is not fitted still shows that its period exists.
+        timeline = Timeline.learn(times, time or f"The {TIME}")
+        if positions is not None:
+            units, times, index = units.take(positions), times.take(positions), index[positions]
+        codes, known = learn_labels(units, unit or f"The {UNIT}")
+        spec = PanelSpec(unit, time, known, timeline)
+        coded = PanelIndex(codes, timeline.periods(times))
+        coded.require_distinct(spec, times, index)
+        return cls(spec, coded, positions)
+
+    @classmethod
+    def find(cls, spec: PanelSpec, labels: dict[str, Any], table: InputFrame) -> PlacedRows:
+        """Place new rows in the panel of the training data."""
+        units, times = (table.argument(labels[key], key) for key in (UNIT, TIME))
+        if (positions := _placed_rows(units, times)) is not None:
+            units, times = units.take(positions), times.take(positions)
+        return cls(spec, spec.index_of(units, times), positions)
+
+    def of_used(self, used: Bools | None) -> PanelIndex:
+        """The index of the frame's rows in the mask `used`, all of which are placed."""
+        if used is None:
+            return self.index
+        return self.index.take(used if self.positions is None else used[self.positions])
+
+
 def label_arguments(panel: Any, noise_by: Any) -> dict[str, Any]:
     """The arguments that were given, under the names by which `UsableRows` knows them."""
     arguments = {} if noise_by is None else {NOISE_BY: noise_by}
@@ -146,29 +217,7 @@ def label_arguments(panel: Any, noise_by: Any) -> dict[str, Any]:
     return {UNIT: panel[0], TIME: panel[1], **arguments}
 
 
-def learn_panel(
-    given: dict[str, Any], units: Column, times: Column, index: pd.Index
-) -> tuple[PanelSpec, PanelIndex, Ints | None]:
-    """Code the training data's rows that have a unit and a time, whether they are fitted or not.
-
-    A row that lacks only its response still shows that its period exists. Also returns the
-    positions of the coded rows, or None if they are all the rows.
-    """
-    unit, time = (name_of(given[key]) for key in (UNIT, TIME))
-    timeline = Timeline.learn(times, time or f"The {TIME}")
-    placed = placed_rows(units, times)
-    if placed is not None:
-        units, times, index = units.take(placed), times.take(placed), index[placed]
-    codes, labels = learn_labels(units, unit or f"The {UNIT}")
-    spec, coded = (
-        PanelSpec(unit, time, labels, timeline),
-        PanelIndex(codes, timeline.periods(times)),
-    )
-    coded.require_distinct(spec, times, index)
-    return spec, coded, placed
-
-
-def placed_rows(units: Column, times: Column) -> Ints | None:
+def _placed_rows(units: Column, times: Column) -> Ints | None:
     """The positions of the rows that have both a unit and a time; None if all have."""
     masks = [column.missing for column in (units, times) if column.missing is not None]
     return np.flatnonzero(~np.logical_or.reduce(masks)) if masks else None

@@ -12,6 +12,7 @@ import pandas as pd
 from hierreg.data.columns import Column
 from hierreg.data.design import Design, Factor, Rows
 from hierreg.data.frames import InputFrame
+from hierreg.data.panel import PlacedRows
 from hierreg.data.replication import require_groups
 from hierreg.data.usable_rows import require_rows
 from hierreg.errors import DataError, OptionError
@@ -32,7 +33,7 @@ from hierreg.formula.encoder import Encoder
 from hierreg.formula.expression import Expression
 from hierreg.formula.limits import check_size
 from hierreg.formula.model_matrix import Variable, VariableColumn
-from hierreg.formula.panel_arguments import PlacedRows, label_training_rows
+from hierreg.formula.panel_arguments import label_training_rows
 from hierreg.formula.weights_offset import source_of
 
 _DEFAULTS = ModelCall()

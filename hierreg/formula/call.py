@@ -12,6 +12,8 @@ from hierreg.data.frames import InputFrame
 from hierreg.data.panel import label_arguments
 from hierreg.errors import FormulaError
 from hierreg.formula.factor_evaluation import EvaluatedExpression, ResolvedExpression, resolve_names
+from hierreg.formula.lag_calls import LagReader
+from hierreg.formula.lags import data_behind
 from hierreg.formula.parser import Formula, parse, require_quoted
 from hierreg.formula.r_notation import rewrite
 from hierreg.formula.weights_offset import resolve_extra
@@ -66,10 +68,14 @@ class ExpressionKey(NamedTuple):
 
 
 def resolve_call(
-    call: ModelCall, table: InputFrame
+    call: ModelCall, table: InputFrame, lags: LagReader | None = None
 ) -> tuple[Formula, dict[ExpressionKey, ResolvedExpression]]:
     """Parse the formula, and resolve the names in its expressions and in those of the extras."""
     formula, namespace, extras = call.formula, call.env.namespace, call.extras
+    lags = lags or LagReader(table, None, namespace)
+    for given in extras.values():
+        if isinstance(given, str) and given not in table:
+            lags.read(given.strip())
     computed = {
         ExpressionKey(given): resolve_extra(given, argument, table, namespace)
         for argument, given in extras.items()
@@ -79,6 +85,9 @@ def resolve_call(
         if isinstance(formula, str):
             require_quoted(formula, table.names)
         parsed = parse(formula)
+        for code in parsed.spans:
+            with parsed.locating_errors(code):
+                lags.read(code)
         resolved = _resolve_formula(parsed, table, namespace)
     except FormulaError as error:
         advice = rewrite(formula, table, namespace) if isinstance(formula, str) else None
@@ -89,7 +98,8 @@ def resolve_call(
         # The dot stands for the columns that have no other role, so parse again with those.
         roles = [each for key, each in resolved.items() if key.is_grouper]
         roles += [resolved[ExpressionKey(parsed.response)], *computed.values()]
-        used = {name for each in roles for name in each.expression.columns}
+        read = (name for each in roles for name in each.expression.columns)
+        used = set(data_behind(lags.lags, read))
         for argument, given in (extras | call.labels).items():
             # A named Series counts as that column. On Dask it is added as "(weights)" or
             # "(offset)".

@@ -24,6 +24,8 @@ from hierreg.formula.transforms import StatefulTransform, find_transform
 
 _PATSY = {name: vars(patsy.builtins)[name] for name in patsy.builtins.__all__}
 _BUILT_IN = vars(builtins) | _PATSY | {"poly": poly}
+# `lag_calls` computes these beforehand, as columns that are named by the text of the call.
+PANEL_FUNCTIONS = ("lag", "diff", "initial", "unit_mean")
 _ABSENT = object()
 _SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp, ast.NamedExpr)
 # Nodes that, on arrays, act on each row by itself. Calls and attributes are judged one by one.
@@ -54,7 +56,7 @@ def compile_source(
     """
     resolver = _NameResolver(source, columns, namespace, adopt)
     try:
-        tree = ast.fix_missing_locations(resolver.visit(_parse(source)))
+        tree = ast.fix_missing_locations(resolver.visit(parse_source(source)))
         resolver.compiled.code = compile(tree, "<formula>", "eval")
         resolver.compiled.bare = getattr(tree.body, "id", None) in resolver.compiled.columns
     except SyntaxError as error:
@@ -71,12 +73,12 @@ def split_categorical(source: str, namespace: Any) -> tuple[str, str | None] | N
     """
     if not source.endswith(")"):
         return None
-    call = _parse(source).body
+    call = parse_source(source).body
     if not isinstance(call, ast.Call) or not call.args or isinstance(call.args[0], ast.Starred):
         return None
     if _NameResolver(source, (), namespace).function(call.func) is not patsy.builtins.C:
         return None
-    data, call.args[0] = _segment(source, call.args[0]), ast.Constant(None)
+    data, call.args[0] = segment(source, call.args[0]), ast.Constant(None)
     return data, ast.unparse(call) if len(call.args) + len(call.keywords) > 1 else None
 
 
@@ -91,7 +93,8 @@ def _unknown_name_hint(unknown: str, source: str, names: Any) -> str:
     return f" Did you mean {close[0] if close[0].isidentifier() else f'Q({close[0]!r})'}?"
 
 
-def _parse(source: str) -> ast.Expression:
+def parse_source(source: str) -> ast.Expression:
+    """The syntax tree of an expression, or a `FormulaError`."""
     try:
         return ast.parse(source, mode="eval")
     except (SyntaxError, ValueError) as error:
@@ -111,7 +114,7 @@ def _too_long() -> LimitError:
     return LimitError("An expression in the formula is too long. Compute it as a column.")
 
 
-def _segment(source: str, node: ast.expr) -> str:
+def segment(source: str, node: ast.expr) -> str:
     """The text of a node as it was typed. Python's parser normalises names: µ becomes μ."""
     return source.encode()[node.col_offset : node.end_col_offset].decode()
 
@@ -197,7 +200,7 @@ class _NameResolver(ast.NodeTransformer):
         return node
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
-        typed = _segment(self.source, node)
+        typed = segment(self.source, node)
         return self.variable(typed if typed in self.columns else node.id)
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
@@ -205,6 +208,14 @@ class _NameResolver(ast.NodeTransformer):
         return self.generic_visit(node) if member is _ABSENT else self.constant(member)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
+        if getattr(node.func, "id", None) in PANEL_FUNCTIONS:
+            if (text := segment(self.source, node)) in self.columns:
+                return self.variable(text)
+            if self.function(node.func) is _ABSENT:
+                raise FormulaError(
+                    f"{text} needs each row's unit and time. Pass them to hierreg.ridge, as in "
+                    "panel=('state', 'year')."
+                )
         function = self.function(node.func)
         if function is patsy.builtins.Q and len(node.args) == 1 and not node.keywords:
             return self.variable(self.quoted_name(node.args[0]))
@@ -272,7 +283,7 @@ class _NameResolver(ast.NodeTransformer):
         names = {getattr(node, "id", None) for option in options for node in ast.walk(option)}
         inner = range(position + 1, len(self.compiled.transforms))
         return TransformCall(
-            _segment(self.source, call), inner, not names.isdisjoint(self.compiled.columns)
+            segment(self.source, call), inner, not names.isdisjoint(self.compiled.columns)
         )
 
     def function(self, node: ast.expr) -> Any:

@@ -20,8 +20,9 @@ from hierreg.data.usable_rows import UsableRows, copy_floats
 from hierreg.errors import DataError, OptionError, read_option
 from hierreg.formula.array_arguments import ArraySpec
 from hierreg.formula.expression import Expression
+from hierreg.formula.lags import Lag, data_behind, lags_behind
 from hierreg.formula.model_matrix import MatrixColumn, Variable, fill
-from hierreg.formula.panel_arguments import label_new_rows, new_noise_by, new_panel
+from hierreg.formula.panel_arguments import add_new_lags, label_new_rows, new_noise_by, new_panel
 from hierreg.formula.weights_offset import ExtraSource, for_new_rows, inputs_of, select_rows
 
 _Values = dict[Expression, Column]
@@ -54,6 +55,8 @@ class Encoder:
         Where the columns are among the arguments, for a model made from arrays.
     panel : PanelSpec or None
     noise_by : NoiseGroups or None
+    lags : tuple of Lag
+        The calls of `lag` and the other panel functions, innermost first.
     """
 
     design: Design
@@ -68,6 +71,7 @@ class Encoder:
     arrays: ArraySpec | None = None
     panel: PanelSpec | None = None
     noise_by: NoiseGroups | None = None
+    lags: tuple[Lag, ...] = ()
 
     @property
     def extras(self) -> dict[str, ExtraSource]:
@@ -129,6 +133,8 @@ class Encoder:
             factors = range(0 if population else len(self.groupings))
         groupers = list(dict.fromkeys(each for k in factors for each in self.groupings[k]))
         table = self._table(data, None, groups, exog_group, len(factors) == 0 < len(self.groupings))
+        if self.lags:
+            add_new_lags(self.lags_to_predict(table, groupers), self.panel, panel, table)
         at_hand = self.weights is not True and all(n in table for n in inputs_of(self.weights))
         if weights is not None or (weighted and at_hand):
             weights = for_new_rows(weights, self.weights, "weights", table)
@@ -157,6 +163,14 @@ class Encoder:
             codes[k] = found
         rows = usable.rows(self.columns(values, usable.view.size), None, codes)
         return label_new_rows(self.panel, self.noise_by, usable, rows)
+
+    def lags_to_predict(self, table: InputFrame, groupers: Sequence[Expression]) -> list[Lag]:
+        """The calls that must be computed to predict the rows of `table`, innermost first."""
+        names = columns_of([*self.predictors, *groupers])
+        names += inputs_of(self.offset)
+        if all(name in table for name in data_behind(self.lags, inputs_of(self.weights))):
+            names += inputs_of(self.weights)
+        return lags_behind(self.lags, (name for name in names if name not in table))
 
     def encode_batch(
         self,

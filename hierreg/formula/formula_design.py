@@ -17,6 +17,7 @@ from hierreg.data.design import Design, Factor, Rows
 from hierreg.data.frames import InputFrame
 from hierreg.data.label_types import kinds_of
 from hierreg.data.labels import LabelLookup, check_spelling, factorize
+from hierreg.data.panel import PlacedRows
 from hierreg.data.replication import require_categories, require_groups
 from hierreg.data.spelling import Spellings
 from hierreg.data.usable_rows import UsableRows, copy_floats, require_rows
@@ -31,9 +32,10 @@ from hierreg.formula.factor_evaluation import (
     drop_rows,
     evaluate_on_training,
 )
+from hierreg.formula.lag_calls import LagReader
 from hierreg.formula.limits import MAX_COLUMNS
 from hierreg.formula.model_matrix import ColumnLayout, Variable, fill
-from hierreg.formula.panel_arguments import PlacedRows, label_training_rows
+from hierreg.formula.panel_arguments import label_training_rows
 from hierreg.formula.parser import Bar, Formula
 from hierreg.formula.weights_offset import select_rows, source_of
 
@@ -44,7 +46,8 @@ def from_formula(call: ModelCall, data: Any) -> tuple[Encoder, Rows]:
     require_rows(table.size)
     labels = call.labels
     placed = PlacedRows.learn(labels, table)
-    parsed, resolved = resolve_call(call, table)
+    lags = LagReader(table, placed, call.env.namespace)
+    parsed, resolved = resolve_call(call, table, lags)
     columns = required_by(each.expression for each in resolved.values())
     usable = select_rows(
         table, columns, with_expressions(call.extras, resolved) | labels, missing=call.missing
@@ -59,7 +62,9 @@ def from_formula(call: ModelCall, data: Any) -> tuple[Encoder, Rows]:
     filled = fill(encoder.matrix_columns, encoder.design.names, encoder.variables, values, size)
     rows = usable.rows(filled, endog, codes, keep_frame=True)
     learned, rows = label_training_rows(labels, placed, usable, rows)
-    return replace(encoder, **learned), rows
+    if lags.lags:
+        rows = replace(rows, frame=table.with_added([lag.name for lag in lags.lags]))
+    return replace(encoder, lags=lags.finish(rows.used), **learned), rows
 
 
 def evaluate_all(

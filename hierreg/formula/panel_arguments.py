@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from hierreg.arrays import Bools, Ints
 from hierreg.data.design import Rows
 from hierreg.data.frames import InputFrame
 from hierreg.data.panel import (
@@ -15,46 +13,15 @@ from hierreg.data.panel import (
     TIME,
     UNIT,
     NoiseGroups,
-    PanelIndex,
     PanelSpec,
+    PlacedRows,
     label_arguments,
     learn_labels,
-    learn_panel,
     name_of,
 )
 from hierreg.data.usable_rows import UsableRows
 from hierreg.errors import DataError, OptionError
-
-
-@dataclass(frozen=True)
-class PlacedRows:
-    """The rows of a frame that have a unit and a time, whether they are usable or not.
-
-    Attributes
-    ----------
-    spec : PanelSpec
-    index : PanelIndex
-    positions : int array or None
-        Where these rows are in the frame; None if they are all its rows.
-    """
-
-    spec: PanelSpec
-    index: PanelIndex
-    positions: Ints | None
-
-    @classmethod
-    def learn(cls, labels: dict[str, Any], table: InputFrame) -> PlacedRows | None:
-        """Read the panel of the training data, if `labels` has one."""
-        if UNIT not in labels:
-            return None
-        units, times = (table.argument(labels[key], key) for key in (UNIT, TIME))
-        return cls(*learn_panel(labels, units, times, table.index))
-
-    def of_used(self, used: Bools | None) -> PanelIndex:
-        """The index of the frame's rows in the mask `used`, all of which are placed."""
-        if used is None:
-            return self.index
-        return self.index.take(used if self.positions is None else used[self.positions])
+from hierreg.formula.lags import Lag, add_lags
 
 
 def label_training_rows(
@@ -109,13 +76,18 @@ def label_new_rows(
     spec: PanelSpec | None, groups: NoiseGroups | None, usable: UsableRows, rows: Rows
 ) -> Rows:
     """New rows with the codes of those labels that are among the extras of `usable`."""
-    empty = np.empty(0, np.intp) if usable.view.size == 0 else None
     if spec is not None and usable.has(UNIT):
-        if empty is None:
-            rows = replace(rows, panel=spec.index_of(usable.labels(UNIT), usable.labels(TIME)))
-        else:
-            rows = replace(rows, panel=PanelIndex(empty, empty))
+        rows = replace(rows, panel=spec.index_of(usable.labels(UNIT), usable.labels(TIME)))
     if groups is not None and usable.has(NOISE_BY):
-        codes = groups.codes_of(usable.labels(NOISE_BY)) if empty is None else empty
-        rows = replace(rows, noise_codes=codes)
+        rows = replace(rows, noise_codes=groups.codes_of(usable.labels(NOISE_BY)))
     return rows
+
+
+def add_new_lags(
+    lags: Sequence[Lag], spec: PanelSpec | None, given: Any, table: InputFrame
+) -> None:
+    """Add those of `lags` to new rows that they do not bring as columns, such as "lag(x)"."""
+    if needed := [lag for lag in lags if lag.name not in table]:
+        assert spec is not None
+        placed = PlacedRows.find(spec, new_panel(spec, given, table), table)
+        add_lags(needed, table, placed.index, placed.positions)

@@ -5,14 +5,16 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any
 
+from hierreg.data.columns import Column
 from hierreg.data.design import Design, Factor
-from hierreg.data.panel import NoiseGroups, PanelSpec
+from hierreg.data.panel import NoiseGroups, PanelIndex, PanelSpec
 from hierreg.data.timeline import Timeline
 from hierreg.errors import StorageError
 from hierreg.formula.array_arguments import ArraySpec
 from hierreg.formula.encoder import Encoder
 from hierreg.formula.expression import Expression
 from hierreg.formula.group_means import GroupMeans
+from hierreg.formula.lags import Lag, PanelValues
 from hierreg.formula.model_matrix import Variable, VariableColumn
 from hierreg.formula.portable import Unavailable
 from hierreg.formula.probes import Probes
@@ -70,6 +72,7 @@ def write_encoder(encoder: Encoder) -> State:
             "labelled": spec.labelled,
             "ones": spec.ones,
         },
+        "lags": [_write_lag(lag) for lag in encoder.lags],
         "panel": encoder.panel and _write_panel(encoder.panel),
         "noise_by": encoder.noise_by and pack([encoder.noise_by.column, encoder.noise_by.labels]),
     }
@@ -135,9 +138,32 @@ def _read_encoder(state: State, namespace: Any) -> Encoder:
             spec["labelled"],
             spec["ones"],
         ),
+        lags=tuple(_read_lag(lag, namespace) for lag in state.get("lags", [])),
         panel=_read_panel(state["panel"]) if state.get("panel") else None,
         noise_by=NoiseGroups(*unpack(state["noise_by"])) if state.get("noise_by") else None,
     )
+
+
+def _write_lag(lag: Lag) -> State:
+    history = lag.stored_history
+    column = history.column
+    return {
+        "name": lag.name,
+        "function": lag.function,
+        "source": _write_expression(lag.source),
+        "k": lag.k,
+        "units": history.index.units,
+        "periods": history.index.periods,
+        "values": column.values,
+        "labels": pack(column.labels),
+    }
+
+
+def _read_lag(state: State, namespace: Any) -> Lag:
+    column = Column(state["values"], unpack(state["labels"]), finite=False)
+    history = PanelValues(PanelIndex(state["units"], state["periods"]), column)
+    source = _read_expression(state["source"], namespace)
+    return Lag(state["name"], state["function"], source, state["k"], history)
 
 
 def _write_panel(panel: PanelSpec) -> State:
