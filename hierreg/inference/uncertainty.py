@@ -12,6 +12,7 @@ from scipy.linalg import qr
 
 from hierreg.arrays import Floats
 from hierreg.errors import DataError, OptionError
+from hierreg.formula.response_transform import require_transform
 from hierreg.inference.cov_types.protocol import CovType
 from hierreg.inference.options import read_cov_options
 from hierreg.inference.prediction.prasad_rao import PrasadRao
@@ -93,7 +94,8 @@ class Uncertainty:
     def smearing(self) -> Smearing:
         """The shape of the errors, on which predictions in the response's own units depend."""
         if isinstance(sample := self.estimator.sample, MemorySample):
-            return Smearing.from_residuals(self.fit, sample.rows("Smearing"))
+            transform = require_transform(sample.encoder.response)
+            return Smearing.from_residuals(self.fit, sample.rows("Smearing"), transform)
         return Smearing.normal(self.fit)
 
     @property

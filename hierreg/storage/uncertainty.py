@@ -14,8 +14,9 @@ from hierreg.inference.df.estimate import CovarianceEstimate, FixedDf
 from hierreg.inference.df.kenward_roger import KenwardRoger
 from hierreg.inference.df.lowered import LoweredSatterthwaite
 from hierreg.inference.df.satterthwaite import Satterthwaite
+from hierreg.inference.prediction.error_shape import Shape
 from hierreg.inference.prediction.prasad_rao import PrasadRao
-from hierreg.inference.prediction.smearing import Shape, Smearing
+from hierreg.inference.prediction.smearing import Smearing
 from hierreg.inference.robust.sandwich import Sandwich
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.linear.fit import Fit
@@ -59,8 +60,8 @@ def read_uncertainty(state: State, fit: Fit, sample: Sample) -> Uncertainty:
 
 def _write_smearing(smearing: Smearing) -> State:
     return {
-        "known": [smearing.known.points, smearing.known.probabilities],
-        "new": [smearing.new.points, smearing.new.probabilities],
+        "known": [smearing.known.points, smearing.known.probabilities, smearing.known.ratio],
+        "new": [smearing.new.points, smearing.new.probabilities, smearing.new.ratio],
         "shrunk_share": smearing.shrunk_share,
         "from_rows": smearing.from_rows,
     }

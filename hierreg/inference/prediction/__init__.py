@@ -6,7 +6,7 @@ Both are linear combinations of the fixed effects β and the random effects δ. 
 - `prasad_rao` corrects their mean squared errors for the variance components being estimates.
 - `row_variances` gives the variance of a row's noise, and of a new group's deviations.
 - `intervals` adds up the parts of each error, and finds its degrees of freedom.
-- `smearing` takes the shape of the errors from the residuals, with which `retransformation` undoes
-  a log or a root of the response.
+- `smearing` takes an `error_shape` from the residuals, over which `retransformation` averages when
+  it undoes a log or a root of the response.
 - `simulation` draws new rows jointly.
 """

@@ -10,7 +10,6 @@ exp(β̂) is too large on average. Its variance is therefore taken off, as by Ke
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
@@ -21,17 +20,15 @@ from hierreg.arrays import Floats
 from hierreg.data.design import Rows
 from hierreg.formula.response_transform import ResponseTransform
 from hierreg.inference.prediction.combinations import predictions
+from hierreg.inference.prediction.error_shape import Shape
 from hierreg.inference.prediction.intervals import Band
 from hierreg.inference.prediction.row_variances import (
     group_variance,
     noise_variance,
     unknown_weights,
 )
-from hierreg.inference.prediction.smearing import Shape, estimation_variances, penalised_factors
+from hierreg.inference.prediction.smearing import estimation_variances, penalised_factors
 from hierreg.inference.uncertainty import Uncertainty
-
-# A smooth function of the standard deviation is interpolated between this many values.
-_GRID = 512
 
 
 @dataclass(frozen=True)
@@ -84,8 +81,8 @@ class Retransformer:
         fit, transform = self.uncertainty.fit, self.transform
         variance = self._unknown(rows, range(len(rows.codes)))[0]
         variance = variance + sum(estimation_variances(fit, rows))
-        centre = transform.to_core(predictions(fit.coefficients, rows))
-        normal = _expected(transform, Shape.normal(), centre, variance / transform.slope**2, 0.0)
+        centre = predictions(fit.coefficients, rows)
+        normal = Shape.normal().expected(transform, centre, variance)
         wanted = self.mean(rows) * transform.inner_slope + transform.inner_shift
         arguments = transform.undo_core(transform.to_core(draws))
         if transform.signed and transform.power:
@@ -117,51 +114,9 @@ class Retransformer:
         A row with some groups known and some new mixes the two shapes by its `new_share`.
         """
         transform, smearing = self.transform, self.uncertainty.smearing
-        core, squared = transform.to_core(centre), transform.slope**2
         average = np.zeros(len(centre))
         for shape, share in ((smearing.known, 1 - new_share), (smearing.new, new_share)):
             if share.any():
-                part = _expected(transform, shape, core, variance / squared, unshrunk / squared)
+                part = shape.expected(transform, centre, variance, unshrunk)
                 average += np.multiply(share, part, np.zeros(len(part)), where=share > 0)
         return transform.to_column(average)
-
-
-def _expected(
-    transform: ResponseTransform,
-    shape: Shape,
-    centre: Floats,
-    variance: Floats,
-    unshrunk: Floats | float,
-) -> Floats:
-    """(n,): the expected argument of the transform's core, whose value is `centre` plus an error.
-
-    The error has the `shape` and the `variance`. The `unshrunk` part of that variance is taken off
-    where the rest is added, which takes subtracting it twice.
-    """
-    points = math.copysign(1, transform.slope) * shape.points
-    if transform.power == 0:
-        factor = _log_mean_exp(np.sqrt(variance), points, shape.probabilities)
-        return transform.undo_core(centre + factor - unshrunk)
-    sd = np.sqrt(np.maximum(variance - 2 * unshrunk, 0))
-    if (degree := round(1 / transform.power)) and math.isclose(degree, 1 / transform.power):
-        # The binomial theorem needs only the shape's moments.
-        centre = centre if transform.signed else np.maximum(centre, 0)
-        average = np.zeros(len(centre))
-        for j in range(degree + 1):
-            moment = shape.probabilities @ points**j
-            average += math.comb(degree, j) * moment * centre ** (degree - j) * sd**j
-        return average if transform.signed else np.maximum(average, 0)
-    pairs = zip(points, shape.probabilities, strict=True)
-    return np.asarray(sum(p * transform.undo_core(centre + point * sd) for point, p in pairs))
-
-
-def _log_mean_exp(sd: Floats, points: Floats, probabilities: Floats) -> Floats:
-    """(n,): log E exp(sd·T) for the discrete T, which is the log of the smearing factor."""
-    # The grid is the same for any rows, so that a prediction does not depend on the others.
-    grid = np.linspace(0, 1, _GRID, endpoint=False)
-    values = grid / (1 - grid)
-    top = points.max()
-    table = np.log(np.exp(np.outer(values, points - top)) @ probabilities) + top * values
-    # Divided by the standard deviation, the curve is nearly straight.
-    table = np.r_[probabilities @ points, table[1:] / values[1:]]
-    return np.asarray(sd * np.interp(sd, values, table))

@@ -2,60 +2,34 @@
 
 The expected value of exp(error) depends on the error's whole distribution, and not only on its
 variance. The model gives each row's variance, and the studentised residuals give the shape.
+
+Smearing takes the errors to be independent of the predictions. That fails where the deviations
+correlate with a predictor, and in small groups with skewed noise. The predictions for the training
+rows then miss those rows' total, and Snowdon's (1991) ratio estimator closes the gap.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hierreg.arrays import Floats
+from hierreg.arrays import Floats, Ints
 from hierreg.data.design import Rows
+from hierreg.formula.response_transform import ResponseTransform
 from hierreg.inference.prediction.combinations import (
     linear_predictor,
     row_deviations,
     row_slots,
     with_factors,
 )
+from hierreg.inference.prediction.error_shape import Shape
 from hierreg.inference.prediction.row_variances import group_variance, noise_variance
 from hierreg.linear.fit import Fit
 from hierreg.pls.kernels import row_squares
 
-# Residuals are pooled in bins this many standard deviations wide.
-_BIN = 0.2
-
-
-@dataclass(frozen=True)
-class Shape:
-    """A distribution with a variance of about one, as (m,) points and their probabilities."""
-
-    points: Floats
-    probabilities: Floats
-
-    @classmethod
-    def normal(cls) -> Shape:
-        """The standard normal distribution, by Gauss-Hermite quadrature."""
-        points, weights = np.polynomial.hermite_e.hermegauss(24)
-        return cls(points, weights / weights.sum())
-
-    @classmethod
-    def of_residuals(cls, residuals: Floats, variances: Floats, weights: Floats) -> Shape:
-        """The distribution of (n,) residuals over their standard deviations, under `weights`."""
-        kept = weights > 0
-        values, weights = residuals[kept] / np.sqrt(variances[kept]), weights[kept]
-        if len(values) < 2 or not np.ptp(values):
-            return cls.normal()
-        weights = weights / weights.sum()
-        mean = weights @ values
-        values -= mean
-        sd = np.sqrt(weights @ values**2)
-        bins = ((values - values.min()) / (_BIN * sd)).astype(np.intp)
-        probabilities, sums = np.bincount(bins, weights), np.bincount(bins, weights * values)
-        points = sums[probabilities > 0] / probabilities[probabilities > 0]
-        probabilities = probabilities[probabilities > 0]
-        # Give back the little variance that lay within the bins.
-        return cls(mean + points * sd / np.sqrt(probabilities @ points**2), probabilities)
+# With fewer independent groups than this, a gap in the total cannot be told from chance.
+_LEAST_CLUSTERS = 20
 
 
 @dataclass(frozen=True)
@@ -85,7 +59,7 @@ class Smearing:
         return cls(Shape.normal(), Shape.normal(), float(all_shrunk), from_rows=False)
 
     @classmethod
-    def from_residuals(cls, fit: Fit, rows: Rows) -> Smearing:
+    def from_residuals(cls, fit: Fit, rows: Rows, transform: ResponseTransform) -> Smearing:
         """Studentise the training rows' residuals, with and without their groups' deviations."""
         assert rows.endog is not None
         factors, penalised = range(len(rows.codes)), penalised_factors(fit)
@@ -95,22 +69,62 @@ class Smearing:
         variances = noise - own - from_beta
         # A row that the fit reproduces exactly says nothing of the noise.
         known = Shape.of_residuals(residuals, variances, 1.0 * (variances > 1e-6 * noise))
-        if not penalised or not fit.scale:
+        if not fit.scale:
             return cls(known, known, 0.0, from_rows=True)
-
         as_new = with_factors(rows, [k for k in factors if k not in penalised])
         marginal = rows.endog - linear_predictor(fit.coefficients, as_new)
-        variances = noise - sum(estimation_variances(fit, as_new))
+        found, expected = (residuals * (marginal - residuals) / noise).sum(), (own / noise).sum()
+        shrunk_share = float(found / expected) if expected > 0 else 1.0
+
+        observed, scores = transform.undo_core(transform.to_core(rows.endog)), residuals / noise
+        clusters = _clusters(fit, rows)
+        unshrunk = from_beta + (1 - shrunk_share) * own
+        means = known.expected(transform, rows.endog - residuals, noise + own + from_beta, unshrunk)
+        units = np.arange(len(noise)) if clusters is None else clusters
+        calibrated = replace(known, ratio=_ratio(observed, means, scores, units))
+        if not penalised:
+            return cls(calibrated, calibrated, shrunk_share, from_rows=True)
+
         # Rows of one group share its deviation, so each counts by the inverse of its design effect.
         total, inflated = noise.copy(), noise.copy()
         for k in penalised:
             between = group_variance(fit, rows, k)
-            variances += between
             total += between
             inflated += between * fit.coefficients.group_sizes[k][rows.codes[k]]
+        estimated = np.add(*estimation_variances(fit, as_new))
+        variances = total - estimated
         new = Shape.of_residuals(marginal, variances, total / inflated * (variances > 1e-6 * total))
-        expected, found = (own / noise).sum(), (residuals * (marginal - residuals) / noise).sum()
-        return cls(known, new, float(found / expected) if expected > 0 else 1.0, from_rows=True)
+        if clusters is not None:
+            means = new.expected(transform, rows.endog - marginal, total + estimated, estimated)
+            new = replace(new, ratio=_ratio(observed, means, scores, clusters))
+        return cls(calibrated, new, shrunk_share, from_rows=True)
+
+
+def _clusters(fit: Fit, rows: Rows) -> Ints | None:
+    """(n,): the rows' groups in the coarsest factor that has enough of them, if any has."""
+    sizes = {k: len(factor.labels) for k, factor in enumerate(fit.design.factors)}
+    enough = [k for k, size in sizes.items() if size >= _LEAST_CLUSTERS]
+    return rows.codes[min(enough, key=sizes.__getitem__)] if enough else None
+
+
+def _ratio(observed: Floats, means: Floats, scores: Floats, clusters: Ints) -> float:
+    """The total of the (n,) `observed` values over that of their `means`, as far as it is sure.
+
+    The plain ratio is noisy where a few rows make up most of the total. So it is drawn towards 1,
+    wholly if the gap is within two standard errors and hardly at all beyond four.
+    """
+    if clusters.max() + 1 < _LEAST_CLUSTERS or not (means > 0).all() or np.isinf(means).any():
+        return 1.0
+    gaps = np.bincount(clusters, observed - means) / means.sum()
+    # The fit and the smearing hold these two sums near zero, so their part of the gaps cancels.
+    relative = observed / means
+    held = np.column_stack(
+        [np.bincount(clusters, each) for each in (scores, relative - relative.mean())]
+    )
+    held /= np.linalg.norm(held, axis=0) + np.finfo(float).tiny
+    left = gaps - held @ np.linalg.lstsq(held.T @ held, held.T @ gaps, rcond=1e-10)[0]
+    gap, threshold = gaps.sum(), 2 * np.linalg.norm(left)
+    return float(1 + gap * (1 - (threshold / gap) ** 4)) if abs(gap) > threshold else 1.0
 
 
 def penalised_factors(fit: Fit) -> list[int]:
