@@ -149,6 +149,15 @@ class Posterior:
                 variances[rows] -= row_squares(piece @ subtracted)
         return variances
 
+    def covariance_times(self, weights: Floats) -> Floats:
+        """(t,): each coefficient's covariance with the combination that has these (t,) weights."""
+        weights = weights.copy()
+        # This is the transpose of `minimum_norm`.
+        weights[self.n_exog :] -= self.null[self.n_exog :] @ (self.null.T @ weights)
+        crossed = self.crossed.transposed_times(self.reach.T @ weights)
+        from_groups = self._from_errors(np.concatenate([self.local.T @ weights, crossed]))
+        return self.minimum_norm(self.shared @ (self.shared.T @ weights) + from_groups)
+
     def draw(self, generator: np.random.Generator, size: int) -> Floats:
         """(t, size): draws of the coefficients' error."""
         n_shared = self.shared.shape[1]

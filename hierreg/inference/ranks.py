@@ -1,0 +1,93 @@
+"""The posterior distribution of the groups' ranks, after Laird and Louis (1989).
+
+A group's rank is one plus the number of groups above it. The G deviations are taken as independent
+normal variables, once the error that all of them share has been removed: it changes no rank.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from hierreg.arrays import Floats
+from hierreg.pls.posterior import Posterior
+
+# Up to this many groups, the expected ranks compare every pair.
+_MOST_PAIRED = 400
+# The least number of points that stand for all the groups' distributions together.
+_POINTS = 2**14
+# Multiples of these two numbers, modulo 1, fill the unit square evenly.
+_STEPS = 0.7548776662466927, 0.5698402909980532
+
+
+def separate_variances(posterior: Posterior, positions: slice, variances: Floats) -> Floats:
+    """(G,): variances of independent errors that spread the groups as their joint errors do.
+
+    `positions` are those of the G deviations in (β, δ), and `variances` their own, over σ².
+    """
+    n = len(variances)
+    mean = np.zeros(len(posterior.shared))
+    mean[positions] = 1 / n
+    with_mean = posterior.covariance_times(mean)[positions]
+    centred = variances - 2 * with_mean + with_mean.mean()
+    if n <= 2:
+        return np.asarray(2 * np.maximum(centred, 0))
+    # Independent errors with variances w have (1 - 2/G)w + mean(w)/G around their own mean.
+    return np.asarray(np.maximum(centred - centred.mean() / (n - 1), 0) / (1 - 2 / n))
+
+
+def rank_distribution(means: Floats, sds: Floats, quantile: float) -> tuple[Floats, Floats, Floats]:
+    """The (G,) expected ranks, where 1 is the highest, and their lower and upper bounds.
+
+    The bounds lie the normal `quantile` from the centre of each rank's distribution.
+    """
+    from scipy.special import ndtr
+
+    n, order = len(means), np.argsort(means)
+    # Sorted queries are several times faster. The floor makes exact ties share their ranks.
+    means, sds = means[order], np.maximum(sds[order], 1e-9 * (np.ptp(means) or 1))
+    others = _CountAbove(means, sds)
+    if n <= _MOST_PAIRED:
+        expected = ndtr((means - means[:, None]) / np.hypot(sds, sds[:, None])).sum(axis=1) + 0.5
+    else:
+        nodes, weights = np.polynomial.hermite_e.hermegauss(7)
+        counts = np.array([others.mean(means + node * sds) for node in nodes])
+        expected = weights @ counts / weights.sum() + 0.5
+
+    # A rank varies with the group's own error and, at a given value, with the others' errors.
+    median, bounds = others.mean(means) + 0.5, []
+    for side in (-1, 1):
+        values, own = means - side * quantile * sds, ndtr(side * quantile)
+        rank = others.mean(values) - own + 1
+        from_others = np.maximum(others.variance(values) - own * (1 - own), 0)
+        reach = np.sqrt((rank - median) ** 2 + quantile**2 * from_others)
+        bounds.append(np.clip(np.round(median + side * reach), 1, n))
+    ranks = np.empty((3, n))
+    ranks[:, order] = np.clip(expected, 1, n), *bounds
+    return ranks[0], ranks[1], ranks[2]
+
+
+class _CountAbove:
+    """The mean and variance of the number of groups above a value, in time G log G.
+
+    Each group is stood for by pairs of evenly spread draws. A pair falls on both sides of a value
+    with the chance 2p(1 - p), which is twice that group's part of the variance.
+    """
+
+    def __init__(self, means: Floats, sds: Floats) -> None:
+        from scipy.special import ndtri
+
+        self._n_pairs = -(-_POINTS // len(means))
+        steps = np.arange(1, self._n_pairs * len(means) + 1).reshape(len(means), -1)
+        first, second = (
+            (means[:, None] + sds[:, None] * ndtri((steps * step) % 1)).ravel() for step in _STEPS
+        )
+        self._low = np.sort(np.minimum(first, second))
+        self._high = np.sort(np.maximum(first, second))
+        self._all = np.sort(np.r_[first, second])
+
+    def mean(self, values: Floats) -> Floats:
+        return (len(self._all) - np.searchsorted(self._all, values)) / (2 * self._n_pairs)
+
+    def variance(self, values: Floats) -> Floats:
+        across = np.searchsorted(self._low, values) - np.searchsorted(self._high, values)
+        return across / (2 * self._n_pairs)
