@@ -40,6 +40,7 @@ __all__ = [
     "PenaltyPath",
     "PosteriorDraws",
     "PredictionResults",
+    "Rankings",
     "SearchRecord",
     "SpecificationTest",
     "StorageError",
@@ -66,6 +67,7 @@ if TYPE_CHECKING:
     from hierreg.results.draws import Bootstrap, PosteriorDraws
     from hierreg.results.lasso import HierarchicalLassoResults
     from hierreg.results.outcomes import PanelEstimates, SpecificationTest
+    from hierreg.results.rankings import Rankings
     from hierreg.tables.comparison import compare
     from hierreg.tables.summary import Summary
 else:
@@ -77,6 +79,7 @@ else:
         "HierarchicalRidgeRegressor": "integrations.sklearn",
         "PanelEstimates": "results.outcomes",
         "PosteriorDraws": "results.draws",
+        "Rankings": "results.rankings",
         "SearchRecord": "optimize.search",
         "SpecificationTest": "results.outcomes",
         "Summary": "tables.summary",

@@ -56,7 +56,7 @@ def plot_residuals(res: Any, kind: str | Sequence[str] | None = None, *, ax: Any
     panels = canvas.make_axes(ax, len(kinds), (6.0, 4.2) if len(kinds) == 1 else (4.3, 3.3))
     for axes, which in zip(panels, kinds, strict=True):
         if which == "qq":
-            _quantile_plot(axes, residuals)
+            quantile_plot(axes, residuals)
             axes.set(xlabel="normal quantile", ylabel=name)
         elif which == "leverage":
             points = np.column_stack([res.leverage.to_numpy()[defined], residuals])
@@ -106,7 +106,8 @@ def _binned_means(axes: Axes, xs: Floats, ys: Floats, bins: Sequence[Ints]) -> N
     axes.plot([xs[b].mean() for b in bins], [ys[b].mean() for b in bins], color=ACCENT)
 
 
-def _quantile_plot(axes: Axes, residuals: Floats) -> None:
+def quantile_plot(axes: Axes, residuals: Floats) -> None:
+    """Draw standardised values against normal quantiles, with the line on which they should lie."""
     from scipy.special import ndtr, ndtri
 
     n = len(residuals)

@@ -9,7 +9,7 @@ Read in this order:
 1. `base` has what ridge and lasso results share: coefficients, fit statistics and `predict`.
 2. `core` adds a ridge fit's standard errors, variance components and likelihood.
 3. `ridge` puts the public class together from one subclass of `RidgeCore` per topic: `reporting`,
-   `hypotheses`, `intervals`, `panel`, `model_choice`, `resampling`, `leave_one_out` and
+   `hypotheses`, `intervals`, `panel`, `model_choice`, `resampling`, `simulation` and
    `diagnostics`. A new topic is a new subclass, added to the bases there.
 4. `lasso` has the lasso's results.
 

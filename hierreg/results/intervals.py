@@ -26,6 +26,8 @@ from hierreg.results.prediction import PredictionResults
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+    from hierreg.results.rankings import Rankings
+
 
 class Intervals(RidgeCore):
     """Intervals for groups and predictions."""
@@ -87,6 +89,37 @@ class Intervals(RidgeCore):
         table = self._interval_table(sums, pd.Index(terms), alpha)
         errors = table["se"].where(table["se"] > 0)
         return table.assign(pvalue=2 * stdtr(table["df"], -(table["estimate"] / errors).abs()))
+
+    def rankings(
+        self,
+        term: str | None = None,
+        *,
+        factor: str | None = None,
+        alpha: float = 0.05,
+        ascending: bool = False,
+    ) -> Rankings:
+        """Rank the groups by their deviations δᵢ, as in a league table of value added.
+
+        Parameters
+        ----------
+        term : str, optional
+            The varying term; needed if the factor has several.
+        factor : str, optional
+            Needed if the model has several.
+        alpha : float
+            One minus the level of the intervals.
+        ascending : bool
+            Give rank 1 to the lowest deviation, and not to the highest.
+
+        Returns
+        -------
+        Rankings
+            Each group's expected rank with an interval, its chance of being above the mean, and
+            its reliability.
+        """
+        from hierreg.results.rankings import rank_groups
+
+        return rank_groups(self._uncertainty, term, factor, alpha, ascending)
 
     def get_prediction(
         self,

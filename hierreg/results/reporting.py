@@ -15,7 +15,7 @@ from hierreg.results.core import FactorResults, RidgeCore
 from hierreg.tables.records import FitRecord
 
 if TYPE_CHECKING:
-    from hierreg.plots import fitted_lines, groups, residuals
+    from hierreg.plots import coefficients, fitted_lines, groups, quantiles, residuals
     from hierreg.tables.summary import Summary
 
 
@@ -34,10 +34,13 @@ class SharedReporting(Results[FactorT]):
 
     if TYPE_CHECKING:
         plot_caterpillar = groups.plot_caterpillar
+        plot_coefficients = coefficients.plot_coefficients
+        plot_deltas_qq = quantiles.plot_deltas_qq
         plot_fitted_lines = fitted_lines.plot_fitted_lines
         plot_residuals = residuals.plot_residuals
     else:
         plot_caterpillar, plot_fitted_lines, plot_residuals = _Plot(), _Plot(), _Plot()
+        plot_coefficients, plot_deltas_qq = _Plot(), _Plot()
 
     def tidy(self, what: str = "params", alpha: float = 0.05) -> pd.DataFrame:
         """Return coefficients in long form, one to a row.

@@ -75,7 +75,7 @@ def compare(
         Print it, or call its `as_text`, `as_latex`, `as_html`, `as_markdown` or `as_csv`.
     """
     check_digits(digits)
-    levels, columns = _star_levels(stars), _read_columns(fits, names)
+    levels, columns = _star_levels(stars), read_columns(fits, names)
     known = list(dict.fromkeys(term for column in columns for term in column.coefficients.index))
     terms = chosen_terms(terms, known)
     others = [n for c in columns for n in (c.response, *c.groups, *(t for _, t in c.priors.index))]
@@ -104,7 +104,7 @@ def compare(
     return Summary(title, [], [table], remarks if notes else [])
 
 
-def _read_columns(fits: Any, names: Sequence[str] | None) -> list[FitColumn]:
+def read_columns(fits: Any, names: Sequence[str] | None) -> list[FitColumn]:
     """Check the `fits` and `names` arguments, and read each fit."""
     if isinstance(fits, Mapping):
         fits, names = fits.values(), list(fits) if names is None else names
