@@ -1,0 +1,129 @@
+"""The absorbed effects of a fit, which are recovered from its residuals on first use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from hierreg.arrays import Floats, Ints
+from hierreg.data.design import Design
+from hierreg.errors import OptionError
+
+if TYPE_CHECKING:
+    from hierreg.pls.absorption import AbsorbedSystem
+
+_AS_TERMS = "Write the absorbed factors as terms of the formula instead, as in `C(year)`."
+
+
+def refuse_absorbed(design: Design, purpose: str, advice: str = _AS_TERMS) -> None:
+    """Raise an error if the model has absorbed factors, for which `purpose` is not offered."""
+    if design.absorbed:
+        raise OptionError(f"{purpose} is not offered for a model with absorb=. {advice}")
+
+
+class Effects(NamedTuple):
+    """Values for the levels of all absorbed factors.
+
+    Attributes
+    ----------
+    by_level : sequence of (2 + a, G) arrays
+        For each factor: its effects; a random change of them that moves no fitted value; and the
+        changes that go with the a columns of `Estimability.null`.
+    mean : (2 + a,) array
+        The weighted means of their sums over the training rows.
+    """
+
+    by_level: Sequence[Floats]
+    mean: Floats
+
+    def of_rows(self, codes: Sequence[Ints], n: int, part: int | slice) -> Floats:
+        """(..., n): a `part` of the values, summed over the factors; NaN for a new level.
+
+        Rows without `codes` get the `mean`.
+        """
+        if not codes:
+            return np.multiply.outer(self.mean[part], np.ones(n))
+        pairs = zip(self.by_level, codes, strict=True)
+        sums: Floats = np.sum([values[part].take(each, axis=-1) for values, each in pairs], axis=0)
+        for each in codes:
+            sums[..., each < 0] = np.nan
+        return sums
+
+
+@dataclass(frozen=True, eq=False)
+class AbsorbedPart:
+    """What a fit knows of its absorbed factors.
+
+    Attributes
+    ----------
+    rank : int
+        The number of effects that are not redundant.
+    n_singletons : int
+        The number of rows that are alone in a level, and so are fitted exactly.
+    within_squares : float
+        The weighted sum of squares of the response that the absorbed factors alone leave.
+    source : Effects, or a function that gives them
+    """
+
+    rank: int
+    n_singletons: int
+    within_squares: float
+    source: Effects | Callable[[], Effects]
+
+    @classmethod
+    def from_system(cls, system: AbsorbedSystem, coefs: Floats, null: Floats) -> AbsorbedPart:
+        """Describe the fit with these (t,) coefficients and this (t, a) null space."""
+        dummies, within = system.rows.dummies, system.rows.within.r_factor
+        alone = np.zeros(system.reduced.nobs, dtype=bool)
+        for sizes, codes in zip(dummies.sizes, dummies.codes, strict=True):
+            if (sizes == 1).any():
+                alone |= (sizes == 1).take(codes)
+        return cls(
+            dummies.rank,
+            int(np.count_nonzero(alone)),
+            float(np.square(within @ system.response).sum()),
+            partial(_recover, system, coefs, null),
+        )
+
+    @cached_property
+    def effects(self) -> Effects:
+        """The effects, and what tells which of their sums the data determine."""
+        return self.source if isinstance(self.source, Effects) else self.source()
+
+
+def _recover(system: AbsorbedSystem, coefs: Floats, null: Floats) -> Effects:
+    """Regress y - Xβ - Zδ on the absorbed factors, and likewise for each null direction."""
+    dummies, projection, p = system.rows.dummies, system.rows.projection, system.exog.shape[1]
+    stacked = np.column_stack([coefs, null.reshape(len(coefs), null.shape[1])])
+    targets = -system.exog @ stacked[:p]
+    targets[:, 0] += system.response
+    deviations, start = [], p
+    for columns, n_groups in zip(system.columns, system.reduced.n_groups, strict=True):
+        size = columns.shape[1] * n_groups
+        deviations.append(stacked[start : start + size].T.reshape(-1, columns.shape[1], n_groups))
+        start += size
+    effects = system.regress(targets, deviations)[1]
+
+    # Random effects, less those that a solve recovers from their sums, lie in the null space.
+    generator = np.random.default_rng(0)
+    drawn = [generator.standard_normal(n) for n in dummies.n_levels]
+    sums = np.sum([each.take(codes) for each, codes in zip(drawn, dummies.codes, strict=True)], 0)
+    recovered = projection.remove(sums[None], 1e-12)
+    by_level = [
+        np.insert(each, 1, first - second[0], axis=0)
+        for each, first, second in zip(effects, drawn, recovered, strict=True)
+    ]
+
+    for k in range(1, len(by_level)):
+        of_first, own = dummies.connected_sets(0, k)
+        totals = projection.totals(k)
+        means = np.bincount(own, by_level[k][0] * totals) / np.bincount(own, totals)
+        by_level[k][0] -= means[own]
+        by_level[0][0] += means[of_first]
+    shares = (totals / totals.sum() for totals in map(projection.totals, range(len(by_level))))
+    mean = np.sum([each @ share for each, share in zip(by_level, shares, strict=True)], axis=0)
+    return Effects(by_level, mean)
