@@ -64,6 +64,8 @@ class Design:
     terms : dict of str to tuple of int
         The positions in `names` of each formula term's columns.
     factors : tuple of Factor
+    absorbed : tuple of Factor
+        Those of `absorb=`. Their intercepts take the place of β's, and are no part of δ.
     """
 
     formula: str | None
@@ -73,6 +75,7 @@ class Design:
     intercept: int | None
     terms: dict[str, tuple[int, ...]]
     factors: tuple[Factor, ...]
+    absorbed: tuple[Factor, ...] = ()
 
     @property
     def exog_names(self) -> list[str]:
@@ -110,6 +113,8 @@ class Rows:
         Each row's unit and period. `Encoder.panel` has their labels.
     noise_codes : (n,) intp array or None
         Each row's position in the labels of `Encoder.noise_by`; -1 marks a new value.
+    absorbed : tuple of (n,) intp arrays
+        As `codes`, for the absorbed factors. Empty if the rows are to get the mean effect.
     """
 
     columns: Floats
@@ -123,6 +128,7 @@ class Rows:
     frame_columns: tuple[Hashable, ...] | None = field(default=None, repr=False, compare=False)
     panel: PanelIndex | None = None
     noise_codes: Ints | None = None
+    absorbed: tuple[Ints, ...] = ()
 
     @property
     def used_index(self) -> pd.Index:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from patsy import EvalEnvironment
@@ -11,6 +11,7 @@ from patsy import EvalEnvironment
 from hierreg.data.frames import InputFrame
 from hierreg.data.panel import label_arguments
 from hierreg.errors import FormulaError
+from hierreg.formula.absorb_argument import with_absorbed
 from hierreg.formula.factor_evaluation import EvaluatedExpression, ResolvedExpression, resolve_names
 from hierreg.formula.lag_calls import LagReader
 from hierreg.formula.lags import data_behind
@@ -35,6 +36,7 @@ class ModelCall:
     panel : pair or None
         The unit and the time, as names or arrays.
     noise_by : str, array or None
+    absorb : str, list of str or None
     """
 
     formula: str = ""
@@ -44,6 +46,7 @@ class ModelCall:
     env: EvalEnvironment = field(default_factory=lambda: EvalEnvironment([]))
     panel: Any = None
     noise_by: Any = None
+    absorb: Any = None
 
     @property
     def extras(self) -> dict[str, Any]:
@@ -84,7 +87,7 @@ def resolve_call(
     try:
         if isinstance(formula, str):
             require_quoted(formula, table.names)
-        parsed = parse(formula)
+        parsed = with_absorbed(parse(formula), call.absorb, table.names)
         for code in parsed.spans:
             with parsed.locating_errors(code):
                 lags.read(code)
@@ -106,7 +109,8 @@ def resolve_call(
             named = given if isinstance(given, str) else getattr(given, "name", None)
             used.update([named, f"({argument})"])
         others = [name for name in table.names if name not in used]
-        parsed = parse(formula, _as_terms(others, parsed, table, namespace))
+        dot = _as_terms(others, parsed, table, namespace)
+        parsed = replace(parse(formula, dot), absorbed=parsed.absorbed)
         resolved = _resolve_formula(parsed, table, namespace)
     return parsed, computed | resolved
 
@@ -129,7 +133,8 @@ def _resolve_formula(
 ) -> dict[ExpressionKey, ResolvedExpression]:
     """Resolve the names in the response, the predictors and the grouping columns."""
     keys = [ExpressionKey(code) for code in (formula.response, *formula.predictors)]
-    keys += [ExpressionKey(code, is_grouper=True) for group in formula.factors for code in group]
+    groups = (*formula.factors, *formula.absorbed)
+    keys += [ExpressionKey(code, is_grouper=True) for group in groups for code in group]
     resolved = {}
     for key in dict.fromkeys(keys):
         with formula.locating_errors(key.code):

@@ -86,6 +86,16 @@ class ColumnLayout:
             check_size(len(self.matrix_columns), self._n_rows, "The model", _ADVICE)
         return self._added[terms]
 
+    def add_beside_absorbed(self, terms: Terms) -> tuple[int, ...]:
+        """Like `add`, for fixed effects whose intercept the absorbed factors supply.
+
+        Categories are coded as beside an intercept. Its column follows theirs, and is not returned.
+        """
+        ones, *plan = self._plan(((), *filter(None, terms)))
+        columns = tuple(c for step in plan for c in self._add_subterm(*step))
+        self._add_subterm(*ones)
+        return columns
+
     def _plan(self, terms: Terms) -> Iterator[tuple[str, list[_Coding]]]:
         """Yield each subterm's term name and codings, and check the size of the matrix so far."""
         total = 0

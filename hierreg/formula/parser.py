@@ -78,6 +78,8 @@ class Formula:
         Where each expression first stands in `text`, including those that ``-`` removes.
     has_dot : bool
         Whether ``.`` stands for some of the data's columns.
+    absorbed : Terms
+        The expressions that each absorbed factor combines.
     """
 
     typed: str
@@ -88,6 +90,7 @@ class Formula:
     factors: dict[tuple[str, ...], list[Bar]]
     spans: dict[str, Span]
     has_dot: bool
+    absorbed: Terms = ()
 
     def error(self, message: object, span: Span | None = None) -> FormulaError:
         """An error that shows the formula with carets under `span`, or under all of it."""
@@ -99,7 +102,7 @@ class Formula:
         try:
             yield
         except FormulaError as error:
-            if code not in self.spans:  # It is the weights or the offset.
+            if code not in self.spans:  # It is the weights, the offset or an absorbed factor.
                 raise
             raise self.error(error, self.spans[code]) from error.__cause__
 

@@ -1,4 +1,4 @@
-"""The absorbed effects of a fit, which are recovered from its residuals on first use."""
+"""A model with absorbed factors: its system, and its effects, which are recovered on first use."""
 
 from __future__ import annotations
 
@@ -12,6 +12,9 @@ import numpy as np
 from hierreg.arrays import Floats, Ints
 from hierreg.data.design import Design
 from hierreg.errors import OptionError
+from hierreg.pls.reduction import Reduced
+from hierreg.pls.system import System
+from hierreg.priors import Specification
 
 if TYPE_CHECKING:
     from hierreg.pls.absorption import AbsorbedSystem
@@ -23,6 +26,23 @@ def refuse_absorbed(design: Design, purpose: str, advice: str = _AS_TERMS) -> No
     """Raise an error if the model has absorbed factors, for which `purpose` is not offered."""
     if design.absorbed:
         raise OptionError(f"{purpose} is not offered for a model with absorb=. {advice}")
+
+
+def check_method(design: Design, specification: Specification, method: str) -> None:
+    """Refuse the criteria that do not allow for absorbed effects."""
+    proper = specification.components or any(p.proper_cov_factor.any() for p in specification.given)
+    if method != "reml" and (method != "ml" or proper or design.factors):
+        refuse_absorbed(design, f"method={method!r}", "Use the default method, 'reml'.")
+
+
+def make_system(design: Design, reduced: Reduced) -> System:
+    """The least-squares system of a design, which eliminates any absorbed effects."""
+    varying = [factor.columns for factor in design.factors]
+    if not design.absorbed:
+        return System(reduced, design.n_exog, varying)
+    from hierreg.pls.absorption import AbsorbedSystem
+
+    return AbsorbedSystem(reduced, design.n_exog, varying)
 
 
 class Effects(NamedTuple):
@@ -75,8 +95,11 @@ class AbsorbedPart:
     source: Effects | Callable[[], Effects]
 
     @classmethod
-    def from_system(cls, system: AbsorbedSystem, coefs: Floats, null: Floats) -> AbsorbedPart:
+    def from_system(cls, system: System, coefs: Floats, null: Floats) -> AbsorbedPart:
         """Describe the fit with these (t,) coefficients and this (t, a) null space."""
+        from hierreg.pls.absorption import AbsorbedSystem
+
+        assert isinstance(system, AbsorbedSystem)
         dummies, within = system.rows.dummies, system.rows.within.r_factor
         alone = np.zeros(system.reduced.nobs, dtype=bool)
         for sizes, codes in zip(dummies.sizes, dummies.codes, strict=True):

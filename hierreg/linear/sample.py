@@ -13,6 +13,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -21,6 +22,9 @@ from hierreg.data.design import Design, Rows
 from hierreg.errors import OptionError
 from hierreg.formula.encoder import Encoder
 from hierreg.pls.reduction import Base, Reduced, choose_base, reduce_rows
+
+if TYPE_CHECKING:
+    from hierreg.pls.dummies import Dummies
 
 
 def needs_rows(purpose: str) -> OptionError:
@@ -99,16 +103,35 @@ def response_of(rows: Rows) -> Floats:
 
 
 def reduce_training_rows(
-    design: Design, rows: Rows, n_groups: list[int], base: Base | None = None
+    design: Design,
+    rows: Rows,
+    n_groups: list[int],
+    base: Base | None = None,
+    dummies: Dummies | None = None,
 ) -> Reduced:
     """Reduce rows that have `n_groups` groups in each factor.
 
     `base` gives the order and the centres of the columns. By default it is chosen for these rows.
+    To reduce the same rows many times, pass `absorbed_dummies`, whose rank is then found only once.
     """
     response = response_of(rows)
     if base is None:
         base = choose_base(rows.columns, response, varying_columns(design), design.intercept)
-    return reduce_rows(base, rows.columns, response, rows.weights, rows.codes, n_groups)
+    arguments = base, rows.columns, response, rows.weights, rows.codes, n_groups
+    if (dummies := dummies or absorbed_dummies(design, rows)) is None:
+        return reduce_rows(*arguments)
+    from hierreg.pls.absorbed_rows import AbsorbedRows, reduce_beside
+
+    return reduce_beside(AbsorbedRows(dummies, *arguments))
+
+
+def absorbed_dummies(design: Design, rows: Rows) -> Dummies | None:
+    """The dummy variables of the training rows' absorbed factors, if the model has any."""
+    if not design.absorbed:
+        return None
+    from hierreg.pls.dummies import Dummies
+
+    return Dummies(rows.absorbed, [len(factor.labels) for factor in design.absorbed])
 
 
 def reduce_wholly(design: Design, rows: Rows, reduced: Reduced) -> Reduced:

@@ -10,8 +10,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from hierreg.arrays import Ints
 from hierreg.data.design import Design
 from hierreg.pls import rank
+from hierreg.pls.hierarchy import find_parents
 from hierreg.pls.reduction import Reduced
 from hierreg.priors import Specification
 
@@ -26,13 +28,41 @@ def drop_spanned_deviations(
     """
     factors = list(design.factors)
     for k, factor in enumerate(factors):
-        if factor.implicit and (dropped := _spanned_terms(design, reduced, specification, k)):
+        if not factor.implicit:
+            continue
+        dropped = _spanned_terms(design, reduced, specification, k)
+        if design.absorbed and len(dropped | (more := _absorbed_terms(design, reduced, k))) < len(
+            factor.columns
+        ):
+            dropped |= more
+        if dropped:
             kept = [j for j in range(len(factor.columns)) if j not in dropped]
             blocks = [tuple(kept.index(j) for j in block if j in kept) for block in factor.blocks]
             columns = tuple(factor.columns[j] for j in kept)
             factors[k] = replace(factor, columns=columns, blocks=tuple(filter(None, blocks)))
             specification = specification.keep_terms(k, kept)
     return replace(design, factors=tuple(factors)), specification
+
+
+def _absorbed_terms(design: Design, reduced: Reduced, k: int) -> set[int]:
+    """Factor k's terms that are constant within the levels of an absorbed factor nested in it."""
+    from hierreg.pls.absorbed_rows import AbsorbedReduced
+
+    assert isinstance(reduced, AbsorbedReduced)
+    rows, columns = reduced.absorbed, design.factors[k].columns
+    return {
+        j
+        for codes, size in zip(rows.dummies.codes, rows.dummies.n_levels, strict=True)
+        if find_parents(codes, size, rows.codes[k]) is not None
+        for j, values in enumerate(rows.columns[list(columns)])
+        if np.array_equal(values, values[_one_row_each(codes, size)][codes])
+    }
+
+
+def _one_row_each(codes: Ints, n_levels: int) -> Ints:
+    rows = np.zeros(n_levels, dtype=np.intp)
+    rows[codes] = np.arange(len(codes))
+    return rows
 
 
 def _spanned_terms(

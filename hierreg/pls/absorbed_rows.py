@@ -106,3 +106,16 @@ class AbsorbedRows:
         codes = [*self.codes, *self.merged.codes]
         n_groups = [*self.n_groups, *self.merged.n_levels]
         return reduce_rows(self.base, self.columns, self.response, self.weights, codes, n_groups)
+
+
+@dataclass(frozen=True)
+class AbsorbedReduced(Reduced):
+    """A reduction by the model's own factors, which keeps the rows for its absorbed ones."""
+
+    absorbed: AbsorbedRows
+
+
+def reduce_beside(rows: AbsorbedRows) -> AbsorbedReduced:
+    """Reduce the rows of a model with absorbed factors."""
+    arguments = rows.base, rows.columns, rows.response, rows.weights, rows.codes, rows.n_groups
+    return AbsorbedReduced(**vars(reduce_rows(*arguments)), absorbed=rows)

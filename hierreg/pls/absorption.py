@@ -20,7 +20,7 @@ import numpy as np
 from scipy.linalg import orth
 
 from hierreg.arrays import Floats
-from hierreg.pls.absorbed_rows import AbsorbedRows
+from hierreg.pls.absorbed_rows import AbsorbedReduced, AbsorbedRows
 from hierreg.pls.crossed_covariance import CrossedCovariance
 from hierreg.pls.elimination import Elimination
 from hierreg.pls.entries import Perturbation, entry_slices
@@ -42,9 +42,9 @@ class AbsorbedSystem(System):
 
     def __init__(self, reduced: Reduced, n_exog: int, varying: Sequence[Sequence[int]]) -> None:
         super().__init__(reduced, n_exog, varying)
-        assert reduced.absorbed is not None
+        assert isinstance(reduced, AbsorbedReduced)
         self.rows: AbsorbedRows = reduced.absorbed
-        self._varying = varying
+        self._varying, self.n_absorbed = varying, self.rows.dummies.rank
 
     @cached_property
     def joint(self) -> System:

@@ -71,7 +71,9 @@ class Estimability:
         aliased = np.abs(flat.aliased).max(axis=1) > 1e-12
         return cls(aliased, null / tolerances, np.concatenate([*map(np.repeat, sizes, counts)]))
 
-    def estimable(self, exog: Floats, deviations: csr_array | None = None) -> Bools:
+    def estimable(
+        self, exog: Floats, deviations: csr_array | None = None, absorbed: Floats | None = None
+    ) -> Bools:
         """Say whether the data can estimate each of m linear combinations of the coefficients.
 
         One is estimable if it is orthogonal to the null space. Its value is then the same
@@ -83,6 +85,8 @@ class Estimability:
             The weights on β: a contrast matrix, or rows of the design.
         deviations : sparse (m, t) array, optional
             Further weights on (β, δ), for combinations that involve the groups' deviations.
+        absorbed : (m, a) array, optional
+            The products of any weights on absorbed effects with their part of the null space.
 
         Returns
         -------
@@ -95,6 +99,8 @@ class Estimability:
         if deviations is not None:
             products += deviations @ self.null
             lengths += abs(deviations) @ (1 / self.sizes)
+        if absorbed is not None:
+            products, lengths = products + absorbed, lengths + 1
         return np.asarray(np.abs(products).max(axis=1) <= lengths)
 
     def testable(self, contrasts: Floats) -> Bools:

@@ -186,7 +186,7 @@ def null_directions(solution: Solution) -> Floats:
     """
     system, absorbed = solution.system, solution.flat.absorbed
     p = len(absorbed)
-    if not solution.flat.n_flat_deviations:
+    if not any(prior.flat.any() for prior in solution.priors):
         sizes = [
             len(cov_factor) * n
             for cov_factor, n in zip(solution.cov_factors, system.reduced.n_groups, strict=True)

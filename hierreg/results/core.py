@@ -236,7 +236,8 @@ class RidgeCore(Results[FactorResults]):
     @property
     def df_model(self) -> float:
         """`edf` without the global intercept."""
-        return self.edf - (self._fit.design.intercept in range(self._fit.design.n_exog))
+        design = self._fit.design
+        return self.edf - (bool(design.absorbed) or design.intercept in range(design.n_exog))
 
     @property
     def scale(self) -> float:

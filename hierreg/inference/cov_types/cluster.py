@@ -42,7 +42,7 @@ class ClusterRobust(CovType):
         """Refuse clusters that are missing or cannot be read."""
         factors = [factor.name for factor in sample.encoder.design.factors]
         groups = cov_kwds.get("groups")
-        if groups is None and not factors:
+        if groups is None and not factors and not sample.encoder.design.absorbed:
             raise OptionError(
                 "The model has no groups to cluster by. Name the clusters, as in "
                 "cov_kwds={'groups': 'firm'}."

@@ -122,7 +122,7 @@ class Information:
         """
         k = self._solution.targets.shape[1] - 1
         perturbations = self._local_coords.perturbations[:BETA]
-        if len(perturbations) > 1:
+        if len(perturbations) > 1 or not self._solution.system.is_nested:
             terms = map(self._derivatives.kackar_harville_term, errors.entry_changes)
             return sum(terms, np.zeros((k, k)))
         # With one factor Z'V⁻¹Z is block diagonal, so the errors can be summed within each group.

@@ -81,10 +81,13 @@ def find_clusters(
     """Find the clusters that `groups` describes, and which of the `factors` are nested in them.
 
     `groups` is the name of a factor or column, or a label for each row; messages call it
-    `argument`. None stands for the factor with the fewest groups, or without any for single rows.
+    `argument`. None stands for the factor with the fewest groups, or else for the first absorbed
+    one, or without any for single rows.
     """
     solution = fit.solved("A cluster-robust covariance").solution
     reduced, names = solution.system.reduced, [factor.name for factor in fit.design.factors]
+    if groups is None and fit.design.absorbed and not factors:
+        groups = fit.design.absorbed[0].name
     if groups is None and not names:
         return Clusters(None, None, reduced.nobs, {}, np.arange(reduced.nobs))
     if groups is None:
@@ -102,6 +105,8 @@ def find_clusters(
 
     if factor is None:
         return Clusters(name, factor, size, of_groups, members)
+    if fit.design.absorbed:
+        return Clusters(name, factor, size, of_groups, sample.rows("Clustering").codes[factor])
     if _lie_in_cells(reduced.remainder, solution.targets[:, 1:]):
         return Clusters(name, factor, size, of_groups, members, reduced.cells)
     purpose = "A cluster-robust covariance with predictors that have no deviation"
@@ -125,7 +130,7 @@ def robust_clusters(fit: Fit, sample: Sample, cov_kwds: Mapping[str, Any]) -> Cl
                 f"Groups of {names[k]!r} span several clusters{f' of {name!r}' if name else ''}. "
                 "Their deviations tie those clusters together, so no cluster-robust covariance "
                 f"is valid. Give {_ARGUMENT} a level that contains the groups of "
-                f"{listing([names[j] for j in active])}, make {names[k]!r} a fixed factor, or "
+                f"{listing([names[j] for j in active])}, pass {names[k]!r} to absorb= instead, or "
                 "use cov_type='nonrobust'."
             )
     _check_sizes(clusters.size, solution.beta_loadings.shape[1], bool(solution.flat.absorbed.size))
@@ -135,6 +140,9 @@ def robust_clusters(fit: Fit, sample: Sample, cov_kwds: Mapping[str, Any]) -> Cl
 def read_labels(sample: Sample, groups: Any, argument: str = _ARGUMENT) -> tuple[Ints, int]:
     """Each row's cluster, (n,), and their number, from a column's name or from labels."""
     rows = sample.rows("Clustering by something other than a factor of the model")
+    for absorbed, codes in zip(sample.encoder.design.absorbed, rows.absorbed, strict=True):
+        if isinstance(groups, str) and groups == absorbed.name:
+            return codes, len(absorbed.labels)
     members, labels = row_labels(rows, groups, argument)
     return members, len(labels)
 
