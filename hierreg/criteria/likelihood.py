@@ -29,6 +29,7 @@ class Likelihood:
     """Minus twice the log-likelihood; `restricted` integrates out the unpenalised part of β."""
 
     restricted: bool
+    scale = None
     prediction_error = None
 
     @property
@@ -36,10 +37,13 @@ class Likelihood:
         """Itself."""
         return self
 
+    def scale_at(self, solution: Solution) -> float:
+        """The σ² that maximises the likelihood."""
+        return solution.penalised_rss / solution.n_free(self.restricted)
+
     def value(self, solution: Solution) -> float:
         """The deviance."""
-        scale = solution.penalised_rss / solution.n_free(self.restricted)
-        return _deviance(solution, self.restricted, scale)
+        return _deviance(solution, self.restricted, self.scale_at(solution))
 
     def bound_below(self, solution: Solution) -> float:
         """A lower bound on the deviance under any smaller Ψ: the loss is larger, and |V| ≥ 1."""
@@ -64,6 +68,10 @@ class KnownScale:
     likelihood = None
     prediction_error = None
 
+    def scale_at(self, solution: Solution) -> float:
+        """σ², whatever the solution."""
+        return self.scale
+
     def value(self, solution: Solution) -> float:
         """The deviance."""
         return _deviance(solution, self.restricted, self.scale)
@@ -73,6 +81,11 @@ class KnownScale:
     ) -> LikelihoodDerivatives:
         """Its derivatives, given a perturbation for each factor and then one for β."""
         return LikelihoodDerivatives(solution, perturbations, self.restricted, self.scale)
+
+
+def likelihood_of(restricted: bool, scale: float | None) -> Likelihood | KnownScale:
+    """The REML or ML deviance at a known `scale`, or with σ² profiled out if that is None."""
+    return Likelihood(restricted) if scale is None else KnownScale(scale, restricted)
 
 
 def _deviance(solution: Solution, restricted: bool, scale: float) -> float:

@@ -55,6 +55,8 @@ class Encoder:
         Where the columns are among the arguments, for a model made from arrays.
     panel : PanelSpec or None
     noise_by : NoiseGroups or None
+    noise : {"independent", "ar1", "unstructured"}
+        How the noise is correlated within the panel's units.
     lags : tuple of Lag
         The calls of `lag` and the other panel functions, innermost first.
     """
@@ -71,7 +73,14 @@ class Encoder:
     arrays: ArraySpec | None = None
     panel: PanelSpec | None = None
     noise_by: NoiseGroups | None = None
+    noise: str = "independent"
     lags: tuple[Lag, ...] = ()
+
+    @property
+    def has_noise_structure(self) -> bool:
+        """Whether the noise has any parameter beside σ²."""
+        several_variances = self.noise_by is not None and len(self.noise_by.labels) > 1
+        return self.noise != "independent" or several_variances
 
     @property
     def extras(self) -> dict[str, ExtraSource]:

@@ -7,6 +7,8 @@ Read `driver` first, which is a whole fit from top to bottom. Then, as they come
 - `checks` refuses models before the search, and `failures` explains a search that fails.
 - `criteria` builds the criteria that need rows, and `folds` the folds of cross-validation.
 - `given_variances` is an outer search over σ², for priors that are given as variances.
+- `noise` is a package: correlated noise, and noise of several variances.
+- `combinations` is the table of the pairs of options that are refused.
 - `refit` fits a model again, for tests and intervals.
 - `path` fits along a range of one penalty; `path_grid` is the part that the lasso shares.
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from numbers import Real
+from typing import Any
+
 import numpy as np
 
 from hierreg.data.design import Design
@@ -36,14 +39,26 @@ def check_sizes(design: Design, specification: Specification) -> None:
         )
 
 
-def check_method_suits(specification: Specification, method: str) -> None:
+def check_method_suits(specification: Specification, method: str, has_noise: bool) -> None:
     """Refuse to estimate variance components by ML if some deviations are unpenalised."""
     flat = any(prior.flat.any() for prior in specification.given[:BETA])
-    if method == "ml" and flat and specification.components:
+    if method == "ml" and flat and (specification.components or has_noise):
         raise OptionError(
-            "ML cannot estimate penalties beside deviations with lambda_delta = 0. Use REML, or "
+            f"ML cannot estimate {'the noise structure' if has_noise else 'penalties'} beside "
+            "deviations with lambda_delta = 0. Use REML, or "
             "write those deviations as fixed terms, as in `C(g)`."
         )
+
+
+def read_scale(scale: Any) -> float:
+    """Check a known σ²."""
+    is_number = isinstance(scale, Real) and not isinstance(scale, bool)
+    if not is_number or not 0 < float(scale) < np.inf:
+        raise OptionError(
+            "scale must be one positive number, the known noise variance σ². For a variance v in "
+            "each row, build the model with weights='1 / v' and pass scale=1."
+        )
+    return float(scale)
 
 
 def check_magnitudes(design: Design, reduced: Reduced) -> None:
@@ -146,17 +161,19 @@ def _check_resolution(design: Design, system: System, specification: Specificati
 def _check_groups(design: Design, system: System, specification: Specification, k: int) -> None:
     """Refuse a factor whose variance cannot be told from β, the noise or another factor's."""
     factor, n_groups = design.factors[k], system.reduced.n_groups
+    # Beside correlated noise, a factor of single rows is independent measurement error.
+    correlated = system.reduced.linked is not None
     if n_groups[k] == 1:
         raise DataError(
             f"{factor.name!r} has only one group, so the variance between groups cannot be "
             "estimated. Remove the factor."
         )
-    if n_groups[k] == system.reduced.nobs:
+    if n_groups[k] == system.reduced.nobs and specification.known_scale is None and not correlated:
         raise DataError(
             f"{factor.name!r} has one row per group, so its deviations cannot be told from the "
             "noise. Remove the factor, since the noise already stands for it, or group by a unit "
-            "that has several rows. A meta-analysis needs a known noise variance, which is not "
-            "offered; see statsmodels.stats.meta_analysis."
+            "that has several rows. For a meta-analysis or a small-area model, whose sampling "
+            "variances v are known, build the model with weights='1 / v' and call fit(scale=1)."
         )
     for inner, outer in system.hierarchy.parents:
         if inner == k and n_groups[outer] == n_groups[k]:

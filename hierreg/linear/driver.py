@@ -17,27 +17,29 @@ from __future__ import annotations
 import math
 import warnings
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from hierreg.arrays import Floats
-from hierreg.criteria.likelihood import Likelihood
+from hierreg.criteria.likelihood import LIKELIHOODS, likelihood_of
 from hierreg.criteria.protocol import Criterion
 from hierreg.data.design import Design
 from hierreg.errors import ConvergenceWarning, DataError
-from hierreg.linear import checks
+from hierreg.linear import checks, combinations
 from hierreg.linear.criteria import make_criterion
 from hierreg.linear.failures import explaining_failures
 from hierreg.linear.fit import Coefficients, Fit, Solved
 from hierreg.linear.folds import check_cv_is_used, read_folds
 from hierreg.linear.given_variances import fit_given_variances
 from hierreg.linear.problem import FitOptions, Problem
-from hierreg.linear.sample import Sample
+from hierreg.linear.sample import Sample, cells_only
 from hierreg.linear.spanned import drop_spanned_deviations
 from hierreg.optimize.exact_fit import leaves_no_noise, may_interpolate
 from hierreg.optimize.methods import minimise
+from hierreg.optimize.moments import typical_theta
 from hierreg.optimize.parameters import ParameterSpace
-from hierreg.optimize.search import SearchRecord
+from hierreg.optimize.search import SearchRecord, search
 from hierreg.pls.estimability import Estimability
 from hierreg.pls.posterior import minimum_norm, null_directions, stack
 from hierreg.pls.reduction import Reduced
@@ -64,6 +66,11 @@ def make_problem(sample: Sample, options: FitOptions) -> Problem:
     """Read the user's options, and refuse those that cannot work whatever the rows hold."""
     design = sample.encoder.design
     specification = specify(design, options.priors)
+    used = [] if options.method in LIKELIHOODS else [combinations.PREDICTION_ERROR]
+    if options.scale is not None:
+        specification = specification.knowing_scale(checks.read_scale(options.scale))
+        used.append(combinations.KNOWN_SCALE)
+    combinations.check_combination(sample.encoder, used)
     checks.check_sizes(design, specification)
     check_cv_is_used(options.cv, specification)
     folds = read_folds(sample, options.method, options.cv)
@@ -72,6 +79,8 @@ def make_problem(sample: Sample, options: FitOptions) -> Problem:
 
 def fit_problem(problem: Problem) -> Fit:
     """Estimate the variance components and the coefficients. Every refit enters here too."""
+    if (scale := problem.specification.known_scale) is not None:
+        return fit_by_criterion(problem, likelihood_of(problem.method != "ml", scale))
     criterion = make_criterion(problem)
     if problem.specification.depends_on_scale:
         # A given variance means λ = σ²/variance, so the fit is repeated in a search for σ².
@@ -82,6 +91,8 @@ def fit_problem(problem: Problem) -> Fit:
 @one_blas_thread()
 def fit_by_criterion(problem: Problem, criterion: Criterion) -> Fit:
     """Reduce, search, solve and collect the results, with every given prior read as a penalty."""
+    if problem.sample.encoder.has_noise_structure:
+        return fit_with_noise(problem, criterion)
     problem = reduce_problem(problem)
     space = make_space(problem.design, problem.sample.reduced, problem.specification)
     with explaining_failures(problem):
@@ -89,11 +100,38 @@ def fit_by_criterion(problem: Problem, criterion: Criterion) -> Fit:
         return make_fit(problem, solved, search)
 
 
+def fit_with_noise(problem: Problem, criterion: Criterion) -> Fit:
+    """The same stages on whitened rows, with the noise parameters added to the search."""
+    from hierreg.linear.noise import start
+    from hierreg.linear.noise.objective import Deviance, NoiseObjective, NoiseValue
+
+    encoder, rows = problem.sample.encoder, problem.sample.rows("A noise structure")
+    noise = start.noise_structure(encoder, rows)
+    noise_rows = start.prepare_rows(encoder.design, rows, noise)
+    problem = reduce_problem(replace(problem, sample=cells_only(encoder, noise_rows.unwhitened)))
+    design = problem.design
+    specification = start.without_redundant_variances(design, rows, noise, problem.specification)
+    problem = replace(problem, specification=specification)
+    noise_rows.keep_terms(design)
+    with explaining_failures(problem):
+        # The residuals under independent noise give the starting values.
+        plain = make_space(design, noise_rows.unwhitened, specification)
+        noise = start.from_residuals(noise_rows, noise, plain.solve(typical_theta(plain)))
+        space = make_space(design, noise_rows.reduce(noise), specification)
+        optimum, record = search(
+            NoiseObjective(space, cast(Deviance, criterion), noise_rows, noise)
+        )
+        end = cast(NoiseValue, optimum.evaluation)
+        solved = Solved(end.space, criterion, optimum.theta, end.solution, end.noise, noise_rows)
+        return make_fit(problem, solved, record)
+
+
 def reduce_problem(problem: Problem) -> Problem:
     """Reduce the rows, and leave out the implicit random slopes that they cannot identify."""
     reduced = problem.sample.reduced
     checks.check_magnitudes(problem.design, reduced)
-    checks.check_method_suits(problem.specification, problem.method)
+    has_noise = problem.sample.encoder.has_noise_structure
+    checks.check_method_suits(problem.specification, problem.method, has_noise)
     design, specification = drop_spanned_deviations(problem.design, reduced, problem.specification)
     return replace(problem, design=design, specification=specification)
 
@@ -132,11 +170,13 @@ def make_fit(problem: Problem, solved: Solved, search: SearchRecord | None) -> F
     # REML's degrees of freedom are n minus the rank of the unpenalised columns.
     n_unpenalised = solution.system.reduced.nobs - solution.n_free(True)
     n_variances = sum(c.size * (c.size + 1) // 2 for c in specification.components)
-    if _is_exact(solved):
+    n_variances += 0 if solved.noise is None else solved.noise.n_estimated
+    known_scale = specification.known_scale
+    if known_scale is None and _is_exact(solved):
         rss, scale, llf = 0.0, 0.0, math.nan
     else:
-        rss, scale = solution.rss, _estimate_scale(problem, solved, search)
-        llf = -Likelihood(restricted=problem.method != "ml").value(solution) / 2
+        rss, scale = solution.rss, known_scale or _estimate_scale(problem, solved, search)
+        llf = -likelihood_of(problem.method != "ml", known_scale).value(solution) / 2
     return Fit(
         coefficients=Coefficients.from_system(
             problem.design, solution.system, fitted_coefs(solution), estimability
@@ -148,9 +188,10 @@ def make_fit(problem: Problem, solved: Solved, search: SearchRecord | None) -> F
         rss=rss,
         scale=scale,
         llf=llf,
-        n_parameters=n_unpenalised + n_variances + 1,
+        n_parameters=n_unpenalised + n_variances + (known_scale is None),
         source=solved,
         folds=problem.folds,
+        noise=solved.noise,
     )
 
 

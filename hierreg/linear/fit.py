@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -23,6 +24,10 @@ from hierreg.pls.solution import Solution
 from hierreg.pls.system import System
 from hierreg.pls.threads import one_blas_thread
 from hierreg.priors import Specification
+
+if TYPE_CHECKING:
+    from hierreg.linear.noise.parameters import Noise
+    from hierreg.linear.noise.rows import NoiseRows
 
 
 @dataclass(frozen=True)
@@ -103,12 +108,18 @@ class Solved:
         The estimated covariance parameters; empty if all priors were given.
     solution : Solution
         The penalised least-squares solution at `theta`.
+    noise : Noise or None
+        The estimated noise structure. `space` and `solution` are on the rows as it whitens them.
+    noise_rows : NoiseRows or None
+        The rows, which can be whitened for other values of its parameters.
     """
 
     space: ParameterSpace
     criterion: Criterion
     theta: Theta
     solution: Solution
+    noise: Noise | None = None
+    noise_rows: NoiseRows | None = None
 
     @cached_property
     def posterior(self) -> Posterior:
@@ -154,6 +165,8 @@ class Fit:
         `Solved` has the factorisation and the criterion, which a fit from a file lacks.
     folds : sequence of (train, test) row positions
         Those of the method "cv", which a refit uses again. Not saved.
+    noise : Noise or None
+        None for independent noise of one variance. Otherwise `rss` is that of the whitened rows.
     """
 
     coefficients: Coefficients
@@ -167,6 +180,7 @@ class Fit:
     n_parameters: int
     source: Solved | Loaded
     folds: Sequence[tuple[Ints, Ints]] = ()
+    noise: Noise | None = None
 
     @property
     def design(self) -> Design:

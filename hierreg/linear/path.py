@@ -12,7 +12,7 @@ import numpy as np
 
 from hierreg.criteria.likelihood import LIKELIHOODS
 from hierreg.errors import ConvergenceWarning, OptionError, listing, read_option
-from hierreg.linear import checks
+from hierreg.linear import checks, combinations
 from hierreg.linear.criteria import (
     CRITERIA,
     make_criterion,
@@ -83,6 +83,7 @@ def fit_ridge_path(
     This serves `HierarchicalRidge.path`, and warns its caller if a search failed.
     """
     design = sample.encoder.design
+    combinations.check_combination(sample.encoder, [combinations.PATH])
     specification = specify(design, options.priors)
     method = read_option("method", options.method, list(CRITERIA))
     terms = path_terms(specification, over)

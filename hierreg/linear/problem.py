@@ -24,11 +24,14 @@ class FitOptions:
         The name of the criterion, from `read_method`.
     cv : optional
         The cross-validation folds, as the user wrote them.
+    scale : float, optional
+        A known σ².
     """
 
     priors: PriorOptions
     method: str = "reml"
     cv: Any = None
+    scale: Any = None
 
 
 @dataclass(frozen=True)

@@ -3,25 +3,34 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 from patsy import EvalEnvironment
 
 from hierreg.arrays import Floats
+from hierreg.data.design import Rows
 from hierreg.data.frames import is_dask
-from hierreg.errors import OptionError
+from hierreg.errors import OptionError, read_option
 from hierreg.formula.array_design import from_arrays
 from hierreg.formula.call import ModelCall
+from hierreg.formula.encoder import Encoder
 from hierreg.formula.formula_design import from_formula
 from hierreg.formula.group_means import mean_columns
+from hierreg.linear import combinations
 from hierreg.linear.sample import MemorySample, Sample
 from hierreg.storage import files
 from hierreg.streaming.batches import ReducedSample, batch_of, merge_batches, reduce_batch
 
 
-def _refuse_noise_by(call: ModelCall) -> None:
-    if call.noise_by is not None:
-        raise OptionError("noise_by is not offered yet. Pass known variances as weights=.")
+def _read_noise(noise: Any, panel: Any) -> str:
+    kind = read_option("noise", noise, ("independent", "ar1", "unstructured"))
+    if kind != "independent" and panel is None:
+        raise OptionError(
+            f"noise={kind!r} correlates each unit's rows over time. Name the unit and the time, "
+            "as in panel=('state', 'year')."
+        )
+    return kind
 
 
 def _read_only(values: Floats) -> Floats:
@@ -53,12 +62,13 @@ class GroupedModel:
         missing: str = "drop",
         *,
         panel: Any = None,
+        noise: str = "independent",
         noise_by: Any = None,
     ) -> None:
         call = ModelCall("", weights, offset, missing, panel=panel, noise_by=noise_by)
-        _refuse_noise_by(call)
+        noise = _read_noise(noise, panel)
         encoded = from_arrays(endog, exog, groups, exog_group, call)
-        self.sample = MemorySample(*encoded)
+        self.sample = self._in_memory(*encoded, noise)
 
     @classmethod
     def from_formula(
@@ -71,12 +81,13 @@ class GroupedModel:
         eval_env: int | EvalEnvironment = 0,
         *,
         panel: Any = None,
+        noise: str = "independent",
         noise_by: Any = None,
     ) -> Self:
         """Build the model from a formula; see `hierreg.ridge` for the parameters."""
         env = EvalEnvironment.capture(eval_env, reference=1)
         call = ModelCall(formula, weights, offset, missing, env, panel, noise_by)
-        _refuse_noise_by(call)
+        noise = _read_noise(noise, panel)
         if is_dask(data):
             if call.labels:
                 raise OptionError(
@@ -87,7 +98,7 @@ class GroupedModel:
 
             return cls._from_sample(read_sample(call, data))
         encoded = from_formula(call, data)
-        return cls._from_sample(MemorySample(*encoded))
+        return cls._from_sample(cls._in_memory(*encoded, noise))
 
     def update(
         self,
@@ -164,6 +175,15 @@ class GroupedModel:
         path : str or path-like
         """
         files.write(path, files.SavedModel(self.sample, self._is_lasso))
+
+    @classmethod
+    def _in_memory(cls, encoder: Encoder, rows: Rows, noise: str) -> Sample:
+        if noise != "independent":
+            encoder = replace(encoder, noise=noise)
+        if noise == "ar1" and encoder.panel:
+            encoder.panel.timeline.require_order("AR(1) noise")
+        combinations.check_combination(encoder, [combinations.LASSO] if cls._is_lasso else [])
+        return MemorySample(encoder, rows)
 
     @classmethod
     def _from_sample(cls, sample: Sample) -> Self:

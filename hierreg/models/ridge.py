@@ -44,6 +44,8 @@ class HierarchicalRidge(GroupedModel):
         What to do with rows that have a missing value.
     panel : pair of array_like of shape (n,), optional
         Each row's unit and time; see `hierreg.ridge`.
+    noise : {"independent", "ar1", "unstructured"}
+        How the noise is correlated within a unit; see `hierreg.ridge`.
     noise_by : array_like of shape (n,), optional
         Labels, each of which has a noise variance of its own.
     """
@@ -60,6 +62,7 @@ class HierarchicalRidge(GroupedModel):
         penalize_intercept: bool = False,
         method: str | None = None,
         cv: Any = None,
+        scale: float | None = None,
         cov_type: str = "nonrobust",
         cov_kwds: Mapping[str, Any] | None = None,
         df_method: str | None = None,
@@ -97,6 +100,9 @@ class HierarchicalRidge(GroupedModel):
             Choose the penalties by the error over these folds: a number of seeded random folds, a
             column or labels whose values are each held out, pairs of row positions, or a
             scikit-learn splitter. No other `method` than "cv" goes with it.
+        scale : float, optional
+            The noise variance σ², if it is known. With the weights 1/v for known sampling
+            variances v, ``scale=1`` fits a meta-analysis or a Fay-Herriot model.
         cov_type : {"nonrobust", "cluster", "CR0", "CR1", "CR2", "CR3"}
             The covariance of β. "cluster" is "CR2".
         cov_kwds : mapping, optional
@@ -120,7 +126,7 @@ class HierarchicalRidge(GroupedModel):
             prior_mean=prior_mean,
             penalize_intercept=penalize_intercept,
         )
-        options = FitOptions(priors, read_method(method, cv), cv)
+        options = FitOptions(priors, read_method(method, cv), cv, scale)
         read_cov_options(self.sample, options.method, cov_type, cov_kwds, df_method)
         fit = fit_ridge(self.sample, options)
         uncertainty = Uncertainty.from_options(fit, self.sample, cov_type, cov_kwds, df_method)
@@ -185,6 +191,7 @@ def ridge(
     eval_env: int | EvalEnvironment = 0,
     *,
     panel: Any = None,
+    noise: str = "independent",
     noise_by: Any = None,
 ) -> HierarchicalRidge:
     """Build a hierarchical ridge model from a formula.
@@ -208,6 +215,10 @@ def ridge(
         The unit and the time, as columns or index levels: ``("state", "year")``. Times are numbers,
         dates, periods or an ordered Categorical. The rows may be in any order, with at most one
         for each unit and time.
+    noise : {"independent", "ar1", "unstructured"}
+        How the noise is correlated within a unit of the `panel`. Under "ar1" the correlation is ρ
+        to the power of the periods apart. "unstructured" estimates a variance for each time and
+        a correlation for each pair, as in a mixed model for repeated measures (MMRM).
     noise_by : str, optional
         A column, each of whose values has a noise variance of its own.
 
@@ -226,5 +237,5 @@ def ridge(
     """
     env = EvalEnvironment.capture(eval_env, reference=1)
     return HierarchicalRidge.from_formula(
-        formula, data, weights, offset, missing, env, panel=panel, noise_by=noise_by
+        formula, data, weights, offset, missing, env, panel=panel, noise=noise, noise_by=noise_by
     )

@@ -6,6 +6,7 @@ T with TT' = Ψ, the covariance of a group's random effects over σ².
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -246,6 +247,11 @@ class ParameterSpace:
 
     def solve_rows(self, system: System, theta: Theta) -> Solution:
         """Solve at θ on re-weighted or re-whitened rows, with the same columns and groups."""
-        *priors, beta_prior = self.priors(theta)
-        flat = FlatPart(system, self.given[BETA], self.given[:BETA], self._prior_mean)
-        return Solution(system, flat, beta_prior, priors)
+        return self.on_rows(system).solve(theta)
+
+    def on_rows(self, system: System) -> ParameterSpace:
+        """The same θ, in the same units, for re-weighted or re-whitened rows."""
+        space = copy.copy(self)
+        space.system = system
+        space.flat = FlatPart(system, self.given[BETA], self.given[:BETA], self._prior_mean)
+        return space

@@ -10,6 +10,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,6 +19,9 @@ from hierreg.errors import LimitError
 from hierreg.pls.hierarchy import find_cells
 from hierreg.pls.kernels import CACHE_SIZE, grouped_qr, pooled_r_factor, stable_order
 from hierreg.pls.threads import one_blas_thread
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 # A fit holds about ten arrays of this many numbers.
 MAX_REDUCED_SIZE = 200_000_000
@@ -86,6 +90,28 @@ class Base:
 
 
 @dataclass(frozen=True)
+class LinkedRows:
+    """Rows that are each a combination of data rows from several cells, as whitened rows can be.
+
+    Attributes
+    ----------
+    values : (c, n) array
+        The data rows' base columns.
+    codes : tuple of (n,) arrays
+        The data rows' groups in each factor.
+    mixing : sparse (n, n)
+        Turns the data rows into the rows that are fitted.
+    factors : tuple of int
+        Those whose groups are mixed. They cannot be eliminated group by group.
+    """
+
+    values: Floats
+    codes: tuple[Ints, ...]
+    mixing: csr_array
+    factors: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class Reduced:
     """An orthogonal transformation of the weighted rows that keeps each cell's rows apart.
 
@@ -106,6 +132,9 @@ class Reduced:
         Rows per cell.
     log_weights : float
         The sum of the logarithms of the weights.
+    linked : LinkedRows or None
+        If rows reach into several cells, the elimination reads them here. `cells` then counts
+        each row to one cell, which is exact only for `pooled` and for the other factors.
     """
 
     base: Base
@@ -115,6 +144,7 @@ class Reduced:
     n_groups: tuple[int, ...]
     counts: Ints
     log_weights: float
+    linked: LinkedRows | None = None
 
     @cached_property
     def nobs(self) -> int:
@@ -145,6 +175,15 @@ def choose_base(
     return Base(sources, centres, len(leading) + 1, intercept)
 
 
+def check_reduced_size(base: Base, n_cells: int) -> None:
+    """Refuse a reduction that would not fit in memory."""
+    if (size := n_cells * base.n_varying * (len(base.centres) + 1)) > MAX_REDUCED_SIZE:
+        raise LimitError(
+            f"Groups × varying columns × all columns is {size:,}, and the limit is "
+            f"{MAX_REDUCED_SIZE:,}. Let fewer terms vary, as in `y ~ x1 + x2 + (x1 | g)`."
+        )
+
+
 @one_blas_thread()
 def reduce_rows(
     base: Base,
@@ -157,11 +196,7 @@ def reduce_rows(
     """Reduce (k, n) columns and an (n,) response, given each factor's (n,) codes."""
     n, n_columns = len(response), len(base.centres) + 1
     cell_of_row, n_cells, cell_codes = find_cells(codes, n_groups, n)
-    if (size := n_cells * base.n_varying * n_columns) > MAX_REDUCED_SIZE:
-        raise LimitError(
-            f"Groups × varying columns × all columns is {size:,}, and the limit is "
-            f"{MAX_REDUCED_SIZE:,}. Let fewer terms vary, as in `y ~ x1 + x2 + (x1 | g)`."
-        )
+    check_reduced_size(base, n_cells)
     no_prior = [0.0] * base.n_varying
     # A batch should fit in the cache, but must have many more rows than its reduction has.
     batch_size = max(CACHE_SIZE // 2, 32 * n_cells * base.n_varying)
@@ -171,7 +206,7 @@ def reduce_rows(
         batch_weights = None if weights is None else weights[batch]
         sizes = np.bincount(cell_of_row[batch], minlength=n_cells)
         counts += sizes
-        picks, owners = _bundle(cell_of_row[batch], sizes, n_columns * base.n_varying)
+        picks, owners = bundle(cell_of_row[batch], sizes, n_columns * base.n_varying)
         work = base.fill(columns[:, batch], response[batch], batch_weights, picks)
         work = work.reshape(n_columns, -1, len(owners))
         cells.append(grouped_qr(work, no_prior, owners, n_cells))
@@ -193,7 +228,7 @@ def reduce_rows(
     )
 
 
-def _bundle(cells: Ints, counts: Ints, n_products: int) -> tuple[Ints | None, Ints]:
+def bundle(cells: Ints, counts: Ints, n_products: int) -> tuple[Ints | None, Ints]:
     """Arrange n rows in m bundles of r rows of one cell, if there are enough products to sum.
 
     Sums within a bundle are plain array arithmetic, which is several times faster than sums by

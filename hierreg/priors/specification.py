@@ -52,6 +52,8 @@ class Specification:
         The block and position of each term that was given a variance rather than a penalty.
     scale : float
         Priors are relative to σ². This is the σ² at which `given` has the user's variances.
+    known_scale : float or None
+        σ², if the user gave it.
     """
 
     given: tuple[Prior, ...]
@@ -59,6 +61,7 @@ class Specification:
     prior_mean: Floats
     variance_terms: frozenset[tuple[int, int]] = frozenset()
     scale: float = 1.0
+    known_scale: float | None = None
 
     def variance_masks(self) -> list[Bools]:
         """For each factor and then β, a (q,) mask of the terms with a finite given variance."""
@@ -80,6 +83,10 @@ class Specification:
             Prior(prior.cov_factor * np.where(mask, ratio, 1), prior.flat) for prior, mask in pairs
         )
         return replace(self, given=tuple(given), scale=scale)
+
+    def knowing_scale(self, scale: float) -> Specification:
+        """Take σ² as known. Every given variance is then simply a given penalty."""
+        return replace(self.at_scale(scale), variance_terms=frozenset(), known_scale=scale)
 
     def holding(self, priors: Sequence[Prior]) -> Specification:
         """Hold the blocks at these `priors`, as given penalties, so that nothing is estimated."""

@@ -1,0 +1,42 @@
+"""The pairs of options that are not offered, in one table. docs/combinations.md lists the same."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from hierreg.errors import OptionError
+from hierreg.formula.encoder import Encoder
+
+NOISE = "A noise structure (noise= or noise_by=)"
+UNEQUAL_NOISE = "Noise with several variances (noise_by= or noise='unstructured')"
+KNOWN_SCALE = "A known scale"
+PREDICTION_ERROR = "choosing the penalties by gcv, loo, logo or cv"
+LASSO = "the lasso"
+PATH = "a path"
+
+# Each pair, with what to do instead.
+REFUSED: dict[tuple[str, str], str] = {
+    (NOISE, PREDICTION_ERROR): "Use method='reml' or 'ml', which estimate the noise too.",
+    (NOISE, LASSO): "Use hierreg.ridge, or leave the noise independent.",
+    (NOISE, PATH): "Call fit with each penalty, which estimates the noise beside it.",
+    (KNOWN_SCALE, PREDICTION_ERROR): "Use method='reml' or 'ml', or leave scale out.",
+    (UNEQUAL_NOISE, KNOWN_SCALE): "Leave scale out, or give all the variances as weights=1/v.",
+}
+
+
+def options_of(encoder: Encoder) -> list[str]:
+    """The options in `REFUSED` that a model was built with."""
+    used = {
+        NOISE: encoder.has_noise_structure,
+        UNEQUAL_NOISE: encoder.noise_by is not None or encoder.noise == "unstructured",
+    }
+    return [option for option, is_used in used.items() if is_used]
+
+
+def check_combination(encoder: Encoder, options: Collection[str]) -> None:
+    """Refuse any pair in `REFUSED` among a model's own options and some further `options`."""
+    used = {*options_of(encoder), *options}
+    for (first, second), advice in REFUSED.items():
+        if first in used and second in used:
+            second = second[0].lower() + second[1:]
+            raise OptionError(f"{first} cannot be combined with {second}. {advice}")

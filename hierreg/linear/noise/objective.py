@@ -1,0 +1,180 @@
+"""The deviance as a function of θ and of the noise parameters, for the search to minimise."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from hierreg.arrays import Floats
+from hierreg.criteria.likelihood import Likelihood
+from hierreg.criteria.protocol import Criterion, Derivatives
+from hierreg.linear.noise.parameters import Noise
+from hierreg.linear.noise.products import RowProducts
+from hierreg.linear.noise.rows import NoiseRows
+from hierreg.optimize.objective import Evaluation
+from hierreg.optimize.parameters import ParameterSpace, Theta
+from hierreg.pls.entries import Perturbation
+from hierreg.pls.solution import Solution
+
+# The step of the central differences in artanh ρ. Their error is about its square.
+_STEP = 5e-4
+# Past this artanh ρ, 1 - ρ² is under 1e-8, and whitening would lose too many digits.
+_LARGEST_ARTANH = 10.0
+# The ratio of two standard deviations is kept below e to this power.
+_LARGEST_LOG_RATIO = 16.0
+
+
+class Deviance(Criterion, Protocol):
+    """A criterion that depends on the rows as the REML or ML deviance does."""
+
+    @property
+    def restricted(self) -> bool:
+        """Whether it is REML's."""
+
+    @property
+    def scale(self) -> float | None:
+        """σ² if it is held, and None if it is minimised over."""
+
+    def scale_at(self, solution: Solution) -> float:
+        """The σ² at which the deviance is taken."""
+
+
+class NoiseObjective:
+    """The `Objective` whose scalar parameters are those of the noise.
+
+    Parameters
+    ----------
+    space : ParameterSpace
+        On the rows as `noise` whitens them.
+    criterion : Deviance
+    rows : NoiseRows
+    noise : Noise
+        The structure, with the parameters to start from.
+    """
+
+    def __init__(
+        self, space: ParameterSpace, criterion: Deviance, rows: NoiseRows, noise: Noise
+    ) -> None:
+        self.space, self.criterion, self.rows, self.noise = space, criterion, rows, noise
+        self.initial_scalars = noise.scalars
+
+    @property
+    def likelihood(self) -> Likelihood | None:
+        """That of the criterion."""
+        return self.criterion.likelihood
+
+    def evaluate(self, theta: Theta, scalars: Floats, previous: Evaluation | None) -> NoiseValue:
+        """Whiten and reduce the rows, unless the noise is as it was, and solve at θ."""
+        noise = self.noise.at(scalars)
+        if isinstance(previous, NoiseValue) and np.array_equal(scalars, previous.noise.scalars):
+            space = previous.space
+        elif np.array_equal(scalars, self.initial_scalars):
+            space = self.space
+        else:
+            _check_range(noise)
+            space = self.space.on_rows(self.rows.system(noise))
+        only_rho = noise.kind == "ar1" and len(scalars) == 1
+        return (RhoValue if only_rho else NoiseValue)(self, space, theta, noise)
+
+
+def _check_range(noise: Noise) -> None:
+    log_ratios = noise.scalars[noise.n_correlations :]
+    if np.abs(log_ratios).max(initial=0) > _LARGEST_LOG_RATIO or (
+        noise.kind == "ar1" and abs(noise.scalars[0]) > _LARGEST_ARTANH
+    ):
+        raise np.linalg.LinAlgError("the noise covariance is all but singular")
+
+
+class NoiseValue:
+    """The `Evaluation` of a `NoiseObjective`, with analytic derivatives from a pass over the rows.
+
+    Attributes
+    ----------
+    space : ParameterSpace
+        On the rows as `noise` whitens them.
+    """
+
+    def __init__(
+        self, objective: NoiseObjective, space: ParameterSpace, theta: Theta, noise: Noise
+    ) -> None:
+        self._objective, self._criterion, self._theta = objective, objective.criterion, theta
+        self.space, self.noise, self.solution = space, noise, space.solve(theta)
+        self.value = self._criterion.value(self.solution)
+        self._derivatives: tuple[Sequence[Perturbation], Derivatives] | None = None
+
+    def derivatives(self, perturbations: Sequence[Perturbation]) -> Derivatives:
+        """The derivatives with respect to the entries of Ψ, with the noise held."""
+        if self._derivatives is None or self._derivatives[0] is not perturbations:
+            derivatives = self._criterion.derivatives(self.solution, perturbations)
+            self._derivatives = perturbations, derivatives
+        return self._derivatives[1]
+
+    def moved(self, step: Floats) -> NoiseValue:
+        """The evaluation at the same θ, after an (m,) step in the noise parameters."""
+        noise = self.noise.at(self.noise.scalars + step)
+        space = self.space.on_rows(self._objective.rows.system(noise))
+        return NoiseValue(self._objective, space, self._theta, noise)
+
+    @cached_property
+    def products(self) -> RowProducts:
+        """The sums over rows at this solution."""
+        return RowProducts(self._objective.rows, self.noise, self.solution)
+
+    @cached_property
+    def _residual(self) -> Floats:
+        """(1, n): e = Py/σ."""
+        return np.asarray(
+            self.products.residual[None] / np.sqrt(self._criterion.scale_at(self.solution))
+        )
+
+    @cached_property
+    def misfit(self) -> Floats:
+        """(m,): e'dR e."""
+        return self.products.covariance.forms(self._residual)
+
+    def scalar_gradient(self) -> Floats:
+        """(m,): tr(T dR) - e'dR e."""
+        return self.products.traces(self._criterion.restricted) - self.misfit
+
+    def scalar_hessian(self, perturbations: Sequence[Perturbation], exact: bool) -> Floats | None:
+        """The average information e'dR P dV e; the exact Hessian is left to differences."""
+        if exact:
+            return None
+        products, residual = self.products, self._residual
+        changes = products.covariance.changes(residual, np.eye(len(self.noise.scalars)))[:, 0]
+        projected = products.project(changes)
+        by_entries, misfits = [], []
+        all_scores = products.scores(perturbations, np.concatenate([residual, projected]))
+        for perturbation, scores in zip(perturbations, all_scores, strict=True):
+            sums = perturbation.paired_sum(np.broadcast_to(scores[:, :1], scores.shape), scores)
+            misfits.append(sums[:, 0])
+            by_entries.append(sums[:, 1:].T)
+        hessian = np.hstack([*by_entries, changes @ projected.T])
+        if self._criterion.scale is None:
+            n_free = self.solution.n_free(self._criterion.restricted)
+            hessian -= np.outer(self.misfit, np.concatenate([*misfits, self.misfit])) / n_free
+        return hessian
+
+
+class RhoValue(NoiseValue):
+    """The evaluation when ρ is the only noise parameter. Its differences need no row."""
+
+    @cached_property
+    def _neighbours(self) -> list[NoiseValue]:
+        return [self.moved(np.array([step])) for step in (-_STEP, _STEP)]
+
+    def scalar_gradient(self) -> Floats:
+        """(1,)."""
+        below, above = self._neighbours
+        return np.array([(above.value - below.value) / (2 * _STEP)])
+
+    def scalar_hessian(self, perturbations: Sequence[Perturbation], exact: bool) -> Floats:
+        """(1, n_entries + 1). Unless `exact`, a one-sided difference serves for the entries."""
+        below, above = self._neighbours
+        other, step = (below, 2 * _STEP) if exact else (self, _STEP)
+        gradients = [each.derivatives(perturbations).gradient for each in (above, other)]
+        curvature = (above.value - 2 * self.value + below.value) / _STEP**2
+        return np.append((gradients[0] - gradients[1]) / step, curvature)[None]
