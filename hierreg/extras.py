@@ -8,6 +8,7 @@ from types import ModuleType
 _DISTRIBUTIONS = {
     "dask": '"dask[dataframe,distributed]"',
     "distributed": '"dask[dataframe,distributed]"',
+    "docx": "python-docx",
     "sklearn": "scikit-learn",
 }
 

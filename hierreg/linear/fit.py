@@ -135,10 +135,14 @@ class Solved:
 
 @dataclass(frozen=True)
 class Loaded:
-    """What a fit that was loaded from a file has in place of `Solved`."""
+    """What a fit that was loaded from a file has in place of `Solved`.
+
+    `variance_parts` are the variances behind R² and the ICC, or None if the file has none.
+    """
 
     posterior: Posterior
     edf_parts: EffectiveDf
+    variance_parts: Floats | None
 
 
 @dataclass(frozen=True)

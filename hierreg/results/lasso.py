@@ -181,6 +181,7 @@ class HierarchicalLassoResults(SharedReporting[FactorCoefficients]):
         title: str | None = None,
         *,
         digits: int = 4,
+        decimals: int | None = None,
         terms: Sequence[str] | None = None,
         groups: Any = None,
         sort_by: str | None = None,
@@ -191,21 +192,21 @@ class HierarchicalLassoResults(SharedReporting[FactorCoefficients]):
 
         Parameters
         ----------
-        yname, xname, title, digits, terms, groups, sort_by, ascending, total
+        yname, xname, title, digits, decimals, terms, groups, sort_by, ascending, total
             As in `HierarchicalRidgeResults.summary`. By default, the groups shown under an L1
             penalty are those that deviate.
 
         Returns
         -------
         Summary
-            Print it, or call its `as_text`, `as_latex`, `as_html`, `as_markdown` or `as_csv`.
+            Print it, `save` it, or convert it with `as_latex`, `to_frame` and their kin.
         """
         from hierreg.tables.lasso_summary import LassoSummaryRecord, summarise
         from hierreg.tables.summary_options import SummaryOptions
 
         design = self._coefficients.design
         options = SummaryOptions(
-            design, yname, xname, digits, terms, groups, sort_by, ascending, total
+            design, yname, xname, digits, terms, groups, sort_by, ascending, total, decimals
         )
         tuning = self._fit.cross_validation
         record = LassoSummaryRecord(

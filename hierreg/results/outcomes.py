@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
 from hierreg.results.printable import Printable
-from hierreg.tables.cells import Cell, Implied, Number, count, number, p_value
+from hierreg.tables.cells import Cell, Implied, count, number, p_value
 from hierreg.tables.model import Table
 from hierreg.tables.summary import Summary
 
@@ -76,7 +76,7 @@ class PanelEstimates(Printable):
         for (term, values), errors in zip(self.params.iterrows(), self.bse.values, strict=True):
             pairs = zip(values, errors, strict=True)
             rows.append([term, *("" if pd.isna(v) else number(v, 4, e) for v, e in pairs)])
-            below = ("" if pd.isna(e) else Number(number(e).text, bracketed=True) for e in errors)
+            below = ("" if pd.isna(e) else replace(number(e), brackets="()") for e in errors)
             rows.append([Implied(f"{term} std err"), *below])
         table = Table("", ["", *self.params.columns], rows, note="Standard errors in parentheses.")
         return Summary("Panel estimates", [], [table], self.notes)

@@ -115,6 +115,7 @@ class RidgeReporting(RidgeCore, SharedReporting[FactorResults]):
         alpha: float = 0.05,
         *,
         digits: int = 4,
+        decimals: int | None = None,
         terms: Sequence[str] | None = None,
         groups: Any = None,
         sort_by: str | None = None,
@@ -128,15 +129,18 @@ class RidgeReporting(RidgeCore, SharedReporting[FactorResults]):
         yname : str, optional
             What to call the response.
         xname : list or mapping, optional
-            A name for each of β's terms, or new names for some terms, factors and the response.
+            A name for each of β's terms, or new names for some variables, levels, coefficients,
+            factors and the response.
         title : str, optional
             Replaces the title.
         alpha : float
             One minus the level of the intervals.
         digits : int
             Significant digits. A column shares its decimals where its numbers are of like size.
+        decimals : int, optional
+            Decimal places of estimates, errors and bounds. Penalties and variances keep `digits`.
         terms : list of str, optional
-            The global coefficients to show, in this order.
+            The global coefficients or whole terms to show, in this order.
         groups : "all", int, list or mapping, optional
             The groups to show: all, so many extremes (0 for none), or these labels in this order.
             A mapping chooses for each factor. By default all of up to 60, or else 10 extremes.
@@ -150,15 +154,16 @@ class RidgeReporting(RidgeCore, SharedReporting[FactorResults]):
         Returns
         -------
         Summary
-            Print it, or call its `as_text`, `as_latex`, `as_html`, `as_markdown` or `as_csv`.
+            Print it, `save` it, or convert it with `as_latex`, `to_frame` and their kin.
         """
         from hierreg.tables.estimates import read_estimates
+        from hierreg.tables.explained import read_explained
         from hierreg.tables.ridge_summary import RidgeSummaryRecord, summarise
         from hierreg.tables.summary_options import SummaryOptions
 
         fit, design = self._fit, self._coefficients.design
         options = SummaryOptions(
-            design, yname, xname, digits, terms, groups, sort_by, ascending, total
+            design, yname, xname, digits, terms, groups, sort_by, ascending, total, decimals
         )
         estimated: list[bool] = []
         for block, _, names in self._blocks:
@@ -170,6 +175,7 @@ class RidgeReporting(RidgeCore, SharedReporting[FactorResults]):
             estimated=estimated,
             searched=self.search is not None,
             n_clusters=self._uncertainty.n_clusters,
+            explained=read_explained(self),
             method=self.method,
             singular=self.singular,
             cov_type=self.cov_type,

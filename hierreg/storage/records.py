@@ -6,7 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from hierreg.arrays import Floats
 from hierreg.data.design import Design
+from hierreg.errors import OptionError
+from hierreg.inference.diagnostics.explained_variance import variance_parts
 from hierreg.linear.fit import Coefficients, Fit, Loaded
 from hierreg.optimize.parameters import Component
 from hierreg.optimize.search import SearchRecord
@@ -78,7 +81,15 @@ def write_fit(fit: Fit) -> State:
         "search": fit.search and _write_search(fit.search),
         "edf": [fit.edf_parts.beta, fit.edf_parts.deviations, fit.edf_parts.groups],
         "posterior": write_posterior(fit.posterior),
+        "variance_parts": _variance_parts(fit),
     }
+
+
+def _variance_parts(fit: Fit) -> Floats | None:
+    try:
+        return variance_parts(fit, "R²")
+    except OptionError:
+        return None
 
 
 def read_fit(state: State, coefficients: Coefficients) -> Fit:
@@ -103,6 +114,7 @@ def read_fit(state: State, coefficients: Coefficients) -> Fit:
         source=Loaded(
             read_posterior(state["posterior"], coefficients.design.n_exog),
             EffectiveDf(*state["edf"]),
+            state.get("variance_parts"),  # Version 1 has none.
         ),
     )
 

@@ -153,7 +153,7 @@ def _estimates(
         present.append(set(frame.index))
         frames.append(frame[["estimate", "std_error", "p_value"]].reindex(names).to_numpy(float))
     table = np.stack(frames, axis=2)  # (terms, 3, fits)
-    share_decimals = shared_decimals(table[:, :2], digits, table[:, 1:2], extra=2) is not None
+    share_decimals = shared_decimals(table[:, :2], digits, table[:, 1:2]) is not None
     rounded = iter(
         cell
         for part in ([table] if share_decimals else table[:, None])
@@ -161,7 +161,7 @@ def _estimates(
     )
     for name, p_values in zip(names, table[:, 2].tolist(), strict=True):
         above = [replace(next(rounded), stars=sum(p < a for a in levels)) for p in p_values]
-        below = [replace(next(rounded), bracketed=True) for _ in columns]
+        below = [replace(next(rounded), brackets="()") for _ in columns]
         # A term that the fit lacks is left blank, but an aliased one shows as NaN.
         yield [
             name,

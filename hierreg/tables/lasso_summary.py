@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from hierreg.errors import listing
 from hierreg.l1.fit import takes_l1
 from hierreg.optimize.parameters import BETA
-from hierreg.tables.cells import count, evenly, number
+from hierreg.tables.cells import count, evenly, number, significant
 from hierreg.tables.group_tables import MOST_IN_FULL, group_tables
 from hierreg.tables.model import Fact, Row, Table
 from hierreg.tables.records import SummaryRecord
@@ -51,7 +51,7 @@ def _method_facts(record: LassoSummaryRecord, options: SummaryOptions) -> list[F
         ("L1 penalty on", blocks if options.design.factors else "beta"),
         *method,
         ("Converged", "yes" if record.converged else "NO"),
-        ("Duality gap", number(record.duality_gap, 2)),
+        ("Duality gap", significant(record.duality_gap, 2)),
         ("Non-zero under L1", count(record.n_nonzero)),
     ]
 
@@ -78,7 +78,7 @@ def _prior_table(record: LassoSummaryRecord, options: SummaryOptions) -> list[Ta
 
     def describe(j: int) -> Row:
         kind, *sizes, n_nonzero = values[j]
-        cells = (number(size, options.digits) for size in sizes)
+        cells = (significant(size, options.digits) for size in sizes)
         return [*cells, count(n_nonzero), "Laplace" if kind == "laplace" else kind]
 
     nonzero = _nonzero_terms(record, options)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
-from hierreg.tables.cells import Cell
+from hierreg.tables.cells import Cell, Implied, Interval, with_decimals
 
 Row = Sequence[Cell]
 Fact = tuple[Cell, Cell]
@@ -49,6 +49,27 @@ class Table:
             runs += [(span, columns)] if span else [("", [j]) for j in columns]
         return runs
 
+    def rounded(self, decimals: int | None) -> Table:
+        """The table with its estimates, errors and bounds at `decimals` places, unless None."""
+        if decimals is None:
+            return self
+        return replace(self, rows=[[with_decimals(c, decimals) for c in row] for row in self.rows])
+
+    def one_number_per_cell(self) -> Table:
+        """The table with a row for each end of its intervals, for the formats that hold data."""
+        rows: list[Row] = []
+        sections = {}
+        for i, row in enumerate(self.rows):
+            if i in self.sections:
+                sections[len(rows)] = self.sections[i]
+            if not any(isinstance(cell, Interval) for cell in row):
+                rows.append(row)
+                continue
+            name = row[0].text if isinstance(row[0], Implied) else row[0]
+            for end in ("low", "high"):
+                rows.append([Implied(f"{name} {end}"), *(getattr(c, end, c) for c in row[1:])])
+        return replace(self, rows=rows, sections=sections)
+
 
 def stack(blocks: Iterable[tuple[Cell, Sequence[Row]]]) -> tuple[list[Row], dict[int, Cell]]:
     """Join (subheading, rows) blocks into a table's `rows` and `sections`, skipping empty ones."""
@@ -72,9 +93,15 @@ class Report:
         Labels and values. The first half goes on the left; long ones get a line of their own.
     tables : sequence of Table
     notes : sequence of str
+    is_float : bool
+        Whether LaTeX sets it as a numbered table, with the title as its caption.
+    label : str
+        The key by which LaTeX refers to that table.
     """
 
     title: str
     facts: Sequence[Fact]
     tables: Sequence[Table]
     notes: Sequence[str] = ()
+    is_float: bool = False
+    label: str = ""

@@ -15,6 +15,7 @@ import pandas as pd
 
 from hierreg.errors import OptionError
 from hierreg.tables.estimates import read_estimates
+from hierreg.tables.explained import read_explained
 from hierreg.tables.likelihoods import LikelihoodData, ridge_likelihood, statsmodels_likelihood
 from hierreg.tables.records import fit_record, has_fit_record
 
@@ -78,7 +79,7 @@ def _available_statistics(res: Any) -> dict[str, Any]:
 
 def hierreg_statistics(res: Any) -> dict[str, Any]:
     """The fit statistics of a ridge or lasso fit, under the names that `glance()` gives them."""
-    found = _available_statistics(res) | {"sigma": math.sqrt(res.scale)}
+    found = _available_statistics(res) | {"sigma": math.sqrt(res.scale)} | read_explained(res)
     if "llf" in found:
         found["likelihood"] = "ML" if res.method == "ml" else "REML"
         found["method"] = res.method.upper() if res.search else "given"

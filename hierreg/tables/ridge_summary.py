@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hierreg.optimize.parameters import BETA
-from hierreg.tables.cells import count, fixed, number
+from hierreg.tables.cells import count, fixed, significant
 from hierreg.tables.estimates import Estimates, estimates_table
+from hierreg.tables.explained import EXPLAINED
 from hierreg.tables.group_tables import group_tables
 from hierreg.tables.model import Fact, Row, Table
 from hierreg.tables.records import FitRecord, SummaryRecord
@@ -33,6 +34,8 @@ class RidgeSummaryRecord(SummaryRecord):
         Whether any variance was.
     n_clusters : int or None
         The number of clusters of a cluster-robust covariance.
+    explained : mapping of str to float
+        R² and the intraclass correlation, as far as the fit has them.
     method, singular, cov_type, df_method, edf_beta, llf, aic, bic
         As the results have them.
     """
@@ -41,6 +44,7 @@ class RidgeSummaryRecord(SummaryRecord):
     estimated: Sequence[bool]
     searched: bool
     n_clusters: int | None
+    explained: Mapping[str, float]
     method: str
     singular: bool
     cov_type: str
@@ -58,6 +62,7 @@ def summarise(record: RidgeSummaryRecord, title: str | None, options: SummaryOpt
         _method_facts,
         _covariance_facts,
         residual_facts,
+        _explained_facts,
         _likelihood_facts,
     ]
     tables = [
@@ -84,6 +89,10 @@ def _covariance_facts(record: RidgeSummaryRecord, options: SummaryOptions) -> li
     ]
 
 
+def _explained_facts(record: RidgeSummaryRecord, options: SummaryOptions) -> list[Fact]:
+    return [(EXPLAINED[name], fixed(value, 3)) for name, value in record.explained.items()]
+
+
 def _likelihood_facts(record: RidgeSummaryRecord, options: SummaryOptions) -> list[Fact]:
     return [
         (f"Log-Likelihood ({'ML' if record.method == 'ml' else 'REML'})", fixed(record.llf, 2)),
@@ -106,7 +115,7 @@ def _prior_table(record: RidgeSummaryRecord, options: SummaryOptions) -> list[Ta
 
     def describe(j: int) -> Row:
         penalty, variance, edf = values[j]
-        sizes = (number(value, options.digits) for value in (penalty, variance, variance**0.5))
+        sizes = (significant(value, options.digits) for value in (penalty, variance, variance**0.5))
         source = "estimated" if record.estimated[j] else "given" if penalty else "flat"
         return [*sizes, fixed(edf, 2), source]
 

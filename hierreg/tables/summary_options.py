@@ -8,7 +8,7 @@ from typing import Any
 
 from hierreg.data.design import Design
 from hierreg.errors import OptionError
-from hierreg.tables.cells import check_digits
+from hierreg.tables.cells import check_decimals, check_digits
 from hierreg.tables.shown import chosen_terms, renaming
 
 
@@ -25,9 +25,11 @@ class SummaryOptions:
     sort_by: str | None
     ascending: bool
     total: bool
+    decimals: int | None
 
     def __post_init__(self) -> None:
         check_digits(self.digits)
+        check_decimals(self.decimals)
         if not isinstance(self.yname, str | None):
             raise OptionError(
                 f"yname must be text, not {self.yname!r}. Give other options by keyword."

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from hierreg.arrays import Floats
 from hierreg.formula.weights_offset import describe
-from hierreg.tables.cells import LAMBDA, count, fixed, number
+from hierreg.tables.cells import LAMBDA, count, fixed, number, with_decimals
 from hierreg.tables.model import Fact, Row, Table, stack
 from hierreg.tables.records import SummaryRecord
 from hierreg.tables.summary import Summary
@@ -30,11 +30,12 @@ def assemble(
     """
     if title is None:
         title = "Hierarchical " * bool(options.design.factors) + f"{kind} Regression Results"
+    header = [fact for part in facts for fact in part(record, options)]
     built = [table for part in tables for table in part(record, options)]
     return Summary(
         title,
-        [fact for part in facts for fact in part(record, options)],
-        [table for table in built if table.rows or table.note],
+        [(name, with_decimals(value, options.decimals)) for name, value in header],
+        [table.rounded(options.decimals) for table in built if table.rows or table.note],
         record.notes,
     )
 

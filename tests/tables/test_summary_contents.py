@@ -54,7 +54,8 @@ def test_a_column_shares_its_decimals_and_rounds_nothing_to_zero():
     def texts(*arguments):
         return [cell.text for cell in evenly(*arguments)]
 
-    assert texts([12.3456, -0.5, 0, np.inf], 3) == ["12.346", "-0.500", "0", "inf"]
+    assert texts([2.3456, -0.5, 0, np.inf], 3) == ["2.346", "-0.500", "0", "inf"]
+    assert texts([0.13017843, 0.0002], 4) == ["0.1302", "0.0002000"]
     assert texts([123456, 0.5], 3) == ["123456", "0.500"]
     assert texts([1.5, 0.0123, 2e-9], 3, 0.4) == ["1.500", "0.012", "2.00e-09"]
     assert texts([0.00123, 0.00456], 3, 50) == ["0.00123", "0.00456"]

@@ -15,7 +15,7 @@ from hierreg.arrays import Floats
 from hierreg.criteria.likelihood import LIKELIHOODS, Likelihood, LikelihoodDerivatives
 from hierreg.errors import OptionError
 from hierreg.inference.df.information import error_parts
-from hierreg.linear.fit import Fit
+from hierreg.linear.fit import Fit, Loaded
 from hierreg.optimize.newton import Iterate
 from hierreg.pls.residuals import cell_residuals
 from hierreg.pls.solution import Solution
@@ -28,6 +28,8 @@ def variance_parts(fit: Fit, purpose: str) -> Floats:
     the rows of the variance that its random effects give them. `purpose` names the caller in
     errors.
     """
+    if isinstance(fit.source, Loaded) and fit.source.variance_parts is not None:
+        return fit.source.variance_parts
     system = fit.solved(purpose).solution.system
     # The first base column is the constant, so the R factor without its first row is centred.
     pooled, nobs = system.reduced.pooled, system.reduced.nobs

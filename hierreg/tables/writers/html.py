@@ -72,7 +72,7 @@ def _spacer(marks: int, mark: str = "") -> str:
 def _html_cell(cell: Cell, marks: int) -> str:
     text, mark = _html(cell), ""
     if isinstance(cell, Number):
-        text, mark = "(" * cell.bracketed + html.escape(cell.text), cell.mark
+        text, mark = cell.opening + html.escape(cell.text), cell.mark
     return f'<td class="right">{text}{_spacer(marks, mark)}</td>'
 
 

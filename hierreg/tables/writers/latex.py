@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Sequence
 from heapq import nlargest
 
-from hierreg.tables.cells import Cell, Number, typeset
+from hierreg.tables.cells import Cell, Interval, Number, typeset
 from hierreg.tables.model import Report, Table
 from hierreg.tables.writers.latex_text import UNICODE_MACRO, escape
 from hierreg.tables.writers.layout import (
@@ -35,7 +36,10 @@ _FOOTNOTESIZE_GAIN = 1.07
 def to_latex(report: Report, page: int, document: bool) -> str:
     """Write tables about `page` characters wide, as a fragment or as a whole `document`."""
     most_rows = _MOST_UNBROKEN_ROWS if report.facts else _MOST_ROWS_ON_A_PAGE
-    blocks = [_title(report.title) + "".join(_facts(report, page))]
+    if report.is_float:
+        # A float cannot break across pages, and gives the title a number.
+        most_rows = sys.maxsize
+    blocks = [_title("" if report.is_float else report.title) + "".join(_facts(report, page))]
     for table in report.tables:
         body = _table(table, page, long=len(table.rows) + len(table.sections) > most_rows)
         note = _note(table.note) if table.note else ""
@@ -49,6 +53,10 @@ def to_latex(report: Report, page: int, document: bool) -> str:
         body,
         r"\par\endgroup",
     ]
+    if report.is_float:
+        label = rf"\label{{{report.label}}}" if report.label else ""
+        caption = rf"\caption{{{_cell(report.title)}}}{label}\smallskip"
+        lines = [lines[0], r"\begin{table}[htbp]", caption, *lines[1:], r"\end{table}"]
     if document:
         lines = [_PREAMBLE, *lines[1:], r"\end{document}"]
     return "\n".join(filter(None, lines)) + "\n"
@@ -96,8 +104,10 @@ def _cell(cell: Cell, limit: int | None = None, side: str = "l") -> str:
     if isinstance(cell, Number):
         # Stars and closing parentheses take no width, so the decimal points stay aligned.
         mark = f"^{{{cell.mark}}}" if cell.stars else cell.mark
-        text = f"${'(' * cell.bracketed}{_digits(cell.text)}$"
+        text = f"${cell.opening}{_digits(cell.text)}$"
         return rf"{text}\rlap{{${mark}$}}" if mark else text
+    if isinstance(cell, Interval):
+        return rf"$[{_digits(cell.low.text)},\,{_digits(cell.high.text)}]$"
     text = typeset(cell)
     if text.startswith("  "):
         return r"\enspace " + _cell(text.lstrip(), limit and max(2, limit - 1), side)
