@@ -15,6 +15,8 @@ from hierreg.pls.posterior import Posterior
 _MOST_PAIRED = 400
 # The least number of points that stand for all the groups' distributions together.
 _POINTS = 2**14
+# Their distribution function is interpolated between this many of them.
+_KNOTS = 2**12
 # Multiples of these two numbers, modulo 1, fill the unit square evenly.
 _STEPS = 0.7548776662466927, 0.5698402909980532
 
@@ -81,13 +83,17 @@ class _CountAbove:
         first, second = (
             (means[:, None] + sds[:, None] * ndtri((steps * step) % 1)).ravel() for step in _STEPS
         )
-        self._low = np.sort(np.minimum(first, second))
-        self._high = np.sort(np.maximum(first, second))
-        self._all = np.sort(np.r_[first, second])
+        self._low = self._counts(np.minimum(first, second))
+        self._high = self._counts(np.maximum(first, second))
+        self._all = self._counts(np.r_[first, second])
+
+    def _counts(self, points: Floats) -> tuple[Floats, Floats]:
+        """Knots among the points, and how many lie above each, over the points per group."""
+        kept = np.linspace(0, len(points) - 1, min(len(points), _KNOTS)).astype(np.intp)
+        return np.sort(points)[kept], (len(points) - kept - 0.5) / (2 * self._n_pairs)
 
     def mean(self, values: Floats) -> Floats:
-        return (len(self._all) - np.searchsorted(self._all, values)) / (2 * self._n_pairs)
+        return np.interp(values, *self._all)
 
     def variance(self, values: Floats) -> Floats:
-        across = np.searchsorted(self._low, values) - np.searchsorted(self._high, values)
-        return across / (2 * self._n_pairs)
+        return np.interp(values, *self._high) - np.interp(values, *self._low)

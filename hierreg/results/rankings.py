@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hierreg.arrays import Floats
 from hierreg.errors import OptionError
 from hierreg.formula.lookup import factor_position, position
 from hierreg.inference.prediction.intervals import check_alpha, combination_errors
@@ -50,11 +51,13 @@ class Rankings(Printable):
 
     def tidy(self) -> pd.DataFrame:
         """Return `table` in long form, with the columns `factor`, `group` and `term` in front."""
-        frame = self.table.reset_index(drop=True)
-        frame.insert(0, "term", self.term)
-        frame.insert(0, "group", self.table.index.to_flat_index())
-        frame.insert(0, "factor", self.factor)
-        return frame
+        factor, term = (
+            pd.Index([name]).repeat(len(self.table)) for name in (self.factor, self.term)
+        )
+        keys = {"factor": factor, "group": self.table.index.to_flat_index(), "term": term}
+        return pd.concat(
+            [pd.DataFrame(keys, copy=False), self.table.reset_index(drop=True)], axis=1
+        )
 
     def summary(self, groups: Any = None) -> Summary:
         """Return a report, which also has `as_latex`, `as_html`, `as_markdown` and `as_csv`.
@@ -94,11 +97,21 @@ class Rankings(Printable):
         return Summary(f"Rankings by {self.term}", [], [table], [note])
 
 
+def _t_tail(statistic: Floats, df: Floats) -> Floats:
+    """(n,): the chance that Student's t exceeds each non-negative statistic."""
+    from scipy.special import ndtr, stdtr
+
+    if not df.min() > 1000:
+        return np.asarray(stdtr(df, -statistic))
+    # This normalising transform is ten times faster, and with such df errs by less than 1e-7.
+    return np.asarray(ndtr(-np.sqrt((df - 0.5) * np.log1p(statistic**2 / df))))
+
+
 def rank_groups(
     uncertainty: Uncertainty, term: str | None, factor: str | None, alpha: float, ascending: bool
 ) -> Rankings:
     """Build the rankings for the arguments of `res.rankings`."""
-    from scipy.special import ndtri, stdtr
+    from scipy.special import ndtri
 
     check_alpha(alpha)
     fit = uncertainty.fit
@@ -131,9 +144,12 @@ def rank_groups(
     expected, low, high = rank_distribution(-estimates if ascending else estimates, sds, quantile)
 
     prior = fit.priors[k].variances()[j]
+    reliability = np.full(n, np.nan if prior else 0.0)
+    if 0 < prior < np.inf:
+        reliability = np.clip(1 - own / prior, 0, 1)
     with np.errstate(divide="ignore", invalid="ignore"):
         statistic = estimates / se
-    tail = stdtr(df, -np.abs(statistic))
+    tail = _t_tail(np.abs(statistic), df)
     columns = {
         "estimate": estimates,
         "std_error": se,
@@ -146,7 +162,9 @@ def rank_groups(
         "rank_low": low.astype(np.intp),
         "rank_high": high.astype(np.intp),
         "prob_above_mean": np.where(statistic > 0, 1 - tail, tail),
-        "reliability": np.nan if np.isinf(prior) else prior and np.clip(1 - own / prior, 0, 1),
+        "reliability": reliability,
     }
-    table = pd.DataFrame(columns, grouping.labels).take(np.argsort(expected, kind="stable"))
+    order = np.argsort(expected)
+    in_order = {name: values.take(order) for name, values in columns.items()}
+    table = pd.DataFrame(in_order, grouping.labels.take(order), copy=False)
     return Rankings(grouping.name, terms[j], table, alpha, ascending)

@@ -61,7 +61,7 @@ def costs(name):
         print(f"  {label:28} {1000 * cost:8.1f} ms  ratio {cost / max(base, 0.02):.2f}")
 
 
-def totals(n_groups=200, size=4, repeats=200):
+def totals(n_groups=200, size=4, repeats=600):
     """Predicted over realised totals, and how often 95% intervals hold the realised total."""
     for name, shape in SHAPES.items():
         rng, outcomes = np.random.default_rng(0), []

@@ -81,6 +81,18 @@ class Shape:
                 average += probability * transform.undo_core(centre + point * sd)
         return self.ratio * (average if transform.signed else np.maximum(average, 0))
 
+    def spread(self, transform: ResponseTransform, variance: Floats) -> Floats:
+        """(n,): how many times wider a normal error must be, to vary as much once a log is undone.
+
+        It is at least 1, since a sample seldom shows the whole of a long upper tail.
+        """
+        sd, points = (
+            np.sqrt(variance) / abs(transform.slope),
+            np.sign(transform.slope) * self.points,
+        )
+        matching = self._log_mean_exp(2 * sd, points) - 2 * self._log_mean_exp(sd, points)
+        return np.sqrt(np.fmax(matching / np.where(sd > 0, sd, 1) ** 2, 1))
+
     def _log_mean_exp(self, sd: Floats, points: Floats) -> Floats:
         """(n,): the log of the smearing factor, the mean of exp(sd·points)."""
         # The grid is the same for any rows, so that a prediction does not depend on the others.

@@ -78,10 +78,16 @@ class Retransformer:
 
     def draws(self, rows: Rows, draws: Floats) -> Floats:
         """Undo the transform of (n, nsim) normal draws, and scale them to average `mean`."""
-        fit, transform = self.uncertainty.fit, self.transform
-        variance = self._unknown(rows, range(len(rows.codes)))[0]
+        fit, transform, smearing = self.uncertainty.fit, self.transform, self.uncertainty.smearing
+        variance, new_share = self._unknown(rows, range(len(rows.codes)))
         variance = variance + sum(estimation_variances(fit, rows))
         centre = predictions(fit.coefficients, rows)
+        if transform.power == 0:
+            # Errors with a long upper tail make totals vary far more than normal ones do.
+            spread = (1 - new_share) * smearing.known.spread(transform, variance)
+            spread += new_share * smearing.new.spread(transform, variance)
+            draws = centre[:, None] + spread[:, None] * (draws - centre[:, None])
+            variance *= spread**2
         normal = Shape.normal().expected(transform, centre, variance)
         wanted = self.mean(rows) * transform.inner_slope + transform.inner_shift
         arguments = transform.undo_core(transform.to_core(draws))

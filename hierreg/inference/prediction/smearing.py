@@ -13,6 +13,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from hierreg.arrays import Floats, Ints
 from hierreg.data.design import Rows
@@ -30,6 +31,8 @@ from hierreg.pls.kernels import row_squares
 
 # With fewer independent groups than this, a gap in the total cannot be told from chance.
 _LEAST_CLUSTERS = 20
+# A sample of this many rows gives the smearing factor to about half a percent.
+_MOST_ROWS = 2**16
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,7 @@ class Smearing:
     @classmethod
     def from_residuals(cls, fit: Fit, rows: Rows, transform: ResponseTransform) -> Smearing:
         """Studentise the training rows' residuals, with and without their groups' deviations."""
+        rows = _thinned(rows)
         assert rows.endog is not None
         factors, penalised = range(len(rows.codes)), penalised_factors(fit)
         noise = np.broadcast_to(noise_variance(fit, rows), len(rows.endog))
@@ -100,6 +104,22 @@ class Smearing:
         return cls(calibrated, new, shrunk_share, from_rows=True)
 
 
+def _thinned(rows: Rows) -> Rows:
+    """At most `_MOST_ROWS` of the rows: one from each of so many equal runs, always the same."""
+    if (n := rows.columns.shape[1]) <= _MOST_ROWS:
+        return rows
+    starts = np.arange(_MOST_ROWS + 1) * n // _MOST_ROWS
+    kept = np.random.default_rng(0).integers(starts[:-1], starts[1:])
+    by_row = {
+        name: value.take(kept)
+        for name in ("endog", "weights", "offset", "panel", "noise_codes")
+        if (value := getattr(rows, name)) is not None
+    }
+    columns, codes = rows.columns.take(kept, axis=1), tuple(each[kept] for each in rows.codes)
+    index = pd.RangeIndex(_MOST_ROWS)
+    return replace(rows, columns=columns, codes=codes, index=index, used=None, **by_row)
+
+
 def _clusters(fit: Fit, rows: Rows) -> Ints | None:
     """(n,): the rows' groups in the coarsest factor that has enough of them, if any has."""
     sizes = {k: len(factor.labels) for k, factor in enumerate(fit.design.factors)}
@@ -123,7 +143,7 @@ def _ratio(observed: Floats, means: Floats, scores: Floats, clusters: Ints) -> f
     )
     held /= np.linalg.norm(held, axis=0) + np.finfo(float).tiny
     left = gaps - held @ np.linalg.lstsq(held.T @ held, held.T @ gaps, rcond=1e-10)[0]
-    gap, threshold = gaps.sum(), 2 * np.linalg.norm(left)
+    gap, threshold = left.sum(), 2 * np.linalg.norm(left)
     return float(1 + gap * (1 - (threshold / gap) ** 4)) if abs(gap) > threshold else 1.0
 
 
