@@ -119,6 +119,22 @@ class InputFrame:
         return values
 
 
+class FrameRows(InputFrame):
+    """Some rows of a frame, given by position, as a frame that takes further columns of its own."""
+
+    def __init__(self, table: InputFrame, rows: Ints) -> None:
+        super().__init__({}, pd.RangeIndex(len(rows)))
+        self.names, self._table, self._rows = table.names, table, rows
+
+    def __contains__(self, name: Hashable) -> bool:
+        return name in self._columns or name in self._table
+
+    def __getitem__(self, name: Hashable) -> Column:
+        if name not in self._columns:
+            self._columns[name] = self._table[name].take(self._rows)
+        return self._columns[name]
+
+
 class RowView:
     """A subset of a frame's rows, given by position; all of them if `rows` is None."""
 

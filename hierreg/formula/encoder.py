@@ -281,7 +281,7 @@ class Encoder:
                 "endog, groups and exog_group are for models made from arrays. This model reads "
                 "them from the data, as its formula says."
             )
-        return InputFrame(data)
+        return data if isinstance(data, InputFrame) else InputFrame(data)
 
     def _training_rows(self, usable: UsableRows, values: _Values, codes: list[Ints]) -> Rows:
         name = self.response.name if self.arrays else f"The response {self.response.name}"

@@ -222,15 +222,21 @@ def add_lags(
     the values on those rows of arguments that need not be evaluated, by the argument's name.
     """
     for lag in lags:
-        absent = [name for name in lag.source.columns if name not in table]
-        if known and lag.source.name in known:
-            current, absent = known[lag.source.name], []
-        elif absent:
-            current = read_column(np.full(len(index.units), np.nan), lag.name)
-        else:
-            current = evaluate_where_known(lag.source, RowView(table, placed))
-        column = lag.compute(current, index)
+        column = lag.compute(argument_of(lag, table, placed, known or {}), index)
         # The next period's lags are all in the history, so the column is not always needed.
-        if absent and column.missing is not None:
-            raise DataError(f"The data have no column {absent[0]!r}, which {lag.name} needs.")
+        if column.missing is not None and lag.source.name not in (known or {}):
+            for name in (name for name in lag.source.columns if name not in table):
+                raise DataError(f"The data have no column {name!r}, which {lag.name} needs.")
         table.add(lag.name, spread(column, placed, table.size))
+
+
+def argument_of(
+    lag: Lag, table: InputFrame, placed: Ints | None, known: dict[str, Column]
+) -> Column:
+    """A call's argument on new rows, as in `add_lags`; missing if the table lacks a column."""
+    if lag.source.name in known:
+        return known[lag.source.name]
+    view = RowView(table, placed)
+    if all(name in table for name in lag.source.columns):
+        return evaluate_where_known(lag.source, view)
+    return read_column(np.full(view.size, np.nan), lag.name)

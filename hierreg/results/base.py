@@ -24,7 +24,8 @@ from hierreg.inference.prediction.combinations import (
     predictions,
     with_factors,
 )
-from hierreg.linear.fit import Coefficients
+from hierreg.inference.prediction.forecasts import read_new_rows
+from hierreg.linear.fit import Coefficients, Fit
 from hierreg.optimize.parameters import BETA
 from hierreg.results.model import Model
 from hierreg.storage import files
@@ -210,6 +211,7 @@ class Results(ReadOnly, Generic[FactorT]):
         factors: str | Sequence[str] | None = None,
         retransform: bool = False,
         weights: Any = None,
+        panel: Any = None,
     ) -> pd.Series:
         """Predict the response, with δᵢ for the groups that the fit has seen.
 
@@ -234,6 +236,8 @@ class Results(ReadOnly, Generic[FactorT]):
             and of factors that are left out.
         weights : str or array_like, optional
             With `retransform`, the precision of each new row; by default the model's column.
+        panel : pair of array_like, optional
+            The new rows' units and times, if the model's were arrays.
 
         Returns
         -------
@@ -247,15 +251,19 @@ class Results(ReadOnly, Generic[FactorT]):
             raise OptionError("weights change a prediction only with retransform=True.")
         mean = self._retransformed() if retransform else partial(predictions, self._coefficients)
         if data is None:
-            if any(given is not None for given in (groups, exog_group, offset, weights)):
+            if any(given is not None for given in (groups, exog_group, offset, weights, panel)):
                 raise OptionError(
-                    "groups, exog_group, offset and weights describe new rows: pass data too."
+                    "groups, exog_group, offset, weights and panel describe new rows: "
+                    "pass data too."
                 )
             return sample.map_rows(partial(_predict_training, mean, used), "predict() without data")
         predict = partial(
             _predict,
             mean,
             sample.encoder,
+            self._coefficients,
+            fit=self._forecasting_fit if retransform else None,
+            panel=panel,
             groups=groups,
             exog_group=exog_group,
             new_groups=new_groups,
@@ -268,6 +276,8 @@ class Results(ReadOnly, Generic[FactorT]):
         from hierreg.formula.group_means import mean_columns
         from hierreg.streaming.dask_frame import PartitionedFrame
 
+        if sample.encoder.lags or panel is not None:
+            raise OptionError("A panel's rows depend on each other. Pass data.compute().")
         if mean_columns(sample.encoder) and (
             len(used) < len(self._factors) or new_groups != "raise"
         ):
@@ -277,6 +287,11 @@ class Results(ReadOnly, Generic[FactorT]):
             )
         frame = PartitionedFrame(data, offset=offset, weights=weights)
         return frame.map(sample.encoder, lambda rows: predict(rows.data, **rows.extras))
+
+    @property
+    def _forecasting_fit(self) -> Fit | None:
+        """The ridge fit, whose variances and noise a forecast may need; None for a lasso."""
+        return None
 
     def _retransformed(self) -> Callable[[Rows], Floats]:
         """The function that gives rows' expected responses in their own units."""
@@ -360,9 +375,13 @@ def _predict_training(mean: Callable[[Rows], Floats], factors: list[int], rows: 
 
 
 def _predict(
-    mean: Callable[[Rows], Floats], encoder: Encoder, data: Any, **options: Any
+    mean: Callable[[Rows], Floats],
+    encoder: Encoder,
+    coefficients: Coefficients,
+    data: Any,
+    **options: Any,
 ) -> pd.Series:
-    rows = encoder.encode(data, **options)
+    rows = read_new_rows(encoder, coefficients, data, **options)[0]
     return by_input_row(mean(rows), rows)
 
 

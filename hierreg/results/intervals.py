@@ -18,7 +18,9 @@ from hierreg.inference.prediction.combinations import (
     predictions,
     with_factors,
 )
+from hierreg.inference.prediction.forecasts import read_new_rows
 from hierreg.inference.prediction.intervals import Band, combination_errors, prediction_errors
+from hierreg.linear.fit import Fit
 from hierreg.results.constraints import read_groups
 from hierreg.results.core import RidgeCore, product_index
 from hierreg.results.prediction import PredictionResults
@@ -133,12 +135,13 @@ class Intervals(RidgeCore):
         population: bool = False,
         factors: str | Sequence[str] | None = None,
         retransform: bool = False,
+        panel: Any = None,
     ) -> PredictionResults:
         """Predict with standard errors, and intervals for the mean and for a new observation.
 
         Parameters
         ----------
-        data, groups, exog_group, offset, new_groups
+        data, groups, exog_group, offset, new_groups, panel
             As in `predict`. A new group adds its prior variance to both intervals.
         weights : str or array_like, optional
             The precision of each new observation; by default the column that the model has.
@@ -159,8 +162,12 @@ class Intervals(RidgeCore):
         encoder = self._model.sample.encoder
         used = factors_used(encoder.design, factors, population)
         if data is not None:
-            rows = encoder.encode(
+            rows, _ = read_new_rows(
+                encoder,
+                self._coefficients,
                 data,
+                fit=self._fit,
+                panel=panel,
                 groups=groups,
                 exog_group=exog_group,
                 offset=offset,
@@ -168,8 +175,10 @@ class Intervals(RidgeCore):
                 new_groups=new_groups,
                 factors=used,
             )
-        elif any(value is not None for value in (groups, exog_group, offset, weights)):
-            raise OptionError("groups, exog_group, offset and weights describe data; give it too.")
+        elif any(value is not None for value in (groups, exog_group, offset, weights, panel)):
+            raise OptionError(
+                "groups, exog_group, offset, weights and panel describe data; give it too."
+            )
         else:
             rows = with_factors(self._model.sample.rows("get_prediction() without data"), used)
             if rows.used is not None:
@@ -189,6 +198,10 @@ class Intervals(RidgeCore):
             (of_mean, of_obs if noise_is_known else None),
             {self._factors[k].name: k for k in used},
         )
+
+    @property
+    def _forecasting_fit(self) -> Fit:
+        return self._fit
 
     def _interval_table(self, sums: csr_array, index: pd.Index, alpha: float) -> pd.DataFrame:
         """Estimates and intervals for linear combinations of (β, δ), one per row of `sums`."""

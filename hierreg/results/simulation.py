@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import pandas as pd
 
 from hierreg.errors import OptionError
 from hierreg.formula.lookup import factors_used
+from hierreg.inference.prediction.forecasts import read_new_rows
 from hierreg.inference.prediction.row_variances import unknown_weights
 from hierreg.results.core import RidgeCore
 
@@ -31,6 +31,7 @@ class Simulation(RidgeCore):
         weights: Any = None,
         factors: str | Sequence[str] | None = None,
         retransform: bool = False,
+        panel: Any = None,
     ) -> pd.DataFrame:
         """Draw responses from the fitted model, for the training rows or for new ones.
 
@@ -46,7 +47,7 @@ class Simulation(RidgeCore):
             Whether the groups keep their fitted deviations, or get new ones from the prior. By
             default the training rows get new ones, and `data` keeps those of the known groups.
             Deviations that have no penalty are always kept.
-        data, groups, exog_group, offset, weights
+        data, groups, exog_group, offset, weights, panel
             The new rows, as in `get_prediction`.
         factors : str or list of str, optional
             With `data`, keep the fitted deviations of these factors only.
@@ -65,9 +66,12 @@ class Simulation(RidgeCore):
 
         size, generator = check_count(nsim, "nsim", 1), generator_for(seed)
         if data is None:
-            if any(each is not None for each in (groups, exog_group, offset, weights, factors)):
+            if any(
+                each is not None for each in (groups, exog_group, offset, weights, factors, panel)
+            ):
                 raise OptionError(
-                    "groups, exog_group, offset, weights and factors describe new rows: pass data=."
+                    "groups, exog_group, offset, weights, factors and panel describe new rows: "
+                    "pass data=."
                 )
             return self._simulate_training(size, generator, bool(conditional), retransform)
         if conditional is not None and factors is not None:
@@ -78,20 +82,21 @@ class Simulation(RidgeCore):
         if conditional is not None:
             kept = all_factors if conditional else set()
         kept |= all_factors - set(penalised_factors(self._fit))
-        numbered = encoder.encode(
+        rows, numbered = read_new_rows(
+            encoder,
+            self._coefficients,
             data,
+            fit=self._fit,
+            kept=kept,
+            panel=panel,
             groups=groups,
             exog_group=exog_group,
             offset=offset,
             weights=weights,
-            number_new=True,
         )
-        if encoder.weights and numbered.weights is None:
+        if encoder.weights and rows.weights is None:
             raise unknown_weights()
-        n_kept = [len(f.labels) * (k in kept) for k, f in enumerate(encoder.design.factors)]
-        pairs = zip(numbered.codes, n_kept, strict=True)
-        rows = replace(numbered, codes=tuple(np.where(each < n, each, -1) for each, n in pairs))
-        draws = draw_responses(self._uncertainty, rows, numbered.codes, size, generator)
+        draws = draw_responses(self._uncertainty, rows, numbered, size, generator)
         if retransformer:
             draws = retransformer.draws(rows, draws)
         if rows.used is not None:

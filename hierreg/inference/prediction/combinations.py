@@ -14,6 +14,7 @@ import numpy as np
 
 from hierreg.arrays import Floats, Ints
 from hierreg.data.design import Rows
+from hierreg.inference.prediction.forecast_rows import ForecastRows
 from hierreg.linear.fit import Coefficients, Fit
 from hierreg.pls.sparse_rows import sparse_rows
 
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
 def linear_predictor(coefficients: Coefficients, rows: Rows) -> Floats:
     """(n,): x'β + z'δ plus the offset, with δ = 0 for new groups."""
+    if isinstance(rows, ForecastRows):
+        return rows.mean.copy()
     predicted = coefficients.beta @ rows.columns[: len(coefficients.beta)]
     for k, (factor, codes) in enumerate(zip(coefficients.design.factors, rows.codes, strict=True)):
         any_new = codes.min(initial=0) < 0
@@ -52,6 +55,8 @@ def with_factors(rows: Rows, factors: Collection[int]) -> Rows:
 
 def row_deviations(coefficients: Coefficients, rows: Rows) -> csr_array:
     """(n, t): the rows of Z, placed at δ's columns. A new group has no entries."""
+    if isinstance(rows, ForecastRows):
+        return rows.deviations
     positions, weights = [], []
     for k, (factor, codes) in enumerate(zip(coefficients.design.factors, rows.codes, strict=True)):
         known = None if codes.min(initial=0) >= 0 else codes >= 0
@@ -75,6 +80,8 @@ def row_slots(fit: Fit, rows: Rows) -> Ints | None:
     A row belongs to one group of each nested factor. All groups' errors for the same factor and
     term can therefore share a slot, which is one column of a dense array.
     """
+    if isinstance(rows, ForecastRows):
+        return None
     factors, codes = fit.design.factors, rows.codes
     # The errors run from the innermost factor outwards, by term and then by group.
     sizes = sorted((len(f.labels) for f in factors for _ in f.columns), reverse=True)

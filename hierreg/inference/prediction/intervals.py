@@ -17,7 +17,11 @@ from hierreg.arrays import Bools, Floats, Ints
 from hierreg.data.design import Rows
 from hierreg.errors import OptionError
 from hierreg.inference.prediction.combinations import group_sums, row_deviations, row_slots
-from hierreg.inference.prediction.row_variances import group_variance, noise_variance
+from hierreg.inference.prediction.row_variances import (
+    deviation_variance,
+    group_variance,
+    noise_variance,
+)
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.pls.kernels import CACHE_SIZE, pieces
 from hierreg.pls.sparse_rows import row_pieces
@@ -240,8 +244,7 @@ def _with_new_groups(
     for k in factors:
         if (new := rows.codes[k] < 0).any():
             prasad_rao = uncertainty.prasad_rao
-            columns = rows.columns[list(fit.design.factors[k].columns)] * new
-            correction = fit.scale * np.square(prasad_rao.new_group_factors[k].T @ columns).sum(0)
+            correction = new * deviation_variance(fit, rows, k, prasad_rao.new_group_factors[k])
             errors = errors.plus(np.where(new, group_variance(fit, rows, k), 0), prasad_rao.df[k])
             errors = errors.plus(correction, prasad_rao.new_group_df[k])
     return errors

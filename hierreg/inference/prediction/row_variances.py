@@ -7,6 +7,7 @@ import numpy as np
 from hierreg.arrays import Floats
 from hierreg.data.design import Rows
 from hierreg.errors import OptionError
+from hierreg.inference.prediction.forecast_rows import ForecastRows, combine_terms
 from hierreg.linear.fit import Fit
 
 
@@ -15,6 +16,8 @@ def noise_variance(fit: Fit, rows: Rows) -> Floats | float:
 
     Intervals, retransformation and the simulation of new rows all take it from here.
     """
+    if isinstance(rows, ForecastRows):
+        return rows.noise_variance
     if (weights := rows.weights) is None:
         return fit.scale
     return np.divide(fit.scale, weights, np.full(len(weights), np.inf), where=weights > 0)
@@ -28,10 +31,20 @@ def unknown_weights() -> OptionError:
     )
 
 
+def deviation_variance(fit: Fit, rows: Rows, k: int, cov_factor: Floats) -> Floats:
+    """(n,): σ²z'LL'z, for the (q, any) `cov_factor` L of the deviations of factor k."""
+    columns = rows.columns[list(fit.design.factors[k].columns)]
+    variance: Floats = np.square(cov_factor.T @ columns).sum(axis=0)
+    if isinstance(rows, ForecastRows):
+        summed = combine_terms(rows.new_groups[k], cov_factor).power(2).sum(axis=1)
+        variance = np.where(rows.codes[k] < 0, summed, variance)
+    return fit.scale * variance
+
+
 def group_variance(fit: Fit, rows: Rows, k: int) -> Floats:
     """(n,): the variance z'Ψz that a new group of factor k would add to each row."""
     prior, columns = fit.priors[k], rows.columns[list(fit.design.factors[k].columns)]
-    variance: Floats = fit.scale * np.square(prior.proper_cov_factor.T @ columns).sum(axis=0)
+    variance = deviation_variance(fit, rows, k, prior.proper_cov_factor)
     # Nothing bounds a new group in a direction in which its random effects are unpenalised.
     if len(flat := prior.cov_factor[:, prior.flat].T):
         variance[(np.abs(flat @ columns) > 1e-12 * np.abs(flat) @ np.abs(columns)).any(0)] = np.inf

@@ -9,6 +9,11 @@ import numpy as np
 from hierreg.arrays import Floats, Ints
 from hierreg.data.design import Rows
 from hierreg.inference.prediction.combinations import predictions, row_deviations
+from hierreg.inference.prediction.forecast_rows import (
+    ForecastRows,
+    combine_terms,
+    new_group_columns,
+)
 from hierreg.inference.prediction.row_variances import group_variance, noise_variance
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.pls.kernels import pieces
@@ -39,22 +44,23 @@ def draw_responses(
             sds = np.column_stack(
                 [fit.priors[k].proper_cov_factor, prasad_rao.new_group_factors[k]]
             )
-            columns = rows.columns[list(fit.design.factors[k].columns)][:, new]
-            loadings = np.sqrt(fit.scale) * np.linalg.qr(sds.T, mode="r") @ columns
-            members = np.unique(groups[k][new], return_inverse=True)[1]
-            new_groups.append((np.flatnonzero(new), members, loadings, prasad_rao.df[k]))
+            cov_factor = np.sqrt(fit.scale) * np.linalg.qr(sds.T, mode="r").T
+            terms = new_group_columns(fit.design, rows, k, groups[k])
+            new_groups.append((combine_terms(terms, cov_factor), prasad_rao.df[k]))
 
     draws, coefficient_errors = np.empty((n, size)), _CoefficientErrors(uncertainty, rows)
     for batch in pieces(size, max(1, _BATCH // max(n, len(fit.coefficients.coefs)))):
         part = draws[:, batch]
         width = part.shape[1]
-        errors = generator.standard_normal((n, width)) * np.reshape(noise_sd, (-1, 1))
+        if isinstance(rows, ForecastRows):
+            errors = rows.draw_noise(generator, width)
+        else:
+            errors = generator.standard_normal((n, width)) * np.reshape(noise_sd, (-1, 1))
         errors *= _sd_ratios(uncertainty.estimator.df_noise, width, generator)
         errors += coefficient_errors.draw(width, generator)
-        for positions, members, loadings, df in new_groups:
-            deviations = generator.standard_normal((len(loadings), members.max() + 1, width))
-            deviations *= _sd_ratios(df, width, generator)
-            errors[positions] += np.einsum("qn,qnw->nw", loadings, deviations[:, members])
+        for loadings, df in new_groups:
+            deviations = generator.standard_normal((loadings.shape[1], width))
+            errors += loadings @ (deviations * _sd_ratios(df, width, generator))
         part[:] = centre[:, None] + errors
     return draws
 

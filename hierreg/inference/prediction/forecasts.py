@@ -1,0 +1,134 @@
+"""Read new rows for prediction, and turn those of a panel into forecasts.
+
+With a lagged response, the error of one period's forecast passes on to the next. To first order,
+each forecast's error is then a weighted sum of one-step errors, whose weights are the impulse
+responses. That is exact for the noise if the lags enter linearly, and it is the delta method for
+the coefficients.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import fields, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hierreg.arrays import Floats, Ints
+from hierreg.data.design import Rows
+from hierreg.data.frames import InputFrame
+from hierreg.formula.encoder import Encoder
+from hierreg.inference.prediction.combinations import predictions, row_deviations
+from hierreg.inference.prediction.forecast_rows import ForecastRows, new_group_columns
+from hierreg.inference.prediction.row_variances import noise_variance
+from hierreg.linear.fit import Coefficients, Fit
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+    from hierreg.formula.lagged_response import Recursion
+
+
+def read_new_rows(
+    encoder: Encoder,
+    coefficients: Coefficients,
+    data: Any,
+    *,
+    fit: Fit | None = None,
+    kept: Collection[int] | None = None,
+    **options: Any,
+) -> tuple[Rows, Sequence[Ints]]:
+    """Encode rows that are to be predicted; `options` are those of `Encoder.encode`.
+
+    With `fit`, the rows serve for errors and draws as well as for predictions. Groups of factors
+    that are not `kept` count as new. Also returns each factor's codes with new groups told apart.
+    """
+    recursion = None
+    if encoder.lags:
+        data, recursion = _fill_lags(encoder, coefficients, data, kept, options)
+    numbered = kept is not None or recursion is not None
+    rows = encoder.encode(data, number_new=numbered, timed=recursion is not None, **options)
+    groups = rows.codes
+    if numbered:
+        sizes = [
+            len(f.labels) * (kept is None or k in kept)
+            for k, f in enumerate(encoder.design.factors)
+        ]
+        codes = (np.where(each < size, each, -1) for each, size in zip(groups, sizes, strict=True))
+        rows = replace(rows, codes=tuple(codes))
+    if fit is None or recursion is None or (impulses := _impulses(recursion, rows)) is None:
+        return rows, groups
+    return _with_impulses(fit, rows, _with_unread(encoder, rows, groups), impulses), groups
+
+
+def _fill_lags(
+    encoder: Encoder,
+    coefficients: Coefficients,
+    data: Any,
+    kept: Collection[int] | None,
+    options: dict[str, Any],
+) -> tuple[InputFrame, Recursion | None]:
+    """The rows' frame, with the lags of the response added if it has any that are to be found."""
+    from hierreg.formula.lagged_response import Recursion, ResponseLevel
+
+    table = InputFrame(data)
+    needed = encoder.lags_to_predict(table, [])
+    predicted = {name for each in encoder.predictors for name in each.columns}
+    if not any(lag.name in predicted for lag in ResponseLevel.of(encoder).lags_of_it(needed)):
+        return table, None
+    chosen = {"offset": options.get("offset"), "factors": options.get("factors", kept)}
+    predict = partial(predictions, coefficients)
+    return table, Recursion(encoder, table, predict, chosen, options.get("panel"))
+
+
+def _impulses(recursion: Recursion, rows: Rows) -> csr_array | None:
+    """(n, n): the effect of each row's one-step error on every row; None if it is the identity."""
+    from scipy import sparse
+
+    if not (found := list(recursion.derivatives())):
+        return None
+    later, earlier, of_prediction, of_level = map(np.concatenate, zip(*found, strict=True))
+    shape = (len(rows.index),) * 2
+    effects, passed_on = (
+        sparse.csr_array((values, (later, earlier)), shape) for values in (of_prediction, of_level)
+    )
+    # The inverse of I - N is (I + N)(I + N²)(I + N⁴)..., which ends as N only looks back in time.
+    while passed_on.nnz:
+        effects, passed_on = effects + effects @ passed_on, passed_on @ passed_on
+    effects += sparse.eye_array(shape[0], format="csr")
+    return effects if rows.used is None else effects[rows.used][:, rows.used]
+
+
+def _with_unread(encoder: Encoder, rows: Rows, groups: Sequence[Ints]) -> list[Ints]:
+    """`groups`, where a factor whose labels were not read goes by the unit, or by the time."""
+    assert encoder.panel is not None and rows.panel is not None
+    periods = rows.panel.periods - rows.panel.periods.min(initial=0)
+    return [
+        np.where(codes >= 0, codes, periods if f.name == encoder.panel.time else rows.panel.units)
+        for f, codes in zip(encoder.design.factors, groups, strict=True)
+    ]
+
+
+def _with_impulses(
+    fit: Fit, rows: Rows, groups: Sequence[Ints], impulses: csr_array
+) -> ForecastRows:
+    """The forecasts whose errors are the (n, n) `impulses` times the rows' one-step errors."""
+    n = impulses.shape[0]
+    variances = np.broadcast_to(noise_variance(fit, rows), n)
+
+    def draw_noise(generator: np.random.Generator, size: int) -> Floats:
+        noise = np.sqrt(variances)[:, None] * generator.standard_normal((n, size))
+        return np.asarray(impulses @ noise)
+
+    plain = {field.name: getattr(rows, field.name) for field in fields(rows)}
+    return ForecastRows(
+        **plain | {"columns": np.ascontiguousarray((impulses @ rows.columns.T).T)},
+        mean=predictions(fit.coefficients, rows),
+        deviations=impulses @ row_deviations(fit.coefficients, rows),
+        new_groups=tuple(
+            impulses @ new_group_columns(fit.design, rows, k, each) for k, each in enumerate(groups)
+        ),
+        noise_variance=impulses.power(2) @ variances,
+        draw_noise=draw_noise,
+    )
