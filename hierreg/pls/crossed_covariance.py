@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 from scipy.linalg import blas
 
-from hierreg.arrays import Floats
-from hierreg.pls.kernels import pieces, row_squares
+from hierreg.arrays import Floats, Ints
+from hierreg.pls.kernels import PIECE_SIZE, pieces, row_squares
 from hierreg.pls.sparse_rows import row_pieces
 
 if TYPE_CHECKING:
@@ -25,6 +26,13 @@ class CrossedCovariance(Protocol):
     @property
     def size(self) -> int:
         """d, which is zero if all factors are nested."""
+
+    @property
+    def is_exact(self) -> bool:
+        """False if `variances` are estimated from random probes."""
+
+    def solve(self, right: Floats) -> Floats:
+        """DD' times (d, ...) vectors."""
 
     def times(self, errors: Floats) -> Floats:
         """D times (d, ...) values. Standard normal ones give draws."""
@@ -44,11 +52,16 @@ class DenseCrossedCovariance:
     """A `CrossedCovariance` that holds D as an upper triangular (d, d) array."""
 
     factor: Floats
+    is_exact = True
 
     @property
     def size(self) -> int:
-        """D."""
+        """The number of coefficients, d."""
         return len(self.factor)
+
+    def solve(self, right: Floats) -> Floats:
+        """DD' times (d, ...) vectors."""
+        return self.times(self.transposed_times(right))
 
     def times(self, errors: Floats) -> Floats:
         """D times (d, ...) values."""
@@ -79,3 +92,64 @@ class DenseCrossedCovariance:
                 for rows, piece in batches:
                     variances[rows] += row_squares(piece @ loadings)
         return variances
+
+
+class LargeCrossedCovariance(ABC):
+    """A `CrossedCovariance` (I + A)⁻¹ that holds nothing of size d², where A is the data's part."""
+
+    is_exact: bool
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The number of coefficients, d."""
+
+    @property
+    @abstractmethod
+    def logdet(self) -> float:
+        """log|I + A|."""
+
+    @abstractmethod
+    def data_times(self, vectors: Floats) -> Floats:
+        """A times (d, m) vectors."""
+
+    @abstractmethod
+    def solve(self, right: Floats) -> Floats:
+        """DD' times (d, ...) vectors."""
+
+    @abstractmethod
+    def times(self, errors: Floats) -> Floats:
+        """D times (d, ...) values."""
+
+    @abstractmethod
+    def transposed_times(self, vectors: Floats) -> Floats:
+        """D' times (d, ...) vectors."""
+
+    @abstractmethod
+    def covariances(self, left: csr_array, right: csr_array) -> Floats:
+        """(n,): the covariance of each of (n, d) combinations with its partner."""
+
+    @abstractmethod
+    def total_covariance(self, left: csr_array, right: csr_array) -> float:
+        """The sum of `covariances`, where each row is over the groups that one chain group meets."""
+
+    @abstractmethod
+    def explained(self, places: Ints) -> Floats:
+        """(q, q, G): the groups' blocks of I - (I + A)⁻¹, for the factor at (q, G) `places`."""
+
+    def loadings(self, combinations: csr_array) -> Floats:
+        """(n, d): sparse (n, d) combinations times D."""
+        loadings = np.empty(combinations.shape)
+        for columns in pieces(self.size, _COLUMNS):
+            units = np.eye(self.size, columns.stop - columns.start, -columns.start)
+            loadings[:, columns] = combinations @ self.times(units)
+        return loadings
+
+    def variances(self, combinations: csr_array, reach: csr_array) -> Floats:
+        """(n,): the variances of ``combinations @ reach @ u``, for sparse (n, t) and (t, d)."""
+        variances = np.empty(combinations.shape[0])
+        n_entries = max(1, reach.nnz // reach.shape[0])
+        for rows in pieces(len(variances), PIECE_SIZE // 2 // n_entries):
+            reached = combinations[rows] @ reach
+            variances[rows] = self.covariances(reached, reached)
+        return np.maximum(variances, 0)

@@ -13,18 +13,17 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import blas, lapack, null_space
 
-from hierreg.arrays import Floats, Ints
+from hierreg.arrays import Floats
+from hierreg.pls.crossed_covariance import DenseCrossedCovariance
 from hierreg.pls.crossed_rows import CrossedRows
 from hierreg.pls.kernels import invert_triangular, pieces, pooled_r_factor
-from hierreg.pls.nested import NestedElimination
-from hierreg.pls.prior import TINY, Prior
-from hierreg.pls.sparse_products import GroupwiseMap, Matrix, add_to, cross_product, transform
+from hierreg.pls.prior import Prior
+from hierreg.pls.schur import SchurElimination
+from hierreg.pls.sparse_products import Matrix, add_to, cross_product
 from hierreg.pls.threads import blas_threads_for
 
 # A Cholesky pivot this much smaller than its diagonal entry has lost too many digits.
 _CANCELLED = 1e-6
-# The most that a group's sum of squares may exceed its penalty by.
-_MAX_SQUARES_PER_PENALTY = 1e18
 
 
 class SchurInverse(NamedTuple):
@@ -45,7 +44,7 @@ class SchurInverse(NamedTuple):
     explained: Floats
 
 
-class DenseCholesky:
+class DenseCholesky(SchurElimination):
     """The factorisation for a chain of nested factors and other factors that cross it.
 
     With the chain eliminated, the other factors' d random effects have a dense Schur complement. It
@@ -62,12 +61,6 @@ class DenseCholesky:
     ----------
     factor : (d, d) array
         The upper Cholesky factor of the Schur complement.
-    chain : NestedElimination
-        The factorisation of the chain alone.
-    penalised : (t,) array
-        1 for each u that has a penalty, and 0 for a flat one.
-    ill_conditioned : bool
-        Whether some variance is so large that the cross-products have lost many digits.
 
     Raises
     ------
@@ -76,43 +69,9 @@ class DenseCholesky:
     """
 
     def __init__(self, rows: CrossedRows, priors: Sequence[Prior]) -> None:
-        self.rows, self.levels, self.starts = rows, rows.levels, rows.starts
-        self.n_chain, self.split = n_chain, split = rows.n_chain, rows.split
-        self.priors: list[Prior] = []
-        self.cov_factors: list[Floats] = []
-        self.inverse_cov_factors: list[Floats] = []
-        for prior, whitener in zip(priors, rows.whiteners, strict=True):
-            axes, lengths = prior.principal_axes(whitener)
-            self.cov_factors.append(axes * lengths * prior.cov_factor.any(axis=1, keepdims=True))
-            lengths = np.maximum(lengths, TINY)
-            self.priors.append(Prior(axes * lengths, prior.flat))
-            self.inverse_cov_factors.append(np.linalg.inv(axes) / lengths[:, None])
-        n_groups = [level.n_groups for level in self.levels]
-        whitened = [
-            w @ prior.cov_factor for w, prior in zip(rows.whiteners, self.priors, strict=True)
-        ]
-        self._from_u = GroupwiseMap(whitened, n_groups)
-        self.penalised = np.concatenate(
-            [(1.0 - prior.flat).repeat(n) for prior, n in zip(priors, n_groups, strict=True)]
-        )
-        # An upper bound on each u's sum of squares, to which its rounding error is proportional.
-        bound = GroupwiseMap([np.abs(cov_factor.T) for cov_factor in whitened], n_groups)
-        sizes = bound.times(rows.norms[:, None])[:, 0] ** 2
-        if (sizes * self.penalised).max() > _MAX_SQUARES_PER_PENALTY:
-            raise np.linalg.LinAlgError("a penalty is below the cross-products' rounding error")
-        self._own_sizes = sizes[split:] + self.penalised[split:]
-
-        no_rows = np.zeros((0, len(rows.innermost)))
-        self.chain = NestedElimination(
-            rows.innermost, no_rows, self.levels[:n_chain], self.priors[:n_chain]
-        )
-        self._n_chain_flat = 0 if self.penalised.all() else self.chain.flat_rank()
-        self._chain_factor = self.chain.inverse_factor()
-        self._chain_transposed = self._chain_factor.T
-        of_chain, of_dense = self._from_u[:n_chain], self._from_u[n_chain:]
-        self._coupling = self._chain_transposed @ transform(of_chain, rows.between, of_dense)
-        self._factorise(transform(of_dense, rows.own, of_dense))
-        self.ill_conditioned = self._restore_pivots() or bool(sizes.max() > 1 / _CANCELLED)
+        super().__init__(rows, priors)
+        self._factorise(self._own())
+        self.ill_conditioned |= self._restore_pivots()
         self.logdet = self.chain.logdet + 2 * float(np.log(self.factor.diagonal()).sum())
 
     def _factorise(self, own: Matrix) -> None:
@@ -189,10 +148,13 @@ class DenseCholesky:
                 raise np.linalg.LinAlgError("the crossed factors' block is singular")
         return len(cancelled) > 0
 
-    @cached_property
-    def chain_slopes(self) -> Matrix:
-        """(t - d, d): the derivative of the chain's fitted u by the crossed block's u."""
-        return -(self._chain_factor @ self._coupling)
+    def _solve_schur(self, right: Floats) -> Floats:
+        return np.asarray(lapack.dpotrs(self.factor, right)[0])
+
+    @property
+    def crossed(self) -> DenseCrossedCovariance:
+        """The inverse of the Schur complement."""
+        return DenseCrossedCovariance(self.inverse_cholesky)
 
     @cached_property
     def inverse_cholesky(self) -> Floats:
@@ -213,12 +175,3 @@ class DenseCholesky:
         explained[weak] = np.einsum("ij,ij->i", lower[weak] + lower[:, weak].T, self._weak_rows)
         explained[weak] += variances[weak] * self._weak_rows[np.arange(len(weak)), weak]
         return SchurInverse(lower, variances, explained)
-
-    def dense_places(self, k: int) -> Ints:
-        """(q, G): where in the dense block factor k's u are."""
-        places = np.arange(self.starts[k], self.starts[k + 1]) - self.split
-        return places.reshape(-1, self.levels[k].n_groups)
-
-    def _fitted(self, u: Floats) -> Floats:
-        """(m, k): the fitted values of the reduced rows, for (t, k) values of u."""
-        return np.asarray(self.rows.design @ self._from_u.times(u))

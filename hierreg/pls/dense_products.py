@@ -3,74 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property, reduce
-from operator import add, mul
 
 import numpy as np
 from scipy.linalg import blas
 
 from hierreg.arrays import Floats
 from hierreg.pls.dense_cholesky import DenseCholesky
-from hierreg.pls.entries import Perturbation, changes_times, entry_slices, kronecker_sum
-from hierreg.pls.kernels import PIECE_SIZE, combine, pieces
-from hierreg.pls.sparse_products import Matrix, cross_product, filled
+from hierreg.pls.entries import entry_slices, kronecker_sum
+from hierreg.pls.kernels import PIECE_SIZE, pieces
+from hierreg.pls.schur import SchurProducts
+from hierreg.pls.sparse_products import cross_product, filled
 
 
-class DenseProducts:
-    """The `InverseProducts` of a dense elimination.
+class DenseProducts(SchurProducts):
+    """The `InverseProducts` of a dense elimination, from the whole inverse of its crossed block."""
 
-    With T the relative covariance factor, T'Z'V⁻¹C is the u fitted to C, and T'Z'V⁻¹ZT is I - Cov(u
-    | β)/σ². Both are divided by T here, which is why no variance may be exactly zero.
-
-    Parameters
-    ----------
-    cholesky : DenseCholesky
-    perturbations
-        One for each factor, in the order of elimination.
-    fitted : sequence of (m, q, G) arrays
-        Each factor's u, fitted to the m combinations C of base columns.
-
-    Attributes
-    ----------
-    loadings : list of (d, m, G) arrays
-        Z'V⁻¹C for each factor.
-    """
-
-    def __init__(
-        self, cholesky: DenseCholesky, perturbations: list[Perturbation], fitted: Sequence[Floats]
-    ) -> None:
-        self._cholesky, self._perturbations = cholesky, perturbations
-        self._from_u = [
-            (inverse @ perturbation.directions).T * ~prior.flat
-            for inverse, perturbation, prior in zip(
-                cholesky.inverse_cov_factors, perturbations, cholesky.priors, strict=True
-            )
-        ]
-        self.loadings = [
-            np.ascontiguousarray((from_u @ u).swapaxes(0, 1))
-            for from_u, u in zip(self._from_u, fitted, strict=True)
-        ]
-        no_targets = np.zeros((cholesky.chain.n_varying, 0))
-        self._chain = cholesky.chain.products(perturbations[: cholesky.n_chain], no_targets)
-
-    @cached_property
-    def _chain_rows(self) -> list[list[Matrix]]:
-        """For each chain factor and direction, its (G, d) rows of Z'V⁻¹Z against the block's u.
-
-        V is here that of the chain alone, and the sign is reversed.
-        """
-        cholesky, chain_rows = self._cholesky, []
-        for k, level in enumerate(cholesky.chain.levels):
-            firsts = range(cholesky.starts[k], cholesky.starts[k + 1], level.n_groups)
-            by_axis = [cholesky.chain_slopes[first : first + level.n_groups] for first in firsts]
-            chain_rows.append(
-                [reduce(add, map(mul, by_axis, weights)) for weights in self._from_u[k]]
-            )
-        return chain_rows
+    _elimination: DenseCholesky
 
     def blocks(self, k: int) -> Floats:
         """(d, d, G): each group's own block of Z'V⁻¹Z, for factor k."""
-        cholesky = self._cholesky
+        cholesky = self._elimination
         if k < cholesky.n_chain:
             chain_rows, blocks = self._chain_rows[k], self._chain.blocks(k).copy()
             for columns in pieces(len(cholesky.factor), 256) if chain_rows else ():
@@ -81,22 +33,18 @@ class DenseProducts:
                     scaled = np.array([filled(part) @ inverse for part in parts])
                     blocks[:, :, groups] -= np.einsum("agd,bgd->abg", scaled, scaled)
             return blocks
-        places = cholesky.dense_places(k)
+        places = cholesky.crossed_places(k)
         pairs = places[:, None], places
         blocks = -cholesky.schur_inverse.lower[np.maximum(*pairs), np.minimum(*pairs)]
         blocks[np.diag_indices(len(places))] = cholesky.schur_inverse.explained[places]
         return self._in_directions(k, k, blocks)
 
-    def _in_directions(self, k: int, j: int, blocks: Floats) -> Floats:
-        """Turn (q_k, q_j, n) blocks in u into (d_k, d_j, n) ones in the perturbed directions."""
-        return combine(self._from_u[k].T, self._from_u[j] @ blocks)
-
     def total(self, k: int) -> Floats:
         """(d, d): the sum of `blocks`, which for the chain is cheaper than the blocks are."""
-        if k >= self._cholesky.n_chain or self._cholesky.ill_conditioned:
+        if k >= self._elimination.n_chain or self._elimination.ill_conditioned:
             return np.asarray(self.blocks(k).sum(axis=2))
         chain_rows, total = self._chain_rows[k], self._chain.total(k)
-        lower, variances, _ = self._cholesky.schur_inverse
+        lower, variances, _ = self._elimination.schur_inverse
         for a, left in enumerate(chain_rows):
             for b, right in enumerate(chain_rows[: a + 1]):
                 product = cross_product(left, right)
@@ -108,14 +56,8 @@ class DenseProducts:
 
     def gram(self, weights: Sequence[Floats]) -> Floats:
         """(m, m): S'Z'V⁻¹ZS, for m columns S given as (d, m, G) weights for each factor."""
-        cholesky = self._cholesky
-        n_chain, m = cholesky.n_chain, weights[0].shape[1]
-        from_chain = np.zeros((len(cholesky.factor), m))
-        for chain_rows, own in zip(self._chain_rows, weights, strict=False):
-            for rows, by_group in zip(chain_rows, own, strict=True):
-                from_chain += rows.T @ by_group.T
-        pairs = zip(self._from_u[n_chain:], weights[n_chain:], strict=True)
-        dense = np.concatenate([x for f, own in pairs for x in combine(f, own.swapaxes(1, 2))])
+        cholesky, n_chain = self._elimination, self._elimination.n_chain
+        from_chain, dense = self._in_crossed_block(weights)
         scaled, other = (
             blas.dtrsm(1, cholesky.factor, x, trans_a=True) for x in (from_chain, dense)
         )
@@ -124,38 +66,22 @@ class DenseProducts:
         gram -= scaled.T @ (scaled + 2 * other)
         return np.asarray(self._chain.gram(weights[:n_chain]) + (gram + gram.T) / 2)
 
-    def curvature(self, loadings: Sequence[Floats]) -> Floats:
-        """For all pairs of entries, -tr(V⁻¹ dV V⁻¹ dV') + 2 tr(C'V⁻¹ dV V⁻¹ dV' V⁻¹C).
-
-        C is given by its (d, m, G) `loadings`.
-        """
-        curvature = -self._traces_with_dense()
-        chain = self._traces_within_chain()
-        curvature[: len(chain), : len(chain)] -= chain
-        n = len(curvature)
-        for targets in pieces(loadings[0].shape[1], min(32, self._piece_width()) // max(1, n)):
-            gram = self.gram(
-                changes_times(self._perturbations, np.eye(n), [own[:, targets] for own in loadings])
-            )
-            m = targets.stop - targets.start
-            curvature += 2 * gram.reshape(n, m, n, m).trace(axis1=1, axis2=3)
-        return curvature
-
-    def _piece_width(self) -> int:
-        """How many of the dense block's columns to take at once, against all coefficients."""
-        return int(np.clip(PIECE_SIZE // self._cholesky.starts[-1], 8, 128))
+    def _traces(self) -> Floats:
+        traces, chain = self._traces_with_dense(), self._traces_within_chain()
+        traces[: len(chain), : len(chain)] += chain
+        return traces
 
     def _traces_with_dense(self) -> Floats:
         """tr(V⁻¹ dV V⁻¹ dV') where an entry is of the dense block, from the columns of Z'V⁻¹Z."""
         cholesky, perturbations, slices = (
-            self._cholesky,
+            self._elimination,
             self._perturbations,
             entry_slices(self._perturbations),
         )
         traces = np.zeros((slices[-1].stop,) * 2)
         lower, variances, explained = cholesky.schur_inverse
         for j in range(cholesky.n_chain, len(perturbations)):
-            places = cholesky.dense_places(j)
+            places = cholesky.crossed_places(j)
             for groups in pieces(places.shape[1], self._piece_width() // len(places)):
                 own = places[:, groups].ravel()
                 diagonal = own, np.arange(len(own))
@@ -181,7 +107,10 @@ class DenseProducts:
         inverse Cholesky factor D. Expanding the product gives the chain's own traces, cross terms
         that the chain's `curvature` computes with X as its loadings, and products of the X'dΨX.
         """
-        cholesky, perturbations = self._cholesky, self._perturbations[: self._cholesky.n_chain]
+        cholesky, perturbations = (
+            self._elimination,
+            self._perturbations[: self._elimination.n_chain],
+        )
         own = -self._chain.curvature(self._chain.loadings)
         traces = own.copy()
         for columns in pieces(len(cholesky.factor), self._piece_width()) if own.size else ():

@@ -39,6 +39,10 @@ class Elimination(Protocol):
         """Whether `priors` have tiny variances in place of zeros, and so can be inverted."""
 
     @property
+    def is_exact(self) -> bool:
+        """False if `logdet`, traces and the variances of u are estimated from random probes."""
+
+    @property
     def logdet(self) -> float:
         """The log-determinant of the block in terms of u, which is log|V| under proper priors."""
 

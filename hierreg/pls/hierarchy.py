@@ -9,6 +9,9 @@ import numpy as np
 
 from hierreg.arrays import Ints
 
+# Up to this many coefficients a dense crossed block is quick, and up to that many it is feasible.
+QUICK_DENSE, MAX_DENSE = 3_000, 12_000
+
 
 @dataclass(frozen=True)
 class Hierarchy:
@@ -19,7 +22,7 @@ class Hierarchy:
     chain : tuple of int
         Factors that are each nested in the next, which are eliminated group by group.
     crossed : tuple of int
-        The other factors, which share one dense block.
+        The other factors, which share one block.
     parents : dict of (int, int) to (G,) array
         For each pair of an inner factor and one that it is nested in, each inner group's parent.
     """
@@ -83,6 +86,10 @@ def find_hierarchy(
         extensible = [chain for chain in chains if not chain or (chain[-1], outer) in parents]
         chains.append((*_largest(extensible, n_groups, n_terms), outer))
     chain = _largest(chains, n_groups, n_terms)
+    # An outer factor links all the crossed groups that meet any of its own, which would fill a
+    # large block in. As part of the block, each of its groups adds only one row and column.
+    if sum(n_groups[k] * n_terms[k] for k in order if k not in chain) > QUICK_DENSE:
+        chain = chain[:1]
     return Hierarchy(chain, tuple(k for k in order if k not in chain), parents)
 
 

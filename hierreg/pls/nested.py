@@ -70,6 +70,7 @@ class NestedElimination:
     """
 
     replaces_zero_variances = False
+    is_exact = True
 
     def __init__(
         self, blocks: Floats, remainder: Floats, levels: Sequence[Level], priors: Sequence[Prior]

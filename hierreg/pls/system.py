@@ -18,7 +18,7 @@ from hierreg.pls.prior import Prior
 from hierreg.pls.reduction import Reduced
 
 if TYPE_CHECKING:
-    from hierreg.pls.crossed_rows import CrossedRows
+    from hierreg.pls.crossing import Crossing
 
 
 class System:
@@ -90,11 +90,12 @@ class System:
         ]
 
     @cached_property
-    def _crossed_rows(self) -> CrossedRows:
+    def _crossing(self) -> Crossing:
         from hierreg.pls.crossed_rows import CrossedRows
+        from hierreg.pls.crossing import Crossing
 
         whiteners, n_chain = [self.whiteners[k] for k in self.order], len(self.hierarchy.chain)
-        return CrossedRows(self.reduced, self.order, self.levels, whiteners, n_chain)
+        return Crossing(CrossedRows(self.reduced, self.order, self.levels, whiteners, n_chain))
 
     def eliminate(self, priors: Sequence[Prior]) -> Elimination:
         """Eliminate the random effects under one prior per factor. The method is chosen here."""
@@ -103,9 +104,7 @@ class System:
             return NestedElimination(
                 self.reduced.cells, self.reduced.remainder, self.levels, ordered
             )
-        from hierreg.pls.dense import DenseElimination
-
-        return DenseElimination(self._crossed_rows, ordered)
+        return self._crossing.eliminate(ordered)
 
 
 class FlatPart:

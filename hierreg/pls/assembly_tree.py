@@ -1,0 +1,119 @@
+"""Plan a sparse Cholesky factorisation from the pattern alone: the order, and the fronts.
+
+A *front* is a small dense matrix over some columns that are eliminated together (its pivots) and
+the later ones that they touch (its boundary). What their elimination leaves is added to the
+parent front. This is the multifrontal method of Duff and Reid (1983), in minimum degree order and
+with the relaxed supernodes of Ashcraft and Grimes (1989).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+from scipy.sparse.linalg import spilu
+
+from hierreg.arrays import Ints
+
+# Moving one number between fronts takes as long as this many operations within LAPACK.
+_COST_PER_ENTRY = 700
+# Up to this many columns, finding the order is quick however much the factor fills in.
+_QUICK_TO_ORDER = 4_000
+
+
+@dataclass(frozen=True)
+class AssemblyTree:
+    """The fronts, each listed before its parent. Columns are numbered by their place in `order`.
+
+    Attributes
+    ----------
+    order : (d,) array
+        The matrix's columns, in the order of elimination.
+    pivots, boundaries : list of list of int
+        Each front's columns.
+    cost : float
+        Roughly the operations that it takes to factor the matrix and invert it on its pattern.
+    """
+
+    order: Ints
+    pivots: list[list[int]]
+    boundaries: list[list[int]]
+    cost: float
+
+
+def plan_fronts(pattern: sparse.csr_array, budget: float) -> AssemblyTree | None:
+    """Find the fronts of a symmetric (d, d) pattern, or None if their cost exceeds the `budget`."""
+    d = pattern.shape[0]
+    if d > _QUICK_TO_ORDER:
+        # Ordering a large matrix that fills in is itself slow. So unless a narrow band shows that
+        # it does not, ever larger connected parts are tried first.
+        nearby = reverse_cuthill_mckee(pattern, symmetric_mode=True)[::-1]
+        banded, size = pattern[nearby][:, nearby], _QUICK_TO_ORDER
+        widths = np.arange(d) - np.minimum.reduceat(banded.indices, banded.indptr[:-1])
+        while size < d and 3 * np.square(widths, dtype=float).sum() > budget:
+            if _grow_fronts(banded[:size, :size], budget) is None:
+                return None
+            size *= 2
+    return _grow_fronts(pattern, budget)
+
+
+def _minimum_degree_order(pattern: sparse.csr_array) -> Ints:
+    """(d,): Liu's (1985) multiple minimum degree order, with the nearly full columns last."""
+    degrees = np.diff(pattern.indptr)
+    full = degrees > 10 * np.sqrt(len(degrees))
+    rest = np.flatnonzero(~full)
+    if len(rest):
+        # SciPy offers the order only with a factorisation, so ask for one that drops everything.
+        links = (pattern[rest][:, rest] if full.any() else pattern).astype(bool)
+        matrix = sparse.csc_array((1e-9 * links + sparse.eye_array(len(rest))).T)
+        factor = spilu(
+            matrix,
+            drop_tol=1,
+            fill_factor=1,
+            permc_spec="MMD_AT_PLUS_A",
+            diag_pivot_thresh=0,
+            relax=1,
+            panel_size=1,
+            options={"SymmetricMode": True},
+        )
+        rest = rest[np.argsort(factor.perm_c)]
+    return np.concatenate([rest, np.flatnonzero(full)])
+
+
+def _grow_fronts(pattern: sparse.csr_array, budget: float) -> AssemblyTree | None:
+    """Eliminate the pattern column by column, and join a front to its parent where that pays."""
+    order = _minimum_degree_order(pattern)
+    upper = sparse.csr_array(sparse.triu(pattern[order][:, order], 1))
+    later, starts = upper.indices.tolist(), upper.indptr.tolist()
+    # For each column, the fronts whose boundary starts with it.
+    waiting: dict[int, list[tuple[list[int], set[int]]]] = {}
+    all_pivots: list[list[int]] = []
+    boundaries: list[list[int]] = []
+    least_cost = 0
+    for column in range(len(order)):
+        pivots, boundary = [column], set(later[starts[column] : starts[column + 1]])
+        if children := waiting.pop(column, None):
+            for _, theirs in children:
+                boundary |= theirs
+            boundary.remove(column)
+            for own, theirs in children:
+                # Joining saves passing on the child's boundary, and costs the zeros that it adds.
+                width = len(pivots) + len(boundary)
+                zeros = len(own) * (width - len(theirs))
+                if zeros * (1 + width / 150) <= len(theirs) ** 2 + 8:
+                    pivots += own
+                else:
+                    all_pivots.append(own)
+                    boundaries.append(list(theirs))
+        if boundary:
+            waiting.setdefault(min(boundary), []).append((pivots, boundary))
+            if (least_cost := least_cost + 3 * len(boundary) ** 2) > budget:
+                return None
+        else:
+            all_pivots.append(pivots)
+            boundaries.append([])
+    s, r = (np.fromiter(map(len, part), float) for part in (all_pivots, boundaries))
+    cost = float((s**3 + 3 * s * r * (s + r) + _COST_PER_ENTRY * (s + r) ** 2).sum())
+    return AssemblyTree(order, all_pivots, boundaries, cost) if cost <= budget else None

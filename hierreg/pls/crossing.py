@@ -1,0 +1,100 @@
+"""Choose how to eliminate crossed factors, from the pattern in which their groups meet.
+
+Two groups of the crossed block are linked in its Schur complement if they share a group of the
+chain, as two firms do that share a worker. An exact method is used wherever it is affordable.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy import sparse
+
+from hierreg.pls.crossed_rows import CrossedRows
+from hierreg.pls.dense import DenseElimination
+from hierreg.pls.elimination import Elimination
+from hierreg.pls.hierarchy import MAX_DENSE, QUICK_DENSE
+from hierreg.pls.kernels import invert_triangular
+from hierreg.pls.prior import Prior
+from hierreg.pls.sparse_rows import sparse_rows
+
+if TYPE_CHECKING:
+    from hierreg.pls.large import Probing
+    from hierreg.pls.sparse_cholesky import Fronts
+
+# A dense block of this size takes less time than looking for a better way.
+_ALWAYS_DENSE = 500
+# A sparse factorisation may cost as much as the largest quick dense one, or this much for each row.
+_OPERATIONS_PER_ROW = 20_000
+# Past this ratio of a group's sum of squares to its penalty, only the dense method keeps its digits.
+_NEEDS_PIVOTS_RESTORED = 1e9
+# The standard deviation of the probes' error that is aimed at, in standard errors of an estimate.
+_PROBE_ERROR = 0.03
+_FEWEST_PROBES, _MOST_PROBES = 8, 128
+
+
+class Crossing:
+    """The rows of crossed factors, and the plan for eliminating them that no prior changes."""
+
+    def __init__(self, rows: CrossedRows) -> None:
+        self.rows, self.size = rows, rows.starts[-1] - rows.split
+
+    def eliminate(self, priors: Sequence[Prior], whole_inverse: bool = False) -> Elimination:
+        """Eliminate under one prior per factor, densely if the `whole_inverse` will be needed."""
+        is_penalised = not any(prior.flat.any() for prior in priors[self.rows.n_chain :])
+        if is_penalised and not whole_inverse and self.plan is not None:
+            from hierreg.pls.large import LargeElimination
+
+            large = LargeElimination(self.rows, priors, self.plan)
+            if large.largest_size < _NEEDS_PIVOTS_RESTORED or self.size > MAX_DENSE:
+                return large
+        return DenseElimination(self.rows, priors)
+
+    @cached_property
+    def plan(self) -> Fronts | Probing | None:
+        """The fronts of a sparse factorisation, or how to iterate; None for a dense block."""
+        d = self.size
+        if d <= _ALWAYS_DENSE:
+            return None
+        budget = max(QUICK_DENSE**3, _OPERATIONS_PER_ROW * len(self.rows.values))
+        if d <= QUICK_DENSE:
+            budget = 2 * d**3
+        meetings = self._meetings()
+        by_column = meetings.T.tocsr()
+        # A sample of its rows tells the size of a pattern that may be too large to form.
+        sample = np.random.default_rng(0).choice(d, min(d, 256), replace=False)
+        n_links = (by_column[sample] @ meetings).nnz * d / len(sample)
+        # The factor is at least as full as the pattern, and its cost is least if evenly spread.
+        if n_links < d**2 / 10 and n_links**2 / d < budget:
+            from hierreg.pls.sparse_cholesky import Fronts
+
+            if (fronts := Fronts.within(by_column @ meetings, budget)) is not None:
+                return fronts
+        return None if d <= QUICK_DENSE else self._probing(n_links < 2 * meetings.nnz)
+
+    def _meetings(self) -> sparse.csr_array:
+        """(G, d): which coefficients of the block meet each of the chain's outermost groups."""
+        rows = self.rows
+        places = rows.design.indices.reshape(len(rows.values), -1)
+        n_in_chain = sum(level.columns.shape[1] for level in rows.levels[: rows.n_chain])
+        n_groups, crossed = rows.levels[rows.n_chain - 1].n_groups, places[:, n_in_chain:]
+        groups = places[:, n_in_chain - 1] - (rows.split - n_groups)
+        pairs = groups.repeat(crossed.shape[1]), crossed.ravel() - rows.split
+        return sparse.csr_array((np.ones(crossed.size, dtype=bool), pairs), (n_groups, self.size))
+
+    def _probing(self, forms_complement: bool) -> Probing:
+        """Take as many probes as large variances need, under which groups are linked most."""
+        from hierreg.pls.iterative_covariance import IterativeCrossedCovariance
+        from hierreg.pls.large import LargeElimination, Probing
+
+        priors = [
+            Prior(10 * invert_triangular(whitener), np.zeros(len(whitener), dtype=bool))
+            for whitener in self.rows.whiteners
+        ]
+        trial = LargeElimination(self.rows, priors, Probing(2, forms_complement)).crossed
+        assert isinstance(trial, IterativeCrossedCovariance)
+        n_probes = trial.off_diagonal_share() / _PROBE_ERROR**2
+        return Probing(int(np.clip(n_probes, _FEWEST_PROBES, _MOST_PROBES)), forms_complement)

@@ -1,0 +1,221 @@
+"""The covariance of a crossed block that is too large and too full to factor.
+
+Scale the Schur complement I + A so that each group's own block is the identity, and call the
+result I - E. Where groups are crossed with many others E is small, but for a few known directions.
+Solves are then by conjugate gradients, to ten digits. The log-determinant and the variances take
+their leading terms exactly, and only the rest from random probes X with E(XX') = I:
+
+    log|I - E|            = E tr X'(log(I - E) + E)X,       as tr E = 0
+    blocks of (I - E)⁻¹   = I + E blocks of (EY)(EY)',      with Y = (I - E)^(-1/2) X.
+
+The first is stochastic Lanczos quadrature (Ubaru, Chen and Saad, 2017), and the second is the
+Rao-Blackwellised estimator of Sidén, Lindgren, Bolin and Villani (2018). The probes are the same
+in every run and under all priors, so the criterion is a smooth function of the variances.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from hierreg.arrays import Floats, Ints
+from hierreg.pls.conjugate_gradients import conjugate_gradients
+from hierreg.pls.crossed_covariance import LargeCrossedCovariance
+from hierreg.pls.lanczos import MAX_STEPS, inverse_root_times
+from hierreg.pls.sparse_rows import row_pieces
+
+_SOLVE_TOLERANCE = 1e-10
+_FACTOR_TOLERANCE = 1e-7
+_PROBE_TOLERANCE = 1e-4
+
+
+class ProbedFactor(NamedTuple):
+    """One factor of the crossed block.
+
+    Attributes
+    ----------
+    places : (q, G) array
+        Where its u are in the block.
+    axes : (q, q) array
+        The orthogonal directions of its u among the whitened terms. They turn as the prior changes,
+        and the probes must not turn with them.
+    """
+
+    places: Ints
+    axes: Floats
+
+
+class IterativeCrossedCovariance(LargeCrossedCovariance):
+    """(I + A)⁻¹, where the data's part A is ``own - coupling'coupling`` and is never formed.
+
+    Parameters
+    ----------
+    own, coupling : sparse (d, d) and (·, d)
+    factors : sequence of ProbedFactor
+    n_probes : int
+    """
+
+    is_exact = False
+
+    def __init__(
+        self,
+        own: sparse.csr_array,
+        coupling: sparse.csr_array,
+        factors: Sequence[ProbedFactor],
+        n_probes: int,
+    ) -> None:
+        self.own, self.coupling, self.factors, self.n_probes = own, coupling, factors, n_probes
+        # For each factor, (G, q, q) blocks of A, and the inverse Cholesky factors of those of I + A.
+        self._blocks = [self._own_blocks(factor.places) for factor in factors]
+        self._roots = [np.linalg.cholesky(own + np.eye(own.shape[1])) for own in self._blocks]
+        self._inverses = [np.linalg.inv(root) for root in self._roots]
+        self._scaling = scaling = self._block_diagonal(self._inverses)
+        self._rest = scaling @ (self._block_diagonal(self._blocks) - own) @ scaling.T
+
+    def _own_blocks(self, places: Ints) -> Floats:
+        """(G, q, q): the blocks of A for the groups at (q, G) `places`."""
+        blocks = np.empty((places.shape[1], len(places), len(places)))
+        squares = np.bincount(self.coupling.indices, self.coupling.data**2, self.size)
+        by_term = [self.coupling[:, term] for term in places] if len(places) > 1 else []
+        for a, b in zip(*np.triu_indices(len(places)), strict=True):
+            coupled = squares[places[a]] if a == b else by_term[a].multiply(by_term[b]).sum(axis=0)
+            blocks[:, a, b] = blocks[:, b, a] = self.own[places[a], places[b]].ravel() - coupled
+        return blocks
+
+    def _block_diagonal(self, blocks: Sequence[Floats]) -> sparse.csr_array:
+        """(d, d): the matrix with each factor's (G, q, q) blocks."""
+        pairs = [np.broadcast_arrays(f.places.T[:, :, None], f.places.T[:, None]) for f in self.factors]
+        rows, columns, values = (
+            np.concatenate(parts, axis=None) for parts in (*zip(*pairs, strict=True), blocks)
+        )
+        return sparse.csr_array((values, (rows, columns)), shape=self.own.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of coefficients, d."""
+        return int(self.own.shape[0])
+
+    def data_times(self, vectors: Floats) -> Floats:
+        """A times (d, m) vectors."""
+        return np.asarray(self.own @ vectors - self.coupling.T @ (self.coupling @ vectors))
+
+    def _off_diagonal(self, vectors: Floats) -> Floats:
+        """E times (d, m) vectors."""
+        product: Floats = self._rest @ vectors
+        if self.coupling.nnz:
+            coupled = self.coupling @ (self._scaling.T @ vectors)
+            product += self._scaling @ (self.coupling.T @ coupled)
+        return product
+
+    def solve(self, right: Floats) -> Floats:
+        """(I + A)⁻¹ times (d, ...) vectors."""
+        scaled = self._scaling @ right.reshape(self.size, -1)
+        tolerances = _SOLVE_TOLERANCE * np.linalg.norm(scaled, axis=0)
+        outcome = conjugate_gradients(
+            lambda rows: rows - self._off_diagonal(rows.T).T, np.copy, scaled.T, tolerances, MAX_STEPS
+        )
+        if not outcome.converged:
+            raise np.linalg.LinAlgError("the iterations for the crossed factors did not converge")
+        # One Jacobi step gives the u of tiny variances their own ten digits.
+        solution = scaled + self._off_diagonal(outcome.solution.T)
+        return np.asarray(self._scaling.T @ solution).reshape(right.shape)
+
+    def times(self, errors: Floats) -> Floats:
+        """D times (d, ...) values, where D is the scaling times (I - E)^(-1/2)."""
+        columns = errors.reshape(self.size, -1)
+        product = inverse_root_times(self._off_diagonal, columns, _FACTOR_TOLERANCE)[0]
+        return np.asarray(self._scaling.T @ product).reshape(errors.shape)
+
+    def transposed_times(self, vectors: Floats) -> Floats:
+        """D' times (d, ...) vectors."""
+        scaled = self._scaling @ vectors.reshape(self.size, -1)
+        product = inverse_root_times(self._off_diagonal, scaled, _FACTOR_TOLERANCE)[0]
+        return product.reshape(vectors.shape)
+
+    @cached_property
+    def _probes(self) -> Floats:
+        """(d, n_probes + terms): X, which is random signs, and then one column for each term.
+
+        A change that is the same in all groups of a factor is nearly undone by the other factors.
+        Its variance is far the largest, so it is taken exactly rather than left to chance.
+        """
+        signs = np.random.default_rng(0).integers(2, size=(self.size, self.n_probes), dtype=np.int8)
+        probes = (2 * signs - 1) / np.sqrt(self.n_probes)
+        constants = []
+        for (places, axes), root in zip(self.factors, self._roots, strict=True):
+            turned = root.swapaxes(1, 2) @ axes.T
+            if len(axes) > 1:
+                left, _, right = np.linalg.svd(turned)
+                probes[places.T] = left @ right @ probes[places.T]
+            else:
+                probes[places.T] *= np.sign(turned)
+            constants.append(np.zeros((self.size, len(axes))))
+            constants[-1][places.T] = root.swapaxes(1, 2)
+        exact = np.linalg.qr(np.concatenate(constants, axis=1))[0]
+        return np.concatenate([probes - exact @ (exact.T @ probes), exact], axis=1)
+
+    def off_diagonal_share(self) -> float:
+        """The mean square of a row of E, to which the probes' error variances are proportional."""
+        return float(np.square(self._off_diagonal(self._probes[:, : self.n_probes])).sum() / self.size)
+
+    @cached_property
+    def _quadrature(self) -> tuple[Floats, float]:
+        """Y, and the estimate of log|I - E|."""
+        return inverse_root_times(self._off_diagonal, self._probes, _PROBE_TOLERANCE)
+
+    @property
+    def logdet(self) -> float:
+        """The estimate of log|I + A|."""
+        pivots = (root.diagonal(axis1=1, axis2=2) for root in self._roots)
+        return 2 * sum(float(np.log(own).sum()) for own in pivots) + self._quadrature[1]
+
+    def _squares(self, vectors: Floats) -> list[Floats]:
+        """For each factor, the (G, q, q) blocks of VV', for (d, m) vectors V."""
+        by_group = (vectors[factor.places] for factor in self.factors)
+        return [np.einsum("agm,bgm->gab", own, own) for own in by_group]
+
+    @cached_property
+    def _from_others(self) -> list[Floats]:
+        """For each factor, the (G, q, q) variances that the other groups' errors add to a group."""
+        return self._squares(self._scaling.T @ self._off_diagonal(self._quadrature[0]))
+
+    @cached_property
+    def _estimate(self) -> tuple[sparse.csr_array, Floats, Floats]:
+        """A block diagonal B, and Y and X unscaled: B + YY' - XX' estimates the covariance.
+
+        XX' is a control variate. Its mean is zero between groups, and it has most of YY's error.
+        """
+        draws, controls = (self._scaling.T @ part for part in (self._quadrature[0], self._probes))
+        parts = self._inverses, self._from_others, self._squares(draws), self._squares(controls)
+        blocks = [
+            inverse.swapaxes(1, 2) @ inverse + from_others - of_draws + of_controls
+            for inverse, from_others, of_draws, of_controls in zip(*parts, strict=True)
+        ]
+        return self._block_diagonal(blocks), draws, controls
+
+    def covariances(self, left: sparse.csr_array, right: sparse.csr_array) -> Floats:
+        """(n,): the estimated covariance of each of (n, d) combinations with its partner."""
+        blocks, draws, controls = self._estimate
+        covariances = np.asarray((left @ blocks).multiply(right) @ np.ones(self.size))
+        partners = row_pieces(right, draws.shape[1])
+        for (rows, own), (_, other) in zip(row_pieces(left, draws.shape[1]), partners, strict=True):
+            for sign, vectors in (1, draws), (-1, controls):
+                values = own @ vectors
+                theirs = values if right is left else other @ vectors
+                covariances[rows] += sign * np.einsum("nm,nm->n", values, theirs)
+        return covariances
+
+    def total_covariance(self, left: sparse.csr_array, right: sparse.csr_array) -> float:
+        """The sum of `covariances`."""
+        return float(self.covariances(left, right).sum())
+
+    def explained(self, places: Ints) -> Floats:
+        """(q, q, G): the estimated blocks of I - (I + A)⁻¹ for the factor at (q, G) `places`."""
+        k = [factor.places[0, 0] for factor in self.factors].index(places[0, 0])
+        inverse = self._inverses[k]
+        blocks = inverse.swapaxes(1, 2) @ inverse @ self._blocks[k] - self._from_others[k]
+        return np.asarray((blocks + blocks.swapaxes(1, 2)).T / 2)

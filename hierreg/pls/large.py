@@ -1,0 +1,164 @@
+"""Eliminate crossed factors whose block is too large to hold: sparsely, or by iterations."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+from scipy import sparse
+
+from hierreg.arrays import Floats
+from hierreg.pls.crossed_covariance import LargeCrossedCovariance
+from hierreg.pls.crossed_rows import CrossedRows
+from hierreg.pls.entries import Perturbation, entry_slices
+from hierreg.pls.iterative_covariance import IterativeCrossedCovariance, ProbedFactor
+from hierreg.pls.kernels import r_factor
+from hierreg.pls.prior import Prior
+from hierreg.pls.schur import SchurElimination, SchurProducts
+from hierreg.pls.sparse_cholesky import Fronts
+from hierreg.pls.sparse_covariance import SparseCrossedCovariance
+
+# Past this ratio of a group's sum of squares to its penalty, the smallest pivots are lost.
+_MAX_SQUARES_PER_PENALTY = 1e13
+# The relative change of a variance by which estimated traces are differenced.
+_PROBED_STEP = 3e-3
+
+
+@dataclass(frozen=True)
+class Probing:
+    """How to iterate: with how many probes, and whether the Schur complement is worth forming."""
+
+    n_probes: int
+    forms_complement: bool
+
+
+class LargeElimination(SchurElimination):
+    """The sparse `Elimination` if the `plan` is `Fronts`, and otherwise the iterative one.
+
+    All random effects of the crossed block must be penalised.
+    """
+
+    def __init__(self, rows: CrossedRows, priors: Sequence[Prior], plan: Fronts | Probing) -> None:
+        super().__init__(rows, priors)
+        self.plan = plan
+
+    @cached_property
+    def crossed(self) -> LargeCrossedCovariance:
+        """The inverse of the Schur complement."""
+        if self._own_sizes.max() > _MAX_SQUARES_PER_PENALTY:
+            raise np.linalg.LinAlgError("a penalty is below the cross-products' rounding error")
+        own, coupling = sparse.csr_array(self._own()), sparse.csr_array(self._coupling)
+        if isinstance(self.plan, Fronts) or self.plan.forms_complement:
+            own, coupling = own - coupling.T.tocsr() @ coupling, coupling[:0]
+        if isinstance(self.plan, Fronts):
+            return SparseCrossedCovariance(self.plan, self.plan.values_of(own))
+        factors = []
+        for k in range(self.n_chain, len(self.priors)):
+            axes = self.rows.whiteners[k] @ self.priors[k].cov_factor
+            factors.append(ProbedFactor(self.crossed_places(k), axes / np.linalg.norm(axes, axis=0)))
+        return IterativeCrossedCovariance(own, coupling, factors, self.plan.n_probes)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether no random probes are used."""
+        return isinstance(self.plan, Fronts)
+
+    @property
+    def logdet(self) -> float:
+        """The log-determinant of the block in terms of u."""
+        return self.chain.logdet + self.crossed.logdet
+
+    def _solve_schur(self, right: Floats) -> Floats:
+        return self.crossed.solve(right)
+
+    def products(self, perturbations: Sequence[Perturbation], targets: Floats) -> LargeProducts:
+        """Form the products with V⁻¹ that derivatives and degrees of freedom need."""
+        return LargeProducts(self, list(perturbations), self.solve(targets))
+
+    def widened(self, k: int, direction: Floats) -> LargeElimination:
+        """The elimination with the outer product of a (q,) direction added to factor k's Ψ."""
+        prior, priors = self.priors[k], list(self.priors)
+        proper, cov_factor = ~prior.flat, prior.cov_factor.copy()
+        axes, lengths = prior.principal_axes(self.rows.whiteners[k])
+        rows = np.vstack([np.diag(lengths), np.linalg.solve(axes, direction)])[:, proper]
+        cov_factor[:, proper] = axes[:, proper] @ r_factor(rows).T
+        priors[k] = Prior(cov_factor, prior.flat)
+        return LargeElimination(self.rows, priors, self.plan)
+
+
+class LargeProducts(SchurProducts):
+    """The `InverseProducts` of a `LargeElimination`, from selected entries of the inverse."""
+
+    _elimination: LargeElimination
+
+    def blocks(self, k: int) -> Floats:
+        """(d, d, G): each group's own block of Z'V⁻¹Z, for factor k."""
+        elimination, crossed = self._elimination, self._elimination.crossed
+        if k >= elimination.n_chain:
+            return self._in_directions(k, k, crossed.explained(elimination.crossed_places(k)))
+        rows, blocks = self._sparse_rows(k), self._chain.blocks(k).copy()
+        for a, b in zip(*np.triu_indices(len(rows)), strict=True):
+            blocks[a, b] = blocks[b, a] = blocks[a, b] - crossed.covariances(rows[a], rows[b])
+        return blocks
+
+    def total(self, k: int) -> Floats:
+        """(d, d): the sum of `blocks`."""
+        if k >= self._elimination.n_chain:
+            return np.asarray(self.blocks(k).sum(axis=2))
+        rows, total, crossed = self._sparse_rows(k), self._chain.total(k), self._elimination.crossed
+        for a, b in zip(*np.triu_indices(len(rows)), strict=True):
+            total[a, b] = total[b, a] = total[a, b] - crossed.total_covariance(rows[a], rows[b])
+        return total
+
+    def _sparse_rows(self, k: int) -> list[sparse.csr_array]:
+        return [sparse.csr_array(rows) for rows in self._chain_rows[k]]
+
+    def gram(self, weights: Sequence[Floats]) -> Floats:
+        """(m, m): S'Z'V⁻¹ZS, for m columns S given as (d, m, G) weights for each factor."""
+        crossed, n_chain = self._elimination.crossed, self._elimination.n_chain
+        from_chain, own_u = self._in_crossed_block(weights)
+        # First the products under the chain's V alone, then what the crossed block explains.
+        scores = crossed.data_times(own_u) - from_chain
+        gram = own_u.T @ (scores - from_chain) - scores.T @ crossed.solve(scores)
+        return np.asarray(self._chain.gram(weights[:n_chain]) + (gram + gram.T) / 2)
+
+    def _traces(self) -> Floats:
+        """tr(V⁻¹ dV V⁻¹ dV'), which is minus the derivative of `total`, by forward differences.
+
+        The whole inverse would give them directly, but it has d² entries.
+        """
+        elimination, perturbations = self._elimination, self._perturbations
+        step = _PROBED_STEP
+        if elimination.is_exact:
+            step = np.sqrt(1e-15 * max(elimination.largest_size, 100))
+        totals = [self.total(k) for k in range(len(perturbations))]
+        here = self._as_entries(totals)
+
+        def fall(k: int, weights: Floats) -> Floats:
+            """(n_entries,): the traces for dΨ = bb', where b is (d,) weights on the directions."""
+            direction = np.sqrt(step) * perturbations[k].directions @ weights
+            widened = elimination.widened(k, direction)
+            fitted = [np.zeros((0, len(p.flat), 0)) for p in widened.priors]
+            nearby = LargeProducts(widened, perturbations, fitted)
+            return (here - self._as_entries([*map(nearby.total, range(len(totals)))])) / step
+
+        traces = np.zeros((len(here), len(here)))
+        for k, place in enumerate(entry_slices(perturbations)):
+            # In these units a step changes the typical group's variance by the same share.
+            information = totals[k].diagonal() / elimination.levels[k].n_groups
+            sizes = np.sqrt(np.where(information > 0, information, 1))
+            units, d = np.diag(1 / sizes), len(sizes)
+            falls = {(a, a): fall(k, units[a]) for a in range(d)}
+            for a, b in combinations(range(d), 2) if perturbations[k].correlated else ():
+                both = fall(k, units[a] + units[b])
+                falls[a, b] = falls[b, a] = (both - falls[a, a] - falls[b, b]) / 2
+            for entry, (a, b) in enumerate(perturbations[k].pairs, place.start):
+                traces[entry] = falls[a, b] * sizes[a] * sizes[b]
+        return (traces + traces.T) / 2
+
+    def _as_entries(self, matrices: Sequence[Floats]) -> Floats:
+        pairs = zip(self._perturbations, matrices, strict=True)
+        return np.concatenate([perturbation.entries(matrix) for perturbation, matrix in pairs])

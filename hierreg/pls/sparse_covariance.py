@@ -1,0 +1,118 @@
+"""The exact covariance of a crossed block whose Cholesky factor is sparse."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from hierreg.arrays import Floats, Ints
+from hierreg.pls.crossed_covariance import LargeCrossedCovariance
+from hierreg.pls.kernels import CACHE_SIZE, PIECE_SIZE, pieces
+from hierreg.pls.sparse_cholesky import Fronts, SparseCholesky
+
+# For a combination of more coefficients than this, one solve beats looking up all their pairs.
+_LONG_COMBINATION = 300
+
+
+class SparseCrossedCovariance(LargeCrossedCovariance):
+    """(I + A)⁻¹, for the (nnz,) `values` of the data's part A on the pattern of some `fronts`.
+
+    The inverse is dense, but traces and the errors of groups and of training rows need it only on
+    the pattern of A. Other entries are solved for on demand.
+    """
+
+    is_exact = True
+
+    def __init__(self, fronts: Fronts, values: Floats) -> None:
+        self._fronts, self._cholesky = fronts, SparseCholesky(fronts, values)
+        self.data_part = self._on_pattern(values)
+
+    def _on_pattern(self, values: Floats) -> sparse.csr_array:
+        pattern = self._fronts.pattern
+        return sparse.csr_array((values, pattern.indices, pattern.indptr), shape=pattern.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of coefficients, d."""
+        return int(self.data_part.shape[0])
+
+    @property
+    def logdet(self) -> float:
+        """log|I + A|."""
+        return self._cholesky.logdet
+
+    def data_times(self, vectors: Floats) -> Floats:
+        """A times (d, m) vectors."""
+        return np.asarray(self.data_part @ vectors)
+
+    def times(self, errors: Floats) -> Floats:
+        """D times (d, ...) values, where D is the inverse of the upper Cholesky factor."""
+        return self._cholesky.backward(errors.reshape(self.size, -1)).reshape(errors.shape)
+
+    def transposed_times(self, vectors: Floats) -> Floats:
+        """D' times (d, ...) vectors."""
+        return self._cholesky.forward(vectors.reshape(self.size, -1)).reshape(vectors.shape)
+
+    def solve(self, right: Floats) -> Floats:
+        """DD' times (d, ...) vectors."""
+        return self.times(self.transposed_times(right))
+
+    @cached_property
+    def _selected(self) -> Floats:
+        return self._cholesky.selected_inverse()
+
+    def _entries(self, rows: Ints, columns: Ints) -> Floats:
+        """(n,): any entries of the inverse."""
+        found = self._fronts.find(rows, columns)
+        entries, missing = self._selected[found], np.flatnonzero(found < 0)
+        # Of an entry's row and column, solve for the one that more entries share.
+        rows, columns = rows[missing], columns[missing]
+        demand = np.bincount(np.append(rows, columns), minlength=self.size)
+        swapped = (demand[rows] - demand[columns]) * self.size + rows - columns > 0
+        rows, columns = np.where(swapped, (columns, rows), (rows, columns))
+        needed, slots = np.unique(columns, return_inverse=True)
+        for piece in pieces(len(needed), PIECE_SIZE // 4 // self.size):
+            units = np.zeros((self.size, piece.stop - piece.start))
+            units[needed[piece], np.arange(units.shape[1])] = 1
+            own = np.flatnonzero((piece.start <= slots) & (slots < piece.stop))
+            entries[missing[own]] = self.solve(units)[rows[own], slots[own] - piece.start]
+        return entries
+
+    def covariances(self, left: sparse.csr_array, right: sparse.csr_array) -> Floats:
+        """(n,): the covariance of each of (n, d) combinations with its partner."""
+        n_left, n_right = (np.diff(part.indptr).astype(np.intp) for part in (left, right))
+        n_pairs, covariances = n_left * n_right, np.zeros(len(n_left))
+        long = np.flatnonzero(n_pairs > _LONG_COMBINATION**2)
+        for piece in pieces(len(long), PIECE_SIZE // 4 // self.size):
+            solved = self.solve(right[long[piece]].toarray().T)
+            covariances[long[piece]] = left[long[piece]].multiply(solved.T).sum(axis=1)
+        n_pairs[long] = 0
+        ends = n_pairs.cumsum()
+        cuts = ends.searchsorted(np.arange(0, ends.max(initial=0), 32 * CACHE_SIZE), side="right")
+        for first, last in zip(cuts, [*cuts[1:], len(ends)], strict=False):
+            rows = np.arange(first, last).repeat(n_pairs[first:last])
+            within = np.arange(ends[first] - n_pairs[first], ends[last - 1]) - (ends - n_pairs)[rows]
+            a, b = np.divmod(within, n_right[rows])
+            a += left.indptr[rows]
+            b += right.indptr[rows]
+            terms = left.data[a] * right.data[b] * self._entries(left.indices[a], right.indices[b])
+            covariances += np.bincount(rows, terms, len(ends))
+        return covariances
+
+    def total_covariance(self, left: sparse.csr_array, right: sparse.csr_array) -> float:
+        """The sum of `covariances`, for combinations whose pairs all lie on the pattern."""
+        return float(self._fronts.values_of(left.T.tocsr() @ right) @ self._selected)
+
+    def explained(self, places: Ints) -> Floats:
+        """(q, q, G): the blocks of I - (I + A)⁻¹ for the groups at (q, G) `places`."""
+        rows, columns = np.broadcast_arrays(places[:, None], places)
+        blocks = -self._selected[self._fronts.find(rows.ravel(), columns.ravel())]
+        blocks, diagonal = blocks.reshape(rows.shape), np.diag_indices(len(places))
+        blocks[diagonal] += 1
+        # 1 - variance loses digits near 1. It equals the diagonal of (I + A)⁻¹A, which does not.
+        if (weak := blocks[diagonal] < 1e-3).any():
+            sums = self._on_pattern(self.data_part.data * self._selected).sum(axis=1)
+            blocks[diagonal] = np.where(weak, sums[places], blocks[diagonal])
+        return blocks
