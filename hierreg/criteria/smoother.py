@@ -125,7 +125,7 @@ class Smoother:
         shared, local, reach, crossed = self.shared, self.local, self.reach, self.crossed
         product = shared @ (shared.T @ vectors) + local @ (local.T @ vectors)
         if crossed.size:
-            product += reach @ crossed.times(crossed.transposed_times(reach.T @ vectors))
+            product += reach @ crossed.solve(reach.T @ vectors)
         return np.asarray(product)
 
     @cached_property

@@ -243,7 +243,7 @@ def descend(current: Iterate, max_steps: int = MAX_STEPS, known: Descent | None 
         step, shortfall = vectors @ moves, float(fall)
         if np.abs(step).max() < short_step and (last := _last_step(current, step, strict=True)):
             # The error of the predicted fall is the cubic term, which says what gradient is left.
-            cubic_term = current.value - last.value - shortfall
+            cubic_term = max(abs(current.value - last.value - shortfall) - _slack(current), 0)
             left = min(shortfall, 3 * cubic_term**2 / max(shortfall, _rounding_error(current)))
             if left < TOLERANCE:
                 current, shortfall = last, left
@@ -341,12 +341,22 @@ def _rounding_error(current: Iterate) -> float:
     return 1e-14 * (abs(current.value) + current.space.system.reduced.nobs)
 
 
+def _slack(current: Iterate) -> float:
+    """How far the objective may rise along a full step, where it is estimated from random probes.
+
+    Its gradient is then an estimate of its own, whose zero is what the descent looks for. If that
+    lies a tenth of a standard error from the objective's minimum, the objective is 0.01 higher.
+    """
+    return 0.0 if current.solution.elimination.is_exact else 0.02
+
+
 def _line_search(current: Iterate, step: Floats, predicted: float) -> tuple[Iterate | None, float]:
     """Shorten the step until the objective falls; return where it leads, and the share taken."""
     rounding = _rounding_error(current)
+    allowed = rounding + _slack(current)
     for size in BACKTRACK ** np.arange(12):
         trial = current.try_step(size * step)
-        if trial is not None and trial.value < current.value + rounding * (size == 1):
+        if trial is not None and trial.value < current.value + allowed * (size == 1):
             return trial, size
         if predicted * size < rounding:
             break
@@ -369,4 +379,5 @@ def _last_step(current: Iterate, step: Floats, strict: bool) -> Iterate | None:
     # For balanced groups the start is already the optimum, and the step is rounding error.
     moves = np.abs(step).max() > 1e-13 or of_theta[vanishing].any()
     last = current.try_step(step) if moves else current
-    return last if last is not None and last.value < current.value + TOLERANCE else None
+    allowed = TOLERANCE + _slack(current)
+    return last if last is not None and last.value < current.value + allowed else None

@@ -131,7 +131,7 @@ class LargeCrossedCovariance(ABC):
 
     @abstractmethod
     def total_covariance(self, left: csr_array, right: csr_array) -> float:
-        """The sum of `covariances`, where each row is over the groups that one chain group meets."""
+        """The sum of `covariances`, for rows that each keep to what one chain group meets."""
 
     @abstractmethod
     def explained(self, places: Ints) -> Floats:

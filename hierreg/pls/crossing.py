@@ -19,17 +19,16 @@ from hierreg.pls.elimination import Elimination
 from hierreg.pls.hierarchy import MAX_DENSE, QUICK_DENSE
 from hierreg.pls.kernels import invert_triangular
 from hierreg.pls.prior import Prior
-from hierreg.pls.sparse_rows import sparse_rows
 
 if TYPE_CHECKING:
     from hierreg.pls.large import Probing
     from hierreg.pls.sparse_cholesky import Fronts
 
 # A dense block of this size takes less time than looking for a better way.
-_ALWAYS_DENSE = 500
+_ALWAYS_DENSE = 12_000
 # A sparse factorisation may cost as much as the largest quick dense one, or this much for each row.
 _OPERATIONS_PER_ROW = 20_000
-# Past this ratio of a group's sum of squares to its penalty, only the dense method keeps its digits.
+# Past this ratio of a group's sum of squares to its penalty, the dense method keeps more digits.
 _NEEDS_PIVOTS_RESTORED = 1e9
 # The standard deviation of the probes' error that is aimed at, in standard errors of an estimate.
 _PROBE_ERROR = 0.03
@@ -42,10 +41,10 @@ class Crossing:
     def __init__(self, rows: CrossedRows) -> None:
         self.rows, self.size = rows, rows.starts[-1] - rows.split
 
-    def eliminate(self, priors: Sequence[Prior], whole_inverse: bool = False) -> Elimination:
-        """Eliminate under one prior per factor, densely if the `whole_inverse` will be needed."""
+    def eliminate(self, priors: Sequence[Prior]) -> Elimination:
+        """Eliminate under one prior per factor."""
         is_penalised = not any(prior.flat.any() for prior in priors[self.rows.n_chain :])
-        if is_penalised and not whole_inverse and self.plan is not None:
+        if is_penalised and self.plan is not None:
             from hierreg.pls.large import LargeElimination
 
             large = LargeElimination(self.rows, priors, self.plan)

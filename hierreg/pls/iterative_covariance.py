@@ -69,7 +69,7 @@ class IterativeCrossedCovariance(LargeCrossedCovariance):
         n_probes: int,
     ) -> None:
         self.own, self.coupling, self.factors, self.n_probes = own, coupling, factors, n_probes
-        # For each factor, (G, q, q) blocks of A, and the inverse Cholesky factors of those of I + A.
+        # For each factor, (G, q, q) blocks of A, and the Cholesky factors of those of I + A.
         self._blocks = [self._own_blocks(factor.places) for factor in factors]
         self._roots = [np.linalg.cholesky(own + np.eye(own.shape[1])) for own in self._blocks]
         self._inverses = [np.linalg.inv(root) for root in self._roots]
@@ -88,7 +88,9 @@ class IterativeCrossedCovariance(LargeCrossedCovariance):
 
     def _block_diagonal(self, blocks: Sequence[Floats]) -> sparse.csr_array:
         """(d, d): the matrix with each factor's (G, q, q) blocks."""
-        pairs = [np.broadcast_arrays(f.places.T[:, :, None], f.places.T[:, None]) for f in self.factors]
+        pairs = [
+            np.broadcast_arrays(f.places.T[:, :, None], f.places.T[:, None]) for f in self.factors
+        ]
         rows, columns, values = (
             np.concatenate(parts, axis=None) for parts in (*zip(*pairs, strict=True), blocks)
         )
@@ -116,7 +118,11 @@ class IterativeCrossedCovariance(LargeCrossedCovariance):
         scaled = self._scaling @ right.reshape(self.size, -1)
         tolerances = _SOLVE_TOLERANCE * np.linalg.norm(scaled, axis=0)
         outcome = conjugate_gradients(
-            lambda rows: rows - self._off_diagonal(rows.T).T, np.copy, scaled.T, tolerances, MAX_STEPS
+            lambda rows: rows - self._off_diagonal(rows.T).T,
+            np.copy,
+            scaled.T,
+            tolerances,
+            MAX_STEPS,
         )
         if not outcome.converged:
             raise np.linalg.LinAlgError("the iterations for the crossed factors did not converge")
@@ -160,7 +166,9 @@ class IterativeCrossedCovariance(LargeCrossedCovariance):
 
     def off_diagonal_share(self) -> float:
         """The mean square of a row of E, to which the probes' error variances are proportional."""
-        return float(np.square(self._off_diagonal(self._probes[:, : self.n_probes])).sum() / self.size)
+        return float(
+            np.square(self._off_diagonal(self._probes[:, : self.n_probes])).sum() / self.size
+        )
 
     @cached_property
     def _quadrature(self) -> tuple[Floats, float]:

@@ -34,7 +34,9 @@ def inverse_root_times(
     # All Lanczos vectors are kept, so only some columns are taken at a time.
     for columns in pieces(vectors.shape[1], max(12, 2 * CACHE_SIZE // len(vectors))):
         lengths = np.linalg.norm(vectors[:, columns], axis=0)
-        basis, tridiagonal = _tridiagonalise(times, _scaled(vectors[:, columns], lengths), tolerance)
+        basis, tridiagonal = _tridiagonalise(
+            times, _scaled(vectors[:, columns], lengths), tolerance
+        )
         values, rotations = np.linalg.eigh(tridiagonal)
         if values.max() >= 1:
             raise np.linalg.LinAlgError("the crossed factors' block is not positive definite")

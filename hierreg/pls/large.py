@@ -58,7 +58,9 @@ class LargeElimination(SchurElimination):
         factors = []
         for k in range(self.n_chain, len(self.priors)):
             axes = self.rows.whiteners[k] @ self.priors[k].cov_factor
-            factors.append(ProbedFactor(self.crossed_places(k), axes / np.linalg.norm(axes, axis=0)))
+            factors.append(
+                ProbedFactor(self.crossed_places(k), axes / np.linalg.norm(axes, axis=0))
+            )
         return IterativeCrossedCovariance(own, coupling, factors, self.plan.n_probes)
 
     @property

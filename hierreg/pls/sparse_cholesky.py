@@ -110,7 +110,7 @@ class Fronts:
             self.batches.append(Batch(columns, boundary, int(starts[own[0]]), targets))
 
     @classmethod
-    def within(cls, pattern: sparse.csr_array, budget: float = np.inf) -> Fronts | None:
+    def within(cls, pattern: sparse.csr_array, budget: float) -> Fronts | None:
         """Plan for a symmetric pattern; None if that takes more operations than the `budget`."""
         pattern = sparse.csr_array(pattern + sparse.eye_array(pattern.shape[0], dtype=bool))
         pattern.sort_indices()

@@ -29,6 +29,15 @@ class SparseCrossedCovariance(LargeCrossedCovariance):
         self._fronts, self._cholesky = fronts, SparseCholesky(fronts, values)
         self.data_part = self._on_pattern(values)
 
+    @classmethod
+    def from_matrix(cls, data_part: sparse.csr_array) -> SparseCrossedCovariance:
+        """Plan and factor anew, for a (d, d) A whose stored zeros belong to its pattern too."""
+        pattern = data_part.copy()
+        pattern.data = np.ones(pattern.nnz, dtype=bool)
+        fronts = Fronts.within(pattern, np.inf)
+        assert fronts is not None
+        return cls(fronts, fronts.values_of(data_part))
+
     def _on_pattern(self, values: Floats) -> sparse.csr_array:
         pattern = self._fronts.pattern
         return sparse.csr_array((values, pattern.indices, pattern.indptr), shape=pattern.shape)
@@ -93,7 +102,9 @@ class SparseCrossedCovariance(LargeCrossedCovariance):
         cuts = ends.searchsorted(np.arange(0, ends.max(initial=0), 32 * CACHE_SIZE), side="right")
         for first, last in zip(cuts, [*cuts[1:], len(ends)], strict=False):
             rows = np.arange(first, last).repeat(n_pairs[first:last])
-            within = np.arange(ends[first] - n_pairs[first], ends[last - 1]) - (ends - n_pairs)[rows]
+            within = (
+                np.arange(ends[first] - n_pairs[first], ends[last - 1]) - (ends - n_pairs)[rows]
+            )
             a, b = np.divmod(within, n_right[rows])
             a += left.indptr[rows]
             b += right.indptr[rows]

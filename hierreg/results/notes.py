@@ -16,7 +16,7 @@ from hierreg.data.design import Design
 from hierreg.errors import listing
 from hierreg.inference.diagnostics.singularity import covariance_rank
 from hierreg.inference.uncertainty import Uncertainty
-from hierreg.linear.fit import Coefficients, Fit
+from hierreg.linear.fit import Coefficients, Fit, Solved
 from hierreg.optimize.parameters import BETA
 
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ def ridge_notes(uncertainty: Uncertainty, asked: Design) -> list[str]:
         *_on_lost_deviations(asked, fit.design),
         *_on_exact_fit(fit),
         *_on_search(fit),
+        *_on_approximation(fit),
         *_on_unpenalised_deviations(fit),
         *uncertainty.notes,
         *_on_criterion(fit),
@@ -91,6 +92,17 @@ def _on_unpenalised_deviations(fit: Fit) -> Iterator[str]:
                 f"Unpenalised deviations of {factor.name!r} sum to zero, so β is the mean over "
                 "these groups, and its standard errors are for these groups, not for a population."
             )
+
+
+def _on_approximation(fit: Fit) -> Iterator[str]:
+    source = fit.source
+    exact = source.solution.elimination if isinstance(source, Solved) else source.posterior.crossed
+    if not exact.is_exact:
+        yield (
+            "The fit is approximate: the crossed factors are too large to factor, so the "
+            "log-likelihood, edf and the groups' errors come from seeded random probes. Estimates "
+            "are the same in every run, and within about a tenth of a standard error of exact ones."
+        )
 
 
 def _on_search(fit: Fit) -> Iterator[str]:
