@@ -59,6 +59,8 @@ class Encoder:
         How the noise is correlated within the panel's units.
     lags : tuple of Lag
         The calls of `lag` and the other panel functions, innermost first.
+    absorbed_groupings : tuple of tuple of Expression
+        As `groupings`, for the absorbed factors.
     """
 
     design: Design
@@ -75,6 +77,7 @@ class Encoder:
     noise_by: NoiseGroups | None = None
     noise: str = "independent"
     lags: tuple[Lag, ...] = ()
+    absorbed_groupings: tuple[tuple[Expression, ...], ...] = ()
 
     @property
     def has_noise_structure(self) -> bool:
@@ -103,13 +106,17 @@ class Encoder:
 
     @cached_property
     def groupers(self) -> list[Expression]:
-        """The grouping columns: the distinct expressions in `groupings`."""
-        return list(dict.fromkeys(grouper for grouping in self.groupings for grouper in grouping))
+        """The grouping columns: the distinct expressions of all factors, absorbed ones too."""
+        return list(dict.fromkeys(each for grouping in self._all_groupings for each in grouping))
+
+    @property
+    def _all_groupings(self) -> tuple[tuple[Expression, ...], ...]:
+        return self.groupings + self.absorbed_groupings
 
     @cached_property
     def group_lookups(self) -> list[LabelLookup]:
-        """For each grouping factor, the lookup from a label to its group's position."""
-        return [LabelLookup(factor.labels) for factor in self.design.factors]
+        """For each grouping factor and then each absorbed one, the lookup of its labels."""
+        return [LabelLookup(factor.labels) for factor in self.design.factors + self.design.absorbed]
 
     def encode(
         self,
@@ -134,13 +141,16 @@ class Encoder:
         every row does. With `weighted`, the model's weights and `noise_by` are read if `data` has
         their columns. With `timed`, the rows must have a unit and a time.
 
+        Absorbed factors are read unless `population` is set.
         If `factors` is given, only the factors at those positions are read, and the others get -1.
         With `number_new`, new groups are told apart by codes that follow the known groups'.
         """
         new_groups = read_option("new_groups", new_groups, ("prior", "raise"))
         if population or factors is None:
             factors = range(0 if population else len(self.groupings))
-        groupers = list(dict.fromkeys(each for k in factors for each in self.groupings[k]))
+        absorbed = () if population else range(len(self.groupings), len(self._all_groupings))
+        groupings = (self._all_groupings[k] for k in (*factors, *absorbed))
+        groupers = list(dict.fromkeys(each for grouping in groupings for each in grouping))
         table = self._table(data, None, groups, exog_group, len(factors) == 0 < len(self.groupings))
         if self.lags:
             add_new_lags(self.lags_to_predict(table, groupers), self.panel, panel, table)
@@ -171,6 +181,9 @@ class Encoder:
                 found = np.where(new, own + len(self.design.factors[k].labels), found)
             codes[k] = found
         rows = usable.rows(self.columns(values, usable.view.size), None, codes)
+        if absorbed:
+            levels = self._find_groups(values, new_groups == "raise", absorbed)
+            rows = replace(rows, absorbed=tuple(levels))
         return label_new_rows(self.panel, self.noise_by, usable, rows)
 
     def lags_to_predict(self, table: InputFrame, groupers: Sequence[Expression]) -> list[Lag]:
@@ -290,13 +303,13 @@ class Encoder:
 
     def _find_groups(self, values: _Values, refuse_new: bool, factors: Iterable[int]) -> list[Ints]:
         """For each of these factors, the (n,) positions of the rows' groups; -1 for a new group."""
-        groupers = dict.fromkeys(grouper for k in factors for grouper in self.groupings[k])
+        groupers = dict.fromkeys(grouper for k in factors for grouper in self._all_groupings[k])
         coded = {each: factorize(values[each], each.name, sort=False) for each in groupers}
         found = []
         for k in factors:
             factor, grouping, lookup = (
-                self.design.factors[k],
-                self.groupings[k],
+                (self.design.factors + self.design.absorbed)[k],
+                self._all_groupings[k],
                 self.group_lookups[k],
             )
             columns = [coded[grouper] for grouper in grouping]
@@ -307,9 +320,10 @@ class Encoder:
                 if not values[grouper].from_categorical:
                     lookup.refuse_respelled(level, coded[grouper][1], grouper.name)
             if refuse_new:
+                outcome = "predicts them from β" if k < len(self.groupings) else "gives them NaN"
                 raise DataError(
                     f"{factor.name} has groups that the model has not seen in {count_rows(new)}, "
-                    f"such as {_first(columns, new)}. new_groups='prior' predicts them from β."
+                    f"such as {_first(columns, new)}. new_groups='prior' {outcome}."
                 )
         return found
 

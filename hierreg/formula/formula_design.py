@@ -60,7 +60,9 @@ def from_formula(call: ModelCall, data: Any) -> tuple[Encoder, Rows]:
     size = usable.view.size
     encoder, endog, values, codes = assemble(call, parsed, evaluated, size)
     filled = fill(encoder.matrix_columns, encoder.design.names, encoder.variables, values, size)
+    n_factors = len(encoder.groupings)
     rows = usable.rows(filled, endog, codes, keep_frame=True)
+    rows = replace(rows, codes=rows.codes[:n_factors], absorbed=rows.codes[n_factors:])
     learned, rows = label_training_rows(labels, placed, usable, rows)
     if lags.lags:
         rows = replace(rows, frame=table.with_added([lag.name for lag in lags.lags]))
@@ -95,7 +97,7 @@ def assemble(
 
     A few rows of each distinct value are enough for this, which is all that Dask supplies. Also
     returns the response's values, each predictor's numbers or level codes, and each grouping
-    factor's group codes.
+    factor's group codes, with those of the absorbed factors last.
     """
     response = evaluated[ExpressionKey(formula.response)]
     if response.categorical:
@@ -112,9 +114,10 @@ def assemble(
         contrasts.append(predictor.contrast)
 
     layout = ColumnLayout(formula, variables, contrasts, n_rows)
-    n_exog = len(layout.add(formula.terms))
+    n_exog = len((layout.add_beside_absorbed if formula.absorbed else layout.add)(formula.terms))
     groupers = {key.code: each for key, each in evaluated.items() if key.is_grouper}
-    groupings = tuple(tuple(groupers[c].expression for c in group) for group in formula.factors)
+    groups, n_factors = (*formula.factors, *formula.absorbed), len(formula.factors)
+    groupings = tuple(tuple(groupers[c].expression for c in group) for group in groups)
     coded = number_groups(groupings, {each.expression: each.column for each in groupers.values()})
     categorical_groupers = tuple(
         code for code, each in groupers.items() if each.column.from_categorical
@@ -124,23 +127,37 @@ def assemble(
     require_groups(group_labels, group_codes, None, categorical_groupers)
     factors = tuple(
         _factor(formula, layout, ":".join(group), labels, bars)
-        for (group, bars), (_, labels) in zip(formula.factors.items(), coded, strict=True)
+        for (group, bars), (_, labels) in zip(formula.factors.items(), coded, strict=False)
     )
     names, matrix_columns = tuple(layout.matrix_columns), tuple(layout.matrix_columns.values())
     if not names:
         raise formula.error("The formula has no columns to fit.")
     intercept = matrix_columns.index(()) if () in matrix_columns else None
+    absorbed = tuple(
+        Factor(":".join(group), labels, (n_exog,), ((0,),), implicit=False)
+        for group, labels in zip(formula.absorbed, group_labels[n_factors:], strict=True)
+    )
     extras = with_expressions(call.extras, evaluated)
     encoder = Encoder(
-        Design(formula.typed, formula.response, names, n_exog, intercept, layout.terms, factors),
+        Design(
+            formula.typed,
+            formula.response,
+            names,
+            n_exog,
+            intercept,
+            layout.terms,
+            factors,
+            absorbed,
+        ),
         response.expression,
         tuple(variables),
         matrix_columns,
-        groupings,
+        groupings[:n_factors],
         source_of(extras["weights"]),
         source_of(extras["offset"]),
         call.missing,
         categorical_groupers,
+        absorbed_groupings=groupings[n_factors:],
     )
     return encoder, endog, values, group_codes
 

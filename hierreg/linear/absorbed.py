@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -12,6 +13,7 @@ import numpy as np
 from hierreg.arrays import Floats, Ints
 from hierreg.data.design import Design
 from hierreg.errors import OptionError
+from hierreg.pls.rank import rounding_level
 from hierreg.pls.reduction import Reduced
 from hierreg.pls.system import System
 from hierreg.priors import Specification
@@ -28,11 +30,13 @@ def refuse_absorbed(design: Design, purpose: str, advice: str = _AS_TERMS) -> No
         raise OptionError(f"{purpose} is not offered for a model with absorb=. {advice}")
 
 
-def check_method(design: Design, specification: Specification, method: str) -> None:
-    """Refuse the criteria that do not allow for absorbed effects."""
+def check_ml(design: Design, specification: Specification, method: str) -> None:
+    """Refuse ML beside penalties, since it does not allow for the rows that the effects use up."""
     proper = specification.components or any(p.proper_cov_factor.any() for p in specification.given)
-    if method != "reml" and (method != "ml" or proper or design.factors):
-        refuse_absorbed(design, f"method={method!r}", "Use the default method, 'reml'.")
+    if method == "ml" and (proper or design.factors):
+        refuse_absorbed(
+            design, "ML with penalties", "Use method='reml', and test terms with f_test."
+        )
 
 
 def make_system(design: Design, reduced: Reduced) -> System:
@@ -105,12 +109,17 @@ class AbsorbedPart:
         for sizes, codes in zip(dummies.sizes, dummies.codes, strict=True):
             if (sizes == 1).any():
                 alone |= (sizes == 1).take(codes)
+        left = float(np.linalg.norm(within @ system.response))
         return cls(
             dummies.rank,
             int(np.count_nonzero(alone)),
-            float(np.square(within @ system.response).sum()),
+            left**2 if left > rounding_level(system.reduced, system.response[:, None])[0] else 0.0,
             partial(_recover, system, coefs, null),
         )
+
+    def rsquared_within(self, rss: float) -> float:
+        """The within R² of a fit; NaN if the absorbed factors leave nothing to explain."""
+        return max(1 - rss / self.within_squares, 0.0) if self.within_squares else math.nan
 
     @cached_property
     def effects(self) -> Effects:

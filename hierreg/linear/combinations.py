@@ -13,6 +13,8 @@ KNOWN_SCALE = "A known scale"
 PREDICTION_ERROR = "choosing the penalties by gcv, loo, logo or cv"
 LASSO = "the lasso"
 PATH = "a path"
+ABSORB = "absorb="
+_AS_FACTOR = "Write the factor as (1 | firm), and fit with lambda_delta={'firm': 0}."
 
 # Each pair, with what to do instead.
 REFUSED: dict[tuple[str, str], str] = {
@@ -21,6 +23,10 @@ REFUSED: dict[tuple[str, str], str] = {
     (NOISE, PATH): "Call fit with each penalty, which estimates the noise beside it.",
     (KNOWN_SCALE, PREDICTION_ERROR): "Use method='reml' or 'ml', or leave scale out.",
     (UNEQUAL_NOISE, KNOWN_SCALE): "Leave scale out, or give all the variances as weights=1/v.",
+    (NOISE, ABSORB): _AS_FACTOR,
+    (ABSORB, PREDICTION_ERROR): "Use method='reml'.",
+    (ABSORB, LASSO): "Write the factors as terms of the formula, as in C(year).",
+    (ABSORB, PATH): "Call fit with each penalty.",
 }
 
 
@@ -28,6 +34,7 @@ def options_of(encoder: Encoder) -> list[str]:
     """The options in `REFUSED` that a model was built with."""
     used = {
         NOISE: encoder.has_noise_structure,
+        ABSORB: bool(encoder.design.absorbed),
         UNEQUAL_NOISE: encoder.noise_by is not None or encoder.noise == "unstructured",
     }
     return [option for option, is_used in used.items() if is_used]

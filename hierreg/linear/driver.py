@@ -27,6 +27,7 @@ from hierreg.criteria.protocol import Criterion
 from hierreg.data.design import Design
 from hierreg.errors import ConvergenceWarning, DataError
 from hierreg.linear import checks, combinations
+from hierreg.linear.absorbed import check_ml, make_system
 from hierreg.linear.criteria import make_criterion
 from hierreg.linear.failures import explaining_failures
 from hierreg.linear.fit import Coefficients, Fit, Solved
@@ -44,7 +45,6 @@ from hierreg.pls.estimability import Estimability
 from hierreg.pls.posterior import minimum_norm, null_directions, stack
 from hierreg.pls.reduction import Reduced
 from hierreg.pls.solution import Solution
-from hierreg.pls.system import System
 from hierreg.pls.threads import one_blas_thread
 from hierreg.priors import Specification, specify
 
@@ -72,6 +72,7 @@ def make_problem(sample: Sample, options: FitOptions) -> Problem:
         used.append(combinations.KNOWN_SCALE)
     combinations.check_combination(sample.encoder, used)
     checks.check_sizes(design, specification)
+    check_ml(design, specification, options.method)
     check_cv_is_used(options.cv, specification)
     folds = read_folds(sample, options.method, options.cv)
     return Problem(design, sample, specification, options.method, folds)
@@ -138,7 +139,7 @@ def reduce_problem(problem: Problem) -> Problem:
 
 def make_space(design: Design, reduced: Reduced, specification: Specification) -> ParameterSpace:
     """Check that the data identify the model, and set up the map from θ to a solution."""
-    system = System(reduced, design.n_exog, [factor.columns for factor in design.factors])
+    system = make_system(design, reduced)
     checks.check_system(design, system, specification)
     try:
         return ParameterSpace(

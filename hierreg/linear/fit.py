@@ -12,6 +12,7 @@ import numpy as np
 from hierreg.arrays import Bools, Floats, Ints
 from hierreg.criteria.protocol import Criterion
 from hierreg.data.design import Design
+from hierreg.linear.absorbed import AbsorbedPart
 from hierreg.linear.sample import needs_rows
 from hierreg.optimize.parameters import ParameterSpace, Theta
 from hierreg.optimize.search import SearchRecord
@@ -49,6 +50,7 @@ class Coefficients:
     nobs : int
     estimability : Estimability
         Which coefficients, and which combinations of them, the data determine.
+    absorbed : AbsorbedPart or None
     """
 
     design: Design
@@ -58,6 +60,7 @@ class Coefficients:
     parents: dict[tuple[int, int], Ints]
     nobs: int
     estimability: Estimability
+    absorbed: AbsorbedPart | None = None
 
     @classmethod
     def from_system(
@@ -69,9 +72,11 @@ class Coefficients:
         prior_only = tuple(
             uninformed_terms(reduced, k, factor.columns) for k, factor in enumerate(design.factors)
         )
-        return cls(
-            design, coefs, sizes, prior_only, system.hierarchy.parents, reduced.nobs, estimability
-        )
+        absorbed = None
+        if design.absorbed:
+            absorbed = AbsorbedPart.from_system(system, coefs, estimability.null)
+        parents = system.hierarchy.parents
+        return cls(design, coefs, sizes, prior_only, parents, reduced.nobs, estimability, absorbed)
 
     @cached_property
     def starts(self) -> list[int]:
@@ -215,6 +220,6 @@ class Fit:
     @cached_property
     def beta_loadings(self) -> Floats:
         """(p, any): L such that σ²LL' is the model-based covariance of β."""
-        if isinstance(self.source, Solved) and not self.source.solution.flat.n_flat_deviations:
+        if isinstance(self.source, Solved) and not any(p.flat.any() for p in self.priors[:-1]):
             return self.source.solution.beta_loadings
         return self.posterior.beta_loadings

@@ -18,6 +18,7 @@ from hierreg.formula.encoder import Encoder
 from hierreg.formula.formula_design import from_formula
 from hierreg.formula.group_means import mean_columns
 from hierreg.linear import combinations
+from hierreg.linear.absorbed import refuse_absorbed
 from hierreg.linear.sample import MemorySample, Sample
 from hierreg.storage import files
 from hierreg.streaming.batches import ReducedSample, batch_of, merge_batches, reduce_batch
@@ -83,11 +84,17 @@ class GroupedModel:
         panel: Any = None,
         noise: str = "independent",
         noise_by: Any = None,
+        absorb: Any = None,
     ) -> Self:
         """Build the model from a formula; see `hierreg.ridge` for the parameters."""
         env = EvalEnvironment.capture(eval_env, reference=1)
-        call = ModelCall(formula, weights, offset, missing, env, panel, noise_by)
         noise = _read_noise(noise, panel)
+        call = ModelCall(formula, weights, offset, missing, env, panel, noise_by, absorb)
+        if absorb is not None and is_dask(data):
+            raise OptionError(
+                "absorb= needs the rows in memory. Pass data.compute(), or write the factor as "
+                "(1 | firm) and fit with lambda_delta={'firm': 0}."
+            )
         if is_dask(data):
             if call.labels:
                 raise OptionError(
@@ -134,6 +141,7 @@ class GroupedModel:
         >>> model.update(data[data["year"] >= 1950]).fit().nobs
         220.0
         """
+        refuse_absorbed(self.sample.encoder.design, "update", "Build the model on all the rows.")
         encoder, old = self.sample.encoder, batch_of(self.sample)
         if encoder.panel or encoder.noise_by:
             raise OptionError(
@@ -174,6 +182,7 @@ class GroupedModel:
         ----------
         path : str or path-like
         """
+        refuse_absorbed(self.sample.encoder.design, "Saving before a fit", "Save its results.")
         files.write(path, files.SavedModel(self.sample, self._is_lasso))
 
     @classmethod

@@ -193,6 +193,7 @@ def ridge(
     panel: Any = None,
     noise: str = "independent",
     noise_by: Any = None,
+    absorb: str | Sequence[str] | None = None,
 ) -> HierarchicalRidge:
     """Build a hierarchical ridge model from a formula.
 
@@ -221,6 +222,10 @@ def ridge(
         a correlation for each pair, as in a mixed model for repeated measures (MMRM).
     noise_by : str, optional
         A column, each of whose values has a noise variance of its own.
+    absorb : str or list of str, optional
+        Factors whose levels each get a free intercept, the "fixed effects" of econometrics:
+        ``"store + week"``, or ``"exporter:year + importer:year"`` for combinations. They replace
+        β's intercept, and are reported only by the results' `absorbed_effects`.
 
     Returns
     -------
@@ -237,5 +242,14 @@ def ridge(
     """
     env = EvalEnvironment.capture(eval_env, reference=1)
     return HierarchicalRidge.from_formula(
-        formula, data, weights, offset, missing, env, panel=panel, noise=noise, noise_by=noise_by
+        formula,
+        data,
+        weights,
+        offset,
+        missing,
+        env,
+        panel=panel,
+        noise=noise,
+        noise_by=noise_by,
+        absorb=absorb,
     )

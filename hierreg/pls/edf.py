@@ -32,16 +32,19 @@ class EffectiveDf:
     deviations : list of (q, G) arrays
     groups : list of (G,) arrays
         The sums over terms.
+    absorbed : int
+        The rank of the absorbed effects.
     """
 
     beta: Floats
     deviations: Sequence[Floats]
     groups: Sequence[Floats]
+    absorbed: int
 
     @property
     def total(self) -> float:
         """The trace of F."""
-        return float(self.beta.sum() + sum(groups.sum() for groups in self.groups))
+        return float(self.beta.sum() + sum(groups.sum() for groups in self.groups) + self.absorbed)
 
 
 def effective_df(solution: Solution, posterior: Callable[[], Posterior]) -> EffectiveDf:
@@ -82,7 +85,7 @@ def effective_df(solution: Solution, posterior: Callable[[], Posterior]) -> Effe
         deviations.append(by_term)
         groups.append(by_group)
         start += by_term.size
-    return EffectiveDf(beta, deviations, groups)
+    return EffectiveDf(beta, deviations, groups, system.n_absorbed)
 
 
 def _prior_sds(prior: Prior) -> Floats:

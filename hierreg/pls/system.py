@@ -42,6 +42,9 @@ class System:
         The factors in the order of elimination, which `levels` follows too.
     """
 
+    # The rank of the absorbed effects; see `absorption`.
+    n_absorbed = 0
+
     def __init__(self, reduced: Reduced, n_exog: int, varying: Sequence[Sequence[int]]) -> None:
         self.reduced = reduced
         to_user = reduced.base.to_user
@@ -135,7 +138,7 @@ class FlatPart:
     logdet : float
         Converts the log-determinant of the information on `directions` to the user's units.
     n_flat_deviations : int
-        The rank of the unpenalised deviations' columns.
+        The rank of the unpenalised deviations' columns, with those of any absorbed effects.
 
     Raises
     ------
@@ -153,7 +156,7 @@ class FlatPart:
             kept[:] = False
             kept[rank.independent_columns(system.reduced, system.exog @ flat)] = True
             self._fit_pooled(system, flat, kept, prior_mean)
-        if any(prior.flat.any() for prior in priors):
+        if system.n_absorbed or any(prior.flat.any() for prior in priors):
             within = system.eliminate([Prior(p.cov_factor * p.flat, p.flat) for p in priors])
             self.n_flat_deviations = within.flat_rank()
             rotation, identified = self._within_axes(system, within.r_factor)

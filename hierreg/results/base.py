@@ -138,11 +138,12 @@ class Results(ReadOnly, Generic[FactorT]):
 
     @property
     def edf(self) -> float:
-        """The effective degrees of freedom: the trace of the hat matrix.
+        """The effective degrees of freedom: the trace of the hat matrix, absorbed effects included.
 
         For a lasso that is the rank of the non-zero columns, less what a ridge shrinks.
         """
-        return sum(self._edf_by_block())
+        absorbed = self._coefficients.absorbed
+        return sum(self._edf_by_block()) + (absorbed.rank if absorbed else 0)
 
     @property
     def edf_beta(self) -> float:
@@ -224,9 +225,10 @@ class Results(ReadOnly, Generic[FactorT]):
         offset : str or array_like, optional
             Needed if the model's offset was an array.
         new_groups : {"prior", "raise"}
-            Whether a group that the fit has not seen gets δ = 0 or an error.
+            Whether a group that the fit has not seen gets δ = 0 or an error. For a new level of an
+            absorbed factor the prediction is NaN, or an error.
         population : bool
-            Predict from β alone; no group labels are needed.
+            Predict from β alone, and the mean of any absorbed effects. No group labels are needed.
         factors : str or list of str, optional
             Use the deviations of these grouping factors only, as lme4's `re.form` does. The
             labels of the others are not needed.
@@ -256,7 +258,9 @@ class Results(ReadOnly, Generic[FactorT]):
                     "groups, exog_group, offset, weights and panel describe new rows: "
                     "pass data too."
                 )
-            return sample.map_rows(partial(_predict_training, mean, used), "predict() without data")
+            return sample.map_rows(
+                partial(_predict_training, mean, used, population), "predict() without data"
+            )
         predict = partial(
             _predict,
             mean,
@@ -268,6 +272,7 @@ class Results(ReadOnly, Generic[FactorT]):
             exog_group=exog_group,
             new_groups=new_groups,
             factors=used,
+            population=population,
             # Otherwise a prediction does not depend on the weight, which a future row may lack.
             weighted=retransform,
         )
@@ -370,8 +375,10 @@ def _residuals(coefficients: Coefficients, rows: Rows) -> pd.Series:
     return by_used_row(rows.endog - linear_predictor(coefficients, rows), rows)
 
 
-def _predict_training(mean: Callable[[Rows], Floats], factors: list[int], rows: Rows) -> pd.Series:
-    return by_used_row(mean(with_factors(rows, factors)), rows)
+def _predict_training(
+    mean: Callable[[Rows], Floats], factors: list[int], population: bool, rows: Rows
+) -> pd.Series:
+    return by_used_row(mean(with_factors(rows, factors, population)), rows)
 
 
 def _predict(

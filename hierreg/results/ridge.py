@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from hierreg.results.absorbed import Absorption
 from hierreg.results.diagnostics import Diagnostics
 from hierreg.results.hypotheses import Hypotheses
 from hierreg.results.intervals import Intervals
@@ -16,6 +17,7 @@ from hierreg.storage.files import SavedRidgeFit
 
 class HierarchicalRidgeResults(
     RidgeReporting,
+    Absorption,
     Hypotheses,
     Intervals,
     PanelMethods,

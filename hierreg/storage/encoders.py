@@ -60,6 +60,10 @@ def write_encoder(encoder: Encoder) -> State:
             }
             for factor, parts in zip(design.factors, encoder.groupings, strict=True)
         ],
+        "absorbed": [
+            [factor.name, [groupers.index(part) for part in parts], pack(factor.labels)]
+            for factor, parts in zip(design.absorbed, encoder.absorbed_groupings, strict=True)
+        ],
         "weights": _write_extra(encoder.weights),
         "offset": _write_extra(encoder.offset),
         "missing": encoder.missing,
@@ -102,7 +106,7 @@ def _read_encoder(state: State, namespace: Any) -> Encoder:
         )
         for f in state["factors"]
     )
-    spec = state["arrays"]
+    spec, absorbed, ones = state["arrays"], state.get("absorbed", []), (state["intercept"],)
     return Encoder(
         design=Design(
             state["formula"],
@@ -112,6 +116,9 @@ def _read_encoder(state: State, namespace: Any) -> Encoder:
             state["intercept"],
             {name: tuple(columns) for name, columns in state["terms"]},
             factors,
+            tuple(
+                Factor(name, unpack(labels), ones, ((0,),), False) for name, _, labels in absorbed
+            ),
         ),
         response=response,
         variables=tuple(
@@ -126,6 +133,7 @@ def _read_encoder(state: State, namespace: Any) -> Encoder:
             for column in state["columns"]
         ),
         groupings=tuple(tuple(groupers[i] for i in f["groupers"]) for f in state["factors"]),
+        absorbed_groupings=tuple(tuple(groupers[i] for i in parts) for _, parts, _ in absorbed),
         weights=_read_extra(state["weights"], namespace),
         offset=_read_extra(state["offset"], namespace),
         missing=state["missing"],

@@ -10,6 +10,7 @@ from hierreg.arrays import Floats
 from hierreg.data.design import Design
 from hierreg.errors import OptionError
 from hierreg.inference.diagnostics.explained_variance import variance_parts
+from hierreg.linear.absorbed import AbsorbedPart, Effects
 from hierreg.linear.fit import Coefficients, Fit, Loaded
 from hierreg.optimize.parameters import Component
 from hierreg.optimize.search import SearchRecord
@@ -37,6 +38,7 @@ def write_coefficients(coefficients: Coefficients) -> State:
         "parents": [[*pair, codes] for pair, codes in coefficients.parents.items()],
         "nobs": coefficients.nobs,
         "estimability": _write_estimability(coefficients.estimability),
+        "absorbed": coefficients.absorbed and _write_absorbed(coefficients.absorbed),
     }
 
 
@@ -54,7 +56,23 @@ def read_coefficients(state: State, design: Design) -> Coefficients:
         parents={(inner, outer): codes for inner, outer, codes in state["parents"]},
         nobs=state["nobs"],
         estimability=_read_estimability(state["estimability"]),
+        absorbed=_read_absorbed(state["absorbed"]) if state.get("absorbed") else None,
     )
+
+
+def _write_absorbed(part: AbsorbedPart) -> State:
+    return {
+        "rank": part.rank,
+        "n_singletons": part.n_singletons,
+        "within_squares": part.within_squares,
+        "by_level": part.effects.by_level,
+        "mean": part.effects.mean,
+    }
+
+
+def _read_absorbed(state: State) -> AbsorbedPart:
+    effects = Effects(state["by_level"], state["mean"])
+    return AbsorbedPart(state["rank"], state["n_singletons"], state["within_squares"], effects)
 
 
 def _write_estimability(estimability: Estimability) -> State:
@@ -94,7 +112,8 @@ def _variance_parts(fit: Fit) -> Floats | None:
 
 def read_fit(state: State, coefficients: Coefficients) -> Fit:
     """Undo `write_fit`."""
-    search = state["search"]
+    search, absorbed = state["search"], coefficients.absorbed
+    beta, deviations, groups = state["edf"]
     return Fit(
         method=state["method"],
         rss=state["rss"],
@@ -113,7 +132,7 @@ def read_fit(state: State, coefficients: Coefficients) -> Fit:
         search=search and _read_search(search),
         source=Loaded(
             read_posterior(state["posterior"], coefficients.design.n_exog),
-            EffectiveDf(*state["edf"]),
+            EffectiveDf(beta, deviations, groups, absorbed.rank if absorbed else 0),
             state.get("variance_parts"),  # Version 1 has none.
         ),
     )

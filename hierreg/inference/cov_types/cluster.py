@@ -58,7 +58,25 @@ class ClusterRobust(CovType):
     def compute(self) -> Sandwich:
         """Sum the clusters' adjusted scores."""
         assert self._clusters is not None
-        return Sandwich.from_fit(self.fit, self.sample, self._clusters, self.name, self.df_noise)
+        fit, sample, clusters = self.fit, self.sample, self._clusters
+        if not fit.design.absorbed:
+            return Sandwich.from_fit(fit, sample, clusters, self.name, self.df_noise)
+        from hierreg.inference.robust.absorbed import CrossingEffects
+
+        crossing = CrossingEffects.find(fit, clusters.members, clusters.size)
+        if not crossing.affordable:
+            return Sandwich.from_fit(
+                fit, sample, clusters, self.name, self.df_noise, crossing.leverage
+            )
+        wide, sample = crossing.written_out(fit, sample)
+        sandwich = Sandwich.from_fit(wide, sample, clusters, self.name, self.df_noise)
+        loadings = wide.beta_loadings[wide.design.n_exog - fit.design.n_exog :]
+        # Both fits give β the same covariance. Rows of unit length keep its units out of the solve.
+        lengths = np.linalg.norm(loadings, axis=1, keepdims=True)
+        lengths[~fit.beta_loadings.any(axis=1)] = np.inf
+        return sandwich.restricted(
+            np.linalg.pinv(fit.beta_loadings / lengths) @ (loadings / lengths)
+        )
 
     @cached_property
     def df_method(self) -> str:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 def linear_predictor(coefficients: Coefficients, rows: Rows) -> Floats:
-    """(n,): x'β + z'δ plus the offset, with δ = 0 for new groups."""
+    """(n,): x'β + z'δ plus the offset and absorbed effects, with δ = 0 for new groups."""
     if isinstance(rows, ForecastRows):
         return rows.mean.copy()
     predicted = coefficients.beta @ rows.columns[: len(coefficients.beta)]
@@ -35,22 +35,35 @@ def linear_predictor(coefficients: Coefficients, rows: Rows) -> Floats:
             if any_new:
                 contribution[codes < 0] = 0
             predicted += contribution
+    if coefficients.absorbed:
+        predicted += coefficients.absorbed.effects.of_rows(rows.absorbed, len(predicted), 0)
     return predicted if rows.offset is None else predicted + rows.offset
 
 
 def predictions(coefficients: Coefficients, rows: Rows) -> Floats:
     """(n,): `linear_predictor` for any rows, with NaN where the data cannot estimate it."""
     predicted, estimability = linear_predictor(coefficients, rows), coefficients.estimability
+    of_absorbed = None
+    if coefficients.absorbed:
+        null = coefficients.absorbed.effects.of_rows(rows.absorbed, len(predicted), slice(1, None))
+        # The sum of effects from sets of levels that no rows connect is not determined.
+        predicted[np.abs(null[0]) > 1e-6], of_absorbed = np.nan, null[1:].T
     if estimability.null.size:
-        exog = rows.columns[: coefficients.design.n_exog].T
-        predicted[~estimability.estimable(exog, row_deviations(coefficients, rows))] = np.nan
+        exog, deviations = (
+            rows.columns[: coefficients.design.n_exog].T,
+            row_deviations(coefficients, rows),
+        )
+        predicted[~estimability.estimable(exog, deviations, of_absorbed)] = np.nan
     return predicted
 
 
-def with_factors(rows: Rows, factors: Collection[int]) -> Rows:
-    """Mark the rows' groups as new, so that their δ is zero, in all factors but these."""
+def with_factors(rows: Rows, factors: Collection[int], population: bool = False) -> Rows:
+    """Mark the rows' groups as new, so that their δ is zero, in all factors but these.
+
+    With `population`, the rows also get the mean of any absorbed effects.
+    """
     codes = (each if k in factors else np.full_like(each, -1) for k, each in enumerate(rows.codes))
-    return replace(rows, codes=tuple(codes))
+    return replace(rows, codes=tuple(codes), absorbed=() if population else rows.absorbed)
 
 
 def row_deviations(coefficients: Coefficients, rows: Rows) -> csr_array:

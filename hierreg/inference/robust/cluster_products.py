@@ -97,8 +97,10 @@ def batches(solution: Solution, sample: Sample, clusters: Clusters) -> Iterator[
             slice(*np.searchsorted(part, [chosen.start, chosen.stop]))
             for part in (of_rows, of_cells)
         )
-        residuals = combine(solution.targets, blocks[..., rows])
-        for k in factors:
+        residuals = (
+            blocks[..., rows] if system.n_absorbed else combine(solution.targets, blocks[..., rows])
+        )
+        for k in () if system.n_absorbed else factors:
             columns = varying_columns(solution, k, blocks[..., rows])
             for column, u in zip(columns, by_term[k], strict=True):
                 residuals -= u.take(codes[k][rows], axis=1)[:, None] * column
@@ -117,10 +119,17 @@ def _sorted_rows(
     """Sort the rows, or the reduced cells that stand for them, by their clusters' ranks.
 
     Returns the (c, r, n) columns, with r = 1 for rows; each factor's codes; and the ranks.
+    Beside absorbed factors, the columns are already the (1 + k, 1, n) residuals r.
     """
     reduced, of_rows = solution.system.reduced, clusters.ranks[clusters.members]
     order = stable_order(of_rows).astype(np.intp)
-    if clusters.cells is None:
+    codes: tuple[Ints, ...]
+    if solution.system.n_absorbed:
+        from hierreg.pls.absorption import within_residuals
+
+        residuals = within_residuals(solution, solution.targets)
+        blocks, codes = residuals.take(order, axis=1)[:, None], ()
+    elif clusters.cells is None:
         rows = sample.rows("A cluster-robust covariance")
         blocks = reduced.base.fill(rows.columns, response_of(rows), rows.weights, order)[:, None]
         codes = rows.codes

@@ -54,6 +54,8 @@ class Sandwich(CovarianceEstimate):
         The degrees of freedom of the part `from_model`.
     adjusted : list of AdjustedScores
         The clusters, in batches. A loaded fit has none.
+    axes : (K, ·) array or None
+        The K coordinates in those of `adjusted`, if these belong to a fit with more columns.
     """
 
     df_method: ClassVar[str] = "Bell-McCaffrey"
@@ -62,14 +64,21 @@ class Sandwich(CovarianceEstimate):
     single_cluster: Floats
     df_resid: float
     adjusted: list[AdjustedScores]
+    axes: Floats | None = None
 
     @classmethod
     @one_blas_thread()
     def from_fit(
-        cls, fit: Fit, sample: Sample, clusters: Clusters, cov_type: str, df_resid: float
+        cls,
+        fit: Fit,
+        sample: Sample,
+        clusters: Clusters,
+        cov_type: str,
+        df_resid: float,
+        leverage: float = 0.0,
     ) -> Sandwich:
-        """Sum the clusters' adjusted scores."""
-        from hierreg.inference.robust.adjustments import adjust
+        """Sum the clusters' adjusted scores. `leverage` is the mean of what the fit leaves out."""
+        from hierreg.inference.robust.adjustments import POWERS, adjust
         from hierreg.inference.robust.cluster_products import batches
 
         solution = fit.solved("A cluster-robust covariance").solution
@@ -80,11 +89,20 @@ class Sandwich(CovarianceEstimate):
         single_cluster = np.column_stack([axes[:, :k] @ directions, axes[:, k:]])
         prior = axes[:, :k] @ solution.inverse[: solution.n_penalised].T
         from_model = single_cluster @ single_cluster.T + prior @ prior.T
-        factor = clusters.size / (clusters.size - 1) if cov_type == "CR1" else 1
+        factor = clusters.size / (clusters.size - 1) if cov_type == "CR1" else 1.0
+        factor *= (1 - leverage) ** (2 * POWERS[cov_type])
         covariance = fit.scale * from_model
         # The residuals of an exact fit are rounding error.
         covariance[:k, :k] += factor * (fit.scale > 0) * scores @ scores.T
         return cls(covariance, from_model, single_cluster, df_resid, adjusted)
+
+    def restricted(self, axes: Floats) -> Sandwich:
+        """The sandwich of some of the coordinates, which are the orthonormal rows of `axes`."""
+        covariance, from_model = (
+            axes @ each @ axes.T for each in (self.covariance, self.from_model)
+        )
+        single_cluster = axes @ self.single_cluster
+        return Sandwich(covariance, from_model, single_cluster, self.df_resid, self.adjusted, axes)
 
     def df(self, weights: Floats) -> Floats:
         """(n,): the degrees of freedom of (n, K) contrasts."""
@@ -175,6 +193,8 @@ class Sandwich(CovarianceEstimate):
         """`AdjustedScores.moments` over all clusters."""
         if not self.adjusted:
             raise needs_rows(f"A cluster-robust test on more than {MAX_KEPT} coefficients")
+        if self.axes is not None:
+            weights = weights @ self.axes
         scored = weights[:, : len(self.adjusted[0].scores)]
         own, cross_factors = zip(
             *(batch.moments(scored, jointly) for batch in self.adjusted), strict=True

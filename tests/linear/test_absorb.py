@@ -1,0 +1,144 @@
+"""Models with absorb=, against the same models with a dummy variable for every level."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+
+import hierreg
+
+
+def make_data(seed=0, n=400):
+    """Two regions that share no firm and no year, with some firms of one row."""
+    rng = np.random.default_rng(seed)
+    firm = np.append(rng.integers(40, size=n - 3), [40, 41, 42])
+    data = pd.DataFrame({"firm": firm, "year": rng.integers(6, size=n) + 6 * (firm % 2)})
+    data = data.assign(sector=firm % 8, kind=rng.choice(list("abc"), n), w=rng.lognormal(size=n))
+    data["team"] = rng.integers(15, size=n)
+    data["x"] = rng.normal(size=n) + 0.1 * firm
+    data["z"] = rng.normal(size=n) + 0.3 * data["year"]
+    effects = rng.normal(size=43)[firm] + np.sin(data["year"]) + rng.normal(size=15)[data["team"]]
+    slopes = 1 + 0.5 * rng.normal(size=43)[firm]
+    return data.assign(y=slopes * data["x"] - data["z"] + effects + rng.normal(size=n))
+
+
+DATA = make_data()
+
+
+def as_terms(absorb):
+    return " + ".join(f"C({factor.replace(':', ' * 100 + ')})" for factor in absorb.split(" + "))
+
+
+@pytest.mark.filterwarnings("ignore:The design matrix is rank")
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize(
+    "absorb", ["firm", "year + firm", "sector + firm", "firm + sector:year + team + year"]
+)
+def test_equals_least_squares_on_dummies(absorb, weights):
+    res = hierreg.ridge("y ~ x + z + kind", DATA, weights, absorb=absorb).fit(method="ml")
+    w = DATA["w"] if weights else 1.0
+    ols = smf.wls(f"y ~ x + z + kind + {as_terms(absorb)}", DATA, weights=w).fit()
+    assert_allclose(res.llf, ols.llf)
+    res = res.model.fit()
+    terms = ["kind[T.b]", "kind[T.c]", "x", "z"]
+    assert list(res.params.index) == terms
+    for name in ("params", "bse", "pvalues"):
+        assert_allclose(getattr(res, name), getattr(ols, name)[terms], rtol=1e-7)
+    assert (res.df_resid, res.df_model) == (ols.df_resid, ols.df_model)
+    assert_allclose(res.resid, ols.resid, atol=1e-8)
+    assert_allclose(res.predict(DATA), ols.fittedvalues, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("bars", "absorb"),
+    [
+        ("(0 + x | firm)", "firm + year"),
+        ("(0 + x | firm)", "firm"),
+        ("(x | firm)", "year"),
+        ("(1 | team)", "firm + year + sector"),
+        ("(1 | team) + (0 + x | firm)", "firm + sector:year"),
+        ("(1 | firm)", "sector"),
+    ],
+)
+@pytest.mark.parametrize("df_method", ["satterthwaite", "kenward-roger"])
+def test_beside_shrunken_terms(bars, absorb, df_method):
+    res = hierreg.ridge(f"y ~ x + z + {bars}", DATA, "w", absorb=absorb).fit(df_method=df_method)
+    full = hierreg.ridge(f"y ~ {as_terms(absorb)} + x + z + {bars}", DATA, "w")
+    full = full.fit(df_method=df_method)
+    assert res.converged
+    for name in ("params", "bse", "df_params"):
+        assert_allclose(getattr(res, name), getattr(full, name)[["x", "z"]], rtol=1e-3)
+    assert_allclose([res.edf, res.scale], [full.edf, full.scale], rtol=1e-4)
+    assert_allclose(res.fittedvalues, full.fittedvalues, atol=1e-3)
+    for name, factor in res.factors.items():
+        assert_allclose(factor.deltas, full.factors[name].deltas, atol=1e-3)
+        # Kenward and Roger's method widens the errors of dummies, but not of absorbed effects.
+        if df_method == "satterthwaite":
+            assert_allclose(factor.deltas_bse, full.factors[name].deltas_bse, rtol=1e-3)
+
+
+def test_the_short_form_gives_no_deviation_to_what_is_absorbed():
+    short = hierreg.ridge("y ~ x | firm", DATA, absorb="firm + year").fit()
+    long = hierreg.ridge("y ~ x + (0 + x | firm)", DATA, absorb="firm + year").fit()
+    pd.testing.assert_frame_equal(short.group_params, long.group_params)
+
+
+def test_beside_unpenalised_slopes():
+    res = hierreg.ridge("y ~ x + z + (x | team)", DATA, absorb="firm + year").fit(lambda_delta=0)
+    full = hierreg.ridge("y ~ C(firm) + C(year) + C(team, Sum) * x + z", DATA).fit()
+    assert_allclose(res.params, full.params[["x", "z"]])
+    assert_allclose(res.bse, full.bse[["x", "z"]])
+    assert_allclose(res.df_resid, full.df_resid)
+
+
+@pytest.mark.parametrize("n", [400, 60_000])
+def test_absorbed_predictors_are_nan(n):
+    data = make_data(n=n).assign(size=lambda d: np.sqrt(d["firm"]) + 1e6)
+    data = data.assign(age=data["year"] - data["size"], shifted=data["x"] + np.cos(data["year"]))
+    res = hierreg.ridge("y ~ size + x + age + shifted", data, absorb="firm + year").fit()
+    plain = hierreg.ridge("y ~ x", data, absorb="firm + year").fit()
+    assert list(res.params.dropna().index) == ["x"]
+    assert_allclose([res.bse["x"], res.df_resid], [plain.bse["x"], plain.df_resid])
+    assert_allclose(res.predict(data[:20]), plain.fittedvalues[:20], atol=1e-6)
+    assert res.predict(data[:20].assign(age=0.0)).isna().all()
+
+
+def test_predicts_only_what_the_data_determine(tmp_path):
+    res = hierreg.ridge("y ~ x", DATA, absorb="firm + year").fit()
+    res.save(tmp_path / "fit")
+    new = pd.DataFrame({"x": 1.0, "firm": [0, 0, 99, 1], "year": [1, 7, 1, 7]})
+    expected = hierreg.ridge("y ~ x + C(firm) + C(year)", DATA).fit().predict(new.drop(2))
+    for fit in (res, hierreg.load(tmp_path / "fit"), pickle.loads(pickle.dumps(res))):
+        assert_allclose(fit.predict(new), expected.reindex(new.index))
+        assert fit.predict(new).isna().tolist() == [False, True, True, False]
+        assert_allclose(fit.predict(DATA[["x"]], population=True).mean(), DATA["y"].mean())
+        assert str(fit.summary()) == str(res.summary())
+    with pytest.raises(hierreg.DataError, match="has not seen"):
+        res.predict(new, new_groups="raise")
+
+
+def test_effects_alone():
+    res = hierreg.ridge("y ~ 1", DATA, absorb=["firm", "year"]).fit()
+    assert_allclose(res.resid, hierreg.ridge("y ~ C(firm) + C(year)", DATA).fit().resid, atol=1e-9)
+    assert "Df Residuals" in str(res.summary())
+
+
+@pytest.mark.parametrize("bars", ["", "+ (0 + x | firm)"])
+@pytest.mark.parametrize("cov_type", ["CR0", "CR1", "CR2", "CR3"])
+@pytest.mark.parametrize(
+    ("absorb", "groups"),
+    [("firm", "firm"), ("firm + year", "sector"), ("team", "firm"), ("year + team + firm", "firm")],
+)
+def test_cluster_robust_errors_are_those_with_dummies(absorb, groups, cov_type, bars):
+    options = {"cov_type": cov_type, "cov_kwds": {"groups": groups}, "lambda_delta": 3.0}
+    if not bars:
+        del options["lambda_delta"]
+    res = hierreg.ridge(f"y ~ x + z {bars}", DATA, "w", absorb=absorb).fit(**options)
+    full = hierreg.ridge(f"y ~ {as_terms(absorb)} + x + z {bars}", DATA, "w").fit(**options)
+    # With random effects, CR2's square root is another one once nested effects are absorbed.
+    rtol = 1e-2 if bars and cov_type == "CR2" and "firm" in absorb else 1e-6
+    assert_allclose(res.bse, full.bse[["x", "z"]], rtol=rtol)
+    assert_allclose(res.df_params, full.df_params[["x", "z"]], rtol=10 * rtol)
