@@ -108,7 +108,7 @@ class AbsorbedRows:
         return reduce_rows(self.base, self.columns, self.response, self.weights, codes, n_groups)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class AbsorbedReduced(Reduced):
     """A reduction by the model's own factors, which keeps the rows for its absorbed ones."""
 
