@@ -10,6 +10,7 @@ from patsy import EvalEnvironment
 
 from hierreg.arrays import Floats
 from hierreg.data.design import Rows
+from hierreg.data.design import Rows
 from hierreg.data.frames import is_dask
 from hierreg.errors import OptionError, read_option
 from hierreg.formula.array_design import from_arrays
@@ -32,6 +33,13 @@ def _read_noise(noise: Any, panel: Any) -> str:
             "as in panel=('state', 'year')."
         )
     return kind
+
+
+class NoRowsError(OptionError, AttributeError):
+    """A model that holds no rows was asked for `exog` or `endog`.
+
+    It is also an AttributeError, so that `hasattr` returns False.
+    """
 
 
 def _read_only(values: Floats) -> Floats:
@@ -218,14 +226,20 @@ class GroupedModel:
     @property
     def endog(self) -> Floats:
         """The (nobs,) response of the rows used, with any offset still in it; read-only."""
-        endog = self.sample.rows("endog").endog
+        endog = self._rows("endog").endog
         assert endog is not None
         return _read_only(endog)
 
     @property
     def exog(self) -> Floats:
         """The (nobs, p) model matrix of β for the rows used, as in `exog_names`; read-only."""
-        return _read_only(self.sample.rows("exog").columns[: len(self.exog_names)].T)
+        return _read_only(self._rows("exog").columns[: len(self.exog_names)].T)
+
+    def _rows(self, name: str) -> Rows:
+        try:
+            return self.sample.rows(f"model.{name}")
+        except OptionError as error:
+            raise NoRowsError(*error.args) from None
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.formula or self.endog_names}>"

@@ -18,6 +18,7 @@ import numpy as np
 
 from hierreg.arrays import Floats
 from hierreg.data.design import Rows
+from hierreg.errors import OptionError
 from hierreg.formula.response_transform import ResponseTransform
 from hierreg.inference.prediction.combinations import predictions
 from hierreg.inference.prediction.error_shape import Shape
@@ -47,6 +48,11 @@ class Retransformer:
         if self.weighted and rows.weights is None:
             raise unknown_weights()
         fit = self.uncertainty.fit
+        if fit.design.absorbed and not rows.absorbed:
+            raise OptionError(
+                "Absorbed effects have no distribution for retransform=True to average over. Leave "
+                "population out and average the predictions, or write the factor as (1 | firm)."
+            )
         own, from_beta = estimation_variances(fit, rows)
         unshrunk = from_beta + (1 - self.uncertainty.smearing.shrunk_share) * own
         variance, new_share = self._unknown(rows, range(len(rows.codes)))

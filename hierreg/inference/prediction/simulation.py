@@ -49,7 +49,7 @@ def draw_responses(
             new_groups.append((combine_terms(terms, cov_factor), prasad_rao.df[k]))
 
     draws, coefficient_errors = np.empty((n, size)), _CoefficientErrors(uncertainty, rows)
-    for batch in pieces(size, max(1, _BATCH // max(n, len(fit.coefficients.coefs)))):
+    for batch in pieces(size, max(1, _BATCH // max(n, fit.posterior.crossed.size, 1))):
         part = draws[:, batch]
         width = part.shape[1]
         if isinstance(rows, ForecastRows):
@@ -75,24 +75,27 @@ class _CoefficientErrors:
 
     def __init__(self, uncertainty: Uncertainty, rows: Rows) -> None:
         fit = uncertainty.fit
-        self._sd, self._exog = np.sqrt(fit.scale), rows.columns[: fit.design.n_exog]
-        self._deviations = row_deviations(fit.coefficients, rows)
-        self._posterior = posterior = uncertainty.prasad_rao.posterior or fit.posterior
-        # The posterior's draws of β have the model's covariance. This swaps it for `cov_type`'s.
-        values, vectors = np.linalg.eigh(uncertainty.standardised_covariance)
+        deviations, exog = row_deviations(fit.coefficients, rows), rows.columns[: fit.design.n_exog]
+        # β's part follows `cov_type`. Any further loadings belong to the groups' own errors.
+        k = fit.posterior.shared.shape[1]
+        values, vectors = np.linalg.eigh(uncertainty.standardised_covariance[:k, :k])
         root = (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
-        self._swap = fit.posterior.loadings(self._deviations, self._exog).T @ root
-        self._swap -= self._sd * posterior.loadings(self._deviations, self._exog).T
-        # With rows of unit length, the pseudo-inverse does not depend on the predictors' units.
-        lengths = np.linalg.norm(posterior.beta_loadings, axis=1)
-        lengths[lengths == 0] = 1
-        self._standardise = np.linalg.pinv(posterior.beta_loadings / lengths[:, None]) / lengths
-        self._df = float(np.nanmin(uncertainty.df_params, initial=np.inf))
+        self._from_beta = fit.posterior.loadings(deviations, exog)[:k].T @ root
+        posterior = uncertainty.prasad_rao.posterior or fit.posterior
+        deviations = np.sqrt(fit.scale) * deviations
+        # Only the errors of the rows' own groups are drawn, however many groups the fit has.
+        local = deviations @ posterior.local
+        self._local = local[:, np.unique(local.indices)]
+        self._reach, self._crossed = deviations @ posterior.reach, posterior.crossed
+        self._df = max(float(np.nanmin(uncertainty.df_params, initial=np.inf)), 1.0)
 
     def draw(self, size: int, generator: np.random.Generator) -> Floats:
         """(n, size)."""
-        coefs = self._posterior.draw(generator, size)
-        beta = coefs[: len(self._exog)]
-        errors: Floats = self._sd * (self._exog.T @ beta + self._deviations @ coefs)
-        errors += self._swap @ (self._standardise @ beta)
-        return errors * _sd_ratios(max(self._df, 1.0), size, generator)
+        errors: Floats = self._from_beta @ generator.standard_normal(
+            (self._from_beta.shape[1], size)
+        )
+        errors += self._local @ generator.standard_normal((self._local.shape[1], size))
+        if self._reach.nnz:
+            crossed = self._crossed.times(generator.standard_normal((self._crossed.size, size)))
+            errors += self._reach @ crossed
+        return errors * _sd_ratios(self._df, size, generator)

@@ -11,6 +11,7 @@ rows then miss those rows' total, and Snowdon's (1991) ratio estimator closes th
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -110,14 +111,15 @@ def _thinned(rows: Rows) -> Rows:
         return rows
     starts = np.arange(_MOST_ROWS + 1) * n // _MOST_ROWS
     kept = np.random.default_rng(0).integers(starts[:-1], starts[1:])
-    by_row = {
+    taken: dict[str, Any] = {
         name: value.take(kept)
         for name in ("endog", "weights", "offset", "panel", "noise_codes")
         if (value := getattr(rows, name)) is not None
     }
-    columns, codes = rows.columns.take(kept, axis=1), tuple(each[kept] for each in rows.codes)
-    index = pd.RangeIndex(_MOST_ROWS)
-    return replace(rows, columns=columns, codes=codes, index=index, used=None, **by_row)
+    for name in ("codes", "absorbed"):
+        taken[name] = tuple(codes.take(kept) for codes in getattr(rows, name))
+    columns, index = rows.columns.take(kept, axis=1), pd.RangeIndex(_MOST_ROWS)
+    return replace(rows, columns=columns, index=index, used=None, **taken)
 
 
 def _clusters(fit: Fit, rows: Rows) -> Ints | None:

@@ -91,6 +91,14 @@ def test_totals_hold_when_deviations_correlate_with_a_predictor():
     assert res.predict(population=True, retransform=True).sum() == pytest.approx(total, rel=0.03)
 
 
+def test_absorbed_effects_and_sampled_rows_keep_the_total():
+    data, total = panel(17_000, 4, "left")
+    res = hierreg.ridge("np.log(y) ~ x", data, absorb="g").fit()
+    assert res.predict(data, retransform=True).sum() == pytest.approx(total, rel=0.03)
+    with pytest.raises(OptionError, match="no distribution"):
+        res.predict(data, population=True, retransform=True)
+
+
 def test_normal_errors_give_the_lognormal_mean():
     data = panel(3000, 5)[0]
     res = hierreg.ridge("np.log(y) ~ x + (1 | g)", data).fit()
@@ -216,3 +224,4 @@ def test_model_matrices_are_those_of_statsmodels(firms):
     assert_allclose(model.endog, theirs.endog)
     with pytest.raises(ValueError, match="read-only"):
         model.exog[0, 0] = 2
+    assert not hasattr(model.update(data), "exog")
