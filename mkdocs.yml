@@ -25,6 +25,8 @@ nav:
       - scikit-learn.md
   - Using a fit:
       - inference.md
+      - predictions.md
+      - rankings.md
       - panel.md
       - resampling.md
       - bias-variance.md

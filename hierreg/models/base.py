@@ -10,7 +10,6 @@ from patsy import EvalEnvironment
 
 from hierreg.arrays import Floats
 from hierreg.data.design import Rows
-from hierreg.data.design import Rows
 from hierreg.data.frames import is_dask
 from hierreg.errors import OptionError, read_option
 from hierreg.formula.array_design import from_arrays

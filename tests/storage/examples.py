@@ -45,6 +45,7 @@ EXAMPLES = {
     ),
     "clustered": lambda d: hierreg.ridge("y ~ x | shop", d).fit(cov_type="cluster"),
     "kenward_roger": lambda d: hierreg.ridge("y ~ x || shop", d).fit(df_method="kenward-roger"),
+    "logged": lambda d: hierreg.ridge("np.log(y + 6) ~ x + (1 | shop)", d).fit(),
     "lasso": lambda d: hierreg.lasso("y ~ x + z | shop", d).fit(),
 }
 
@@ -82,6 +83,8 @@ def fit_snapshot(res):
             if res.cov_type == "nonrobust"
             else 0,
         }
+        if res.model.endog_names.startswith("np.log"):
+            tables["retransformed"] = res.get_prediction(new, retransform=True).summary_frame()
         tables |= {f"group_bse {name}": f.group_bse for name, f in res.factors.items()}
     numbers = {key: np.asarray(table, dtype=float).tolist() for key, table in tables.items()}
     return {"summary": str(res.summary()), **numbers}
