@@ -11,6 +11,7 @@ from hierreg.data.design import Design
 from hierreg.errors import DataError, LimitError, OptionError, PenaltyError, listing
 from hierreg.optimize.parameters import BETA
 from hierreg.pls import rank
+from hierreg.pls.hierarchy import MAX_DENSE
 from hierreg.pls.prior import Prior
 from hierreg.pls.reduction import Reduced
 from hierreg.pls.system import System
@@ -18,7 +19,6 @@ from hierreg.priors import Specification
 
 MAX_CORRELATED_TERMS = 30
 MAX_VARYING_COLUMNS = 300
-MAX_DENSE_COEFFICIENTS = 12_000
 
 
 def check_sizes(design: Design, specification: Specification) -> None:
@@ -81,12 +81,11 @@ def check_magnitudes(design: Design, reduced: Reduced) -> None:
 
 def check_system(design: Design, system: System, specification: Specification) -> None:
     """Apply the checks that need the reduced rows."""
-    if system.n_dense > MAX_DENSE_COEFFICIENTS:
-        names = [design.factors[k].name for k in system.hierarchy.crossed]
+    if system.n_crossed > MAX_DENSE and system.needs_dense_block(specification.given[:BETA]):
         raise LimitError(
-            f"Beside the largest factor and those it is nested in, the crossed factors "
-            f"{listing(names)} have {system.n_dense:,} coefficients (groups × varying terms), and "
-            f"the limit is {MAX_DENSE_COEFFICIENTS:,}. Merge rare groups or let fewer terms vary."
+            f"With several unpenalised factors, the factors beside the largest may have "
+            f"{MAX_DENSE:,} coefficients (groups × varying terms), and these have "
+            f"{system.n_crossed:,}. Leave at most one factor unpenalised, or give all to absorb=."
         )
     _check_row_count(system, specification)
     for k in range(len(design.factors)):

@@ -60,9 +60,14 @@ class AbsorbedSystem(System):
         return False
 
     @property
-    def n_dense(self) -> int:
+    def n_crossed(self) -> int:
         """The size of the crossed block, which only a model with random effects has."""
-        return self.joint.n_dense if self.columns else 0
+        return self.joint.n_crossed if self.columns else 0
+
+    def needs_dense_block(self, priors: Sequence[Prior]) -> bool:
+        """Whether the joint system does."""
+        flat = [FLAT] * len(self.rows.merged.codes)
+        return bool(priors) and self.joint.needs_dense_block([*priors, *flat])
 
     def eliminate(self, priors: Sequence[Prior]) -> Elimination:
         """Eliminate the absorbed effects, and the random effects under one prior per factor."""
@@ -136,7 +141,7 @@ class _JointElimination:
         self._places = [system.joint.order.index(k) for k in system.order]
         self.priors = [joint.priors[j] for j in self._places]
         self.cov_factors = [joint.cov_factors[j] for j in self._places]
-        self.replaces_zero_variances = joint.replaces_zero_variances
+        self.replaces_zero_variances, self.is_exact = joint.replaces_zero_variances, joint.is_exact
 
     @property
     def logdet(self) -> float:

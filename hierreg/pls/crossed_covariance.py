@@ -95,7 +95,10 @@ class DenseCrossedCovariance:
 
 
 class LargeCrossedCovariance(ABC):
-    """A `CrossedCovariance` (I + A)⁻¹ that holds nothing of size d², where A is the data's part."""
+    """A `CrossedCovariance` that holds nothing of size d².
+
+    It inverts the Schur complement, which is the data's part A plus 1 for each penalised u.
+    """
 
     is_exact: bool
 
@@ -107,7 +110,7 @@ class LargeCrossedCovariance(ABC):
     @property
     @abstractmethod
     def logdet(self) -> float:
-        """log|I + A|."""
+        """The Schur complement's log-determinant."""
 
     @abstractmethod
     def data_times(self, vectors: Floats) -> Floats:
@@ -135,7 +138,7 @@ class LargeCrossedCovariance(ABC):
 
     @abstractmethod
     def explained(self, places: Ints) -> Floats:
-        """(q, q, G): the groups' blocks of I - (I + A)⁻¹, for the factor at (q, G) `places`."""
+        """(q, q, G): the groups' blocks of I - DD', for the factor at (q, G) `places`."""
 
     def loadings(self, combinations: csr_array) -> Floats:
         """(n, d): sparse (n, d) combinations times D."""

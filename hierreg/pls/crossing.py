@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from hierreg.pls.sparse_cholesky import Fronts
 
 # A dense block of this size takes less time than looking for a better way.
-_ALWAYS_DENSE = 12_000
+_ALWAYS_DENSE = 500
 # A sparse factorisation may cost as much as the largest quick dense one, or this much for each row.
 _OPERATIONS_PER_ROW = 20_000
 # Past this ratio of a group's sum of squares to its penalty, the dense method keeps more digits.
@@ -41,10 +41,9 @@ class Crossing:
     def __init__(self, rows: CrossedRows) -> None:
         self.rows, self.size = rows, rows.starts[-1] - rows.split
 
-    def eliminate(self, priors: Sequence[Prior]) -> Elimination:
-        """Eliminate under one prior per factor."""
-        is_penalised = not any(prior.flat.any() for prior in priors[self.rows.n_chain :])
-        if is_penalised and self.plan is not None:
+    def eliminate(self, priors: Sequence[Prior], dense: bool) -> Elimination:
+        """Eliminate under one prior per factor, by the plan unless the block must be `dense`."""
+        if not dense and self.plan is not None:
             from hierreg.pls.large import LargeElimination
 
             large = LargeElimination(self.rows, priors, self.plan)

@@ -1,6 +1,6 @@
 """The covariance of a crossed block that is too large and too full to factor.
 
-Scale the Schur complement I + A so that each group's own block is the identity, and call the
+Scale the Schur complement so that each group's own block is the identity, and call the
 result I - E. Where groups are crossed with many others E is small, but for a few known directions.
 Solves are then by conjugate gradients, to ten digits. The log-determinant and the variances take
 their leading terms exactly, and only the rest from random probes X with E(XX') = I:
@@ -50,11 +50,12 @@ class ProbedFactor(NamedTuple):
 
 
 class IterativeCrossedCovariance(LargeCrossedCovariance):
-    """(I + A)⁻¹, where the data's part A is ``own - coupling'coupling`` and is never formed.
+    """(A + diag(penalised))⁻¹, where A is ``own - coupling'coupling`` and is never formed.
 
     Parameters
     ----------
     own, coupling : sparse (d, d) and (·, d)
+    penalised : (d,) array
     factors : sequence of ProbedFactor
     n_probes : int
     """
@@ -65,13 +66,18 @@ class IterativeCrossedCovariance(LargeCrossedCovariance):
         self,
         own: sparse.csr_array,
         coupling: sparse.csr_array,
+        penalised: Floats,
         factors: Sequence[ProbedFactor],
         n_probes: int,
     ) -> None:
         self.own, self.coupling, self.factors, self.n_probes = own, coupling, factors, n_probes
-        # For each factor, (G, q, q) blocks of A, and the Cholesky factors of those of I + A.
+        self.penalised = penalised
+        # For each factor, (G, q, q) blocks of A, and the Cholesky factors of the complement's.
         self._blocks = [self._own_blocks(factor.places) for factor in factors]
-        self._roots = [np.linalg.cholesky(own + np.eye(own.shape[1])) for own in self._blocks]
+        self._roots = [
+            np.linalg.cholesky(blocks + np.diag(penalised[factor.places[:, 0]]))
+            for blocks, factor in zip(self._blocks, factors, strict=True)
+        ]
         self._inverses = [np.linalg.inv(root) for root in self._roots]
         self._scaling = scaling = self._block_diagonal(self._inverses)
         self._rest = scaling @ (self._block_diagonal(self._blocks) - own) @ scaling.T
@@ -114,7 +120,7 @@ class IterativeCrossedCovariance(LargeCrossedCovariance):
         return product
 
     def solve(self, right: Floats) -> Floats:
-        """(I + A)⁻¹ times (d, ...) vectors."""
+        """DD' times (d, ...) vectors."""
         scaled = self._scaling @ right.reshape(self.size, -1)
         tolerances = _SOLVE_TOLERANCE * np.linalg.norm(scaled, axis=0)
         outcome = conjugate_gradients(
@@ -177,7 +183,7 @@ class IterativeCrossedCovariance(LargeCrossedCovariance):
 
     @property
     def logdet(self) -> float:
-        """The estimate of log|I + A|."""
+        """The estimate of the Schur complement's log-determinant."""
         pivots = (root.diagonal(axis1=1, axis2=2) for root in self._roots)
         return 2 * sum(float(np.log(own).sum()) for own in pivots) + self._quadrature[1]
 
@@ -222,7 +228,7 @@ class IterativeCrossedCovariance(LargeCrossedCovariance):
         return float(self.covariances(left, right).sum())
 
     def explained(self, places: Ints) -> Floats:
-        """(q, q, G): the estimated blocks of I - (I + A)⁻¹ for the factor at (q, G) `places`."""
+        """(q, q, G): the estimated blocks of I - DD' for the factor at (q, G) `places`."""
         k = [factor.places[0, 0] for factor in self.factors].index(places[0, 0])
         inverse = self._inverses[k]
         blocks = inverse.swapaxes(1, 2) @ inverse @ self._blocks[k] - self._from_others[k]

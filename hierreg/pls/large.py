@@ -38,7 +38,7 @@ class Probing:
 class LargeElimination(SchurElimination):
     """The sparse `Elimination` if the `plan` is `Fronts`, and otherwise the iterative one.
 
-    All random effects of the crossed block must be penalised.
+    If the crossed block has unpenalised random effects, no other factor may have any.
     """
 
     def __init__(self, rows: CrossedRows, priors: Sequence[Prior], plan: Fronts | Probing) -> None:
@@ -48,20 +48,21 @@ class LargeElimination(SchurElimination):
     @cached_property
     def crossed(self) -> LargeCrossedCovariance:
         """The inverse of the Schur complement."""
-        if self._own_sizes.max() > _MAX_SQUARES_PER_PENALTY:
+        penalised = self.penalised[self.split :]
+        if (self._own_sizes * penalised).max() > _MAX_SQUARES_PER_PENALTY:
             raise np.linalg.LinAlgError("a penalty is below the cross-products' rounding error")
         own, coupling = sparse.csr_array(self._own()), sparse.csr_array(self._coupling)
         if isinstance(self.plan, Fronts) or self.plan.forms_complement:
             own, coupling = own - coupling.T.tocsr() @ coupling, coupling[:0]
         if isinstance(self.plan, Fronts):
-            return SparseCrossedCovariance(self.plan, self.plan.values_of(own))
+            return SparseCrossedCovariance(self.plan, self.plan.values_of(own), penalised)
         factors = []
         for k in range(self.n_chain, len(self.priors)):
             axes = self.rows.whiteners[k] @ self.priors[k].cov_factor
             factors.append(
                 ProbedFactor(self.crossed_places(k), axes / np.linalg.norm(axes, axis=0))
             )
-        return IterativeCrossedCovariance(own, coupling, factors, self.plan.n_probes)
+        return IterativeCrossedCovariance(own, coupling, penalised, factors, self.plan.n_probes)
 
     @property
     def is_exact(self) -> bool:

@@ -161,18 +161,18 @@ def _batch_members(parents: Ints, s: Ints, r: Ints) -> list[Ints]:
 
 
 class SparseCholesky:
-    """LL' = I + A, for the (nnz,) `values` of a symmetric A on the pattern of some `fronts`.
+    """LL' = A + diag(`penalties`), for the (nnz,) `values` of A on the pattern of some `fronts`.
 
     L is triangular in the order of elimination. Vectors keep the matrix's own order.
 
     Raises
     ------
     numpy.linalg.LinAlgError
-        If I + A is not positive definite to working precision.
+        If that matrix is not positive definite to working precision.
     """
 
-    def __init__(self, fronts: Fronts, values: Floats) -> None:
-        self.fronts, self.logdet = fronts, 0.0
+    def __init__(self, fronts: Fronts, values: Floats, penalties: Floats) -> None:
+        self.fronts, self.logdet, diagonal = fronts, 0.0, np.append(penalties, 1)
         # For each batch, L's (n, s, s) diagonal blocks inverted, and its (n, r, s) below them.
         self._blocks: list[tuple[Floats, Floats]] = []
         workspace = np.zeros(fronts.size)
@@ -180,7 +180,9 @@ class SparseCholesky:
         for batch in fronts.batches:
             own, s = batch.fronts(workspace), batch.pivots.shape[1]
             with blas_threads_for(s):
-                inverse = _inverse_cholesky(own[:, :s, :s] + np.eye(s))
+                inverse = _inverse_cholesky(
+                    own[:, :s, :s] + diagonal[batch.pivots, None] * np.eye(s)
+                )
                 below = own[:, s:, :s] @ inverse.swapaxes(1, 2)
                 update = below @ np.ascontiguousarray(below.swapaxes(1, 2))
             np.subtract(own[:, s:, s:], update, out=update)
@@ -209,7 +211,7 @@ class SparseCholesky:
         return x[:-1]
 
     def selected_inverse(self) -> Floats:
-        """(nnz,): (I + A)⁻¹ on the pattern, by the recurrence of Takahashi, Fagan and Chen (1973).
+        """(nnz,): (LL')⁻¹ on the pattern, by the recurrence of Takahashi, Fagan and Chen (1973).
 
         The inverse over a front follows from that over its boundary, which its parent holds.
         """

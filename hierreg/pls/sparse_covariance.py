@@ -17,7 +17,7 @@ _LONG_COMBINATION = 300
 
 
 class SparseCrossedCovariance(LargeCrossedCovariance):
-    """(I + A)⁻¹, for the (nnz,) `values` of the data's part A on the pattern of some `fronts`.
+    """(A + diag(`penalised`))⁻¹, for the (nnz,) `values` of A on the pattern of some `fronts`.
 
     The inverse is dense, but traces and the errors of groups and of training rows need it only on
     the pattern of A. Other entries are solved for on demand.
@@ -25,18 +25,18 @@ class SparseCrossedCovariance(LargeCrossedCovariance):
 
     is_exact = True
 
-    def __init__(self, fronts: Fronts, values: Floats) -> None:
-        self._fronts, self._cholesky = fronts, SparseCholesky(fronts, values)
-        self.data_part = self._on_pattern(values)
+    def __init__(self, fronts: Fronts, values: Floats, penalised: Floats) -> None:
+        self._fronts, self._cholesky = fronts, SparseCholesky(fronts, values, penalised)
+        self.data_part, self.penalised = self._on_pattern(values), penalised
 
     @classmethod
-    def from_matrix(cls, data_part: sparse.csr_array) -> SparseCrossedCovariance:
+    def from_matrix(cls, data_part: sparse.csr_array, penalised: Floats) -> SparseCrossedCovariance:
         """Plan and factor anew, for a (d, d) A whose stored zeros belong to its pattern too."""
         pattern = data_part.copy()
         pattern.data = np.ones(pattern.nnz, dtype=bool)
         fronts = Fronts.within(pattern, np.inf)
         assert fronts is not None
-        return cls(fronts, fronts.values_of(data_part))
+        return cls(fronts, fronts.values_of(data_part), penalised)
 
     def _on_pattern(self, values: Floats) -> sparse.csr_array:
         pattern = self._fronts.pattern
@@ -49,7 +49,7 @@ class SparseCrossedCovariance(LargeCrossedCovariance):
 
     @property
     def logdet(self) -> float:
-        """log|I + A|."""
+        """The Schur complement's log-determinant."""
         return self._cholesky.logdet
 
     def data_times(self, vectors: Floats) -> Floats:
@@ -117,12 +117,12 @@ class SparseCrossedCovariance(LargeCrossedCovariance):
         return float(self._fronts.values_of(left.T.tocsr() @ right) @ self._selected)
 
     def explained(self, places: Ints) -> Floats:
-        """(q, q, G): the blocks of I - (I + A)⁻¹ for the groups at (q, G) `places`."""
+        """(q, q, G): the blocks of I - DD' for the groups at (q, G) `places`."""
         rows, columns = np.broadcast_arrays(places[:, None], places)
         blocks = -self._selected[self._fronts.find(rows.ravel(), columns.ravel())]
         blocks, diagonal = blocks.reshape(rows.shape), np.diag_indices(len(places))
         blocks[diagonal] += 1
-        # 1 - variance loses digits near 1. It equals the diagonal of (I + A)⁻¹A, which does not.
+        # 1 - variance loses digits near 1. It equals the diagonal of DD'A, which does not.
         if (weak := blocks[diagonal] < 1e-3).any():
             sums = self._on_pattern(self.data_part.data * self._selected).sum(axis=1)
             blocks[diagonal] = np.where(weak, sums[places], blocks[diagonal])

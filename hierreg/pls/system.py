@@ -76,11 +76,11 @@ class System:
     @property
     def trace_cost(self) -> int:
         """Roughly the extra operations that the traces in an exact Hessian take; 0 if nested."""
-        return self.n_dense * self.reduced.nobs
+        return self.n_crossed * self.reduced.nobs
 
     @property
-    def n_dense(self) -> int:
-        """The number of coefficients in the crossed factors' dense block."""
+    def n_crossed(self) -> int:
+        """The number of coefficients in the crossed block."""
         crossed = self.levels[len(self.hierarchy.chain) :]
         return sum(level.n_groups * level.columns.shape[1] for level in crossed)
 
@@ -93,12 +93,18 @@ class System:
         ]
 
     @cached_property
-    def _crossing(self) -> Crossing:
+    def crossing(self) -> Crossing:
+        """The rows of crossed factors, and the plan for eliminating them."""
         from hierreg.pls.crossed_rows import CrossedRows
         from hierreg.pls.crossing import Crossing
 
         whiteners, n_chain = [self.whiteners[k] for k in self.order], len(self.hierarchy.chain)
         return Crossing(CrossedRows(self.reduced, self.order, self.levels, whiteners, n_chain))
+
+    def needs_dense_block(self, priors: Sequence[Prior]) -> bool:
+        """Whether unpenalised factors may share directions, which only the dense method finds."""
+        flat = [k for k, prior in enumerate(priors) if prior.flat.any()]
+        return len(flat) > 1 and any(k in self.hierarchy.crossed for k in flat)
 
     def eliminate(self, priors: Sequence[Prior]) -> Elimination:
         """Eliminate the random effects under one prior per factor. The method is chosen here."""
@@ -107,7 +113,7 @@ class System:
             return NestedElimination(
                 self.reduced.cells, self.reduced.remainder, self.levels, ordered
             )
-        return self._crossing.eliminate(ordered)
+        return self.crossing.eliminate(ordered, self.needs_dense_block(priors))
 
 
 class FlatPart:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hierreg.arrays import Floats
 from hierreg.data.design import Design
@@ -14,16 +14,13 @@ from hierreg.linear.absorbed import AbsorbedPart, Effects
 from hierreg.linear.fit import Coefficients, Fit, Loaded
 from hierreg.optimize.parameters import Component
 from hierreg.optimize.search import SearchRecord
-from hierreg.pls.crossed_covariance import DenseCrossedCovariance
 from hierreg.pls.edf import EffectiveDf
 from hierreg.pls.estimability import Estimability
 from hierreg.pls.posterior import Posterior
 from hierreg.pls.prior import Prior
 from hierreg.priors import Specification
 from hierreg.storage.archive import State
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
+from hierreg.storage.crossed import read_crossed, read_sparse, write_crossed, write_sparse
 
 
 def write_coefficients(coefficients: Coefficients) -> State:
@@ -172,29 +169,17 @@ def read_priors(state: list[Any]) -> tuple[Prior, ...]:
 
 def write_posterior(posterior: Posterior) -> State:
     """Describe the joint covariance of the fixed and random effects."""
-    assert isinstance(posterior.crossed, DenseCrossedCovariance)
     return {
         "shared": posterior.shared,
-        "local": _write_sparse(posterior.local),
-        "reach": _write_sparse(posterior.reach),
-        "dense": posterior.crossed.factor,
+        "local": write_sparse(posterior.local),
+        "reach": write_sparse(posterior.reach),
+        **write_crossed(posterior.crossed),
         "null": posterior.null,
     }
 
 
 def read_posterior(state: State, n_exog: int) -> Posterior:
     """Undo `write_posterior`."""
-    local, reach = _read_sparse(state["local"]), _read_sparse(state["reach"])
-    crossed = DenseCrossedCovariance(state["dense"])
+    local, reach = read_sparse(state["local"]), read_sparse(state["reach"])
+    crossed = read_crossed(state)
     return Posterior(state["shared"], local, reach, crossed, state["null"], n_exog)
-
-
-def _write_sparse(matrix: csr_array) -> list[Any]:
-    return [matrix.shape, matrix.data, matrix.indices, matrix.indptr]
-
-
-def _read_sparse(state: list[Any]) -> csr_array:
-    from scipy.sparse import csr_array
-
-    shape, *parts = state
-    return csr_array(tuple(parts), shape=tuple(shape))

@@ -53,7 +53,7 @@ class KenwardRoger(Satterthwaite):
             return None
         solved = fit.solved(PURPOSE)
         information = Information(solved, restricted=True)
-        if solved.solution.system.n_dense > _LARGE_CROSSING:
+        if solved.solution.system.n_crossed > _LARGE_CROSSING:
             rough = cls.from_errors(fit, information, information.average())
             if not rough._inflates(fit.scale, MATERIAL_INFLATION / 2):
                 return None

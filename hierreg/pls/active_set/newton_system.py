@@ -12,10 +12,9 @@ vary by group; q terms and G groups in a factor.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.linalg import lapack
 
 from hierreg.arrays import Bools, Floats, Ints
 from hierreg.pls.kernels import (
@@ -31,8 +30,13 @@ from hierreg.pls.kernels import (
 )
 from hierreg.pls.stacked import Stacked
 
-# A crossed column is independent if this share of its squared length is left after elimination.
-_DENSE_RANK_TOLERANCE = 1e-11
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+    from hierreg.pls.active_set.crossed_block import DenseBlock, IterativeBlock, SparseBlock
+
+# Up to this many active crossed coefficients, their block is quickest as a dense matrix.
+_FEW_ACTIVE = 1_000
 _MAX_CG_STEPS = 20
 _TERMS_AT_ONCE = 4
 # If more than this share of the groups changed, it is quicker to factor them all again.
@@ -198,7 +202,7 @@ def _innermost_qr(work: Floats, columns: Floats) -> Floats:
 
 
 class CrossedFactorisation:
-    """A `NestedFactorisation`, and the dense Schur complement of the active crossed coefficients.
+    """A `NestedFactorisation`, and the Schur complement of the active crossed coefficients.
 
     Each crossed group's columns are first made orthonormal, so that forming cross-products does
     not square the collinearity of a predictor far from zero.
@@ -213,8 +217,6 @@ class CrossedFactorisation:
 
     def __init__(self, nested: NestedFactorisation, crossed: tuple[int, ...]) -> None:
         from scipy import sparse
-
-        from hierreg.pls.sparse_products import cross_product
 
         self._nested = nested
         self.stacked = stacked = nested.stacked
@@ -254,33 +256,38 @@ class CrossedFactorisation:
             sums = segment_sum(products, codes, stacked.n_groups[k]).swapaxes(0, 1)
             to_beta[:, positions[k]] = combine(stacked.exog @ nested.inverse, sums)
 
-        self._dense = active = np.concatenate([positions[k][nested.scales[k] > 0] for k in crossed])
+        self._crossed = active = np.concatenate(
+            [positions[k][nested.scales[k] > 0] for k in crossed]
+        )
         self._coupling, self._to_beta = gather(couplings)[:, active], to_beta[:, active]
         pairs = [(a, b) for a in crossed for b in crossed if a != b]
         gram = gather([(inner(whitened[a], whitened[b]), a, b) for a, b in pairs])
-        self._schur = gram[active][:, active].toarray() + np.eye(len(active))
-        used = self._coupling[np.flatnonzero(np.diff(self._coupling.indptr))]
-        self._schur -= cross_product(used, used) + self._to_beta.T @ self._to_beta
+        self._block = self._make_block(gram[active][:, active], positions)
+
+    def _make_block(
+        self, own: csr_array, positions: Sequence[Ints]
+    ) -> DenseBlock | SparseBlock | IterativeBlock:
+        """Solve as a ridge fit of the same rows would, unless few coefficients are active."""
+        from hierreg.pls.active_set.crossed_block import DenseBlock, IterativeBlock, SparseBlock
+        from hierreg.pls.sparse_cholesky import Fronts
+
+        system = self.stacked.system
+        assert system is not None
+        parts = own, self._coupling[np.flatnonzero(np.diff(self._coupling.indptr))], self._to_beta
+        if len(self._crossed) <= _FEW_ACTIVE or (plan := system.crossing.plan) is None:
+            return DenseBlock(*parts)
+        if not isinstance(plan, Fronts):
+            return IterativeBlock(*parts)
+        in_block = np.concatenate([positions[k] for k in system.hierarchy.crossed], axis=None)
+        return SparseBlock(*parts, plan, np.flatnonzero(np.isin(in_block, self._crossed)))
 
     def drop_redundant(self) -> None:
-        """Find by pivoted Cholesky the crossed columns that the others span, and drop them."""
-        _, order, rank, _ = lapack.dpstrf(self._schur, tol=_DENSE_RANK_TOLERANCE)
-        kept = order[: max(rank, 1)] - 1
-        self.active[self._dense] = False
-        self._dense, self._schur = self._dense[kept], self._schur[np.ix_(kept, kept)]
+        """Take as many crossed columns out of `active` as the others span."""
+        kept, rank = self._block.drop_redundant()
+        self.active[self._crossed] = False
+        self._crossed = self._crossed[kept]
         self._coupling, self._to_beta = self._coupling[:, kept], self._to_beta[:, kept]
-        # LAPACK does not hold the first pivot to the tolerance.
-        self.active[self._dense] = self._schur[0, 0] > _DENSE_RANK_TOLERANCE
-
-    @cached_property
-    def _cholesky(self) -> Floats:
-        # Columns that two factors share make the matrix singular up to rounding. Add to its
-        # diagonal as little as makes it positive definite.
-        for regularisation in np.logspace(-13, 1, 8):
-            factor, failed = lapack.dpotrf(self._schur + regularisation * np.eye(len(self._schur)))
-            if not failed:
-                return np.asarray(factor)
-        raise np.linalg.LinAlgError("the crossed factors' block is not finite")
+        self.active[self._crossed[:rank]] = True
 
     def solve(self, right: Floats) -> Floats:
         """(t,): (W'W + D)⁻¹right.
@@ -289,7 +296,7 @@ class CrossedFactorisation:
         as the preconditioner of conjugate gradients (Hestenes and Stiefel 1952).
         """
         direction = self._substitute(right)
-        if self._cholesky.diagonal().min() > 1e-3:
+        if not self._block.needs_refinement:
             return direction
         stacked, scales = self.stacked, self._nested.all_scales
         regularisation = np.divide(1, scales**2, out=np.zeros_like(scales), where=scales > 0)
@@ -313,10 +320,10 @@ class CrossedFactorisation:
         half, crossed = self._nested.forward(right), np.zeros_like(right)
         for j, whitener in self._whiteners.items():
             split(half)[1][j][:] = np.einsum("abg,bg->ag", whitener, split(right)[1][j])
-        dense_right = half[self._dense] - self._coupling.T @ half - half[:k] @ self._to_beta
-        crossed[self._dense] = dense = lapack.dpotrs(self._cholesky, dense_right)[0]
-        half -= self._coupling @ dense
-        half[:k] -= self._to_beta @ dense
+        block_right = half[self._crossed] - self._coupling.T @ half - half[:k] @ self._to_beta
+        crossed[self._crossed] = in_block = self._block.solve(block_right)
+        half -= self._coupling @ in_block
+        half[:k] -= self._to_beta @ in_block
         step = self._nested.backward(half)
         for j, whitener in self._whiteners.items():
             split(step)[1][j][:] = np.einsum("abg,ag->bg", whitener, split(crossed)[1][j])
