@@ -13,8 +13,8 @@ from hierreg.pls.posterior import Posterior
 
 # Up to this many groups, the expected ranks compare every pair.
 _MOST_PAIRED = 400
-# The least number of points that stand for all the groups' distributions together.
-_POINTS = 2**14
+# About this many pairs of points stand for all the groups' distributions together.
+_POINTS = 2**15
 # Their distribution function is interpolated between this many of them.
 _KNOTS = 2**12
 # Multiples of these two numbers, modulo 1, fill the unit square evenly.
@@ -78,11 +78,12 @@ class _CountAbove:
     def __init__(self, means: Floats, sds: Floats) -> None:
         from scipy.special import ndtri
 
-        self._n_pairs = -(-_POINTS // len(means))
-        steps = np.arange(1, self._n_pairs * len(means) + 1).reshape(len(means), -1)
-        first, second = (
-            (means[:, None] + sds[:, None] * ndtri((steps * step) % 1)).ravel() for step in _STEPS
-        )
+        # The groups are in order, so an even pick of them stands well for all.
+        self._n_groups = n = len(means)
+        steps = np.arange(1, n * -(-_POINTS // n) + 1 if n < _POINTS else _POINTS + 1)
+        picked = (2 * steps - 1) * n // (2 * len(steps))
+        first, second = (means[picked] + sds[picked] * ndtri((steps * step) % 1) for step in _STEPS)
+        self._n_points = 2 * len(steps)
         self._low = self._counts(np.minimum(first, second))
         self._high = self._counts(np.maximum(first, second))
         self._all = self._counts(np.r_[first, second])
@@ -90,7 +91,7 @@ class _CountAbove:
     def _counts(self, points: Floats) -> tuple[Floats, Floats]:
         """Knots among the points, and how many lie above each, over the points per group."""
         kept = np.linspace(0, len(points) - 1, min(len(points), _KNOTS)).astype(np.intp)
-        return np.sort(points)[kept], (len(points) - kept - 0.5) / (2 * self._n_pairs)
+        return np.sort(points)[kept], (len(points) - kept - 0.5) * self._n_groups / self._n_points
 
     def mean(self, values: Floats) -> Floats:
         return np.interp(values, *self._all)

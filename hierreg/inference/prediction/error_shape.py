@@ -45,7 +45,8 @@ class Shape:
         values -= mean
         sd = np.sqrt(weights @ values**2)
         bins = ((values - values.min()) / (_BIN * sd)).astype(np.intp)
-        probabilities, sums = np.bincount(bins, weights), np.bincount(bins, weights * values)
+        probabilities: Floats = np.bincount(bins, weights).astype(float)
+        sums = np.bincount(bins, weights * values)
         points = sums[probabilities > 0] / probabilities[probabilities > 0]
         probabilities = probabilities[probabilities > 0]
         # Give back the little variance that lay within the bins.
@@ -91,7 +92,7 @@ class Shape:
             np.sign(transform.slope) * self.points,
         )
         matching = self._log_mean_exp(2 * sd, points) - 2 * self._log_mean_exp(sd, points)
-        return np.sqrt(np.fmax(matching / np.where(sd > 0, sd, 1) ** 2, 1))
+        return np.asarray(np.sqrt(np.fmax(matching / np.where(sd > 0, sd, 1) ** 2, 1)))
 
     def _log_mean_exp(self, sd: Floats, points: Floats) -> Floats:
         """(n,): the log of the smearing factor, the mean of exp(sd·points)."""

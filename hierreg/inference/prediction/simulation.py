@@ -16,7 +16,7 @@ from hierreg.inference.prediction.forecast_rows import (
 )
 from hierreg.inference.prediction.row_variances import group_variance, noise_variance
 from hierreg.inference.uncertainty import Uncertainty
-from hierreg.pls.kernels import pieces
+from hierreg.pls.kernels import pieces, r_factor
 
 # How many numbers are drawn at a time.
 _BATCH = 2**20
@@ -44,7 +44,7 @@ def draw_responses(
             sds = np.column_stack(
                 [fit.priors[k].proper_cov_factor, prasad_rao.new_group_factors[k]]
             )
-            cov_factor = np.sqrt(fit.scale) * np.linalg.qr(sds.T, mode="r").T
+            cov_factor = np.sqrt(fit.scale) * r_factor(sds.T).T
             terms = new_group_columns(fit.design, rows, k, groups[k])
             new_groups.append((combine_terms(terms, cov_factor), prasad_rao.df[k]))
 

@@ -143,7 +143,7 @@ def _ratio(observed: Floats, means: Floats, scores: Floats, clusters: Ints) -> f
     held = np.column_stack(
         [np.bincount(clusters, each) for each in (scores, relative - relative.mean())]
     )
-    held /= np.linalg.norm(held, axis=0) + np.finfo(float).tiny
+    held = held / (np.linalg.norm(held, axis=0) + np.finfo(float).tiny)
     left = gaps - held @ np.linalg.lstsq(held.T @ held, held.T @ gaps, rcond=1e-10)[0]
     gap, threshold = left.sum(), 2 * np.linalg.norm(left)
     return float(1 + gap * (1 - (threshold / gap) ** 4)) if abs(gap) > threshold else 1.0
