@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
@@ -135,6 +135,27 @@ class Rows:
         """The index of the usable rows."""
         # Return a view: in pandas 2, naming a result's index would otherwise rename the caller's.
         return self.index.view() if self.used is None else self.index[self.used]
+
+    def take(self, rows: Ints) -> Rows:
+        """Some of these rows, by position, without their frame or index."""
+
+        def part(values: Any) -> Any:
+            return None if values is None else values.take(rows)
+
+        return replace(
+            self,
+            columns=self.columns.take(rows, axis=1),
+            endog=part(self.endog),
+            codes=tuple(map(part, self.codes)),
+            weights=part(self.weights),
+            offset=part(self.offset),
+            index=pd.RangeIndex(len(rows)),
+            used=None,
+            frame=None,
+            panel=part(self.panel),
+            noise_codes=part(self.noise_codes),
+            absorbed=tuple(map(part, self.absorbed)),
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         if self.frame is None or self.frame_columns is None:

@@ -23,6 +23,8 @@ from hierreg.errors import DataError
 _IN_ORDER = "an ordered Categorical, whose categories then count as consecutive periods"
 # Fractional times may be rounded, as 2001.08 is for February. They may be off by this many periods.
 _ROUNDING = 0.1
+# The period of a time that lies between two periods. No other row is near it.
+BETWEEN_PERIODS = -(2**40)
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +116,10 @@ class Timeline:
         off = np.abs(exact - periods) > (_ROUNDING if self.unit == "fraction" else 1e-9)
         if self.unit == "business day":
             off |= values.day_of_week > 4
-        if off.any():
+        # A curve may be drawn through the training span on a finer grid.
+        inside = (exact > 0) & (periods <= self._known_periods[-1]) if off.any() else off
+        periods[off & inside] = BETWEEN_PERIODS
+        if (off := off & ~inside).any():
             raise DataError(
                 f"{self.name} has the time {times[off].tolist()[0]}, which lies between the "
                 f"panel's periods: {', '.join(map(str, self.times[:3]))} and so on."

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.linalg import qr
@@ -14,6 +14,7 @@ from hierreg.arrays import Floats
 from hierreg.errors import DataError, OptionError
 from hierreg.formula.response_transform import require_transform
 from hierreg.inference.cov_types.protocol import CovType
+from hierreg.inference.diagnostics.autocorrelation import Autocorrelation, residual_autocorrelation
 from hierreg.inference.options import read_cov_options
 from hierreg.inference.prediction.prasad_rao import PrasadRao
 from hierreg.inference.prediction.smearing import Smearing
@@ -23,6 +24,9 @@ from hierreg.optimize.parameters import BETA
 
 # A robust variance below this share of the model's is the rounding error of a zero.
 _ROUNDING = 1e-12
+
+if TYPE_CHECKING:
+    from hierreg.inference.prediction.carried_noise import ObservedRows
 
 
 class Uncertainty:
@@ -89,6 +93,20 @@ class Uncertainty:
     def prasad_rao(self) -> PrasadRao:
         """What the errors of groups gain because the variance components are estimates."""
         return PrasadRao.from_fit(self.fit, self.estimator.df_noise)
+
+    @cached_property
+    def autocorrelation(self) -> Autocorrelation | None:
+        """That of the residuals within units; None if the rows are not in memory."""
+        if not isinstance(sample := self.estimator.sample, MemorySample):
+            return None
+        return residual_autocorrelation(self.fit, sample.rows("Residuals"), sample.encoder)
+
+    @cached_property
+    def observed(self) -> ObservedRows:
+        """The training rows whose residuals forecasts carry on, if the noise is correlated."""
+        from hierreg.inference.prediction.carried_noise import ObservedRows
+
+        return ObservedRows.from_rows(self.fit, self.estimator.sample.rows("A forecast"))
 
     @cached_property
     def smearing(self) -> Smearing:

@@ -16,7 +16,6 @@ from hierreg.arrays import Floats, Ints
 from hierreg.data.design import Rows
 from hierreg.data.frames import is_dask
 from hierreg.errors import OptionError, listing
-from hierreg.formula.encoder import Encoder
 from hierreg.formula.lookup import factors_used
 from hierreg.inference.prediction.combinations import (
     group_values,
@@ -25,7 +24,8 @@ from hierreg.inference.prediction.combinations import (
     with_factors,
 )
 from hierreg.inference.prediction.forecasts import read_new_rows
-from hierreg.linear.fit import Coefficients, Fit
+from hierreg.inference.uncertainty import Uncertainty
+from hierreg.linear.fit import Coefficients
 from hierreg.optimize.parameters import BETA
 from hierreg.results.model import Model
 from hierreg.storage import files
@@ -237,7 +237,8 @@ class Results(ReadOnly, Generic[FactorT]):
             expected y itself. It averages over the noise, and over the deviations of new groups
             and of factors that are left out.
         weights : str or array_like, optional
-            With `retransform`, the precision of each new row; by default the model's column.
+            With `retransform` or correlated noise, the precision of each new row; by default the
+            model's column.
         panel : pair of array_like, optional
             The new rows' units and times, if the model's were arrays.
 
@@ -249,7 +250,8 @@ class Results(ReadOnly, Generic[FactorT]):
         """
         sample = self._model.sample
         used = factors_used(sample.encoder.design, factors, population)
-        if weights is not None and not retransform:
+        is_correlated = sample.encoder.noise != "independent"
+        if weights is not None and not (retransform or is_correlated):
             raise OptionError("weights change a prediction only with retransform=True.")
         mean = self._retransformed() if retransform else partial(predictions, self._coefficients)
         if data is None:
@@ -266,7 +268,8 @@ class Results(ReadOnly, Generic[FactorT]):
             mean,
             sample.encoder,
             self._coefficients,
-            fit=self._forecasting_fit if retransform else None,
+            self._forecast_uncertainty,
+            errors=retransform,
             panel=panel,
             groups=groups,
             exog_group=exog_group,
@@ -281,7 +284,7 @@ class Results(ReadOnly, Generic[FactorT]):
         from hierreg.formula.group_means import mean_columns
         from hierreg.streaming.dask_frame import PartitionedFrame
 
-        if sample.encoder.lags or panel is not None:
+        if sample.encoder.lags or is_correlated or panel is not None:
             raise OptionError("A panel's rows depend on each other. Pass data.compute().")
         if mean_columns(sample.encoder) and (
             len(used) < len(self._factors) or new_groups != "raise"
@@ -294,8 +297,8 @@ class Results(ReadOnly, Generic[FactorT]):
         return frame.map(sample.encoder, lambda rows: predict(rows.data, **rows.extras))
 
     @property
-    def _forecasting_fit(self) -> Fit | None:
-        """The ridge fit, whose variances and noise a forecast may need; None for a lasso."""
+    def _forecast_uncertainty(self) -> Uncertainty | None:
+        """The variances and the residuals that a forecast may need; None for a lasso."""
         return None
 
     def _retransformed(self) -> Callable[[Rows], Floats]:
@@ -381,14 +384,8 @@ def _predict_training(
     return by_used_row(mean(with_factors(rows, factors, population)), rows)
 
 
-def _predict(
-    mean: Callable[[Rows], Floats],
-    encoder: Encoder,
-    coefficients: Coefficients,
-    data: Any,
-    **options: Any,
-) -> pd.Series:
-    rows = read_new_rows(encoder, coefficients, data, **options)[0]
+def _predict(mean: Callable[[Rows], Floats], *arguments: Any, **options: Any) -> pd.Series:
+    rows, _ = read_new_rows(*arguments, **options)
     return by_input_row(mean(rows), rows)
 
 

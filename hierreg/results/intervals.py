@@ -20,7 +20,7 @@ from hierreg.inference.prediction.combinations import (
 )
 from hierreg.inference.prediction.forecasts import read_new_rows
 from hierreg.inference.prediction.intervals import Band, combination_errors, prediction_errors
-from hierreg.linear.fit import Fit
+from hierreg.inference.uncertainty import Uncertainty
 from hierreg.results.constraints import read_groups
 from hierreg.results.core import RidgeCore, product_index
 from hierreg.results.prediction import PredictionResults
@@ -165,8 +165,8 @@ class Intervals(RidgeCore):
             rows, _ = read_new_rows(
                 encoder,
                 self._coefficients,
+                self._uncertainty,
                 data,
-                fit=self._fit,
                 panel=panel,
                 groups=groups,
                 exog_group=exog_group,
@@ -174,6 +174,7 @@ class Intervals(RidgeCore):
                 weights=weights,
                 new_groups=new_groups,
                 factors=used,
+                population=population,
             )
         elif any(value is not None for value in (groups, exog_group, offset, weights, panel)):
             raise OptionError(
@@ -200,8 +201,8 @@ class Intervals(RidgeCore):
         )
 
     @property
-    def _forecasting_fit(self) -> Fit:
-        return self._fit
+    def _forecast_uncertainty(self) -> Uncertainty:
+        return self._uncertainty
 
     def _interval_table(self, sums: csr_array, index: pd.Index, alpha: float) -> pd.DataFrame:
         """Estimates and intervals for linear combinations of (β, δ), one per row of `sums`."""

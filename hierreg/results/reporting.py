@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from hierreg.errors import read_option
+from hierreg.results.autocorrelation import ResidualAutocorrelation
 from hierreg.results.base import FactorT, Results
-from hierreg.results.core import FactorResults, RidgeCore
+from hierreg.results.core import FactorResults
 from hierreg.tables.records import FitRecord
 
 if TYPE_CHECKING:
@@ -99,7 +100,7 @@ class SharedReporting(Results[FactorT]):
         """Hand the estimates to tables and plots; see `hierreg.tables.records.fit_record`."""
 
 
-class RidgeReporting(RidgeCore, SharedReporting[FactorResults]):
+class RidgeReporting(ResidualAutocorrelation, SharedReporting[FactorResults]):
     """The summary, tidy tables and plots of a ridge fit."""
 
     if TYPE_CHECKING:
@@ -176,6 +177,7 @@ class RidgeReporting(RidgeCore, SharedReporting[FactorResults]):
             searched=self.search is not None,
             n_clusters=self._uncertainty.n_clusters,
             explained=read_explained(self),
+            autocorrelation=self._uncertainty.autocorrelation,
             method=self.method,
             singular=self.singular,
             cov_type=self.cov_type,

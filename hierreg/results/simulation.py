@@ -85,8 +85,8 @@ class Simulation(RidgeCore):
         rows, numbered = read_new_rows(
             encoder,
             self._coefficients,
+            self._uncertainty,
             data,
-            fit=self._fit,
             kept=kept,
             panel=panel,
             groups=groups,

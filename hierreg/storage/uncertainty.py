@@ -6,7 +6,10 @@ Every key is spelled out, so that renaming an attribute cannot change the format
 from __future__ import annotations
 
 import numpy as np
+import pandas as pd
 
+from hierreg.data.design import Rows
+from hierreg.data.panel import PanelIndex
 from hierreg.errors import StorageError
 from hierreg.formula.response_transform import find_transform
 from hierreg.inference.cov_types.table import COV_TYPES
@@ -14,6 +17,8 @@ from hierreg.inference.df.estimate import CovarianceEstimate, FixedDf
 from hierreg.inference.df.kenward_roger import KenwardRoger
 from hierreg.inference.df.lowered import LoweredSatterthwaite
 from hierreg.inference.df.satterthwaite import Satterthwaite
+from hierreg.inference.diagnostics.autocorrelation import Autocorrelation
+from hierreg.inference.prediction.carried_noise import ObservedRows
 from hierreg.inference.prediction.error_shape import Shape
 from hierreg.inference.prediction.prasad_rao import PrasadRao
 from hierreg.inference.prediction.smearing import Smearing
@@ -28,6 +33,8 @@ from hierreg.storage.records import read_posterior, write_posterior
 def write_uncertainty(uncertainty: Uncertainty) -> State:
     """Compute all that needs the rows, and describe it."""
     estimator = uncertainty.estimator
+    found = uncertainty.autocorrelation
+    is_correlated = uncertainty.estimator.sample.encoder.noise != "independent"
     can_retransform = find_transform(estimator.sample.encoder.response) is not None
     return {
         "cov_type": estimator.name,
@@ -40,6 +47,8 @@ def write_uncertainty(uncertainty: Uncertainty) -> State:
         "approximation": _write_estimate(estimator.estimate),
         "allowance": _write_prasad_rao(uncertainty.prasad_rao),
         "smearing": _write_smearing(uncertainty.smearing) if can_retransform else None,
+        "autocorrelation": found and [found.value, found.se, found.within, found.by_time],
+        "observed": _write_observed(uncertainty.observed) if is_correlated else None,
     }
 
 
@@ -55,7 +64,29 @@ def read_uncertainty(state: State, fit: Fit, sample: Sample) -> Uncertainty:
     uncertainty.prasad_rao = _read_prasad_rao(state["allowance"], fit)
     if smearing := state.get("smearing"):
         uncertainty.smearing = _read_smearing(smearing)
+    if found := state.get("autocorrelation"):
+        uncertainty.autocorrelation = Autocorrelation(*found)
+    if observed := state.get("observed"):
+        uncertainty.observed = _read_observed(observed)
     return uncertainty
+
+
+def _write_observed(observed: ObservedRows) -> State:
+    return {
+        "columns": observed.rows.columns,
+        "codes": observed.rows.codes,
+        "units": observed.index.units,
+        "periods": observed.index.periods,
+        "residuals": observed.residuals,
+        "sds": observed.sds,
+        "cutting": observed.cutting,
+    }
+
+
+def _read_observed(state: State) -> ObservedRows:
+    panel, index = PanelIndex(state["units"], state["periods"]), pd.RangeIndex(len(state["sds"]))
+    rows = Rows(state["columns"], None, tuple(state["codes"]), None, None, index, None, panel=panel)
+    return ObservedRows(rows, state["residuals"], state["sds"], tuple(state["cutting"]))
 
 
 def _write_smearing(smearing: Smearing) -> State:

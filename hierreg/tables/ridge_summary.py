@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from hierreg.inference.diagnostics.autocorrelation import Autocorrelation
 from hierreg.optimize.parameters import BETA
 from hierreg.tables.cells import count, fixed, significant
 from hierreg.tables.estimates import Estimates, estimates_table
@@ -36,6 +37,8 @@ class RidgeSummaryRecord(SummaryRecord):
         The number of clusters of a cluster-robust covariance.
     explained : mapping of str to float
         R² and the intraclass correlation, as far as the fit has them.
+    autocorrelation : Autocorrelation or None
+        That of the residuals within units, if the fit has its rows and they form series.
     method, singular, cov_type, df_method, edf_beta, llf, aic, bic
         As the results have them.
     """
@@ -45,6 +48,7 @@ class RidgeSummaryRecord(SummaryRecord):
     searched: bool
     n_clusters: int | None
     explained: Mapping[str, float]
+    autocorrelation: Autocorrelation | None
     method: str
     singular: bool
     cov_type: str
@@ -62,6 +66,7 @@ def summarise(record: RidgeSummaryRecord, title: str | None, options: SummaryOpt
         _method_facts,
         _covariance_facts,
         residual_facts,
+        _autocorrelation_facts,
         _explained_facts,
         _likelihood_facts,
     ]
@@ -91,6 +96,14 @@ def _covariance_facts(record: RidgeSummaryRecord, options: SummaryOptions) -> li
 
 def _explained_facts(record: RidgeSummaryRecord, options: SummaryOptions) -> list[Fact]:
     return [(EXPLAINED[name], fixed(value, 3)) for name, value in record.explained.items()]
+
+
+def _autocorrelation_facts(record: RidgeSummaryRecord, options: SummaryOptions) -> list[Fact]:
+    if record.autocorrelation is None:
+        return []
+    is_whitened = record.fit.sample.encoder.noise != "independent"
+    name = "Autocorr. (whitened)" if is_whitened else "Residual autocorr."
+    return [(name, fixed(record.autocorrelation.value, 2))]
 
 
 def _likelihood_facts(record: RidgeSummaryRecord, options: SummaryOptions) -> list[Fact]:

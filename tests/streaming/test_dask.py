@@ -83,6 +83,7 @@ def test_equal_to_memory_reading_little(formula, passes):
 def test_estimated_penalties_and_errors(models, options):
     actual, expected = (model.fit(**options) for model in models)
     assert_same_fit(actual, expected, 1e-6)
+    expected._uncertainty.autocorrelation = None  # Only a fit in memory reports it.
     assert str(actual.summary()) == str(expected.summary())
 
 

@@ -18,9 +18,29 @@ def noise_variance(fit: Fit, rows: Rows) -> Floats | float:
     """
     if isinstance(rows, ForecastRows):
         return rows.noise_variance
+    variance = fit.scale * _relative_variance(fit, rows)
     if (weights := rows.weights) is None:
-        return fit.scale
-    return np.divide(fit.scale, weights, np.full(len(weights), np.inf), where=weights > 0)
+        return variance
+    return np.divide(variance, weights, np.full(len(weights), np.inf), where=weights > 0)
+
+
+def _relative_variance(fit: Fit, rows: Rows) -> Floats | float:
+    """The variance for each row's time and value of `noise_by`, over σ²; NaN if it has none."""
+    noise = fit.noise
+    if noise is None or noise.variances.size == 1:
+        return 1.0
+    # The last row and column, which -1 selects, are for times and values that the fit lacks.
+    table = np.pad(noise.variances, (0, 1), constant_values=np.nan)
+    unknown = np.full(rows.columns.shape[1], -1)
+    times = values = np.zeros_like(unknown)
+    if noise.kind == "unstructured":
+        times = unknown
+        if rows.panel is not None:
+            found = np.searchsorted(noise.periods, rows.panel.periods)
+            times = np.where(np.isin(rows.panel.periods, noise.periods), found, -1)
+    if noise.variances.shape[1] > 1:
+        values = unknown if rows.noise_codes is None else rows.noise_codes
+    return table[times, values]
 
 
 def unknown_weights() -> OptionError:

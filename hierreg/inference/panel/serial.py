@@ -1,0 +1,42 @@
+"""Give a model AR(1) noise where its residuals clearly call for it.
+
+Serial correlation makes each group's own slope vary by chance far more than independent noise
+would, and a test for varying slopes then rejects a true null most of the time.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from hierreg.data.panel import PanelIndex
+from hierreg.formula.lagged_response import lagged_columns
+from hierreg.inference.diagnostics.autocorrelation import Autocorrelation, order_within, series_of
+from hierreg.linear.fit import Fit
+from hierreg.linear.refit import refit
+from hierreg.linear.sample import MemorySample, Sample
+
+
+def allowing_for(
+    found: Autocorrelation | None, fit: Fit, sample: Sample
+) -> tuple[Fit, Sample, list[str]]:
+    """The fit and the sample to test with, and a note on what was done about autocorrelation."""
+    # Allowing for it needlessly costs little power, so the evidence asked for is modest.
+    if found is None or sample.encoder.noise != "independent" or not found.exceeds(2, 0.02):
+        return fit, sample, []
+    seen = f"The residuals' autocorrelation is {found.describe()}"
+    if lagged_columns(sample.encoder):
+        advice = "Add further lags until it is gone, or the test rejects too often."
+        return fit, sample, [f"{seen}. {advice}"]
+    rows = sample.rows("slopes_test")
+    if not found.by_time:
+        units = series_of(fit, rows, sample.encoder)[found.within]
+        periods = np.empty_like(units)
+        periods[order_within(units)] = np.arange(len(periods))
+        rows = replace(rows, panel=PanelIndex(units, periods))
+    serial = MemorySample(replace(sample.encoder, noise="ar1"), rows)
+    full = refit(fit, serial, method="ml" if fit.method == "ml" else "reml")
+    assert full.noise is not None
+    note = f"{seen}, so both models were fitted with AR(1) noise (rho = {full.noise.rho:.2f})."
+    return full, serial, [note]
