@@ -40,7 +40,7 @@ def read_option(argument: str, value: object, options: Sequence[str]) -> str:
     for option in options:
         if names_option(value, option):
             return option
-    raise OptionError(f"{argument} must be one of {listing(options)}, not {value!r}.")
+    raise OptionError(f"{argument} must be one of {listing(options, most=20)}, not {value!r}.")
 
 
 def names_option(value: object, option: str) -> bool:

@@ -142,12 +142,13 @@ class Solved:
 class Loaded:
     """What a fit that was loaded from a file has in place of `Solved`.
 
-    `variance_parts` are the variances behind R² and the ICC, or None if the file has none.
+    `variance_parts` and `total_squares` are what R² and the ICC need; None if the file lacks them.
     """
 
     posterior: Posterior
     edf_parts: EffectiveDf
     variance_parts: Floats | None
+    total_squares: float | None
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,7 @@ from hierreg.errors import OptionError
 from hierreg.formula.lookup import position
 from hierreg.plots import canvas
 from hierreg.plots.canvas import MUTED, short_label, text
-from hierreg.tables.comparison import read_columns
-from hierreg.tables.estimates import read_estimates
+from hierreg.tables.readers import read_columns
 from hierreg.tables.records import fit_record
 from hierreg.tables.shown import chosen_terms, renaming
 
@@ -63,11 +62,8 @@ def plot_coefficients(
     if isinstance(fits, Mapping):
         fits, names = fits.values(), list(fits) if names is None else names
     fits = list(fits) if pd.api.types.is_list_like(fits) else [fits]
-    columns = read_columns(fits, names)
-    tables = [
-        read_estimates(res, alpha).tidy().set_index("term").loc[column.coefficients.index, _VALUES]
-        for res, column in zip(fits, columns, strict=True)
-    ]
+    columns = read_columns(fits, names, alpha)
+    tables = [column.coefficients[_VALUES] for column in columns]
     remarks = [f"{100 * (1 - alpha):.10g}% intervals"]
     remarks *= any(table["conf_low"].notna().any() for table in tables)
     if over is None:

@@ -20,6 +20,8 @@ from hierreg.priors import by_term
 
 def read_constraints(names: Sequence[str], given: Any) -> tuple[Floats, Floats]:
     """Read the hypothesis Rβ = q as the (m, p) matrix R and the (m,) vector q."""
+    if _has_names(given):
+        given = list(given.values())
     if isinstance(given, tuple) and len(given) == 2 and not isinstance(given[0], str):
         given = _by_name(names, given[0]), given[1]
     try:
@@ -50,7 +52,30 @@ def _by_name(names: Sequence[str], matrix: Any) -> Any:
     return matrix.reindex(columns=names, fill_value=0).to_numpy()
 
 
-def describe(names: Sequence[str], contrast: Floats, value: float) -> str:
+def _has_names(given: Any) -> bool:
+    """Whether a mapping names constraints. Patsy's own mappings give coefficients their values."""
+    return isinstance(given, Mapping) and any(isinstance(text, str) for text in given.values())
+
+
+def name_constraints(
+    names: Sequence[str], given: Any, contrasts: Floats, values: Floats
+) -> list[str]:
+    """The user's names for the constraints, or without those each constraint written out."""
+    written = [_describe(names, *pair) for pair in zip(contrasts, values, strict=True)]
+    matrix = given[0] if isinstance(given, tuple) else given
+    if _has_names(given):
+        sizes = {key: len(read_constraints(names, text)[1]) for key, text in given.items()}
+        keys = [(key, size) for key, size in sizes.items() for _ in range(size)]
+        pairs = zip(keys, written, strict=True)
+        return [str(key) if size == 1 else f"{key}: {text}" for (key, size), text in pairs]
+    if isinstance(matrix, pd.DataFrame) and not isinstance(matrix.index, pd.RangeIndex):
+        return [str(name) for name in matrix.index]
+    if isinstance(matrix, pd.Series) and isinstance(matrix.name, str):
+        return [matrix.name]
+    return written
+
+
+def _describe(names: Sequence[str], contrast: Floats, value: float) -> str:
     """Write one constraint out, as in "a - 2*b = 0"."""
     parts = [
         f"{'-' if weight < 0 else '+'} {'' if abs(weight) == 1 else f'{abs(weight):g}*'}{name}"

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from hierreg.errors import DataError, OptionError
-from hierreg.results.constraints import describe, read_constraints
+from hierreg.results.constraints import name_constraints, read_constraints
 from hierreg.results.core import RidgeCore
 
 if TYPE_CHECKING:
@@ -25,9 +25,10 @@ class Hypotheses(RidgeCore):
 
         Parameters
         ----------
-        r_matrix : str, array_like, DataFrame or tuple
+        r_matrix : str, array_like, DataFrame, tuple or mapping
             Patsy's constraints, as in ``"a = 0, b = 2 * c"``; a matrix R with a column for each
-            coefficient, for Rβ = 0; or (R, q), for Rβ = q.
+            coefficient, for Rβ = 0; or (R, q), for Rβ = q. The index of a DataFrame names the
+            constraints, as do the keys of a mapping such as ``{"Equal slopes": "a = b"}``.
 
         Returns
         -------
@@ -35,7 +36,7 @@ class Hypotheses(RidgeCore):
             Its `df_denom` holds each constraint's own degrees of freedom. A constraint that the
             data cannot estimate is NaN.
         """
-        from statsmodels.stats.contrast import ContrastResults
+        from hierreg.results.contrast_table import TTestResults
 
         names = self._fit.design.exog_names
         contrasts, values = read_constraints(names, r_matrix)
@@ -44,8 +45,8 @@ class Hypotheses(RidgeCore):
         testable = self._coefficients.estimability.testable(contrasts)
         effects, errors, df = np.where(testable, [effects, errors, df], np.nan)
         tvalues = (effects - values) / np.where(errors > 0, errors, np.nan)
-        results = ContrastResults(effect=effects, t=tvalues, sd=errors, df_denom=df)
-        results.c_names = [describe(names, *pair) for pair in zip(contrasts, values, strict=True)]
+        results = TTestResults(effect=effects, t=tvalues, sd=errors, df_denom=df)
+        results.c_names = name_constraints(names, r_matrix, contrasts, values)
         return results
 
     def f_test(self, r_matrix: Any) -> ContrastResults:

@@ -19,6 +19,10 @@ if TYPE_CHECKING:
     from hierreg.results.outcomes import SpecificationTest
 
 
+class NoRSquaredError(OptionError, AttributeError):
+    """The fit has no usual R². As an AttributeError, it makes table makers leave the row out."""
+
+
 class ModelChoice(RidgeCore):
     """Comparisons between fits, and how much one fit explains."""
 
@@ -134,6 +138,25 @@ class ModelChoice(RidgeCore):
 
         parts = variance_parts(self._fit, "Splitting the variance, as for R² and ICC,")
         return pd.Series(parts / (parts.sum() or np.nan), ["beta", *self.factors, "noise"])
+
+    @property
+    def rsquared(self) -> float:
+        """The usual R², 1 - `ssr` over the squares about the mean, absorbed effects included.
+
+        A fit with shrunken deviations has `rsquared_marginal` and `rsquared_conditional` instead.
+        """
+        from hierreg.inference.diagnostics.explained_variance import total_squares
+
+        priors, fit = self._fit.priors[:-1], self._fit
+        if not all(prior.flat.all() for prior in priors) or fit.noise is not None:
+            raise NoRSquaredError(
+                "The usual R² needs independent noise and no shrunken deviations. See "
+                "rsquared_marginal and rsquared_conditional."
+            )
+        try:
+            return 1 - self.ssr / (total_squares(fit, "R²") or np.nan)
+        except OptionError as error:
+            raise NoRSquaredError(*error.args) from None
 
     @property
     def rsquared_marginal(self) -> float:

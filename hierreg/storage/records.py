@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from hierreg.arrays import Floats
 from hierreg.data.design import Design
 from hierreg.errors import OptionError
-from hierreg.inference.diagnostics.explained_variance import variance_parts
+from hierreg.inference.diagnostics.explained_variance import total_squares, variance_parts
 from hierreg.linear.absorbed import AbsorbedPart, Effects
 from hierreg.linear.fit import Coefficients, Fit, Loaded
 from hierreg.optimize.parameters import Component
@@ -96,13 +95,14 @@ def write_fit(fit: Fit) -> State:
         "search": fit.search and _write_search(fit.search),
         "edf": [fit.edf_parts.beta, fit.edf_parts.deviations, fit.edf_parts.groups],
         "posterior": write_posterior(fit.posterior),
-        "variance_parts": _variance_parts(fit),
+        "variance_parts": _if_known(variance_parts, fit),
+        "total_squares": _if_known(total_squares, fit),
     }
 
 
-def _variance_parts(fit: Fit) -> Floats | None:
+def _if_known(quantity: Callable[[Fit, str], Any], fit: Fit) -> Any:
     try:
-        return variance_parts(fit, "R²")
+        return quantity(fit, "R²")
     except OptionError:
         return None
 
@@ -130,7 +130,9 @@ def read_fit(state: State, coefficients: Coefficients) -> Fit:
         source=Loaded(
             read_posterior(state["posterior"], coefficients.design.n_exog),
             EffectiveDf(beta, deviations, groups, absorbed.rank if absorbed else 0),
-            state.get("variance_parts"),  # Version 1 has none.
+            # Version 1 has neither.
+            state.get("variance_parts"),
+            state.get("total_squares"),
         ),
     )
 

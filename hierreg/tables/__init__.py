@@ -8,8 +8,9 @@ Read in this order:
    estimates with their tests, as a printed table or as a tidy frame.
 3. `ridge_summary` and `lasso_summary` each list the parts of a summary. They share
    `summary_options`, `summary_parts` and `group_tables`.
-4. `comparison` sets fits side by side. `readers` reads each package's fits for it, and
-   `likelihoods` decides which log-likelihoods can be compared.
+4. `comparison` sets fits side by side, with `comparison_options` and `comparison_rows`. `readers`
+   reads each package's fits for it, and `likelihoods`
+   decides which log-likelihoods can be compared.
 
 `tidy` gives the random effects in long form, and `shown` reads the arguments that choose and rename
 terms and groups.

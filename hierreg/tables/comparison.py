@@ -2,243 +2,140 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
 from hierreg.errors import OptionError
-from hierreg.tables.cells import (
-    Cell,
-    Implied,
-    Number,
-    Symbol,
-    check_digits,
-    count,
-    evenly,
-    fixed,
-    number,
-    shared_decimals,
-)
-from hierreg.tables.likelihoods import comparable_sets
-from hierreg.tables.model import Row, Table, stack
-from hierreg.tables.readers import FitColumn, read_fit
-from hierreg.tables.shown import chosen_terms, in_order, renaming
+from hierreg.tables.cells import check_decimals, check_digits
+from hierreg.tables.comparison_options import Layout, read_hidden, read_preset
+from hierreg.tables.comparison_rows import Comparison, read_statistics
+from hierreg.tables.model import Table, stack
+from hierreg.tables.readers import FitColumn, read_columns
+from hierreg.tables.shown import chosen_terms, renaming
 from hierreg.tables.summary import Summary
-
-_STAR_LEVELS = (0.1, 0.05, 0.01)
-_ON_LIKELIHOODS = (
-    "Log-likelihoods are shown only where they can be compared: for the same rows, response and "
-    "weights, and either all by ML or all by REML with the same global terms."
-)
 
 
 def compare(
     fits: Iterable[Any] | Mapping[str, Any],
     names: Sequence[str] | None = None,
     *,
-    stars: bool | Sequence[float] = False,
-    digits: int = 4,
+    preset: str | None = None,
+    stars: bool | Sequence[float] | None = None,
+    cells: str | Sequence[str] = "se",
+    alpha: float = 0.05,
+    statistics: Sequence[str] | None = None,
+    rows: Mapping[str, Sequence[Any]] | None = None,
+    digits: int | None = None,
+    decimals: int | None = None,
     terms: Sequence[str] | None = None,
+    hide: str | Sequence[str] | Mapping[str, Any] | None = None,
     xname: Mapping[str, str] | None = None,
     title: str = "",
-    notes: bool = True,
+    caption: str = "",
+    label: str = "",
+    notes: bool | str | Sequence[str] = True,
 ) -> Summary:
-    """Set fits side by side: estimates and standard errors, then edf, priors, rows and groups.
+    """Set fits side by side in a regression table.
 
     Parameters
     ----------
     fits : list or mapping
-        Ridge, lasso or statsmodels results. The keys of a mapping name them.
+        Results of hierreg, statsmodels, pyfixest or linearmodels. The keys of a mapping name them.
     names : list of str, optional
         The fits' headings; by default (1), (2), ...
-    stars : bool or list of float
+    preset : {"economics", "mixed"}, optional
+        That field's customary rows, words, stars and rounding. Other arguments override it.
+    stars : bool or list of float, optional
         Add a star for each level that a p-value is below. True means 0.1, 0.05 and 0.01.
-    digits : int
-        Significant digits. The estimates share their decimals where they are of like size.
+    cells : str or list of str
+        What stands below each estimate: any of "se", "ci", "p" and "t", or an empty list.
+    alpha : float
+        One minus the level of the intervals.
+    statistics : list of str, optional
+        The rows below the estimates, in this order: any of "nobs", "groups", "edf", "sigma",
+        "llf", "aic", "bic", "r2", "r2_within", "icc", "lambda", "variance", "sd", "correlation",
+        "noise", "random_effects", "method" and "cov_type".
+    rows : mapping, optional
+        Rows of your own, each a label and a list with a value for each fit.
+    digits : int, optional
+        Significant digits, by default 4. Estimates of like size share their decimals.
+    decimals : int, optional
+        Decimal places of estimates, errors and bounds. Penalties and variances keep `digits`.
     terms : list of str, optional
-        The coefficients to show, in this order.
+        The coefficients or whole terms to show, in this order. A categorical term that is left out
+        gets a row of "Yes" and "No".
+    hide : str, list or mapping, optional
+        Terms to replace by such a row. ``{"Controls": ["age", "C(sex)"]}`` gives several one row.
     xname : mapping, optional
-        New names for terms, factors and responses. Terms of different fits that get the same name
-        share a row.
-    title : str
-        A heading above the table.
-    notes : bool
-        Whether to end with notes, such as that a fit is singular or its likelihood is left out.
+        New names for variables, levels, coefficients, factors and responses. Terms of different
+        fits that get the same name share a row.
+    title, caption : str
+        A heading above the table. With a `caption`, LaTeX makes it a numbered float.
+    label : str
+        The key by which LaTeX refers to a table with a `caption`, such as "tab:main".
+    notes : bool, str or list of str
+        Whether to end with the fits' own notes, such as that one is singular; or notes of your
+        own, in their place.
 
     Returns
     -------
     Summary
-        Print it, or call its `as_text`, `as_latex`, `as_html`, `as_markdown` or `as_csv`.
+        Print it, `save` it, or convert it with `as_latex`, `to_frame` and their kin.
     """
-    check_digits(digits)
-    levels, columns = _star_levels(stars), read_columns(fits, names)
+    _check_headings(title, caption, label)
+    style, columns = read_preset(preset), read_columns(fits, names, alpha)
     known = list(dict.fromkeys(term for column in columns for term in column.coefficients.index))
-    terms = chosen_terms(terms, known)
-    others = [n for c in columns for n in (c.response, *c.groups, *(t for _, t in c.priors.index))]
-    labels = renaming(xname, known, others)
+    hidden = read_hidden(hide, known)
+    concealed = {term for members in hidden.values() for term in members}
+    shown = [term for term in chosen_terms(terms, known) if term not in concealed]
+    if terms is None and style.intercept_last:
+        shown.sort(key=lambda term: term in style.words)
+    labels = renaming(xname, known, [*hidden, *(n for c in columns for n in _other_names(c))])
+    labels |= {name: word for name, word in style.words.items() if labels.get(name, name) == name}
 
-    likelihoods = comparable_sets([column.likelihood for column in columns])
-    blocks: list[tuple[Cell, Iterator[Row]]] = [
-        ("", _estimates(columns, terms, labels, digits, levels)),
-        ("", _statistics(columns, likelihoods, digits)),
-        (
-            Symbol("Penalty (lambda)", "Penalty (λ)"),
-            _priors(columns, "lambda", terms, labels, digits),
-        ),
-        ("Prior variance", _priors(columns, "variance", terms, labels, digits)),
-        ("", _sizes(columns, labels)),
-    ]
-    rows, sections = stack(
-        (heading, [row for row in block if any(cell != "" for cell in row[1:])])
-        for heading, block in blocks
-    )
-    note = "Standard errors in parentheses."
-    note += ",".join(f" {'*' * i} p<{level:g}" for i, level in enumerate(levels, 1))
-    spans = ["", *(labels[column.response] for column in columns)]
-    table = Table("", ["", *(column.name for column in columns)], rows, spans, sections, note)
-    remarks = _notes(columns) + [_ON_LIKELIHOODS] * (len(likelihoods) > 1)
-    return Summary(title, [], [table], remarks if notes else [])
-
-
-def read_columns(fits: Any, names: Sequence[str] | None) -> list[FitColumn]:
-    """Check the `fits` and `names` arguments, and read each fit."""
-    if isinstance(fits, Mapping):
-        fits, names = fits.values(), list(fits) if names is None else names
-    fits = list(fits) if isinstance(fits, Iterable) else [fits]
-    if not fits:
-        raise OptionError("compare needs at least one fit.")
-    headings = [f"({i + 1})" for i in range(len(fits))] if names is None else in_order(names)
-    if headings is None or len(headings) != len(fits):
-        raise OptionError(
-            f"names must be a list with a name for each of the {len(fits)} fits. The fits go in "
-            "one list, as in compare([a, b], ['A', 'B'])."
-        )
-    return [read_fit(str(name), res) for name, res in zip(headings, fits, strict=True)]
-
-
-def _star_levels(stars: Any) -> list[float]:
-    """The significance levels that `stars` asks for, largest first."""
-    if isinstance(stars, bool):
-        return list(_STAR_LEVELS) * stars
-    if not pd.api.types.is_list_like(stars) or not all(
-        isinstance(level, float) and 0 < level < 1 for level in stars
-    ):
-        raise OptionError(
-            f"stars must be True, False or levels such as [0.05, 0.01], not {stars!r}."
-        )
-    return sorted(set(stars), reverse=True)
-
-
-def _estimates(
-    columns: list[FitColumn],
-    terms: Sequence[str],
-    labels: dict[str, str],
-    digits: int,
-    levels: list[float],
-) -> Iterator[Row]:
-    """Two rows per term: the estimates, and their standard errors in parentheses.
-
-    The whole table has the same decimals if its numbers are of like size. Otherwise each term does.
-    """
-    names = list(dict.fromkeys(labels[term] for term in terms))
-    frames, present = [], []
-    for column in columns:
-        frame = column.coefficients[column.coefficients.index.isin(terms)].rename(index=labels)
-        if twice := frame.index[frame.index.duplicated()].tolist():
-            raise OptionError(f"Two terms of the fit {column.name} are named {twice[0]!r}.")
-        present.append(set(frame.index))
-        frames.append(frame[["estimate", "std_error", "p_value"]].reindex(names).to_numpy(float))
-    table = np.stack(frames, axis=2)  # (terms, 3, fits)
-    share_decimals = shared_decimals(table[:, :2], digits, table[:, 1:2]) is not None
-    rounded = iter(
-        cell
-        for part in ([table] if share_decimals else table[:, None])
-        for cell in evenly(part[:, :2].ravel(), digits, part[:, [1, 1]].ravel())
-    )
-    for name, p_values in zip(names, table[:, 2].tolist(), strict=True):
-        above = [replace(next(rounded), stars=sum(p < a for a in levels)) for p in p_values]
-        below = [replace(next(rounded), brackets="()") for _ in columns]
-        # A term that the fit lacks is left blank, but an aliased one shows as NaN.
-        yield [
-            name,
-            *(cell if name in own else "" for cell, own in zip(above, present, strict=True)),
+    check_decimals(decimals)
+    if digits is decimals is None:
+        decimals = style.suitable_decimals(columns, shown)
+    check_digits(digits := style.digits if digits is None else digits)
+    layout = Layout.read(cells, style.stars if stars is None else stars, alpha, digits)
+    comparison = Comparison(columns, shown, labels, layout)
+    chosen = read_statistics(style.statistics if statistics is None else statistics)
+    random = comparison.random_effects() if "random_effects" in chosen else ()
+    body, sections = stack(
+        [
+            (labels.get("Estimates", ""), comparison.estimates()),
+            ("", [*comparison.indicators(hidden), *random, *comparison.own_rows(rows or {})]),
+            *comparison.statistics(chosen),
         ]
-        yield [Implied(f"{name} std err"), *_blank_if_nan(below)]
-
-
-def _blank_if_nan(cells: Iterable[Number]) -> Row:
-    """Leave the cell empty where a fit has no such number."""
-    return ["" if cell.text == "nan" else cell for cell in cells]
-
-
-def _statistics(
-    columns: list[FitColumn], likelihoods: list[list[int]], digits: int
-) -> Iterator[Row]:
-    """The edf, the residual SD, and a row for each set of comparable log-likelihoods."""
-    facts = [column.statistics for column in columns]
-    yield ["Effective df", *(fixed(f["edf"], 2) if "edf" in f else "" for f in facts)]
-    yield ["Residual SD", *_blank_if_nan(evenly([f.get("sigma", math.nan) for f in facts], digits))]
-    for members in likelihoods:
-        if len(members) > 1 or len(likelihoods) == 1:
-            cells = (fixed(f["llf"], 2) if j in members else "" for j, f in enumerate(facts))
-            yield [f"Log-likelihood ({facts[members[0]]['likelihood']})", *cells]
-
-
-def _priors(
-    columns: list[FitColumn],
-    quantity: str,
-    terms: Sequence[str],
-    labels: dict[str, str],
-    digits: int,
-) -> Iterator[Row]:
-    """A row of `quantity`, "lambda" or "variance", per random effect and penalised fixed effect.
-
-    If more than three fixed effects all have the same prior, they share one row.
-    """
-    values = [column.priors[quantity].to_dict() for column in columns]
-    penalised = [
-        key
-        for column in columns
-        for key, penalty in column.priors["lambda"].items()
-        if key[0] != "beta" or (penalty and key[1] in terms)
-    ]
-    cells: dict[tuple[str, str], tuple[Cell, ...]] = {
-        key: tuple(number(own[key], digits) if key in own else "" for own in values)
-        for key in penalised
-    }
-    shared = {key: cells.pop(key) for key in list(cells) if key[0] == "beta"}
-    if len(shared) > 3 and len(set(shared.values())) == 1:
-        yield [f"  {len(shared)} global terms", *next(iter(shared.values()))]
-    else:
-        yield from ([f"  {labels[term]}", *row] for (_, term), row in shared.items())
-    yield from (
-        [f"  {labels[term]} | {labels[block]}", *row] for (block, term), row in cells.items()
     )
+    headings = ["", *(column.name for column in columns)]
+    spans = ["", *(labels[column.response] for column in columns)]
+    table = Table("", headings, body, spans, sections, layout.note).rounded(decimals)
+    remarks = comparison.notes(chosen) if notes is True else _own_notes(notes)
+    return Summary(caption or title, [], [table], remarks, bool(caption), label)
 
 
-def _sizes(columns: list[FitColumn], labels: dict[str, str]) -> Iterator[Row]:
-    """The numbers of rows and groups, and how each model was fitted."""
-    yield ["Observations", *(count(column.statistics["nobs"]) for column in columns)]
-    for factor in dict.fromkeys(name for column in columns for name in column.groups):
-        cells = (count(c.groups[factor]) if factor in c.groups else "" for c in columns)
-        yield [f"Groups ({labels[factor]})", *cells]
-    yield ["Method", *(column.statistics.get("method", "") for column in columns)]
-    kinds = [column.statistics.get("cov_type", "") for column in columns]
-    if set(kinds) - {"", "nonrobust"}:
-        yield ["Covariance", *kinds]
-    # Kenward-Roger is named because, unlike the other df methods, it changes the standard errors.
-    if "Kenward-Roger" in (methods := [c.statistics.get("df_method", "") for c in columns]):
-        yield ["Df Method", *methods]
+def _other_names(column: FitColumn) -> list[str]:
+    """What `xname` can rename in a fit, besides its coefficients."""
+    varying = (term for _, term in column.priors.index)
+    return [column.response, *column.groups, *column.absorbed, *varying]
 
 
-def _notes(columns: list[FitColumn]) -> list[str]:
-    """Each note once, preceded by the names of the fits to which it applies."""
-    fits_by_note: dict[str, list[str]] = {}
-    for column in columns:
-        for note in column.notes:
-            fits_by_note.setdefault(note, []).append(column.name)
-    return [f"{', '.join(names)}: {note}" for note, names in fits_by_note.items()]
+def _check_headings(title: str, caption: str, label: str) -> None:
+    if title and caption:
+        raise OptionError("title and caption both head the table. Give only one.")
+    if label and not caption:
+        raise OptionError("LaTeX can refer only to a table with a caption. Give caption= too.")
+    # A label is a key and is never typeset, so it cannot be escaped.
+    if not isinstance(label, str) or not re.fullmatch(r"[\w:.+/-]*", label, re.ASCII):
+        raise OptionError(f"label may have letters, digits and _:.+/- only, not {label!r}.")
+
+
+def _own_notes(notes: Any) -> list[str]:
+    if notes is False or notes is None:
+        return []
+    listed = list(notes) if isinstance(notes, list | tuple) else [notes]
+    if not all(isinstance(note, str) for note in listed):
+        raise OptionError(f"notes must be True, False, text or a list of texts, not {notes!r}.")
+    return listed

@@ -11,6 +11,8 @@ from hierreg.tables.cells import Symbol
 
 # By the name of the results' attribute.
 EXPLAINED = {
+    "rsquared": Symbol("R-squared", "R²"),
+    "rsquared_within": Symbol("R-squared (within)", "R² (within)"),
     "rsquared_marginal": Symbol("R-squared (marginal)", "R² (marginal)"),
     "rsquared_conditional": Symbol("R-squared (conditional)", "R² (conditional)"),
     "icc": Symbol("ICC", "ICC"),
@@ -18,9 +20,9 @@ EXPLAINED = {
 
 
 def read_explained(res: Any) -> dict[str, float]:
-    """Those of the measures that a fit has. Without groups, the marginal R² says it all."""
+    """Those of the measures that a fit has. Those of mixed models need random effects."""
     found = {}
-    for name in EXPLAINED if res.factors else ["rsquared_marginal"]:
+    for name in EXPLAINED if res.factors else ["rsquared", "rsquared_within"]:
         with suppress(AttributeError, OptionError):
             found[name] = getattr(res, name)
     return {name: value for name, value in found.items() if not math.isnan(value)}

@@ -54,14 +54,26 @@ def term_of(name: str) -> str:
     return ":".join(part.expression for part in _split(name))
 
 
+def variables_of(name: str) -> str:
+    """The term of a column without its coding, as ``x:f`` for ``x:C(f)[T.b]``."""
+    return ":".join(part.variable for part in _split(name))
+
+
+def is_dummy(name: str) -> bool:
+    """Whether a column codes a level or a cell, rather than a slope or a part of a spline."""
+    return all(
+        part.level is not None and (part.expression[:2] == "C(" or "(" not in part.expression)
+        for part in _split(name)
+    )
+
+
 def chosen_terms(terms: Any, known: Sequence[str], argument: str = "terms") -> list[str]:
     """Read an argument that names columns or whole terms: one name, a list, or None for all."""
     if terms is None:
         return list(known)
     choices: dict[str, list[str]] = {}
     for name in known:
-        parts = _split(name)
-        for term in {term_of(name), ":".join(part.variable for part in parts)}:
+        for term in dict.fromkeys([term_of(name), variables_of(name)]):
             choices.setdefault(term, []).append(name)
     choices |= {name: [name] for name in known}
     offered, names = list(choices), terms if pd.api.types.is_list_like(terms) else [terms]

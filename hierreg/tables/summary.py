@@ -18,7 +18,7 @@ from hierreg.tables.writers.frame import to_frame
 from hierreg.tables.writers.html import to_html
 from hierreg.tables.writers.latex import to_latex
 from hierreg.tables.writers.markdown import to_markdown
-from hierreg.tables.writers.text import to_text
+from hierreg.tables.writers.text import least_page, to_text
 from hierreg.tables.writers.word import to_word
 
 
@@ -40,14 +40,17 @@ class Summary(Report):
             raise OptionError(f"No title starts with {start!r}. The tables are {titles}.")
         return Summary("", [], tables)
 
-    def as_text(self, width: int = 80) -> str:
+    def as_text(self, width: int | None = None) -> str:
         """Return fixed-width text.
 
         Parameters
         ----------
-        width : int
-            The most columns on a line; a wider table continues in panels below itself.
+        width : int, optional
+            The most columns on a line; a wider table continues in panels below itself. By default
+            80, or up to 120 for a table without a header, such as fits side by side.
         """
+        if width is None:
+            return to_text(self, 80 if self.facts else least_page(self, 80, 120))
         return to_text(self, _checked(width))
 
     def as_latex(self, width: int | None = None, document: bool = False) -> str:

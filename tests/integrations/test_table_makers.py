@@ -2,6 +2,8 @@ import maketables
 import statsmodels.formula.api as smf
 from statsmodels.iolib.summary2 import summary_col
 
+import hierreg
+from hierreg.integrations.maketables import ETable
 from hierreg.integrations.stargazer import Stargazer
 from tests.tables.fits import fit, lasso_fit, panel
 
@@ -39,3 +41,10 @@ def test_maketables():
         assert shows_the_slopes(text)
         assert f"{lasso_fit().params['x']:.3f}" in text
     assert fit().params.index.name is None
+
+
+def test_maketables_shows_absorbed_effects():
+    absorbed = hierreg.ridge("y ~ x", panel(), absorb="g").fit()
+    table = ETable([absorbed, fits()[0]], model_stats=["N", "r2_within"]).df.droplevel(0)
+    assert table.loc["g"].tolist() == ["x", "-"]
+    assert f"{absorbed.rsquared_within:.3f}".rstrip("0") in table.iloc[-1, 0]

@@ -120,7 +120,7 @@ def test_fits_without_a_likelihood_or_residual_sd_show_none():
 
 def test_many_fits_continue_in_even_panels_unless_given_the_width():
     comparison = hierreg.compare([fit()] * 8, stars=True)
-    lines = str(comparison).splitlines()
+    lines = comparison.as_text(80).splitlines()
     assert max(map(len, lines)) <= 80
     assert [line.count("96") for line in lines if line.startswith("Observations")] == [4, 4]
     assert comparison.as_text(160).count("Observations") == 1

@@ -45,6 +45,14 @@ def variance_parts(fit: Fit, purpose: str) -> Floats:
     return np.asarray(np.array([*parts, fit.scale]) / mean_weight)
 
 
+def total_squares(fit: Fit, purpose: str) -> float:
+    """The weighted sum of squares of the response, less any offset, about its mean."""
+    if isinstance(fit.source, Loaded) and fit.source.total_squares is not None:
+        return fit.source.total_squares
+    system = fit.solved(purpose).solution.system
+    return float(np.square(system.reduced.pooled[1:] @ system.response).sum())
+
+
 def conditional_aic(fit: Fit) -> float:
     """-2 log f(y | β̂, δ̂, σ̂²) + 2(df + 1), where df is the trace of dŷ/dy."""
     reduced = fit.solved("The conditional AIC").solution.system.reduced

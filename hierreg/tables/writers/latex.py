@@ -29,8 +29,8 @@ _LONG_SETTINGS = r"\setlength{\LTleft}{0pt}\setlength{\LTpre}{0pt}\setlength{\LT
 # stays whole up to a page's length, so that it can be put into a float.
 _MOST_UNBROKEN_ROWS = 20
 _MOST_ROWS_ON_A_PAGE = 45
-# How many more digits fit on a line in \footnotesize than in \small.
-_FOOTNOTESIZE_GAIN = 1.07
+# How many more digits fit on a line in \footnotesize than in \small, and in \scriptsize again.
+_FOOTNOTESIZE_GAIN, _SCRIPTSIZE_GAIN = 1.07, 1.07
 
 
 def to_latex(report: Report, page: int, document: bool) -> str:
@@ -66,12 +66,16 @@ def _table(table: Table, page: int, long: bool) -> str:
     """Typeset a table. If it is too wide, try a smaller font before wrapping or splitting it."""
     cell_widths = [_width(table.column(j)) for j in range(len(table.columns))]
     parts = column_blocks(table, cell_widths, page, page // 4)
-    is_wide = len(parts) > 1 or parts[0].widths[0] < cell_widths[0]
-    if is_wide:
-        page = int(page * _FOOTNOTESIZE_GAIN)
+    font = ""
+    if len(parts) > 1 or parts[0].widths[0] < cell_widths[0]:
+        font, page = r"\footnotesize", int(page * _FOOTNOTESIZE_GAIN)
         parts = column_blocks(table, cell_widths, page, page // 4)
+    # The smallest type is worth it only if it keeps the table whole.
+    wider = int(page * _SCRIPTSIZE_GAIN)
+    if len(parts) > 1 and len(whole := column_blocks(table, cell_widths, wider, page // 5)) == 1:
+        font, page, parts = r"\scriptsize", wider, whole
     text = "\n\\par\\medskip\n".join("\n".join(_column_block(table, p, page, long)) for p in parts)
-    return f"{{\\footnotesize\n{text}\\par}}" if is_wide else text
+    return f"{{{font}\n{text}\\par}}" if font else text
 
 
 def _width(cells: Sequence[Cell]) -> int:

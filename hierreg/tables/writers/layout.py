@@ -61,6 +61,12 @@ def aligned(cells: Sequence[Cell]) -> list[str]:
     ]
 
 
+def cell_widths(table: Table) -> list[int]:
+    """The width of each column's cells as text, without its heading."""
+    columns = (aligned(table.column(j)) for j in range(len(table.columns)))
+    return [max(map(width, column), default=0) for column in columns]
+
+
 @dataclass(frozen=True)
 class ColumnBlock:
     """The columns of a table that fit side by side, the row labels first, and their widths."""
@@ -78,17 +84,17 @@ class ColumnBlock:
 
 
 def column_blocks(
-    table: Table, cell_widths: Sequence[int], page: int, least_label_width: int
+    table: Table, sizes: Sequence[int], page: int, least_label_width: int
 ) -> list[ColumnBlock]:
     """Split a table into blocks of columns that each fit the page. Each repeats the row labels.
 
     To avoid another block, headings are first wrapped between words. Then the column of row labels
     is narrowed, down to `least_label_width`.
     """
-    others = range(1, len(cell_widths))
-    whole = _measure(table, cell_widths, wrap_headings=False)
+    others = range(1, len(sizes))
+    whole = _measure(table, sizes, wrap_headings=False)
     if whole.extent(whole.columns) > page:
-        whole = _measure(table, cell_widths, wrap_headings=True)
+        whole = _measure(table, sizes, wrap_headings=True)
     label_width = whole.widths[0]
     groups = [list(others)]
     if others and whole.extent(others) > page - min(label_width, least_label_width) - GAP:
@@ -107,7 +113,7 @@ def column_blocks(
     return [ColumnBlock({0: label_width} | {j: whole.widths[j] for j in group}) for group in groups]
 
 
-def _measure(table: Table, cell_widths: Sequence[int], wrap_headings: bool) -> ColumnBlock:
+def _measure(table: Table, sizes: Sequence[int], wrap_headings: bool) -> ColumnBlock:
     """Give each column the width of its cells or of its heading, which may wrap to two lines."""
 
     def heading_width(heading: Cell) -> int:
@@ -117,10 +123,7 @@ def _measure(table: Table, cell_widths: Sequence[int], wrap_headings: bool) -> C
         return min(width(text), _WIDEST_HEADING)
 
     whole = ColumnBlock(
-        {
-            j: max(cell_width, heading_width(table.columns[j]))
-            for j, cell_width in enumerate(cell_widths)
-        }
+        {j: max(cell_width, heading_width(table.columns[j])) for j, cell_width in enumerate(sizes)}
     )
     for span, run in table.runs(whole.columns[1:]):
         whole.widths[run[0]] += max(0, min(width(plain(span)), _WIDEST_HEADING) - whole.extent(run))

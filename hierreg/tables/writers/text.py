@@ -12,6 +12,7 @@ from hierreg.tables.writers.layout import (
     ColumnBlock,
     aligned,
     arrange_facts,
+    cell_widths,
     column_blocks,
     mark_width,
     pad,
@@ -23,15 +24,23 @@ _MOST_STRETCH = 18
 _LEAST_PAGE = 64
 
 
+def least_page(report: Report, usual: int, most: int) -> int:
+    """The `usual` width if the tables fit it whole, and otherwise what they need, up to `most`."""
+    needed = [
+        block.extent(block.columns)
+        for table in report.tables
+        for block in column_blocks(table, cell_widths(table), most, most // 4)
+    ]
+    return max([usual, *needed])
+
+
 def to_text(report: Report, page: int) -> str:
     """Write lines of at most `page` columns."""
     layouts = []
     for table in report.tables:
         texts = [aligned(table.column(j)) for j in range(len(table.columns))]
-        cell_widths = [max(map(width, column), default=0) for column in texts]
-        parts = column_blocks(
-            table, cell_widths, page, least_label_width=page // 4 if table.spans else 4
-        )
+        sizes = [max(map(width, column), default=0) for column in texts]
+        parts = column_blocks(table, sizes, page, least_label_width=page // 4 if table.spans else 4)
         layouts.append((table, texts, parts))
     if not report.facts:
         # Without a header to line up with, a table is only as wide as its contents need.

@@ -11,11 +11,10 @@ from hierreg.tables.cells import Cell, Number, typeset
 from hierreg.tables.model import Report, Row, Table
 from hierreg.tables.writers.layout import (
     ColumnBlock,
-    aligned,
     arrange_facts,
+    cell_widths,
     column_blocks,
     mark_width,
-    width,
 )
 
 # About so many digits of 9-point type fit between margins of an inch, each taking so many points.
@@ -33,8 +32,7 @@ def to_word(report: Report) -> bytes:
         document.facts([[*left, *right] for left, right in pairs])
     for table in report.tables:
         document.paragraph(table.title, bold=True)
-        sizes = [max(map(width, aligned(table.column(j))), default=0) for j in _positions(table)]
-        for i, block in enumerate(column_blocks(table, sizes, _PAGE, _PAGE // 4)):
+        for i, block in enumerate(column_blocks(table, cell_widths(table), _PAGE, _PAGE // 4)):
             # Word joins two tables that have no paragraph between them.
             document.paragraph(" " * bool(i or (report.facts and not table.title)))
             document.table(table, block)
@@ -42,10 +40,6 @@ def to_word(report: Report) -> bytes:
     for note in report.notes:
         document.paragraph(note)
     return document.content()
-
-
-def _positions(table: Table) -> range:
-    return range(len(table.columns))
 
 
 class _Document:
