@@ -129,6 +129,10 @@ class HierarchicalRidge(GroupedModel):
         options = FitOptions(priors, read_method(method, cv), cv, scale)
         read_cov_options(self.sample, options.method, cov_type, cov_kwds, df_method)
         fit = fit_ridge(self.sample, options)
+        if self.sample.encoder.lags:
+            from hierreg.inference.panel.dynamic import check_lagged_response
+
+            check_lagged_response(fit, self.sample)
         uncertainty = Uncertainty.from_options(fit, self.sample, cov_type, cov_kwds, df_method)
         return HierarchicalRidgeResults(self, fit, uncertainty)
 
