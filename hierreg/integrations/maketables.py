@@ -36,7 +36,7 @@ class _Plugin:
         return self._res.__maketables_stat__(key)
 
 
-class ETable(maketables.ETable):  # type: ignore[misc]
+class ETable(maketables.ETable):
     """`maketables.ETable`, with a row for each factor that a hierreg fit absorbs."""
 
     def __init__(self, models: Any, **options: Any) -> None:

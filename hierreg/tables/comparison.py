@@ -34,7 +34,7 @@ def compare(
     title: str = "",
     caption: str = "",
     label: str = "",
-    notes: bool | str | Sequence[str] = True,
+    notes: bool | str | Sequence[str] | None = None,
 ) -> Summary:
     """Set fits side by side in a regression table.
 
@@ -74,9 +74,9 @@ def compare(
         A heading above the table. With a `caption`, LaTeX makes it a numbered float.
     label : str
         The key by which LaTeX refers to a table with a `caption`, such as "tab:main".
-    notes : bool, str or list of str
-        Whether to end with the fits' own notes, such as that one is singular; or notes of your
-        own, in their place.
+    notes : bool, str or list of str, optional
+        Whether to end with the fits' own notes; or notes of your own, in their place. With a
+        preset, the default only says which fits are singular or did not converge.
 
     Returns
     -------
@@ -112,7 +112,10 @@ def compare(
     headings = ["", *(column.name for column in columns)]
     spans = ["", *(labels[column.response] for column in columns)]
     table = Table("", headings, body, spans, sections, layout.note).rounded(decimals)
-    remarks = comparison.notes(chosen) if notes is True else _own_notes(notes)
+    if notes is None or notes is True:
+        remarks = comparison.notes(chosen, in_full=bool(notes) or preset is None)
+    else:
+        remarks = _own_notes(notes)
     return Summary(caption or title, [], [table], remarks, bool(caption), label)
 
 
@@ -133,7 +136,7 @@ def _check_headings(title: str, caption: str, label: str) -> None:
 
 
 def _own_notes(notes: Any) -> list[str]:
-    if notes is False or notes is None:
+    if notes is False:
         return []
     listed = list(notes) if isinstance(notes, list | tuple) else [notes]
     if not all(isinstance(note, str) for note in listed):

@@ -165,11 +165,16 @@ class Comparison:
             rows = [row for name in names for row in _STATISTICS[name](self)]
             yield self._word(heading), [row for row in rows if any(c != "" for c in row[1:])]
 
-    def notes(self, chosen: Sequence[str]) -> list[str]:
-        """Each of the fits' notes once, after the names of the fits to which it applies."""
+    def notes(self, chosen: Sequence[str], in_full: bool) -> list[str]:
+        """Each of the fits' notes once, after the names of the fits to which it applies.
+
+        Unless `in_full`, the advice to the analyst is left out, as it has no place in a paper.
+        """
         fits_by_note: dict[str, list[str]] = {}
         for column in self.columns:
-            for note in column.notes:
+            brief = ["The fit did not converge."] * (not column.statistics.get("converged", True))
+            brief += ["The fit is singular."] * bool(column.statistics.get("singular"))
+            for note in column.notes if in_full else brief:
                 fits_by_note.setdefault(note, []).append(column.name)
         notes = [f"{', '.join(names)}: {note}" for note, names in fits_by_note.items()]
         has_gaps = len(self._comparable) > 1 and bool({"llf", "aic", "bic"}.intersection(chosen))

@@ -90,6 +90,13 @@ def test_presets_use_their_fields_words_and_stars(fits):
     assert "Prior" not in mixed
 
 
+def test_a_preset_notes_a_singular_fit_but_gives_no_advice():
+    singular = hierreg.ridge(f"{SLOPES} | firm", DATA).fit()
+    assert hierreg.compare([singular], preset="mixed").notes == ["(1): The fit is singular."]
+    in_full = hierreg.compare([singular], preset="mixed", notes=True).notes
+    assert in_full == [f"(1): {note}" for note in singular.notes]
+
+
 def test_a_caption_makes_a_float_and_stays_text(fits):
     latex = hierreg.compare(fits[:1], caption="R&D", label="tab:a_1", notes="5% sample").as_latex()
     assert r"\caption{R\&D}\label{tab:a_1}" in latex

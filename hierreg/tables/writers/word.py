@@ -15,10 +15,13 @@ from hierreg.tables.writers.layout import (
     cell_widths,
     column_blocks,
     mark_width,
+    width,
 )
 
-# About so many digits of 9-point type fit between margins of an inch, each taking so many points.
-_PAGE, _POINTS_PER_DIGIT = 96, 4.85
+# About so many digits of 9-point type fit between margins of an inch.
+_PAGE = 96
+# In points.
+_TEXT_WIDTH, _MOST_PER_DIGIT = 468, 8
 
 
 def to_word(report: Report) -> bytes:
@@ -85,6 +88,7 @@ class _Document:
             for cell, j, room in zip(cells, block.columns, marks, strict=True):
                 content = row[j]
                 padding = room - len(content.mark if isinstance(content, Number) else "")
+                padding = min(padding, block.widths[j] - width(typeset(content)))
                 self._write(cell, content, "RIGHT" if j else "LEFT", padding)
             self._rule(cells, rules)
 
@@ -106,15 +110,17 @@ class _Document:
     def _new_table(self, sizes: Sequence[int]) -> Any:
         grid = self._document.add_table(0, len(sizes))
         grid.autofit = False
+        # Spare room is shared out, so that no number wraps if the reader's font is a wider one.
+        per_digit = min(_TEXT_WIDTH / sum(size + 2 for size in sizes), _MOST_PER_DIGIT)
         for column, size in zip(grid.columns, sizes, strict=True):
-            column.width = self._points((size + 2) * _POINTS_PER_DIGIT + 2)
+            column.width = self._points((size + 2) * per_digit)
         return grid
 
     def _write(self, cell: Any, content: Cell, side: str, padding: int = 0) -> Any:
         """Put text into a cell. The `padding` keeps a column's last digits in line."""
         paragraph, text = cell.paragraphs[0], typeset(content)
         paragraph.alignment = getattr(self._docx.enum.text.WD_ALIGN_PARAGRAPH, side)
-        if padding and text:
+        if padding > 0 and text:
             paragraph.paragraph_format.right_indent = self._points(4.5 * padding)
         return paragraph.add_run(text)
 
