@@ -185,14 +185,16 @@ class Uncertainty:
 
     def joint_test(self, contrasts: Floats, values: Floats) -> tuple[float, int, float, float]:
         """Test (m, p) `contrasts` @ β = (m,) `values`: F, its two df, and the p-value."""
-        from scipy.special import fdtrc
+        from scipy.special import chdtrc, fdtrc
 
         self.estimator.check_joint_test(contrasts)
         statistic, weights = self.wald(contrasts, values)
         rank, estimate = len(weights), self.estimator.estimate
         factor, df = (1.0, float(estimate.df(weights)[0])) if rank == 1 else estimate.joint(weights)
         statistic *= factor / rank
-        return statistic, rank, df, float(fdtrc(rank, df, statistic))
+        # F's tail is not computed well on the huge or infinite df that a known σ² can give.
+        pvalue = chdtrc(rank, rank * statistic) if df > 1e10 else fdtrc(rank, df, statistic)
+        return statistic, rank, df, float(pvalue)
 
     @property
     def notes(self) -> list[str]:

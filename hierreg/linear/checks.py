@@ -160,14 +160,12 @@ def _check_resolution(design: Design, system: System, specification: Specificati
 def _check_groups(design: Design, system: System, specification: Specification, k: int) -> None:
     """Refuse a factor whose variance cannot be told from β, the noise or another factor's."""
     factor, n_groups = design.factors[k], system.reduced.n_groups
-    # Beside correlated noise, a factor of single rows is independent measurement error.
-    correlated = system.reduced.linked is not None
     if n_groups[k] == 1:
         raise DataError(
             f"{factor.name!r} has only one group, so the variance between groups cannot be "
             "estimated. Remove the factor."
         )
-    if n_groups[k] == system.reduced.nobs and specification.known_scale is None and not correlated:
+    if n_groups[k] == system.reduced.nobs and specification.known_scale is None:
         raise DataError(
             f"{factor.name!r} has one row per group, so its deviations cannot be told from the "
             "noise. Remove the factor, since the noise already stands for it, or group by a unit "

@@ -13,6 +13,8 @@ KNOWN_SCALE = "A known scale"
 PREDICTION_ERROR = "choosing the penalties by gcv, loo, logo or cv"
 LASSO = "the lasso"
 PATH = "a path"
+BIAS_VARIANCE = "bias_variance"
+SAVED_MODEL = "model.save, which keeps no rows"
 ABSORB = "absorb="
 _AS_FACTOR = "Write the factor as (1 | firm), and fit with lambda_delta={'firm': 0}."
 
@@ -21,6 +23,8 @@ REFUSED: dict[tuple[str, str], str] = {
     (NOISE, PREDICTION_ERROR): "Use method='reml' or 'ml', which estimate the noise too.",
     (NOISE, LASSO): "Use hierreg.ridge, or leave the noise independent.",
     (NOISE, PATH): "Call fit with each penalty, which estimates the noise beside it.",
+    (NOISE, BIAS_VARIANCE): "Use res.bootstrap(conditional=True), or res.simulate and refits.",
+    (NOISE, SAVED_MODEL): "Save a fit with res.save(path).",
     (KNOWN_SCALE, PREDICTION_ERROR): "Use method='reml' or 'ml', or leave scale out.",
     (UNEQUAL_NOISE, KNOWN_SCALE): "Leave scale out, or give all the variances as weights=1/v.",
     (NOISE, ABSORB): _AS_FACTOR,

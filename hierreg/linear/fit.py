@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from hierreg.criteria.protocol import Criterion
 from hierreg.data.design import Design
 from hierreg.linear.absorbed import AbsorbedPart
 from hierreg.linear.sample import needs_rows
+from hierreg.optimize.objective import FixedRows, Objective
 from hierreg.optimize.parameters import ParameterSpace, Theta
 from hierreg.optimize.search import SearchRecord
 from hierreg.pls.edf import EffectiveDf, effective_df
@@ -126,6 +127,23 @@ class Solved:
     noise: Noise | None = None
     noise_rows: NoiseRows | None = None
 
+    def objective(self, criterion: Criterion, space: ParameterSpace | None = None) -> Objective:
+        """A criterion as a function of all that was estimated, with the noise starting as fitted.
+
+        `space` has other priors on the same `system`; by default the fit's own.
+        """
+        if self.noise is None or self.noise_rows is None:
+            return FixedRows(space or self.space, criterion)
+        from hierreg.linear.noise.objective import Deviance, NoiseObjective
+
+        deviance = cast(Deviance, criterion)
+        return NoiseObjective(space or self.space, deviance, self.noise_rows, self.noise)
+
+    @property
+    def unwhitened(self) -> System:
+        """The fit's system, but on the weighted rows as they are before any whitening."""
+        return self.noise_rows.unwhitened_system if self.noise_rows else self.solution.system
+
     @cached_property
     def posterior(self) -> Posterior:
         """The joint covariance of (β, δ), divided by σ²."""
@@ -211,6 +229,11 @@ class Fit:
     def converged(self) -> bool:
         """Whether the search reached an optimum; True if there was nothing to search for."""
         return self.search is None or self.search.converged
+
+    @property
+    def is_correlated(self) -> bool:
+        """Whether the noise is correlated within the units of a panel."""
+        return self.noise is not None and self.noise.kind != "independent"
 
     def solved(self, purpose: str) -> Solved:
         """The factorisation, or an error saying that `purpose` needs it."""

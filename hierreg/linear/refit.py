@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from hierreg.linear.driver import fit_by_criterion, fit_problem
 from hierreg.linear.fit import Fit
 from hierreg.linear.given_variances import self_consistent_fits
 from hierreg.linear.problem import Problem
-from hierreg.linear.sample import Sample
+from hierreg.linear.sample import Sample, cells_only
 from hierreg.optimize.parameters import ParameterSpace, Theta
 from hierreg.pls.prior import Prior
 from hierreg.priors import Specification
@@ -44,6 +45,14 @@ def refit(
         message = "In a refit, the search for the penalties stopped short of an optimum."
         warnings.warn(message, ConvergenceWarning, stacklevel=4)
     return new
+
+
+def holding_noise(fit: Fit, sample: Sample) -> Sample:
+    """The sample for refits that keep the fit's noise structure as it is: the whitened rows."""
+    if fit.noise is None:
+        return sample
+    encoder = replace(sample.encoder, noise="independent", noise_by=None)
+    return cells_only(encoder, fit.solved("A refit").solution.system.reduced)
 
 
 def by_method(fit: Fit, sample: Sample, method: str) -> Fit:

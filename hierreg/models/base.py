@@ -190,6 +190,7 @@ class GroupedModel:
         path : str or path-like
         """
         refuse_absorbed(self.sample.encoder.design, "Saving before a fit", "Save its results.")
+        combinations.check_combination(self.sample.encoder, [combinations.SAVED_MODEL])
         files.write(path, files.SavedModel(self.sample, self._is_lasso))
 
     @classmethod

@@ -24,6 +24,7 @@ from hierreg.inference.resampling.replicates import check_count, generator_for
 from hierreg.l1.fit import LassoProblem, specify_lasso, warn_unless_converged
 from hierreg.l1.path import LassoPath
 from hierreg.l1.system import LassoSolution
+from hierreg.linear import combinations
 from hierreg.linear.fit import Coefficients
 from hierreg.linear.path_grid import default_lambdas, read_lambdas, read_over
 from hierreg.linear.sample import cells_only
@@ -86,6 +87,7 @@ def bias_variance(
     if not isinstance(results, AnyResults):
         raise OptionError(f"results must be what `fit` returns, not {type(results).__name__}.")
     sample = results.model.sample
+    combinations.check_combination(sample.encoder, [combinations.BIAS_VARIANCE])
     if over is not None:
         over = read_over(sample.encoder.design, over)
     elif lambdas is not None:

@@ -64,7 +64,8 @@ class DenseProducts(SchurProducts):
         lower, _, explained = cholesky.schur_inverse
         gram = dense.T @ (explained[:, None] * dense - 2 * (lower @ dense))
         gram -= scaled.T @ (scaled + 2 * other)
-        return np.asarray(self._chain.gram(weights[:n_chain]) + (gram + gram.T) / 2)
+        own = self._chain.gram(weights[:n_chain]) if n_chain else 0
+        return np.asarray(own + (gram + gram.T) / 2)
 
     def _traces(self) -> Floats:
         traces, chain = self._traces_with_dense(), self._traces_within_chain()

@@ -31,6 +31,17 @@ def cell_values(
     return values, reduced.remainder @ weights
 
 
+def linked_residuals(solution: Solution) -> Floats:
+    """(n,): the weighted residuals of the data rows behind `Reduced.linked`, before mixing."""
+    linked = solution.system.reduced.linked
+    assert linked is not None
+    residuals = solution.targets[:, 0] @ linked.values
+    for k, (columns, codes) in enumerate(zip(solution.system.columns, linked.codes, strict=True)):
+        deviations = (solution.cov_factors[k] @ solution.u[k]).take(codes, axis=1)
+        residuals -= np.einsum("qn,qn->n", columns.T @ linked.values, deviations)
+    return np.asarray(residuals)
+
+
 def cell_residuals(solution: Solution) -> tuple[Floats, Floats]:
     """The weighted residuals y - Xβ̂ - Zδ̂, in the shapes of `cell_values`."""
     pairs = zip(solution.cov_factors, solution.u, strict=True)

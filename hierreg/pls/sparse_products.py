@@ -71,6 +71,8 @@ class GroupwiseMap:
         sizes = map(mul, map(len, self._matrices), self._n_groups)
         *starts, width = accumulate(sizes, initial=0)
         factors = zip(self._matrices, self._n_groups, starts, strict=True)
+        if not width:
+            return sparse.csr_array((0, 0))
         return sparse.csr_array(sparse.vstack([groupwise_rows(*each, width) for each in factors]))
 
     def times(self, columns: Floats) -> Floats:

@@ -10,9 +10,10 @@ import pandas as pd
 from hierreg.arrays import Floats
 from hierreg.formula.lookup import factor_position
 from hierreg.results.leave_one_out import LeaveOneOut
+from hierreg.results.noise import NoiseResults
 
 
-class Diagnostics(LeaveOneOut):
+class Diagnostics(LeaveOneOut, NoiseResults):
     """Studentised residuals, and the influence of rows and groups, at the fitted penalties."""
 
     @property
@@ -20,15 +21,17 @@ class Diagnostics(LeaveOneOut):
         """The residuals over their standard errors, σ̂√((1 - leverage)/weight).
 
         NaN for a row that alone determines an unpenalised coefficient, and for an exact fit.
+        Under a noise structure the residuals are whitened first.
         """
-        weights = self._model.sample.rows("resid_studentized").weights
-        precision = (1 if weights is None else weights) / (self.scale or np.nan)
-        return self.resid_loo * np.sqrt((1 - self._leverage) * precision)
+        self._model.sample.rows("resid_studentized")
+        return self.resid_whitened / np.sqrt(self._complement)
 
     @property
     def resid_studentized_external(self) -> pd.Series:
         """As `resid_studentized`, with σ² estimated without the row itself."""
         studentized, solution = self.resid_studentized, self._fit.solved("A residual").solution
+        if self._fit.specification.known_scale is not None:
+            return studentized
         n_left = solution.n_free(True) - 1
         others = (solution.penalised_rss / (self.scale or np.nan) - studentized**2).clip(lower=0)
         return studentized / np.sqrt(others / (n_left or np.nan))
@@ -36,9 +39,8 @@ class Diagnostics(LeaveOneOut):
     @property
     def cooks_distance(self) -> pd.Series:
         """How far β and δ move without each row: the squared Mahalanobis distance over `edf`."""
-        weights = self._model.sample.rows("cooks_distance").weights
-        precision = (1 if weights is None else weights) / (self.scale * self.edf or np.nan)
-        return self.resid_loo**2 * (self._leverage * precision)
+        self._model.sample.rows("cooks_distance")
+        return (self.resid_whitened / self._complement) ** 2 * self._leverage / (self.edf or np.nan)
 
     def group_cooks_distance(self, factor: str | None = None) -> pd.Series:
         """Return how far β moves without each group, under the model's covariance.

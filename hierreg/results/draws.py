@@ -43,6 +43,9 @@ class Bootstrap(Printable):
     original_params, original_bse, original_variances : pandas.Series
         The estimates from the data themselves. The standard errors are computed as in `tvalues`.
     notes : tuple of str
+    noise_params : pandas.DataFrame
+        The parameters of a noise structure, if the model has one.
+    original_noise_params : pandas.Series
     """
 
     kind: str
@@ -54,6 +57,8 @@ class Bootstrap(Printable):
     original_bse: pd.Series
     original_variances: pd.Series
     notes: tuple[str, ...]
+    noise_params: pd.DataFrame
+    original_noise_params: pd.Series
 
     @property
     def n_failed(self) -> int:
@@ -88,13 +93,27 @@ class Bootstrap(Printable):
         """Return percentile intervals for `variances`, in the columns 0 and 1."""
         return _percentiles(self.variances, alpha)
 
+    def noise_conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return percentile intervals for `noise_params`, in the columns 0 and 1."""
+        return _percentiles(self.noise_params, alpha)
+
     def summary(self, alpha: float = 0.05) -> Summary:
-        """Return a report with the intervals of `conf_int` and `variances_conf_int`."""
-        tables = []
-        for title, draws, original, bounds in [
-            ("Global coefficients", self.params, self.original_params, self.conf_int(alpha)),
-            ("Variances", self.variances, self.original_variances, self.variances_conf_int(alpha)),
-        ]:
+        """Return a report with the estimates and their intervals."""
+        tables, parts = (
+            [],
+            [
+                ("Global coefficients", self.params, self.original_params, self.conf_int(alpha)),
+                (
+                    "Variances",
+                    self.variances,
+                    self.original_variances,
+                    self.variances_conf_int(alpha),
+                ),
+            ],
+        )
+        if len(noise := self.original_noise_params):
+            parts.append(("Noise", self.noise_params, noise, self.noise_conf_int(alpha)))
+        for title, draws, original, bounds in parts:
             numbers = np.column_stack([original, draws.mean(), draws.std(), bounds])
             rows: list[list[Cell]] = [
                 [": ".join(key) if isinstance(key, tuple) else label(key), *evenly(row, 4, row[2])]

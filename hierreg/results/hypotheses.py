@@ -67,8 +67,10 @@ class Hypotheses(RidgeCore):
         constraints = read_constraints(self._fit.design.exog_names, r_matrix)
         if not self._coefficients.estimability.testable(constraints[0]).all():
             return ContrastResults(F=math.nan, df_num=len(constraints[0]), df_denom=math.nan)
-        statistic, df_num, df_denom, _ = self._uncertainty.joint_test(*constraints)
-        return ContrastResults(F=statistic, df_num=df_num, df_denom=df_denom)
+        statistic, df_num, df_denom, pvalue = self._uncertainty.joint_test(*constraints)
+        test = ContrastResults(F=statistic, df_num=df_num, df_denom=df_denom)
+        test.pvalue = np.float64(pvalue)  # Its own is NaN on infinite degrees of freedom.
+        return test
 
     def wald_test(
         self, r_matrix: Any, *, use_f: bool = True, scalar: bool = True

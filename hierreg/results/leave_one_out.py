@@ -9,6 +9,7 @@ import pandas as pd
 
 from hierreg.arrays import Floats
 from hierreg.criteria.prediction_error import UNPREDICTABLE
+from hierreg.errors import OptionError
 from hierreg.inference.prediction.combinations import row_variance
 from hierreg.linear.criteria import leave_group_out
 from hierreg.results.base import NoSingleFactorError, by_used_row
@@ -20,7 +21,10 @@ class LeaveOneOut(RidgeCore):
 
     @property
     def leverage(self) -> pd.Series:
-        """The hat matrix's diagonal: each row's weight in its own fitted value."""
+        """The hat matrix's diagonal: each row's weight in its own fitted value.
+
+        Under a noise structure it is that of the whitened rows.
+        """
         return by_used_row(self._leverage, self._model.sample.rows("leverage"))
 
     @property
@@ -30,9 +34,18 @@ class LeaveOneOut(RidgeCore):
         It is not weighted, and NaN for a row that alone determines an unpenalised coefficient.
         """
         # Without rows, this raises an error that names resid_loo rather than the leverage.
-        self._model.sample.rows("resid_loo")
+        rows = self._model.sample.rows("resid_loo")
+        if self._fit.noise is None:
+            return self.resid / self._complement
+        from hierreg.inference.diagnostics.whitened import deleted_residuals
+
+        return by_used_row(deleted_residuals(self._fit, rows), rows)
+
+    @property
+    def _complement(self) -> Floats:
+        """(n,): one less the leverage, or NaN where that is zero."""
         complement = 1 - self._leverage
-        return self.resid / np.where(complement > UNPREDICTABLE, complement, np.nan)
+        return np.where(complement > UNPREDICTABLE, complement, np.nan)
 
     @property
     def loo(self) -> float:
@@ -50,6 +63,8 @@ class LeaveOneOut(RidgeCore):
         """
         if not self._factors:
             raise NoSingleFactorError("The model has no groups to leave out; see `loo`.")
+        if self._fit.noise is not None:
+            raise OptionError("logo is not offered with a noise structure; see `loo` and `aic`.")
         criterion = leave_group_out(self._model.sample)
         return criterion.errors(self._fit.solved("logo").solution).mean
 
@@ -57,5 +72,9 @@ class LeaveOneOut(RidgeCore):
     def _leverage(self) -> Floats:
         """The (n,) diagonal of the hat matrix."""
         rows = self._model.sample.rows("leverage")
+        if self._fit.noise is not None:
+            from hierreg.inference.diagnostics.whitened import whitened_leverage
+
+            return np.minimum(whitened_leverage(self._fit, rows), 1)
         variances = row_variance(self._fit, rows)
         return np.minimum(variances if rows.weights is None else variances * rows.weights, 1)

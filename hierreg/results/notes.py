@@ -37,6 +37,7 @@ def ridge_notes(uncertainty: Uncertainty, asked: Design) -> list[str]:
         *_on_lost_deviations(asked, fit.design),
         *_on_exact_fit(fit),
         *_on_search(fit),
+        *_on_noise(fit),
         *_on_approximation(fit),
         *_on_unpenalised_deviations(fit),
         *uncertainty.notes,
@@ -103,6 +104,27 @@ def _on_approximation(fit: Fit) -> Iterator[str]:
             "log-likelihood, edf and the groups' errors come from seeded random probes. Estimates "
             "are the same in every run, and within about a tenth of a standard error of exact ones."
         )
+
+
+def _on_noise(fit: Fit) -> Iterator[str]:
+    if (noise := fit.noise) is None:
+        return
+    if noise.rho > 0.999:
+        yield (
+            "rho is all but 1, so the noise is like a random walk. The slopes hold, but sigma and "
+            "the intercepts are barely determined. Consider a model of the changes, with diff()."
+        )
+    if noise.variances.min() < 1e-6 * np.median(noise.variances):
+        yield "A noise variance is all but zero, so the fit passes through some of the rows."
+    if not noise.paired.all():
+        yield "Some pairs of times occur in no unit, so their correlations are NaN."
+    for factor in fit.design.factors:
+        if factor.name in noise.includes:
+            yield (
+                f"Unstructured noise already includes any variance of {factor.name!r} in the "
+                "intercept or in a function of time, so that is held at zero. Leave those terms "
+                "out, or use noise='ar1' to estimate them."
+            )
 
 
 def _on_search(fit: Fit) -> Iterator[str]:

@@ -138,6 +138,8 @@ class PanelMethods(RidgeCore):
         k = factor_position(self._fit.design, factor)
         statistic, df = hausman(self._fit, self._model.sample, k)
         note = "It assumes independent errors of equal variance; mundlak_test() is robust."
+        if self._fit.noise is not None:
+            note = "It takes the fitted noise structure as true; mundlak_test() is robust."
         pvalue, null = float(chdtrc(df, statistic)), self._null_of_no_correlation(k)
         return SpecificationTest(
             "Hausman test", null, statistic, pvalue, df, f"chi2({df})", notes=(note,)
@@ -202,7 +204,9 @@ class PanelMethods(RidgeCore):
         }
         params, bse = (pd.DataFrame({n: pair[j] for n, pair in columns.items()}) for j in (0, 1))
         notes = []
-        if self.cov_type == "nonrobust":
+        if self._fit.noise is not None:
+            notes.append("The pooled and within estimates each have this fit's noise structure.")
+        elif self.cov_type == "nonrobust":
             notes.append(
                 "The pooled and within standard errors assume independent errors, and are often "
                 "far too small. Fit with cov_type='cluster' for robust ones."

@@ -175,6 +175,8 @@ class RidgeReporting(ResidualAutocorrelation, SharedReporting[FactorResults]):
             estimates=read_estimates(self, alpha),
             estimated=estimated,
             searched=self.search is not None,
+            noise=fit.noise,
+            known_scale=fit.specification.known_scale is not None,
             n_clusters=self._uncertainty.n_clusters,
             explained=read_explained(self),
             autocorrelation=self._uncertainty.autocorrelation,

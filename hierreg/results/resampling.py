@@ -16,13 +16,14 @@ from hierreg.formula.lookup import choices_by_factor, find_groups
 from hierreg.inference.prediction.combinations import group_sums, mask_groups
 from hierreg.inference.prediction.intervals import check_alpha
 from hierreg.optimize.parameters import BETA, Component
-from hierreg.results.core import RidgeCore, product_index
+from hierreg.results.core import product_index
+from hierreg.results.noise import NoiseResults
 
 if TYPE_CHECKING:
     from hierreg.results.draws import Bootstrap, PosteriorDraws
 
 
-class Resampling(RidgeCore):
+class Resampling(NoiseResults):
     """Posterior draws, bootstraps, and intervals for the variances."""
 
     def sample_posterior(
@@ -164,7 +165,9 @@ class Resampling(RidgeCore):
         ]
         bounds = {key: profiles.interval(*key) for key in dict.fromkeys(keys)}
         given = any(prior.proper_cov_factor.any() for prior in fit.specification.given)
-        if given and self.method == "reml" and not fit.specification.depends_on_scale:
+        if fit.specification.known_scale is not None:
+            noise = [self.scale, self.scale]
+        elif given and self.method == "reml" and not fit.specification.depends_on_scale:
             df = self._uncertainty.estimator.model_based.scale_df
             noise = [self.scale * df / chdtri(df, tail) for tail in (alpha / 2, 1 - alpha / 2)]
         else:
@@ -191,7 +194,7 @@ class Resampling(RidgeCore):
         from hierreg.inference.resampling.refitter import plug_in_errors, unpack
         from hierreg.results.draws import Bootstrap
 
-        scale, beta, errors, of_beta, covariances = unpack(self._fit.design, rows)
+        scale, beta, errors, of_beta, covariances, noise = unpack(self._fit.design, rows)
         relative = [*(part.diagonal(axis1=1, axis2=2) for part in covariances), of_beta]
         variances = [scale * relative[c.block][:, j] for c, j in self._estimated_variances.values()]
         correlations = {}
@@ -232,4 +235,6 @@ class Resampling(RidgeCore):
             pd.Series(mask(plug_in_errors(self._fit)), terms.view()),
             pd.Series(original, self._variance_index),
             tuple(notes),
+            pd.DataFrame(noise, columns=self.noise_params.index),
+            self.noise_params,
         )

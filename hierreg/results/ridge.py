@@ -7,7 +7,6 @@ from hierreg.results.diagnostics import Diagnostics
 from hierreg.results.hypotheses import Hypotheses
 from hierreg.results.intervals import Intervals
 from hierreg.results.model_choice import ModelChoice
-from hierreg.results.noise import NoiseResults
 from hierreg.results.panel import PanelMethods
 from hierreg.results.reporting import RidgeReporting
 from hierreg.results.resampling import Resampling
@@ -22,7 +21,6 @@ class HierarchicalRidgeResults(
     Intervals,
     PanelMethods,
     ModelChoice,
-    NoiseResults,
     Resampling,
     Simulation,
     Diagnostics,

@@ -78,6 +78,7 @@ def write_encoder(encoder: Encoder) -> State:
         },
         "lags": [_write_lag(lag) for lag in encoder.lags],
         "panel": encoder.panel and _write_panel(encoder.panel),
+        "noise": encoder.noise,
         "noise_by": encoder.noise_by and pack([encoder.noise_by.column, encoder.noise_by.labels]),
     }
 
@@ -148,6 +149,7 @@ def _read_encoder(state: State, namespace: Any) -> Encoder:
         ),
         lags=tuple(_read_lag(lag, namespace) for lag in state.get("lags", [])),
         panel=_read_panel(state["panel"]) if state.get("panel") else None,
+        noise=state.get("noise", "independent"),
         noise_by=NoiseGroups(*unpack(state["noise_by"])) if state.get("noise_by") else None,
     )
 

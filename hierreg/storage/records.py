@@ -11,6 +11,7 @@ from hierreg.errors import OptionError
 from hierreg.inference.diagnostics.explained_variance import total_squares, variance_parts
 from hierreg.linear.absorbed import AbsorbedPart, Effects
 from hierreg.linear.fit import Coefficients, Fit, Loaded
+from hierreg.linear.noise.parameters import Noise
 from hierreg.optimize.parameters import Component
 from hierreg.optimize.search import SearchRecord
 from hierreg.pls.edf import EffectiveDf
@@ -92,6 +93,8 @@ def write_fit(fit: Fit) -> State:
         "given": write_priors(specification.given),
         "estimated": [[c.block, c.terms, c.correlated] for c in specification.components],
         "prior_mean": specification.prior_mean,
+        "known_scale": specification.known_scale,
+        "noise": fit.noise and _write_noise(fit.noise),
         "search": fit.search and _write_search(fit.search),
         "edf": [fit.edf_parts.beta, fit.edf_parts.deviations, fit.edf_parts.groups],
         "posterior": write_posterior(fit.posterior),
@@ -125,8 +128,10 @@ def read_fit(state: State, coefficients: Coefficients) -> Fit:
                 Component(k, tuple(terms), full) for k, terms, full in state["estimated"]
             ),
             prior_mean=state["prior_mean"],
+            known_scale=state.get("known_scale"),
         ),
         search=search and _read_search(search),
+        noise=_read_noise(state["noise"]) if state.get("noise") else None,
         source=Loaded(
             read_posterior(state["posterior"], coefficients.design.n_exog),
             EffectiveDf(beta, deviations, groups, absorbed.rank if absorbed else 0),
@@ -135,6 +140,22 @@ def read_fit(state: State, coefficients: Coefficients) -> Fit:
             state.get("total_squares"),
         ),
     )
+
+
+def _write_noise(noise: Noise) -> State:
+    return {
+        "kind": noise.kind,
+        "periods": noise.periods,
+        "counts": noise.counts,
+        "paired": noise.paired,
+        "scalars": noise.scalars,
+        "includes": noise.includes,
+    }
+
+
+def _read_noise(state: State) -> Noise:
+    arrays = (state[key] for key in ("periods", "counts", "paired", "scalars"))
+    return replace(Noise(state["kind"], *arrays), includes=tuple(state["includes"]))
 
 
 def _write_search(search: SearchRecord) -> State:

@@ -9,12 +9,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hierreg.inference.diagnostics.autocorrelation import Autocorrelation
+from hierreg.linear.noise.parameters import Noise
 from hierreg.optimize.parameters import BETA
 from hierreg.tables.cells import count, fixed, significant
 from hierreg.tables.estimates import Estimates, estimates_table
 from hierreg.tables.explained import EXPLAINED
 from hierreg.tables.group_tables import group_tables
 from hierreg.tables.model import Fact, Row, Table
+from hierreg.tables.noise import noise_facts, noise_tables
 from hierreg.tables.records import FitRecord, SummaryRecord
 from hierreg.tables.summary import Summary
 from hierreg.tables.summary_options import SummaryOptions
@@ -33,6 +35,10 @@ class RidgeSummaryRecord(SummaryRecord):
         For each row of `prior_variances`, whether that variance was estimated.
     searched : bool
         Whether any variance was.
+    noise : Noise or None
+        The noise structure.
+    known_scale : bool
+        Whether σ² was given.
     n_clusters : int or None
         The number of clusters of a cluster-robust covariance.
     explained : mapping of str to float
@@ -47,6 +53,8 @@ class RidgeSummaryRecord(SummaryRecord):
     estimated: Sequence[bool]
     searched: bool
     n_clusters: int | None
+    noise: Noise | None
+    known_scale: bool
     explained: Mapping[str, float]
     autocorrelation: Autocorrelation | None
     method: str
@@ -65,6 +73,7 @@ def summarise(record: RidgeSummaryRecord, title: str | None, options: SummaryOpt
         data_facts,
         _method_facts,
         _covariance_facts,
+        _noise_facts,
         residual_facts,
         _autocorrelation_facts,
         _explained_facts,
@@ -74,6 +83,7 @@ def summarise(record: RidgeSummaryRecord, title: str | None, options: SummaryOpt
         _global_table,
         _prior_table,
         _correlation_tables,
+        _noise_tables,
         _group_tables,
     ]
     return assemble(record, "Ridge", title, options, facts, tables)
@@ -104,6 +114,15 @@ def _autocorrelation_facts(record: RidgeSummaryRecord, options: SummaryOptions) 
     is_whitened = record.fit.sample.encoder.noise != "independent"
     name = "Autocorr. (whitened)" if is_whitened else "Residual autocorr."
     return [(name, fixed(record.autocorrelation.value, 2))]
+
+
+def _noise_facts(record: RidgeSummaryRecord, options: SummaryOptions) -> list[Fact]:
+    facts = noise_facts(record.noise, record.fit.sample.encoder)
+    return [*facts, ("Scale", f"{record.scale:g} (known)")] if record.known_scale else facts
+
+
+def _noise_tables(record: RidgeSummaryRecord, options: SummaryOptions) -> list[Table]:
+    return noise_tables(record.noise, record.fit.sample.encoder, record.scale, options.digits)
 
 
 def _likelihood_facts(record: RidgeSummaryRecord, options: SummaryOptions) -> list[Fact]:

@@ -42,7 +42,10 @@ class ClusterRobust(CovType):
         """Refuse clusters that are missing or cannot be read."""
         factors = [factor.name for factor in sample.encoder.design.factors]
         groups = cov_kwds.get("groups")
-        if groups is None and not factors and not sample.encoder.design.absorbed:
+        has_default = (
+            factors or sample.encoder.design.absorbed or sample.encoder.noise != "independent"
+        )
+        if groups is None and not has_default:
             raise OptionError(
                 "The model has no groups to cluster by. Name the clusters, as in "
                 "cov_kwds={'groups': 'firm'}."

@@ -13,7 +13,11 @@ from hierreg.inference.df.estimate import CovarianceEstimate
 from hierreg.inference.df.kenward_roger import KenwardRoger
 from hierreg.inference.df.lowered import LoweredSatterthwaite
 from hierreg.inference.df.residual import has_known_penalties
-from hierreg.inference.df.satterthwaite import Satterthwaite, has_estimated_variances
+from hierreg.inference.df.satterthwaite import (
+    Satterthwaite,
+    has_estimated_covariance,
+    has_estimated_variances,
+)
 from hierreg.linear.sample import Sample
 from hierreg.optimize.parameters import BETA
 
@@ -50,7 +54,7 @@ class Nonrobust(CovType):
     def _kenward_roger(self) -> KenwardRoger | None:
         """That method, where it was asked for or is the default."""
         fit, asked = self.fit, self.asked_df_method
-        if fit.method != "reml" or not has_estimated_variances(fit):
+        if fit.method != "reml" or not has_estimated_covariance(fit):
             return None
         if asked is None:
             return KenwardRoger.if_material(fit)
@@ -68,11 +72,15 @@ class Nonrobust(CovType):
 
     @cached_property
     def df_method(self) -> str:
-        """The method's name, or "residual" where the t distribution is exact."""
+        """The method's name, or "residual" or "normal" where the t or normal is exact."""
         if self._kenward_roger:
             return KenwardRoger.df_method
         fit = self.fit
-        if has_estimated_variances(fit) or (has_known_penalties(fit) and fit.method != "ml"):
+        if has_estimated_covariance(fit):
+            return Satterthwaite.df_method
+        if fit.specification.known_scale is not None:
+            return "normal"
+        if has_known_penalties(fit) and fit.method != "ml":
             return Satterthwaite.df_method
         return "residual"
 

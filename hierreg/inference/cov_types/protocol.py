@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from hierreg.arrays import Floats
 from hierreg.inference.df.estimate import CovarianceEstimate
-from hierreg.inference.df.satterthwaite import Satterthwaite, has_estimated_variances
+from hierreg.inference.df.satterthwaite import Satterthwaite, has_estimated_covariance
 from hierreg.linear.fit import Fit
 from hierreg.linear.sample import Sample
 
@@ -89,7 +89,9 @@ class CovType(ABC):
     @cached_property
     def df_noise(self) -> float:
         """The degrees of freedom of a variance that rests on σ̂² alone."""
-        if has_estimated_variances(self.fit):
+        if self.fit.specification.known_scale is not None:
+            return float("inf")
+        if has_estimated_covariance(self.fit):
             return self.fit.coefficients.nobs - self.fit.edf_parts.total
         return self.model_based.n_free
 

@@ -5,6 +5,7 @@ Read in this order:
 - `estimate` says what a test needs of any covariance estimate, and in which coordinates.
 - `residual` gives the degrees of freedom of σ̂² when the penalties are known.
 - `information` gives the sampling error of the variance components, and its effect on β.
+- `noise_information` adds the parameters of a noise structure to those.
 - `satterthwaite` and `kenward_roger` turn that into the two published methods.
 - `lowered` serves fits that were saved in format version 1.
 """

@@ -16,6 +16,14 @@ import numpy as np
 from hierreg.arrays import Floats
 
 
+def satterthwaite_df(base_df: Floats | float, excess: Floats) -> Floats:
+    """1/(1/base_df + excess). `base_df` is infinite where σ² is known."""
+    finite = np.isfinite(base_df)
+    numerator = np.where(finite, base_df, 1)
+    with np.errstate(divide="ignore"):
+        return np.asarray(numerator / (finite + numerator * excess))
+
+
 @dataclass(frozen=True)
 class CovarianceEstimate(ABC):
     """What t and F tests need. A subclass gives `df`, and the name that the summary shows.
@@ -45,7 +53,7 @@ class CovarianceEstimate(ABC):
         choose the degrees of freedom that give F the mean of their squares.
         """
         df = self.df(np.linalg.svd(weights, full_matrices=False)[2])
-        if df.min() <= 2:
+        if not 2 < df.min() < np.inf:
             return 1.0, float(df.min())
         return 1.0, 2 + 1 / float(np.mean(1 / (df - 2)))
 

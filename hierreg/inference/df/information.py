@@ -10,13 +10,14 @@ eliminated. β is in the k standardised coordinates of `estimate`, and its penal
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from hierreg.arrays import Floats, Ints
-from hierreg.criteria.likelihood import Likelihood, LikelihoodDerivatives
-from hierreg.linear.fit import Solved
+from hierreg.criteria.likelihood import LikelihoodDerivatives, likelihood_of
+from hierreg.linear.fit import Fit
 from hierreg.optimize.newton import Iterate
 from hierreg.optimize.parameters import BETA
 
@@ -28,7 +29,7 @@ class VarianceErrors:
     Attributes
     ----------
     entry_changes : (m, n_entries) array
-        How much each error changes the entries of Ψ̂.
+        How much each error changes the entries of Ψ̂, and after them any noise parameters.
     log_scale_changes : (m,) array
         How much each error changes log σ̂².
     """
@@ -42,18 +43,24 @@ class Information:
 
     Attributes
     ----------
-    n_free : int
-        The rows, less the coefficients that the likelihood integrates out.
+    n_free : float
+        The rows, less the coefficients that the likelihood integrates out. It is infinite if σ² is
+        known, which removes every term for the error of σ̂².
     """
 
-    def __init__(self, solved: Solved, restricted: bool) -> None:
-        self._solution = solved.solution
-        self._optimum = Iterate.of_criterion(
-            solved.space, Likelihood(restricted), solved.theta, solved.solution
-        )
+    def __init__(self, fit: Fit, restricted: bool) -> None:
+        solved, known_scale = fit.solved("The degrees of freedom"), fit.specification.known_scale
+        self._solution, self._restricted = solved.solution, restricted
+        likelihood = likelihood_of(restricted, known_scale)
+        if solved.noise is None:
+            optimum = Iterate.of_criterion(solved.space, likelihood, solved.theta, solved.solution)
+        else:
+            optimum = Iterate(solved.objective(likelihood), solved.theta)
+        self._optimum = optimum
         derivatives, self._local_coords = self._optimum.derivatives, self._optimum.local_coords
         assert isinstance(derivatives, LikelihoodDerivatives)
-        self._derivatives, self.n_free = derivatives, derivatives.n_free
+        self._derivatives = derivatives
+        self.n_free = derivatives.n_free if known_scale is None else math.inf
         self._n_entries = sum(
             perturbation.n_entries for perturbation in self._local_coords.perturbations[:BETA]
         )
@@ -62,13 +69,33 @@ class Information:
         """The errors under the observed information, where zero variances stay zero."""
         kept = self._free_parameters(hold_zeros=False)
         errors = error_parts(self._optimum.hessian(exact=True)[np.ix_(kept, kept)] / 2)
-        return self._errors(errors @ self._local_coords.jacobian[kept], self._derivatives.misfit)
+        jacobian = self._to_entries(self._local_coords.jacobian)
+        return self._errors(errors @ jacobian[kept], self._misfit())
 
     def expected(self, hold_zeros: bool) -> VarianceErrors:
         """The errors under the expected information; `hold_zeros` takes zeros as known."""
-        derivatives, n = self._derivatives, self._n_entries
-        traces = (derivatives.gradient + derivatives.misfit)[:n]  # tr(P dV)
-        return self._from_traces(derivatives.squares(), traces, hold_zeros)
+        return self._from_traces(self._squares(), self._traces(), hold_zeros)
+
+    def _to_entries(self, of_local_coords: Floats) -> Floats:
+        """Keep the columns of the random effects' entries, and leave out those of β's prior."""
+        return of_local_coords[:, : self._n_entries]
+
+    def _misfit(self) -> Floats:
+        """(n_entries,): y'P dV Py/σ̂²."""
+        return self._derivatives.misfit[: self._n_entries]
+
+    def _traces(self) -> Floats:
+        """(n_entries,): tr(P dV)."""
+        return (self._derivatives.gradient + self._derivatives.misfit)[: self._n_entries]
+
+    def _squares(self) -> Floats:
+        """(n_entries, n_entries): tr(P dV P dV')."""
+        return self._derivatives.squares()
+
+    @property
+    def _couplings(self) -> Floats:
+        """(n_entries, k, k): the derivatives of the covariance of β, over σ²."""
+        return self._derivatives.couplings[:, 1:, 1:]
 
     def average(self) -> VarianceErrors:
         """The errors under the average information (Gilmour, Thompson and Cullis, 1995).
@@ -86,18 +113,17 @@ class Information:
 
         `squares` (n, n) holds tr(P dV P dV'), and `traces` (n,) holds tr(P dV).
         """
-        entries = self._local_coords.selector[self._free_parameters(hold_zeros), : self._n_entries]
+        entries = self._to_entries(self._local_coords.selector)[self._free_parameters(hold_zeros)]
         squares, free_traces = entries @ squares @ entries.T, entries @ traces
         information = (squares - np.outer(free_traces, free_traces) / self.n_free) / 2
         # Scaling makes the test for a flat direction independent of the units.
-        sizes = np.sqrt(squares.diagonal())
+        sizes = np.sqrt(np.where(squares.diagonal() > 0, squares.diagonal(), 1))
         errors = error_parts(information / sizes / sizes[:, None]) / sizes
         return self._errors(errors @ entries, traces)
 
     def _errors(self, changes: Floats, quadratic_forms: Floats) -> VarianceErrors:
         """Add the changes of log σ̂², which follow from the `quadratic_forms` y'P dV Py/σ̂²."""
-        changes = changes[:, : self._n_entries]
-        return VarianceErrors(changes, -changes @ quadratic_forms[: self._n_entries] / self.n_free)
+        return VarianceErrors(changes, -changes @ quadratic_forms / self.n_free)
 
     def _free_parameters(self, hold_zeros: bool) -> Ints:
         """The positions of the random effects' parameters among the local coordinates.
@@ -112,7 +138,7 @@ class Information:
 
     def covariance_changes(self, errors: VarianceErrors) -> Floats:
         """(m, k, k): how much each error changes the covariance of β, over σ²."""
-        return np.tensordot(errors.entry_changes, self._derivatives.couplings[:, 1:, 1:], axes=1)
+        return np.tensordot(errors.entry_changes, self._couplings, axes=1)
 
     def kackar_harville(self, errors: VarianceErrors) -> Floats:
         """(k, k): Kackar and Harville's (1984) term, over σ².

@@ -14,7 +14,7 @@ import numpy as np
 from hierreg.arrays import Floats
 from hierreg.inference.df.information import Information, VarianceErrors
 from hierreg.inference.df.kenward_roger_bound import PURPOSE, inflation_bound
-from hierreg.inference.df.satterthwaite import Satterthwaite
+from hierreg.inference.df.satterthwaite import Satterthwaite, information_of
 from hierreg.linear.fit import Fit
 
 # By default the method is used where it adds this share to some contrast's variance.
@@ -40,7 +40,7 @@ class KenwardRoger(Satterthwaite):
     @classmethod
     def from_fit(cls, fit: Fit) -> Self:
         """The method as published, in which variances that were estimated as zero vary too."""
-        information = Information(fit.solved(PURPOSE), restricted=True)
+        information = information_of(fit, restricted=True)
         return cls.from_errors(fit, information, information.expected(hold_zeros=False))
 
     @classmethod
@@ -52,7 +52,7 @@ class KenwardRoger(Satterthwaite):
         if inflation_bound(fit) < MATERIAL_INFLATION:
             return None
         solved = fit.solved(PURPOSE)
-        information = Information(solved, restricted=True)
+        information = information_of(fit, restricted=True)
         if solved.solution.system.n_crossed > _LARGE_CROSSING:
             rough = cls.from_errors(fit, information, information.average())
             if not rough._inflates(fit.scale, MATERIAL_INFLATION / 2):

@@ -25,7 +25,7 @@ PURPOSE = "Kenward and Roger's correction"
 
 def inflation_bound(fit: Fit) -> float:
     """The bound, summed over the grouping factors. It needs no further solve."""
-    total = 0.0
+    total = _of_noise(fit)
     for k, edf in enumerate(fit.edf_parts.groups):
         terms = list(fit.specification.estimated_terms(k))
         if not (q := len(terms)) or edf.max() <= 0:
@@ -36,6 +36,18 @@ def inflation_bound(fit: Fit) -> float:
         by_term = _edf_alone(fit, k, terms) if correlated else fit.edf_parts.deviations[k][terms]
         total += numerator / min(map(_effective_groups, [edf, *by_term]))
     return total
+
+
+def _of_noise(fit: Fit) -> float:
+    """The bound for the noise parameters, from the rows that inform the least known of them."""
+    if (noise := fit.noise) is None:
+        return 0.0
+    spare = max(1 - fit.edf_parts.total / fit.coefficients.nobs, 1e-3)
+    by_period, by_value = spare * noise.counts.sum(axis=1), spare * noise.counts.sum(axis=0)
+    total = 4 / by_value.min() if len(by_value) > 1 else 0.0
+    if noise.kind == "ar1":
+        return float(total + 16 / (1 - abs(noise.rho)) / by_period.sum())
+    return float(total + 2 * len(noise.periods) / by_period.min())
 
 
 def _edf_alone(fit: Fit, k: int, terms: list[int]) -> list[Floats]:

@@ -42,6 +42,8 @@ def has_known_penalties(fit: Fit) -> bool:
 
 def noise_df(fit: Fit) -> float:
     """The degrees of freedom of σ̂², taking any estimated variance components as known."""
+    if fit.specification.known_scale is not None:
+        return math.inf
     solution = fit.solved("The degrees of freedom of σ̂²").solution
     n_free = solution.n_free(True)
     # ML's estimate is a multiple of the penalised RSS, whose distribution is χ² exactly.

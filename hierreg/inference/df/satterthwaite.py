@@ -14,7 +14,7 @@ import numpy as np
 
 from hierreg.arrays import Floats
 from hierreg.criteria.likelihood import LIKELIHOODS
-from hierreg.inference.df.estimate import CovarianceEstimate
+from hierreg.inference.df.estimate import CovarianceEstimate, satterthwaite_df
 from hierreg.inference.df.information import Information, VarianceErrors
 from hierreg.inference.df.residual import has_known_penalties, noise_df
 from hierreg.linear.fit import Fit
@@ -24,6 +24,20 @@ from hierreg.optimize.parameters import BETA
 def has_estimated_variances(fit: Fit) -> bool:
     """Whether some variance component of the random effects was estimated, rather than given."""
     return any(component.block != BETA for component in fit.specification.components)
+
+
+def has_estimated_covariance(fit: Fit) -> bool:
+    """Whether anything but σ² was estimated in the covariance of the rows."""
+    return fit.noise is not None or has_estimated_variances(fit)
+
+
+def information_of(fit: Fit, restricted: bool) -> Information:
+    """The information about all that `has_estimated_covariance` refers to."""
+    if fit.noise is None:
+        return Information(fit, restricted)
+    from hierreg.inference.df.noise_information import NoiseInformation
+
+    return NoiseInformation(fit, restricted)
 
 
 @dataclass(frozen=True)
@@ -53,9 +67,9 @@ class Satterthwaite(CovarianceEstimate):
     @classmethod
     def from_fit(cls, fit: Fit) -> Self:
         """Use the observed information at a likelihood's optimum, and elsewhere the expected."""
-        if not has_estimated_variances(fit):
+        if not has_estimated_covariance(fit):
             return cls(_plug_in_covariance(fit), np.zeros((0, 0, 0)), np.zeros(0), noise_df(fit))
-        information = Information(fit.solved("Satterthwaite's approximation"), fit.method != "ml")
+        information = information_of(fit, fit.method != "ml")
         if fit.method in LIKELIHOODS:
             return cls.from_errors(fit, information, information.observed())
         return cls.from_errors(fit, information, information.expected(hold_zeros=False))
@@ -78,7 +92,7 @@ class Satterthwaite(CovarianceEstimate):
         changes = rayleigh_quotients(self.covariance_changes, weights)
         changes += self.log_scale_changes[:, None]
         relative_variance = np.einsum("mn,mn->n", changes, changes)
-        return np.asarray(self.n_free / (1 + self.n_free * relative_variance / 2))
+        return satterthwaite_df(self.n_free, relative_variance / 2)
 
 
 def _plug_in_covariance(fit: Fit) -> Floats:

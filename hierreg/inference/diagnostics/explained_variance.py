@@ -12,12 +12,12 @@ import math
 import numpy as np
 
 from hierreg.arrays import Floats
-from hierreg.criteria.likelihood import LIKELIHOODS, Likelihood, LikelihoodDerivatives
+from hierreg.criteria.likelihood import LIKELIHOODS, LikelihoodDerivatives, likelihood_of
 from hierreg.errors import OptionError
 from hierreg.inference.df.information import error_parts
 from hierreg.linear.fit import Fit, Loaded
 from hierreg.optimize.newton import Iterate
-from hierreg.pls.residuals import cell_residuals
+from hierreg.pls.residuals import cell_residuals, linked_residuals
 from hierreg.pls.solution import Solution
 
 
@@ -30,7 +30,7 @@ def variance_parts(fit: Fit, purpose: str) -> Floats:
     """
     if isinstance(fit.source, Loaded) and fit.source.variance_parts is not None:
         return fit.source.variance_parts
-    system = fit.solved(purpose).solution.system
+    system = fit.solved(purpose).unwhitened
     # The first base column is the constant, so the R factor without its first row is centred.
     pooled, nobs = system.reduced.pooled, system.reduced.nobs
     mean_weight = pooled[0, 0] ** 2 / nobs
@@ -54,12 +54,13 @@ def total_squares(fit: Fit, purpose: str) -> float:
 
 
 def conditional_aic(fit: Fit) -> float:
-    """-2 log f(y | β̂, δ̂, σ̂²) + 2(df + 1), where df is the trace of dŷ/dy."""
+    """-2 log f(y | β̂, δ̂, σ̂²) + 2(df + the noise's parameters), where df is trace(dŷ/dy)."""
     reduced = fit.solved("The conditional AIC").solution.system.reduced
     if not fit.scale:
         return math.nan
     deviance = reduced.nobs * math.log(2 * math.pi * fit.scale) - reduced.log_weights
-    return deviance + fit.rss / fit.scale + 2 * (fit.edf_parts.total + tuning_df(fit) + 1)
+    of_noise = (fit.specification.known_scale is None) + (fit.noise.n_estimated if fit.noise else 0)
+    return deviance + fit.rss / fit.scale + 2 * (fit.edf_parts.total + tuning_df(fit) + of_noise)
 
 
 def tuning_df(fit: Fit) -> float:
@@ -71,12 +72,12 @@ def tuning_df(fit: Fit) -> float:
     the residual, S the penalised RSS, ν its degrees of freedom, and a subscript a derivative. Only
     eₐ is found numerically, by central differences.
     """
-    if fit.search is None or fit.method not in LIKELIHOODS:
+    if not fit.specification.components or fit.method not in LIKELIHOODS:
         return 0.0
     solved = fit.solved("The conditional AIC")
-    end = Iterate.of_criterion(
-        solved.space, Likelihood(fit.method == "reml"), solved.theta, solved.solution
-    )
+    known_scale = fit.specification.known_scale
+    likelihood = likelihood_of(fit.method == "reml", known_scale)
+    end = Iterate.of_criterion(solved.space, likelihood, solved.theta, solved.solution)
     derivatives, local_coords = end.derivatives, end.local_coords
     assert isinstance(derivatives, LikelihoodDerivatives)
     residual, total = _residual(end.solution), 0.0
@@ -86,11 +87,13 @@ def tuning_df(fit: Fit) -> float:
         step = 1e-5 / np.linalg.norm(part)
         ahead, behind = (solved.space.solve(local_coords.move(h * part)) for h in (step, -step))
         change = (_residual(ahead) - _residual(behind)) / (2 * step)
-        misfit = part @ local_coords.jacobian @ derivatives.misfit
+        misfit = part @ local_coords.jacobian @ derivatives.misfit * (known_scale is None)
         total += change @ (derivatives.n_free * change + misfit * residual)
-    return float(2 * total / end.solution.penalised_rss)
+    return float(2 * total / derivatives.n_free / likelihood.scale_at(end.solution))
 
 
 def _residual(solution: Solution) -> Floats:
     """The residuals of all reduced rows, as one vector."""
+    if (linked := solution.system.reduced.linked) is not None:
+        return np.asarray(linked.mixing @ linked_residuals(solution))
     return np.concatenate([part.ravel() for part in cell_residuals(solution)])

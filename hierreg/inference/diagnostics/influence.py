@@ -29,7 +29,7 @@ from hierreg.inference.resampling.cluster_cells import ClusterCells
 from hierreg.inference.resampling.replicates import Runner
 from hierreg.inference.robust.adjustments import adjust
 from hierreg.inference.robust.cluster_products import batches
-from hierreg.inference.robust.clusters import find_clusters
+from hierreg.inference.robust.clusters import check_unlinked, find_clusters
 from hierreg.linear.driver import fitted_coefs, make_space
 from hierreg.linear.fit import Fit
 from hierreg.linear.sample import Sample, reduce_wholly, response_of
@@ -54,9 +54,11 @@ def whitened_dfbeta(fit: Fit, sample: Sample, k: int) -> Floats:
     """
     solution = fit.solved("The influence of groups").solution
     rows = sample.rows("The influence of groups")
+    if solution.system.is_nested and k == solution.system.order[-1]:
+        return _jackknife(fit, sample, k)
+    if fit.noise is not None:
+        return _by_solving(fit, solution, rows, k, np.arange(solution.system.reduced.n_groups[k]))
     if solution.system.is_nested:
-        if k == solution.system.order[-1]:
-            return _jackknife(fit, solution, sample, k)
         return _downdate_nested(fit, solution, _eliminated_rows(fit.design, solution, rows, k), k)
     whitened = _downdate_crossed(fit, rows, k)
     if len(left := np.flatnonzero(np.isnan(whitened).any(axis=1))):
@@ -103,12 +105,12 @@ def _recentred(fit: Fit, solution: Solution, k: int, whitened: Floats) -> Floats
 
 
 @one_blas_thread()
-def _jackknife(fit: Fit, solution: Solution, sample: Sample, k: int) -> Floats:
+def _jackknife(fit: Fit, sample: Sample, k: int) -> Floats:
     """`whitened_dfbeta` for the outermost factor: the CR3 scores with its groups as clusters."""
     factors = fit.design.factors
     clusters = find_clusters(fit, sample, factors[k].name, range(len(factors)))
     parts = []
-    for batch in batches(solution, sample, clusters):
+    for batch in batches(fit, sample, clusters):
         adjusted = adjust(batch, "CR3")
         adjusted.scores[:, adjusted.saturated] = np.nan
         parts.append(adjusted.scores.copy())
@@ -156,7 +158,9 @@ def _by_solving(fit: Fit, solution: Solution, rows: Rows, k: int, groups: Ints) 
 
 def _betas_without(fit: Fit, solution: Solution, rows: Rows, k: int, groups: Ints) -> Floats:
     """(n, p): β̂ without each of n groups of factor k; NaN if that aliases a further column."""
-    cells = ClusterCells.from_rows(solution.system.reduced, rows, rows.codes[k])
+    factors = range(len(rows.codes))
+    check_unlinked(fit, "The influence of groups", "Fit again without each group", factors)
+    cells = ClusterCells.from_rows(solution.system.reduced, rows, rows.codes[k], fit.noise)
     specification = fit.specification.holding(fit.priors)
     solve = partial(
         _solve_without, fit.design, specification, solution.flat.aliased.shape[1], cells

@@ -15,6 +15,7 @@ import numpy as np
 from hierreg.arrays import Floats, Ints
 from hierreg.data.design import Rows
 from hierreg.errors import DataError, OptionError
+from hierreg.inference.likelihood.noise_nesting import beyond_noise, noise_is_nested
 from hierreg.linear.fit import Fit
 from hierreg.optimize.parameters import BETA
 from hierreg.pls import rank
@@ -56,6 +57,9 @@ def find_nesting(small: Fit, small_rows: Rows, large: Fit, large_rows: Rows) -> 
                 "cannot be compared with another. To test terms of β, use f_test on the larger "
                 "fit. To test the groups' effects, write them as `C(g)` in the larger model."
             )
+    if not noise_is_nested(small, small_rows, large, large_rows):
+        raise _not_nested("the noise of one is not a special case of that of the other")
+    small = beyond_noise(small, small_rows, large, large_rows)
     columns = [_position(column, large_rows.columns) for column in small_rows.columns]
     factors = [_same_groups(codes, large_rows.codes) for codes in small_rows.codes]
     on_boundary = _check_covariances(

@@ -24,7 +24,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from hierreg.arrays import Floats
-from hierreg.criteria.likelihood import Likelihood
+from hierreg.criteria.likelihood import likelihood_of
 from hierreg.errors import ConvergenceWarning, OptionError
 from hierreg.inference.likelihood.profile_deviance import ProfileDeviance
 from hierreg.linear.fit import Fit
@@ -38,7 +38,6 @@ from hierreg.linear.refit import (
 )
 from hierreg.linear.sample import Sample
 from hierreg.optimize.newton import ExactFitError, Iterate, descend
-from hierreg.optimize.objective import FixedRows
 from hierreg.optimize.parameters import Component, ParameterSpace, Theta
 from hierreg.optimize.starts import further_starts
 from hierreg.optimize.warning_signs import WarningSigns
@@ -88,21 +87,21 @@ class _Objective:
     """Minimises a `ProfileDeviance` over θ and σ², for a fit's data under some specification."""
 
     def __init__(self, fit: Fit, specification: Specification) -> None:
-        self._fit = fit
+        self._solved = fit.solved("An interval for the variances")
         self.space = self._space_of(specification)
         self._with_given_variances = specification if specification.depends_on_scale else None
 
     def _space_of(self, specification: Specification) -> ParameterSpace:
-        system = self._fit.solved("An interval for the variances").space.system
+        system = self._solved.space.system
         return ParameterSpace(
             system, specification.given, specification.components, specification.prior_mean
         )
 
     def _iterate(self, criterion: ProfileDeviance, theta: Theta, scale: float) -> Iterate:
         if self._with_given_variances is None:
-            return Iterate.of_criterion(self.space, criterion, theta)
+            return Iterate(self._solved.objective(criterion, self.space), theta)
         space = self._space_of(self._with_given_variances.at_scale(scale))
-        return Iterate.of_criterion(space, replace(criterion, scale=scale), theta)
+        return Iterate(self._solved.objective(replace(criterion, scale=scale), space), theta)
 
     def minimise(self, criterion: ProfileDeviance, theta: Theta, scale: float) -> _Minimum:
         """Find the local minimum that a start at θ and σ² leads to."""
@@ -129,12 +128,12 @@ class _Objective:
     def _descend(self, criterion: ProfileDeviance, theta: Theta, scale: float) -> _Minimum:
         """Minimise over θ by Newton's method. σ² is held only if variances are given."""
         end, shortfall = self._iterate(criterion, theta, scale), 0.0
-        if theta:
+        if theta or len(end.scalars):
             descent = descend(end)
             end, shortfall = descent.end, descent.shortfall
-        assert isinstance(end.objective, FixedRows)
-        at_end, solution = end.objective.criterion, end.solution
-        assert isinstance(at_end, ProfileDeviance)
+        at_end, solution = criterion, end.solution
+        if self._with_given_variances is not None:
+            at_end = replace(criterion, scale=scale)
         numbers = at_end.scale_at(solution), at_end.variance(solution), at_end.deviance(solution)
         return _Minimum(criterion, end.theta, *numbers, end.value, shortfall)
 
@@ -145,9 +144,8 @@ class _Objective:
         start = self._iterate(near.criterion, near.theta, near.scale)
         if not near.criterion.kappa and self._with_given_variances is None:
             # For the likelihood itself, the search also has moment estimates to start from.
-            start = Iterate.of_criterion(
-                self.space, Likelihood(near.criterion.restricted), near.theta
-            )
+            likelihood = likelihood_of(near.criterion.restricted, near.criterion.scale)
+            start = Iterate(self._solved.objective(likelihood, self.space), near.theta)
         first = descend(start)
         signs = WarningSigns(first.end, first.curvatures[0])
         starts = chain(further_starts(signs, once=True), further_starts(signs, once=False))
@@ -194,7 +192,8 @@ class Profiles:
                 "Some varying terms are collinear, so their variances cannot be told apart and "
                 "have no intervals. Leave out the terms that repeat others."
             )
-        self.unpenalised, fits = ProfileDeviance(restricted=fit.method == "reml"), [fit]
+        restricted, fits = fit.method == "reml", [fit]
+        self.unpenalised = ProfileDeviance(restricted, scale=fit.specification.known_scale)
         if has_variances := fit.specification.depends_on_scale:
             fits = likelihood_maxima(fit, sample)
         self.regular = all(map(is_regular, fits))

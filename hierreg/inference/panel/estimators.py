@@ -21,7 +21,7 @@ from hierreg.pls import rank
 from hierreg.pls.kernels import back_substitute, combine, grouped_qr
 from hierreg.pls.prior import Prior
 from hierreg.pls.reduction import Reduced
-from hierreg.pls.residuals import cell_residuals
+from hierreg.pls.residuals import cell_values
 from hierreg.pls.solution import Solution
 from hierreg.priors import Specification
 
@@ -31,9 +31,11 @@ def own_corrections(fit: Fit, k: int) -> Floats:
 
     Added to a group's BLUPs, this gives its unshrunk estimate with all other coefficients held.
     """
-    solution = fit.solved("group_ols").solution
-    system = solution.system
-    return _least_squares(system.reduced, k, system.columns[k], cell_residuals(solution)[0])
+    solved = fit.solved("group_ols")
+    solution, system = solved.solution, solved.unwhitened
+    deviations = [-factor @ u for factor, u in zip(solution.cov_factors, solution.u, strict=True)]
+    residuals = cell_values(system, solution.targets[:, 0], deviations)[0]
+    return _least_squares(system.reduced, k, system.columns[k], residuals)
 
 
 def own_regressions(fit: Fit, sample: Sample, k: int) -> Floats:
@@ -43,7 +45,7 @@ def own_regressions(fit: Fit, sample: Sample, k: int) -> Floats:
     the intercept, and gets NaN, as does an aliased one.
     """
     design, p = fit.design, fit.design.n_exog
-    reduced = fit.solved("group_ols").solution.system.reduced
+    reduced = fit.solved("group_ols").unwhitened.reduced
     if reduced.base.to_user[reduced.base.n_varying :, :p].any():
         rows, factor = sample.rows("Each group's own regression"), design.factors[k]
         design = replace(design, factors=(replace(factor, columns=tuple(range(p))),))
@@ -104,6 +106,7 @@ def _refit_under(fit: Fit, design: Design, sample: Sample, priors: list[Prior]) 
     """Refit with the factors' `priors` given, and with unpenalised fixed effects."""
     zeros = np.zeros(design.n_exog)
     specification = Specification((*priors, Prior.from_lambdas(zeros)), (), zeros)
+    specification = replace(specification, known_scale=fit.specification.known_scale)
     return refit(fit, sample, design=design, specification=specification, method="reml")
 
 

@@ -12,7 +12,7 @@ from scipy.linalg import null_space
 from hierreg.errors import DataError, OptionError
 from hierreg.inference.panel.estimators import nothing_to_test
 from hierreg.linear.fit import Fit
-from hierreg.linear.refit import refit
+from hierreg.linear.refit import holding_noise, refit
 from hierreg.linear.sample import Sample
 from hierreg.pls.kernels import r_factor
 from hierreg.pls.prior import Prior
@@ -42,7 +42,8 @@ def hausman(fit: Fit, sample: Sample, k: int) -> tuple[float, int]:
     cov_factor = np.diag(is_intercept.astype(float))
     cov_factor[np.ix_(~is_intercept, ~is_intercept)] = r_factor(slopes.T).T
     priors = [*fit.priors[:k], Prior(cov_factor, is_intercept), *fit.priors[k + 1 :]]
-    free = refit(fit, sample, specification=fit.specification.holding(priors), method="reml")
+    specification = fit.specification.holding(priors)
+    free = refit(fit, holding_noise(fit, sample), specification=specification, method="reml")
     if not free.scale:
         raise DataError("With an intercept per group the fit is exact, and so has no tests.")
     solution = free.solved("Hausman's test").solution
@@ -62,6 +63,6 @@ def hausman(fit: Fit, sample: Sample, k: int) -> tuple[float, int]:
         raise nothing_to_test(factor.name)
     differences = (whiten @ (solution.beta - fit.coefficients.beta)) @ axes[:, differ]
     scale = solution.penalised_rss / solution.n_free(True)
-    if fit.specification.depends_on_scale:
+    if fit.specification.depends_on_scale or fit.specification.known_scale:
         scale = fit.scale  # Only with this σ² do the penalties stand for the given variances.
     return float(differences**2 @ (1 / excess[differ]) / scale), int(differ.sum())

@@ -16,6 +16,7 @@ import numpy as np
 from hierreg.arrays import Bools, Floats, Ints
 from hierreg.data.design import Rows
 from hierreg.errors import OptionError
+from hierreg.inference.df.estimate import satterthwaite_df
 from hierreg.inference.prediction.combinations import group_sums, row_deviations, row_slots
 from hierreg.inference.prediction.row_variances import (
     deviation_variance,
@@ -46,7 +47,7 @@ def t_quantile(alpha: float, df: Floats) -> Floats:
     from scipy.special import stdtrit
 
     check_alpha(alpha)
-    if len(df) < 1000 or not df.min() >= 1:
+    if len(df) < 1000 or not 1 <= df.min() < np.inf:
         return np.asarray(-stdtrit(df, alpha / 2))
     # Each exact quantile takes a microsecond, so for many, interpolate in 1/df instead.
     curve = np.polynomial.Chebyshev.interpolate(
@@ -96,7 +97,7 @@ class StandardErrors:
         for rows in pieces(len(df), _ROWS):
             variance, base_df = self.variance[rows], self.base_df[rows]
             share = self.satterthwaite_term[rows] / np.where(variance > 0, variance, np.inf)
-            df[rows] = base_df / (1 + base_df * share**2)
+            df[rows] = satterthwaite_df(base_df, share**2)
         return df
 
     def plus(self, variance: Floats, df: float) -> StandardErrors:

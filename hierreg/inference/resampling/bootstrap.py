@@ -13,13 +13,14 @@ import numpy as np
 
 from hierreg.arrays import Floats, Ints
 from hierreg.errors import DataError, OptionError, listing
+from hierreg.inference.resampling.cluster_rows import ClusteredRows
 from hierreg.inference.resampling.effective_clusters import effective_clusters
 from hierreg.inference.resampling.refitter import Refitter
 from hierreg.inference.resampling.replicates import Runner
 from hierreg.inference.resampling.simulation import Clustered, Parametric
-from hierreg.inference.robust.clusters import find_clusters
+from hierreg.inference.robust.clusters import check_whole_units, find_clusters
 from hierreg.linear.fit import Fit
-from hierreg.linear.refit import tunes_on_rows
+from hierreg.linear.refit import holding_noise, refit, tunes_on_rows
 from hierreg.linear.sample import MemorySample, Sample
 
 # A resample misses all of m given clusters with a probability of about exp(-m), which for 3 is 5%.
@@ -32,7 +33,7 @@ def parametric(
     """(size, ·): refits to responses that are drawn from the fitted model."""
     source = Parametric(fit, sample, conditional)
     refitter = Refitter(fit, sample.encoder, from_model=not conditional)
-    if tunes_on_rows(fit):
+    if tunes_on_rows(fit) or fit.noise is not None:
         return runner.seeded(partial(_from_rows, source, refitter), size, 5, seed)
     return runner.seeded(partial(_from_cells, source, refitter), size, refitter.chunk, seed)
 
@@ -48,17 +49,32 @@ def clustered(
             "its own copy. Use kind='parametric', or hold the penalties: "
             "model.fit(**res.penalties).bootstrap(kind='cluster')."
         )
-    source = Clustered(sample, _clusters(fit, sample, groups))
+    clusters = _clusters(fit, sample, groups)
+    if fit.noise is not None:
+        by_rows = ClusteredRows(sample.rows("A cluster bootstrap"), clusters)
+        return runner.seeded(partial(_from_rows, by_rows, refitter), size, 5, seed)
+    source = Clustered(sample, clusters)
     return runner.seeded(partial(_from_cells, source, refitter), size, refitter.chunk, seed)
 
 
 def null_ratios(
     null: Fit, full: Fit, sample: Sample, size: int, seed: Any, runner: Runner
 ) -> Floats:
-    """(size,): the likelihood ratio of two nested models, for responses drawn from the `null`."""
+    """(size,): the likelihood ratio of two nested models, for responses drawn from the `null`.
+
+    If ρ is the only noise parameter, it is held at the null's estimate, so that no replicate needs
+    its rows. The limit of the ratio does not depend on whether ρ is known.
+    """
+    source, noise = Parametric(null, sample), null.noise
+    if noise is not None and not (noise.is_rho_only and source.can_reduce):
+        pair = (Refitter(fit, sample.encoder, from_model=True) for fit in (null, full))
+        return runner.seeded(partial(_ratios_from_rows, source, *pair), size, 5, seed)
+    if noise is not None:
+        sample = holding_noise(null, sample)
+        null, full = refit(null, sample), refit(full, sample)
     of_null = Refitter(null, sample.encoder, from_model=True)
     of_full = Refitter(full, sample.encoder, from_model=True, near=null.priors)
-    work = partial(_ratios, Parametric(null, sample), of_null, of_full)
+    work = partial(_ratios, source, of_null, of_full)
     return runner.seeded(work, size, of_full.chunk, seed)
 
 
@@ -70,9 +86,12 @@ def _from_cells(
 
 
 def _from_rows(
-    source: Parametric, refitter: Refitter, generator: np.random.Generator, size: int
+    source: Parametric | ClusteredRows,
+    refitter: Refitter,
+    generator: np.random.Generator,
+    size: int,
 ) -> Floats:
-    """One task for a criterion that needs the full rows, such as cross-validation."""
+    """One task that needs the full rows, for cross-validation or a noise structure."""
     samples = (MemorySample(refitter.encoder, source.draw_rows(generator)) for _ in range(size))
     return np.array([refitter.search(sample) for sample in samples])
 
@@ -83,6 +102,14 @@ def _ratios(
     """One task of `null_ratios`. The first number of a refit is its deviance."""
     data = [source.draw(generator) for _ in range(size)]
     return np.asarray(null.fit_all(data)[:, 0] - full.fit_all(data)[:, 0])
+
+
+def _ratios_from_rows(
+    source: Parametric, null: Refitter, full: Refitter, generator: np.random.Generator, size: int
+) -> Floats:
+    """One task of `null_ratios` that estimates the noise structure again."""
+    samples = (MemorySample(null.encoder, source.draw_rows(generator)) for _ in range(size))
+    return np.array([null.search(sample)[0] - full.search(sample)[0] for sample in samples])
 
 
 def _clusters(fit: Fit, sample: Sample, groups: Any) -> Ints:
@@ -97,6 +124,15 @@ def _clusters(fit: Fit, sample: Sample, groups: Any) -> Ints:
                 f"Groups of {factor.name!r} span several clusters, which are then not independent "
                 f"and cannot be resampled. Give groups= a level that contains the groups of "
                 f"{listing(names)}, or use kind='parametric'."
+            )
+    check_whole_units(fit, sample, found, "groups=")
+    if rows.noise_codes is not None:
+        n_clusters = int(clusters.max()) + 1
+        pairs = np.unique(rows.noise_codes * n_clusters + clusters)
+        if np.bincount(pairs // n_clusters).min() < MIN_EFFECTIVE_CLUSTERS:
+            raise DataError(
+                f"Some value of noise_by occurs in fewer than {MIN_EFFECTIVE_CLUSTERS} clusters, "
+                "so many resamples would lack it. Use kind='parametric'."
             )
     if not clusters.any():
         raise DataError("A cluster bootstrap needs at least two clusters. Use kind='parametric'.")

@@ -12,6 +12,8 @@ import pandas as pd
 
 from hierreg.arrays import Floats, Ints
 from hierreg.data.design import Rows
+from hierreg.linear.noise.covariance import whitened
+from hierreg.linear.noise.parameters import Noise
 from hierreg.linear.sample import response_of
 from hierreg.pls.hierarchy import find_cells
 from hierreg.pls.kernels import grouped_qr, pooled_r_factor
@@ -52,13 +54,16 @@ class ClusterCells:
     owners: Ints
 
     @classmethod
-    def from_rows(cls, reduced: Reduced, rows: Rows, clusters: Ints) -> ClusterCells:
+    def from_rows(
+        cls, reduced: Reduced, rows: Rows, clusters: Ints, noise: Noise | None = None
+    ) -> ClusterCells:
         """Reduce again the rows behind `reduced`, given their (n,) clusters."""
         base, v, n_clusters = reduced.base, reduced.base.n_varying, int(clusters.max()) + 1
         cell_of_row, n_cells, (*codes, cell_clusters) = find_cells(
             [*rows.codes, clusters], [*reduced.n_groups, n_clusters], len(clusters)
         )
-        work = base.fill(rows.columns, response_of(rows), rows.weights)[:, None]
+        values = base.fill(rows.columns, response_of(rows), rows.weights)
+        work = np.ascontiguousarray(whitened(noise, rows, values))[:, None]
         cells = grouped_qr(work, [0.0] * v, cell_of_row, n_cells)
         owners = clusters
         if len(clusters) > (len(work) - v) * n_clusters:

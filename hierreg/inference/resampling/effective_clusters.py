@@ -15,6 +15,7 @@ from hierreg.arrays import Floats, Ints
 from hierreg.data.design import Rows
 from hierreg.inference.prediction.combinations import linear_predictor
 from hierreg.linear.fit import Fit
+from hierreg.linear.noise.covariance import NoiseCovariance
 
 
 def effective_clusters(fit: Fit, rows: Rows, clusters: Ints) -> Floats:
@@ -29,12 +30,17 @@ def effective_clusters(fit: Fit, rows: Rows, clusters: Ints) -> Floats:
     for owner, codes in zip(owners, rows.codes, strict=True):
         owner[codes] = clusters
 
+    noise = fit.noise and NoiseCovariance.of_rows(fit.noise, rows)
+
     def of_coefficient(j: int) -> Floats:
         # The estimate is a weighted sum of the responses, and these are its weights.
         column = replace(fit.coefficients, coefs=fit.posterior.minimum_norm(shared @ shared[j]))
-        response_weights = weights * linear_predictor(column, rows)
+        fitted = linear_predictor(column, rows)
+        response_weights = weights * fitted
+        if noise:
+            response_weights = np.sqrt(weights) * noise.solve((np.sqrt(weights) * fitted)[None])[0]
         # Each cluster's variance comes from its noise, and from its groups' random effects.
-        parts = np.bincount(clusters, response_weights**2 / weights).astype(float)
+        parts = np.bincount(clusters, response_weights * fitted).astype(float)
         for factor, prior, codes, owner in zip(
             factors, fit.priors, rows.codes, owners, strict=False
         ):

@@ -39,7 +39,8 @@ def draw_combinations(
     if uncertainty.prasad_rao.posterior is not None:
         # With estimated variances, draw from a multivariate t as wide as the groups' intervals.
         posterior, df = uncertainty.prasad_rao.posterior, _typical_df(uncertainty)
-        sds *= np.sqrt(df / generator.chisquare(df, size))
+        if np.isfinite(df):
+            sds *= np.sqrt(df / generator.chisquare(df, size))
     for draws in pieces(size, _BATCH // max(1, len(coefs))):
         drawn = coefs[:, None] + sds[draws] * posterior.draw(generator, len(sds[draws]))
         beta[draws] = drawn[:p].T

@@ -16,6 +16,7 @@ from hierreg.errors import DataError
 from hierreg.formula.encoder import Encoder
 from hierreg.linear.driver import fit_problem, make_fit, make_space
 from hierreg.linear.fit import Fit, Solved
+from hierreg.linear.noise.labels import named_parameters
 from hierreg.linear.problem import Problem
 from hierreg.linear.refit import SAME_OPTIMUM, has_several_optima, is_regular, theta_near
 from hierreg.linear.sample import Sample, cells_only
@@ -71,11 +72,13 @@ class Refitter:
         self._starts = [theta_near(space, near or fit.priors, 0.5)]
         # Given variances need a search over σ² too, for the penalties that they imply.
         self._descends = fit.method in LIKELIHOODS and not fit.specification.depends_on_scale
+        # The descents here estimate σ², and no other parameter of the noise.
+        self._descends &= fit.noise is None and fit.specification.known_scale is None
         if self._descends and not is_regular(fit):
             self._descends = from_model or not _may_change_optimum(fit)
             self._starts += small_and_large(space)
         self.batched = self._descends and batch.suits(space)
-        self.width = len(_fit_row(fit))
+        self.width = len(_fit_row(fit, encoder))
         # How many replicates make one task.
         self.chunk = 250 if self.batched else 10
 
@@ -129,8 +132,9 @@ class Refitter:
         with suppress(DataError, ArithmeticError):
             fit = fit_problem(self._problem(sample))
             self._check_aliased(fit.solved("Resampling").space)
-            if fit.converged:
-                return _fit_row(fit)
+            # A resample of units may lack a time that unstructured noise has parameters for.
+            if fit.converged and len(row := _fit_row(fit, self.encoder)) == self.width:
+                return row
         return np.full(self.width, np.nan)
 
     def _problem(self, sample: Sample) -> Problem:
@@ -147,7 +151,7 @@ class Refitter:
         if any(prior.cov_factor.any() for prior in given[:-1]) or given[-1].proper_cov_factor.any():
             solved = Solved(end.space, Likelihood(self._method == "reml"), end.theta, solution)
             sample = cells_only(self.encoder, end.space.system.reduced)
-            return _fit_row(make_fit(self._problem(sample), solved, None))
+            return _fit_row(make_fit(self._problem(sample), solved, None), self.encoder)
         # With every penalty at its optimum, RSS/(n - edf) is the profiled σ², which costs nothing.
         scale = solution.penalised_rss / solution.n_free(self._method == "reml")
         errors = np.sqrt(scale) * np.linalg.norm(solution.beta_loadings, axis=1)
@@ -160,8 +164,9 @@ def plug_in_errors(fit: Fit) -> Floats:
     return np.asarray(np.sqrt(fit.scale) * np.linalg.norm(fit.beta_loadings, axis=1))
 
 
-def _fit_row(fit: Fit) -> Floats:
-    return _pack(-2 * fit.llf, fit.scale, fit.coefficients.beta, plug_in_errors(fit), fit.priors)
+def _fit_row(fit: Fit, encoder: Encoder) -> Floats:
+    row = _pack(-2 * fit.llf, fit.scale, fit.coefficients.beta, plug_in_errors(fit), fit.priors)
+    return np.append(row, [each.value for each in named_parameters(fit.noise, encoder, fit.scale)])
 
 
 def _pack(
@@ -183,6 +188,8 @@ class Replicates(NamedTuple):
         The prior variances of β, over σ².
     covariances : list of (B, q, q) arrays
         Each factor's Ψ.
+    noise : (B, ·) array
+        The noise parameters, as they are reported.
     """
 
     scale: Floats
@@ -190,12 +197,13 @@ class Replicates(NamedTuple):
     errors: Floats
     beta_variances: Floats
     covariances: list[Floats]
+    noise: Floats
 
 
 def unpack(design: Design, rows: Floats) -> Replicates:
     """Take apart the (B, width) rows of a `Refitter`."""
     sizes = [len(factor.columns) for factor in design.factors]
     ends = np.cumsum([*[design.n_exog] * 3, *np.square(sizes)], dtype=int)
-    beta, errors, beta_variances, *flattened = np.split(rows[:, 2:], ends[:-1], axis=1)
+    beta, errors, beta_variances, *flattened, noise = np.split(rows[:, 2:], ends, axis=1)
     covariances = [part.reshape(-1, q, q) for part, q in zip(flattened, sizes, strict=True)]
-    return Replicates(rows[:, 1], beta, errors, beta_variances, covariances)
+    return Replicates(rows[:, 1], beta, errors, beta_variances, covariances, noise)

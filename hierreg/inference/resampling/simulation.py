@@ -11,6 +11,7 @@ from hierreg.data.design import Rows
 from hierreg.inference.prediction.combinations import linear_predictor
 from hierreg.inference.resampling.cluster_cells import ClusterCells
 from hierreg.linear.fit import Fit
+from hierreg.linear.noise.covariance import NoiseCovariance
 from hierreg.linear.refit import tunes_on_rows
 from hierreg.linear.sample import Sample, reduce_training_rows
 from hierreg.pls.reduction import Reduced
@@ -26,7 +27,7 @@ class ResponseModel:
 
     def __init__(self, fit: Fit, conditional: bool) -> None:
         self.coefficients, self.sd = fit.coefficients, float(np.sqrt(fit.scale))
-        self._means, self._cov_factors = [], []
+        self._noise, self._means, self._cov_factors = fit.noise, [], []
         for k, prior in enumerate(fit.priors[:-1]):
             fitted, flat = fit.coefficients.deviations(k), prior.cov_factor[:, prior.flat]
             self._means.append(fitted if conditional else flat @ (flat.T @ fitted))
@@ -44,7 +45,10 @@ class ResponseModel:
         parts = [self.coefficients.beta, *(part.ravel() for part in self.deviations(generator))]
         drawn = replace(self.coefficients, coefs=np.concatenate(parts))
         sds = self.sd if rows.weights is None else self.sd / np.sqrt(rows.weights)
-        return linear_predictor(drawn, rows) + sds * generator.standard_normal(len(rows.columns[0]))
+        noise = generator.standard_normal(len(rows.columns[0]))
+        if self._noise is not None:
+            noise = NoiseCovariance.of_rows(self._noise, rows).colour(noise[None])[0]
+        return linear_predictor(drawn, rows) + sds * noise
 
 
 class Parametric:
@@ -53,6 +57,9 @@ class Parametric:
     The reduction is an orthogonal transformation, so the noise of the reduced rows is independent
     and normal too. The rows that it discards matter only through their sum of squares, which is
     drawn as one χ². So the cost of a draw does not grow with the number of rows.
+
+    Under a noise structure those are the rows as the fit whitened them. `can_reduce` is false if
+    they do not have this form, and only `draw_rows` will do.
     """
 
     def __init__(self, fit: Fit, sample: Sample, conditional: bool = False) -> None:
@@ -64,7 +71,8 @@ class Parametric:
         cells = system.reduced.cells
         self._n_other_rows = system.reduced.nobs - cells[0].size - (len(cells) - 1)
         # Rows are large to send to other processes, so they are kept only where they are used.
-        by_rows = self._n_other_rows < 1 or tunes_on_rows(fit)
+        self.can_reduce = fit.noise is None or not (self._n_other_rows < 1 or system.reduced.linked)
+        by_rows = self._n_other_rows < 1 or tunes_on_rows(fit) or fit.noise is not None
         self._rows = replace(sample.rows(purpose), frame=None) if by_rows else None
 
     def draw(self, generator: np.random.Generator) -> Reduced:
@@ -81,7 +89,7 @@ class Parametric:
         return replace(reduced, cells=cells, remainder=remainder)
 
     def draw_rows(self, generator: np.random.Generator) -> Rows:
-        """Draw one data set as full rows, which cross-validation needs."""
+        """Draw one data set as full rows, which cross-validation and a noise structure need."""
         assert self._rows is not None
         return replace(self._rows, endog=self._model.response(self._rows, generator))
 

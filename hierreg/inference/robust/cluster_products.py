@@ -37,6 +37,8 @@ from hierreg.inference.robust.cr2_elimination import (
     varying_columns,
 )
 from hierreg.inference.robust.stacks import SMALL, products, run_products, run_starts
+from hierreg.linear.fit import Fit
+from hierreg.linear.noise.covariance import whitened
 from hierreg.linear.sample import Sample, response_of
 from hierreg.pls.kernels import CACHE_SIZE, combine, pieces, stable_order
 from hierreg.pls.solution import Solution
@@ -77,15 +79,16 @@ class ClusterBatch:
         return within + self._squares + form.real, within[1:] - form[1:].imag * (1 / t)
 
 
-def batches(solution: Solution, sample: Sample, clusters: Clusters) -> Iterator[ClusterBatch]:
+def batches(fit: Fit, sample: Sample, clusters: Clusters) -> Iterator[ClusterBatch]:
     """Yield all clusters in batches, in the order of `Clusters.ranks`: smallest first."""
+    solution = fit.solved("A cluster-robust covariance").solution
     system, us = solution.system, solution.solve(solution.targets)
     factors = [k for k in system.order if k in clusters.of_groups]
     nested = all(pair in system.hierarchy.parents for pair in pairwise(factors))
     fitted = {k: us[k] * ~solution.priors[k].flat[:, None] for k in factors}
     by_term = {k: np.ascontiguousarray(us[k].swapaxes(0, 1)) for k in factors}
 
-    blocks, codes, of_rows = _sorted_rows(solution, sample, clusters)
+    blocks, codes, of_rows = _sorted_rows(fit, sample, clusters)
     cells, of_cells = _sorted_cells(solution, factors, clusters)
 
     n_targets = solution.targets.shape[1]
@@ -113,14 +116,13 @@ def batches(solution: Solution, sample: Sample, clusters: Clusters) -> Iterator[
         yield _batch(residuals, run_starts(of_rows[rows]), random_effects)
 
 
-def _sorted_rows(
-    solution: Solution, sample: Sample, clusters: Clusters
-) -> tuple[Floats, list[Ints], Ints]:
+def _sorted_rows(fit: Fit, sample: Sample, clusters: Clusters) -> tuple[Floats, list[Ints], Ints]:
     """Sort the rows, or the reduced cells that stand for them, by their clusters' ranks.
 
     Returns the (c, r, n) columns, with r = 1 for rows; each factor's codes; and the ranks.
     Beside absorbed factors, the columns are already the (1 + k, 1, n) residuals r.
     """
+    solution = fit.solved("A cluster-robust covariance").solution
     reduced, of_rows = solution.system.reduced, clusters.ranks[clusters.members]
     order = stable_order(of_rows).astype(np.intp)
     codes: tuple[Ints, ...]
@@ -131,7 +133,12 @@ def _sorted_rows(
         blocks, codes = residuals.take(order, axis=1)[:, None], ()
     elif clusters.cells is None:
         rows = sample.rows("A cluster-robust covariance")
-        blocks = reduced.base.fill(rows.columns, response_of(rows), rows.weights, order)[:, None]
+        if fit.noise is None:
+            blocks = reduced.base.fill(rows.columns, response_of(rows), rows.weights, order)
+        else:
+            blocks = reduced.base.fill(rows.columns, response_of(rows), rows.weights)
+            blocks = whitened(fit.noise, rows, blocks).take(order, axis=1)
+        blocks = blocks[:, None]
         codes = rows.codes
     else:
         blocks, codes = clusters.cells.take(order, axis=2), reduced.codes

@@ -88,6 +88,11 @@ def find_clusters(
     reduced, names = solution.system.reduced, [factor.name for factor in fit.design.factors]
     if groups is None and fit.design.absorbed and not factors:
         groups = fit.design.absorbed[0].name
+    if groups is None and fit.is_correlated and not factors:
+        panel, spec = sample.rows("Clustering").panel, sample.encoder.panel
+        assert panel is not None and spec is not None
+        units, members = np.unique(panel.units, return_inverse=True)
+        return Clusters(spec.unit, None, len(units), {}, members)
     if groups is None and not names:
         return Clusters(None, None, reduced.nobs, {}, np.arange(reduced.nobs))
     if groups is None:
@@ -133,8 +138,34 @@ def robust_clusters(fit: Fit, sample: Sample, cov_kwds: Mapping[str, Any]) -> Cl
                 f"{listing([names[j] for j in active])}, pass {names[k]!r} to absorb= instead, or "
                 "use cov_type='nonrobust'."
             )
+    check_whole_units(fit, sample, clusters, _ARGUMENT)
+    check_unlinked(fit, "A cluster-robust covariance", "Use cov_type='nonrobust'", active)
     _check_sizes(clusters.size, solution.beta_loadings.shape[1], bool(solution.flat.absorbed.size))
     return clusters
+
+
+def check_whole_units(fit: Fit, sample: Sample, clusters: Clusters, argument: str) -> None:
+    """Refuse clusters that part rows whose noise is correlated."""
+    if not fit.is_correlated:
+        return
+    rows = sample.rows("Clustering")
+    assert rows.panel is not None
+    units = rows.panel.units
+    if find_parents(units, int(units.max()) + 1, clusters.of_rows(rows)) is None:
+        raise DataError(
+            "The noise is correlated within the panel's units, so each unit must lie in one "
+            f"cluster. Give {argument} the unit, or a level that contains the units."
+        )
+
+
+def check_unlinked(fit: Fit, purpose: str, advice: str, factors: Sequence[int]) -> None:
+    """Refuse those `factors` whose groups part a unit's correlated rows, as periods do."""
+    linked = fit.solved(purpose).solution.system.reduced.linked
+    if names := [fit.design.factors[k].name for k in factors if linked and k in linked.factors]:
+        raise OptionError(
+            f"{purpose} is not offered with correlated noise beside {listing(names)}, whose groups "
+            f"divide the panel's units. {advice}, or write that factor as a term, as in C(year)."
+        )
 
 
 def read_labels(sample: Sample, groups: Any, argument: str = _ARGUMENT) -> tuple[Ints, int]:

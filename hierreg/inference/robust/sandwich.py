@@ -82,7 +82,7 @@ class Sandwich(CovarianceEstimate):
         from hierreg.inference.robust.cluster_products import batches
 
         solution = fit.solved("A cluster-robust covariance").solution
-        adjusted = [adjust(batch, cov_type) for batch in batches(solution, sample, clusters)]
+        adjusted = [adjust(batch, cov_type) for batch in batches(fit, sample, clusters)]
         scores = np.concatenate([batch.scores for batch in adjusted], axis=1)
         directions = np.concatenate([batch.single_cluster for batch in adjusted], axis=1)
         k, axes = len(scores), np.eye(fit.beta_loadings.shape[1])

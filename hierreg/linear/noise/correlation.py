@@ -17,6 +17,7 @@ from scipy.linalg import lapack
 from hierreg.arrays import Floats, Ints
 from hierreg.data.panel import PanelIndex
 from hierreg.linear.noise.parameters import Noise
+from hierreg.pls.sparse_rows import sparse_rows
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -66,9 +67,9 @@ class Correlation:
         """C times (w, n) vectors."""
         return self.colour(self.colour(vectors, transposed=True))
 
-    def sparse_whitener(self) -> csr_array:
-        """(n, n): B, for a structure that has correlations."""
-        raise NotImplementedError
+    def sparse_whitener(self, n: int) -> csr_array:
+        """(n, n): B."""
+        return sparse_rows([np.arange(n)], [np.ones(n)], (n, n))
 
     def logdet_gradient(self) -> Floats:
         """(m,): tr(C⁻¹ dC)."""
@@ -157,11 +158,8 @@ class Autoregressive(Correlation):
         coloured[:, order] = lapack.dtbtrs(bands, right, "L", "T" if transposed else "N")[0].T
         return coloured
 
-    def sparse_whitener(self) -> csr_array:
+    def sparse_whitener(self, n: int) -> csr_array:
         """(n, n): B."""
-        from hierreg.pls.sparse_rows import sparse_rows
-
-        n = len(self._r)
         places = [self._links.previous, np.arange(n)]
         return sparse_rows(places, [-self._r / self._sd, 1 / self._sd], (n, n))
 
@@ -266,7 +264,7 @@ class Unstructured(Correlation):
         """C times (w, n) vectors."""
         return self._visits.from_grid(self._visits.to_grid(vectors) @ self._noise.correlations)
 
-    def sparse_whitener(self) -> csr_array:
+    def sparse_whitener(self, n: int) -> csr_array:
         """(n, n): B."""
         from scipy.sparse import bsr_array, csr_array
 

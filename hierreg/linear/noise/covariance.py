@@ -95,8 +95,8 @@ class NoiseCovariance:
         return self._correlation.whiten(self.whiten(vectors), transposed=True) / self._sds
 
     def sparse_whitener(self) -> csr_array:
-        """(n, n): B, for correlated noise."""
-        whitener = self._correlation.sparse_whitener()
+        """(n, n): B."""
+        whitener = self._correlation.sparse_whitener(len(self._sds))
         whitener.data /= self._sds.take(whitener.indices)
         return whitener
 

@@ -34,6 +34,17 @@ class Parameter:
     gradient: Floats
 
 
+def value_names(encoder: Encoder) -> list[str]:
+    """The values of `noise_by`, as text."""
+    return [] if encoder.noise_by is None else list(encoder.noise_by.labels.astype(str))
+
+
+def time_names(noise: Noise, encoder: Encoder) -> list[str]:
+    """The times of unstructured noise, as text."""
+    assert encoder.panel is not None
+    return list(encoder.panel.timeline.labels(noise.periods).astype(str))
+
+
 def named_parameters(noise: Noise | None, encoder: Encoder, scale: float) -> list[Parameter]:
     """List ρ, then the variances at σ² = `scale`, then the correlations between times."""
     if noise is None:
@@ -42,15 +53,14 @@ def named_parameters(noise: Noise | None, encoder: Encoder, scale: float) -> lis
     found = [Parameter("rho", noise.rho, True, np.eye(1, m + 1)[0])] if noise.kind == "ar1" else []
     variances, gradients = scale * noise.variances.ravel(), np.zeros((noise.counts.size, m + 1))
     gradients[:, noise.n_correlations : m], gradients[:, m] = 2 * noise.log_sd_changes.T, 1
-    values = [] if encoder.noise_by is None else encoder.noise_by.labels.astype(str).tolist()
+    values = value_names(encoder)
     if noise.kind != "unstructured":
         return found + [
             Parameter(f"variance[{value}]", variances[j], False, gradients[j])
             for j, value in enumerate(values)
         ]
 
-    assert encoder.panel is not None
-    times = encoder.panel.timeline.labels(noise.periods).astype(str).tolist()
+    times = time_names(noise, encoder)
     for j, time in zip(range(0, len(variances), n_values), times, strict=True):
         found.append(Parameter(f"variance[{time}]", variances[j], False, gradients[j]))
     for j, value in enumerate(values[1:], 1):

@@ -22,7 +22,7 @@ from hierreg.pls.solution import Solution
 # The step of the central differences in artanh ρ. Their error is about its square.
 _STEP = 5e-4
 # Past this artanh ρ, 1 - ρ² is under 1e-8, and whitening would lose too many digits.
-_LARGEST_ARTANH = 10.0
+LARGEST_ARTANH = 10.0
 # The ratio of two standard deviations is kept below e to this power.
 _LARGEST_LOG_RATIO = 16.0
 
@@ -76,14 +76,13 @@ class NoiseObjective:
         else:
             _check_range(noise)
             space = self.space.on_rows(self.rows.system(noise))
-        only_rho = noise.kind == "ar1" and len(scalars) == 1
-        return (RhoValue if only_rho else NoiseValue)(self, space, theta, noise)
+        return (RhoValue if noise.is_rho_only else NoiseValue)(self, space, theta, noise)
 
 
 def _check_range(noise: Noise) -> None:
     log_ratios = noise.scalars[noise.n_correlations :]
     if np.abs(log_ratios).max(initial=0) > _LARGEST_LOG_RATIO or (
-        noise.kind == "ar1" and abs(noise.scalars[0]) > _LARGEST_ARTANH
+        noise.kind == "ar1" and abs(noise.scalars[0]) > LARGEST_ARTANH
     ):
         raise np.linalg.LinAlgError("the noise covariance is all but singular")
 

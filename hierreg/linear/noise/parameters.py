@@ -29,6 +29,8 @@ class Noise:
         entries below the diagonal of a unit triangular matrix whose rows, scaled to length 1, are
         the correlations' Cholesky factor. Then come the logarithms of the standard deviations of
         the later periods over the first's, and likewise of the values of `noise_by`.
+    includes : tuple of str
+        The factors with a variance that is held at zero, because this noise includes it.
     """
 
     kind: str
@@ -36,6 +38,7 @@ class Noise:
     counts: Ints
     paired: Bools
     scalars: Floats
+    includes: tuple[str, ...] = ()
 
     def at(self, scalars: Floats) -> Noise:
         """The same structure with other parameters."""
@@ -50,6 +53,11 @@ class Noise:
     def n_estimated(self) -> int:
         """The number of parameters that the data can inform, as AIC counts them."""
         return len(self.scalars) - int(np.triu(~self.paired).sum())
+
+    @property
+    def is_rho_only(self) -> bool:
+        """Whether the noise is AR(1) with one variance."""
+        return self.kind == "ar1" and len(self.scalars) == 1
 
     @property
     def rho(self) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +15,7 @@ from hierreg.linear.noise.parameters import Noise
 from hierreg.linear.sample import response_of, varying_columns
 from hierreg.pls.hierarchy import find_cells, find_parents
 from hierreg.pls.kernels import grouped_qr, pooled_r_factor
-from hierreg.pls.reduction import Reduced, bundle, check_reduced_size, choose_base
+from hierreg.pls.reduction import LinkedRows, Reduced, bundle, check_reduced_size, choose_base
 from hierreg.pls.system import System
 
 
@@ -37,7 +38,7 @@ class NoiseRows:
         self.base = choose_base(
             rows.columns, self._response, varying_columns(design), design.intercept
         )
-        self._n_groups = tuple(len(factor.labels) for factor in design.factors)
+        self._n_groups = tuple(int(codes.max()) + 1 for codes in rows.codes)
         self._cell_of_row, n_cells, self._cell_codes = find_cells(
             rows.codes, self._n_groups, len(self._response)
         )
@@ -56,6 +57,12 @@ class NoiseRows:
         varying = [factor.columns for factor in self._design.factors]
         return System(self.reduce(noise), self._design.n_exog, varying)
 
+    @property
+    def unwhitened_system(self) -> System:
+        """The problem as if the noise were independent."""
+        varying = [factor.columns for factor in self._design.factors]
+        return System(self.unwhitened, self._design.n_exog, varying)
+
     def keep_terms(self, design: Design) -> None:
         """Give random effects only to the columns that have them in a smaller `design`."""
         self._design = design
@@ -64,12 +71,13 @@ class NoiseRows:
         """Reduce the whitened rows. log|R| is taken from `log_weights`, where it has that role."""
         covariance = NoiseCovariance(self.layout, noise)
         reduced = self.reduce_values(covariance.whiten(self.values), covariance.logdet)
-        return self._linked(reduced, covariance)
-
-    def _linked(self, reduced: Reduced, covariance: NoiseCovariance) -> Reduced:
         if not self.cutting:
             return reduced
-        raise OptionError("Every group must hold whole units of the panel.")
+        if self.cutting:
+            raise OptionError("Every group must hold whole units of the panel.")
+        whitener = covariance.sparse_whitener()
+        linked = LinkedRows(self.values, self.rows.codes, whitener, self.cutting)
+        return replace(reduced, linked=linked)
 
     @cached_property
     def unwhitened(self) -> Reduced:

@@ -14,9 +14,10 @@ from hierreg.linear.noise.parameters import Noise
 from hierreg.linear.noise.products import left_by_groups
 from hierreg.linear.noise.rows import NoiseRows, cutting_factors
 from hierreg.optimize.parameters import BETA
-from hierreg.pls.hierarchy import find_parents
+from hierreg.pls.hierarchy import QUICK_DENSE
 from hierreg.pls.prior import Prior
 from hierreg.pls.solution import Solution
+from hierreg.pls.system import System
 from hierreg.priors import Specification
 
 MAX_TIMES = 30
@@ -31,6 +32,8 @@ def noise_structure(encoder: Encoder, rows: Rows) -> Noise:
     values = np.zeros(n, np.intp) if rows.noise_codes is None else rows.noise_codes
     n_values = len(encoder.noise_by.labels) if encoder.noise_by else 1
     counts, n_correlations = np.bincount(values, minlength=n_values)[None], 0
+    if not counts.all():
+        raise DataError("The rows lack a value of noise_by.")  # Only a resample can.
     paired = np.zeros((0, 0), bool)
     if encoder.noise != "independent":
         assert rows.panel is not None
@@ -77,9 +80,19 @@ def _check_times(n_times: int, n_units: int) -> None:
         )
 
 
+def check_crossing(system: System) -> None:
+    """Refuse crossed factors that are too large to be factored again for every step's noise."""
+    if system.n_crossed > QUICK_DENSE:
+        raise LimitError(
+            "With a noise structure, the factors that cross the panel's units or each other may "
+            f"have {QUICK_DENSE:,} coefficients (groups × varying terms), and they have "
+            f"{system.n_crossed:,}. Merge rare groups, or let fewer terms vary."
+        )
+
+
 def prepare_rows(design: Design, rows: Rows, noise: Noise) -> NoiseRows:
     """Choose how the rows are whitened: from their reduction beside their lags, if possible."""
-    if noise.kind == "ar1" and len(noise.scalars) == 1 and not cutting_factors(rows):
+    if noise.is_rho_only and not cutting_factors(rows):
         return LaggedRows(design, rows, noise)
     return NoiseRows(design, rows, noise)
 
@@ -114,7 +127,7 @@ def redundant_terms(
         columns = rows.columns[[factor.columns[term] for term in component.terms]]
         by_time = np.zeros((len(columns), len(noise.periods)))
         by_time[:, times] = columns
-        are_units = find_parents(rows.codes[k], len(factor.labels), rows.panel.units) is not None
+        are_units = rows.codes[k].max() + 1 == np.count_nonzero(np.bincount(rows.panel.units))
         if are_units and np.array_equal(by_time[:, times], columns):
             redundant.append((k, component.terms))
     return redundant
