@@ -73,6 +73,8 @@ class ModelChoice(RidgeCore):
 
         The likelihood ratio's null distribution is simulated from the model without those
         deviations, because a variance of zero is on the boundary, where χ² does not hold.
+        Where the residuals are clearly autocorrelated, both models get AR(1) noise, and a note
+        says so.
 
         Parameters
         ----------
@@ -91,6 +93,7 @@ class ModelChoice(RidgeCore):
         SpecificationTest
         """
         from hierreg.inference.likelihood.ratio import zero_variances
+        from hierreg.inference.panel.serial import allowing_for
         from hierreg.inference.resampling.replicates import Runner, check_count
 
         fit, design = self._fit, self._fit.design
@@ -113,7 +116,11 @@ class ModelChoice(RidgeCore):
                 "No slope has an estimated variance. Fit the model in which slopes vary, as in "
                 "`y ~ x | g` with lambda_delta='auto'. To test the intercept, name it."
             )
-        ratio = zero_variances(fit, self.model.sample, tested, size, seed, runner)
+        tested_fit, sample, notes = allowing_for(
+            self._uncertainty.autocorrelation, fit, self.model.sample
+        )
+        ratio = zero_variances(tested_fit, sample, tested, size, seed, runner)
+        ratio.notes.extend(notes)
         described = "; ".join(
             f"{listing([self._factors[k].terms[j] for j in own])} across {self._factors[k].name!r}"
             for k, own in tested.items()

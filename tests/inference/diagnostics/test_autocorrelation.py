@@ -68,3 +68,16 @@ def test_of_crossed_factors_the_one_that_holds_the_series_is_found():
 def test_a_frame_that_is_sorted_by_the_response_shows_nothing():
     data = simulate(20, 40, 0.0).assign(y=lambda d: d["y"] - d["x"]).sort_values("y")
     assert np.isnan(hierreg.ridge("y ~ x + (1 | unit)", data).fit().resid_autocorr)
+
+
+@pytest.mark.parametrize("panel", [None, PANEL])
+def test_slopes_test_allows_for_it_and_says_so(panel):
+    data = simulate(20, 15, 0.8)
+    expected = hierreg.ridge("y ~ x | unit", data, panel=PANEL, noise="ar1").fit()
+    found = hierreg.ridge("y ~ x | unit", data.sort_values("t"), panel=panel).fit()
+    test = found.slopes_test(n_boot=0)
+    assert_allclose(test.statistic, expected.slopes_test(n_boot=0).statistic, atol=1e-5)
+    assert test.pvalue > 0.05
+    assert "both models were fitted with AR(1) noise" in test.notes[-1]
+    blind = hierreg.ridge("y ~ x | unit", data.sample(frac=1, random_state=0)).fit()
+    assert blind.slopes_test(n_boot=0).pvalue < 0.001
