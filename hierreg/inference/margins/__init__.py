@@ -1,0 +1,16 @@
+"""From coefficients to answers: ANOVA tables, marginal means, marginal effects and contrasts.
+
+Nothing is fitted here. Each answer is a set of linear combinations of a fit's coefficients, and
+takes its errors and degrees of freedom from `uncertainty`, whatever the `cov_type`.
+
+Read in this order:
+
+1. `grid`: the reference grid, which turns values of the predictors into model-matrix rows, and
+   averages them into marginal means.
+2. `combinations`: the estimates and standard errors of such rows.
+3. `contrasts`: comparisons among them. `multiplicity` adjusts their p-values and intervals, with
+   the distributions in `max_t`.
+4. `effects`: slopes and differences, which `row_averages` averages over the data.
+
+`anova` has the Type II and III hypotheses, and `delta_method` nonlinear functions of β.
+"""
