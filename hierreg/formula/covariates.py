@@ -116,7 +116,9 @@ def describe_rows(encoder: Encoder, rows: Rows) -> Covariates:
     factors = {
         v.expression.columns[0] for v in variables if v.levels is not None and is_bare(v.expression)
     }
-    inputs = [name for v in variables if is_computable(v.expression) for name in v.expression.columns]
+    inputs = [
+        name for v in variables if is_computable(v.expression) for name in v.expression.columns
+    ]
     labels: dict[Hashable, pd.Index] = {}
     if unread := [name for name in dict.fromkeys(inputs) if name not in {*numbers, *factors}]:
         table, view = frame_of(rows)

@@ -87,7 +87,10 @@ def _draw(panel: Axes, bottom: Axis, values: Floats, colour: int) -> Any:
         names = [short_label(name) for name in combination_labels([bottom], False)[::step]]
         panel.set_xticks(x[::step], names, rotation=90 * (sum(map(len, names)) > 40))
     # Each colour is moved sideways a little, so that the intervals do not hide each other.
-    x = x + (colour - (n_colours - 1) / 2) * np.diff(x).min(initial=np.ptp(x) or 1) * 0.25 / n_colours
+    x = (
+        x
+        + (colour - (n_colours - 1) / 2) * np.diff(x).min(initial=np.ptp(x) or 1) * 0.25 / n_colours
+    )
     panel.vlines(x, low, high, color=f"C{colour}", linewidth=1.2)
     joined = n_colours > 1 or not bottom.is_factor
     return panel.plot(x, estimate, "o-" if joined else "o", color=f"C{colour}", markersize=5)[0]

@@ -204,7 +204,9 @@ def _effect_rows(
 ) -> tuple[list[str], Floats]:
     """The names of a predictor's T effects, and their (c + 1, T·A·B) model-matrix rows."""
     if grid.levels(name) is None and not (name in grid.at and grid.at[name].is_factor):
-        readers = [v for v, sources in zip(grid.variables, grid.sources, strict=True) if name in sources]
+        readers = [
+            v for v, sources in zip(grid.variables, grid.sources, strict=True) if name in sources
+        ]
         if all(v.levels is not None for v in readers) or any(
             name in v.expression.time_types for v in readers
         ):
@@ -238,7 +240,9 @@ def _grid_notes(grid: ReferenceGrid, of: Sequence[Hashable], others: Sequence[Ax
         notes.append(f"Averaged with equal weights over the levels of {', '.join(parts)}.")
     if held:
         notes.append(f"At {', '.join(combination_labels([axis], True)[0] for axis in held)}.")
-    terms = [{n for v in term.variables for n in grid.sources[v]} for term in fixed_terms(grid.encoder)]
+    terms = [
+        {n for v in term.variables for n in grid.sources[v]} for term in fixed_terms(grid.encoder)
+    ]
     partners = {name for term in terms if term.intersection(of) for name in term}
     if hidden := [str(axis.name) for axis in averaged if axis.name in partners]:
         notes.append(

@@ -243,7 +243,9 @@ class _Effects:
                 if (last := inner[i] @ root).any():
                     inner[:i] -= np.outer(inner[:i] @ (root @ last) / (last @ last), inner[i])
         contrasts = inner @ effects
-        return np.asarray(contrasts if estimability.null.size else contrasts[estimability.testable(contrasts)])
+        return np.asarray(
+            contrasts if estimability.null.size else contrasts[estimability.testable(contrasts)]
+        )
 
 
 def _estimable_mixtures(effects: Floats, estimability: Estimability) -> Floats:

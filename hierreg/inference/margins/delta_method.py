@@ -58,7 +58,9 @@ def _parse(text: str, names: Sequence[str]) -> Function:
     pattern = "|".join(
         rf"""(Q\(['"]{each}['"]\)|`{each}`|(?<![\w.]){each}(?![\w.(]))""" for each in spellings
     )
-    code = re.sub(pattern, lambda m: f"_b[{order[(m.lastindex or 0) - 1]}]", text) if order else text
+    code = (
+        re.sub(pattern, lambda m: f"_b[{order[(m.lastindex or 0) - 1]}]", text) if order else text
+    )
     advice = (
         f"Write numbers, + - * / **, NumPy's functions and the coefficients {listing(names, 12)}."
     )
@@ -73,7 +75,9 @@ def _parse(text: str, names: Sequence[str]) -> Function:
                 return _OPERATORS[type(sign)](evaluate(operand, beta))
             case ast.BinOp(left, sign, right) if type(sign) in _OPERATORS:
                 return _OPERATORS[type(sign)](evaluate(left, beta), evaluate(right, beta))
-            case ast.Call(ast.Name(name) | ast.Attribute(ast.Name("np" | "math"), name), inputs, []):
+            case ast.Call(
+                ast.Name(name) | ast.Attribute(ast.Name("np" | "math"), name), inputs, []
+            ):
                 function = getattr(np, name, None)
                 if isinstance(function, np.ufunc) and function.nin == len(inputs):
                     return function(*(evaluate(each, beta) for each in inputs))
@@ -87,7 +91,9 @@ def _parse(text: str, names: Sequence[str]) -> Function:
     return lambda beta: float(evaluate(tree, beta))
 
 
-def tangents(uncertainty: Uncertainty, functions: Sequence[Function]) -> tuple[Combinations, list[bool]]:
+def tangents(
+    uncertainty: Uncertainty, functions: Sequence[Function]
+) -> tuple[Combinations, list[bool]]:
     """Each function's tangent at β̂, and whether it is far from the function within its interval."""
     coefficients, covariance = uncertainty.fit.coefficients, uncertainty.covariance
     params, errors = coefficients.params, np.sqrt(covariance.diagonal())
@@ -106,7 +112,9 @@ def tangents(uncertainty: Uncertainty, functions: Sequence[Function]) -> tuple[C
             # Move β by two standard errors, along the tangent and along each of its coefficients.
             directions = [covariance @ gradient, *covariance[gradient != 0]]
             variances = [gradient @ directions[0], *errors[gradient != 0] ** 2]
-            moves = [2 * d / np.sqrt(v) for d, v in zip(directions, variances, strict=True) if v > 0]
+            moves = [
+                2 * d / np.sqrt(v) for d, v in zip(directions, variances, strict=True) if v > 0
+            ]
             misses = [
                 function(params + sign * move) - values[i] - sign * gradient @ move
                 for move in moves

@@ -221,6 +221,8 @@ def with_deviations(coefficients: Coefficients, rows: Floats, k: int, groups: In
         enclosing[j][groups] if j in enclosing else np.full(len(groups), -1)
         for j in range(len(coefficients.design.factors))
     )
-    placed = Rows(np.nan_to_num(rows[:-1]), None, codes, None, None, pd.RangeIndex(len(groups)), None)
+    placed = Rows(
+        np.nan_to_num(rows[:-1]), None, codes, None, None, pd.RangeIndex(len(groups)), None
+    )
     fixed = Combinations.from_rows(rows, coefficients.design.n_exog)
     return replace(fixed, deviations=row_deviations(coefficients, placed))

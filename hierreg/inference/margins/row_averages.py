@@ -169,7 +169,11 @@ class RowAverages:
             np.append(grid.covariates.column_means[columns], 1),
             rcond=None,
         )
-        return float(part_values(part, np.arange(rank), True) @ shares) if rank == len(levels) else None
+        return (
+            float(part_values(part, np.arange(rank), True) @ shares)
+            if rank == len(levels)
+            else None
+        )
 
     def product(self, parts: Sequence[VariableColumn]) -> Floats:
         """(n,): a product of one or more observed variables' columns."""

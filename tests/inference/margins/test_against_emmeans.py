@@ -18,7 +18,13 @@ CASES = {
     "cake": ("cake", CAKE, "heat", "recipe", None),
     "cake_unbalanced": ("cake_unbalanced", CAKE, "heat", None, None),
     "cake_empty": ("cake_empty", CAKE, "heat", None, None),
-    "oats": ("oats", "Q('yield') ~ {Variety} * C(nitro) + (1 | Block / Variety)", "nitro", None, None),
+    "oats": (
+        "oats",
+        "Q('yield') ~ {Variety} * C(nitro) + (1 | Block / Variety)",
+        "nitro",
+        None,
+        None,
+    ),
     "oats_slopes": (
         "oats_unbalanced",
         "Q('yield') ~ {Variety} * nitro + (1 | Block / Variety)",
@@ -26,7 +32,13 @@ CASES = {
         None,
         "nitro",
     ),
-    "btheb": ("btheb", "bdi ~ pre + {treatment} * {visit} + (1 | subject)", "visit", "treatment", None),
+    "btheb": (
+        "btheb",
+        "bdi ~ pre + {treatment} * {visit} + (1 | subject)",
+        "visit",
+        "treatment",
+        None,
+    ),
     "btheb_three_way": (
         "btheb",
         "bdi ~ np.log(pre) + {drug} * {treatment} * {visit} + length + (1 | subject)",
@@ -51,7 +63,9 @@ def fit(case, coding):
     name, formula, *_ = CASES[case]
     data = margins_cases.factorial_data()[name]
     if coding in ("ordered", "reversed"):
-        levels = {f: sorted(set(data[f]), reverse=coding == "reversed") for f in FACTORS if f in data}
+        levels = {
+            f: sorted(set(data[f]), reverse=coding == "reversed") for f in FACTORS if f in data
+        }
         data = data.assign(**{f: pd.Categorical(data[f], each, True) for f, each in levels.items()})
     formula = formula.format(**{f: CODINGS.get(coding, "{}").format(f) for f in FACTORS})
     return hierreg.ridge(formula, data).fit(df_method="satterthwaite")
@@ -63,7 +77,9 @@ def assert_agrees(ours, theirs, **looser):
             # A small p-value moves by many times the relative change in its statistic.
             tolerance = {"rtol": 1e-4, "atol": 1e-9 if column == "p_value" else 1e-6}
             expected = np.array(expected, dtype=float)
-            np.testing.assert_allclose(ours[column], expected, **looser.get(column, tolerance), err_msg=column)
+            np.testing.assert_allclose(
+                ours[column], expected, **looser.get(column, tolerance), err_msg=column
+            )
 
 
 @pytest.mark.parametrize("coding", [*CODINGS, "reversed"])
@@ -76,7 +92,9 @@ def test_anova_is_lmertests_under_any_coding(case, typ, coding):
         return term
 
     ours, theirs = fit(case, coding).anova(typ).tidy(), R[case][f"type_{typ}"]
-    assert_agrees(ours.set_index(ours["term"].map(plain)).loc[[*map(plain, theirs["term"])]], theirs)
+    assert_agrees(
+        ours.set_index(ours["term"].map(plain)).loc[[*map(plain, theirs["term"])]], theirs
+    )
 
 
 @pytest.mark.parametrize("coding", ["text", "ordered", "sum"])
@@ -99,7 +117,9 @@ def test_adjustments(case, adjust):
 def test_dunnett_is_within_the_error_of_rs_simulation(case):
     ours = fit(case, "text").marginal_means(*CASES[case][2:4]).contrast("control").tidy()
     bounds = {"atol": 0.01 * ours["std_error"].max()}
-    assert_agrees(ours, R[case]["dunnett"], p_value={"atol": 1e-3}, conf_low=bounds, conf_high=bounds)
+    assert_agrees(
+        ours, R[case]["dunnett"], p_value={"atol": 1e-3}, conf_low=bounds, conf_high=bounds
+    )
 
 
 @pytest.mark.parametrize("coding", ["text", "sum"])
