@@ -15,7 +15,7 @@ import pandas as pd
 
 from hierreg.arrays import Floats
 from hierreg.data.columns import as_numbers, holds_numbers
-from hierreg.data.design import Rows
+from hierreg.data.design import Design, Rows
 from hierreg.data.frames import InputFrame, RowView
 from hierreg.errors import HierregError
 from hierreg.formula.encoder import Encoder
@@ -40,6 +40,33 @@ class Extent(NamedTuple):
         return cls(len(values), float(values.mean()), float(values.min()), float(values.max()))
 
 
+class Centroid(NamedTuple):
+    """The weighted mean row of [X Z], at which a fit with absorbed factors meets the mean response.
+
+    Attributes
+    ----------
+    total_weight : float
+    exog : (p,) array
+    groups : list of (q, G) arrays
+        For each grouping factor, the means of its columns of Z.
+    """
+
+    total_weight: float
+    exog: Floats
+    groups: list[Floats]
+
+    @classmethod
+    def of(cls, design: Design, rows: Rows) -> Centroid:
+        """Average some training rows."""
+        weights = np.ones(rows.columns.shape[1]) if rows.weights is None else rows.weights
+        shares = weights / weights.sum()
+        groups = [
+            np.array([np.bincount(codes, shares * rows.columns[j]) for j in factor.columns])
+            for factor, codes in zip(design.factors, rows.codes, strict=True)
+        ]
+        return cls(float(weights.sum()), rows.columns[: design.n_exog] @ shares, groups)
+
+
 @dataclass(frozen=True)
 class Covariates:
     """A description of the fitted rows, in which each counts once whatever its weight.
@@ -53,12 +80,15 @@ class Covariates:
         The `Extent` of numeric data columns, and of numeric expressions by their names.
     labels : dict
         The labels of the other columns that expressions read.
+    centroid : Centroid or None
+        Only for a model with absorbed factors, which is never built from several batches.
     """
 
     nobs: int
     column_means: Floats
     numbers: dict[Hashable, Extent]
     labels: dict[Hashable, pd.Index]
+    centroid: Centroid | None = None
 
 
 def with_offset(encoder: Encoder) -> tuple[list[Variable], list[MatrixColumn | None]]:
@@ -136,7 +166,8 @@ def describe_rows(encoder: Encoder, rows: Rows) -> Covariates:
                 if len(values):
                     numbers[name] = Extent.of(values)
     means = np.append(rows.columns.mean(axis=1), 0 if rows.offset is None else rows.offset.mean())
-    return Covariates(rows.columns.shape[1], means, numbers, labels)
+    centroid = Centroid.of(encoder.design, rows) if encoder.design.absorbed else None
+    return Covariates(rows.columns.shape[1], means, numbers, labels, centroid)
 
 
 def changed_columns(encoder: Encoder, rows: Rows, view: RowView) -> set[Hashable]:

@@ -177,7 +177,7 @@ class DerivedEstimates(Printable):
         return combination_labels(self._within, False) * size_of(self._between)
 
     def _adjustment_notes(self) -> list[str]:
-        sizes = sorted({len(rows) for rows, _ in self._families})
+        sizes = sorted({family.size for _, family in self._families})
         if not sizes or sizes[-1] == 1:
             return []
         count = f"{'up to ' * (len(sizes) > 1)}{sizes[-1]:,} comparisons"
@@ -203,7 +203,7 @@ class DerivedEstimates(Printable):
         for section in np.arange(len(df)).reshape(-1, size_of(self._within)):
             if len(rows := section[(errors[section] > 0) & (df[section] > 0)]):
                 correlations = partial(self._combinations.correlations, self._uncertainty, rows)
-                families.append((rows, Family(self.adjust, df[rows], correlations)))
+                families.append((rows, Family(self.adjust, len(section), df[rows], correlations)))
         return families
 
     def _estimates(self, alpha: float, terms: Sequence[str]) -> Estimates:

@@ -47,13 +47,22 @@ class Request:
         others = [grid.axis(name) for name in grid.fixed_names if name not in (*of, *by)]
         numbers = [axis.name for axis in within if not axis.is_factor and axis.name not in grid.at]
         curve = _range_of(grid, numbers[0]) if numbers else None
+        design, notes = grid.encoder.design, _grid_notes(grid, of, others)
+        combinations = Combinations.from_rows(rows, design.n_exog)
+        if grid.covariates and (centroid := grid.covariates.centroid):
+            coefficients = self.uncertainty.fit.coefficients
+            combinations = combinations.with_absorbed(coefficients, design, centroid)
+            notes.append(
+                "The absorbed effects are averaged over the fitted rows. The error of that average "
+                "is the model's under any cov_type, and cancels in contrasts."
+            )
         return MarginalMeans(
             self.uncertainty,
-            Combinations.from_rows(rows, grid.encoder.design.n_exog),
+            combinations,
             within,
             between,
             "Marginal means",
-            (*_grid_notes(grid, of, others), *self._scale_notes()),
+            (*notes, *self._scale_notes()),
             _link=self.link,
             _over_range=partial(self.means, of, by, {**(at or {}), **curve}) if curve else None,
         )

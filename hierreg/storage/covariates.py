@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 
 from hierreg.errors import StorageError
-from hierreg.formula.covariates import Covariates, Extent
+from hierreg.formula.covariates import Centroid, Covariates, Extent
 from hierreg.storage.archive import State
 from hierreg.storage.values import pack, unpack
 
@@ -23,6 +23,7 @@ def write_covariates(covariates: Covariates | None) -> State | None:
         "column_means": covariates.column_means,
         "numbers": [pack([name, *extent]) for name, extent in covariates.numbers.items()],
         "labels": labels,
+        "centroid": covariates.centroid and list(covariates.centroid),
     }
 
 
@@ -32,4 +33,5 @@ def read_covariates(state: State | None) -> Covariates | None:
         return None
     numbers = {name: Extent(*extent) for name, *extent in map(unpack, state["numbers"])}
     labels = dict(map(unpack, state["labels"]))
-    return Covariates(state["nobs"], state["column_means"], numbers, labels)
+    centroid = state["centroid"] and Centroid(*state["centroid"])
+    return Covariates(state["nobs"], state["column_means"], numbers, labels, centroid)

@@ -275,10 +275,11 @@ def _echelon(rows: Floats, n_leading: int) -> Floats:
 def _least_squares_loadings(fit: Fit, sample: Sample) -> Floats:
     """(p, k): L such that LL' is the inverse of X'WX, the columns that are aliased left out.
 
-    With a penalty on β, or unpenalised deviations that least squares would have to fit as well, the
-    fit's own covariance takes its place.
+    With a penalty on β, or absorbed or unpenalised groups that least squares would have to fit as
+    well, the fit's own covariance takes its place.
     """
-    if not fit.priors[BETA].flat.all() or any(prior.flat.any() for prior in fit.priors[:BETA]):
+    has_free_groups = fit.design.absorbed or any(prior.flat.any() for prior in fit.priors[:BETA])
+    if has_free_groups or not fit.priors[BETA].flat.all():
         return fit.beta_loadings
     if sample.exog_factor is None:
         raise OptionError(

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from hierreg.arrays import Floats, Ints
+from hierreg.data.design import Design
+from hierreg.formula.covariates import Centroid
 from hierreg.inference.prediction.intervals import combination_errors
 from hierreg.inference.uncertainty import Uncertainty
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
+from hierreg.linear.fit import Coefficients
 
 
 @dataclass(frozen=True)
@@ -43,11 +43,15 @@ class Combinations:
         NaN marks a quantity that is not defined, such as an average over no rows.
     deviations : sparse (m, t) array or None
         None if no group's own coefficients are involved.
+    noise : (m,) array or None
+        For means of a fit with absorbed factors: each one's loading on the error of the mean
+        response, in units of σ.
     """
 
     exog: Floats
     constant: Floats
     deviations: csr_array | None = None
+    noise: Floats | None = None
 
     @classmethod
     def from_rows(cls, rows: Floats, n_exog: int) -> Combinations:
@@ -55,30 +59,60 @@ class Combinations:
         undefined = np.isnan(rows).any(axis=0)
         return cls(np.nan_to_num(rows[:n_exog].T), np.where(undefined, np.nan, rows[-1]))
 
+    def with_absorbed(self, coefficients: Coefficients, design: Design, mean: Centroid) -> Combinations:
+        """Add the mean of the absorbed effects, given the `mean` row of the model's `design`.
+
+        That is the mean response less the mean of Xβ + Zδ. What the absorbed factors leave of the
+        data sums to zero, so the noise in the mean response is independent of β̂ and δ̂.
+        """
+        assert coefficients.absorbed is not None
+        blocks = zip(mean.groups, design.factors, coefficients.design.factors, strict=True)
+        parts = [means[np.isin(asked.columns, kept.columns)].ravel() for means, asked, kept in blocks]
+        of_groups = np.concatenate([np.zeros(design.n_exog), *parts])
+        level = coefficients.absorbed.effects.mean[0] + mean.exog @ coefficients.beta
+        ones = np.ones(len(self.exog))
+        return Combinations(
+            self.exog - mean.exog,
+            self.constant + level + of_groups @ coefficients.coefs,
+            csr_array(ones[:, None]) @ csr_array(-of_groups[None]) if parts else None,
+            ones / np.sqrt(mean.total_weight),
+        )
+
     def combined(self, weights: csr_array) -> Combinations:
         """The k combinations of these with sparse (k, m) `weights`."""
+        exog, constant = _mixed(weights, self.exog), _mixed(weights, self.constant)
+        if self.noise is not None and not (noise := _mixed(weights, self.noise)).any():
+            return Combinations(exog, constant)  # The absorbed effects cancel.
         deviations = None if self.deviations is None else weights @ self.deviations
-        exog = weights @ self.exog
-        # What cancels must be exactly zero, or its rounding error would be tested as an effect.
-        exog[np.abs(exog) <= 1e-14 * (abs(weights) @ np.abs(self.exog))] = 0
-        return Combinations(exog, weights @ self.constant, deviations)
+        return Combinations(exog, constant, deviations, None if self.noise is None else noise)
 
     def estimate(self, uncertainty: Uncertainty) -> tuple[Floats, Floats, Floats]:
         """The (m,) estimates, standard errors and degrees of freedom; NaN where not estimable."""
         coefficients = uncertainty.fit.coefficients
         estimability = coefficients.estimability
         values = self.exog @ coefficients.beta + self.constant
-        if self.deviations is None:
-            errors, df = uncertainty.errors(self.exog)
-        else:
+        if self.deviations is not None:
             values += self.deviations @ coefficients.coefs
-            found = combination_errors(uncertainty, self.deviations, self.exog.T)
-            errors, df = found.se, found.df
         known = estimability.estimable(self.exog, self.deviations) & ~np.isnan(values)
         if not estimability.null.size:
             known &= estimability.testable(self.exog)
-        values, errors, df = np.where(known, [values, errors, df], np.nan)
+        values, errors, df = np.where(known, [values, *self._errors(uncertainty)], np.nan)
         return values, errors, df
+
+    def _errors(self, uncertainty: Uncertainty) -> tuple[Floats, Floats]:
+        fit, deviations = uncertainty.fit, self.deviations
+        if deviations is None and self.noise is None:
+            return uncertainty.errors(self.exog)
+        if deviations is None:
+            deviations = csr_array((len(self.exog), len(fit.coefficients.coefs)))
+        errors = combination_errors(uncertainty, deviations, self.exog.T, self.noise is None)
+        if self.noise is not None:
+            errors = errors.with_noise(fit.scale * self.noise**2)
+        if self.noise is not None and self.deviations is not None:
+            # The mean of the deviations is known only as well as their variance is.
+            of_groups = fit.scale * fit.posterior.own_variance(deviations)
+            errors = errors.plus(of_groups, min(uncertainty.prasad_rao.df))
+        return errors.se, errors.df
 
     def correlations(self, uncertainty: Uncertainty, which: Ints) -> Floats:
         """(k, k): the correlations of the estimates at k positions, none without an error."""
@@ -94,3 +128,10 @@ class Combinations:
             covariance = (variances - own - own[:, None]) / 2
         errors = np.sqrt(covariance.diagonal())
         return np.asarray(covariance / errors / errors[:, None])
+
+
+def _mixed(weights: csr_array, values: Floats) -> Floats:
+    """`weights` @ `values`, in which what cancels is zero and not a rounding error to be tested."""
+    mixed: Floats = weights @ values
+    mixed[np.abs(mixed) <= 1e-14 * (abs(weights) @ np.abs(values))] = 0
+    return mixed

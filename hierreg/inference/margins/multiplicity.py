@@ -36,23 +36,28 @@ def read_adjustment(adjust: object) -> str:
 
 
 class Family:
-    """Some m > 0 comparisons whose errors are controlled together.
+    """Some comparisons whose errors are controlled together, of which m > 0 are estimable.
 
     Parameters
     ----------
     adjust : str
         A key of `ADJUSTMENTS`.
+    size : int
+        The number of comparisons. As in emmeans, those that are not estimable count too.
     df : (m,) array
     correlations : callable
         Gives the (m, m) correlations of the estimates, which Dunnett's method needs.
     """
 
-    def __init__(self, adjust: str, df: Floats, correlations: Callable[[], Floats]) -> None:
-        self._adjust, self._df = adjust if len(df) > 1 else "none", df
+    def __init__(
+        self, adjust: str, size: int, df: Floats, correlations: Callable[[], Floats]
+    ) -> None:
+        # Dunnett's method has no place for a comparison whose correlations are unknown.
+        self.size = len(df) if adjust == "dunnett" else size
+        self._adjust, self._df = adjust if self.size > 1 else "none", df
         self._largest = None
         if self._adjust == "tukey":
-            # The least number of means that has so many pairs; some may not be estimable.
-            self._largest = max_t.tukey(math.ceil((1 + math.sqrt(1 + 8 * len(df))) / 2))
+            self._largest = max_t.tukey(math.isqrt(2 * size) + 1)  # k means have k(k - 1)/2 pairs.
         elif self._adjust == "dunnett":
             self._largest = max_t.dunnett(correlations())
 
@@ -60,24 +65,29 @@ class Family:
         """(m,): the adjusted two-sided p-values of (m,) t statistics."""
         if self._largest is not None:
             return self._largest.tail(t, self._df)
-        single: Floats = 2 * stdtr(self._df, -np.abs(t))
-        if self._adjust == "none":
-            return single
-        if self._adjust == "holm":
-            # statsmodels' version runs the garbage collector, which takes longer than a fit.
-            order = np.argsort(single)
-            single[order] = np.maximum.accumulate(single[order] * np.arange(len(order), 0, -1))
-            return np.minimum(single, 1)
-        from statsmodels.stats.multitest import multipletests
-
-        method = "fdr_bh" if self._adjust == "fdr" else self._adjust
-        with np.errstate(divide="ignore"):
-            return np.asarray(multipletests(single, method=method)[1])
+        single = np.ones(self.size)
+        single[: len(t)] = 2 * stdtr(self._df, -np.abs(t))
+        return _adjusted(single, self._adjust)[: len(t)]
 
     def critical_values(self, alpha: float) -> Floats:
         """(m,): the multiples of the standard errors that give simultaneous intervals."""
         if self._largest is not None:
             return self._largest.quantile(alpha, self._df)
-        size = 1 if self._adjust == "none" else len(self._df)
-        each = -math.expm1(math.log1p(-alpha) / size) if self._adjust == "sidak" else alpha / size
-        return t_quantile(each, self._df)
+        if self._adjust == "sidak":
+            return t_quantile(-math.expm1(math.log1p(-alpha) / self.size), self._df)
+        return t_quantile(alpha / self.size, self._df)
+
+
+def _adjusted(p_values: Floats, adjust: str) -> Floats:
+    """Apply a method that needs nothing but the p-values."""
+    if adjust == "none":
+        return p_values
+    if adjust == "holm":
+        # statsmodels' version runs the garbage collector, which takes longer than a small fit.
+        order = np.argsort(p_values)
+        stepped = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
+        return np.minimum(stepped, 1)[np.argsort(order)]
+    from statsmodels.stats.multitest import multipletests
+
+    with np.errstate(divide="ignore"):
+        return np.asarray(multipletests(p_values, method=adjust.replace("fdr", "fdr_bh"))[1])

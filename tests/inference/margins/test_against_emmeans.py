@@ -107,7 +107,7 @@ def test_means_and_their_contrasts(case, coding):
 
 
 @pytest.mark.parametrize("adjust", ["holm", "bonferroni", "sidak", "fdr", "none"])
-@pytest.mark.parametrize("case", ["cake_unbalanced", "btheb"])
+@pytest.mark.parametrize("case", ["cake_unbalanced", "cake_empty", "btheb"])
 def test_adjustments(case, adjust):
     means = fit(case, "text").marginal_means(*CASES[case][2:4])
     assert_agrees(means.contrast("consecutive", adjust).tidy(), R[case][adjust])
