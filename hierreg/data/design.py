@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from hierreg.arrays import Bools, Floats, Ints
+from hierreg.data.columns import Column
 from hierreg.data.frames import select_columns
 from hierreg.data.panel import PanelIndex
 from hierreg.errors import DataError
@@ -115,6 +116,8 @@ class Rows:
         Each row's position in the labels of `Encoder.noise_by`; -1 marks a new value.
     absorbed : tuple of (n,) intp arrays
         As `codes`, for the absorbed factors. Empty if the rows are to get the mean effect.
+    added : dict
+        The columns that the formula read and `frame` lacks: lags, and the caller's variables.
     """
 
     columns: Floats
@@ -129,6 +132,7 @@ class Rows:
     panel: PanelIndex | None = None
     noise_codes: Ints | None = None
     absorbed: tuple[Ints, ...] = ()
+    added: dict[Hashable, Column] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def used_index(self) -> pd.Index:

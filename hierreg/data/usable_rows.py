@@ -202,7 +202,10 @@ class UsableRows:
         table = self.table
         frame, read = (table.handle(), table.names_read) if keep_frame else (None, None)
         index = table.index.view()  # The caller may yet rename the original.
-        return Rows(columns, endog, codes, weights, offset, index, self.used, frame, read)
+        added = {name: table[name] for name in table.names_read if name not in table.names}
+        return Rows(
+            columns, endog, codes, weights, offset, index, self.used, frame, read, added=added
+        )
 
     def has(self, name: str) -> bool:
         """Whether the extra `name` was given."""

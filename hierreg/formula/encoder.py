@@ -299,7 +299,8 @@ class Encoder:
     def _training_rows(self, usable: UsableRows, values: _Values, codes: list[Ints]) -> Rows:
         name = self.response.name if self.arrays else f"The response {self.response.name}"
         endog = copy_floats(values[self.response], name)
-        return usable.rows(self.columns(values, len(endog), _TO_FIT), endog, codes)
+        columns = self.columns(values, len(endog), _TO_FIT)
+        return usable.rows(columns, endog, codes, keep_frame=self.arrays is None)
 
     def _find_groups(self, values: _Values, refuse_new: bool, factors: Iterable[int]) -> list[Ints]:
         """For each of these factors, the (n,) positions of the rows' groups; -1 for a new group."""

@@ -20,6 +20,7 @@ import pandas as pd
 from hierreg.arrays import Floats
 from hierreg.data.design import Design, Rows
 from hierreg.errors import OptionError
+from hierreg.formula.covariates import Covariates, describe_rows
 from hierreg.formula.encoder import Encoder
 from hierreg.pls.reduction import Base, Reduced, choose_base, reduce_rows
 
@@ -70,6 +71,16 @@ class Sample:
         """The rows reduced to one R factor per cell."""
         raise needs_rows("Fitting")
 
+    @cached_property
+    def covariates(self) -> Covariates | None:
+        """The predictors' means and ranges; None if they come from a file that has none."""
+        return None
+
+    @cached_property
+    def exog_factor(self) -> Floats | None:
+        """(any, p): R such that R'R = X'WX, for Type II tests; None if a file did not keep it."""
+        return self.reduced.pooled @ self.reduced.base.to_user[:, : self.encoder.design.n_exog]
+
 
 class MemorySample(Sample):
     """Rows in memory, reduced on first use and then kept for every further fit."""
@@ -81,6 +92,11 @@ class MemorySample(Sample):
     def rows(self, purpose: str) -> Rows:
         """The training rows."""
         return self._rows
+
+    @cached_property
+    def covariates(self) -> Covariates:
+        """The predictors' means and ranges, found on first use so that a fit pays nothing."""
+        return describe_rows(self.encoder, self._rows)
 
     @cached_property
     def reduced(self) -> Reduced:

@@ -174,7 +174,7 @@ class GroupedModel:
                 weights=weights,
                 offset=offset,
             )
-            batch = reduce_batch(encoder.design, *encoded)
+            batch = reduce_batch(encoder, *encoded)
         merged = merge_batches([old, batch])
         return self._from_sample(ReducedSample(encoder.with_labels(merged.labels), merged))
 

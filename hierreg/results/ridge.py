@@ -6,6 +6,7 @@ from hierreg.results.absorbed import Absorption
 from hierreg.results.diagnostics import Diagnostics
 from hierreg.results.hypotheses import Hypotheses
 from hierreg.results.intervals import Intervals
+from hierreg.results.margins import Margins
 from hierreg.results.model_choice import ModelChoice
 from hierreg.results.panel import PanelMethods
 from hierreg.results.reporting import RidgeReporting
@@ -18,6 +19,7 @@ class HierarchicalRidgeResults(
     RidgeReporting,
     Absorption,
     Hypotheses,
+    Margins,
     Intervals,
     PanelMethods,
     ModelChoice,

@@ -14,6 +14,7 @@ from hierreg.linear.fit import Fit
 from hierreg.linear.sample import Sample
 from hierreg.storage import archive, lasso_records, models, pickles, records, version_1
 from hierreg.storage.archive import State
+from hierreg.storage.covariates import read_covariates, write_covariates
 from hierreg.storage.encoders import read_encoder, write_encoder
 from hierreg.storage.uncertainty import read_uncertainty, write_uncertainty
 
@@ -22,7 +23,7 @@ _ZIP_SIGNATURE = b"PK"
 
 @dataclass(frozen=True)
 class SavedRidgeFit:
-    """A ridge fit. Of its `sample`, only the encoder and the number of dropped rows are kept."""
+    """A ridge fit. Of its `sample` it keeps the encoder and a few totals, and no rows."""
 
     sample: Sample
     fit: Fit
@@ -80,8 +81,11 @@ def _write_state(saved: Saved) -> State:
     }
     if isinstance(saved, SavedLassoFit):
         return shared | {"kind": "lasso", "fit": lasso_records.write_fit(saved.fit)}
+    has_interactions = any(len(column) > 1 for column in saved.sample.encoder.matrix_columns)
     return shared | {
         "kind": "ridge",
+        "covariates": write_covariates(saved.sample.covariates),
+        "exog_factor": saved.sample.exog_factor if has_interactions else None,
         "fit": records.write_fit(saved.fit),
         "uncertainty": write_uncertainty(saved.uncertainty),
     }
@@ -96,5 +100,7 @@ def _read_state(state: State, namespace: Any) -> Saved:
     coefficients = records.read_coefficients(state["coefficients"], encoder.design)
     if kind == "lasso":
         return SavedLassoFit(sample, lasso_records.read_fit(state["fit"], coefficients))
+    sample.covariates = read_covariates(state.get("covariates"))
+    sample.exog_factor = state.get("exog_factor")
     fit = records.read_fit(state["fit"], coefficients)
     return SavedRidgeFit(sample, fit, read_uncertainty(state["uncertainty"], fit, sample))

@@ -8,6 +8,7 @@ from hierreg.errors import StorageError
 from hierreg.linear.sample import Sample
 from hierreg.pls.reduction import Base, Reduced
 from hierreg.storage.archive import State
+from hierreg.storage.covariates import read_covariates, write_covariates
 from hierreg.storage.encoders import read_encoder, write_encoder
 from hierreg.streaming.batches import ReducedBatch, ReducedSample, batch_of
 
@@ -16,11 +17,13 @@ def write_sample(sample: Sample) -> State:
     """Describe a model's data, without its rows."""
     encoder = write_encoder(sample.encoder)
     _require_transform_states(encoder)
-    reduced = batch_of(sample, to_save=True).reduced
+    batch = batch_of(sample, to_save=True)
+    reduced = batch.reduced
     assert reduced is not None
     return {
         "encoder": encoder,
         "n_dropped": sample.n_dropped,
+        "covariates": write_covariates(batch.covariates),
         "reduction": {
             "sources": reduced.base.sources,
             "centres": reduced.base.centres,
@@ -47,7 +50,8 @@ def read_sample(state: State, namespace: Any) -> ReducedSample:
         counts=stored["counts"],
         log_weights=stored["log_weights"],
     )
-    return ReducedSample(encoder, ReducedBatch(labels, reduced, state["n_dropped"]))
+    covariates = read_covariates(state.get("covariates"))
+    return ReducedSample(encoder, ReducedBatch(labels, reduced, state["n_dropped"], covariates))
 
 
 def _require_transform_states(encoder: State) -> None:

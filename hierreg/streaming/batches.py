@@ -11,6 +11,7 @@ from hierreg.arrays import Floats
 from hierreg.data.design import Design, Rows
 from hierreg.data.labels import unite_labels
 from hierreg.errors import OptionError
+from hierreg.formula.covariates import Covariates, describe_rows, merge_covariates
 from hierreg.formula.encoder import Encoder
 from hierreg.linear.sample import (
     MemorySample,
@@ -40,11 +41,14 @@ class ReducedBatch:
     reduced : Reduced or None
         None if no row is usable.
     n_dropped : int
+    covariates : Covariates or None
+        None if no row is usable, or if some rows came from a file of format version 1.
     """
 
     labels: tuple[pd.Index, ...]
     reduced: Reduced | None
     n_dropped: int
+    covariates: Covariates | None = None
 
     def __sizeof__(self) -> int:
         # Dask goes by this to decide where to merge, and when to spill to disk.
@@ -52,9 +56,10 @@ class ReducedBatch:
 
 
 def reduce_batch(
-    design: Design, rows: Rows, labels: tuple[pd.Index, ...], whole: bool | None = None
+    encoder: Encoder, rows: Rows, labels: tuple[pd.Index, ...], whole: bool | None = None
 ) -> ReducedBatch:
     """Reduce what `Encoder.encode_batch` returned; by default to `whole` R factors if small."""
+    design = encoder.design
     n_used, n_groups = rows.columns.shape[1], [len(index) for index in labels]
     if n_used == 0:
         return ReducedBatch(labels, None, len(rows.index))
@@ -62,9 +67,8 @@ def reduce_batch(
         whole = whole_is_small(design, find_cells(rows.codes, n_groups, n_used)[1])
     varying = [*varying_columns(design), *range(len(design.names) if whole else 0)]
     base = choose_base(rows.columns, response_of(rows), varying, design.intercept)
-    return ReducedBatch(
-        labels, reduce_training_rows(design, rows, n_groups, base), len(rows.index) - n_used
-    )
+    reduced = reduce_training_rows(design, rows, n_groups, base)
+    return ReducedBatch(labels, reduced, len(rows.index) - n_used, describe_rows(encoder, rows))
 
 
 def merge_batches(batches: Sequence[ReducedBatch]) -> ReducedBatch:
@@ -77,7 +81,8 @@ def merge_batches(batches: Sequence[ReducedBatch]) -> ReducedBatch:
     labels = tuple(union for union, _ in united)
     parts = [batch.reduced for batch in filled if batch.reduced is not None]
     reduced = merge(parts, [positions for _, positions in united], [*map(len, labels)])
-    return ReducedBatch(labels, reduced, n_dropped)
+    covariates = merge_covariates([batch.covariates for batch in filled])
+    return ReducedBatch(labels, reduced, n_dropped, covariates)
 
 
 class ReducedSample(Sample):
@@ -89,7 +94,7 @@ class ReducedSample(Sample):
     def __init__(self, encoder: Encoder, batch: ReducedBatch) -> None:
         assert batch.reduced is not None
         super().__init__(encoder, batch.n_dropped)
-        design = encoder.design
+        design, self.covariates = encoder.design, batch.covariates
         self.reduced = pool(
             batch.reduced, 1 + len(set(varying_columns(design)) - {design.intercept})
         )
@@ -126,7 +131,7 @@ def batch_of(sample: Sample, to_save: bool = False) -> ReducedBatch:
     if isinstance(sample, MemorySample):
         design = sample.encoder.design
         labels = tuple(factor.labels for factor in design.factors)
-        return reduce_batch(design, sample.rows("Updating"), labels)
+        return reduce_batch(sample.encoder, sample.rows("Updating"), labels)
     raise OptionError(
         "A saved fit does not hold the reduction of its data, so its model cannot be updated "
         "or saved. To update a model later, keep it with model.save(path) rather than "

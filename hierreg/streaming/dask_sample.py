@@ -121,7 +121,7 @@ def _reducer(encoder: Encoder, whole: bool | None) -> Callable[[Partition], Redu
 
 def _reduce(encoder: Encoder, whole: bool | None, partition: Partition) -> ReducedBatch:
     encoded = encoder.encode_batch(partition.data, **partition.extras)
-    return reduce_batch(encoder.design, *encoded, whole)
+    return reduce_batch(encoder, *encoded, whole)
 
 
 def _on_rows(

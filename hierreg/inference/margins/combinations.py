@@ -59,7 +59,9 @@ class Combinations:
         undefined = np.isnan(rows).any(axis=0)
         return cls(np.nan_to_num(rows[:n_exog].T), np.where(undefined, np.nan, rows[-1]))
 
-    def with_absorbed(self, coefficients: Coefficients, design: Design, mean: Centroid) -> Combinations:
+    def with_absorbed(
+        self, coefficients: Coefficients, design: Design, mean: Centroid
+    ) -> Combinations:
         """Add the mean of the absorbed effects, given the `mean` row of the model's `design`.
 
         That is the mean response less the mean of Xβ + Zδ. What the absorbed factors leave of the
@@ -67,7 +69,9 @@ class Combinations:
         """
         assert coefficients.absorbed is not None
         blocks = zip(mean.groups, design.factors, coefficients.design.factors, strict=True)
-        parts = [means[np.isin(asked.columns, kept.columns)].ravel() for means, asked, kept in blocks]
+        parts = [
+            means[np.isin(asked.columns, kept.columns)].ravel() for means, asked, kept in blocks
+        ]
         of_groups = np.concatenate([np.zeros(design.n_exog), *parts])
         level = coefficients.absorbed.effects.mean[0] + mean.exog @ coefficients.beta
         ones = np.ones(len(self.exog))

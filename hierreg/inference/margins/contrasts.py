@@ -84,10 +84,9 @@ def named(given: Mapping[Any, Any], levels: Sequence[Any]) -> Contrasts:
     for row, (name, weights) in zip(rows, given.items(), strict=True):
         places = list(range(len(levels)))
         if isinstance(weights, Mapping | pd.Series):
-            places = [
-                find_level(level, levels, f"The contrast {name!r}") for level in weights.keys()
-            ]  # noqa: SIM118
-            weights = list(dict(weights).values())
+            by_level = dict(weights)
+            places = [find_level(level, levels, f"The contrast {name!r}") for level in by_level]
+            weights = list(by_level.values())
         try:
             numbers = np.asarray(weights, dtype=float)
         except (TypeError, ValueError):

@@ -73,8 +73,8 @@ class Effect:
             is_opaque = not is_computable(expression) and not isinstance(expression, GroupMeans)
             if is_opaque and name in expression.columns:
                 raise OptionError(
-                    f"{expression.name} depends on other rows, so the effect of {name!r} through it "
-                    "is not defined. Use center(), standardize() or pd.cut() with given bins."
+                    f"{expression.name} depends on other rows, so the effect of {name!r} through "
+                    "it is not defined. Use center(), standardize() or pd.cut() with given bins."
                 )
 
     def rows(self, columns: Iterable[int]) -> Floats:

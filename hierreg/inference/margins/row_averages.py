@@ -70,13 +70,12 @@ class RowAverages:
     def _subgroups(self, name: Hashable) -> tuple[Axis, Callable[[], Ints]]:
         """An axis, and a function that gives each row's position on it, or -1 for none."""
         grid = self._grid
-        for k, factor in enumerate(grid.encoder.design.factors):
-            if name == factor.name:
-                if self.factor is not None:
-                    raise OptionError("by can name only one grouping factor.")
-                self.factor = position = k
-                axis = Axis(name, factor.labels.to_flat_index(), True)
-                return axis, lambda: self.rows.codes[position]
+        factors = grid.encoder.design.factors
+        if name in (factor_names := [factor.name for factor in factors]):
+            if self.factor is not None:
+                raise OptionError("by can name only one grouping factor.")
+            self.factor = k = factor_names.index(name)
+            return Axis(name, factors[k].labels.to_flat_index(), True), lambda: self.rows.codes[k]
         if name in grid.names and (levels := grid.levels(name)) is not None:
             return Axis(name, levels, True), lambda: self._level_codes(name, levels)
         if name not in grid.names and (self._rows is None or name not in self._frame[0]):
