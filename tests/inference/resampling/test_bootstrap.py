@@ -107,7 +107,7 @@ def test_picked_clusters_fit_as_the_copied_rows_do(layout, n):
     reduced = ClusterCells.from_rows(sample.reduced, sample.rows(""), clusters).pick(
         picks, as_new=True
     )
-    scale, beta, errors, _, _ = unpack(
+    scale, beta, errors, *_ = unpack(
         res._fit.design, Refitter(res._fit, sample.encoder, False).fit_all([reduced])
     )
     copies = pd.concat(problem.frame[clusters == g].assign(a=j) for j, g in enumerate(picks))
