@@ -140,11 +140,10 @@ class Band:
         return self._ends(self.errors.margin(alpha))
 
     def _ends(self, margin: Floats) -> tuple[Floats, Floats]:
-        low, high = self.centre - margin, self.centre + margin
         if self.inverse is None:
-            return low, high
-        low, high = self.inverse(low), self.inverse(high)
-        return np.minimum(low, high), np.maximum(low, high)
+            return self.centre - margin, self.centre + margin
+        ends = self.inverse(self.centre - margin), self.inverse(self.centre + margin)
+        return np.minimum(*ends), np.maximum(*ends)
 
 
 def _excess_error(df: Floats | float, base_df: Floats) -> Floats:
