@@ -46,7 +46,14 @@ class PanelIndex:
         steps = np.diff(self.units)
         if ((steps > 0) | ((steps == 0) & (np.diff(self.periods) >= 0))).all():
             return np.arange(len(self.units))
-        return np.lexsort((self.periods, self.units))
+        periods, n = self.periods - self.periods.min(), len(self.units)
+        span, n_bits = int(periods.max()) + 1, n.bit_length()
+        if (int(self.units.max()) + 1) * span << n_bits >= 2**63:
+            return np.lexsort((periods, self.units))
+        # Sorting unit, period and position as one number is several times faster.
+        packed: Ints = (self.units * span + periods) << n_bits | np.arange(n)
+        packed.sort()
+        return packed & 2**n_bits - 1
 
     def take(self, rows: Any) -> PanelIndex:
         """Select rows, by mask or by position."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hierreg.arrays import Floats, Ints
+from hierreg.data.panel import PanelIndex
 from hierreg.errors import OptionError
 from hierreg.plots import canvas
 from hierreg.plots.canvas import ACCENT, MAIN, MUTED, short_label
@@ -17,18 +18,21 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+_MOST_LAGS = 10
+
 
 def plot_residuals(res: Any, kind: str | Sequence[str] | None = None, *, ax: Any = None) -> Figure:
     """Plot residual diagnostics. Over 3,000 rows are drawn as a density.
 
     The residuals are studentised; those of a lasso fit are only weighted and divided by σ̂.
+    Under a noise structure they are whitened first, so a pattern is one that it does not explain.
 
     Parameters
     ----------
-    kind : {"fitted", "qq", "scale", "leverage"} or list of these, optional
+    kind : {"fitted", "qq", "scale", "leverage", "autocorrelation"} or list of these, optional
         Residuals against fitted values, their normal quantile plot, their size against fitted
-        values, and residuals against leverage, which a lasso fit lacks. By default all, or one
-        for each of `ax`.
+        values, and residuals against leverage, which a lasso fit lacks. A model with `panel=`
+        also has their autocorrelation within units. By default all, or one for each of `ax`.
     ax : Axes or list of Axes, optional
         Where to draw, one for each panel. By default a new figure.
 
@@ -36,7 +40,8 @@ def plot_residuals(res: Any, kind: str | Sequence[str] | None = None, *, ax: Any
     -------
     matplotlib.figure.Figure
     """
-    weights = fit_record(res).sample.rows("plot_residuals").weights
+    sample = fit_record(res).sample
+    rows, panel = sample.rows("plot_residuals"), sample.encoder.panel
     if not res.scale > 0:
         raise OptionError("The fit is exact, so it has no residuals to plot.")
     kinds = ["fitted", "qq", "scale"]
@@ -44,8 +49,12 @@ def plot_residuals(res: Any, kind: str | Sequence[str] | None = None, *, ax: Any
         kinds.append("leverage")
         residuals, name = res.resid_studentized.to_numpy(), "studentised residual"
     else:
-        precision = (1 if weights is None else weights) / res.scale
+        precision = (1 if rows.weights is None else rows.weights) / res.scale
         residuals, name = res.resid.to_numpy() * np.sqrt(precision), "scaled residual"
+    if sample.encoder.has_noise_structure:
+        name = "whitened, studentised residual"
+    if panel is not None and panel.timeline.is_ordered:
+        kinds.append("autocorrelation")
     kinds = [kinds[i] for i in canvas.choose(kind, kinds, "kind", ax, options=True)]
     # A row that alone determines a coefficient has no studentised residual.
     defined = np.isfinite(residuals)
@@ -58,6 +67,14 @@ def plot_residuals(res: Any, kind: str | Sequence[str] | None = None, *, ax: Any
         if which == "qq":
             quantile_plot(axes, residuals)
             axes.set(xlabel="normal quantile", ylabel=name)
+        elif which == "autocorrelation":
+            assert rows.panel is not None
+            weighted = res.resid.to_numpy() * (1 if rows.weights is None else np.sqrt(rows.weights))
+            series = {"residuals": weighted}
+            if sample.encoder.has_noise_structure:
+                series["whitened"] = res.resid_whitened.to_numpy()
+            _autocorrelations(axes, rows.panel, series)
+            continue
         elif which == "leverage":
             points = np.column_stack([res.leverage.to_numpy()[defined], residuals])
             _scatter_or_density(axes, *points.T)
@@ -77,6 +94,33 @@ def plot_residuals(res: Any, kind: str | Sequence[str] | None = None, *, ax: Any
             axes.axhline(0, color=MUTED, linestyle="--", linewidth=1)
         axes.locator_params(axis="x", nbins=6)
     return canvas.figure_of(panels[0])
+
+
+def _autocorrelations(axes: Axes, panel: PanelIndex, series: dict[str, Floats]) -> None:
+    """For each (n,) series, the correlation of rows of one unit by the periods between them."""
+    units, periods = panel.units[panel.order], panel.periods[panel.order]
+    earlier, later = [], []
+    for shift in range(1, _MOST_LAGS + 1):
+        paired = np.flatnonzero(units[shift:] == units[:-shift])
+        earlier.append(paired)
+        later.append(paired + shift)
+    first, second = np.concatenate(earlier), np.concatenate(later)
+    lags, of_pair, counts = np.unique(
+        periods[second] - periods[first], return_inverse=True, return_counts=True
+    )
+    lags, counts = lags[:_MOST_LAGS], counts[:_MOST_LAGS]
+    for (name, values), colour in zip(series.items(), (MAIN, ACCENT), strict=False):
+        a, b = values[panel.order[first]], values[panel.order[second]]
+        products, *squares = (np.bincount(of_pair, x)[:_MOST_LAGS] for x in (a * b, a * a, b * b))
+        correlations = products / np.maximum(np.sqrt(squares[0] * squares[1]), 1e-300)
+        axes.plot(lags, correlations, "o-", color=colour, markersize=4, label=name)
+    band = np.minimum(1.96 / np.sqrt(counts), 1)
+    axes.fill_between(lags, -band, band, color=MUTED, alpha=0.25, linewidth=0)
+    axes.set(xlabel="periods apart", ylabel="autocorrelation")
+    axes.locator_params(axis="x", integer=True)
+    canvas.caption(axes, "shaded: 95% range for independent rows")
+    if len(series) > 1:
+        axes.legend(frameon=False)
 
 
 def _scatter_or_density(axes: Axes, xs: Floats, ys: Floats) -> None:

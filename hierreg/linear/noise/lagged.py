@@ -12,20 +12,21 @@ from functools import cached_property
 
 import numpy as np
 
-from hierreg.arrays import Floats, Ints
+from hierreg.arrays import Floats, Ints, allocate
 from hierreg.data.design import Design, Rows
 from hierreg.linear.noise.correlation import carried
+from hierreg.linear.noise.covariance import Layout
 from hierreg.linear.noise.parameters import Noise
 from hierreg.linear.noise.rows import NoiseRows
-from hierreg.pls.kernels import grouped_qr, pooled_r_factor
+from hierreg.pls.kernels import CACHE_SIZE, grouped_qr, pieces, pooled_r_factor
 from hierreg.pls.reduction import Reduced, bundle
 
 
 class LaggedRows(NoiseRows):
     """The rows under AR(1) noise of one variance, where every group holds whole units."""
 
-    def __init__(self, design: Design, rows: Rows, noise: Noise) -> None:
-        super().__init__(design, rows, noise)
+    def __init__(self, design: Design, rows: Rows, layout: Layout) -> None:
+        super().__init__(design, rows, layout, cutting=())
         links, n_cells, v = self.layout.links, len(self._counts), self.base.n_varying
         consecutive, others = np.flatnonzero(links.gaps == 1), np.flatnonzero(links.gaps != 1)
         self._n_consecutive = len(consecutive)
@@ -52,7 +53,9 @@ class LaggedRows(NoiseRows):
         n_cells = len(self._counts)
         picks, owners = bundle(cells, np.bincount(cells, minlength=n_cells), 4 * c * v)
         chosen = consecutive if picks is None else consecutive.take(picks, mode="clip")
-        work = self.values.take([chosen, self.layout.links.previous.take(chosen)], axis=1)
+        work = allocate(c, 2, len(chosen))
+        both = np.array([chosen, self.layout.links.previous.take(chosen)])
+        self.values.take(both, axis=1, mode="clip", out=work)
         if picks is not None:
             work[..., np.flatnonzero(picks >= len(consecutive))] = 0
         work = work.reshape(2 * c, -1, len(owners))
@@ -70,24 +73,24 @@ class LaggedRows(NoiseRows):
         return self._reduce(0.0)
 
     def _reduce(self, rho: float) -> Reduced:
-        v, left = self.base.n_varying, (1 - rho) * (1 + rho)
-        weights, logdet = (
-            np.array([1, -rho]) / math.sqrt(left),
-            self._n_consecutive * math.log(left),
-        )
-        c, _, n_rows, n_cells = self._pairs.shape
-        parts = [
-            (weights @ self._pairs.reshape(c, 2, -1)).reshape(c, n_rows, n_cells),
-            self._starts,
-        ]
+        (c, _, n_rows, n_cells), v = self._pairs.shape, self.base.n_varying
+        left = (1 - rho) * (1 + rho)
+        weights = np.array([1, -rho]) / math.sqrt(left)
+        logdet, others = self._n_consecutive * math.log(left), self._starts
         left_over = [weights @ self._pooled_pairs, *self._pooled_starts]
         if len(self._gaps):
             r = carried(rho, self._gaps)
             sds = np.sqrt((1 - r) * (1 + r))
             work = ((self._after_gaps[:, 0] - r * self._after_gaps[:, 1]) / sds)[:, None]
-            parts.append(grouped_qr(work, [0.0] * v, self._cells_of_gaps, n_cells))
+            after_gaps = grouped_qr(work, [0.0] * v, self._cells_of_gaps, n_cells)
+            others = np.concatenate([others, after_gaps], axis=1)
             left_over.append(work[v:])
             logdet += 2 * float(np.log(sds).sum())
-        work = np.concatenate(parts, axis=1)
-        cells = grouped_qr(work, [0.0] * v)
-        return self._assemble(cells, [work[v:], *left_over], logdet)
+        cells, height = allocate(c, v, n_cells), n_rows + others.shape[1]
+        for piece in pieces(n_cells, max(1024, 2 * CACHE_SIZE // (c * height))):
+            work = np.empty((c, height, piece.stop - piece.start))
+            np.matmul(weights, self._pairs[..., piece].swapaxes(1, 2), out=work[:, :n_rows])
+            work[:, n_rows:] = others[..., piece]
+            cells[..., piece] = grouped_qr(work, [0.0] * v)
+            left_over.append(pooled_r_factor([work[v:]]).T)
+        return self._assemble(cells, left_over, logdet)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Protocol
+from typing import Protocol, cast
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from hierreg.pls.solution import Solution
 
 # The step of the central differences in artanh ρ. Their error is about its square.
 _STEP = 5e-4
+# A curvature in artanh ρ above the first of these changes little within the second.
+_WELL_DETERMINED, _NEAR = 5_000.0, 0.05
 # Past this artanh ρ, 1 - ρ² is under 1e-8, and whitening would lose too many digits.
 LARGEST_ARTANH = 10.0
 # The ratio of two standard deviations is kept below e to this power.
@@ -76,7 +78,11 @@ class NoiseObjective:
         else:
             _check_range(noise)
             space = self.space.on_rows(self.rows.system(noise))
-        return (RhoValue if noise.is_rho_only else NoiseValue)(self, space, theta, noise)
+        if not noise.is_rho_only:
+            return NoiseValue(self, space, theta, noise)
+        value = RhoValue(self, space, theta, noise)
+        value.borrow_curvature(previous)
+        return value
 
 
 def _check_range(noise: Noise) -> None:
@@ -159,21 +165,45 @@ class NoiseValue:
 
 
 class RhoValue(NoiseValue):
-    """The evaluation when ρ is the only noise parameter. Its differences need no row."""
+    """The evaluation when ρ is the only noise parameter. Its differences need no row.
+
+    Central differences give the gradient and the curvature. Near the optimum the last step's
+    curvature will do, and one solve less is needed.
+    """
+
+    _curvature: float | None = None
+
+    def borrow_curvature(self, previous: Evaluation | None) -> None:
+        """Take the curvature in artanh ρ of an evaluation nearby, if that measured a large one."""
+        if isinstance(previous, RhoValue) and (curvature := previous._curvature) is not None:
+            is_near = abs(previous.noise.scalars[0] - self.noise.scalars[0]) < _NEAR
+            self._curvature = curvature if is_near and curvature > _WELL_DETERMINED else None
 
     @cached_property
-    def _neighbours(self) -> list[NoiseValue]:
-        return [self.moved(np.array([step])) for step in (-_STEP, _STEP)]
+    def _above(self) -> tuple[NoiseValue, float]:
+        """The evaluation at a slightly larger artanh ρ, and the step to it."""
+        step = _STEP if self._curvature is None else _STEP / 100
+        above = self.moved(np.array([step]))
+        if self._curvature is None:
+            self._curvature = (above.value - 2 * self.value + self._below.value) / step**2
+        return above, step
+
+    @cached_property
+    def _below(self) -> NoiseValue:
+        return self.moved(np.array([-_STEP]))
 
     def scalar_gradient(self) -> Floats:
         """(1,)."""
-        below, above = self._neighbours
-        return np.array([(above.value - below.value) / (2 * _STEP)])
+        above, step = self._above
+        assert self._curvature is not None
+        return np.array([(above.value - self.value) / step - self._curvature * step / 2])
 
     def scalar_hessian(self, perturbations: Sequence[Perturbation], exact: bool) -> Floats:
         """(1, n_entries + 1). Unless `exact`, a one-sided difference serves for the entries."""
-        below, above = self._neighbours
-        other, step = (below, 2 * _STEP) if exact else (self, _STEP)
+        (above, step), other, curvature = self._above, cast(NoiseValue, self), self._curvature
+        if exact:
+            above = above if step == _STEP else self.moved(np.array([_STEP]))
+            other, step = self._below, 2 * _STEP
+            curvature = (above.value - 2 * self.value + other.value) / _STEP**2
         gradients = [each.derivatives(perturbations).gradient for each in (above, other)]
-        curvature = (above.value - 2 * self.value + below.value) / _STEP**2
-        return np.append((gradients[0] - gradients[1]) / step, curvature)[None]
+        return np.append((gradients[0] - gradients[1]) / step, curvature or 0.0)[None]

@@ -32,8 +32,10 @@ class NoiseRows:
         does. A whitened row then touches several of their groups.
     """
 
-    def __init__(self, design: Design, rows: Rows, noise: Noise) -> None:
-        self.rows, self.layout, self._design = rows, Layout(noise, rows), design
+    def __init__(
+        self, design: Design, rows: Rows, layout: Layout, cutting: tuple[int, ...]
+    ) -> None:
+        self.rows, self.layout, self.cutting, self._design = rows, layout, cutting, design
         self._response = response_of(rows)
         self.base = choose_base(
             rows.columns, self._response, varying_columns(design), design.intercept
@@ -45,7 +47,6 @@ class NoiseRows:
         check_reduced_size(self.base, n_cells)
         self._counts = np.bincount(self._cell_of_row, minlength=n_cells)
         self._log_weights = 0.0 if rows.weights is None else float(np.log(rows.weights).sum())
-        self.cutting = () if noise.kind == "independent" else cutting_factors(rows)
 
     @cached_property
     def values(self) -> Floats:

@@ -9,6 +9,7 @@ from hierreg.data.design import Design, Rows
 from hierreg.errors import DataError, LimitError, OptionError
 from hierreg.formula.encoder import Encoder
 from hierreg.linear.noise.correlation import Links, Visits
+from hierreg.linear.noise.covariance import Layout
 from hierreg.linear.noise.lagged import LaggedRows
 from hierreg.linear.noise.parameters import Noise
 from hierreg.linear.noise.products import left_by_groups
@@ -92,9 +93,11 @@ def check_crossing(system: System) -> None:
 
 def prepare_rows(design: Design, rows: Rows, noise: Noise) -> NoiseRows:
     """Choose how the rows are whitened: from their reduction beside their lags, if possible."""
-    if noise.is_rho_only and not cutting_factors(rows):
-        return LaggedRows(design, rows, noise)
-    return NoiseRows(design, rows, noise)
+    layout = Layout(noise, rows)
+    cutting = () if noise.kind == "independent" else cutting_factors(rows)
+    if noise.is_rho_only and not cutting and (layout.links.gaps == 1).any():
+        return LaggedRows(design, rows, layout)
+    return NoiseRows(design, rows, layout, cutting)
 
 
 def without_redundant_variances(
