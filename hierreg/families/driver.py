@@ -1,0 +1,244 @@
+"""A fit of a generalised model, from top to bottom.
+
+=========  ====================  ================================================================
+priors     `make_problem`        as for the normal model
+start      `fit_family_problem`  checks the model on the working rows of a first guess of the mean
+search     `find_optimum`        maximises the likelihood, with δ integrated out
+results    `make_fit`            solves the final working rows, from which edf and errors follow
+=========  ====================  ================================================================
+"""
+
+from __future__ import annotations
+
+import math
+import warnings
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, cast
+
+import numpy as np
+
+from hierreg.criteria.likelihood import KnownScale
+from hierreg.errors import ConvergenceWarning, DataError, OptionError, names_option
+from hierreg.families.family import Binomial, Family, Gamma, make_family
+from hierreg.families.objective import MarginalLikelihood
+from hierreg.families.optimum import Optimum, find_optimum, has_independent_groups, integrates
+from hierreg.families.separation import check_varies
+from hierreg.families.working import WorkingRows
+from hierreg.linear import checks, combinations
+from hierreg.linear.driver import make_space
+from hierreg.linear.failures import explaining_failures
+from hierreg.linear.fit import Coefficients, Fit, Solved
+from hierreg.linear.generalised import Generalised
+from hierreg.linear.problem import FitOptions, Problem
+from hierreg.linear.refit import theta_near
+from hierreg.linear.sample import Sample
+from hierreg.linear.spanned import drop_spanned_deviations
+from hierreg.optimize.parameters import BETA, ParameterSpace
+from hierreg.optimize.search import SearchRecord
+from hierreg.pls.estimability import Estimability
+from hierreg.pls.posterior import minimum_norm, null_directions
+from hierreg.pls.solution import Solution
+from hierreg.pls.threads import one_blas_thread
+from hierreg.priors import specify
+
+MAX_POINTS, MAX_NODES = 101, 20_000
+
+
+def fit_family(sample: Sample, options: FitOptions, quadrature: Any) -> Fit:
+    """Fit a model for `HierarchicalRidge.fit`, and warn its caller if the search failed."""
+    problem = make_problem(sample, options)
+    fit = fit_family_problem(problem, read_quadrature(quadrature, problem))
+    if not fit.converged:
+        warnings.warn(
+            "The search stopped short of an optimum; see `search` on the results. A simpler "
+            "covariance, as with `||`, may help.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+    return fit
+
+
+def make_problem(sample: Sample, options: FitOptions) -> Problem:
+    """Read the user's options, and refuse those that a family does not take."""
+    design = sample.encoder.design
+    assert design.family is not None
+    specification = specify(design, options.priors)
+    used = {"ml": [], "reml": [combinations.REML]}.get(options.method)
+    combinations.check_combination(
+        sample.encoder, [combinations.PREDICTION_ERROR] if used is None else used
+    )
+    if options.cv is not None:
+        combinations.check_combination(sample.encoder, [combinations.PREDICTION_ERROR])
+    if design.family.name != "gamma":
+        if options.scale is not None and checks.read_scale(options.scale) != 1:
+            raise OptionError(
+                f"The {design.family.name} family has the scale 1, so leave scale out. For more "
+                "variance than the family allows, add a deviation for each row, as in (1 | row)."
+            )
+        specification = specification.knowing_scale(1.0)
+    elif options.scale is not None:
+        specification = specification.knowing_scale(checks.read_scale(options.scale))
+    checks.check_sizes(design, specification)
+    return Problem(design, sample, specification, "ml")
+
+
+def read_quadrature(quadrature: Any, problem: Problem) -> int | None:
+    """The number of points for each varying term; None for "auto"."""
+    if names_option(quadrature, "auto"):
+        return None
+    is_count = isinstance(quadrature, Integral) and not isinstance(quadrature, bool)
+    if not is_count or not 0 <= quadrature <= MAX_POINTS:
+        raise OptionError(
+            f"quadrature must be 'auto' or a whole number of points from 0 to {MAX_POINTS}, where "
+            f"1 is Laplace's approximation, not {quadrature!r}."
+        )
+    n_points, design = int(quadrature), problem.design
+    if n_points > 1 and integrates(problem.specification):
+        if not has_independent_groups(design, problem.specification):
+            raise OptionError(
+                f"quadrature={n_points} needs one grouping factor, with no absorbed effects or "
+                "unpenalised deviations. Leave it out, for Laplace's approximation."
+            )
+        if n_points ** (q := len(design.factors[0].columns)) > MAX_NODES:
+            raise OptionError(
+                f"quadrature={n_points} for {q} varying terms is a grid of {n_points**q:,} points, "
+                f"and the limit is {MAX_NODES:,}. Use at most {int(MAX_NODES ** (1 / q))}."
+            )
+    return n_points
+
+
+def fit_family_problem(problem: Problem, n_points: int | None) -> Fit:
+    """Estimate the coefficients, variances and dispersion. Every refit enters here too."""
+    fit = _fit_penalties(problem, n_points)
+    # A given variance means λ = φ/variance. The gamma's φ depends only weakly on λ.
+    for _ in range(100 * problem.specification.depends_on_scale):
+        if math.isclose(fit.specification.scale, fit.scale, rel_tol=1e-7):
+            break
+        specification = problem.specification.at_scale(fit.scale)
+        fit = _fit_penalties(replace(problem, specification=specification), n_points)
+    return fit
+
+
+@one_blas_thread()
+def _fit_penalties(problem: Problem, n_points: int | None) -> Fit:
+    """Fit with every given prior read as a penalty."""
+    design, specification = problem.design, problem.specification
+    assert design.family is not None
+    family = make_family(design.family)
+    if isinstance(family, Gamma) and specification.known_scale is not None:
+        family = Gamma(specification.known_scale)
+    rows = WorkingRows(design, problem.sample.rows("A fit with a family"))
+    check_varies(rows, family, specification.given[BETA])
+    rows.find_certain(family, specification.given[:BETA])
+    reduced = rows.first_system(family).reduced
+    checks.check_magnitudes(design, reduced)
+    rows.design, specification = drop_spanned_deviations(design, reduced, specification)
+    problem = replace(problem, design=rows.design, specification=specification)
+    _check_single_rows(problem, rows, family)
+    space = make_space(rows.design, reduced, specification.knowing_scale(specification.scale))
+    with explaining_failures(problem):
+        return make_fit(problem, rows, find_optimum(rows, specification, space, family, n_points))
+
+
+def _check_single_rows(problem: Problem, rows: WorkingRows, family: Family) -> None:
+    """Refuse a factor with one row per group, unless that can measure overdispersion."""
+    binary = isinstance(family, Binomial) and bool(np.isin(rows.y, (0, 1)).all())
+    if not binary and not (isinstance(family, Gamma) and family.estimates_dispersion):
+        return
+    for k, factor in enumerate(problem.design.factors):
+        if rows.n_groups[k] == len(rows.y) and problem.specification.estimated_terms(k):
+            other = "the intercept and slopes" if binary else "the gamma's own dispersion"
+            raise DataError(
+                f"{factor.name!r} has one row per group, so its variance cannot be told from "
+                f"{other}. Remove the factor, or group by a unit that has several rows."
+            )
+
+
+def make_fit(problem: Problem, rows: WorkingRows, optimum: Optimum) -> Fit:
+    """Solve the normal model on the final working rows, and collect the results."""
+    at, specification = optimum.at, problem.specification
+    family, point = at.family, at.point
+    loss, score, weight = rows.terms(family, point.eta)
+    system = rows.system(*rows.working(point.eta, score, weight))
+    components = specification.components
+    space = ParameterSpace(system, specification.given, components, specification.prior_mean)
+    solution = Solution(system, space.flat, at.priors[BETA], at.priors[:BETA])
+    coefs = np.concatenate([point.beta, *(each.ravel() for each in point.deviations)])
+    coefs = minimum_norm(coefs, null_directions(solution), len(point.beta))
+    estimability = Estimability.from_flat(system, space.flat, solution.priors)
+    coefficients = Coefficients.from_system(problem.design, system, coefs, estimability)
+    value = at.value
+    if cast(MarginalLikelihood, optimum.end.objective).approximation.coordinates is not None:
+        # Like the normal model's, the likelihood is integrated over β's penalised directions.
+        value += 2 * float(np.log(np.abs(solution.factor.diagonal()[: solution.n_penalised])).sum())
+    offset = family.loss_offset(rows.y)
+    deviance = 2 * float(loss.sum() + (offset.sum() if rows.weights is None else offset @ rows.weights))
+    n_parameters = system.reduced.nobs - solution.n_free(True) + family.estimates_dispersion
+    n_parameters += sum(c.size * (c.size + 1) // 2 for c in components)
+    criterion = KnownScale(family.scale, restricted=False)
+    return Fit(
+        coefficients=coefficients,
+        specification=specification,
+        priors=tuple(at.priors),
+        method="ml",
+        search=_search_record(optimum, bool(components)),
+        rss=max(deviance, 0.0),
+        scale=family.scale,
+        llf=-value / 2,
+        n_parameters=n_parameters,
+        source=Solved(space, criterion, theta_near(space, at.priors, 0.0), solution),
+        generalised=_with_errors(rows, optimum, solution),
+    )
+
+
+def _search_record(optimum: Optimum, estimates_priors: bool) -> SearchRecord | None:
+    """The record of the search; None if it had no prior to estimate, and found all else."""
+    descents = optimum.descents
+    converged = all(descent.converged for descent in descents)
+    if converged and not estimates_priors:
+        return None
+    return SearchRecord(
+        converged=converged,
+        shortfall=max(0.0, *(descent.shortfall for descent in descents)),
+        n_steps=optimum.n_steps,
+        optima=optimum.optima,
+        singular=any(descent.end.local_coords.singular for descent in descents),
+        identified=not (descents[-1].has_flat_direction or optimum.end.space.collinear),
+    )
+
+
+def _with_errors(rows: WorkingRows, optimum: Optimum, solution: Solution) -> Generalised:
+    """Invert the Hessian, for the covariance of β and for how well that is itself known."""
+    end, family = optimum.end, optimum.at.family
+    coordinates = cast(MarginalLikelihood, end.objective).approximation.coordinates
+    local_coords, k = end.local_coords, solution.beta_loadings.shape[1]
+    m = local_coords.n_parameters
+    # Each row is an independent error of all parameters. Flat directions change no estimate.
+    errors = np.zeros((0, m + len(end.scalars)))
+    if errors.shape[1]:
+        curvatures, vectors = np.linalg.eigh(end.hessian(exact=coordinates is not None) / 2)
+        informed = curvatures > 1e-9 * curvatures.max(initial=1)
+        errors = (vectors[:, informed] / np.sqrt(curvatures[informed])).T
+    covariance = family.scale * np.eye(k)
+    if coordinates is not None:
+        factor = solution.elimination.r_factor
+        moved = factor @ solution.system.exog @ coordinates.directions
+        to_own = (factor @ solution.targets[:, 1:]).T @ moved
+        to_own += solution.inverse[: solution.n_penalised].T @ coordinates.u_directions
+        of_beta = errors[:, m : m + len(to_own.T)] @ to_own.T
+        covariance = of_beta.T @ of_beta
+    changes = np.zeros((len(errors), k, k))
+    perturbations = local_coords.perturbations[:BETA]
+    if any(perturbation.n_entries for perturbation in perturbations):
+        pairs = zip(perturbations, solution.scores(perturbations, solution.targets[:, 1:]).loadings, strict=True)
+        couplings = np.concatenate([perturbation.outer_sum(own) for perturbation, own in pairs])
+        entries = errors[:, :m] @ local_coords.jacobian[:, : len(couplings)]
+        changes = np.tensordot(entries, couplings, axes=1)
+    of_scale = np.zeros(len(errors))
+    if isinstance(family, Gamma) and family.estimates_dispersion:
+        of_scale = errors[:, -1]
+    n_certain = 0 if rows.certain is None else int(np.count_nonzero(rows.certain))
+    return Generalised(
+        family.dispersion, optimum.n_points, optimum.settled, n_certain, covariance, changes, of_scale
+    )

@@ -1,0 +1,232 @@
+"""The Laplace approximation for any factors, from the solver's own factorisation.
+
+With A = Z'WZ at the mode, the criterion is (deviance + penalties)/φ + log|I + ΨA|. The weights
+depend on the mode, so the gradient is that of the normal model on the working rows, plus a term
+for their change. That term needs each row's variance h = z'(Ψ⁻¹ + A)⁻¹z and one more solve, for all
+parameters together (the adjoint method; see Kristensen and others, 2016).
+
+Penalised directions are integrated out, and unpenalised ones are maximised over. At the joint mode
+that goes for β too, and the criterion is mgcv's Laplace approximation (Wood, 2011).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hierreg.arrays import Floats
+from hierreg.criteria.likelihood import LikelihoodDerivatives
+from hierreg.families.changes import Changes, Coordinates, Point, weight_terms
+from hierreg.families.family import Family
+from hierreg.families.mode import Mode, Pirls
+from hierreg.pls.absorption import FLAT, AbsorbedSystem
+from hierreg.pls.entries import Perturbation
+from hierreg.pls.posterior import Posterior
+from hierreg.pls.prior import Prior
+from hierreg.pls.solution import Solution
+from hierreg.pls.sparse_rows import sparse_rows
+from hierreg.pls.system import FlatPart, System
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+# Up to this `System.trace_cost`, the exact traces of the Hessian cost about what a solve does.
+_CHEAP_TRACES = 100_000
+
+
+class Laplace:
+    """The `Approximation` by Laplace's method. Without `coordinates`, it is at the joint mode."""
+
+    def __init__(
+        self, pirls: Pirls, start: System, prior_mean: Floats, coordinates: Coordinates | None
+    ) -> None:
+        self.pirls, self.coordinates = pirls, coordinates
+        self._start, self._prior_mean = start, prior_mean
+
+    def at(self, family: Family, priors: Sequence[Prior], b: Floats, near: Point | None) -> Point:
+        """Find the mode."""
+        mean = self._prior_mean
+        if self.coordinates is not None:
+            mean = self.coordinates.beta(b)
+            priors = [*priors[:-1], Prior.from_lambdas(np.full(len(mean), np.inf))]
+        start = near.mode.solution.system if isinstance(near, LaplacePoint) else self._start
+        return LaplacePoint(self, family, self.pirls.mode(family, priors, mean, start))
+
+    @cached_property
+    def exog(self) -> Floats:
+        """(k, n): the columns of β's coordinates."""
+        if self.coordinates is None:
+            return np.zeros((0, len(self.pirls.rows.y)))
+        directions = self.coordinates.directions
+        return self.pirls.rows.combine(range(len(directions)), directions)
+
+    @cached_property
+    def varying(self) -> csr_array:
+        """(n, t): Z in the user's units, after p empty columns for β and before any dummies."""
+        rows = self.pirls.rows
+        positions, values, start = [], [], rows.design.n_exog
+        for factor, codes in zip(rows.design.factors, rows.codes, strict=True):
+            for column in factor.columns:
+                positions.append(start + codes)
+                values.append(rows.rows.columns[column])
+                start += len(factor.labels)
+        if isinstance(self._start, AbsorbedSystem):
+            merged = self._start.rows.merged
+            for codes, n_levels in zip(merged.codes, merged.n_levels, strict=True):
+                positions.append(start + codes)
+                values.append(np.ones(len(codes)))
+                start += n_levels
+        return sparse_rows(positions, values, (len(rows.y), start))
+
+
+class LaplacePoint:
+    """The `Point` of `Laplace`. Its Hessian leaves out small terms that link different groups."""
+
+    has_exact_hessian = False
+
+    def __init__(self, laplace: Laplace, family: Family, mode: Mode) -> None:
+        self._laplace, self._family, self.mode = laplace, family, mode
+        self._rows, self._factors = laplace.pirls.rows, laplace.pirls.factors
+        self.beta, self.eta = mode.end.beta, mode.end.eta
+        _, score, weight, self._third, self._fourth = self._rows.terms(family, mode.before.eta, 4)
+        self._weight = self._rows.working(self.eta, score, weight)[1]
+        step = self.eta - mode.before.eta
+        self._score = score - self._weight * step
+        self.value = mode.loss / family.scale
+        if mode.solution.n_penalised or any(p.proper_cov_factor.any() for p in mode.solution.priors):
+            # The last term carries the log-determinant over the last step of PIRLS.
+            self.value += self._integrated.logdet(restricted=False) + float(self._pull @ step)
+
+    @property
+    def deviations(self) -> list[Floats]:
+        """Each factor's (q, G) modes of δ, in the user's units."""
+        solution = self.mode.solution
+        return [factor @ u for factor, u in zip(solution.cov_factors, solution.u, strict=True)]
+
+    @cached_property
+    def _integrated(self) -> Solution:
+        """The solution without the unpenalised deviations, which are not integrated out."""
+        solution = self.mode.solution
+        if not solution.flat.n_flat_deviations:
+            return solution
+        proper = [Prior(p.proper_cov_factor, np.zeros_like(p.flat)) for p in solution.priors]
+        varying = [factor.columns for factor in self._rows.design.factors]
+        system = System(solution.system.reduced, len(self.beta), varying)
+        return Solution(system, solution.flat, solution.beta_prior, proper)
+
+    @cached_property
+    def _posterior(self) -> Posterior:
+        """That of all coefficients, with any absorbed effects as further factors."""
+        solution = self.mode.solution
+        if isinstance(system := solution.system, AbsorbedSystem):
+            priors = [*solution.priors, *[FLAT] * len(system.rows.merged.codes)]
+            flat = FlatPart(system.joint, solution.beta_prior, priors, self.beta)
+            solution = Solution(system.joint, flat, solution.beta_prior, priors)
+        return Posterior.from_solution(solution)
+
+    def _loadings(self, posterior: Posterior, n_columns: int) -> Floats:
+        """(n_columns, n): how each row's η loads on the first errors of β."""
+        shared, p = posterior.shared[:, :n_columns], len(self.beta)
+        return self._rows.combine(range(p), shared[:p]) + (self._varying(posterior) @ shared).T
+
+    def _varying(self, posterior: Posterior) -> csr_array:
+        varying, t = self._laplace.varying, len(posterior.shared)
+        return varying if varying.shape[1] == t else varying[:, :t]
+
+    @cached_property
+    def _variances(self) -> Floats:
+        """(n,): h, the variance of each η over the directions that are integrated out."""
+        solution, same = self._integrated, self._integrated is self.mode.solution
+        posterior = self._posterior if same else Posterior.from_solution(solution)
+        of_beta = np.square(self._loadings(posterior, solution.n_penalised)).sum(axis=0)
+        return np.asarray(posterior.own_variance(self._varying(posterior)) + of_beta)
+
+    @cached_property
+    def _pull(self) -> Floats:
+        """(n,): hw′, the derivative of the log-determinant in each η."""
+        return self._variances * self._third
+
+    @cached_property
+    def _shared(self) -> Floats:
+        return self._loadings(self._posterior, self._posterior.shared.shape[1])
+
+    def _smooth(self, scores: Floats) -> Floats:
+        """(j, n): how η moves at the mode if (j, n) `scores` are added to the rows' own."""
+        posterior, varying = self._posterior, self._laplace.varying
+        sums = varying.T @ scores.T
+        moves = posterior.local @ (posterior.local.T @ sums)
+        if posterior.crossed.size:
+            moves += posterior.reach @ posterior.crossed.solve(posterior.reach.T @ sums)
+        return np.asarray((varying @ moves).T + scores @ self._shared.T @ self._shared)
+
+    @cached_property
+    def _adjoint(self) -> Floats:
+        """(n,): how η would move under the `_pull`."""
+        return np.asarray(self._smooth(self._pull[None])[0])
+
+    def _normal_derivatives(self, changes: Changes) -> LikelihoodDerivatives:
+        scale = self._family.scale
+        return LikelihoodDerivatives(self._integrated, changes.perturbations, False, scale)
+
+    def _beta_columns(self, changes: Changes) -> Floats:
+        """(d, n): the columns of the directions in which β's prior changes."""
+        return self._rows.combine(range(len(self.beta)), changes.perturbations[-1].directions)
+
+    def gradient(self, changes: Changes) -> Floats:
+        """(m + k,)."""
+        if not len(changes) + len(self._laplace.exog):
+            return np.zeros(0)
+        # What is left of the pull once the mode has followed it, and of the score.
+        pull = self._pull - self._weight * self._adjoint
+        score = self._score / self._family.scale
+        by_beta = self._laplace.exog @ (pull - 2 * score)
+        if not len(changes):
+            return np.asarray(by_beta)
+        normal = self._normal_derivatives(changes)
+        pairs = zip(changes.perturbations, normal.expected, strict=True)
+        gradient = changes.selector @ np.concatenate([each.entries(t) for each, t in pairs])
+        return np.concatenate([gradient + self._effects(changes) @ (pull - score), by_beta])
+
+    def _effects(self, changes: Changes) -> Floats:
+        """(m, n): ZEZ'r, the move of η under each change E of Ψ before the mode adjusts."""
+        columns = self._beta_columns(changes)
+        effects = changes.along(-1) @ (columns @ self._score) @ columns
+        for k, factor in enumerate(self._factors):
+            matrices = changes.matrices(k, factor.whitener)
+            own = np.flatnonzero(matrices.any(axis=(1, 2)))
+            effects[own] += factor.times(matrices[own] @ factor.sums(self._score))
+        return np.asarray(effects)
+
+    def hessian(self, changes: Changes) -> Floats:
+        """(m + k, m + k)."""
+        m, weight, solution = len(changes), self._weight, self._integrated
+        if not m + len(self._laplace.exog):
+            return np.zeros((0, 0))
+        effects = np.concatenate([self._effects(changes), self._laplace.exog])
+        moves = effects - self._smooth(effects * weight)
+        hessian = 2 / self._family.scale * (effects * weight) @ moves.T
+        if changes.perturbations[-1].n_entries or solution.system.trace_cost > _CHEAP_TRACES:
+            hessian[:m, :m] /= 2  # The average information.
+        elif m:
+            squares = self._normal_derivatives(changes).squares()
+            hessian[:m, :m] -= changes.selector @ squares @ changes.selector.T
+        bend = self._variances * self._fourth - self._third * self._adjoint
+        hessian += (moves * bend) @ moves.T
+        pull = self._pull - weight * self._adjoint
+        whitened = [Perturbation(factor.to_user, True) for factor in self._factors]
+        scores = solution.scores(whitened, solution.targets[:, :1])
+        for k, factor in enumerate(self._factors):
+            matrices, j = changes.matrices(k, factor.whitener), len(moves)
+            mixed = (matrices @ factor.sums(pull)).reshape(m, factor.n_groups * len(factor.columns))
+            mixed = mixed @ factor.sums(moves * weight).reshape(j, -1).T
+            hessian[:m] -= mixed
+            hessian[:, :m] -= mixed.T
+            cov_factor = factor.whitener @ solution.priors[k].cov_factor
+            psi = cov_factor @ cov_factor.T
+            shrinkage = np.eye(len(psi))[..., None] - np.tensordot(psi, scores.blocks(k), axes=1)
+            of_weights = factor.sums((moves * self._third)[:, None] * factor.columns)
+            hessian += weight_terms(matrices, of_weights, psi @ shrinkage, shrinkage)
+        return np.asarray(hessian + hessian.T) / 2

@@ -1,0 +1,51 @@
+"""The expected response of a row whose linear predictor includes deviations that are not known."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+
+import numpy as np
+
+from hierreg.arrays import Floats
+from hierreg.data.design import Rows
+from hierreg.families.family import Binomial, Family, make_family
+from hierreg.linear.fit import Fit
+
+
+def family_of(fit: Fit) -> Family:
+    """The family of a generalised fit, with its dispersion."""
+    assert fit.design.family is not None and fit.generalised is not None
+    return make_family(fit.design.family).with_dispersion(fit.generalised.dispersion)
+
+
+def new_group_variance(fit: Fit, rows: Rows, factors: Collection[int]) -> Floats:
+    """(n,): the prior variance of z'δ over those of the `factors` in which a row's group is new.
+
+    It is infinite where such deviations are unpenalised.
+    """
+    variance = np.zeros(rows.columns.shape[1])
+    for k in factors:
+        prior, new = fit.priors[k], rows.codes[k] < 0
+        columns = rows.columns[np.ix_(fit.design.factors[k].columns, new)]
+        own = fit.scale * np.square(prior.proper_cov_factor.T @ columns).sum(axis=0)
+        own[(prior.cov_factor[:, prior.flat].T @ columns).any(axis=0)] = np.inf
+        variance[new] += own
+    return variance
+
+
+def integrated_mean(family: Family, eta: Floats, variance: Floats) -> Floats:
+    """(n,): the mean of the inverse link of a normal η. It is NaN where the variance is infinite."""
+    eta, variance = np.where(variance < np.inf, eta, np.nan), np.nan_to_num(variance, posinf=0)
+    if not isinstance(family, Binomial):
+        return family.mean(eta + variance / 2)
+    means, spread = family.mean(eta), variance > 0
+    if spread.any():
+        # The trapezoidal rule converges geometrically here, and unlike Gauss-Hermite quadrature it
+        # needs nodes only in proportion to the standard deviation.
+        centres, sds = eta[spread], np.sqrt(variance[spread])
+        nodes = np.linspace(-9, 9, 2 * math.ceil(18 * max(1, min(sds.max(), 100))) + 1)
+        weights = np.exp(-(nodes**2) / 2)
+        terms = (w * family.mean(centres + z * sds) for z, w in zip(nodes, weights, strict=True))
+        means[spread] = sum(terms) / weights.sum()
+    return means

@@ -1,0 +1,228 @@
+"""The likelihood of a generalised model, as the `Objective` of Newton's method.
+
+The scalar parameters are β's `Coordinates`, unless the approximation finds β itself, and then one
+for the dispersion, if it is estimated.
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from hierreg.arrays import Floats
+from hierreg.families.changes import Approximation, Changes
+from hierreg.families.family import Family, NegativeBinomial
+from hierreg.families.laplace import LaplacePoint
+from hierreg.families.working import WorkingRows
+from hierreg.optimize.objective import Evaluation
+from hierreg.optimize.parameters import BETA, ParameterSpace, Theta
+from hierreg.pls.entries import Perturbation
+from hierreg.pls.prior import Prior
+from hierreg.pls.solution import Solution
+
+# The steps of forward differences of the gradient, and of central ones in the dispersion.
+_FORWARD, _CENTRAL = 1e-4, 1e-3
+# The negative binomial's least αμ, at which it is Poisson's to ten digits.
+_NO_EXCESS = 1e-10
+
+
+class MarginalLikelihood:
+    """Minus twice the log-likelihood with δ integrated out, plus β's penalty.
+
+    `family` holds the starting value of the dispersion.
+    """
+
+    likelihood = None
+
+    def __init__(
+        self, space: ParameterSpace, rows: WorkingRows, family: Family, approximation: Approximation
+    ) -> None:
+        self.space, self.rows, self.approximation, self._family = space, rows, approximation, family
+        coordinates = approximation.coordinates
+        self.n_beta = 0 if coordinates is None else coordinates.directions.shape[1]
+        self.initial_scalars = np.zeros(self.n_beta + family.estimates_dispersion)
+        self._constants: dict[float, float] = {}
+        if family.estimates_dispersion:
+            self.initial_scalars[-1] = math.log(family.dispersion)
+            if isinstance(family, NegativeBinomial):
+                self._mean = float(rows.y.mean())
+                self.initial_scalars[-1] = math.asinh(math.sqrt(family.dispersion * self._mean))
+
+    def by(self, approximation: Approximation) -> MarginalLikelihood:
+        """The same likelihood and parameters under another approximation."""
+        other = copy.copy(self)
+        other.approximation = approximation
+        return other
+
+    def family_at(self, scalars: Floats) -> Family:
+        """The family with the dispersion that the scalar parameters stand for."""
+        family = self._family
+        if not family.estimates_dispersion:
+            return family
+        last = float(np.clip(scalars[-1], -200, 200))
+        if isinstance(family, NegativeBinomial):
+            # Like a standard deviation in θ, this parameter passes smoothly through α = 0.
+            return family.with_dispersion((math.sinh(last) ** 2 + _NO_EXCESS) / self._mean)
+        return family.with_dispersion(math.exp(last))
+
+    def constant(self, family: Family) -> float:
+        """`Family.constant`, computed once for each dispersion."""
+        if family.dispersion not in self._constants:
+            self._constants[family.dispersion] = family.constant(self.rows.y, self.rows.weights)
+        return self._constants[family.dispersion]
+
+    def evaluate(self, theta: Theta, scalars: Floats, previous: Evaluation | None) -> Likelihood:
+        """Find the modes, starting from those of `previous`."""
+        near = previous if isinstance(previous, Likelihood) else None
+        return Likelihood(self, self.space.priors(theta), scalars, near)
+
+
+class Likelihood:
+    """The `Evaluation` of a `MarginalLikelihood`.
+
+    Attributes
+    ----------
+    family : Family
+    point : Point
+    """
+
+    def __init__(
+        self,
+        objective: MarginalLikelihood,
+        priors: Sequence[Prior],
+        scalars: Floats,
+        near: Likelihood | None,
+    ) -> None:
+        self._objective, self.priors, self._scalars = objective, priors, scalars
+        self.family, b = objective.family_at(scalars), scalars[: objective.n_beta]
+        self.point = objective.approximation.at(self.family, priors, b, near and near.point)
+        self._u, self._u_directions = np.zeros(0), np.zeros((0, 0))
+        if (coordinates := objective.approximation.coordinates) is not None:
+            root = math.sqrt(self.family.scale)
+            self._u = (coordinates.u + coordinates.u_directions @ b) / root
+            self._u_directions = coordinates.u_directions / root
+        self.value = self.point.value + objective.constant(self.family) + float(self._u @ self._u)
+        self._derivatives: _Derivatives | None = None
+
+    @cached_property
+    def solution(self) -> Solution:
+        """The normal model's solution on the working rows at the modes."""
+        if isinstance(self.point, LaplacePoint):
+            return self.point.mode.solution
+        rows, eta = self._objective.rows, self.point.eta
+        system = rows.system(*rows.working(eta, *rows.terms(self.family, eta)[1:]))
+        flat = self._objective.space.on_rows(system).flat
+        return Solution(system, flat, self.priors[BETA], self.priors[:BETA])
+
+    def derivatives(self, perturbations: Sequence[Perturbation]) -> _Derivatives:
+        """The derivatives along these perturbations, which `scalar_gradient` then shares."""
+        known = self._derivatives
+        if known is None or known.changes.perturbations is not perturbations:
+            changes = Changes(perturbations, self._objective.space.parameter_layout[2])
+            known = self._derivatives = _Derivatives(self, changes)
+        return known
+
+    def scalar_gradient(self) -> Floats:
+        """(n_scalars,)."""
+        known = self._derivatives
+        if known is None:
+            none = [Perturbation(np.zeros((len(p.flat), 0)), False) for p in self.priors]
+            known = _Derivatives(self, Changes(none, np.zeros((0, 0))))
+        return known.full_gradient[len(known.changes) :]
+
+    def scalar_hessian(self, perturbations: Sequence[Perturbation], exact: bool) -> Floats:
+        """(n_scalars, n_entries + n_scalars)."""
+        derivatives = self.derivatives(perturbations)
+        m = len(derivatives.changes)
+        rows = derivatives.full_hessian(exact)[m:]
+        return np.column_stack([rows[:, :m] @ derivatives.to_entries, rows[:, m:]])
+
+    def gradient(self, changes: Changes) -> Floats:
+        """(m + k,): along the changes of Ψ, and in β's coordinates."""
+        gradient = self.point.gradient(changes).copy()
+        gradient[len(changes) :] += 2 * self._u @ self._u_directions
+        return gradient
+
+    def hessian(self, changes: Changes) -> Floats:
+        """(m + k, m + k): the approximation's own."""
+        hessian, m = self.point.hessian(changes).copy(), len(changes)
+        hessian[m:, m:] += 2 * self._u_directions.T @ self._u_directions
+        return hessian
+
+    def hessian_by_differences(self, changes: Changes) -> Floats:
+        """(m + k, m + k): by forward differences of the gradient."""
+        rows, columns, _ = self._objective.space.parameter_layout
+        m, k = len(changes), self._objective.n_beta
+        # Changing a covariance alone may leave Ψ indefinite, so both variances rise with it.
+        steps = np.eye(m + k)
+        own = (rows == columns) & ((rows == rows[:, None]) | (rows == columns[:, None]))
+        steps[:m, :m] += own * (rows != columns)[:, None] / 2
+        steps *= _FORWARD
+        gradients = [
+            self.moved(changes.added_to(self.priors, step[:m]), step[m:]).gradient(changes)
+            for step in (np.zeros(m + k), *steps)
+        ]
+        hessian = np.linalg.solve(steps, np.reshape(np.array(gradients)[1:] - gradients[0], steps.shape))
+        return np.asarray(hessian + hessian.T) / 2
+
+    def moved(self, priors: Sequence[Prior], step: Floats) -> Likelihood:
+        """The objective under other priors, after a step in the first scalar parameters."""
+        scalars = self._scalars.copy()
+        scalars[: len(step)] += step
+        return Likelihood(self._objective, priors, scalars, self)
+
+    @cached_property
+    def neighbours(self) -> list[Likelihood]:
+        """The objective at a slightly lower and a slightly higher dispersion, if it is estimated."""
+        if not self.family.estimates_dispersion:
+            return []
+        step = _CENTRAL * np.eye(len(self._scalars))[-1]
+        return [self.moved(self.priors, -step), self.moved(self.priors, step)]
+
+
+@dataclass(eq=False)
+class _Derivatives:
+    """The `Derivatives` of a `Likelihood`. The full ones list the changes, then all scalars."""
+
+    at: Likelihood
+    changes: Changes
+
+    def __post_init__(self) -> None:
+        # The search reads entries only through the selector, whose rows are orthogonal.
+        selector = self.changes.selector
+        self.to_entries = selector / np.square(selector).sum(axis=1, keepdims=True)
+        self._hessians: dict[bool, Floats] = {}
+
+    @cached_property
+    def full_gradient(self) -> Floats:
+        gradient = self.at.gradient(self.changes)
+        if not self.at.neighbours:
+            return gradient
+        lower, higher = self.at.neighbours
+        return np.append(gradient, (higher.value - lower.value) / (2 * _CENTRAL))
+
+    def full_hessian(self, exact: bool) -> Floats:
+        at, changes = self.at, self.changes
+        by_differences = exact and not at.point.has_exact_hessian
+        if by_differences not in self._hessians:
+            hessian = (at.hessian_by_differences if by_differences else at.hessian)(changes)
+            if at.neighbours:
+                lower, higher = at.neighbours
+                mixed = (higher.gradient(changes) - lower.gradient(changes)) / (2 * _CENTRAL)
+                own = (higher.value + lower.value - 2 * at.value) / _CENTRAL**2
+                hessian = np.block([[hessian, mixed[:, None]], [mixed, own]])
+            self._hessians[by_differences] = hessian
+        return self._hessians[by_differences]
+
+    @property
+    def gradient(self) -> Floats:
+        return self.full_gradient[: len(self.changes)] @ self.to_entries
+
+    def hessian(self, exact: bool) -> Floats:
+        m = len(self.changes)
+        return self.to_entries.T @ self.full_hessian(exact)[:m, :m] @ self.to_entries

@@ -1,0 +1,314 @@
+"""The searches of a generalised fit: from a start, by the joint mode, to the final approximation."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import cast
+
+import numpy as np
+
+from hierreg.arrays import Floats
+from hierreg.criteria.likelihood import Likelihood as NormalLikelihood
+from hierreg.data.design import Design
+from hierreg.errors import DataError, HierregError
+from hierreg.families.changes import Approximation, Coordinates
+from hierreg.families.family import Family, Gamma
+from hierreg.families.laplace import Laplace
+from hierreg.families.mode import Mode, Pirls
+from hierreg.families.objective import Likelihood, MarginalLikelihood
+from hierreg.families.one_factor import GroupedRows, OneFactor
+from hierreg.families.quadrature import Quadrature
+from hierreg.families.separation import check_separation
+from hierreg.families.working import WorkingRows
+from hierreg.linear.refit import theta_near
+from hierreg.optimize.moments import typical_theta
+from hierreg.optimize.newton import Descent, ExactFitError, Iterate, descend
+from hierreg.optimize.objective import FixedRows
+from hierreg.optimize.parameters import BETA, ParameterSpace, Theta
+from hierreg.optimize.search import first_start
+from hierreg.pls.prior import Prior
+from hierreg.pls.solution import Solution
+from hierreg.priors import Specification
+
+# The numbers of points that "auto" tries in turn, by the number of varying terms.
+POINTS = {1: (5, 7, 11, 15, 25, 41, 65, 101), 2: (3, 5, 7, 11, 15, 21, 31), 3: (3, 5, 7, 9, 13, 17)}
+# Points are enough if more change the deviance by less than this, or by a millionth per group...
+_SAME_DEVIANCE = 1e-3
+# ...and move the estimates by less than this many standard errors.
+_SAME_ESTIMATES = 0.02
+# Large data start from the fit to a sample of their groups, with about so many rows and groups.
+_SAMPLE_ROWS, _SAMPLE_GROUPS = 20_000, 250
+
+
+@dataclass(frozen=True)
+class Start:
+    """Where a search starts.
+
+    Attributes
+    ----------
+    space : ParameterSpace
+        On working rows that are close to the final ones.
+    theta : Theta
+    family : Family
+    beta : (p,) array
+    solution : Solution
+        On the space's rows, near `theta`. It gives β's coordinates, and a first guess of δ.
+    n_points : int or None
+        The points that "auto" chose on a sample of the groups.
+    """
+
+    space: ParameterSpace
+    theta: Theta
+    family: Family
+    beta: Floats
+    solution: Solution
+    n_points: int | None = None
+
+
+@dataclass(frozen=True)
+class Optimum:
+    """The end of the searches.
+
+    Attributes
+    ----------
+    end : Iterate
+    descents : sequence of Descent
+        The last one of each search, which together decide whether the fit converged.
+    n_steps : int
+    optima : tuple of float
+        What the last search with several starting points reached from each.
+    n_points, settled
+        As in `Generalised`.
+    """
+
+    end: Iterate
+    descents: Sequence[Descent] = ()
+    n_steps: int = 0
+    optima: tuple[float, ...] = ()
+    n_points: int | None = None
+    settled: bool = True
+
+    @property
+    def at(self) -> Likelihood:
+        """The objective at the end."""
+        return cast(Likelihood, self.end.evaluation)
+
+
+def integrates(specification: Specification) -> bool:
+    """Whether some deviations have a finite, positive variance, given or estimated."""
+    estimated = any(component.block != BETA for component in specification.components)
+    return estimated or any(prior.proper_cov_factor.any() for prior in specification.given[:BETA])
+
+
+def has_independent_groups(design: Design, specification: Specification) -> bool:
+    """Whether the likelihood is a product of one integral for each group of one factor."""
+    single = len(design.factors) == 1 and not design.absorbed
+    return single and not specification.given[0].flat.any()
+
+
+def find_optimum(
+    rows: WorkingRows,
+    specification: Specification,
+    space: ParameterSpace,
+    family: Family,
+    n_points: int | None,
+    multiple: float = 1.0,
+) -> Optimum:
+    """Estimate everything, with `n_points` for each varying term, or None to choose them.
+
+    `space` is on the first working rows. These rows may be a sample of `multiple` times as many.
+    """
+    joint = n_points == 0 or not integrates(specification)
+    chooses_beta_prior = bool(specification.estimated_terms(BETA))
+    independent = has_independent_groups(rows.design, specification)
+    start = None
+    if independent and not joint and not chooses_beta_prior:
+        start = _start_from_sample(rows, specification, space, family, n_points)
+    pirls = None if start else Pirls(rows, space.system)
+    start = start or _start_from_joint_mode(cast(Pirls, pirls), specification, space, family)
+    earlier = None
+    if joint or chooses_beta_prior:
+        assert pirls is not None
+        at_mode = Laplace(pirls, start.space.system, specification.prior_mean, None)
+        objective = MarginalLikelihood(start.space, rows, start.family, at_mode)
+        earlier = _minimise(Iterate(objective, start.theta))
+        if joint:
+            return replace(earlier, n_points=0 if integrates(specification) else None)
+        start = _holding_beta_prior(earlier, specification)
+
+    coordinates = _coordinates(start, specification.prior_mean)
+    approximation: Approximation
+    if independent:
+        grouped = GroupedRows.from_rows(rows, start.space.system, coordinates)
+        deviations = grouped.whitener @ start.solution.cov_factors[0] @ start.solution.u[0]
+        approximation = OneFactor(grouped, coordinates, deviations)
+    else:
+        assert pirls is not None
+        approximation = Laplace(pirls, start.space.system, specification.prior_mean, coordinates)
+    objective = MarginalLikelihood(start.space, rows, start.family, approximation)
+    optimum = _integrate(objective, start, n_points, multiple)
+    if earlier is None:
+        return optimum
+    descents = [*earlier.descents, *optimum.descents]
+    return replace(optimum, descents=descents, n_steps=earlier.n_steps + optimum.n_steps)
+
+
+def _integrate(
+    objective: MarginalLikelihood, start: Start, n_points: int | None, multiple: float
+) -> Optimum:
+    """Minimise Laplace's approximation, and go on from there with more points."""
+    if start.n_points is not None:
+        objective = _with_points(objective, start.n_points, accurate=True)
+        return replace(_minimise(Iterate(objective, start.theta)), n_points=start.n_points)
+    optimum = replace(_minimise(Iterate(objective, start.theta)), n_points=1)
+    if n_points == 1 or not isinstance(objective.approximation, OneFactor):
+        return optimum
+    if n_points is not None:
+        return _go_on(optimum, _at_points(optimum.end, n_points, accurate=False), n_points)
+    n_groups, q = objective.rows.n_groups[0], len(objective.rows.design.factors[0].columns)
+    if q not in POINTS:
+        return optimum
+    fewest, *others = POINTS[q]
+    points, current = fewest, _at_points(optimum.end, fewest)
+    for more in others:
+        finer = _at_points(current, more)
+        if _agree(current, finer, n_groups, multiple):
+            optimum = _go_on(optimum, current, points)
+            # The estimates may have moved to where more points are needed.
+            finer = _at_points(optimum.end, more)
+            if _agree(optimum.end, finer, n_groups, multiple):
+                return optimum
+        points, current = more, finer
+    return replace(_go_on(optimum, current, points), settled=False)
+
+
+def _with_points(objective: MarginalLikelihood, n_points: int, accurate: bool) -> MarginalLikelihood:
+    rule = Quadrature(cast(OneFactor, objective.approximation), n_points, accurate)
+    return objective.by(rule)
+
+
+def _at_points(at: Iterate, n_points: int, accurate: bool = True) -> Iterate:
+    """The same parameters under a quadrature rule."""
+    objective = _with_points(cast(MarginalLikelihood, at.objective), n_points, accurate)
+    evaluation = objective.evaluate(at.theta, at.scalars, at.evaluation)
+    return Iterate(objective, at.theta, at.scalars, evaluation)
+
+
+def _agree(coarse: Iterate, fine: Iterate, n_groups: int, multiple: float) -> bool:
+    """Whether two rules give the same value, and would lead to the same estimates."""
+    if not abs(coarse.value - fine.value) < max(_SAME_DEVIANCE / multiple, 1e-6 * n_groups):
+        return False
+    curvatures, vectors = np.linalg.eigh(fine.hessian(exact=False))
+    change = vectors.T @ (coarse.gradient - fine.gradient)
+    squared_errors = change**2 @ (1 / np.maximum(2 * np.abs(curvatures), 1e-3))
+    return bool(multiple * squared_errors < _SAME_ESTIMATES**2)
+
+
+def _go_on(optimum: Optimum, first: Iterate, n_points: int) -> Optimum:
+    """Descend again, under a better approximation."""
+    if not optimum.descents:
+        return replace(optimum, end=first, n_points=n_points)
+    descent = descend(first)
+    n_steps = optimum.n_steps + descent.n_steps
+    optima = tuple(value - min(optimum.optima) + descent.end.value for value in optimum.optima)
+    return Optimum(descent.end, [descent], n_steps, optima, n_points)
+
+
+def _minimise(first: Iterate) -> Optimum:
+    if not first.theta and not len(first.scalars):
+        return Optimum(first)
+    descent = descend(first)
+    return Optimum(descent.end, [descent], descent.n_steps, (descent.end.value,))
+
+
+def _space_like(space: ParameterSpace, solution: Solution, mean: Floats) -> ParameterSpace:
+    """The same parameters, in the units of the solution's rows."""
+    return ParameterSpace(solution.system, space.given, space.components, mean)
+
+
+def _start_from_joint_mode(
+    pirls: Pirls, specification: Specification, space: ParameterSpace, family: Family
+) -> Start:
+    """Take θ from the moments of the first working response, and β from the joint mode there."""
+    theta, rows, mean = typical_theta(space), pirls.rows, specification.prior_mean
+    try:
+        normal = first_start(FixedRows(space, NormalLikelihood(restricted=True)))
+        noise = normal.solution.penalised_rss / max(normal.solution.n_free(True), 1)
+        if isinstance(family, Gamma) and family.estimates_dispersion:
+            family = family.with_dispersion(noise)
+        theta = [cov_factor * math.sqrt(noise / family.scale) for cov_factor in normal.theta]
+    except ExactFitError:
+        if isinstance(family, Gamma) and family.estimates_dispersion:
+            raise
+    priors = space.priors(theta)
+    mode: Mode | None
+    try:
+        mode = pirls.mode(family, priors, mean, space.system)
+    except np.linalg.LinAlgError:
+        mode = None
+    if mode is None or not mode.settled:
+        flat = space.flat.without_aliased(space.given[BETA])
+        check_separation(rows, family, flat.cov_factor[:, flat.flat], mode)
+    if mode is None:
+        raise DataError(
+            f"No coefficients were found that fit {rows.design.endog_name}. Check for a predictor "
+            "or an offset with extreme values: an offset belongs on the scale of the link, as in "
+            "offset='np.log(exposure)'. Penalising the coefficients with lambda_beta may help."
+        )
+    space = _space_like(space, mode.solution, mean)
+    return Start(space, theta_near(space, priors, 0.05), family, mode.end.beta, mode.solution)
+
+
+def _start_from_sample(
+    rows: WorkingRows,
+    specification: Specification,
+    space: ParameterSpace,
+    family: Family,
+    n_points: int | None,
+) -> Start | None:
+    """Start from the fit to evenly spaced groups; None for small data, or if that fit fails.
+
+    If those groups identify all of β and do not separate the response, the whole data do not either.
+    """
+    stride = min(len(rows.y) // _SAMPLE_ROWS, rows.n_groups[0] // _SAMPLE_GROUPS)
+    if stride < 4:
+        return None
+    sample, mean = rows.every_nth_group(stride), specification.prior_mean
+    own = ParameterSpace(sample.first_system(family), space.given, space.components, mean)
+    if own.flat.aliased.shape != space.flat.aliased.shape or sample.y.min() == sample.y.max():
+        return None
+    try:
+        found = find_optimum(sample, specification, own, family, n_points and 1, stride)
+    except (HierregError, ArithmeticError, np.linalg.LinAlgError):
+        return None
+    theta = theta_near(space, found.at.priors, 0.1)
+    chosen = found.n_points if found.settled and found.n_points != 1 else None
+    return Start(space, theta, found.at.family, found.at.point.beta, space.solve(theta), chosen)
+
+
+def _holding_beta_prior(optimum: Optimum, specification: Specification) -> Start:
+    """Go on from the joint mode's optimum, with β's prior as it was estimated there."""
+    at, space = optimum.at, optimum.end.space
+    components = [component for component in space.components if component.block != BETA]
+    given = [*space.given[:BETA], at.priors[BETA]]
+    space = ParameterSpace(at.solution.system, given, components, specification.prior_mean)
+    return Start(space, theta_near(space, at.priors, 0.05), at.family, at.point.beta, at.solution)
+
+
+def _coordinates(start: Start, prior_mean: Floats) -> Coordinates:
+    """β's coordinates: uncorrelated, and about as well determined as a mean of all the rows."""
+    solution = start.solution
+    unit = math.sqrt(solution.system.reduced.nobs * start.family.scale) / 2
+    directions = unit * solution.beta_loadings
+    to_u = _to_spherical(solution.beta_prior)
+    return Coordinates(start.beta, directions, to_u @ (start.beta - prior_mean), to_u @ directions)
+
+
+def _to_spherical(prior: Prior) -> Floats:
+    """(s, p): the map from β to the u of its penalised directions."""
+    cov_factor = prior.cov_factor[:, ~prior.flat]
+    lengths = np.linalg.norm(cov_factor, axis=0)
+    lengths[lengths == 0] = np.inf
+    return np.asarray(np.linalg.pinv(cov_factor / lengths) / lengths[:, None])

@@ -1,0 +1,154 @@
+"""Adaptive Gauss-Hermite quadrature for one factor (Liu and Pierce, 1994).
+
+Each group's integral over u is a weighted sum over a grid of nodes, which is centred at the group's
+mode and scaled by its curvature there. One point per term is the Laplace approximation.
+
+The gradient is exact: it is the posterior mean of the score, plus terms for the movement of the
+grid, which vanish as the grid grows. The Hessian is that of Louis (1982), which leaves them out.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+from hierreg.arrays import Floats
+from hierreg.families.changes import Changes, Point
+from hierreg.families.family import Family
+from hierreg.families.group_sums import Piece
+from hierreg.families.one_factor import GroupModes, OneFactor, between, times
+from hierreg.pls.kernels import CACHE_SIZE, pieces
+from hierreg.pls.prior import Prior
+
+
+@cache
+def _grid(n_points: int, q: int) -> tuple[Floats, Floats]:
+    """The (q, K) nodes ξ for a standard normal, and (K,) their log weights plus |ξ|²/2."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(n_points)
+    index = np.indices([n_points] * q).reshape(q, -1)
+    logs = np.log(weights / math.sqrt(2 * math.pi)) + nodes**2 / 2
+    return nodes[index], logs[index].sum(axis=0)
+
+
+class Quadrature(OneFactor):
+    """The `Approximation` with `n_points` for each varying term.
+
+    `accurate` says that more points would change nothing, so that Louis's Hessian is exact.
+    """
+
+    # The derivatives in Ψ are differences that are divided by the square of this.
+    floor = 1e-3
+
+    def __init__(self, model: OneFactor, n_points: int, accurate: bool) -> None:
+        super().__init__(model.rows, model.coordinates, model.start)
+        self.n_points, self.accurate = n_points, accurate
+
+    def at(self, family: Family, priors: Sequence[Prior], b: Floats, near: Point | None) -> Point:
+        """Find the groups' modes, and sum over the grids around them."""
+        return Grids(GroupModes(self, family, priors[0], b, near), self.n_points, self.accurate)
+
+
+class Grids:
+    """The `Point` of `Quadrature`.
+
+    The *scores* at a node are the derivatives of minus twice the log joint density, up to constants:
+    -uu'/φ for the covariance of u, in q(q + 1)/2 entries, and -2X'r/φ for β.
+    """
+
+    def __init__(self, laplace: GroupModes, n_points: int, accurate: bool) -> None:
+        self.laplace, self.beta, self.has_exact_hessian = laplace, laplace.beta, accurate
+        rows, (q, n_groups) = laplace.rows.sorted, laplace.u.shape
+        self._nodes, self._log_weights = _grid(n_points, q)
+        self._pairs = np.tril_indices(q)
+        size = len(self._pairs[0]) + rows.k
+        self._log_sums = np.empty(n_groups)
+        # The posterior means of the slope of the penalised loss in u, alone and times ξ.
+        self._slope, self._slope_by_node = np.empty((q, n_groups)), np.empty((q, q, n_groups))
+        self._mean, self._covariance = np.zeros(size), np.zeros((size, size))
+        self._information = np.zeros((rows.k, rows.k))
+        with np.errstate(all="ignore"):
+            for piece in rows.cut(CACHE_SIZE // 2 // len(self._log_weights)):
+                self._add(piece)
+        self.value = laplace.value - 2 * float(self._log_sums.sum())
+
+    def _add(self, piece: Piece) -> None:
+        """Sum over the K nodes of a piece's g groups."""
+        at, groups, nodes = self.laplace, piece.groups, self._nodes
+        rows, scale, n_pairs = at.rows.sorted, at.family.scale, len(self._pairs[0])
+        u = math.sqrt(scale) * (nodes.T @ at.spread[..., groups]) + at.u[:, None, groups]
+        deviations = np.tensordot(at.cov_factor, u, axes=1)  # (q, K, g)
+        fixed, exog = rows.fixed_part(piece, at.b), rows.exog[:, piece.rows]
+        shares = (at.losses[groups] - np.einsum("qkg,qkg->kg", u, u)) / (2 * scale)
+        shares += self._log_weights[:, None]
+        of_deviations, scores = np.empty(u.shape), np.empty((len(self._mean), *shares.shape))
+        weight = np.zeros(len(fixed))
+        for some in pieces(len(shares), CACHE_SIZE // len(fixed)):
+            eta = rows.random_part(piece, deviations[:, some])
+            eta += fixed
+            loss, score, weights = rows.terms(at.family, piece, eta, 2)
+            shares[some] = np.exp(shares[some] - piece.sum(loss) / scale)
+            piece.sum(rows.times_varying(piece, score), of_deviations[:, some])
+            for column, sums in zip(exog, scores[n_pairs:], strict=True):
+                piece.sum(np.multiply(score, column, out=eta), sums[some])
+            weight += np.einsum("km,km->m", weights, piece.spread(shares[some]))
+        totals = shares.sum(axis=0)
+        self._log_sums[groups] = np.log(totals)
+        shares /= totals
+        slopes = (u - np.tensordot(at.cov_factor.T, of_deviations, axes=1)) * shares
+        self._slope[:, groups], self._slope_by_node[..., groups] = slopes.sum(1), nodes @ slopes
+        self._information += (exog * (weight / piece.spread(totals))) @ exog.T
+        scores[:n_pairs] = u[self._pairs[0]] * u[self._pairs[1]] / 2
+        means = np.einsum("skg,kg->sg", scores, shares)
+        scores -= means[:, None]
+        scores *= np.sqrt(shares)
+        flat = scores.reshape(len(scores), -1)
+        self._mean -= 2 / scale * means.sum(axis=1)
+        self._covariance += 4 / scale**2 * (flat @ flat.T)
+
+    @property
+    def deviations(self) -> list[Floats]:
+        """The (q, G) modes of δ, in the user's units."""
+        return self.laplace.deviations
+
+    @property
+    def eta(self) -> Floats:
+        """(n,): the linear predictor at the modes."""
+        return self.laplace.eta
+
+    def _in_u(self, changes: Changes) -> tuple[Floats, Floats]:
+        """The (m, q, q) changes of u's covariance, and (q, q) the sum of the groups' E[uu']/φ."""
+        at, (a, b) = self.laplace, self._pairs
+        squares = np.empty((len(at.u),) * 2)
+        squares[a, b] = squares[b, a] = -self._mean[: len(a)]
+        return changes.matrices(0, at.inverse @ at.rows.whitener), squares
+
+    def gradient(self, changes: Changes) -> Floats:
+        """(m + k,)."""
+        at, (matrices, squares) = self.laplace, self._in_u(changes)
+        (q, n_groups), scale, cov_factor = at.u.shape, at.family.scale, at.cov_factor
+        # The derivative in the precision I + T'AT of u, through the Cholesky factor of its inverse.
+        by_factor = times(at.spread.swapaxes(0, 1), self._slope_by_node) / math.sqrt(scale)
+        lower = (np.eye(q)[..., None] - by_factor) * (np.tri(q) - np.eye(q) / 2)[..., None]
+        by_precision = times(at.spread, times(at.spread, lower + lower.swapaxes(0, 1)).swapaxes(0, 1))
+        pull = at.pull(between(cov_factor, by_precision, cov_factor.T))
+        adjoint = times(at.of_u, 2 / scale * self._slope + cov_factor.T @ pull[:q])
+        by_psi = n_groups * np.eye(q) - squares - by_precision.sum(axis=2) + adjoint @ at.u.T
+        by_beta = self._mean[len(self._pairs[0]) :] + pull[q:].sum(axis=1)
+        by_beta -= np.einsum("qkg,qg->k", at.sums.coupling, cov_factor @ adjoint)
+        return np.concatenate([np.tensordot(matrices, by_psi, axes=2), by_beta])
+
+    def hessian(self, changes: Changes) -> Floats:
+        """(m + k, m + k)."""
+        at, (matrices, squares), (a, b) = self.laplace, self._in_u(changes), self._pairs
+        (q, n_groups), m, k = at.u.shape, len(matrices), len(at.b)
+        weights = np.zeros((m + k, len(self._mean)))
+        weights[:m, : len(a)] = matrices[:, a, b] * np.where(a == b, 1, 2)
+        weights[m:, len(a) :] = np.eye(k)
+        hessian = -weights @ self._covariance @ weights.T / 2
+        halves = matrices @ (2 * squares - n_groups * np.eye(q))
+        hessian[:m, :m] += np.tensordot(halves, matrices, axes=((1, 2), (1, 2)))
+        hessian[m:, m:] += 2 / at.family.scale * self._information
+        return np.asarray((hessian + hessian.T) / 2)

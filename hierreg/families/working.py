@@ -1,0 +1,178 @@
+"""The training rows, ready to be re-weighted for the solver at any linear predictor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from hierreg.arrays import Floats, Ints
+from hierreg.data.design import Design, Rows
+from hierreg.families.family import Family
+from hierreg.linear.absorbed import make_system
+from hierreg.linear.sample import absorbed_dummies, reduce_training_rows, varying_columns
+from hierreg.errors import DataError
+from hierreg.pls.prior import Prior
+from hierreg.pls.hierarchy import find_cells
+from hierreg.pls.kernels import invert_triangular, segment_sum
+from hierreg.pls.reduction import choose_base, reduce_rows
+from hierreg.pls.system import System
+
+
+# The linear predictor that stands for a mean at an end of the response's range.
+_CERTAIN = 40.0
+
+
+class WorkingRows:
+    """The rows of a generalised model. Weighted and reduced, they are a normal model's.
+
+    Attributes
+    ----------
+    y, offset : (n,) array
+    weights : (n,) array or None
+        The user's, which for the binomial are the trials.
+    certain : (n,) array or None
+        -1 or 1 for the rows that `find_certain` found at the lower or upper end, and otherwise 0.
+    """
+
+    def __init__(self, design: Design, rows: Rows) -> None:
+        assert rows.endog is not None
+        self.design, self.rows, self.y, self.weights = design, rows, rows.endog, rows.weights
+        self.offset = np.zeros(len(self.y)) if rows.offset is None else rows.offset
+        self.codes, self.n_groups = rows.codes, tuple(len(f.labels) for f in design.factors)
+        self.certain: Floats | None = None
+        self._dummies = absorbed_dummies(design, rows)
+        # A working response has wild values of little weight, so it is not centred at its mean.
+        zeros = np.broadcast_to(0.0, len(self.y))
+        self.base = choose_base(rows.columns, zeros, varying_columns(design), design.intercept)
+
+    def take(self, positions: Ints) -> WorkingRows:
+        """Some rows, or all in another order, of a model without absorbed factors."""
+        rows = self.rows
+
+        def pick(values: Any) -> Any:
+            return None if values is None else values.take(positions, axis=-1)
+
+        names = "columns", "endog", "weights", "offset"
+        picked = {name: pick(getattr(rows, name)) for name in names}
+        return WorkingRows(self.design, replace(rows, codes=(*map(pick, rows.codes),), **picked))
+
+    def every_nth_group(self, stride: int) -> WorkingRows:
+        """The rows of evenly spaced groups, for a model with one factor."""
+        (factor,), chosen = self.design.factors, np.arange(self.n_groups[0]) % stride == 0
+        rows = self.take(np.flatnonzero(chosen.take(self.codes[0]))).rows
+        design = replace(self.design, factors=(replace(factor, labels=factor.labels[::stride]),))
+        return WorkingRows(design, replace(rows, codes=(rows.codes[0] // stride,)))
+
+    def find_certain(self, family: Family, priors: Sequence[Prior]) -> None:
+        """Find the groups with a free intercept and only zeros, or only successes.
+
+        Their intercepts are infinite, and their rows say nothing of any other coefficient. They are
+        given almost no weight. Setting them aside can leave further groups like them.
+        """
+        factors = list(self.rows.absorbed)
+        for factor, prior, codes in zip(self.design.factors, priors, self.codes, strict=True):
+            pairs = zip(factor.columns, prior.flat_share, strict=True)
+            if any(column == self.design.intercept and share > 1 - 1e-12 for column, share in pairs):
+                factors.append(codes)
+        certain, n_found = np.zeros(len(self.y) * bool(factors)), -1
+        while n_found < (n_found := np.count_nonzero(certain)):
+            for codes, (sign, end) in product(factors, zip((-1, 1), family.ends, strict=True)):
+                others = np.bincount(codes, (self.y != end) & (certain == 0))
+                certain[(others == 0).take(codes) & (certain == 0)] = sign
+        if n_found and certain.all():
+            raise DataError(
+                f"{self.design.endog_name} never varies within a group with a free intercept, so "
+                "nothing is left to fit. Pool the groups partially, as in (1 | g)."
+            )
+        self.certain = certain if n_found else None
+
+    def working(self, eta: Floats, score: Floats, weight: Floats) -> tuple[Floats, Floats]:
+        """The (n,) working response η + r/w, and the weights w that go with it.
+
+        A row that is fitted very badly has almost no weight, and its working response would swamp
+        the others' digits. Raising its weight changes a Newton step a little, and the mode not at
+        all.
+        """
+        weight = np.maximum(weight, 1e-9 * np.abs(score) + 1e-60)
+        response = eta + score / weight
+        if self.certain is not None:
+            held = self.certain != 0
+            response[held], weight[held] = _CERTAIN * self.certain[held], 1e-12 * np.median(weight[~held])
+        return response, weight
+
+    def first_system(self, family: Family) -> System:
+        """The working rows where each mean is close to its own response."""
+        eta = family.link(family.initial_mean(self.y, self.weights))
+        return self.system(*self.working(eta, *self.terms(family, eta)[1:]))
+
+    def terms(self, family: Family, eta: Floats, order: int = 2) -> list[Floats]:
+        """`Family.terms` for these rows."""
+        return family.terms(eta, self.y, self.weights, order)
+
+    @cached_property
+    def _cells(self) -> tuple[Ints, int, tuple[Ints, ...]]:
+        return find_cells(self.codes, self.n_groups, len(self.y))
+
+    def system(self, response: Floats, weights: Floats) -> System:
+        """The solver's problem for an (n,) working response, offset included, and its weights."""
+        if self._dummies is not None:
+            rows = replace(self.rows, endog=response, weights=weights)
+            n_groups = list(self.n_groups)
+            reduced = reduce_training_rows(self.design, rows, n_groups, self.base, self._dummies)
+            return make_system(self.design, reduced)
+        # The cells are the same at every step, so they are passed as if they were one factor.
+        cell_of_row, n_cells, cell_codes = self._cells
+        response = response if self.rows.offset is None else response - self.offset
+        columns = self.rows.columns
+        reduced = reduce_rows(self.base, columns, response, weights, [cell_of_row], [n_cells])
+        return make_system(self.design, replace(reduced, codes=cell_codes, n_groups=self.n_groups))
+
+    @cached_property
+    def _centred(self) -> Floats:
+        """(c - 1, n): the base columns without the response."""
+        return self.base.fill(self.rows.columns, self.offset, None)[:-1]
+
+    def combine(self, columns: Sequence[int], weights: Floats) -> Floats:
+        """(..., n): combinations of the user's `columns`, by (columns, ...) weights.
+
+        They are formed from centred columns, so that a far-off origin costs no digits row by row.
+        """
+        return np.asarray((self.base.to_user[:-1, list(columns)] @ weights).T @ self._centred)
+
+    def fixed_part(self, beta: Floats) -> Floats:
+        """(n,): Xβ plus the offset."""
+        return self.combine(range(len(beta)), beta) + self.offset
+
+
+class Whitened:
+    """One factor's varying columns, in units in which their sizes and origins do not matter.
+
+    Attributes
+    ----------
+    whitener : (q, q) array
+        Takes deviations from the user's units to these.
+    columns : (q, n) array
+    """
+
+    def __init__(self, rows: WorkingRows, system: System, k: int) -> None:
+        self.codes, self.n_groups, self.whitener = rows.codes[k], rows.n_groups[k], system.whiteners[k]
+        self.columns = rows.combine(rows.design.factors[k].columns, self.to_user)
+
+    @cached_property
+    def to_user(self) -> Floats:
+        """(q, q): the inverse of `whitener`."""
+        return invert_triangular(self.whitener)
+
+    def times(self, deviations: Floats) -> Floats:
+        """(..., n): Zδ, for (..., q, G) deviations."""
+        by_row = deviations.take(self.codes, axis=-1)
+        return np.asarray(np.einsum("...qn,qn->...n", by_row, self.columns))
+
+    def sums(self, values: Floats) -> Floats:
+        """(..., q, G): Z' times (..., n) values."""
+        return segment_sum(values[..., None, :] * self.columns, self.codes, self.n_groups)

@@ -1,0 +1,120 @@
+"""The results of a fit with a family: the ordinary ones, on the final working rows.
+
+Whatever else assumes normal noise is refused, so that a method added to the ordinary results cannot
+silently give a wrong number here. To offer one, make it right and list it in `_INHERITED`, or
+override it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import Any, NoReturn
+
+import pandas as pd
+
+from hierreg.arrays import Floats
+from hierreg.data.design import Rows
+from hierreg.errors import OptionError
+from hierreg.families.means import family_of, integrated_mean, new_group_variance
+from hierreg.inference.prediction.combinations import linear_predictor, predictions
+from hierreg.inference.prediction.forecast_rows import ForecastRows
+from hierreg.linear.fit import Fit
+from hierreg.results.base import by_used_row
+from hierreg.results.ridge import HierarchicalRidgeResults
+
+# These read only the coefficients, their covariance and the priors.
+_INHERITED = frozenset(
+    {
+        *("params", "bse", "tvalues", "pvalues", "df_params", "conf_int", "cov_params"),
+        *("t_test", "f_test", "wald_test", "wald_test_terms", "cov_type", "df_method"),
+        *("factors", "deltas", "deltas_bse", "group_params", "group_bse", "group_edf"),
+        *("group_intervals", "compare_groups", "absorbed_effects", "df_absorbed"),
+        *("cov_delta", "prior_variances", "penalties", "scale", "llf", "aic", "bic"),
+        *("edf", "edf_beta", "edf_delta", "df_model", "df_resid", "nobs", "n_dropped"),
+        *("model", "method", "search", "converged", "singular", "notes", "predict"),
+        *("summary", "tidy", "glance", "plot_caterpillar", "plot_coefficients", "plot_deltas_qq"),
+    }
+)
+
+
+class NotForFamilyError(OptionError, AttributeError):
+    """Something that assumes normal noise was asked of a fit with a family.
+
+    It is also an AttributeError, so that `hasattr` returns False.
+    """
+
+
+class GeneralisedResults(HierarchicalRidgeResults):
+    """A fitted model with a `family`. Coefficients and variances are on the scale of the link."""
+
+    @property
+    def deviance(self) -> float:
+        """The residual deviance at the fitted β and δᵢ, without the penalties."""
+        return self._fit.rss
+
+    @property
+    def dispersion(self) -> float:
+        """The negative binomial's α, in the variance μ + αμ², or the gamma's φ. Otherwise 1."""
+        return family_of(self._fit).dispersion
+
+    @property
+    def quadrature(self) -> int | None:
+        """The points used for each varying term; None if there was nothing to integrate out."""
+        assert self._fit.generalised is not None
+        return self._fit.generalised.n_points
+
+    @property
+    def fittedvalues(self) -> pd.Series:
+        """The fitted means of the rows used: for the binomial, probabilities."""
+        return self._model.sample.map_rows(partial(_fitted, self._fit), "fittedvalues")
+
+    @property
+    def resid(self) -> pd.Series:
+        """The response less the fitted mean: for the binomial, as proportions."""
+        return self._model.sample.map_rows(partial(_residuals, self._fit), "resid")
+
+    def _predictor(self, which: str, factors: Collection[int]) -> Callable[[Rows], Floats]:
+        return partial(_predict, self._fit, which, factors)
+
+    def _retransformed(self) -> NoReturn:
+        raise OptionError("With a family, predict already gives the mean. Leave out retransform.")
+
+
+def _fitted(fit: Fit, rows: Rows) -> pd.Series:
+    return by_used_row(family_of(fit).mean(linear_predictor(fit.coefficients, rows)), rows)
+
+
+def _residuals(fit: Fit, rows: Rows) -> pd.Series:
+    return rows.endog - _fitted(fit, rows)
+
+
+def _predict(fit: Fit, which: str, factors: Collection[int], rows: Rows) -> Floats:
+    if isinstance(rows, ForecastRows):
+        raise OptionError(
+            "With a family, forecasts reach only as far as the lagged responses are known. "
+            "Predict one period at a time."
+        )
+    eta = predictions(fit.coefficients, rows)
+    if which == "linear":
+        return eta
+    return integrated_mean(family_of(fit), eta, new_group_variance(fit, rows, factors))
+
+
+def _refusal(name: str) -> Any:
+    """A method or a property to stand in for the ordinary results' one of that name."""
+
+    def refuse(self: GeneralisedResults, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise NotForFamilyError(
+            f"{name} assumes normal noise, and is not offered for a fit with family=. Such a fit "
+            "has deviance, llf and aic, tests of β such as wald_test_terms, and predict."
+        )
+
+    refuse.__doc__ = "Not offered for a fit with a family."
+    is_value = not callable(getattr(HierarchicalRidgeResults, name))
+    return property(refuse) if is_value else refuse
+
+
+for _name in dir(HierarchicalRidgeResults):
+    if not (_name.startswith("_") or _name in _INHERITED or _name in vars(GeneralisedResults)):
+        setattr(GeneralisedResults, _name, _refusal(_name))
