@@ -71,8 +71,8 @@ class WorkingRows:
     def find_certain(self, family: Family, priors: Sequence[Prior]) -> None:
         """Find the groups with a free intercept and only zeros, or only successes.
 
-        Their intercepts are infinite, and their rows say nothing of any other coefficient. They are
-        given almost no weight. Setting them aside can leave further groups like them.
+        Their intercepts are infinite, and their rows say nothing of any other coefficient. They stay
+        where they start, with almost no weight. Setting them aside can leave further groups like them.
         """
         factors = list(self.rows.absorbed)
         for factor, prior, codes in zip(self.design.factors, priors, self.codes, strict=True):
@@ -102,12 +102,14 @@ class WorkingRows:
         response = eta + score / weight
         if self.certain is not None:
             held = self.certain != 0
-            response[held], weight[held] = _CERTAIN * self.certain[held], 1e-12 * np.median(weight[~held])
+            response[held], weight[held] = eta[held], 1e-6 * np.median(weight[~held])
         return response, weight
 
     def first_system(self, family: Family) -> System:
         """The working rows where each mean is close to its own response."""
         eta = family.link(family.initial_mean(self.y, self.weights))
+        if self.certain is not None:
+            eta = np.where(self.certain, _CERTAIN * self.certain, eta)
         return self.system(*self.working(eta, *self.terms(family, eta)[1:]))
 
     def terms(self, family: Family, eta: Floats, order: int = 2) -> list[Floats]:
