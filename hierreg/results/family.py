@@ -7,7 +7,7 @@ override it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from typing import Any, NoReturn
 
@@ -20,6 +20,7 @@ from hierreg.families.means import family_of, integrated_mean, new_group_varianc
 from hierreg.inference.prediction.combinations import linear_predictor, predictions
 from hierreg.inference.prediction.forecast_rows import ForecastRows
 from hierreg.linear.fit import Fit
+from hierreg.optimize.parameters import BETA
 from hierreg.results.base import by_used_row
 from hierreg.results.ridge import HierarchicalRidgeResults
 
@@ -32,7 +33,7 @@ _INHERITED = frozenset(
         *("group_intervals", "compare_groups", "absorbed_effects", "df_absorbed"),
         *("cov_delta", "prior_variances", "penalties", "scale", "llf", "aic", "bic"),
         *("edf", "edf_beta", "edf_delta", "df_model", "df_resid", "nobs", "n_dropped"),
-        *("model", "method", "search", "converged", "singular", "notes", "predict"),
+        *("model", "method", "search", "converged", "singular", "predict"),
         *("summary", "tidy", "glance", "plot_caterpillar", "plot_coefficients", "plot_deltas_qq"),
     }
 )
@@ -74,11 +75,40 @@ class GeneralisedResults(HierarchicalRidgeResults):
         """The response less the fitted mean: for the binomial, as proportions."""
         return self._model.sample.map_rows(partial(_residuals, self._fit), "resid")
 
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of the estimates must know; the summary ends with these."""
+        return [*_notes(self._fit), *super().notes]
+
     def _predictor(self, which: str, factors: Collection[int]) -> Callable[[Rows], Floats]:
         return partial(_predict, self._fit, which, factors)
 
     def _retransformed(self) -> NoReturn:
         raise OptionError("With a family, predict already gives the mean. Leave out retransform.")
+
+
+def _notes(fit: Fit) -> Iterator[str]:
+    if (own := fit.generalised) is None or (family := fit.design.family) is None:
+        return
+    if not own.settled:
+        yield (
+            f"The estimates were still moving at {own.n_points} quadrature points, the most that "
+            "are tried. That happens when the response hardly varies within groups, so that their "
+            "variance is huge. Do not rely on its size, or on that of the coefficients."
+        )
+    if own.n_certain:
+        yield (
+            f"{own.n_certain:,} rows are in groups with a free intercept whose response is always "
+            f"0{' or always 1' * (family.name == 'binomial')}. Those intercepts are infinite, and "
+            "are shown as about ±40. The rows say nothing of the slopes."
+        )
+    has_free = fit.design.absorbed or any(prior.flat.any() for prior in fit.priors[:BETA])
+    if has_free and family.name != "poisson":
+        what = "coefficients away from zero" if family.name == "binomial" else "dispersion down"
+        yield (
+            f"With few rows in each group, free effects bias the {what} (the incidental parameter "
+            "problem). Partial pooling, as in (1 | g), does not."
+        )
 
 
 def _fitted(fit: Fit, rows: Rows) -> pd.Series:
