@@ -19,7 +19,7 @@ LAYERS = [
     ["optimize"],
     ["priors"],
     ["linear"],
-    ["l1", "streaming"],
+    ["l1", "families", "streaming"],
     ["inference"],
     ["storage", "tables"],
     ["plots"],

@@ -48,6 +48,23 @@ class Factor:
 
 
 @dataclass(frozen=True)
+class FamilyChoice:
+    """The distribution of a response that is not normal.
+
+    Attributes
+    ----------
+    name, link : str
+        Such as "binomial" and "logit".
+    alpha : float or None
+        The negative binomial's dispersion, if it was given.
+    """
+
+    name: str
+    link: str
+    alpha: float | None = None
+
+
+@dataclass(frozen=True)
 class Design:
     """The names and roles of the model-matrix columns. It holds no rows.
 
@@ -67,6 +84,8 @@ class Design:
     factors : tuple of Factor
     absorbed : tuple of Factor
         Those of `absorb=`. Their intercepts take the place of β's, and are no part of δ.
+    family : FamilyChoice or None
+        None for the normal model.
     """
 
     formula: str | None
@@ -77,6 +96,7 @@ class Design:
     terms: dict[str, tuple[int, ...]]
     factors: tuple[Factor, ...]
     absorbed: tuple[Factor, ...] = ()
+    family: FamilyChoice | None = None
 
     @property
     def exog_names(self) -> list[str]:

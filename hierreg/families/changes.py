@@ -118,9 +118,7 @@ class Approximation(Protocol):
         """Evaluate it under a prior for each factor and then β, starting from a point `near`."""
 
 
-def weight_terms(
-    matrices: Floats, moves: Floats, covariance: Floats, shrinkage: Floats
-) -> Floats:
+def weight_terms(matrices: Floats, moves: Floats, covariance: Floats, shrinkage: Floats) -> Floats:
     """(j, j): the terms of the Hessian of log|I + ΨA| that need the changes of A = Z'WZ.
 
     With C = (Ψ⁻¹ + A)⁻¹ and N = I - CA, for two directions that change Ψ by E and A by A₁ and A₂,

@@ -173,7 +173,9 @@ def make_fit(problem: Problem, rows: WorkingRows, optimum: Optimum) -> Fit:
         # Like the normal model's, the likelihood is integrated over β's penalised directions.
         value += 2 * float(np.log(np.abs(solution.factor.diagonal()[: solution.n_penalised])).sum())
     offset = family.loss_offset(rows.y)
-    deviance = 2 * float(loss.sum() + (offset.sum() if rows.weights is None else offset @ rows.weights))
+    deviance = 2 * float(
+        loss.sum() + (offset.sum() if rows.weights is None else offset @ rows.weights)
+    )
     n_parameters = system.reduced.nobs - solution.n_free(True) + family.estimates_dispersion
     n_parameters += sum(c.size * (c.size + 1) // 2 for c in components)
     criterion = KnownScale(family.scale, restricted=False)
@@ -231,7 +233,11 @@ def _with_errors(rows: WorkingRows, optimum: Optimum, solution: Solution) -> Gen
     changes = np.zeros((len(errors), k, k))
     perturbations = local_coords.perturbations[:BETA]
     if any(perturbation.n_entries for perturbation in perturbations):
-        pairs = zip(perturbations, solution.scores(perturbations, solution.targets[:, 1:]).loadings, strict=True)
+        pairs = zip(
+            perturbations,
+            solution.scores(perturbations, solution.targets[:, 1:]).loadings,
+            strict=True,
+        )
         couplings = np.concatenate([perturbation.outer_sum(own) for perturbation, own in pairs])
         entries = errors[:, :m] @ local_coords.jacobian[:, : len(couplings)]
         changes = np.tensordot(entries, couplings, axes=1)
@@ -240,5 +246,11 @@ def _with_errors(rows: WorkingRows, optimum: Optimum, solution: Solution) -> Gen
         of_scale = errors[:, -1]
     n_certain = 0 if rows.certain is None else int(np.count_nonzero(rows.certain))
     return Generalised(
-        family.dispersion, optimum.n_points, optimum.settled, n_certain, covariance, changes, of_scale
+        family.dispersion,
+        optimum.n_points,
+        optimum.settled,
+        n_certain,
+        covariance,
+        changes,
+        of_scale,
     )

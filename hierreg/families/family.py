@@ -310,7 +310,7 @@ def _log_near_one(excess: Floats, value: Floats) -> Floats:
 
 
 def _stirling_error(x: Floats) -> Floats:
-    """log Γ(x) less Stirling's approximation to it, for x > 0."""
+    """Log Γ(x) less Stirling's approximation to it, for x > 0."""
     small, inverse = np.minimum(x, 30), 1 / np.maximum(x, 30)
     direct = special.gammaln(small) - (small - 0.5) * np.log(small) + small
     square = inverse * inverse

@@ -143,7 +143,9 @@ class SortedRows:
             return values[None]
         return self.varying[(slice(None), *[None] * (values.ndim - 1), piece.rows)] * values
 
-    def _add_products(self, piece: Piece, weight: Floats, own: Floats, mixed: Floats | None) -> None:
+    def _add_products(
+        self, piece: Piece, weight: Floats, own: Floats, mixed: Floats | None
+    ) -> None:
         """Write the piece's Z'diag(weight)Z into `own`, and Z'diag(weight)X into `mixed`."""
         for a, weighted in enumerate(self.times_varying(piece, weight)):
             products = weighted[None]

@@ -96,7 +96,9 @@ class LaplacePoint:
         step = self.eta - mode.before.eta
         self._score = score - self._weight * step
         self.value = mode.loss / family.scale
-        if mode.solution.n_penalised or any(p.proper_cov_factor.any() for p in mode.solution.priors):
+        if mode.solution.n_penalised or any(
+            p.proper_cov_factor.any() for p in mode.solution.priors
+        ):
             # The last term carries the log-determinant over the last step of PIRLS.
             self.value += self._integrated.logdet(restricted=False) + float(self._pull @ step)
 

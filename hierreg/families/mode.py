@@ -138,7 +138,9 @@ class Pirls:
             eta += factor.times(deviations[k])
             u.append((to_u[k] @ deviations[k]).ravel())
         if isinstance(system := solution.system, AbsorbedSystem):
-            own = [factor @ u[None] for factor, u in zip(solution.cov_factors, solution.u, strict=True)]
+            own = [
+                factor @ u[None] for factor, u in zip(solution.cov_factors, solution.u, strict=True)
+            ]
             effects = system.regress(solution.targets[:, :1], own)[1]
             for by_level, codes in zip(effects, self.rows.rows.absorbed, strict=True):
                 eta += by_level[0].take(codes)

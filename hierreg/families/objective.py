@@ -167,7 +167,9 @@ class Likelihood:
             self.moved(changes.added_to(self.priors, step[:m]), step[m:]).gradient(changes)
             for step in (np.zeros(m + k), *steps)
         ]
-        hessian = np.linalg.solve(steps, np.reshape(np.array(gradients)[1:] - gradients[0], steps.shape))
+        hessian = np.linalg.solve(
+            steps, np.reshape(np.array(gradients)[1:] - gradients[0], steps.shape)
+        )
         return np.asarray(hessian + hessian.T) / 2
 
     def moved(self, priors: Sequence[Prior], step: Floats) -> Likelihood:

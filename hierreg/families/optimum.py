@@ -184,7 +184,9 @@ def _integrate(
     return replace(_go_on(optimum, current, points), settled=False)
 
 
-def _with_points(objective: MarginalLikelihood, n_points: int, accurate: bool) -> MarginalLikelihood:
+def _with_points(
+    objective: MarginalLikelihood, n_points: int, accurate: bool
+) -> MarginalLikelihood:
     rule = Quadrature(cast(OneFactor, objective.approximation), n_points, accurate)
     return objective.by(rule)
 

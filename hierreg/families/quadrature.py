@@ -132,7 +132,9 @@ class Grids:
         # The derivative in the precision I + T'AT of u, through the Cholesky factor of its inverse.
         by_factor = times(at.spread.swapaxes(0, 1), self._slope_by_node) / math.sqrt(scale)
         lower = (np.eye(q)[..., None] - by_factor) * (np.tri(q) - np.eye(q) / 2)[..., None]
-        by_precision = times(at.spread, times(at.spread, lower + lower.swapaxes(0, 1)).swapaxes(0, 1))
+        by_precision = times(
+            at.spread, times(at.spread, lower + lower.swapaxes(0, 1)).swapaxes(0, 1)
+        )
         pull = at.pull(between(cov_factor, by_precision, cov_factor.T))
         adjoint = times(at.of_u, 2 / scale * self._slope + cov_factor.T @ pull[:q])
         by_psi = n_groups * np.eye(q) - squares - by_precision.sum(axis=2) + adjoint @ at.u.T

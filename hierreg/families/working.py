@@ -12,16 +12,15 @@ import numpy as np
 
 from hierreg.arrays import Floats, Ints
 from hierreg.data.design import Design, Rows
+from hierreg.errors import DataError
 from hierreg.families.family import Family
 from hierreg.linear.absorbed import make_system
 from hierreg.linear.sample import absorbed_dummies, reduce_training_rows, varying_columns
-from hierreg.errors import DataError
-from hierreg.pls.prior import Prior
 from hierreg.pls.hierarchy import find_cells
 from hierreg.pls.kernels import invert_triangular, segment_sum
+from hierreg.pls.prior import Prior
 from hierreg.pls.reduction import choose_base, reduce_rows
 from hierreg.pls.system import System
-
 
 # The linear predictor that stands for a mean at an end of the response's range.
 _CERTAIN = 40.0
@@ -77,7 +76,9 @@ class WorkingRows:
         factors = list(self.rows.absorbed)
         for factor, prior, codes in zip(self.design.factors, priors, self.codes, strict=True):
             pairs = zip(factor.columns, prior.flat_share, strict=True)
-            if any(column == self.design.intercept and share > 1 - 1e-12 for column, share in pairs):
+            if any(
+                column == self.design.intercept and share > 1 - 1e-12 for column, share in pairs
+            ):
                 factors.append(codes)
         certain, n_found = np.zeros(len(self.y) * bool(factors)), -1
         while n_found < (n_found := np.count_nonzero(certain)):
@@ -162,7 +163,11 @@ class Whitened:
     """
 
     def __init__(self, rows: WorkingRows, system: System, k: int) -> None:
-        self.codes, self.n_groups, self.whitener = rows.codes[k], rows.n_groups[k], system.whiteners[k]
+        self.codes, self.n_groups, self.whitener = (
+            rows.codes[k],
+            rows.n_groups[k],
+            system.whiteners[k],
+        )
         self.columns = rows.combine(rows.design.factors[k].columns, self.to_user)
 
     @cached_property

@@ -5,6 +5,7 @@ The term algebra is Wilkinson and Rogers's (1973), as Patsy implements it. The b
 
 from __future__ import annotations
 
+import ast
 import re
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
@@ -138,6 +139,27 @@ def require_quoted(formula: str, columns: Iterable[Hashable]) -> None:
                 "that column, drop it or space the formula differently."
             )
             raise FormulaError(_with_carets(message, text, match.span()))
+
+
+def summed_response(typed: str) -> tuple[str, str, str] | None:
+    """The two terms and the right side of ``a + b ~ ...`` or ``cbind(a, b) ~ ...``; else None."""
+    left, _, right = _on_one_line(typed).partition("~") if isinstance(typed, str) else ("",) * 3
+    try:
+        tree = ast.parse(left.strip(), mode="eval").body
+    except (SyntaxError, ValueError, RecursionError):
+        return None
+    if isinstance(tree, ast.BinOp) and isinstance(tree.op, ast.Add):
+        parts = [] if isinstance(tree.left, ast.BinOp) else [tree.left, tree.right]
+    else:
+        is_cbind = isinstance(tree, ast.Call) and ast.unparse(tree.func) == "cbind"
+        parts = tree.args if isinstance(tree, ast.Call) and is_cbind else []
+    if len(parts) != 2:
+        return None
+    first, second = (
+        f"({ast.unparse(part)})" if isinstance(part, ast.BinOp) else ast.unparse(part)
+        for part in parts
+    )
+    return first, second, right
 
 
 def _on_one_line(typed: str) -> str:

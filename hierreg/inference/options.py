@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hierreg.errors import OptionError, listing, read_option
+from hierreg.inference.cov_types.generalised import InverseHessian
 from hierreg.inference.cov_types.protocol import CovType
 from hierreg.inference.cov_types.table import COV_TYPES
 from hierreg.linear.sample import Sample
@@ -20,6 +21,10 @@ def read_cov_options(
     """
     cov_type = read_option("cov_type", cov_type, list(COV_TYPES))
     chosen = COV_TYPES[cov_type]
+    if sample.encoder.design.family is not None:
+        if cov_type != "nonrobust":
+            raise OptionError(f"cov_type={cov_type!r} is not offered with a family. Leave it out.")
+        chosen = InverseHessian
     if df_method is not None:
         df_methods = dict.fromkeys(name for each in COV_TYPES.values() for name in each.df_methods)
         df_method = read_option("df_method", df_method, list(df_methods))

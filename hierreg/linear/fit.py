@@ -13,6 +13,7 @@ from hierreg.arrays import Bools, Floats, Ints
 from hierreg.criteria.protocol import Criterion
 from hierreg.data.design import Design
 from hierreg.linear.absorbed import AbsorbedPart
+from hierreg.linear.generalised import Generalised
 from hierreg.linear.sample import needs_rows
 from hierreg.optimize.objective import FixedRows, Objective
 from hierreg.optimize.parameters import ParameterSpace, Theta
@@ -195,6 +196,8 @@ class Fit:
         Those of the method "cv", which a refit uses again. Not saved.
     noise : Noise or None
         None for independent noise of one variance. Otherwise `rss` is that of the whitened rows.
+    generalised : Generalised or None
+        For a fit with a family. `rss` is then the deviance, and `source` is on the working rows.
     """
 
     coefficients: Coefficients
@@ -209,6 +212,7 @@ class Fit:
     source: Solved | Loaded
     folds: Sequence[tuple[Ints, Ints]] = ()
     noise: Noise | None = None
+    generalised: Generalised | None = None
 
     @property
     def design(self) -> Design:

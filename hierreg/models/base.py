@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 from patsy import EvalEnvironment
 
 from hierreg.arrays import Floats
-from hierreg.data.design import Rows
+from hierreg.data.design import FamilyChoice, Rows
 from hierreg.data.frames import is_dask
 from hierreg.errors import OptionError, read_option
 from hierreg.formula.array_design import from_arrays
@@ -39,6 +39,14 @@ class NoRowsError(OptionError, AttributeError):
 
     It is also an AttributeError, so that `hasattr` returns False.
     """
+
+
+def _read_family(family: Any) -> FamilyChoice | None:
+    if isinstance(family, str) and family == "gaussian":
+        return None
+    from hierreg.families.response import read_family
+
+    return read_family(family)
 
 
 def _read_only(values: Floats) -> Floats:
@@ -72,10 +80,15 @@ class GroupedModel:
         panel: Any = None,
         noise: str = "independent",
         noise_by: Any = None,
+        family: Any = "gaussian",
     ) -> None:
         call = ModelCall("", weights, offset, missing, panel=panel, noise_by=noise_by)
         noise = _read_noise(noise, panel)
         encoded = from_arrays(endog, exog, groups, exog_group, call)
+        if (chosen := _read_family(family)) is not None:
+            from hierreg.families.response import with_family
+
+            encoded = with_family(*encoded, chosen)
         self.sample = self._in_memory(*encoded, noise)
 
     @classmethod
@@ -92,11 +105,18 @@ class GroupedModel:
         noise: str = "independent",
         noise_by: Any = None,
         absorb: Any = None,
+        family: Any = "gaussian",
     ) -> Self:
         """Build the model from a formula; see `hierreg.ridge` for the parameters."""
         env = EvalEnvironment.capture(eval_env, reference=1)
         noise = _read_noise(noise, panel)
         call = ModelCall(formula, weights, offset, missing, env, panel, noise_by, absorb)
+        if (chosen := _read_family(family)) is not None:
+            from hierreg.families.response import encode_formula
+
+            if is_dask(data):
+                raise OptionError("A family needs the rows in memory. Pass data.compute().")
+            return cls._from_sample(cls._in_memory(*encode_formula(call, data, chosen), noise))
         if absorb is not None and is_dask(data):
             raise OptionError(
                 "absorb= needs the rows in memory. Pass data.compute(), or write the factor as "
@@ -148,6 +168,7 @@ class GroupedModel:
         >>> model.update(data[data["year"] >= 1950]).fit().nobs
         220.0
         """
+        combinations.check_combination(self.sample.encoder, [combinations.NO_ROWS])
         refuse_absorbed(self.sample.encoder.design, "update", "Build the model on all the rows.")
         encoder, old = self.sample.encoder, batch_of(self.sample)
         if encoder.panel or encoder.noise_by:
@@ -189,6 +210,7 @@ class GroupedModel:
         ----------
         path : str or path-like
         """
+        combinations.check_combination(self.sample.encoder, [combinations.NO_ROWS])
         refuse_absorbed(self.sample.encoder.design, "Saving before a fit", "Save its results.")
         combinations.check_combination(self.sample.encoder, [combinations.SAVED_MODEL])
         files.write(path, files.SavedModel(self.sample, self._is_lasso))

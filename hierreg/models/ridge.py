@@ -7,6 +7,7 @@ from typing import Any
 
 from patsy import EvalEnvironment
 
+from hierreg.errors import OptionError, names_option
 from hierreg.inference.options import read_cov_options
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.linear.criteria import read_method
@@ -48,6 +49,8 @@ class HierarchicalRidge(GroupedModel):
         How the noise is correlated within a unit; see `hierreg.ridge`.
     noise_by : array_like of shape (n,), optional
         Labels, each of which has a noise variance of its own.
+    family : str or statsmodels family
+        The distribution of the response; see `hierreg.ridge`.
     """
 
     def fit(
@@ -63,6 +66,7 @@ class HierarchicalRidge(GroupedModel):
         method: str | None = None,
         cv: Any = None,
         scale: float | None = None,
+        quadrature: int | str = "auto",
         cov_type: str = "nonrobust",
         cov_kwds: Mapping[str, Any] | None = None,
         df_method: str | None = None,
@@ -103,6 +107,11 @@ class HierarchicalRidge(GroupedModel):
         scale : float, optional
             The noise variance σ², if it is known. With the weights 1/v for known sampling
             variances v, ``scale=1`` fits a meta-analysis or a Fay-Herriot model.
+        quadrature : int or "auto"
+            With a `family`, the points per varying term by which δ is integrated out: 1 is
+            Laplace's approximation, and 0 takes β from its joint mode with δ. "auto" is adaptive
+            Gauss-Hermite quadrature, with enough points that the estimates stop moving, for one
+            factor with up to three varying terms, and otherwise Laplace's.
         cov_type : {"nonrobust", "cluster", "CR0", "CR1", "CR2", "CR3"}
             The covariance of β. "cluster" is "CR2".
         cov_kwds : mapping, optional
@@ -126,8 +135,23 @@ class HierarchicalRidge(GroupedModel):
             prior_mean=prior_mean,
             penalize_intercept=penalize_intercept,
         )
+        has_family = self.sample.encoder.design.family is not None
+        if has_family and method is None and cv is None:
+            method = "ml"
         options = FitOptions(priors, read_method(method, cv), cv, scale)
         read_cov_options(self.sample, options.method, cov_type, cov_kwds, df_method)
+        if has_family:
+            from hierreg.families.driver import fit_family
+            from hierreg.results.family import GeneralisedResults
+
+            fit = fit_family(self.sample, options, quadrature)
+            uncertainty = Uncertainty.from_options(fit, self.sample, cov_type, cov_kwds, df_method)
+            return GeneralisedResults(self, fit, uncertainty)
+        if not names_option(quadrature, "auto"):
+            raise OptionError(
+                "The normal model's likelihood is exact, and needs no quadrature. Leave it out, "
+                "or build the model with a family, as in family='binomial'."
+            )
         fit = fit_ridge(self.sample, options)
         if self.sample.encoder.lags:
             from hierreg.inference.panel.dynamic import check_lagged_response
@@ -198,6 +222,7 @@ def ridge(
     noise: str = "independent",
     noise_by: Any = None,
     absorb: str | Sequence[str] | None = None,
+    family: Any = "gaussian",
 ) -> HierarchicalRidge:
     """Build a hierarchical ridge model from a formula.
 
@@ -230,6 +255,11 @@ def ridge(
         Factors whose levels each get a free intercept, the "fixed effects" of econometrics:
         ``"store + week"``, or ``"exporter:year + importer:year"`` for combinations. They replace
         β's intercept, and are reported only by the results' `absorbed_effects`.
+    family : {"gaussian", "binomial", "poisson", "negative_binomial", "gamma"} or statsmodels family
+        The distribution of the response, for a generalised linear mixed model. The link is the
+        logit or the log; a statsmodels `Binomial` may have the probit or cloglog link. A binomial
+        response is 0/1, boolean, ``successes + failures ~``, or a proportion with the trials as
+        `weights`. The `offset` is on the scale of the link.
 
     Returns
     -------
@@ -256,4 +286,5 @@ def ridge(
         noise=noise,
         noise_by=noise_by,
         absorb=absorb,
+        family=family,
     )

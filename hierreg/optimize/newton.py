@@ -67,10 +67,16 @@ class Iterate:
         self.objective, self.space, self.theta = objective, objective.space, theta
         self.scalars = objective.initial_scalars if scalars is None else scalars
         self.evaluation = evaluation or objective.evaluate(theta, self.scalars, None)
-        self.solution = self.evaluation.solution
-        if self.solution.penalised_rss <= self.space.rounding_rss:
+        # A criterion that does not rest on the residuals may leave its solution uncomputed.
+        needs_residuals = objective.likelihood is not None or isinstance(objective, FixedRows)
+        if needs_residuals and self.solution.penalised_rss <= self.space.rounding_rss:
             raise ExactFitError
         self.value = self.evaluation.value
+
+    @property
+    def solution(self) -> Solution:
+        """The penalised least squares solution here."""
+        return self.evaluation.solution
 
     @classmethod
     def of_criterion(
@@ -347,7 +353,8 @@ def _slack(current: Iterate) -> float:
     Its gradient is then an estimate of its own, whose zero is what the descent looks for. If that
     lies a tenth of a standard error from the objective's minimum, the objective is 0.01 higher.
     """
-    return 0.0 if current.solution.elimination.is_exact else 0.02
+    is_exact = current.space.system.is_nested or current.solution.elimination.is_exact
+    return 0.0 if is_exact else 0.02
 
 
 def _line_search(current: Iterate, step: Floats, predicted: float) -> tuple[Iterate | None, float]:

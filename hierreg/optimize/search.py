@@ -63,7 +63,7 @@ def search(objective: Objective, regular: bool = False) -> tuple[Iterate, Search
     `regular` says that the data are known to be plentiful, so that a low curvature is no reason to
     look for further optima.
     """
-    best, optima, n_steps = _explore(descend(_first_start(objective)), regular)
+    best, optima, n_steps = _explore(descend(first_start(objective)), regular)
     if best.noiseless and may_interpolate(objective.space):
         best = replace(best, end=_interpolating(best.end), shortfall=0.0)
     else:
@@ -79,7 +79,7 @@ def search(objective: Objective, regular: bool = False) -> tuple[Iterate, Search
     return best.end, record
 
 
-def _first_start(objective: Objective) -> Iterate:
+def first_start(objective: Objective) -> Iterate:
     """The moment estimate of θ. An objective that is no normal likelihood borrows REML's."""
     space, theta = objective.space, typical_theta(objective.space)
     if not theta:

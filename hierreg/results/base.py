@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache, cached_property, partial
 from typing import Any, Generic, TypeVar
 
@@ -15,7 +15,7 @@ import pandas as pd
 from hierreg.arrays import Floats, Ints
 from hierreg.data.design import Rows
 from hierreg.data.frames import is_dask
-from hierreg.errors import OptionError, listing
+from hierreg.errors import OptionError, listing, read_option
 from hierreg.formula.lookup import factors_used
 from hierreg.inference.prediction.combinations import (
     group_values,
@@ -210,6 +210,7 @@ class Results(ReadOnly, Generic[FactorT]):
         new_groups: str = "prior",
         population: bool = False,
         factors: str | Sequence[str] | None = None,
+        which: str = "mean",
         retransform: bool = False,
         weights: Any = None,
         panel: Any = None,
@@ -232,6 +233,9 @@ class Results(ReadOnly, Generic[FactorT]):
         factors : str or list of str, optional
             Use the deviations of these grouping factors only, as lme4's `re.form` does. The
             labels of the others are not needed.
+        which : {"mean", "linear"}
+            With a family, the expected response or the linear predictor. A new group's mean is an
+            average over its unknown deviation. With `population`, δ is zero.
         retransform : bool
             Where the formula's response is a log or a root, such as ``np.log(y)``, give the
             expected y itself. It averages over the noise, and over the deviations of new groups
@@ -253,7 +257,10 @@ class Results(ReadOnly, Generic[FactorT]):
         is_correlated = sample.encoder.noise != "independent"
         if weights is not None and not (retransform or is_correlated):
             raise OptionError("weights change a prediction only with retransform=True.")
-        mean = self._retransformed() if retransform else partial(predictions, self._coefficients)
+        which = read_option("which", which, ("mean", "linear"))
+        if retransform and which == "linear":
+            raise OptionError("retransform=True gives a mean. Leave it out, or which='linear'.")
+        mean = self._retransformed() if retransform else self._predictor(which, used)
         if data is None:
             if any(given is not None for given in (groups, exog_group, offset, weights, panel)):
                 raise OptionError(
@@ -300,6 +307,10 @@ class Results(ReadOnly, Generic[FactorT]):
     def _forecast_uncertainty(self) -> Uncertainty | None:
         """The variances and the residuals that a forecast may need; None for a lasso."""
         return None
+
+    def _predictor(self, which: str, factors: Collection[int]) -> Callable[[Rows], Floats]:
+        """The function that predicts rows from the `factors` in use. Here both scales are one."""
+        return partial(predictions, self._coefficients)
 
     def _retransformed(self) -> Callable[[Rows], Floats]:
         """The function that gives rows' expected responses in their own units."""

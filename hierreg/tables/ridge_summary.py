@@ -71,10 +71,10 @@ def summarise(record: RidgeSummaryRecord, title: str | None, options: SummaryOpt
     """Build the summary from its parts, which are listed in the order in which they print."""
     facts = [
         data_facts,
+        _family_facts,
         _method_facts,
         _covariance_facts,
-        _noise_facts,
-        residual_facts,
+        *([_deviance_facts] if options.design.family else [_noise_facts, residual_facts]),
         _autocorrelation_facts,
         _explained_facts,
         _likelihood_facts,
@@ -87,6 +87,30 @@ def summarise(record: RidgeSummaryRecord, title: str | None, options: SummaryOpt
         _group_tables,
     ]
     return assemble(record, "Ridge", title, options, facts, tables)
+
+
+def _family_facts(record: RidgeSummaryRecord, options: SummaryOptions) -> list[Fact]:
+    if (family := options.design.family) is None:
+        return []
+    assert record.fit.uncertainty is not None
+    own = record.fit.uncertainty.fit.generalised
+    facts: list[Fact] = [("Family", family.name.replace("_", " ")), ("Link", family.link)]
+    if own is not None and (n_points := own.n_points) is not None:
+        names = {0: "Laplace, joint mode", 1: "Laplace"}
+        facts.append(("Quadrature", names.get(n_points, f"adaptive, {n_points} points")))
+    return facts
+
+
+def _deviance_facts(record: RidgeSummaryRecord, options: SummaryOptions) -> list[Fact]:
+    """In place of `residual_facts`, for a fit with a family."""
+    assert options.design.family is not None and record.fit.uncertainty is not None
+    fit = record.fit.uncertainty.fit
+    assert fit.generalised is not None
+    facts = [*residual_facts(record, options)[:2], ("Deviance", fixed(fit.rss, 2))]
+    if symbol := {"negative_binomial": "alpha", "gamma": "phi"}.get(options.design.family.name):
+        dispersion = significant(fit.generalised.dispersion, options.digits)
+        facts.append((f"Dispersion ({symbol})", dispersion))
+    return facts
 
 
 def _method_facts(record: RidgeSummaryRecord, options: SummaryOptions) -> list[Fact]:

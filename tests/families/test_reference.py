@@ -51,10 +51,14 @@ def test_the_default_is_as_good_as_25_points(name):
     check(res, EXPECTED[name])
 
 
-@pytest.mark.parametrize(("kind", "beta", "delta"), [("given", 2, 3), ("estimated", "auto", "auto")])
+@pytest.mark.parametrize(
+    ("kind", "beta", "delta"), [("given", 2, 3), ("estimated", "auto", "auto")]
+)
 def test_the_joint_mode_is_that_of_mgcv(kind, beta, delta):
     expected = EXPECTED["mgcv"][kind]
-    model = hierreg.ridge("y ~ lage + lbase + visit + (1 | subject)", load("epil"), family="poisson")
+    model = hierreg.ridge(
+        "y ~ lage + lbase + visit + (1 | subject)", load("epil"), family="poisson"
+    )
     res = model.fit(lambda_beta=beta, lambda_delta=delta, quadrature=0)
     tolerance = 1e-7 if kind == "given" else 1e-4
     assert_allclose(res.prior_variances["lambda"].iloc[-2:], expected["sp"], rtol=10 * tolerance)

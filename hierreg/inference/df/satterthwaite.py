@@ -84,7 +84,8 @@ class Satterthwaite(CovarianceEstimate):
     @property
     def scale_df(self) -> float:
         """The degrees of freedom of σ̂²."""
-        return float(1 / (1 / self.n_free + self.log_scale_changes @ self.log_scale_changes / 2))
+        changes = self.log_scale_changes
+        return float(satterthwaite_df(self.n_free, np.array([changes @ changes / 2]))[0])
 
     def df(self, weights: Floats) -> Floats:
         """(n,): the degrees of freedom of (n, K) contrasts."""

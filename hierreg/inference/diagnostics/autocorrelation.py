@@ -65,6 +65,8 @@ def residual_autocorrelation(fit: Fit, rows: Rows, encoder: Encoder) -> Autocorr
 
     Gives None if no row has a predecessor.
     """
+    if fit.generalised is not None:
+        return None
     assert rows.endog is not None
     if not fit.scale:
         return None
