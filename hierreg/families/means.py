@@ -35,7 +35,7 @@ def new_group_variance(fit: Fit, rows: Rows, factors: Collection[int]) -> Floats
 
 
 def integrated_mean(family: Family, eta: Floats, variance: Floats) -> Floats:
-    """(n,): the mean of the inverse link of a normal η. It is NaN where the variance is infinite."""
+    """(n,): the mean of the inverse link of a normal η. It is NaN under an infinite variance."""
     eta, variance = np.where(variance < np.inf, eta, np.nan), np.nan_to_num(variance, posinf=0)
     if not isinstance(family, Binomial):
         return family.mean(eta + variance / 2)

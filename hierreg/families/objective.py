@@ -180,7 +180,7 @@ class Likelihood:
 
     @cached_property
     def neighbours(self) -> list[Likelihood]:
-        """The objective at a slightly lower and a slightly higher dispersion, if it is estimated."""
+        """The objective at a slightly lower and higher dispersion, if it is estimated."""
         if not self.family.estimates_dispersion:
             return []
         step = _CENTRAL * np.eye(len(self._scalars))[-1]

@@ -1,4 +1,4 @@
-"""The searches of a generalised fit: from a start, by the joint mode, to the final approximation."""
+"""The searches of a generalised fit: from a start to the optimum of the last approximation."""
 
 from __future__ import annotations
 
@@ -272,7 +272,7 @@ def _start_from_sample(
 ) -> Start | None:
     """Start from the fit to evenly spaced groups; None for small data, or if that fit fails.
 
-    If those groups identify all of β and do not separate the response, the whole data do not either.
+    If those groups identify all of β and do not separate the response, nor do the whole data.
     """
     stride = min(len(rows.y) // _SAMPLE_ROWS, rows.n_groups[0] // _SAMPLE_GROUPS)
     if stride < 4:

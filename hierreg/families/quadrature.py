@@ -54,8 +54,8 @@ class Quadrature(OneFactor):
 class Grids:
     """The `Point` of `Quadrature`.
 
-    The *scores* at a node are the derivatives of minus twice the log joint density, up to constants:
-    -uu'/φ for the covariance of u, in q(q + 1)/2 entries, and -2X'r/φ for β.
+    The *scores* at a node are the derivatives of minus twice the log joint density. Up to
+    constants, they are -uu'/φ for the covariance of u, in q(q + 1)/2 entries, and -2X'r/φ for β.
     """
 
     def __init__(self, laplace: GroupModes, n_points: int, accurate: bool) -> None:

@@ -70,8 +70,9 @@ class WorkingRows:
     def find_certain(self, family: Family, priors: Sequence[Prior]) -> None:
         """Find the groups with a free intercept and only zeros, or only successes.
 
-        Their intercepts are infinite, and their rows say nothing of any other coefficient. They stay
-        where they start, with almost no weight. Setting them aside can leave further groups like them.
+        Their intercepts are infinite, and their rows say nothing of any other coefficient. They
+        stay where they start, with almost no weight. Setting them aside can leave further groups
+        like them.
         """
         factors = list(self.rows.absorbed)
         for factor, prior, codes in zip(self.design.factors, priors, self.codes, strict=True):

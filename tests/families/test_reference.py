@@ -44,8 +44,9 @@ def test_fits_equal_those_of_glmmtmb_and_glmer(name):
     check(build(CASES[name]).fit(quadrature=CASES[name].points), EXPECTED[name])
 
 
-@pytest.mark.parametrize("name", ["cbpp-25", "grouseticks-25", "wagepan-25"])
-def test_the_default_is_as_good_as_25_points(name):
+@pytest.mark.parametrize("name", ["cbpp-25", "grouseticks-25", "wagepan-100"])
+def test_the_default_is_as_good_as_many_points(name):
+    # On wagepan, 25 points still leave an error of 0.007 in the log-likelihood.
     res = build(CASES[name]).fit()
     assert res.quadrature > 1
     check(res, EXPECTED[name])

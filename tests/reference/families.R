@@ -48,7 +48,7 @@ penalised <- function(sp) {
   x <- model.matrix(~ 0 + lage + lbase + visit, data)
   z <- model.matrix(~ 0 + factor(subject), data)
   pen <- list(x = list(diag(ncol(x))), z = list(diag(ncol(z))))
-  if (!is.null(sp)) pen$sp <- sp
+  if (!is.null(sp)) pen <- Map(function(own, value) c(own, sp = value), pen, sp)
   y <- data$y
   model <- gam(y ~ x + z, family = poisson, paraPen = pen, method = "ML", control = list(epsilon = 1e-12))
   list(

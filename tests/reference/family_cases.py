@@ -79,6 +79,7 @@ CASES = {
     "grouseticks-25": Case("grouseticks", TICKS + " + (1 | BROOD)", "poisson", "log", 25),
     "wagepan": Case("wagepan", UNION, "binomial", "logit"),
     "wagepan-25": Case("wagepan", UNION, "binomial", "logit", 25),
+    "wagepan-100": Case("wagepan", UNION, "binomial", "logit", 100),
     "bacteria": Case("bacteria", "y ~ trt + week + (1 | ID)", "binomial", "cloglog"),
     "bacteria-3": Case("bacteria", "y ~ trt + week + (1 | ID)", "binomial", "logit", 3),
     "epil": Case("epil", "y ~ trt + visit + (visit | subject)", "poisson", "log", 1, "logbase"),
