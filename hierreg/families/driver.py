@@ -25,7 +25,7 @@ from hierreg.families.objective import MarginalLikelihood
 from hierreg.families.optimum import Optimum, find_optimum, has_independent_groups, integrates
 from hierreg.families.separation import check_varies
 from hierreg.families.working import WorkingRows
-from hierreg.linear import checks, combinations
+from hierreg.linear import checks
 from hierreg.linear.driver import make_space
 from hierreg.linear.failures import explaining_failures
 from hierreg.linear.fit import Coefficients, Fit, Solved
@@ -64,12 +64,8 @@ def make_problem(sample: Sample, options: FitOptions) -> Problem:
     design = sample.encoder.design
     assert design.family is not None
     specification = specify(design, options.priors)
-    used = {"ml": [], "reml": [combinations.REML]}.get(options.method)
-    combinations.check_combination(
-        sample.encoder, [combinations.PREDICTION_ERROR] if used is None else used
-    )
-    if options.cv is not None:
-        combinations.check_combination(sample.encoder, [combinations.PREDICTION_ERROR])
+    if options.method != "ml" or options.cv is not None:
+        raise OptionError("A family is fitted by maximum likelihood. Leave method and cv out.")
     if design.family.name != "gamma":
         if options.scale is not None and checks.read_scale(options.scale) != 1:
             raise OptionError(
