@@ -29,7 +29,11 @@ test = routes[routes["year"] == 2000]
 
 common = "passengers ~ log_fare + log_distance + center(year)"
 pooled = smf.ols(common, train).fit()
-res = hierreg.ridge(f"{common} + (log_fare | route)", train).fit()
+# A route that did well last year does well again. AR(1) noise carries that into the forecast, and
+# keeps it from being mistaken for a difference between the routes' slopes.
+varying = f"{common} + (log_fare | route)"
+independent = hierreg.ridge(varying, train).fit()
+res = hierreg.ridge(varying, train, panel=("route", "year"), noise="ar1").fit()
 print(res.summary(groups=6, sort_by="log_fare", total=True))
 
 # A route's own regression on its fare; three years leave no room for a trend too. One year cannot
@@ -44,19 +48,21 @@ forecasts = pd.DataFrame(
     {
         "pooled OLS": pooled.predict(test),
         "separate OLS": separate.fillna(pooled.predict(test)),
-        "hierreg": prediction["mean"],
+        "independent noise": independent.predict(test),
+        "AR(1) noise": prediction["mean"],
     }
 )
 # Partial pooling gains wherever there is a history. For a new route it has only β, as pooling does.
 errors = forecasts.sub(test["passengers"], axis=0)
 table = errors.pow(2).groupby(test["history"]).mean().pow(0.5).loc[kinds]
 covered = test["passengers"].between(prediction["obs_ci_lower"], prediction["obs_ci_upper"])
-print("\nRoot mean squared error of log passengers in 2000, and coverage of hierreg's intervals")
-print(table.assign(**{"in 90% interval": covered.groupby(test["history"]).mean()}).round(3))
+print("\nRoot mean squared error of log passengers in 2000, and coverage under AR(1) noise")
+coverage = {"in 90% interval": covered.groupby(test["history"]).mean()}
+print(table.assign(**coverage).round(3).to_string())
 test[["route", "history"]].join(prediction).to_csv("forecasts.csv", index=False)
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(11, 4.5), layout="constrained")
 table.plot.bar(ax=left, rot=0, xlabel="A route's history", ylabel="RMSE of log passengers in 2000")
-left.legend(ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False)
+left.legend(ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False)
 res.plot_shrinkage("log_fare", ax=right)
 figure.savefig("demand.png")

@@ -28,21 +28,33 @@ panel = raw[["year"]].assign(
 panel[["price", "income"]] -= panel[["price", "income"]].mean()
 
 # In logs, slopes are elasticities. Year effects take up what all states share, such as federal
-# taxes and health warnings. A state's errors persist over the years, so we cluster by state.
+# taxes and health warnings.
 common = "sales ~ price + income + C(year)"
+varying, by_year = f"{common} + (price | state)", ("state", "year")
 clusters = {"groups": panel["state"]}
 fits = {
     "Pooled OLS": smf.ols(common, panel).fit(cov_type="cluster", cov_kwds=clusters),
     "Fixed effects": hierreg.ridge(f"{common} + (1 | state)", panel).fit(
         lambda_delta=0, cov_type="cluster"
     ),
-    "Varying slopes": hierreg.ridge(f"{common} + (price + income | state)", panel).fit(
-        cov_type="cluster"
-    ),
+    "Varying slopes": hierreg.ridge(varying, panel, panel=by_year).fit(cov_type="cluster"),
+    "With AR(1) noise": hierreg.ridge(varying, panel, panel=by_year, noise="ar1").fit(),
 }
-res = fits["Varying slopes"]
+
+# A state's sales drift for years at a time. Independent noise cannot, so that fit explains each
+# drift by a slope of the state's own, and finds elasticities from -2.0 to -0.6. Clustering mends
+# only the errors of β. With AR(1) noise the AIC is far lower, and the states are much alike.
+naive, res = fits["Varying slopes"], fits["With AR(1) noise"]
+print(f"Autocorrelation of the residuals under independent noise: {naive.resid_autocorr:.2f}")
+for name, fit in ("Independent", naive), ("AR(1)", res):
+    lowest, highest = fit.group_params["price"].agg(["min", "max"])
+    print(f"{name} noise: AIC {fit.aic:.0f}, elasticities from {lowest:.2f} to {highest:.2f}")
+
+# The states do differ (p = 0.01), but by a seventh of the range that independent noise suggests.
 print(res.slopes_test("price", n_boot=0))
 
+# With ρ near 1, the last column rests on changes from year to year, so its -0.4 is the response
+# within a year. The other columns mix in the slower response, and whatever else drifts with prices.
 names = {"price": "Log real price", "income": "Log real income"}
 comparison = hierreg.compare(
     fits,
@@ -54,7 +66,7 @@ comparison = hierreg.compare(
 )
 print(comparison)
 
-# The most and least elastic states. Clustering widens only β's part of these intervals.
+# The most and least elastic states.
 by_state = res.group_intervals().xs("price", level="term").sort_values("estimate")
 print(by_state[["estimate", "lower", "upper"]].iloc[[0, 1, 2, -3, -2, -1]].round(2))
 res.plot_caterpillar("price", total=True).savefig("elasticities.png")

@@ -42,6 +42,9 @@ class Uncertainty:
     fit : Fit
     """
 
+    # What is known of the bias of a lagged response's coefficient.
+    bias_note: str | None = None
+
     def __init__(self, estimator: CovType) -> None:
         self.estimator, self.fit = estimator, estimator.fit
 
@@ -200,6 +203,7 @@ class Uncertainty:
     def notes(self) -> list[str]:
         """What a reader must know of the intervals."""
         notes = list(self.estimator.notes(self.covariance.diagonal()))
+        notes += [self.bias_note] if self.bias_note else []
         if not self.fit.priors[BETA].flat.all():
             estimated = bool(self.fit.specification.estimated_terms(BETA))
             notes.append(

@@ -6,9 +6,13 @@ from collections.abc import Collection
 
 from hierreg.errors import OptionError
 from hierreg.formula.encoder import Encoder
+from hierreg.formula.lagged_response import lagged_columns
 
 NOISE = "A noise structure (noise= or noise_by=)"
 UNEQUAL_NOISE = "Noise with several variances (noise_by= or noise='unstructured')"
+CORRELATED_NOISE = "Correlated noise (noise=)"
+LAGGED_RESPONSE = "a lagged response"
+PANEL = "panel="
 KNOWN_SCALE = "A known scale"
 PREDICTION_ERROR = "choosing the penalties by gcv, loo, logo or cv"
 LASSO = "the lasso"
@@ -25,6 +29,11 @@ REFUSED: dict[tuple[str, str], str] = {
     (NOISE, PATH): "Call fit with each penalty, which estimates the noise beside it.",
     (NOISE, BIAS_VARIANCE): "Use res.bootstrap(conditional=True), or res.simulate and refits.",
     (NOISE, SAVED_MODEL): "Save a fit with res.save(path).",
+    (CORRELATED_NOISE, LAGGED_RESPONSE): (
+        "Both explain the same persistence. Keep one, or add further lags of the response and of "
+        "the predictors, which include AR(1) noise as a special case."
+    ),
+    (PANEL, LASSO): "Use hierreg.ridge, or compute the lags as columns.",
     (KNOWN_SCALE, PREDICTION_ERROR): "Use method='reml' or 'ml', or leave scale out.",
     (UNEQUAL_NOISE, KNOWN_SCALE): "Leave scale out, or give all the variances as weights=1/v.",
     (NOISE, ABSORB): _AS_FACTOR,
@@ -37,6 +46,9 @@ REFUSED: dict[tuple[str, str], str] = {
 def options_of(encoder: Encoder) -> list[str]:
     """The options in `REFUSED` that a model was built with."""
     used = {
+        PANEL: encoder.panel is not None,
+        CORRELATED_NOISE: encoder.noise != "independent",
+        LAGGED_RESPONSE: bool(lagged_columns(encoder)),
         NOISE: encoder.has_noise_structure,
         ABSORB: bool(encoder.design.absorbed),
         UNEQUAL_NOISE: encoder.noise_by is not None or encoder.noise == "unstructured",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from hierreg.inference.df.satterthwaite import has_estimated_variances
 from hierreg.results.core import RidgeCore
 
 
@@ -39,7 +40,7 @@ class ResidualAutocorrelation(RidgeCore):
             advice = ", which biases the coefficient of the lagged response. Add further lags."
         else:
             harmed = ["the standard errors"] * (self.cov_type == "nonrobust")
-            harmed += ["the spread of the groups"] * bool(self._factors)
+            harmed += ["the spread of the groups"] * has_estimated_variances(self._fit)
             if not harmed:
                 return super().notes
             fix = "Pass" if found.by_time else "If that is time, pass panel=(unit, time) and"

@@ -48,6 +48,7 @@ def write_uncertainty(uncertainty: Uncertainty) -> State:
         "allowance": _write_prasad_rao(uncertainty.prasad_rao),
         "smearing": _write_smearing(uncertainty.smearing) if can_retransform else None,
         "autocorrelation": found and [found.value, found.se, found.within, found.by_time],
+        "bias_note": uncertainty.bias_note,
         "observed": _write_observed(uncertainty.observed) if is_correlated else None,
     }
 
@@ -66,6 +67,7 @@ def read_uncertainty(state: State, fit: Fit, sample: Sample) -> Uncertainty:
         uncertainty.smearing = _read_smearing(smearing)
     if found := state.get("autocorrelation"):
         uncertainty.autocorrelation = Autocorrelation(*found)
+    uncertainty.bias_note = state.get("bias_note")
     if observed := state.get("observed"):
         uncertainty.observed = _read_observed(observed)
     return uncertainty

@@ -68,7 +68,7 @@ class Nonrobust(CovType):
     @property
     def is_plug_in(self) -> bool:
         """Satterthwaite's method changes the degrees of freedom only."""
-        return self._kenward_roger is None
+        return self._kenward_roger is None and not self._depends_on_variances
 
     @cached_property
     def df_method(self) -> str:

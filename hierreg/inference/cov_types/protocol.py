@@ -4,12 +4,19 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
 
 from hierreg.arrays import Floats
+from hierreg.criteria.likelihood import LIKELIHOODS
 from hierreg.inference.df.estimate import CovarianceEstimate
-from hierreg.inference.df.satterthwaite import Satterthwaite, has_estimated_covariance
+from hierreg.inference.df.satterthwaite import (
+    Satterthwaite,
+    has_estimated_covariance,
+    has_estimated_variances,
+    information_of,
+)
 from hierreg.linear.fit import Fit
 from hierreg.linear.sample import Sample
 
@@ -68,8 +75,30 @@ class CovType(ABC):
 
     @cached_property
     def estimate(self) -> CovarianceEstimate:
-        """The result of `compute`."""
-        return self.compute()
+        """The result of `compute`, with what β̂ owes to Ψ̂ if the response is lagged.
+
+        With ordinary predictors β̂ and Ψ̂ are uncorrelated. A lagged response and the variance of
+        the intercepts explain the same persistence, so β takes its block of the inverse of the
+        whole observed information.
+        """
+        estimate = self.compute()
+        if not self._depends_on_variances:
+            return estimate
+        information = information_of(self.fit, self.fit.method != "ml")
+        changes = information.beta_changes(information.observed())
+        covariance, k = estimate.covariance.copy(), changes.shape[1]
+        covariance[:k, :k] += self.fit.scale * changes.T @ changes
+        return replace(estimate, covariance=covariance)
+
+    @cached_property
+    def _depends_on_variances(self) -> bool:
+        """Whether the response is lagged, and some variance component maximises a likelihood."""
+        fit, encoder = self.fit, self.sample.encoder
+        if not (encoder.lags and fit.method in LIKELIHOODS and has_estimated_variances(fit)):
+            return False
+        from hierreg.formula.lagged_response import lagged_columns
+
+        return bool(lagged_columns(encoder))
 
     @cached_property
     def df_method(self) -> str:

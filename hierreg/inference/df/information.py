@@ -140,6 +140,11 @@ class Information:
         """(m, k, k): how much each error changes the covariance of β, over σ²."""
         return np.tensordot(errors.entry_changes, self._couplings, axes=1)
 
+    def beta_changes(self, errors: VarianceErrors) -> Floats:
+        """(m, k): how much each error changes β̂ over σ̂, given this response."""
+        of_residual = self._derivatives.couplings[:, 0, 1:]
+        return np.asarray(-errors.entry_changes[:, : len(of_residual)] @ of_residual)
+
     def kackar_harville(self, errors: VarianceErrors) -> Floats:
         """(k, k): Kackar and Harville's (1984) term, over σ².
 

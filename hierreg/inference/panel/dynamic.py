@@ -1,4 +1,4 @@
-"""Refuse a lagged response beside the units' intercepts where that biases its coefficient.
+"""Measure the bias of a lagged response beside the units' intercepts, and refuse a large one.
 
 A unit's first response is not modelled, yet it depends on the unit's intercept. Free intercepts
 then bias the coefficient downwards (Nickell, 1981). Shrunken ones bias it upwards, at worst until
@@ -30,15 +30,17 @@ from hierreg.pls.hierarchy import find_parents
 from hierreg.priors import PriorOptions
 
 # A bias matters if it is over one standard error, or over half of one and also over this.
-_LARGE_BIAS = 0.02
+_NOTABLE_BIAS = 0.02
+# From this many periods on, a bias that matters gets only a note, unless it is also large.
+_LONG_PANEL, _LARGE_BIAS = 20, 0.05
 
 
-def check_lagged_response(fit: Fit, sample: Sample) -> None:
-    """Raise a `DataError` with the corrected formula if the bias matters."""
+def check_lagged_response(fit: Fit, sample: Sample) -> str | None:
+    """Raise a `DataError` with the correction if the bias matters; in a long panel, return it."""
     encoder, design = sample.encoder, fit.design
     lagged = [j for j in lagged_columns(encoder) if j < design.n_exog]
     if not lagged or not fit.scale or not isinstance(sample, MemorySample):
-        return
+        return None
     rows = sample.rows("A lagged response")
     assert rows.panel is not None and encoder.panel is not None
     _, first, units = np.unique(rows.panel.units[rows.panel.order], True, True)
@@ -46,14 +48,14 @@ def check_lagged_response(fit: Fit, sample: Sample) -> None:
     own = _unit_factor(fit, rows, units)
     are_free = _residuals_sum_to_zero(fit, rows, units)
     if len(first) < 3 or not (own is not None or are_free):
-        return
+        return None
     varying = [
         j for j in range(design.n_exog) if (rows.columns[j] != rows.columns[j, first][units]).any()
     ]
     others = [j for j in varying if j not in lagged and _differs_within_periods(rows, j)]
     missing = [term for term in _correction(encoder, others) if term not in design.terms]
     if not (missing or are_free):
-        return
+        return None
 
     conditions = [*rows.columns[[*lagged, *others]][:, first]]
     if others:
@@ -63,8 +65,10 @@ def check_lagged_response(fit: Fit, sample: Sample) -> None:
     corrected = _fit_with(fit, encoder, rows, units, varying, np.array(conditions)[:, units])
     places = [1 + varying.index(j) for j in lagged if j in varying]
     estimates = fit.coefficients.params[[varying[j - 1] for j in places]]
-    if not fit.priors[BETA].flat.all():
-        # What a penalty on β takes away is meant.
+    n_periods = len(units) / len(first)
+    is_given = own is not None and not fit.specification.estimated_terms(own)
+    if not fit.priors[BETA].flat.all() or (is_given and not are_free and n_periods >= _LONG_PANEL):
+        # What the user's own penalty does is meant, and is not the bias of a short panel.
         plain = _fit_with(fit, encoder, rows, units, varying, np.empty((0, len(units))))
         estimates = plain.coefficients.params[places]
     better = corrected.coefficients.params[places]
@@ -72,9 +76,9 @@ def check_lagged_response(fit: Fit, sample: Sample) -> None:
     biases = np.abs(estimates - better)
     # On this scale a lag of the response in any units is comparable with a plain one.
     scales = rows.columns[[varying[j - 1] for j in places]].std(axis=1) / _level_sd(encoder, rows)
-    matters = (biases > errors) | ((biases > errors / 2) & (biases * scales > _LARGE_BIAS))
+    matters = (biases > errors) | ((biases > errors / 2) & (biases * scales > _NOTABLE_BIAS))
     if not matters.any():
-        return
+        return None
     j = int(np.argmax(np.where(matters, biases / errors, 0)))
     unit = encoder.panel.unit or "unit"
     advice = [f"add {' + '.join(missing)!r} to the formula"] if missing else []
@@ -83,12 +87,17 @@ def check_lagged_response(fit: Fit, sample: Sample) -> None:
             f"give the intercepts an estimated variance, by (1 | {unit}) and the default "
             "lambda_delta, in the place of free ones"
         )
-    raise DataError(
+    elif is_given:
+        advice.append("leave lambda_delta to be estimated")
+    message = (
         f"A lagged response beside an intercept for each {unit} is biased in a panel of "
-        f"{len(units) / len(first):.0f} periods: {corrected.design.names[places[j]]} comes out as "
+        f"{n_periods:.0f} periods: {corrected.design.names[places[j]]} comes out as "
         f"{estimates[j]:.3g}, and as about {better[j]:.3g} with Wooldridge's correction for each "
         f"unit's first period. For that correction, {', and '.join(advice)}."
     )
+    if n_periods < _LONG_PANEL or (biases * scales)[matters].max() > _LARGE_BIAS:
+        raise DataError(message)
+    return message
 
 
 def _unit_factor(fit: Fit, rows: Rows, units: Ints) -> int | None:

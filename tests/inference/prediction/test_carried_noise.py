@@ -60,7 +60,7 @@ def test_ar1_forecasts_are_the_best_linear_predictors(factors, weights, tmp_path
     mean, errors = kriged(DATA, covariance)
     new = DATA[~DATA["seen"]].drop(columns="y")
     res.save(tmp_path / "fit")
-    for fit in [res]:
+    for fit in res, hierreg.load(tmp_path / "fit"):
         assert_allclose(fit.predict(new), mean)
         assert_allclose(fit.get_prediction(new).se_obs ** 2, errors.diagonal())
     draws = res.simulate(3000, seed=0, data=new)
@@ -80,7 +80,7 @@ def test_unstructured_noise_predicts_missed_visits_from_all_the_others(tmp_path)
     mean, errors = kriged(data, same(data, "unit") * within)
     new = data[~data["seen"]]
     res.save(tmp_path / "fit")
-    for fit in [res]:
+    for fit in res, hierreg.load(tmp_path / "fit"):
         assert_allclose(fit.predict(new), mean)
         assert_allclose(fit.get_prediction(new).se_obs ** 2, errors.diagonal())
     anonymous = res.get_prediction(new[["x", "t"]])
