@@ -102,7 +102,7 @@ def _grow_fronts(pattern: sparse.csr_array, budget: float) -> AssemblyTree | Non
                 # Joining saves passing on the child's boundary, and costs the zeros that it adds.
                 width = len(pivots) + len(boundary)
                 zeros = len(own) * (width - len(theirs))
-                if zeros * (1 + width / 150) <= len(theirs) ** 2 + 8:
+                if zeros * (4 + width / 150) <= len(theirs) ** 2 + 40:
                     pivots += own
                 else:
                     all_pivots.append(own)

@@ -154,7 +154,7 @@ def _batch_members(parents: Ints, s: Ints, r: Ints) -> list[Ints]:
     for front, parent in enumerate(parents.tolist()):
         if heights[parent] <= heights[front]:
             heights[parent] = heights[front] + 1
-    shapes = np.ceil(np.log2(s)) * 64 + np.ceil(2 * np.log2(r + 2))
+    shapes = np.ceil(np.log2(s)) * 64 + np.ceil(3 * np.log2(r + 2))
     classes = np.array(heights[:-1]) * 4096 + shapes
     order = np.argsort(classes, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(classes[order])) + 1)
