@@ -146,7 +146,7 @@ class CrossedGroupErrors:
         by_shared = self._design.times(smoother.shared)
         residuals = -self._design.times(smoother.estimate)
         self._errors, self._weights = np.full((2, len(residuals)), np.nan)
-        crossed, local = smoother.crossed_loadings, smoother.local
+        crossed, local = smoother.crossed.grams(smoother.reach), smoother.local
         # Each group is one dense factorisation, which outweighs the loop.
         for members in rows_by_group(self._groups):
             upper = factor_complement(by_shared[members], z[members], crossed, local, UNPREDICTABLE)

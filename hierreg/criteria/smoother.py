@@ -12,11 +12,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 from scipy import sparse
 
 from hierreg.arrays import Floats, Ints
+from hierreg.pls.crossed_covariance import DenseCrossedCovariance
 from hierreg.pls.entries import Perturbation
 from hierreg.pls.kernels import CACHE_SIZE, invert_triangular, pieces, r_factor
 from hierreg.pls.prior import TINY, Prior
@@ -123,15 +125,10 @@ class Smoother:
     def apply(self, vectors: Floats) -> Floats:
         """C times (t, ...) vectors."""
         shared, local, reach, crossed = self.shared, self.local, self.reach, self.crossed
-        product = shared @ (shared.T @ vectors) + local @ (local.T @ vectors)
+        result = shared @ (shared.T @ vectors) + local @ (local.T @ vectors)
         if crossed.size:
-            product += reach @ crossed.solve(reach.T @ vectors)
-        return np.asarray(product)
-
-    @cached_property
-    def crossed_loadings(self) -> Floats:
-        """(t, d): the part of C's factor U that comes from the crossed factors."""
-        return self.crossed.loadings(self.reach)
+            result += reach @ crossed.solve(reach.T @ vectors)
+        return np.asarray(result)
 
     @cached_property
     def local_loadings(self) -> Floats:
@@ -179,15 +176,19 @@ class Smoother:
         by_shared, by_local = design.times(shared), z @ self.local_loadings
         products, gram = z.T @ by_shared, by_shared.T @ by_shared
         loadings, spread = shared, shared @ gram
-        if self.crossed.size:
+        if not isinstance(self.crossed, DenseCrossedCovariance):
+            spread += 2 * (self.reach @ self.crossed.solve(self.reach.T @ products))
+        elif self.crossed.size:
             # The crossed loadings are sparse but for their square factor, so that goes last.
-            reach, crossed = self.reach, self.crossed_loadings
+            reach, crossed = self.reach, self.crossed.loadings(self.reach)
             loadings = np.column_stack([shared, crossed])
             products = np.column_stack([products, (z.T @ z) @ crossed])
             lower = self.crossed.transposed_times(reach.T @ products)
             upper = np.column_stack([gram, lower[:, : len(gram)].T])
             spread = shared @ upper + reach @ self.crossed.times(lower)
         sums = self.paired(2 * (local @ (local.T @ products)) + spread, loadings)
+        if not isinstance(self.crossed, DenseCrossedCovariance):
+            sums = [*map(np.add, sums, self._sparse_sandwich(z))]
 
         # A link within a group counts once, one to an ancestor twice, and one to a child never.
         depths = np.argsort(self.system.order)[self._factor_of_slot]
@@ -196,6 +197,27 @@ class Smoother:
         links = links[len(design.values) :][: local.shape[1]]
         links *= counts[self._slots[: len(links)]]
         return [*map(np.add, sums, self.paired(local @ links, self.local_loadings))]
+
+    def _sparse_sandwich(self, z: sparse.csr_array) -> list[Floats]:
+        """The part of `sandwich` from a sparse crossed block, whose factor cannot be written out.
+
+        With Y `local`, J `reach` and S the block's covariance, it is 2YY'Z'ZJSJ' + JS(J'Z'ZJ)SJ'.
+        The groups' blocks of both need only entries on the pattern of the block.
+        """
+        from hierreg.pls.sparse_covariance import SparseCrossedCovariance
+
+        crossed, reach = self.crossed, self.reach
+        assert isinstance(crossed, SparseCrossedCovariance)
+        products = (z.T.tocsr() @ z) @ reach
+        nested = self.local @ (self.local.T.tocsr() @ products)
+        total_sandwich = crossed.total_sandwich(reach.T.tocsr() @ products)
+        sums = [np.zeros(prior.cov_factor.shape) for prior in self._priors]
+        for own, place, n in zip(sums[:-1], self.places, self._n_groups, strict=False):
+            terms = [slice(first, first + n) for first in range(place.start, place.stop, n)]
+            for (a, left), (b, right) in product(enumerate(terms), repeat=2):
+                own[a, b] = 2 * crossed.total_covariance(nested[left], reach[right])
+                own[a, b] += total_sandwich(reach[left], reach[right])
+        return sums
 
     def _in_u(self, perturbations: Sequence[Perturbation]) -> list[Floats]:
         """Each perturbation's (q, d) directions in terms of u."""

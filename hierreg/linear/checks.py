@@ -11,7 +11,7 @@ from hierreg.data.design import Design
 from hierreg.errors import DataError, LimitError, OptionError, PenaltyError, listing
 from hierreg.optimize.parameters import BETA
 from hierreg.pls import rank
-from hierreg.pls.hierarchy import MAX_DENSE
+from hierreg.pls.hierarchy import MAX_DENSE, QUICK_DENSE
 from hierreg.pls.prior import Prior
 from hierreg.pls.reduction import Reduced
 from hierreg.pls.system import System
@@ -93,6 +93,21 @@ def check_system(design: Design, system: System, specification: Specification) -
         _check_resolution(design, system, specification, k)
         if specification.estimated_terms(k):
             _check_groups(design, system, specification, k)
+
+
+def prepare_leaving_out(system: System, specification: Specification, method: str) -> None:
+    """Make the elimination exact if the method's derivatives need that, or else refuse it."""
+    if method not in ("gcv", "loo", "logo") or not specification.components:
+        return
+    if system.n_crossed <= QUICK_DENSE:
+        return
+    # The derivatives of LOGO take a solve for every group.
+    if (method == "logo" and system.n_crossed > MAX_DENSE) or not system.crossing.avoid_probes():
+        raise LimitError(
+            f"With these crossed factors, method={method!r} allows {MAX_DENSE:,} coefficients "
+            f"(groups × varying terms) beside the largest factor, and there are "
+            f"{system.n_crossed:,}. Use method='reml', or method='cv' with folds such as cv=5."
+        )
 
 
 def _check_row_count(system: System, specification: Specification) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
@@ -40,8 +41,8 @@ class CrossedCovariance(Protocol):
     def transposed_times(self, vectors: Floats) -> Floats:
         """D' times (d, ...) vectors."""
 
-    def loadings(self, combinations: csr_array) -> Floats:
-        """(n, d): sparse (n, d) combinations times D. It is dense, so prefer the other methods."""
+    def grams(self, reach: csr_array) -> Callable[[csr_array], Floats]:
+        """A function from a few (m, t) combinations of ``reach @ u`` to their (m, m) covariance."""
 
     def variances(self, combinations: csr_array, reach: csr_array) -> Floats:
         """(n,): the variances of ``combinations @ reach @ u``, for sparse (n, t) and (t, d)."""
@@ -79,6 +80,16 @@ class DenseCrossedCovariance:
     def loadings(self, combinations: csr_array) -> Floats:
         """(n, d): sparse (n, d) combinations times D."""
         return np.asarray(combinations @ self.factor)
+
+    def grams(self, reach: csr_array) -> Callable[[csr_array], Floats]:
+        """A function from a few (m, t) combinations of ``reach @ u`` to their (m, m) covariance."""
+        loadings = self.loadings(reach)
+
+        def gram(combinations: csr_array) -> Floats:
+            own = combinations @ loadings
+            return np.asarray(own @ own.T)
+
+        return gram
 
     def variances(self, combinations: csr_array, reach: csr_array) -> Floats:
         """(n,): the variances of ``combinations @ reach @ u``, for sparse (n, t) and (t, d)."""
@@ -140,13 +151,9 @@ class LargeCrossedCovariance(ABC):
     def explained(self, places: Ints) -> Floats:
         """(q, q, G): the groups' blocks of I - DD', for the factor at (q, G) `places`."""
 
-    def loadings(self, combinations: csr_array) -> Floats:
-        """(n, d): sparse (n, d) combinations times D."""
-        loadings = np.empty(combinations.shape)
-        for columns in pieces(self.size, _COLUMNS):
-            units = np.eye(self.size, columns.stop - columns.start, -columns.start)
-            loadings[:, columns] = combinations @ self.times(units)
-        return loadings
+    @abstractmethod
+    def grams(self, reach: csr_array) -> Callable[[csr_array], Floats]:
+        """A function from a few (m, t) combinations of ``reach @ u`` to their (m, m) covariance."""
 
     def variances(self, combinations: csr_array, reach: csr_array) -> Floats:
         """(n,): the variances of ``combinations @ reach @ u``, for sparse (n, t) and (t, d)."""

@@ -6,9 +6,11 @@ chain, as two firms do that share a worker. An exact method is used wherever it 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property
+from hashlib import blake2b
 from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
 import numpy as np
 from scipy import sparse
@@ -33,6 +35,9 @@ _NEEDS_PIVOTS_RESTORED = 1e9
 # The standard deviation of the probes' error that is aimed at, in standard errors of an estimate.
 _PROBE_ERROR = 0.03
 _FEWEST_PROBES, _MOST_PROBES = 8, 128
+
+# Refits and re-weighted rows have the pattern of a fit that is still held, and share its plan.
+_FRONTS_IN_USE: WeakValueDictionary[Hashable, Fronts] = WeakValueDictionary()
 
 
 class Crossing:
@@ -69,19 +74,39 @@ class Crossing:
         if n_links < d**2 / 10 and n_links**2 / d < budget:
             from hierreg.pls.sparse_cholesky import Fronts
 
-            if (fronts := Fronts.within(by_column @ meetings, budget)) is not None:
-                return fronts
+            key = (
+                meetings.shape,
+                blake2b(meetings.indptr.data).digest(),
+                blake2b(meetings.indices.data).digest(),
+                budget,
+            )
+            if fronts := _FRONTS_IN_USE.get(key) or Fronts.within(by_column @ meetings, budget):
+                return _FRONTS_IN_USE.setdefault(key, fronts)
         return None if d <= QUICK_DENSE else self._probing(n_links < 2 * meetings.nnz)
 
+    def avoid_probes(self) -> bool:
+        """Replace an iterative plan by the dense method where feasible; say if it is exact now."""
+        from hierreg.pls.large import Probing
+
+        if isinstance(self.plan, Probing) and self.size <= MAX_DENSE:
+            self.plan = None
+        return not isinstance(self.plan, Probing)
+
     def _meetings(self) -> sparse.csr_array:
-        """(G, d): which coefficients of the block meet each of the chain's outermost groups."""
+        """(·, d): which coefficients of the block meet each of the chain's outermost groups."""
         rows = self.rows
         places = rows.design.indices.reshape(len(rows.values), -1)
         n_in_chain = sum(level.columns.shape[1] for level in rows.levels[: rows.n_chain])
         n_groups, crossed = rows.levels[rows.n_chain - 1].n_groups, places[:, n_in_chain:]
         groups = places[:, n_in_chain - 1] - (rows.split - n_groups)
         pairs = groups.repeat(crossed.shape[1]), crossed.ravel() - rows.split
-        return sparse.csr_array((np.ones(crossed.size, dtype=bool), pairs), (n_groups, self.size))
+        # A group's own terms are linked even if it has no rows, as in a fold of cross-validation.
+        own_terms = [
+            sparse.hstack([sparse.eye_array(level.n_groups, dtype=bool)] * level.columns.shape[1])
+            for level in rows.levels[rows.n_chain :]
+        ]
+        met = sparse.csr_array((np.ones(crossed.size, dtype=bool), pairs), (n_groups, self.size))
+        return sparse.csr_array(sparse.vstack([met, sparse.block_diag(own_terms, format="csr")]))
 
     def _probing(self, forms_complement: bool) -> Probing:
         """Take as many probes as large variances need, under which groups are linked most."""
@@ -95,4 +120,6 @@ class Crossing:
         trial = LargeElimination(self.rows, priors, Probing(2, forms_complement)).crossed
         assert isinstance(trial, IterativeCrossedCovariance)
         n_probes = trial.off_diagonal_share() / _PROBE_ERROR**2
-        return Probing(int(np.clip(n_probes, _FEWEST_PROBES, _MOST_PROBES)), forms_complement)
+        # With powers of two, slightly different weights on the rows get the same probes.
+        power = np.ceil(np.log2(np.clip(n_probes, _FEWEST_PROBES, _MOST_PROBES)))
+        return Probing(int(2**power), forms_complement)

@@ -7,6 +7,7 @@ Leave-one-group-out cross-validation and the influence of groups both start from
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -24,12 +25,16 @@ def rows_by_group(codes: Ints) -> list[Ints]:
 
 
 def factor_complement(
-    shared: Floats, z: csr_array, crossed: Floats, local: csr_array, tolerance: float
+    shared: Floats,
+    z: csr_array,
+    crossed: Callable[[csr_array], Floats],
+    local: csr_array,
+    tolerance: float,
 ) -> Floats | None:
     """(m, m): the upper Cholesky factor of I - H for a group of m rows.
 
-    H is LL' with L = [shared, z @ crossed, z @ local], the three parts of a `Posterior`. The result
-    is None if a pivot is not above `tolerance`: the other rows then cannot predict this group.
+    H is the sum of what the three parts of a `Posterior` give. The result is None if a pivot is not
+    above `tolerance`: the other rows then cannot predict this group.
 
     Parameters
     ----------
@@ -37,12 +42,15 @@ def factor_complement(
         How the group's fitted values load on the errors of the fixed effects.
     z : sparse (m, t)
         The group's weighted rows of the random-effects design.
-    crossed, local : (t, d) array and sparse (t, ·)
-        How the coefficients load on the errors of the crossed and of the nested factors.
+    crossed : callable
+        From `CrossedCovariance.grams`.
+    local : sparse (t, ·)
+        How the coefficients load on the errors of the nested factors.
     tolerance : float
     """
-    dense, nested = np.column_stack([shared, z @ crossed]), z @ local
-    factor, failed = dpotrf(np.eye(len(dense)) - dense @ dense.T - (nested @ nested.T).toarray())
-    if failed or not len(dense) or not factor.diagonal().min() ** 2 > tolerance:
+    nested = z @ local
+    hat = shared @ shared.T + crossed(z) + (nested @ nested.T).toarray()
+    factor, failed = dpotrf(np.eye(len(hat)) - hat)
+    if failed or not len(hat) or not factor.diagonal().min() ** 2 > tolerance:
         return None
     return np.asarray(factor)

@@ -15,17 +15,22 @@ in every run and under all priors, so the criterion is a smooth function of the 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import cholesky
 
 from hierreg.arrays import Floats, Ints
+from hierreg.errors import LimitError
 from hierreg.pls.conjugate_gradients import conjugate_gradients
-from hierreg.pls.crossed_covariance import LargeCrossedCovariance
+from hierreg.pls.crossed_covariance import DenseCrossedCovariance, LargeCrossedCovariance
+from hierreg.pls.hierarchy import MAX_DENSE
+from hierreg.pls.kernels import invert_triangular
 from hierreg.pls.lanczos import MAX_STEPS, inverse_root_times
+from hierreg.pls.sparse_products import add_to, cross_product
 from hierreg.pls.sparse_rows import row_pieces
 
 _SOLVE_TOLERANCE = 1e-10
@@ -226,6 +231,21 @@ class IterativeCrossedCovariance(LargeCrossedCovariance):
     def total_covariance(self, left: sparse.csr_array, right: sparse.csr_array) -> float:
         """The sum of `covariances`."""
         return float(self.covariances(left, right).sum())
+
+    def grams(self, reach: sparse.csr_array) -> Callable[[sparse.csr_array], Floats]:
+        """Exact covariances from a dense factor, since leaving out a group magnifies errors."""
+        if self.size > MAX_DENSE:
+            raise LimitError(
+                "Where crossed factors are fitted by iterations, leaving out each group in turn "
+                f"allows {MAX_DENSE:,} coefficients beside the largest factor, and there are "
+                f"{self.size:,}. Refit without the groups that you suspect; `cooks_distance` and "
+                "`loo` are offered for rows."
+            )
+        schur = cross_product(self.coupling, self.coupling)
+        schur *= -1
+        add_to(schur, sparse.csr_array(self.own + sparse.diags_array(self.penalised)))
+        factor = invert_triangular(cholesky(schur, overwrite_a=True))
+        return DenseCrossedCovariance(factor).grams(reach)
 
     def explained(self, places: Ints) -> Floats:
         """(q, q, G): the estimated blocks of I - DD' for the factor at (q, G) `places`."""

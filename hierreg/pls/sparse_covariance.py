@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
@@ -114,7 +115,34 @@ class SparseCrossedCovariance(LargeCrossedCovariance):
 
     def total_covariance(self, left: sparse.csr_array, right: sparse.csr_array) -> float:
         """The sum of `covariances`, for combinations whose pairs all lie on the pattern."""
-        return float(self._fronts.values_of(left.T.tocsr() @ right) @ self._selected)
+        return self._total(self._selected, left, right)
+
+    def total_sandwich(
+        self, middle: sparse.csr_array
+    ) -> Callable[[sparse.csr_array, sparse.csr_array], float]:
+        """`total_covariance` with DD'MDD' in place of DD', for a symmetric M on the pattern."""
+        selected = self._cholesky.selected_sandwich(self._fronts.values_of(middle))
+        return partial(self._total, selected)
+
+    def _total(self, selected: Floats, left: sparse.csr_array, right: sparse.csr_array) -> float:
+        return float(self._fronts.values_of(left.T.tocsr() @ right) @ selected)
+
+    def grams(self, reach: sparse.csr_array) -> Callable[[sparse.csr_array], Floats]:
+        """A function from a few (m, t) combinations of ``reach @ u`` to their (m, m) covariance."""
+        return lambda combinations: self._gram(combinations @ reach)
+
+    def _gram(self, combinations: sparse.csr_array) -> Floats:
+        """(m, m): the covariance matrix of a few (m, d) combinations."""
+        used, slots = np.unique(combinations.indices, return_inverse=True)
+        parts = combinations.data, slots, combinations.indptr
+        weights = sparse.csr_array(parts, shape=(combinations.shape[0], len(used))).toarray()
+        if len(used) <= _LONG_COMBINATION:
+            entries = self._entries(used.repeat(len(used)), np.tile(used, len(used)))
+            return np.asarray(weights @ entries.reshape(len(used), len(used)) @ weights.T)
+        gram = np.empty((len(weights), len(weights)))
+        for rows in pieces(len(weights), PIECE_SIZE // 4 // self.size):
+            gram[:, rows] = weights @ self.solve(combinations[rows].toarray().T)[used]
+        return gram
 
     def explained(self, places: Ints) -> Floats:
         """(q, q, G): the blocks of I - DD' for the groups at (q, G) `places`."""

@@ -9,8 +9,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import hierreg
+from hierreg.criteria.leave_one_out import GeneralisedCV
+from hierreg.linear.criteria import leave_row_out
 from hierreg.pls import assembly_tree, crossing, hierarchy
 from hierreg.pls.active_set import newton_system
+from hierreg.pls.entries import Perturbation
 from hierreg.pls.large import Probing
 from hierreg.pls.sparse_cholesky import Fronts, SparseCholesky
 from tests.benchmarks.workloads import movers, ratings
@@ -188,3 +191,43 @@ def test_a_block_of_many_coefficients_is_fitted_and_saved_in_linear_space(tmp_pa
     result.save(tmp_path / "fit")
     assert (tmp_path / "fit").stat().st_size < 200 * 33_000
     assert_allclose(result.factors["firm"].cov_delta, 1, atol=0.1)
+
+
+@pytest.mark.parametrize("method", ["gcv", "loo"])
+@pytest.mark.parametrize("model", ["a zero variance", "four factors"])
+def test_cross_validation_has_the_dense_gradient(method, model):
+    formula, arguments, _ = MODELS[model]
+    gradients = []
+    for each in ["dense", "sparse"]:
+        solution = fitted(each, "movers", model)[0]._fit.source.solution
+        sample = hierreg.ridge(formula, data("movers"), **arguments).sample
+        criterion = GeneralisedCV() if method == "gcv" else leave_row_out(sample)
+        perturbations = [Perturbation(np.eye(len(p.flat)), True) for p in solution.priors]
+        perturbations.append(Perturbation(np.zeros((3, 0)), False))
+        gradients.append(criterion.derivatives(solution, perturbations).gradient)
+    assert_allclose(*gradients, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize(("method", "tolerance"), [("sparse", 1e-5), ("iterative", 0.01)])
+def test_diagnostics_equal_the_dense_ones(method, tolerance):
+    frame = data("ratings")[:1_500].assign(a=lambda f: f.a % 60, b=lambda f: f.b % 40)
+    found, dfbetas = [], []
+    for each in ["dense", method]:
+        with eliminating(each):
+            result = hierreg.ridge(TWO, frame).fit(lambda_delta=1)
+            variance = hierreg.bias_variance(result, frame[:20])["variance"]
+            found.append([result.logo, result.loo, *variance])
+            dfbetas.append(result.group_dfbeta("b") / result.bse)
+    assert_allclose(*found, rtol=tolerance)
+    assert_allclose(*dfbetas, atol=1e-5)
+
+
+def test_folds_that_lack_some_groups_give_the_dense_error():
+    frame, values = data("movers"), []
+    rare = frame.b.isin(range(10)).to_numpy() | (np.arange(len(frame)) % 4 == 0)
+    folds = [(np.flatnonzero(~rare), np.flatnonzero(rare))]
+    for each in ["dense", "sparse"]:
+        with eliminating(each):
+            model = hierreg.ridge("y ~ x1 + x2 + (1 | a) + (x1 || b)", frame)
+            values.append(model.fit(method="cv", cv=folds).search.optima[0])
+    assert_allclose(*values, rtol=1e-7)

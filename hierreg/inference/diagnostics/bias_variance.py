@@ -17,8 +17,12 @@ from hierreg.arrays import Floats
 from hierreg.data.design import Rows
 from hierreg.inference.prediction.combinations import linear_predictor, row_deviations
 from hierreg.linear.fit import Coefficients, Fit
+from hierreg.pls.crossed_covariance import DenseCrossedCovariance
 from hierreg.pls.kernels import PIECE_SIZE, pieces
+from hierreg.pls.posterior import Posterior
+from hierreg.pls.prior import Prior
 from hierreg.pls.reduction import Reduced
+from hierreg.pls.solution import Solution
 
 
 def as_rows(reduced: Reduced) -> Rows:
@@ -56,6 +60,8 @@ def sampling_variance(fit: Fit, training: Rows, new_rows: Rows) -> Floats:
     where K (`partner`) has as few columns as B. So the cost is linear in the number of groups.
     """
     posterior, p = fit.posterior, fit.design.n_exog
+    if not isinstance(posterior.crossed, DenseCrossedCovariance):
+        return _sampling_variance_by_differences(fit, new_rows)
     local = posterior.local
     narrow = np.concatenate([posterior.shared, posterior.crossed.loadings(posterior.reach)], axis=1)
     deviations, exog = row_deviations(fit.coefficients, training), training.columns[:p]
@@ -88,6 +94,27 @@ def sampling_variance(fit: Fit, training: Rows, new_rows: Rows) -> Floats:
         variances[part] = (loadings @ half).multiply(loadings) @ np.ones(loadings.shape[1])
         variances[part] += 2 * np.einsum("nk,nk->n", left, right)
     return np.maximum(variances, 0)
+
+
+def _sampling_variance_by_differences(fit: Fit, new_rows: Rows) -> Floats:
+    """`sampling_variance` for a large crossed block, which would give B too many columns.
+
+    H⁻¹AH⁻¹ = H⁻¹ - H⁻¹ΛH⁻¹ is the derivative of s(A + sΛ)⁻¹ at s = 1.
+    """
+    solution = fit.solved("The variance of predictions").solution
+    deviations = row_deviations(fit.coefficients, new_rows)
+
+    def scaled_variance(s: float) -> Floats:
+        *priors, beta_prior = (
+            Prior(prior.cov_factor * np.where(prior.flat, 1, s**-0.5), prior.flat)
+            for prior in (*solution.priors, solution.beta_prior)
+        )
+        posterior = Posterior.from_solution(
+            Solution(solution.system, solution.flat, beta_prior, priors)
+        )
+        return s * posterior.variance(deviations, new_rows.columns[: fit.design.n_exog])
+
+    return np.maximum((scaled_variance(1.001) - scaled_variance(0.999)) / 0.002, 0)
 
 
 class RunningMoments:

@@ -42,6 +42,8 @@ from hierreg.priors import Specification
 
 # Factorising the hat matrix of a group with up to this many rows costs less than any new solve.
 _FEW_ROWS = 200
+# With more rows than this it costs more than a new solve, however large the crossed block is.
+_MANY_ROWS = 4_000
 # A leverage closer than this to one leaves too few digits for a downdate.
 _RESOLVED = 1e-5
 
@@ -130,11 +132,11 @@ def _downdate_crossed(fit: Fit, rows: Rows, k: int) -> Floats:
     deviations = row_deviations(fit.coefficients, weighted)
     shared = deviations @ posterior.shared
     shared += weighted.columns[: posterior.n_exog].T @ posterior.shared[: posterior.n_exog]
-    crossed = posterior.crossed.loadings(posterior.reach)
+    crossed = posterior.crossed.grams(posterior.reach)
     sizes = np.bincount(codes)
     groups = rows_by_group(codes)
     whitened = np.full((len(sizes), shared.shape[1]), np.nan)
-    for group in np.flatnonzero(sizes <= max(posterior.crossed.size, _FEW_ROWS)):
+    for group in np.flatnonzero(sizes <= np.clip(posterior.crossed.size, _FEW_ROWS, _MANY_ROWS)):
         own = groups[group]
         factor = factor_complement(
             shared[own], deviations[own], crossed, posterior.local, _RESOLVED
