@@ -12,6 +12,7 @@ from hierreg.inference.options import read_cov_options
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.linear.criteria import read_method
 from hierreg.linear.driver import fit_ridge
+from hierreg.linear.fit import Fit
 from hierreg.linear.path import fit_ridge_path
 from hierreg.linear.path_grid import read_over
 from hierreg.linear.problem import FitOptions
@@ -146,6 +147,7 @@ class HierarchicalRidge(GroupedModel):
 
             fit = fit_family(self.sample, options, quadrature)
             uncertainty = Uncertainty.from_options(fit, self.sample, cov_type, cov_kwds, df_method)
+            uncertainty.bias_note = self._check_lags(fit)
             return GeneralisedResults(self, fit, uncertainty)
         if not names_option(quadrature, "auto"):
             raise OptionError(
@@ -153,12 +155,17 @@ class HierarchicalRidge(GroupedModel):
                 "or build the model with a family, as in family='binomial'."
             )
         fit = fit_ridge(self.sample, options)
-        if self.sample.encoder.lags:
-            from hierreg.inference.panel.dynamic import check_lagged_response
-
-            check_lagged_response(fit, self.sample)
         uncertainty = Uncertainty.from_options(fit, self.sample, cov_type, cov_kwds, df_method)
+        uncertainty.bias_note = self._check_lags(fit)
         return HierarchicalRidgeResults(self, fit, uncertainty)
+
+    def _check_lags(self, fit: Fit) -> str | None:
+        """Refuse a lagged response that is badly biased, or return a note on a small bias."""
+        if not self.sample.encoder.lags:
+            return None
+        from hierreg.inference.panel.dynamic import check_lagged_response
+
+        return check_lagged_response(fit, self.sample)
 
     def path(
         self,

@@ -46,7 +46,11 @@ def check_lagged_response(fit: Fit, sample: Sample) -> str | None:
     _, first, units = np.unique(rows.panel.units[rows.panel.order], True, True)
     first, units = rows.panel.order[first], units[np.argsort(rows.panel.order)]
     own = _unit_factor(fit, rows, units)
-    are_free = _residuals_sum_to_zero(fit, rows, units)
+    if design.family is None:
+        are_free = _residuals_sum_to_zero(fit, rows, units)
+    else:
+        are_free = any(_are_units(codes, units) for codes in rows.absorbed)
+        are_free |= own is not None and bool(fit.priors[own].flat.any())
     if len(first) < 3 or not (own is not None or are_free):
         return None
     varying = [
@@ -55,6 +59,27 @@ def check_lagged_response(fit: Fit, sample: Sample) -> str | None:
     others = [j for j in varying if j not in lagged and _differs_within_periods(rows, j)]
     missing = [term for term in _correction(encoder, others) if term not in design.terms]
     if not (missing or are_free):
+        return None
+    n_periods = len(units) / len(first)
+    is_given = own is not None and not fit.specification.estimated_terms(own)
+    unit = encoder.panel.unit or "unit"
+    advice = [f"add {' + '.join(missing)!r} to the formula"] if missing else []
+    if are_free:
+        advice.append(
+            f"give the intercepts an estimated variance, by (1 | {unit}) and the default "
+            "lambda_delta, in the place of free ones"
+        )
+    elif is_given:
+        advice.append("leave lambda_delta to be estimated")
+    problem = (
+        f"A lagged response beside an intercept for each {unit} is biased in a panel of "
+        f"{n_periods:.0f} periods"
+    )
+    remedy = f"For Wooldridge's correction, {', and '.join(advice)}."
+    if design.family is not None:
+        # The bias is measured by a normal model. Without that, the length of the panel decides.
+        if n_periods < _LONG_PANEL:
+            raise DataError(f"{problem}. {remedy}")
         return None
 
     conditions = [*rows.columns[[*lagged, *others]][:, first]]
@@ -65,8 +90,6 @@ def check_lagged_response(fit: Fit, sample: Sample) -> str | None:
     corrected = _fit_with(fit, encoder, rows, units, varying, np.array(conditions)[:, units])
     places = [1 + varying.index(j) for j in lagged if j in varying]
     estimates = fit.coefficients.params[[varying[j - 1] for j in places]]
-    n_periods = len(units) / len(first)
-    is_given = own is not None and not fit.specification.estimated_terms(own)
     if not fit.priors[BETA].flat.all() or (is_given and not are_free and n_periods >= _LONG_PANEL):
         # What the user's own penalty does is meant, and is not the bias of a short panel.
         plain = _fit_with(fit, encoder, rows, units, varying, np.empty((0, len(units))))
@@ -80,20 +103,9 @@ def check_lagged_response(fit: Fit, sample: Sample) -> str | None:
     if not matters.any():
         return None
     j = int(np.argmax(np.where(matters, biases / errors, 0)))
-    unit = encoder.panel.unit or "unit"
-    advice = [f"add {' + '.join(missing)!r} to the formula"] if missing else []
-    if are_free:
-        advice.append(
-            f"give the intercepts an estimated variance, by (1 | {unit}) and the default "
-            "lambda_delta, in the place of free ones"
-        )
-    elif is_given:
-        advice.append("leave lambda_delta to be estimated")
     message = (
-        f"A lagged response beside an intercept for each {unit} is biased in a panel of "
-        f"{n_periods:.0f} periods: {corrected.design.names[places[j]]} comes out as "
-        f"{estimates[j]:.3g}, and as about {better[j]:.3g} with Wooldridge's correction for each "
-        f"unit's first period. For that correction, {', and '.join(advice)}."
+        f"{problem}: {corrected.design.names[places[j]]} comes out as {estimates[j]:.3g}, and as "
+        f"about {better[j]:.3g} once each unit's first period is allowed for. {remedy}"
     )
     if n_periods < _LONG_PANEL or (biases * scales)[matters].max() > _LARGE_BIAS:
         raise DataError(message)

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.linalg import null_space
 
 from hierreg.errors import DataError, OptionError
+from hierreg.formula.lagged_response import lagged_columns
 from hierreg.inference.panel.estimators import nothing_to_test
 from hierreg.linear.fit import Fit
 from hierreg.linear.refit import holding_noise, refit
@@ -26,6 +27,11 @@ def hausman(fit: Fit, sample: Sample, k: int) -> tuple[float, int]:
     """
     design, factor = fit.design, fit.design.factors[k]
     fit.solved("Hausman's test")
+    if lagged_columns(sample.encoder):
+        raise OptionError(
+            "With a lagged response the within estimate is biased, so Hausman's test has nothing "
+            "to compare with. Use mundlak_test(terms=...) on the other predictors."
+        )
     if not fit.priors[-1].flat.all() or any(prior.flat.any() for prior in fit.priors[:-1]):
         raise OptionError(
             "Hausman's test checks a partially pooled estimate of an unpenalised β. Fit with "

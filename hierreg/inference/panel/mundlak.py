@@ -14,8 +14,9 @@ from scipy.linalg import block_diag
 
 from hierreg.arrays import Floats
 from hierreg.data.design import Rows
-from hierreg.errors import DataError
+from hierreg.errors import DataError, OptionError
 from hierreg.formula.group_means import MeanTerm, add_group_means, group_means
+from hierreg.formula.lagged_response import lagged_columns
 from hierreg.inference.panel.estimators import nothing_to_test
 from hierreg.linear.fit import Fit
 from hierreg.linear.refit import refit
@@ -36,6 +37,11 @@ def with_means(
     random slope by that factor. Returns the new fit and its data.
     """
     rows, design = sample.rows("Mundlak's model"), fit.design
+    if not set(columns).isdisjoint(lagged_columns(sample.encoder)):
+        raise OptionError(
+            "The mean of a lagged response correlates with the noise, and would bias the fit. "
+            "Name the other predictors in terms=."
+        )
     terms = _informative(rows, design.n_exog, k, [(column, None) for column in columns])
     if not terms:
         raise nothing_to_test(design.factors[k].name)

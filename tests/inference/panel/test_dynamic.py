@@ -35,6 +35,8 @@ def test_a_long_panel_is_fitted_and_a_small_bias_is_stated(tmp_path):
     data = dynamic_panel(np.random.default_rng(0), 60, 60, 0.5)
     model = hierreg.ridge("y ~ lag(y) + x + (1 | unit)", data, panel=PANEL)
     assert "biased" not in " ".join(model.fit().notes)
+    model.fit(lambda_delta=0).save(tmp_path / "fit")
+    assert "biased in a panel of 60" in " ".join(hierreg.load(tmp_path / "fit").notes)
 
 
 def test_errors_come_from_the_whole_observed_information():
@@ -52,3 +54,19 @@ def test_errors_come_from_the_whole_observed_information():
 def test_correlated_noise_beside_a_lagged_response_is_refused():
     with pytest.raises(hierreg.OptionError, match="same persistence"):
         hierreg.ridge("y ~ lag(y) + x", SHORT, panel=PANEL, noise="ar1")
+
+
+def test_the_within_estimate_is_not_taken_for_the_truth():
+    data = dynamic_panel(np.random.default_rng(0), 20, 60, 0.5)
+    res = hierreg.ridge("y ~ lag(y) + x + (1 | unit)", data, panel=PANEL).fit()
+    for method in res.mundlak, res.mundlak_test, res.hausman_test:
+        with pytest.raises(hierreg.OptionError, match="terms="):
+            method()
+    assert res.mundlak_test(terms="x").df == 1
+
+
+def test_a_short_binary_panel_needs_the_correction_too():
+    data = SHORT[SHORT["unit"] < 200].assign(y=lambda d: 1 * (d["y"] > 0))
+    with pytest.raises(hierreg.DataError, match=r"add 'initial\(y\) \+ initial\(x\)"):
+        hierreg.ridge("y ~ lag(y) + x + (1 | unit)", data, panel=PANEL, family="binomial").fit()
+    assert hierreg.ridge(CORRECTED, data, panel=PANEL, family="binomial").fit().converged
