@@ -13,6 +13,7 @@ import numpy as np
 from hierreg.arrays import Floats, Ints
 from hierreg.data.design import Design
 from hierreg.errors import OptionError
+from hierreg.pls.prior import Prior
 from hierreg.pls.rank import rounding_level
 from hierreg.pls.reduction import Reduced
 from hierreg.pls.system import System
@@ -39,14 +40,14 @@ def check_ml(design: Design, specification: Specification, method: str) -> None:
         )
 
 
-def make_system(design: Design, reduced: Reduced) -> System:
+def make_system(design: Design, reduced: Reduced, priors: Sequence[Prior]) -> System:
     """The least-squares system of a design, which eliminates any absorbed effects."""
     varying = [factor.columns for factor in design.factors]
     if not design.absorbed:
-        return System(reduced, design.n_exog, varying)
+        return System(reduced, design.n_exog, varying, priors)
     from hierreg.pls.absorption import AbsorbedSystem
 
-    return AbsorbedSystem(reduced, design.n_exog, varying)
+    return AbsorbedSystem(reduced, design.n_exog, varying, priors)
 
 
 class Effects(NamedTuple):

@@ -139,7 +139,7 @@ def reduce_problem(problem: Problem) -> Problem:
 
 def make_space(design: Design, reduced: Reduced, specification: Specification) -> ParameterSpace:
     """Check that the data identify the model, and set up the map from θ to a solution."""
-    system = make_system(design, reduced)
+    system = make_system(design, reduced, specification.given[:-1])
     checks.check_system(design, system, specification)
     try:
         return ParameterSpace(
@@ -147,10 +147,9 @@ def make_space(design: Design, reduced: Reduced, specification: Specification) -
         )
     except np.linalg.LinAlgError as error:
         raise DataError(
-            "With lambda_delta = 0 for several factors, their deviations cannot be told apart: "
-            "one factor is nested in another, or the rows fall into sets that share no group. "
-            "Leave out a factor that another is nested in, since the inner one's effects include "
-            "its own. Otherwise write the factor with fewer groups as a term, as in `C(year)`."
+            "With lambda_delta = 0 for several factors, their deviations cannot be told apart: a "
+            "term of one factor is constant within the groups of another that is nested in it. "
+            "Leave that term out of the outer factor, since the inner one's effects include it."
         ) from error
 
 

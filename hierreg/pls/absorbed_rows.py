@@ -102,10 +102,23 @@ class AbsorbedRows:
 
     @cached_property
     def joint(self) -> Reduced:
-        """The rows reduced by the model's factors and then the `merged` absorbed ones."""
+        """The rows reduced by the model's factors and then the `merged` absorbed ones.
+
+        The response loses the effects of a least-squares fit. That changes no other coefficient,
+        and keeps large effects from costing digits.
+        """
+        within, response = self.within, self.response.copy()
+        sizes = np.linalg.norm(within.r_factor, axis=0)[:-1]
+        # What the absorbed factors span is left with rounding error only, and is not fitted.
+        totals = map(self.projection.totals, range(len(within.effects)))
+        absorbed = sum(e[:-1] ** 2 @ t for e, t in zip(within.effects, totals, strict=True))
+        sizes[sizes**2 <= 1e-14 * absorbed] = np.inf
+        slopes = np.linalg.lstsq(within.r_factor[:, :-1] / sizes, within.r_factor[:, -1], 1e-7)[0]
+        for effects, levels in zip(within.effects, self.dummies.codes, strict=True):
+            response -= (np.append(-slopes / sizes, 1) @ effects).take(levels)
         codes = [*self.codes, *self.merged.codes]
         n_groups = [*self.n_groups, *self.merged.n_levels]
-        return reduce_rows(self.base, self.columns, self.response, self.weights, codes, n_groups)
+        return reduce_rows(self.base, self.columns, response, self.weights, codes, n_groups)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,6 +24,7 @@ from hierreg.pls.absorbed_rows import AbsorbedReduced, AbsorbedRows
 from hierreg.pls.crossed_covariance import CrossedCovariance
 from hierreg.pls.elimination import Elimination
 from hierreg.pls.entries import Perturbation, entry_slices
+from hierreg.pls.hierarchy import QUICK_DENSE
 from hierreg.pls.nested import NestedElimination
 from hierreg.pls.prior import Prior
 from hierreg.pls.projection import TIGHTEST
@@ -35,13 +36,22 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 FLAT = Prior.from_lambdas(np.zeros(1))
+# A penalty that stands for none, as a share of the mean level's weight and of the largest level's.
+_TYPICAL_SHARE, _LEAST_SHARE = 1e-8, 1e-12
 
 
 class AbsorbedSystem(System):
     """A `System` whose eliminations remove the absorbed effects too."""
 
-    def __init__(self, reduced: Reduced, n_exog: int, varying: Sequence[Sequence[int]]) -> None:
-        super().__init__(reduced, n_exog, varying)
+    def __init__(
+        self,
+        reduced: Reduced,
+        n_exog: int,
+        varying: Sequence[Sequence[int]],
+        priors: Sequence[Prior],
+    ) -> None:
+        super().__init__(reduced, n_exog, varying, priors)
+        self._given = priors
         assert isinstance(reduced, AbsorbedReduced)
         self.rows: AbsorbedRows = reduced.absorbed
         self._varying, self.n_absorbed = varying, self.rows.dummies.rank
@@ -51,8 +61,26 @@ class AbsorbedSystem(System):
         """The system in which the absorbed factors follow the model's own."""
         ones = self.reduced.base.intercept
         assert ones is not None
-        varying = [*self._varying, *[[ones]] * len(self.rows.merged.codes)]
-        return System(self.rows.joint, self.exog.shape[1], varying)
+        n = len(self.rows.merged.codes)
+        varying, priors = [*self._varying, *[[ones]] * n], [*self._given, *[FLAT] * n]
+        return System(self.rows.joint, self.exog.shape[1], varying, priors)
+
+    @cached_property
+    def absorbed_priors(self) -> list[Prior]:
+        """The priors of the absorbed factors in the `joint` system.
+
+        They are flat, except in a crossed block that is too large to be dense. Its eliminations
+        need proper priors, and get variances that dwarf the noise.
+        """
+        joint, merged, priors = self.joint, self.rows.merged, []
+        is_large = joint.n_dense > QUICK_DENSE and not any(p.flat.any() for p in self._given)
+        for k, codes in enumerate(merged.codes, len(self._varying)):
+            penalty = 0.0
+            if is_large and k in joint.hierarchy.crossed:
+                totals = np.bincount(codes, self.rows.weights)
+                penalty = max(totals.mean() * _TYPICAL_SHARE, totals.max() * _LEAST_SHARE)
+            priors.append(Prior.from_lambdas(np.array([penalty])))
+        return priors
 
     @property
     def is_nested(self) -> bool:
@@ -77,7 +105,7 @@ class AbsorbedSystem(System):
 
     def eliminate_jointly(self, priors: Sequence[Prior]) -> Elimination:
         """The elimination of the `joint` system."""
-        return self.joint.eliminate([*priors, *[FLAT] * len(self.rows.merged.codes)])
+        return self.joint.eliminate([*priors, *self.absorbed_priors])
 
     @cached_property
     def dummies_logdet(self) -> float:
@@ -149,6 +177,8 @@ class _JointElimination:
 
     @property
     def r_factor(self) -> Floats:
+        if not any(cov_factor.any() for cov_factor in self.cov_factors):
+            return self._system.rows.within.r_factor
         return self._joint.r_factor
 
     @property
@@ -166,7 +196,8 @@ class _JointElimination:
         return [x.reshape(len(x), *part.shape[1:]) for x, part in zip(split, parts, strict=True)]
 
     def flat_rank(self) -> int:
-        return self._joint.flat_rank()
+        is_any_flat = any(prior.flat.any() for prior in self.priors)
+        return self._joint.flat_rank() if is_any_flat else self._system.n_absorbed
 
     def solve(self, targets: Floats) -> list[Floats]:
         solved = self._joint.solve(targets)

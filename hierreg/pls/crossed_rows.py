@@ -51,6 +51,8 @@ class CrossedRows:
         The varying columns, reduced to the groups of the first factor.
     remainder : (c, c) array
         As in `Reduced`.
+    redundant : dict
+        What `redundancy.find_redundant` has found, by the flat directions of the priors.
     """
 
     def __init__(
@@ -62,6 +64,7 @@ class CrossedRows:
         n_chain: int,
     ) -> None:
         self.levels, self.whiteners, self.n_chain = levels, whiteners, n_chain
+        self.redundant: dict[bytes, Floats] = {}
         sizes = (level.n_groups * level.columns.shape[1] for level in levels)
         self.starts = list(accumulate(sizes, initial=0))
         self.split, self.remainder = self.starts[n_chain], reduced.remainder

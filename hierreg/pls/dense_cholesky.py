@@ -11,13 +11,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import blas, lapack, null_space
+from scipy.linalg import blas, lapack
 
 from hierreg.arrays import Floats
 from hierreg.pls.crossed_covariance import DenseCrossedCovariance
 from hierreg.pls.crossed_rows import CrossedRows
 from hierreg.pls.kernels import invert_triangular, pieces, pooled_r_factor
 from hierreg.pls.prior import Prior
+from hierreg.pls.redundancy import find_redundant
 from hierreg.pls.schur import SchurElimination
 from hierreg.pls.sparse_products import Matrix, add_to, cross_product
 from hierreg.pls.threads import blas_threads_for
@@ -70,9 +71,13 @@ class DenseCholesky(SchurElimination):
 
     def __init__(self, rows: CrossedRows, priors: Sequence[Prior]) -> None:
         super().__init__(rows, priors)
+        self._redundant = find_redundant(rows, priors)
+        self._constraints = self._constrain()
         self._factorise(self._own())
         self.ill_conditioned |= self._restore_pivots()
         self.logdet = self.chain.logdet + 2 * float(np.log(self.factor.diagonal()).sum())
+        # This leaves the product of the non-zero eigenvalues, whatever the constraints' scale.
+        self.logdet -= 2 * np.linalg.slogdet(self._constraints @ self._redundant[self.split :])[1]
 
     def _factorise(self, own: Matrix) -> None:
         """Form the Schur complement from the block's (d, d) `own` cross-products, and factor it."""
@@ -83,7 +88,6 @@ class DenseCholesky(SchurElimination):
         # Where the data add almost nothing to the prior, `schur_inverse` needs these rows again.
         self._weak = np.flatnonzero(self._own_sizes < 1.000001)
         self._weak_rows = schur[self._weak]
-        self._constraints, self._redundant = self._find_redundant(schur.diagonal())
         if len(self._constraints):
             schur += self._constraints.T @ self._constraints
         schur.flat[:: len(schur) + 1] += self.penalised[self.split :]
@@ -92,40 +96,13 @@ class DenseCholesky(SchurElimination):
         if failed:
             raise np.linalg.LinAlgError("the crossed factors' block is not positive definite")
 
-    def _find_redundant(self, sizes: Floats) -> tuple[Floats, Floats]:
-        """Find the directions in which the unpenalised random effects are not identified.
-
-        If two factors both have unpenalised intercepts, adding a constant to one factor's and
-        taking it from the other's changes nothing, and the Schur complement is singular. Returns
-        (s, d) constraints that remove the s directions of this kind, scaled like the (d,) diagonal
-        `sizes`, and the (t, s) directions themselves.
-        """
-        redundant = np.zeros((self.starts[-1], 0))
-        earlier: list[int] = []
-        constraints = []
-        for k, prior in enumerate(self.priors):
-            if not prior.flat.any():
-                continue
-            spans = [self.levels[j].columns @ self.priors[j].cov_factor for j in [*earlier, k]]
-            flat = np.concatenate([self.priors[j].flat for j in [*earlier, k]])
-            found = null_space(np.concatenate(spans, axis=1)[:, flat])
-            in_this_factor = np.linalg.svd(found[-int(prior.flat.sum()) :])
-            found = found @ in_this_factor[2][: int((in_this_factor[1] > 1e-10).sum())].T
-            earlier.append(k)
-            for direction in found.T if k >= self.n_chain else ():
-                by_term = np.zeros(len(flat))
-                by_term[flat] = direction
-                change = np.zeros(self.starts[-1])
-                for j in earlier:
-                    terms, by_term = np.split(by_term, [len(self.priors[j].cov_factor)])
-                    place = slice(self.starts[j], self.starts[j + 1])
-                    change[place] = np.repeat(terms, self.levels[j].n_groups)
-                constraint = np.zeros_like(change)
-                constraint[place] = change[place] / np.linalg.norm(change[place])
-                constraint *= np.sqrt(constraint[self.split :] ** 2 @ sizes)
-                constraints.append(constraint[self.split :])
-                redundant = np.column_stack([redundant, change])
-        return np.reshape(constraints, (len(constraints), len(sizes))), redundant
+    def _constrain(self) -> Floats:
+        """(s, d): rows that hold the redundant directions at zero, on the scale of the block."""
+        lengths = np.sqrt(self._own_sizes)
+        if not self._redundant.size:
+            return np.zeros((0, len(lengths)))
+        basis = np.linalg.qr(self._redundant[self.split :] * lengths[:, None])[0]
+        return np.asarray(basis.T * lengths)
 
     def _restore_pivots(self) -> bool:
         """Recompute from the rows any pivots that lost their digits; say if there were any."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -73,9 +73,15 @@ def find_cells(
 
 
 def find_hierarchy(
-    codes: Sequence[Ints], n_groups: Sequence[int], n_terms: Sequence[int]
+    codes: Sequence[Ints],
+    n_groups: Sequence[int],
+    n_terms: Sequence[int],
+    apart: Container[tuple[int, int]] = (),
 ) -> Hierarchy:
-    """Pick the chain of nested factors with most coefficients, so that fewest are crossed."""
+    """Pick the chain of nested factors with most coefficients, so that fewest are crossed.
+
+    The pairs of factors in `apart` do not both join it, even if they are nested.
+    """
     order = finest_first(n_groups)
     parents = {}
     chains: list[tuple[int, ...]] = [()]
@@ -84,6 +90,7 @@ def find_hierarchy(
             if (found := find_parents(codes[inner], n_groups[inner], codes[outer])) is not None:
                 parents[inner, outer] = found
         extensible = [chain for chain in chains if not chain or (chain[-1], outer) in parents]
+        extensible = [chain for chain in extensible if not any((k, outer) in apart for k in chain)]
         chains.append((*_largest(extensible, n_groups, n_terms), outer))
     chain = _largest(chains, n_groups, n_terms)
     # An outer factor links all the crossed groups that meet any of its own, which would fill a

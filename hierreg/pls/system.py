@@ -31,6 +31,9 @@ class System:
         The first `n_exog` of the user's columns belong to β.
     varying : sequence of sequence of int
         The user's columns that vary by each factor.
+    priors : sequence of Prior, optional
+        Needed if nested factors share a flat direction. Only the elimination of crossed factors
+        can solve with the redundant effects that this gives.
 
     Attributes
     ----------
@@ -45,13 +48,20 @@ class System:
     # The rank of the absorbed effects; see `absorption`.
     n_absorbed = 0
 
-    def __init__(self, reduced: Reduced, n_exog: int, varying: Sequence[Sequence[int]]) -> None:
+    def __init__(
+        self,
+        reduced: Reduced,
+        n_exog: int,
+        varying: Sequence[Sequence[int]],
+        priors: Sequence[Prior] = (),
+    ) -> None:
         self.reduced = reduced
         to_user = reduced.base.to_user
         self.exog, self.response = to_user[:, :n_exog], to_user[:, -1]
         self.columns = [to_user[:, list(columns)] for columns in varying]
         n_terms = [len(columns) for columns in varying]
-        self.hierarchy = find_hierarchy(reduced.codes, reduced.n_groups, n_terms)
+        apart = _sharing_flat_directions(varying, priors)
+        self.hierarchy = find_hierarchy(reduced.codes, reduced.n_groups, n_terms, apart)
         chain, parents = self.hierarchy.chain, self.hierarchy.parents
         self.order = chain + self.hierarchy.crossed
         self.levels = [
@@ -114,6 +124,18 @@ class System:
                 self.reduced.cells, self.reduced.remainder, self.levels, ordered
             )
         return self.crossing.eliminate(ordered, self.needs_dense_block(priors))
+
+
+def _sharing_flat_directions(
+    varying: Sequence[Sequence[int]], priors: Sequence[Prior]
+) -> set[tuple[int, int]]:
+    """The ordered pairs of factors that both leave some column unpenalised."""
+    flat = {
+        k: set(np.compress(prior.flat_share > 0, columns))
+        for k, (columns, prior) in enumerate(zip(varying, priors, strict=False))
+        if prior.flat.any()
+    }
+    return {(j, k) for j in flat for k in flat if flat[j] & flat[k]}
 
 
 class FlatPart:

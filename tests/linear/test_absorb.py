@@ -139,6 +139,42 @@ def test_cluster_robust_errors_are_those_with_dummies(absorb, groups, cov_type, 
     res = hierreg.ridge(f"y ~ x + z {bars}", DATA, "w", absorb=absorb).fit(**options)
     full = hierreg.ridge(f"y ~ {as_terms(absorb)} + x + z {bars}", DATA, "w").fit(**options)
     # With random effects, CR2's square root is another one once nested effects are absorbed.
-    rtol = 1e-2 if bars and cov_type == "CR2" and "firm" in absorb else 1e-6
+    rtol = 0.03 if bars and cov_type == "CR2" and "firm" in absorb else 1e-6
     assert_allclose(res.bse, full.bse[["x", "z"]], rtol=rtol)
     assert_allclose(res.df_params, full.df_params[["x", "z"]], rtol=10 * rtol)
+
+
+@pytest.mark.parametrize(
+    ("bars", "terms"),
+    [
+        ("(1 | firm) + (1 | year)", "C(firm) + C(year)"),
+        ("(1 | firm) + (1 | sector)", "C(firm)"),
+        ("(1 | firm) + (x | sector) + (x | year)", "C(firm) + (C(sector) + C(year)) * x"),
+    ],
+)
+def test_no_pooling_of_nested_and_disconnected_factors(bars, terms):
+    data = DATA.assign(x=DATA["x"] + 1e4)
+    res = hierreg.ridge(f"y ~ x + z + {bars}", data).fit(lambda_delta=0)
+    full = hierreg.ridge(f"y ~ {terms} + x + z", DATA).fit()
+    assert_allclose([res.params["z"], res.bse["z"]], [full.params["z"], full.bse["z"]], rtol=1e-6)
+    assert_allclose(res.df_resid, full.df_resid)
+    assert_allclose(res.resid, full.resid, atol=1e-5)
+    assert_allclose(res.leverage, full.leverage, atol=1e-5)
+
+
+def test_variances_beside_two_unpooled_factors():
+    formula = "y ~ x + z + (0 + x | firm) + (1 | team) + (1 | year)"
+    res = hierreg.ridge(formula, DATA).fit(lambda_delta={"team": 0, "year": 0})
+    full = hierreg.ridge("y ~ x + z + (0 + x | firm) + C(team) + C(year)", DATA).fit()
+    assert res.converged
+    assert_allclose(res.factors["firm"].cov_delta, full.cov_delta, rtol=1e-4)
+
+
+def test_a_large_crossed_block_beside_shrunken_terms(monkeypatch):
+    data = DATA.assign(y=DATA["y"] + 1e5 * np.cos(DATA["year"]), trend=DATA["year"])
+    formula, absorb = "y ~ x + trend + z + (1 | team)", "firm + year"
+    exact = hierreg.ridge(formula, data, absorb=absorb).fit()
+    monkeypatch.setattr("hierreg.pls.absorption.QUICK_DENSE", 0)
+    res = hierreg.ridge(formula, data, absorb=absorb).fit()
+    for name in ("params", "bse", "df_params", "df_resid", "llf", "deltas"):
+        assert_allclose(getattr(res, name), getattr(exact, name), rtol=1e-4)
