@@ -50,7 +50,7 @@ class Estimability:
     def from_flat(cls, system: System, flat: FlatPart, priors: Sequence[Prior]) -> Estimability:
         """Regress each aliased column on all that is unpenalised under the factors' `priors`."""
         p, n_aliased = flat.aliased.shape
-        if not n_aliased:
+        if not n_aliased and sum(prior.flat.any() for prior in priors) < 2:
             return cls(np.zeros(p, dtype=bool), np.zeros((0, 0)), np.zeros(0))
         unpenalised = [Prior(prior.cov_factor * prior.flat, prior.flat) for prior in priors]
         solution = Solution(system, flat, Prior(np.eye(p), np.ones(p, dtype=bool)), unpenalised)
@@ -59,6 +59,9 @@ class Estimability:
         beta = flat.aliased - solution.beta_loadings @ factor[:k, k + 1 :]
         null = stack(beta, solution.cov_factors, solution.solve(-system.exog @ beta))
         null = minimum_norm(null, null_directions(solution), p)
+        between = _between_sets(solution)
+        if not n_aliased and not between.size:
+            return cls(np.zeros(p, dtype=bool), np.zeros((0, 0)), np.zeros(0))
 
         pooled, counts = system.reduced.pooled, [1, *system.reduced.n_groups]
         blocks = [pooled @ columns / pooled[0, 0] for columns in (system.exog, *system.columns)]
@@ -68,8 +71,10 @@ class Estimability:
         )
         sizes = [size + (size == 0) for size in sizes]
         tolerances = (_OF_SPREAD * spreads[0] + _OF_SIZE * sizes[0]) @ np.abs(null[:p])
-        aliased = np.abs(flat.aliased).max(axis=1) > 1e-12
-        return cls(aliased, null / tolerances, np.concatenate([*map(np.repeat, sizes, counts)]))
+        aliased = np.abs(flat.aliased).max(axis=1, initial=0) > 1e-12
+        all_sizes = np.concatenate([*map(np.repeat, sizes, counts)])
+        between /= _OF_SPREAD * np.abs(between * all_sizes[:, None]).max(axis=0)
+        return cls(aliased, np.column_stack([null / tolerances, between]), all_sizes)
 
     def estimable(
         self, exog: Floats, deviations: csr_array | None = None, absorbed: Floats | None = None
@@ -125,3 +130,21 @@ class Estimability:
     def mask(self, values: Floats) -> Floats:
         """Put NaN in the place of the aliased coefficients, along the last axis of (..., p)."""
         return np.where(self.aliased, np.nan, values)
+
+
+def _between_sets(solution: Solution) -> Floats:
+    """(t, 0 or 1): a random change of the flat deviations that cancels between factors, if any.
+
+    It shifts sets of groups that share no row against each other, and keeps each factor's mean.
+    """
+    redundant = solution.in_model_order(solution.elimination.redundant_directions)
+    if not redundant or not len(redundant[0]):
+        return np.zeros((len(solution.beta) + sum(u.size for u in solution.u), 0))
+    # Where the first factor's groups are unevenly divided, its mean has to move.
+    first = next(k for k in solution.system.order if solution.priors[k].flat.any())
+    sums = [part.sum(axis=2) for k, part in enumerate(redundant) if k != first]
+    axes, lengths, _ = np.linalg.svd(np.concatenate(sums, axis=1))
+    free = axes[:, np.count_nonzero(lengths > 1e-9 * lengths[0]) :]
+    weights = free @ np.random.default_rng(0).normal(size=(free.shape[1], min(1, free.shape[1])))
+    changes = [np.tensordot(weights, part, axes=(0, 0)) for part in redundant]
+    return stack(np.zeros((len(solution.beta), weights.shape[1])), solution.cov_factors, changes)

@@ -162,6 +162,13 @@ def test_no_pooling_of_nested_and_disconnected_factors(bars, terms):
     assert_allclose(res.leverage, full.leverage, atol=1e-5)
 
 
+def test_no_pooling_predicts_nothing_across_disconnected_sets():
+    res = hierreg.ridge("y ~ x + (1 | firm) + (1 | year)", DATA).fit(lambda_delta=0)
+    new = pd.DataFrame({"x": 1.0, "firm": [0, 0, 1], "year": [1, 7, 7]})
+    assert res.predict(new).isna().tolist() == [False, True, False]
+    assert res.predict(new, population=True).notna().all()
+
+
 def test_variances_beside_two_unpooled_factors():
     formula = "y ~ x + z + (0 + x | firm) + (1 | team) + (1 | year)"
     res = hierreg.ridge(formula, DATA).fit(lambda_delta={"team": 0, "year": 0})

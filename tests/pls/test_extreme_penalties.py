@@ -137,10 +137,13 @@ def test_zero_penalty_names_the_groups_that_cannot_support_it():
 
 
 @pytest.mark.parametrize("factors", ["firm / late", "firm + late_firm", "firm / late + year"])
-def test_zero_penalties_that_cannot_be_told_apart(factors):
+def test_zero_penalties_with_redundant_deviations_are_the_limit_of_small_ones(factors):
     data = FIRMS.assign(late=FIRMS.year > 1944, late_firm=FIRMS.year + 100 * (FIRMS.firm > "G"))
-    with pytest.raises(hierreg.DataError, match="cannot be told apart"):
-        hierreg.ridge(f"invest ~ value + (1 | {factors})", data).fit(lambda_delta=0)
+    model = hierreg.ridge(f"invest ~ value + (1 | {factors})", data)
+    res, limit = model.fit(lambda_delta=0), model.fit(lambda_delta=1e-8)
+    assert_allclose(res.params, limit.params, rtol=1e-5)
+    for name, factor in res.factors.items():
+        assert_allclose(factor.deltas, limit.factors[name].deltas, atol=1e-3)
 
 
 @settings(max_examples=60)
