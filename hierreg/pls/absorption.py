@@ -73,7 +73,7 @@ class AbsorbedSystem(System):
         need proper priors, and get variances that dwarf the noise.
         """
         joint, merged, priors = self.joint, self.rows.merged, []
-        is_large = joint.n_dense > QUICK_DENSE and not any(p.flat.any() for p in self._given)
+        is_large = joint.n_crossed > QUICK_DENSE and not any(p.flat.any() for p in self._given)
         for k, codes in enumerate(merged.codes, len(self._varying)):
             penalty = 0.0
             if is_large and k in joint.hierarchy.crossed:
@@ -94,8 +94,7 @@ class AbsorbedSystem(System):
 
     def needs_dense_block(self, priors: Sequence[Prior]) -> bool:
         """Whether the joint system does."""
-        flat = [FLAT] * len(self.rows.merged.codes)
-        return bool(priors) and self.joint.needs_dense_block([*priors, *flat])
+        return bool(priors) and self.joint.needs_dense_block([*priors, *self.absorbed_priors])
 
     def eliminate(self, priors: Sequence[Prior]) -> Elimination:
         """Eliminate the absorbed effects, and the random effects under one prior per factor."""

@@ -99,13 +99,14 @@ class Dummies:
 
         A factor's redundant levels become one level, and a wholly redundant factor is left out.
         """
+        codes = self.merge(self.codes)
+        return Dummies(codes, [int(each.max()) + 1 for each in codes])
+
+    def merge(self, codes: Sequence[Ints]) -> list[Ints]:
+        """Translate any rows' codes for all factors into their codes in `merged`."""
         first, *others = self.order
-        codes, n_levels = [self.codes[first]], [self.n_levels[first]]
-        for k in others:
-            if (kept := ~self.redundant[k]).any():
-                codes.append((kept.cumsum() * kept).take(self.codes[k]))
-                n_levels.append(int(kept.sum()) + 1)
-        return Dummies(codes, n_levels)
+        kept = {k: ~self.redundant[k] for k in others if not self.redundant[k].all()}
+        return [codes[first], *((x.cumsum() * x).take(codes[k]) for k, x in kept.items())]
 
 
 def _free_unknowns(dummies: Dummies) -> list[Bools]:
