@@ -31,11 +31,14 @@ class Within(NamedTuple):
         The coefficients of each absorbed factor.
     r_factor : (c, c) array
         That of the residuals.
+    pooled : (c, c) array
+        The R factor of the base columns themselves.
     """
 
     residuals: Floats
     effects: list[Floats]
     r_factor: Floats
+    pooled: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +71,7 @@ class AbsorbedRows:
         """The within transformation of the base columns."""
         with one_blas_thread():
             rows, tight = self.base_rows(), len(self.response) <= _FEW_ROWS
+            pooled = pooled_r_factor([self.weigh(rows)])
             rows[0] = 0
             effects = self.projection.remove(rows[1:], TIGHTEST if tight else TOLERANCE)
             factor = pooled_r_factor([self.weigh(rows[1:])])
@@ -80,7 +84,7 @@ class AbsorbedRows:
             np.insert(each, 0, float(k == self.dummies.order[0]), axis=0)
             for k, each in enumerate(effects)
         ]
-        return Within(self.weigh(rows), effects, np.pad(factor, (1, 0)))
+        return Within(self.weigh(rows), effects, np.pad(factor, (1, 0)), pooled)
 
     def _nearly_spanned(self, factor: Floats, effects: list[Floats]) -> bool:
         """Whether the solver's error could matter beside what is left of some column."""
@@ -130,5 +134,14 @@ class AbsorbedReduced(Reduced):
 
 def reduce_beside(rows: AbsorbedRows) -> AbsorbedReduced:
     """Reduce the rows of a model with absorbed factors."""
+    if not rows.codes:
+        # There is one cell, whose R factor the within transformation has found in passing.
+        remainder, weights = rows.within.pooled.copy(), rows.weights
+        remainder[0] = 0
+        cell, counts = rows.within.pooled[0, :, None, None], np.array([len(rows.response)])
+        log_weights = 0.0 if weights is None else float(np.log(weights).sum())
+        return AbsorbedReduced(
+            rows.base, cell, remainder, (), (), counts, log_weights, absorbed=rows
+        )
     arguments = rows.base, rows.columns, rows.response, rows.weights, rows.codes, rows.n_groups
     return AbsorbedReduced(**vars(reduce_rows(*arguments)), absorbed=rows)

@@ -124,7 +124,13 @@ def _free_unknowns(dummies: Dummies) -> list[Bools]:
     candidates = starts[1] + np.argsort(-sizes[starts[1] :], kind="stable")
     free, unknown = candidates[:0], np.ones(size, dtype=np.int8)
     basis, n_to_free, n_found = identity[:, free], 8, 0
-    while places.size:
+    # The rows of some groups of the largest factor settle most effects, so those come first.
+    step = 1 + places.shape[1] // (16 * (size - starts[1]))
+    is_first = (np.arange(starts[1]) % step == 0).take(places[0])
+    places, later = places.compress(is_first, axis=1), places.compress(~is_first, axis=1)
+    while places.size or later.size:
+        if not places.size:
+            places, later, n_found = later, later[:, :0], 0
         n_unknown = unknown.take(places).sum(axis=0, dtype=np.int8)
         rows = places.compress(n_unknown == 1, axis=1)
         row_of = np.full(size, -1)

@@ -48,7 +48,10 @@ class Projection:
         self.dummies, self.weights = dummies, weights
         self._first, *self._others = dummies.order
         self._groups = dummies.codes[self._first]
-        self._totals = self.totals(self._first)
+        self._totals, sizes = self.totals(self._first), dummies.sizes[self._first]
+        # Panels mostly come sorted, and sums over runs of rows are several times faster.
+        is_sorted = (self._groups[1:] >= self._groups[:-1]).all() and sizes.mean() > 8
+        self._runs = sizes.cumsum() - sizes if is_sorted else None
         self._starts = list(accumulate((dummies.n_levels[k] for k in self._others), initial=0))
 
     def totals(self, k: int) -> Floats:
@@ -86,7 +89,10 @@ class Projection:
         """Subtract the largest factor's means from an (n,) column, and return them."""
         means = np.zeros(len(self._totals))
         for _ in range(2):
-            change = np.bincount(self._groups, self._weighted(column)) / self._totals
+            if self._runs is None:
+                change = np.bincount(self._groups, self._weighted(column)) / self._totals
+            else:
+                change = np.add.reduceat(self._weighted(column), self._runs) / self._totals
             _subtract(column, change, self._groups)
             means += change
             # Means that dwarf the rest leave a rounding error, which a second pass removes.
