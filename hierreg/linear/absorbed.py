@@ -139,7 +139,10 @@ def _recover(system: AbsorbedSystem, coefs: Floats, null: Floats) -> Effects:
         size = columns.shape[1] * n_groups
         deviations.append(stacked[start : start + size].T.reshape(-1, columns.shape[1], n_groups))
         start += size
-    effects = system.regress(targets, deviations)[1]
+    if deviations or null.size:
+        effects = system.regress(targets, deviations)[1]
+    else:
+        effects = [targets.T @ each for each in system.rows.within.effects]
 
     # Random effects, less those that a solve recovers from their sums, lie in the null space.
     generator = np.random.default_rng(0)

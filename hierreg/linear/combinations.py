@@ -39,6 +39,8 @@ REFUSED: dict[tuple[str, str], str] = {
     (NOISE, ABSORB): _AS_FACTOR,
     (ABSORB, PREDICTION_ERROR): "Use method='reml'.",
     (ABSORB, LASSO): "Write the factors as terms of the formula, as in C(year).",
+    (ABSORB, BIAS_VARIANCE): "Write the factors as terms of the formula, as in C(year).",
+    (ABSORB, SAVED_MODEL): "Save a fit with res.save(path).",
     (ABSORB, PATH): "Call fit with each penalty.",
 }
 

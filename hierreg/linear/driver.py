@@ -72,7 +72,6 @@ def make_problem(sample: Sample, options: FitOptions) -> Problem:
         used.append(combinations.KNOWN_SCALE)
     combinations.check_combination(sample.encoder, used)
     checks.check_sizes(design, specification)
-    check_ml(design, specification, options.method)
     check_cv_is_used(options.cv, specification)
     folds = read_folds(sample, options.method, options.cv)
     return Problem(design, sample, specification, options.method, folds)
@@ -133,6 +132,7 @@ def reduce_problem(problem: Problem) -> Problem:
     checks.check_magnitudes(problem.design, reduced)
     has_noise = problem.sample.encoder.has_noise_structure
     checks.check_method_suits(problem.specification, problem.method, has_noise)
+    check_ml(problem.design, problem.specification, problem.method)
     design, specification = drop_spanned_deviations(problem.design, reduced, problem.specification)
     return replace(problem, design=design, specification=specification)
 

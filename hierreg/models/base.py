@@ -217,7 +217,6 @@ class GroupedModel:
         path : str or path-like
         """
         refuse_family(self.sample.encoder, "A model without its rows")
-        refuse_absorbed(self.sample.encoder.design, "Saving before a fit", "Save its results.")
         combinations.check_combination(self.sample.encoder, [combinations.SAVED_MODEL])
         files.write(path, files.SavedModel(self.sample, self._is_lasso))
 

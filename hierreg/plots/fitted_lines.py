@@ -106,7 +106,11 @@ class _Predictor:
             columns[self._column] = xs
         codes = tuple(np.full(len(copies), -1) if population else c[copies] for c in rows.codes)
         offsets = None if rows.offset is None else rows.offset[copies]
-        counterfactual = replace(rows, columns=columns, codes=codes, offset=offsets)
+        # Lines are drawn at the rows' own absorbed effects, so that they pass through the data.
+        absorbed = tuple(levels[copies] for levels in rows.absorbed)
+        counterfactual = replace(
+            rows, columns=columns, codes=codes, offset=offsets, absorbed=absorbed
+        )
         predicted = predictions(self._coefficients, counterfactual).reshape(len(grid), -1)
         return np.column_stack([grid, predicted.mean(axis=1)])
 

@@ -135,11 +135,17 @@ def within_residuals(solution: Solution, targets: Floats) -> Floats:
     The rows are weighted. For `Solution.targets` they are the fit's residuals and then X in its
     standardised coordinates, whose products are the rows' scores.
     """
+    columns, weights = within_columns(solution, targets)
+    return weights.T @ columns
+
+
+def within_columns(solution: Solution, targets: Floats) -> tuple[Floats, Floats]:
+    """`within_residuals` as (a, n) columns and their (a, m) weights, which may save a copy."""
     system = solution.system
     assert isinstance(system, AbsorbedSystem)
     if not system.columns:
-        return targets.T @ system.rows.within.residuals
-    return system.regress(targets, _deviations(solution, targets))[0]
+        return system.rows.within.residuals[1:], targets[1:]
+    return system.regress(targets, _deviations(solution, targets))[0], np.eye(targets.shape[1])
 
 
 def _deviations(solution: Solution, targets: Floats) -> list[Floats]:

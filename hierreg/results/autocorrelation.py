@@ -44,5 +44,8 @@ class ResidualAutocorrelation(RidgeCore):
             if not harmed:
                 return super().notes
             fix = "Pass" if found.by_time else "If that is time, pass panel=(unit, time) and"
-            advice = f", which distorts {' and '.join(harmed)}. {fix} noise='ar1'."
+            fix += " noise='ar1'."
+            if encoder.design.absorbed:
+                fix = "cov_type='cluster' gives errors that allow for it."
+            advice = f", which distorts {' and '.join(harmed)}. {fix}"
         return [*super().notes, seen + advice]

@@ -9,6 +9,7 @@ import pandas as pd
 
 from hierreg.arrays import Floats
 from hierreg.formula.lookup import factor_position
+from hierreg.linear.absorbed import refuse_absorbed
 from hierreg.results.leave_one_out import LeaveOneOut
 from hierreg.results.noise import NoiseResults
 
@@ -56,6 +57,7 @@ class Diagnostics(LeaveOneOut, NoiseResults):
             The squared Mahalanobis distance over the number of coefficients. NaN for a group
             without which β is not identified.
         """
+        refuse_absorbed(self._fit.design, "The influence of groups")
         k = factor_position(self._fit.design, factor)
         n_free = self._fit.solved("Cook's distance").solution.beta_loadings.any(axis=0).sum()
         distances = np.square(self._whitened_dfbeta(k)).sum(axis=1) / (
@@ -79,6 +81,7 @@ class Diagnostics(LeaveOneOut, NoiseResults):
         """
         from hierreg.inference.diagnostics.influence import dfbeta
 
+        refuse_absorbed(self._fit.design, "The influence of groups")
         k = factor_position(self._fit.design, factor)
         changes = dfbeta(self._fit, self._model.sample, k, partial(self._whitened_dfbeta, k))
         changes = self._coefficients.estimability.mask(changes)

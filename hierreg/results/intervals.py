@@ -181,7 +181,8 @@ class Intervals(RidgeCore):
                 "groups, exog_group, offset, weights and panel describe data; give it too."
             )
         else:
-            rows = with_factors(self._model.sample.rows("get_prediction() without data"), used)
+            rows = self._model.sample.rows("get_prediction() without data")
+            rows = with_factors(rows, used, population)
             if rows.used is not None:
                 rows = replace(rows, index=rows.used_index, used=None)
         averaged = [k for k in range(len(self._factors)) if k not in used]

@@ -11,6 +11,7 @@ from hierreg.arrays import Floats
 from hierreg.criteria.prediction_error import UNPREDICTABLE
 from hierreg.errors import OptionError
 from hierreg.inference.prediction.combinations import row_variance
+from hierreg.linear.absorbed import refuse_absorbed
 from hierreg.linear.criteria import leave_group_out
 from hierreg.results.base import NoSingleFactorError, by_used_row
 from hierreg.results.core import RidgeCore
@@ -61,6 +62,7 @@ class LeaveOneOut(RidgeCore):
         in, and the penalties are the fitted ones. It is NaN if some group alone determines an
         unpenalised coefficient.
         """
+        refuse_absorbed(self._fit.design, "logo")
         if not self._factors:
             raise NoSingleFactorError("The model has no groups to leave out; see `loo`.")
         if self._fit.noise is not None:

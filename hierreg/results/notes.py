@@ -39,6 +39,7 @@ def ridge_notes(uncertainty: Uncertainty, asked: Design) -> list[str]:
         *_on_search(fit),
         *_on_noise(fit),
         *_on_approximation(fit),
+        *_on_absorbed(fit.coefficients),
         *_on_unpenalised_deviations(fit),
         *uncertainty.notes,
         *_on_criterion(fit),
@@ -75,10 +76,28 @@ def _on_lost_deviations(asked: Design, fitted: Design) -> Iterator[str]:
 def _on_aliased(coefficients: Coefficients) -> Iterator[str]:
     aliased = coefficients.estimability.aliased
     if names := np.compress(aliased, coefficients.design.exog_names).tolist():
+        effects = "the absorbed effects" if coefficients.absorbed else "unpenalised deviations"
         yield (
-            f"Not estimable, and so NaN: {listing(names)}. Other columns or unpenalised deviations "
+            f"Not estimable, and so NaN: {listing(names)}. Other columns or {effects} "
             "already span these, and the remaining coefficients include their effects."
         )
+
+
+def _on_absorbed(coefficients: Coefficients) -> Iterator[str]:
+    if (absorbed := coefficients.absorbed) is None:
+        return
+    factors = coefficients.design.absorbed
+    n_levels = sum(len(factor.labels) for factor in factors)
+    note = (
+        f"{listing([factor.name for factor in factors])}: {n_levels:,} free intercepts are absorbed"
+    )
+    if n_redundant := n_levels - absorbed.rank:
+        note += f", of which {n_redundant:,} {'is' if n_redundant == 1 else 'are'} redundant"
+    if n := absorbed.n_singletons:
+        note += (
+            f". {n:,} {'row is' if n == 1 else 'rows are'} alone in a level, and so fitted exactly"
+        )
+    yield note + "."
 
 
 def _on_exact_fit(fit: Fit) -> Iterator[str]:

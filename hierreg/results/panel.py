@@ -11,6 +11,7 @@ import pandas as pd
 from hierreg.errors import names_option
 from hierreg.formula.lookup import factor_position
 from hierreg.inference.uncertainty import Uncertainty
+from hierreg.linear.absorbed import refuse_absorbed
 from hierreg.results.constraints import read_terms
 from hierreg.results.core import RidgeCore
 from hierreg.results.model import with_sample
@@ -135,6 +136,7 @@ class PanelMethods(RidgeCore):
         from hierreg.inference.panel.hausman import hausman
         from hierreg.results.outcomes import SpecificationTest
 
+        refuse_absorbed(self._fit.design, "hausman_test")
         k = factor_position(self._fit.design, factor)
         statistic, df = hausman(self._fit, self._model.sample, k)
         note = "It assumes independent errors of equal variance; mundlak_test() is robust."
@@ -164,6 +166,7 @@ class PanelMethods(RidgeCore):
         """
         from hierreg.inference.panel.estimators import own_corrections, own_regressions
 
+        refuse_absorbed(self._fit.design, "group_ols")
         k = factor_position(self._fit.design, factor)
         shrunk = self._factors[k].group_params
         if not all_terms:
@@ -189,6 +192,7 @@ class PanelMethods(RidgeCore):
         from hierreg.inference.panel import estimators as panel
         from hierreg.results.outcomes import PanelEstimates
 
+        refuse_absorbed(self._fit.design, "panel_estimates")
         k, sample = factor_position(self._fit.design, factor), self._model.sample
         own = self.group_ols(factor, all_terms=True)
         n_own = int(own.notna().any(axis=1).sum())

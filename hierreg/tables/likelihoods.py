@@ -70,6 +70,7 @@ def ridge_likelihood(fit: FitRecord, kind: str) -> LikelihoodData:
         for factor, prior in zip(design.factors, priors, strict=True)
         for column in np.compress(prior.flat_share > 0, factor.columns)
     }
+    integrated |= {(factor.name, "absorbed") for factor in design.absorbed if kind == "REML"}
     columns = set(np.compress(beta.cov_factor[:, flat].any(axis=1), design.exog_names))
     try:
         rows = fit.sample.rows("compare")

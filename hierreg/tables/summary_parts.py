@@ -51,6 +51,10 @@ def data_facts(record: SummaryRecord, options: SummaryOptions) -> list[Fact]:
         ("No. Observations", count(record.nobs)),
         ("Rows dropped", count(record.fit.sample.n_dropped)),
         *((f"Groups ({names[f.name]})", count(len(f.labels))) for f in design.factors),
+        *(
+            (f"Absorbed ({names.get(f.name, f.name)})", count(len(f.labels)))
+            for f in design.absorbed
+        ),
         *((name, given) for name, given in inputs.items() if given),
     ]
 

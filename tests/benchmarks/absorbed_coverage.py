@@ -19,7 +19,9 @@ def panel(rng, n_units, n_times):
 
 
 def movers(rng, n_workers, n_firms):
-    firms = rng.integers(n_firms, size=(n_workers, 1)) + (rng.random((n_workers, 4)) < 0.3).cumsum(1)
+    firms = rng.integers(n_firms, size=(n_workers, 1)) + (rng.random((n_workers, 4)) < 0.3).cumsum(
+        1
+    )
     return np.arange(n_workers).repeat(4), firms.ravel() % n_firms
 
 

@@ -1,6 +1,8 @@
 """Models with absorb=, against the same models with a dummy variable for every level."""
 
+import json
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,6 +11,8 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import hierreg
+from hierreg.pls.dummies import Dummies
+from tests.reference import absorbed as reference
 
 
 def make_data(seed=0, n=400):
@@ -185,3 +189,116 @@ def test_a_large_crossed_block_beside_shrunken_terms(monkeypatch):
     res = hierreg.ridge(formula, data, absorb=absorb).fit()
     for name in ("params", "bse", "df_params", "df_resid", "llf", "deltas"):
         assert_allclose(getattr(res, name), getattr(exact, name), rtol=1e-4)
+
+
+@pytest.mark.parametrize(("absorb", "groups", "weights"), reference.CASES)
+def test_agrees_with_pyfixest(absorb, groups, weights):
+    expected = json.loads(Path(reference.__file__).with_suffix(".json").read_text())[absorb]
+    model = hierreg.ridge("y ~ x + z", reference.trade(), weights, absorb=absorb)
+    for cov_type in ("CR0", "CR1"):
+        res = model.fit(cov_type=cov_type, cov_kwds={"groups": groups})
+        assert_allclose(res.bse, expected[cov_type], rtol=1e-6)
+    assert_allclose(res.params, expected["params"], rtol=1e-6)
+    assert_allclose(res.rsquared_within, expected["within"], rtol=1e-6)
+    if absorb == "exporter + year":
+        # K counts two slopes and eight years, but no exporters.
+        factor = (res.nobs - 1) / (res.nobs - 10)
+        assert_allclose(res.bse * factor**0.5, expected["default"], rtol=1e-6)
+
+
+@pytest.mark.parametrize("cov_type", ["CR0", "CR2", "CR3"])
+def test_mean_leverage_stands_in_for_many_crossing_effects(cov_type, monkeypatch):
+    model = hierreg.ridge("y ~ x + z", reference.trade(), absorb="exporter + importer:year")
+    exact = model.fit(cov_type=cov_type).bse
+    monkeypatch.setattr("hierreg.inference.robust.absorbed._MANY_OPERATIONS", 0)
+    # Without the mean leverage, CR2 would be 5% too small and CR3 11%.
+    assert_allclose(model.fit(cov_type=cov_type).bse, exact, rtol=0.02)
+
+
+@pytest.mark.parametrize("bars", ["", "+ (0 + x | firm)", "+ (1 | team)"])
+def test_prediction_intervals_and_leverages(bars):
+    options = {"df_method": "satterthwaite"}
+    res = hierreg.ridge(f"y ~ x + z {bars}", DATA, "w", absorb="year + firm").fit(**options)
+    full = hierreg.ridge(f"y ~ C(firm) + C(year) + x + z {bars}", DATA, "w").fit(**options)
+    new = DATA[:12].assign(year=1, x=2.0)
+    own, expected = (fit.get_prediction(new).summary_frame() for fit in (res, full))
+    assert own["mean"].isna().any()
+    assert_allclose(own[["mean", "mean_se"]], expected[["mean", "mean_se"]], rtol=1e-3)
+    assert_allclose(own.iloc[:, :6], expected.iloc[:, :6], atol=0.05 if bars else 1e-8)
+    assert_allclose(res.leverage, full.leverage, atol=1e-4)
+    assert_allclose(res.caic, full.caic, rtol=1e-5)
+
+
+def test_mundlak_and_resampling_beside_absorbed_years():
+    res = hierreg.ridge("y ~ x + z + (1 | firm)", DATA, absorb="year").fit()
+    full = hierreg.ridge("y ~ C(year) + x + z + (1 | firm)", DATA).fit()
+    own, expected = res.mundlak(), full.mundlak(terms=["x", "z"])
+    assert_allclose(own.params, expected.params[own.params.index], rtol=1e-4)
+    assert_allclose(res.bootstrap(60, seed=0).bse, res.bse, rtol=0.25)
+    pooled = hierreg.ridge("y ~ x + z", DATA, absorb="year").fit()
+    expected = full.compare_lr_test(hierreg.ridge("y ~ C(year) + x + z", DATA).fit())
+    assert_allclose(res.compare_lr_test(pooled).statistic, expected.statistic, rtol=1e-6)
+
+
+def test_effects_and_their_tests():
+    res = hierreg.ridge("y ~ x", DATA, "w", absorb="firm + year").fit()
+    firms, years = (DATA[name].map(each) for name, each in res.absorbed_effects.items())
+    assert_allclose(firms + years + res.params["x"] * DATA["x"], res.fittedvalues)
+    assert_allclose((years * DATA["w"]).groupby(DATA["firm"] % 2).sum(), 0, atol=1e-9)
+    full = hierreg.ridge("y ~ x + C(firm) + C(year)", DATA, "w").fit()
+    for factor, terms in [(None, "x"), ("year", "x + C(firm)")]:
+        null, test = (
+            smf.wls(f"y ~ {terms}", DATA, weights=DATA["w"]).fit(),
+            res.absorbed_test(factor),
+        )
+        df = null.df_resid - full.df_resid
+        assert_allclose([test.df, test.statistic], [df, (null.ssr - full.ssr) / df / full.scale])
+    text = " ".join(str(res.summary()).split())
+    for expected in ("Absorbed (firm): 43", "(within)", "2 are redundant", "3 rows are alone"):
+        assert expected in text
+
+
+def test_rank_of_any_number_of_factors():
+    rng = np.random.default_rng(0)
+    age, period = rng.integers(9, size=(2, 200))
+    designs = [[age, period, period - age]]
+    designs += [
+        rng.integers(rng.integers(2, 50, (k, 1)), size=(k, 70)) for k in [2, 3, 3, 4, 5] * 4
+    ]
+    for design in designs:
+        codes = [np.unique(each, return_inverse=True)[1] for each in design]
+        dummies = Dummies(codes, [each.max() + 1 for each in codes])
+        matrix = np.hstack([np.eye(each.max() + 1)[each] for each in codes])
+        assert dummies.rank == np.linalg.matrix_rank(matrix)
+
+
+def test_a_long_chain_of_movers_is_solved():
+    worker, rng = np.arange(6000) // 3, np.random.default_rng(0)
+    data = pd.DataFrame({"worker": worker, "firm": worker + np.tile([0, 0, 1], 2000)})
+    data["x"], data["y"] = rng.normal(size=(2, 6000)) + np.sin(data["firm"].to_numpy())
+    res = hierreg.ridge("y ~ x", data, absorb="worker + firm").fit()
+    # Only the difference between a worker's two rows at one firm is left.
+    x, y = (np.diff(data[name])[::3] for name in "xy")
+    assert_allclose([res.params["x"], res.df_resid], [x @ y / (x @ x), 1999])
+
+
+@pytest.mark.parametrize(
+    ("absorb", "message"),
+    [("frim", "frim"), ("firm^year", "':'"), ("firm[x]", "intercepts only"), ("", "must name")],
+)
+def test_mistakes_are_named(absorb, message):
+    with pytest.raises(hierreg.FormulaError, match=message):
+        hierreg.ridge("y ~ x", DATA, absorb=absorb)
+
+
+def test_what_is_not_offered_is_refused():
+    model = hierreg.ridge("y ~ x + (x | firm)", DATA, absorb="year")
+    res, other = model.fit(), hierreg.ridge("y ~ x + (1 | firm)", DATA).fit()
+    calls = [res.hausman_test, res.group_ols, res.panel_estimates]
+    calls += [res.group_dfbeta, res.group_cooks_distance, model.path, lambda: model.update(DATA)]
+    calls += [lambda: res.logo, lambda: res.icc, lambda: res.bootstrap(kind="cluster")]
+    calls += [lambda: model.fit(method="ml"), lambda: model.fit(method="gcv")]
+    calls += [lambda: res.compare_lr_test(other), lambda: res.get_prediction(population=True)]
+    for call in calls:
+        with pytest.raises(hierreg.OptionError, match="absorb"):
+            call()

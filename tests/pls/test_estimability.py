@@ -409,11 +409,9 @@ def test_a_version_1_file_shows_no_test_of_an_absorbed_predictor():
     assert np.isnan(res.t_test("x + region").pvalue)
 
 
-def test_advice_for_unpenalised_factors_that_share_no_group_can_be_followed():
+def test_unpenalised_factors_whose_rows_fall_into_two_sets():
     data = panel().eval("period = t + 6 * (g >= 8)")
-    with pytest.raises(hierreg.DataError, match="write the factor with fewer groups as a term"):
-        hierreg.ridge("y ~ x + (1 | g) + (1 | period)", data).fit(lambda_delta=0)
-    res = hierreg.ridge("y ~ x + C(period) + (1 | g)", data).fit(lambda_delta=0)
+    res = hierreg.ridge("y ~ x + (1 | g) + (1 | period)", data).fit(lambda_delta=0)
     dummies = smf.ols("y ~ x + C(period) + C(g)", data).exog
     assert_allclose(res.fittedvalues, dummies @ np.linalg.lstsq(dummies, data.y, rcond=1e-10)[0])
     assert_allclose(res.edf, np.linalg.matrix_rank(dummies))

@@ -21,7 +21,9 @@ def trade():
     x, z, noise, draw = (np.sin((row**2 + 1) * step) for step in (0.37, 0.91, 1.63, 2.11))
     y = x - z + np.cos(i * t) + np.cos(j + t) + np.sin(i * j) + noise * (1 + x)
     columns = {"y": y, "x": x + np.cos(i), "z": z, "w": 1 + row % 5 / 2}
-    return pd.DataFrame(columns | {"exporter": i, "importer": j, "year": t})[(i != j) & (draw < 0.9)]
+    return pd.DataFrame(columns | {"exporter": i, "importer": j, "year": t})[
+        (i != j) & (draw < 0.9)
+    ]
 
 
 if __name__ == "__main__":

@@ -113,6 +113,8 @@ def series_of(fit: Fit, rows: Rows, encoder: Encoder) -> dict[str, Ints]:
     all_codes = (*rows.codes, *rows.absorbed)
     outer = {outer for _, outer in fit.coefficients.parents}
     innermost = [k for k in range(len(factors)) if k not in outer]
+    # A factor with random slopes may be absorbed too.
+    innermost = list({factors[k].name: k for k in innermost}.values())
     series = {factors[k].name: all_codes[k] for k in innermost}
     if len(series) > 1:
         # Each combination of stores and products is a series, but one of states and years is not.

@@ -15,6 +15,7 @@ from hierreg.arrays import Floats
 from hierreg.criteria.likelihood import LIKELIHOODS, LikelihoodDerivatives, likelihood_of
 from hierreg.errors import OptionError
 from hierreg.inference.df.information import error_parts
+from hierreg.linear.absorbed import refuse_absorbed
 from hierreg.linear.fit import Fit, Loaded
 from hierreg.optimize.newton import Iterate
 from hierreg.pls.residuals import cell_residuals, linked_residuals
@@ -28,6 +29,7 @@ def variance_parts(fit: Fit, purpose: str) -> Floats:
     the rows of the variance that its random effects give them. `purpose` names the caller in
     errors.
     """
+    refuse_absorbed(fit.design, purpose, "See `rsquared` and `rsquared_within`.")
     if isinstance(fit.source, Loaded) and fit.source.variance_parts is not None:
         return fit.source.variance_parts
     system = fit.solved(purpose).unwhitened
@@ -94,6 +96,10 @@ def tuning_df(fit: Fit) -> float:
 
 def _residual(solution: Solution) -> Floats:
     """The residuals of all reduced rows, as one vector."""
+    if solution.system.n_absorbed:
+        from hierreg.pls.absorption import within_residuals
+
+        return within_residuals(solution, solution.targets[:, :1]).ravel()
     if (linked := solution.system.reduced.linked) is not None:
         return np.asarray(linked.mixing @ linked_residuals(solution))
     return np.concatenate([part.ravel() for part in cell_residuals(solution)])

@@ -45,6 +45,12 @@ class Nesting:
 def find_nesting(small: Fit, small_rows: Rows, large: Fit, large_rows: Rows) -> Nesting:
     """Find how the smaller model lies in the larger, or raise an error if it does not."""
     _check_same_rows(small_rows, large_rows)
+    absorbed = {_same_groups(codes, large_rows.absorbed) for codes in small_rows.absorbed}
+    if absorbed != set(range(len(large_rows.absorbed))):
+        raise OptionError(
+            "The fits absorb different factors, so their likelihoods cannot be compared. To test "
+            "absorbed effects, call absorbed_test() on the fit that has them."
+        )
     for fit in (small, large):
         if fit.priors[BETA].proper_cov_factor.any() or fit.specification.estimated_terms(BETA):
             raise OptionError(

@@ -47,7 +47,7 @@ def as_groups(fit: Fit, rows: Rows) -> tuple[Fit, Rows]:
         absorbed=None,
     )
     priors = (*fit.priors[:-1], *[FLAT] * len(added), fit.priors[-1])
-    source = Loaded(joint_posterior(fit), fit.edf_parts, None)
+    source = Loaded(joint_posterior(fit), fit.edf_parts, None, None)
     # A new level's prediction is NaN, so any known level can stand in for it here.
     levels = system.rows.dummies.merge([np.maximum(codes, 0) for codes in rows.absorbed])
     return (

@@ -80,8 +80,18 @@ def row_deviations(coefficients: Coefficients, rows: Rows) -> csr_array:
     return sparse_rows(positions, weights, (rows.columns.shape[1], len(coefficients.coefs)))
 
 
+def with_absorbed_as_groups(fit: Fit, rows: Rows) -> tuple[Fit, Rows]:
+    """For errors only: the fit and the rows, with any absorbed effects appended to δ."""
+    if not fit.design.absorbed:
+        return fit, rows
+    from hierreg.inference.prediction.absorbed import as_groups
+
+    return as_groups(fit, rows)
+
+
 def row_variance(fit: Fit, rows: Rows) -> Floats:
     """(n,): the plug-in variance of `linear_predictor` over σ²; new groups add nothing."""
+    fit, rows = with_absorbed_as_groups(fit, rows)
     exog = rows.columns[: fit.design.n_exog]
     deviations = row_deviations(fit.coefficients, rows)
     return fit.posterior.variance(deviations, exog, row_slots(fit, rows))

@@ -137,6 +137,7 @@ def _fill_lags(
         return table, None
     chosen = {"offset": options.get("offset"), "factors": options.get("factors", kept)}
     chosen["population"] = options.get("population", False)
+    chosen["population"] = options.get("population", False)
     predict = partial(predictions, coefficients)
     return table, Recursion(encoder, table, predict, chosen, options.get("panel"))
 

@@ -8,6 +8,7 @@ the Prasad-Rao correction. Satterthwaite's (1946) rule combines their degrees of
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -17,7 +18,12 @@ from hierreg.arrays import Bools, Floats, Ints
 from hierreg.data.design import Rows
 from hierreg.errors import OptionError
 from hierreg.inference.df.estimate import satterthwaite_df
-from hierreg.inference.prediction.combinations import group_sums, row_deviations, row_slots
+from hierreg.inference.prediction.combinations import (
+    group_sums,
+    predictions,
+    row_deviations,
+    row_slots,
+)
 from hierreg.inference.prediction.row_variances import (
     deviation_variance,
     group_variance,
@@ -228,12 +234,36 @@ def prediction_errors(
     `averaged` factors, which therefore add theirs to the second alone.
     """
     fit = uncertainty.fit
-    known = np.any([codes >= 0 for codes in rows.codes], axis=0)
-    deviations, exog = row_deviations(fit.coefficients, rows), rows.columns[: fit.design.n_exog]
-    errors = combination_errors(uncertainty, deviations, exog, known, row_slots(fit, rows))
+    errors = _row_errors(*including_absorbed(uncertainty, rows))
+    if fit.design.absorbed:
+        errors.variance[np.isnan(predictions(fit.coefficients, rows))] = np.nan
     of_mean = _with_new_groups(uncertainty, errors, rows, set(range(len(rows.codes))) - {*averaged})
     of_obs = _with_new_groups(uncertainty, of_mean, rows, averaged)
     return of_mean, of_obs.with_noise(noise_variance(fit, rows))
+
+
+def _row_errors(uncertainty: Uncertainty, rows: Rows) -> StandardErrors:
+    """The errors that the estimates of β and δ pass on to the rows."""
+    fit = uncertainty.fit
+    known = np.any([codes >= 0 for codes in rows.codes], axis=0)
+    deviations, exog = row_deviations(fit.coefficients, rows), rows.columns[: fit.design.n_exog]
+    return combination_errors(uncertainty, deviations, exog, known, row_slots(fit, rows))
+
+
+def including_absorbed(uncertainty: Uncertainty, rows: Rows) -> tuple[Uncertainty, Rows]:
+    """For the errors of rows only: both arguments, with any absorbed effects appended to δ."""
+    if not uncertainty.fit.design.absorbed:
+        return uncertainty, rows
+    from hierreg.inference.prediction.absorbed import as_groups, joint_posterior
+
+    joint, correction = copy(uncertainty), uncertainty.prasad_rao
+    joint.fit, rows = as_groups(uncertainty.fit, rows)
+    if correction.priors is not None:
+        correction = replace(
+            correction, posterior=joint_posterior(uncertainty.fit, correction.priors)
+        )
+    joint.prasad_rao = correction
+    return joint, rows
 
 
 def _with_new_groups(

@@ -18,6 +18,7 @@ not Prasad and Rao's; it too changes only terms in 1/G².
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,6 +31,7 @@ from hierreg.optimize.local_coordinates import LocalCoordinates
 from hierreg.optimize.parameters import BETA
 from hierreg.pls.kernels import r_factor
 from hierreg.pls.posterior import Posterior
+from hierreg.pls.prior import Prior
 
 # Widening Ψ̂ by less than this share is not worth a second factorisation.
 _NEGLIGIBLE = 0.01
@@ -54,6 +56,8 @@ class PrasadRao:
         The degrees of freedom of the variance that `posterior` adds.
     new_group_df : (factors,) array
         The degrees of freedom of the variance that `new_group_factors` add.
+    priors : sequence of Prior or None
+        The widened priors behind `posterior`. Not saved.
     """
 
     posterior: Posterior | None
@@ -61,6 +65,7 @@ class PrasadRao:
     df: Floats
     known_group_df: float
     new_group_df: Floats
+    priors: Sequence[Prior] | None = None
 
     @classmethod
     def from_fit(cls, fit: Fit, df_noise: float) -> PrasadRao:
@@ -108,12 +113,13 @@ class PrasadRao:
             widening = np.sqrt(multiplier) * _power_factor(informations[j], -0.5)
             is_material |= np.linalg.eigvalsh(_NEGLIGIBLE * variance - widening @ widening.T)[0] < 0
             cov_factors[j] = r_factor(np.column_stack([cov_factors[j], widening]).T).T
-        widened = None
+        widened = priors = None
         if is_material:
-            widened = Posterior.from_solution(space.solve(local_coords.theta(cov_factors)))
+            solution = space.solve(local_coords.theta(cov_factors))
+            widened, priors = Posterior.from_solution(solution), solution.priors
         # As in the degrees of freedom of β, an estimate on the boundary counts as known.
         added_df = np.full_like(df, np.inf) if fit.search and fit.search.singular else df
-        return cls(widened, new_group_factors, df, float(added_df.min()), added_df)
+        return cls(widened, new_group_factors, df, float(added_df.min()), added_df, priors)
 
 
 def _power_factor(matrix: Floats, power: float) -> Floats:

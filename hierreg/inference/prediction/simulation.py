@@ -14,6 +14,7 @@ from hierreg.inference.prediction.forecast_rows import (
     combine_terms,
     new_group_columns,
 )
+from hierreg.inference.prediction.intervals import including_absorbed
 from hierreg.inference.prediction.row_variances import group_variance, noise_variance
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.pls.kernels import pieces, r_factor
@@ -74,6 +75,7 @@ class _CoefficientErrors:
     """The error that the estimates of β and of the known groups' δ pass on to n rows."""
 
     def __init__(self, uncertainty: Uncertainty, rows: Rows) -> None:
+        uncertainty, rows = including_absorbed(uncertainty, rows)
         fit = uncertainty.fit
         deviations, exog = row_deviations(fit.coefficients, rows), rows.columns[: fit.design.n_exog]
         # β's part follows `cov_type`. Any further loadings belong to the groups' own errors.

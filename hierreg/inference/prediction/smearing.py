@@ -23,6 +23,7 @@ from hierreg.inference.prediction.combinations import (
     linear_predictor,
     row_deviations,
     row_slots,
+    with_absorbed_as_groups,
     with_factors,
 )
 from hierreg.inference.prediction.error_shape import Shape
@@ -156,6 +157,7 @@ def penalised_factors(fit: Fit) -> list[int]:
 
 def estimation_variances(fit: Fit, rows: Rows) -> tuple[Floats, Floats]:
     """Two (n,) parts of the predictions' plug-in variance: from δ given β, and from β."""
+    fit, rows = with_absorbed_as_groups(fit, rows)
     deviations, exog = row_deviations(fit.coefficients, rows), rows.columns[: fit.design.n_exog]
     if all(codes.max(initial=-1) < 0 for codes in rows.codes):
         return np.zeros(exog.shape[1]), fit.scale * row_squares(exog.T @ fit.beta_loadings)

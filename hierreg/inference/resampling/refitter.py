@@ -77,7 +77,7 @@ class Refitter:
         if self._descends and not is_regular(fit):
             self._descends = from_model or not _may_change_optimum(fit)
             self._starts += small_and_large(space)
-        self.batched = self._descends and batch.suits(space)
+        self.batched = self._descends and not fit.design.absorbed and batch.suits(space)
         self.width = len(_fit_row(fit, encoder))
         # How many replicates make one task.
         self.chunk = 250 if self.batched else 10

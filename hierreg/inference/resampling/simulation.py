@@ -70,6 +70,8 @@ class Parametric:
         self._mean[0] -= system.reduced.base.centres[-1]
         cells = system.reduced.cells
         self._n_other_rows = system.reduced.nobs - cells[0].size - (len(cells) - 1)
+        if fit.design.absorbed:
+            self._n_other_rows = 0  # Absorbed effects need every row.
         # Rows are large to send to other processes, so they are kept only where they are used.
         self.can_reduce = fit.noise is None or not (self._n_other_rows < 1 or system.reduced.linked)
         by_rows = self._n_other_rows < 1 or tunes_on_rows(fit) or fit.noise is not None

@@ -36,7 +36,7 @@ from hierreg.inference.robust.cr2_elimination import (
     NestedClusters,
     varying_columns,
 )
-from hierreg.inference.robust.stacks import SMALL, products, run_products, run_starts
+from hierreg.inference.robust.stacks import SMALL, products, run_products
 from hierreg.linear.fit import Fit
 from hierreg.linear.noise.covariance import whitened
 from hierreg.linear.sample import Sample, response_of
@@ -88,50 +88,50 @@ def batches(fit: Fit, sample: Sample, clusters: Clusters) -> Iterator[ClusterBat
     fitted = {k: us[k] * ~solution.priors[k].flat[:, None] for k in factors}
     by_term = {k: np.ascontiguousarray(us[k].swapaxes(0, 1)) for k in factors}
 
-    blocks, codes, of_rows = _sorted_rows(fit, sample, clusters)
+    order = stable_order(clusters.ranks.take(clusters.members))
+    if system.n_absorbed:
+        from hierreg.pls.absorption import within_columns
+
+        within, to_targets = within_columns(solution, solution.targets)
+    else:
+        blocks, codes = _sorted_rows(fit, sample, clusters, order.astype(np.intp))
+    # Where each cluster's rows begin, once they are sorted.
+    firsts = np.append(0, np.sort(clusters.sizes).cumsum())
     cells, of_cells = _sorted_cells(solution, factors, clusters)
 
     n_targets = solution.targets.shape[1]
     # A cluster's cells are gone through at every node of the integral, but its rows only once.
-    per_cluster = max(4 * len(cells), len(of_rows) // 8) // clusters.size
+    per_cluster = max(4 * len(cells), len(order) // 8) // clusters.size
     size = n_targets * max(n_targets, per_cluster)
     for chosen in pieces(clusters.size, max(32, CACHE_SIZE // size)):
-        rows, own = (
-            slice(*np.searchsorted(part, [chosen.start, chosen.stop]))
-            for part in (of_rows, of_cells)
-        )
-        residuals = (
-            blocks[..., rows] if system.n_absorbed else combine(solution.targets, blocks[..., rows])
-        )
-        for k in () if system.n_absorbed else factors:
-            columns = varying_columns(solution, k, blocks[..., rows])
-            for column, u in zip(columns, by_term[k], strict=True):
-                residuals -= u.take(codes[k][rows], axis=1)[:, None] * column
+        rows = slice(firsts[chosen.start], firsts[chosen.stop])
+        own = slice(*np.searchsorted(of_cells, [chosen.start, chosen.stop]))
+        if system.n_absorbed:
+            residuals = (to_targets.T @ within.take(order[rows], axis=1))[:, None]
+        else:
+            residuals = combine(solution.targets, blocks[..., rows])
+            for k in factors:
+                columns = varying_columns(solution, k, blocks[..., rows])
+                for column, u in zip(columns, by_term[k], strict=True):
+                    residuals -= u.take(codes[k][rows], axis=1)[:, None] * column
         random_effects: NestedClusters | CrossedClusters = NestedClusters.empty(
             n_targets, chosen.stop - chosen.start
         )
         if factors:
             build = NestedClusters.from_cells if nested else CrossedClusters
             random_effects = build(solution, fitted, cells[own], of_cells[own])
-        yield _batch(residuals, run_starts(of_rows[rows]), random_effects)
+        yield _batch(residuals, firsts[chosen] - rows.start, random_effects)
 
 
-def _sorted_rows(fit: Fit, sample: Sample, clusters: Clusters) -> tuple[Floats, list[Ints], Ints]:
-    """Sort the rows, or the reduced cells that stand for them, by their clusters' ranks.
+def _sorted_rows(
+    fit: Fit, sample: Sample, clusters: Clusters, order: Ints
+) -> tuple[Floats, list[Ints]]:
+    """Sort the rows, or the reduced cells that stand for them, in the given `order`.
 
-    Returns the (c, r, n) columns, with r = 1 for rows; each factor's codes; and the ranks.
-    Beside absorbed factors, the columns are already the (1 + k, 1, n) residuals r.
+    Returns the (c, r, n) columns, with r = 1 for rows, and each factor's codes.
     """
-    solution = fit.solved("A cluster-robust covariance").solution
-    reduced, of_rows = solution.system.reduced, clusters.ranks[clusters.members]
-    order = stable_order(of_rows).astype(np.intp)
-    codes: tuple[Ints, ...]
-    if solution.system.n_absorbed:
-        from hierreg.pls.absorption import within_residuals
-
-        residuals = within_residuals(solution, solution.targets)
-        blocks, codes = residuals.take(order, axis=1)[:, None], ()
-    elif clusters.cells is None:
+    reduced = fit.solved("A cluster-robust covariance").solution.system.reduced
+    if clusters.cells is None:
         rows = sample.rows("A cluster-robust covariance")
         if fit.noise is None:
             blocks = reduced.base.fill(rows.columns, response_of(rows), rows.weights, order)
@@ -142,8 +142,7 @@ def _sorted_rows(fit: Fit, sample: Sample, clusters: Clusters) -> tuple[Floats, 
         codes = rows.codes
     else:
         blocks, codes = clusters.cells.take(order, axis=2), reduced.codes
-    in_order = np.arange(clusters.size).repeat(np.bincount(of_rows))
-    return blocks, [each.take(order) for each in codes], in_order
+    return blocks, [each.take(order) for each in codes]
 
 
 def _sorted_cells(solution: Solution, factors: list[int], clusters: Clusters) -> tuple[Ints, Ints]:

@@ -55,10 +55,15 @@ class Clusters:
     cells: Floats | None = None
 
     @cached_property
+    def sizes(self) -> Ints:
+        """(J,): the number of `members` in each cluster."""
+        return np.bincount(self.members)
+
+    @cached_property
     def ranks(self) -> Ints:
         """(J,): each cluster's position when they are sorted from smallest to largest."""
         ranks = np.empty(self.size, dtype=np.intp)
-        ranks[stable_order(np.bincount(self.members))] = np.arange(self.size)
+        ranks[stable_order(self.sizes)] = np.arange(self.size)
         return ranks
 
     def of_rows(self, rows: Rows) -> Ints:
