@@ -20,6 +20,7 @@ nav:
       - data.md
       - method.md
       - penalties.md
+      - noise.md
       - lasso.md
       - large-data.md
       - scikit-learn.md
@@ -42,6 +43,7 @@ nav:
       - api/errors.md
   - About:
       - limits.md
+      - combinations.md
       - performance.md
       - architecture.md
       - changelog.md

@@ -104,6 +104,7 @@ def _t_tail(statistic: Floats, df: Floats) -> Floats:
     if not df.min() > 1000:
         return np.asarray(stdtr(df, -statistic))
     # This normalising transform is ten times faster, and with such df errs by less than 1e-7.
+    df = np.minimum(df, 1e15)  # They are infinite if σ² is known.
     return np.asarray(ndtr(-np.sqrt((df - 0.5) * np.log1p(statistic**2 / df))))
 
 

@@ -46,6 +46,10 @@ EXAMPLES = {
     "clustered": lambda d: hierreg.ridge("y ~ x | shop", d).fit(cov_type="cluster"),
     "kenward_roger": lambda d: hierreg.ridge("y ~ x || shop", d).fit(df_method="kenward-roger"),
     "logged": lambda d: hierreg.ridge("np.log(y + 6) ~ x + (1 | shop)", d).fit(),
+    "ar1": lambda d: hierreg.ridge(
+        "y ~ x + (1 | shop)", d[:72], panel=("shop", "week"), noise="ar1", noise_by="kind"
+    ).fit(),
+    "known_scale": lambda d: hierreg.ridge("y ~ x + (1 | shop)", d, weights="w").fit(scale=0.5),
     "lasso": lambda d: hierreg.lasso("y ~ x + z | shop", d).fit(),
 }
 

@@ -76,7 +76,12 @@ class NoiseObjective:
         elif np.array_equal(scalars, self.initial_scalars):
             space = self.space
         else:
-            _check_range(noise)
+            # Finite differences may reach a little past the limits, which a step may not.
+            is_tiny = isinstance(previous, NoiseValue) and np.allclose(
+                scalars, previous.noise.scalars, rtol=0, atol=2e-6
+            )
+            if not is_tiny:
+                _check_range(noise)
             space = self.space.on_rows(self.rows.system(noise))
         if not noise.is_rho_only:
             return NoiseValue(self, space, theta, noise)

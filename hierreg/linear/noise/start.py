@@ -153,6 +153,17 @@ def from_residuals(rows: NoiseRows, noise: Noise, solution: Solution) -> Noise:
     return noise.at(np.concatenate(parts))
 
 
+def further_starts(noise: Noise, specification: Specification) -> list[Noise]:
+    """Other starting values than the moments' `noise`, where there can be another optimum.
+
+    Persistent noise and the units' own effects can stand in for each other. With one noise
+    variance a ridge joins the two explanations, but with several each can be an optimum.
+    """
+    if noise.kind != "ar1" or noise.is_rho_only or not specification.components:
+        return []
+    return [noise.at(np.append(max(noise.scalars[0], 0) + 1.5, noise.scalars[1:]))]
+
+
 def _sds(residuals: Floats, codes: Ints) -> Floats:
     """Each class's root mean square. A part of an average row keeps it away from zero."""
     squares = residuals**2
