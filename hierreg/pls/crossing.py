@@ -119,7 +119,7 @@ class Crossing:
         ]
         trial = LargeElimination(self.rows, priors, Probing(2, forms_complement)).crossed
         assert isinstance(trial, IterativeCrossedCovariance)
-        n_probes = trial.off_diagonal_share() / _PROBE_ERROR**2
+        n_probes = trial.share_from_others() / _PROBE_ERROR**2
         # With powers of two, slightly different weights on the rows get the same probes.
         power = np.ceil(np.log2(np.clip(n_probes, _FEWEST_PROBES, _MOST_PROBES)))
         return Probing(int(2**power), forms_complement)

@@ -3,10 +3,10 @@
 Scale the Schur complement so that each group's own block is the identity, and call the
 result I - E. Where groups are crossed with many others E is small, but for a few known directions.
 Solves are then by conjugate gradients, to ten digits. The log-determinant and the variances take
-their leading terms exactly, and only the rest from random probes X with E(XX') = I:
+their leading terms exactly, and only the rest from random probes X, whose XX' has mean I:
 
-    log|I - E|            = E tr X'(log(I - E) + E)X,       as tr E = 0
-    blocks of (I - E)⁻¹   = I + E blocks of (EY)(EY)',      with Y = (I - E)^(-1/2) X.
+    log|I - E|  ≈  tr X'(log(I - E) + E)X,      as tr E = 0
+    (I - E)⁻¹   ≈  I + E + (EY)(EY)',           with Y = (I - E)^(-1/2) X.
 
 The first is stochastic Lanczos quadrature (Ubaru, Chen and Saad, 2017), and the second is the
 Rao-Blackwellised estimator of Sidén, Lindgren, Bolin and Villani (2018). The probes are the same
@@ -175,12 +175,6 @@ class IterativeCrossedCovariance(LargeCrossedCovariance):
         exact = np.linalg.qr(np.concatenate(constants, axis=1))[0]
         return np.concatenate([probes - exact @ (exact.T @ probes), exact], axis=1)
 
-    def off_diagonal_share(self) -> float:
-        """The mean square of a row of E, to which the probes' error variances are proportional."""
-        return float(
-            np.square(self._off_diagonal(self._probes[:, : self.n_probes])).sum() / self.size
-        )
-
     @cached_property
     def _quadrature(self) -> tuple[Floats, float]:
         """Y, and the estimate of log|I - E|."""
@@ -192,40 +186,49 @@ class IterativeCrossedCovariance(LargeCrossedCovariance):
         pivots = (root.diagonal(axis1=1, axis2=2) for root in self._roots)
         return 2 * sum(float(np.log(own).sum()) for own in pivots) + self._quadrature[1]
 
-    def _squares(self, vectors: Floats) -> list[Floats]:
-        """For each factor, the (G, q, q) blocks of VV', for (d, m) vectors V."""
-        by_group = (vectors[factor.places] for factor in self.factors)
-        return [np.einsum("agm,bgm->gab", own, own) for own in by_group]
+    def _products(self, left: Floats, right: Floats) -> list[Floats]:
+        """For each factor, the (G, q, q) blocks of left right', for two (d, m) arrays."""
+        return [np.einsum("agm,bgm->gab", left[f.places], right[f.places]) for f in self.factors]
 
     @cached_property
-    def _from_others(self) -> list[Floats]:
-        """For each factor, the (G, q, q) variances that the other groups' errors add to a group."""
-        return self._squares(self._scaling.T @ self._off_diagonal(self._quadrature[0]))
+    def _from_others(self) -> Floats:
+        """(d, m): EY, which holds the errors that each group takes over from the others."""
+        return self._off_diagonal(self._quadrature[0])
 
-    @cached_property
-    def _estimate(self) -> tuple[sparse.csr_array, Floats, Floats]:
-        """A block diagonal B, and Y and X unscaled: B + YY' - XX' estimates the covariance.
+    def share_from_others(self) -> float:
+        """The mean variance that comes from other groups, over a group's own.
 
-        XX' is a control variate. Its mean is zero between groups, and it has most of YY's error.
+        The squared errors of the probes, in standard errors, are about this over their number.
         """
-        draws, controls = (self._scaling.T @ part for part in (self._quadrature[0], self._probes))
-        parts = self._inverses, self._from_others, self._squares(draws), self._squares(controls)
+        return float(np.square(self._from_others[:, : self.n_probes]).sum() / self.size)
+
+    @cached_property
+    def _estimate(self) -> tuple[sparse.csr_array, Floats, Floats, Floats]:
+        """A block diagonal B, and EY, X and EX, all unscaled.
+
+        The estimated covariance is the symmetric part of B + (EY)(EY)' + X(EX)'. The last term
+        stands for E, so B takes out its error in the groups' own blocks, where E is zero.
+        """
+        scaled = self._from_others, self._probes, self._off_diagonal(self._probes)
+        from_others, probes, linked = (self._scaling.T @ part for part in scaled)
+        pairs = zip(self._inverses, self._products(probes, linked), strict=True)
         blocks = [
-            inverse.swapaxes(1, 2) @ inverse + from_others - of_draws + of_controls
-            for inverse, from_others, of_draws, of_controls in zip(*parts, strict=True)
+            inverse.swapaxes(1, 2) @ inverse - (error + error.swapaxes(1, 2)) / 2
+            for inverse, error in pairs
         ]
-        return self._block_diagonal(blocks), draws, controls
+        return self._block_diagonal(blocks), from_others, probes, linked
 
     def covariances(self, left: sparse.csr_array, right: sparse.csr_array) -> Floats:
         """(n,): the estimated covariance of each of (n, d) combinations with its partner."""
-        blocks, draws, controls = self._estimate
+        blocks, *parts = self._estimate
         covariances = np.asarray((left @ blocks).multiply(right) @ np.ones(self.size))
-        partners = row_pieces(right, draws.shape[1])
-        for (rows, own), (_, other) in zip(row_pieces(left, draws.shape[1]), partners, strict=True):
-            for sign, vectors in (1, draws), (-1, controls):
-                values = own @ vectors
-                theirs = values if right is left else other @ vectors
-                covariances[rows] += sign * np.einsum("nm,nm->n", values, theirs)
+        m, vectors = parts[0].shape[1], np.concatenate(parts, axis=1)
+        pieces = zip(row_pieces(left, 3 * m), row_pieces(right, 3 * m), strict=True)
+        for (rows, own), (_, other) in pieces:
+            a = (own @ vectors).reshape(-1, 3, m)
+            b = a if right is left else (other @ vectors).reshape(-1, 3, m)
+            terms = [np.einsum("nm,nm->n", a[:, j], b[:, k]) for j, k in [(0, 0), (1, 2), (2, 1)]]
+            covariances[rows] += terms[0] + (terms[1] + terms[2]) / 2
         return covariances
 
     def total_covariance(self, left: sparse.csr_array, right: sparse.csr_array) -> float:
@@ -250,6 +253,7 @@ class IterativeCrossedCovariance(LargeCrossedCovariance):
     def explained(self, places: Ints) -> Floats:
         """(q, q, G): the estimated blocks of I - DD' for the factor at (q, G) `places`."""
         k = [factor.places[0, 0] for factor in self.factors].index(places[0, 0])
-        inverse = self._inverses[k]
-        blocks = inverse.swapaxes(1, 2) @ inverse @ self._blocks[k] - self._from_others[k]
+        inverse, from_others = self._inverses[k], self._scaling.T @ self._from_others
+        blocks = inverse.swapaxes(1, 2) @ inverse @ self._blocks[k]
+        blocks -= self._products(from_others, from_others)[k]
         return np.asarray((blocks + blocks.swapaxes(1, 2)).T / 2)

@@ -134,6 +134,9 @@ class Fronts:
         tree = plan_fronts(pattern, budget)
         return None if tree is None else cls(pattern, tree)
 
+    def __getstate__(self) -> dict[str, object]:
+        return self.__dict__ | {"_spare": []}
+
     @contextmanager
     def workspace(self) -> Iterator[Floats]:
         """Lend an array for the fronts. It is used again, because fresh memory is slow."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeVar
 
 import numpy as np
@@ -29,6 +29,7 @@ _LARGE_RANK_TOLERANCE = 1e-8
 # Under a smaller pivot, the cross-products have lost so many digits that a solve needs refining.
 _SMALL_PIVOT = 1e-3
 _MAX_CG_STEPS = 2_000
+_SHORT_ROW = 4
 
 Factor = TypeVar("Factor")
 
@@ -166,9 +167,17 @@ class SparseBlock(LargeBlock):
 
 
 class IterativeBlock(LargeBlock):
-    """Conjugate gradients. That each group's columns are orthonormal is their preconditioner."""
+    """Conjugate gradients, preconditioned by S's diagonal."""
 
     needs_refinement = False
+
+    def __init__(self, own: sparse.csr_array, coupling: sparse.csr_array, to_beta: Floats) -> None:
+        # Rows that link few columns are cheaper as part of `own`.
+        short = np.diff(coupling.indptr) <= _SHORT_ROW
+        folded, rest = (coupling[np.flatnonzero(rows)] for rows in (short, ~short))
+        super().__init__(own - folded.T.tocsr() @ folded, rest, to_beta)
+        diagonal = 1 + self._own.diagonal() - np.bincount(rest.indices, rest.data**2, own.shape[0])
+        self._weights = 1 / np.maximum(diagonal, 1e-10)
 
     def _solve_sparse_part(self, right: Floats) -> Floats:
         return self._iterate(self._times, right)
@@ -181,10 +190,12 @@ class IterativeBlock(LargeBlock):
 
         return self._iterate(times, right[:, None])[:, 0]
 
-    @staticmethod
-    def _iterate(times: Callable[[Floats], Floats], right: Floats) -> Floats:
+    def _iterate(self, times: Callable[[Floats], Floats], right: Floats) -> Floats:
+        def regularised(rows: Floats) -> Floats:
+            return times(rows.T).T + 1e-13 * rows
+
         # The caller refines the step and checks the duality gap, so it need not have converged.
-        tolerances = 1e-9 * np.linalg.norm(right, axis=0)
-        return conjugate_gradients(
-            lambda rows: times(rows.T).T + 1e-13 * rows, np.copy, right.T, tolerances, _MAX_CG_STEPS
-        ).solution.T
+        tolerances = 1e-9 * np.sqrt(self._weights @ right**2)
+        precondition = partial(np.multiply, self._weights)
+        outcome = conjugate_gradients(regularised, precondition, right.T, tolerances, _MAX_CG_STEPS)
+        return outcome.solution.T
