@@ -53,9 +53,11 @@ def fit_ridge(sample: Sample, options: FitOptions) -> Fit:
     """Fit a model for `HierarchicalRidge.fit`, and warn its caller if the search failed."""
     fit = fit_problem(make_problem(sample, options))
     if not fit.converged:
+        simpler = "noise='ar1'" if sample.encoder.noise == "unstructured" else "`||`"
         warnings.warn(
-            "The search for the penalties stopped short of an optimum; see `search` on the "
-            "results. A simpler covariance, as with `||`, may help.",
+            f"The search for the {'noise and ' * (fit.noise is not None)}penalties stopped short "
+            f"of an optimum; see `search` on the results. A simpler covariance, as with {simpler}, "
+            "may help.",
             ConvergenceWarning,
             stacklevel=3,
         )
@@ -111,16 +113,23 @@ def fit_with_noise(problem: Problem, criterion: Criterion) -> Fit:
     problem = reduce_problem(replace(problem, sample=cells_only(encoder, noise_rows.unwhitened)))
     design = problem.design
     specification = start.without_redundant_variances(design, rows, noise, problem.specification)
+    redundant = start.redundant_terms(design, rows, noise, problem.specification)
+    noise = replace(noise, includes=tuple(design.factors[k].name for k, _ in redundant))
     problem = replace(problem, specification=specification)
-    noise_rows.keep_terms(design)
+    noise_rows.use_model(design, specification.given[:-1])
     with explaining_failures(problem):
         # The residuals under independent noise give the starting values.
         plain = make_space(design, noise_rows.unwhitened, specification)
+        start.check_crossing(plain.system)
         noise = start.from_residuals(noise_rows, noise, plain.solve(typical_theta(plain)))
-        space = make_space(design, noise_rows.reduce(noise), specification)
-        optimum, record = search(
-            NoiseObjective(space, cast(Deviance, criterion), noise_rows, noise)
-        )
+        searches = []
+        for first in (noise, *start.further_starts(noise, specification)):
+            space = make_space(design, noise_rows.reduce(first), specification)
+            start.check_crossing(space.system)
+            objective = NoiseObjective(space, cast(Deviance, criterion), noise_rows, first)
+            searches.append(search(objective))
+        optimum, record = min(searches, key=lambda found: found[0].value)
+        record = replace(record, optima=tuple(v for _, each in searches for v in each.optima))
         end = cast(NoiseValue, optimum.evaluation)
         solved = Solved(end.space, criterion, optimum.theta, end.solution, end.noise, noise_rows)
         return make_fit(problem, solved, record)

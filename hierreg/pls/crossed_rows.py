@@ -68,15 +68,18 @@ class CrossedRows:
         sizes = (level.n_groups * level.columns.shape[1] for level in levels)
         self.starts = list(accumulate(sizes, initial=0))
         self.split, self.remainder = self.starts[n_chain], reduced.remainder
-        # A cell with fewer than v data rows has only rounding error in its last reduced rows.
-        floor = 1e-15 * reduced.norms / np.sqrt(reduced.nobs)
-        cell, row = np.nonzero((np.abs(reduced.cells) > floor[:, None, None]).any(axis=0).T)
-        self.values = np.ascontiguousarray(reduced.cells[:, row, cell].T)
-        varying = self.values[:, : reduced.base.n_varying]
-        codes = [reduced.codes[k].take(cell) for k in order]
-        no_prior = [0.0] * varying.shape[1]
+        v, linked = reduced.base.n_varying, reduced.linked
+        if linked is None:
+            # A cell with fewer than v data rows has only rounding error in its last reduced rows.
+            floor = 1e-15 * reduced.norms / np.sqrt(reduced.nobs)
+            cell, row = np.nonzero((np.abs(reduced.cells) > floor[:, None, None]).any(axis=0).T)
+            self.values = np.ascontiguousarray(reduced.cells[:, row, cell].T)
+            varying, codes = self.values[:, :v], [reduced.codes[k].take(cell) for k in order]
+        else:
+            self.values, self.remainder = linked.mixing @ linked.values.T, 0 * reduced.remainder
+            varying, codes = linked.values[:v].T, [linked.codes[k] for k in order]
         self.innermost = grouped_qr(
-            varying.T.copy()[:, None], no_prior, codes[0], levels[0].n_groups
+            self.values[:, :v].T.copy()[:, None], [0.0] * v, codes[0], levels[0].n_groups
         )
 
         entries: list[Floats] = []
@@ -85,7 +88,8 @@ class CrossedRows:
             entries.extend((level.columns @ invert_triangular(whitener)).T @ varying.T)
             firsts = range(self.starts[k], self.starts[k + 1], level.n_groups)
             places += [codes[k] + first for first in firsts]
-        self.design = z = sparse_rows(places, entries, (len(varying), self.starts[-1]))
+        z = sparse_rows(places, entries, (len(varying), self.starts[-1]))
+        self.design = z = z if linked is None else linked.mixing @ z
         self.norms = np.sqrt(np.bincount(z.indices, z.data**2, z.shape[1]))
         self.base_products = self.design.T @ self.values
         products = filled((z[:, self.split :].T.tocsr() @ z).T.tocsr())

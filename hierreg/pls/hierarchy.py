@@ -77,10 +77,12 @@ def find_hierarchy(
     n_groups: Sequence[int],
     n_terms: Sequence[int],
     apart: Container[tuple[int, int]] = (),
+    kept_out: Container[int] = (),
 ) -> Hierarchy:
     """Pick the chain of nested factors with most coefficients, so that fewest are crossed.
 
-    The pairs of factors in `apart` do not both join it, even if they are nested.
+    The pairs of factors in `apart` do not both join it, even if they are nested. The factors
+    `kept_out` never do.
     """
     order = finest_first(n_groups)
     parents = {}
@@ -89,6 +91,8 @@ def find_hierarchy(
         for inner in order[:position]:
             if (found := find_parents(codes[inner], n_groups[inner], codes[outer])) is not None:
                 parents[inner, outer] = found
+        if outer in kept_out:
+            continue
         extensible = [chain for chain in chains if not chain or (chain[-1], outer) in parents]
         extensible = [chain for chain in extensible if not any((k, outer) in apart for k in chain)]
         chains.append((*_largest(extensible, n_groups, n_terms), outer))

@@ -61,7 +61,8 @@ class System:
         self.columns = [to_user[:, list(columns)] for columns in varying]
         n_terms = [len(columns) for columns in varying]
         apart = _sharing_flat_directions(varying, priors)
-        self.hierarchy = find_hierarchy(reduced.codes, reduced.n_groups, n_terms, apart)
+        linked = () if reduced.linked is None else reduced.linked.factors
+        self.hierarchy = find_hierarchy(reduced.codes, reduced.n_groups, n_terms, apart, linked)
         chain, parents = self.hierarchy.chain, self.hierarchy.parents
         self.order = chain + self.hierarchy.crossed
         self.levels = [
@@ -123,7 +124,9 @@ class System:
             return NestedElimination(
                 self.reduced.cells, self.reduced.remainder, self.levels, ordered
             )
-        return self.crossing.eliminate(ordered, self.needs_dense_block(priors))
+        # The sparse methods take each row to touch one group of each factor.
+        is_dense = self.needs_dense_block(priors) or self.reduced.linked is not None
+        return self.crossing.eliminate(ordered, is_dense)
 
 
 def _sharing_flat_directions(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -9,12 +10,13 @@ import numpy as np
 
 from hierreg.arrays import Floats, Ints
 from hierreg.data.design import Design, Rows
-from hierreg.errors import OptionError
+from hierreg.linear.absorbed import make_system
 from hierreg.linear.noise.covariance import Layout, NoiseCovariance
 from hierreg.linear.noise.parameters import Noise
 from hierreg.linear.sample import response_of, varying_columns
 from hierreg.pls.hierarchy import find_cells, find_parents
 from hierreg.pls.kernels import grouped_qr, pooled_r_factor
+from hierreg.pls.prior import Prior
 from hierreg.pls.reduction import LinkedRows, Reduced, bundle, check_reduced_size, choose_base
 from hierreg.pls.system import System
 
@@ -36,6 +38,7 @@ class NoiseRows:
         self, design: Design, rows: Rows, layout: Layout, cutting: tuple[int, ...]
     ) -> None:
         self.rows, self.layout, self.cutting, self._design = rows, layout, cutting, design
+        self._given: Sequence[Prior] = ()
         self._response = response_of(rows)
         self.base = choose_base(
             rows.columns, self._response, varying_columns(design), design.intercept
@@ -55,18 +58,16 @@ class NoiseRows:
 
     def system(self, noise: Noise) -> System:
         """The penalised least squares problem on the whitened rows."""
-        varying = [factor.columns for factor in self._design.factors]
-        return System(self.reduce(noise), self._design.n_exog, varying)
+        return make_system(self._design, self.reduce(noise), self._given)
 
     @property
     def unwhitened_system(self) -> System:
         """The problem as if the noise were independent."""
-        varying = [factor.columns for factor in self._design.factors]
-        return System(self.unwhitened, self._design.n_exog, varying)
+        return make_system(self._design, self.unwhitened, self._given)
 
-    def keep_terms(self, design: Design) -> None:
-        """Give random effects only to the columns that have them in a smaller `design`."""
-        self._design = design
+    def use_model(self, design: Design, given: Sequence[Prior]) -> None:
+        """Make systems for the random effects that a fit keeps, and the factors' `given` priors."""
+        self._design, self._given = design, given
 
     def reduce(self, noise: Noise) -> Reduced:
         """Reduce the whitened rows. log|R| is taken from `log_weights`, where it has that role."""
@@ -74,8 +75,6 @@ class NoiseRows:
         reduced = self.reduce_values(covariance.whiten(self.values), covariance.logdet)
         if not self.cutting:
             return reduced
-        if self.cutting:
-            raise OptionError("Every group must hold whole units of the panel.")
         whitener = covariance.sparse_whitener()
         linked = LinkedRows(self.values, self.rows.codes, whitener, self.cutting)
         return replace(reduced, linked=linked)
