@@ -62,7 +62,7 @@ def plot_margins(
         if around_zero:
             panel.axhline(0, color=MUTED, linewidth=0.8)
         lines = [_draw(panel, bottom, values[..., i], c) for c in range(size_of(coloured))]
-        panel.set(xlabel=text(bottom.name), ylabel=text(y_label), title=text(title))
+        panel.set(xlabel=text(bottom.name or ""), ylabel=text(y_label), title=text(title))
         caption(panel, f"{100 * (1 - estimates.alpha):g}% confidence intervals")
     if coloured:
         names = map(short_label, combination_labels(coloured, True))

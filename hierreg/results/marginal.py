@@ -14,11 +14,14 @@ from scipy.special import stdtr
 
 from hierreg.arrays import Floats, Ints
 from hierreg.errors import OptionError, names_option, read_option
+from hierreg.formula.expression import Expression
+from hierreg.formula.response_transform import find_transform
 from hierreg.inference.margins import contrasts
 from hierreg.inference.margins.anova import TermTest
-from hierreg.inference.margins.combinations import Combinations, InverseLink
+from hierreg.inference.margins.combinations import Combinations
 from hierreg.inference.margins.grid import Axis, positions_on, size_of
 from hierreg.inference.margins.multiplicity import ADJUSTMENTS, STEPWISE, Family, read_adjustment
+from hierreg.inference.margins.scales import InverseLink, undoing
 from hierreg.inference.prediction.intervals import check_alpha, t_quantile
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.results.printable import Printable
@@ -147,12 +150,22 @@ class DerivedEstimates(Printable):
         names = combination_labels(self._within, False) * size_of(self._between)
         estimates = self._estimates(alpha, names[:most])
         sections: dict[int, Cell] = {}
-        for i, heading in enumerate(self._section_labels() if self._between else ()):
+        # The title already names an effect that stands alone, unless it is a difference.
+        split = [
+            axis
+            for axis in self._between
+            if len(axis.values) > 1 or not self.title.endswith(f" of {axis.values[0]}")
+        ]
+        for i, heading in enumerate(combination_labels(split, True) if split else ()):
             if (start := i * size_of(self._within)) < most:
                 sections[start] = heading
         first = ", ".join(str(axis.name) for axis in self._within if axis.name is not None)
         table = margins_table(
-            estimates, (first, self._heading), sections, digits, self._shows_tests
+            estimates,
+            (first, self._link.name if self._link else self._heading),
+            sections,
+            digits,
+            self._shows_tests,
         )
         if len(names) > most:
             note = f"The first {most} of {len(names):,} rows; summary() and tidy() have them all."
@@ -164,9 +177,6 @@ class DerivedEstimates(Printable):
                 "that has no rows or a column that is aliased, or what is not defined."
             )
         return Summary(self.title, basis_facts(self._uncertainty), [table], notes)
-
-    def _section_labels(self) -> list[str]:
-        return [text.replace("None = ", "") for text in combination_labels(self._between, True)]
 
     def _terms(self) -> list[str]:
         """The `term` of each row: its own name if it has one, and otherwise its levels."""
@@ -286,7 +296,13 @@ class _Comparable(DerivedEstimates):
         contrasts.check_count(len(names) * size_of(self._between))
         weights = sparse.csr_array(sparse.kron(sparse.eye_array(size_of(self._between)), weights))
         weights.eliminate_zeros()
-        if self._link is not None:
+        link = self._link.of_differences if self._link and kind != "poly" else None
+        if link and np.abs(weights.sum(axis=1)).max() > 1e-12:
+            link = None
+        if link:
+            names = names if kind == "named" else [contrasts.as_ratio(name) for name in names]
+            notes.append(f"Each {link.name} is tested against 1.")
+        elif self._link:
             notes.append("The contrasts are on the scale of the linear predictor.")
         return DerivedEstimates(
             self._uncertainty,
@@ -296,6 +312,7 @@ class _Comparable(DerivedEstimates):
             f"Contrasts of {self.title[0].lower()}{self.title[1:]}",
             (*self.notes, *notes),
             adjust,
+            link,
         )
 
     def _weights(
@@ -341,10 +358,14 @@ class _Comparable(DerivedEstimates):
         from hierreg.plots.margins import plot_margins
 
         shown = self if self._over_range is None else self._over_range()
-        axes = [replace(axis, name=axis.name or "") for axis in (*shown._within, *shown._between)]
-        response = self._uncertainty.fit.design.endog_name
-        y_label = f"{self.title} on {response}" if self._shows_tests else f"Mean of {response}"
-        return plot_margins(shown._estimates(alpha, ()), axes, y_label, self._shows_tests, ax)
+        estimates = replace(shown, _link=self._link)._estimates(alpha, ())
+        axes = [*shown._within, *shown._between]
+        return plot_margins(estimates, axes, self._y_label(), self._shows_tests, ax)
+
+    def _y_label(self) -> str:
+        effects = set(self._terms())
+        which = f" of {effects.pop()}" if len(effects) == 1 else ""
+        return f"Effect{which} on {self._uncertainty.fit.design.endog_name}"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -354,8 +375,31 @@ class MarginalMeans(_Comparable):
     Contrasts compare the levels of `of`, separately for each level of `by`.
     """
 
+    _response: Expression | None = None
+
     _heading = "mean"
     _shows_tests = False
+
+    def back_transform(self) -> MarginalMeans:
+        """Undo the formula's log or root of the response, as emmeans' ``type="response"`` does.
+
+        That gives medians, which for a log are geometric means, and their contrasts are then
+        ratios. For expected values, use ``predict(..., retransform=True)``.
+        """
+        transform = self._response and find_transform(self._response)
+        if transform is None or self._link is not None:
+            raise OptionError(
+                "There is nothing to undo. back_transform is for a response that the formula "
+                "writes as a log or a root of one column, such as np.log(y)."
+            )
+        note = "Back-transformed: these are medians of the response, and not its expected values."
+        return replace(self, notes=(*self.notes, note), _link=undoing(transform))
+
+    def _y_label(self) -> str:
+        name = self._uncertainty.fit.design.endog_name
+        if self._link is None or self._response is None:
+            return f"Mean of {name}"
+        return f"{self._link.name.capitalize()} of {', '.join(map(str, self._response.columns))}"
 
 
 @dataclass(frozen=True, repr=False, eq=False)

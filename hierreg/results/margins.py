@@ -11,7 +11,7 @@ from hierreg.errors import OptionError
 from hierreg.results.core import RidgeCore
 
 if TYPE_CHECKING:
-    from hierreg.inference.margins.combinations import InverseLink
+    from hierreg.inference.margins.scales import InverseLink
     from hierreg.results.marginal import Anova, DerivedEstimates, MarginalEffects, MarginalMeans
     from hierreg.results.margins_requests import Request
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,11 +16,12 @@ from hierreg.data.design import Rows
 from hierreg.data.frames import InputFrame
 from hierreg.errors import DataError, OptionError, listing
 from hierreg.inference.margins.anova import fixed_terms
-from hierreg.inference.margins.combinations import Combinations, InverseLink
+from hierreg.inference.margins.combinations import Combinations
 from hierreg.inference.margins.delta_method import read_function, tangents
 from hierreg.inference.margins.effects import Effect, enclosing_groups, with_deviations
 from hierreg.inference.margins.grid import Axis, ReferenceGrid, positions_among, size_of
 from hierreg.inference.margins.row_averages import RowAverages
+from hierreg.inference.margins.scales import InverseLink
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.linear.sample import Sample
 from hierreg.results.marginal import DerivedEstimates, MarginalEffects, MarginalMeans
@@ -62,15 +63,14 @@ class Request:
             within,
             between,
             "Marginal means",
-            (*notes, *self._scale_notes()),
+            tuple(notes),
             _link=self.link,
+            _response=grid.encoder.response,
             _over_range=partial(self.means, of, by, {**(at or {}), **curve}) if curve else None,
         )
 
     def effects(self, of: Any, by: Any, at: Any, data: Any) -> MarginalEffects:
         """See `Margins.marginal_effects`."""
-        if self.link is not None:
-            raise OptionError("marginal_effects is not offered through a link function.")
         grid, of, by = self._grid(of, by, at)
         of = [grid.find(name, "of") for name in of]
         subgroups = [name for name in by if name not in grid.at]
@@ -85,7 +85,12 @@ class Request:
         # For a factor in `of`, `at` chooses the levels to compare.
         settings = [a for a in grid.at.values() if not (a.is_factor and a.name in of)]
         settings.sort(key=lambda axis: axis.name not in by)
-        found = [_effect_rows(grid, averages, name, settings, columns) for name in of]
+
+        def rows_of(name: Hashable, axes: list[Axis]) -> Floats:
+            effect = Effect(grid, averages, name, axes)
+            return effect.through(self.link, coefficients) if self.link else effect.rows(columns)
+
+        found = [_effects_of(grid, name, settings, rows_of) for name in of]
         terms = Axis(None, pd.Index([term for names, _ in found for term in names]), True)
         rows, axes = np.hstack([rows for _, rows in found]), [*averages.axes, *settings, terms]
         if averages.factor is None:
@@ -94,7 +99,9 @@ class Request:
             name = coefficients.design.factors[averages.factor].name
             groups = positions_among([axis for axis in axes if axis.name == name], axes)
             combinations = with_deviations(coefficients, rows, averages.factor, groups)
-        n_within = len(by) or (len(settings) if size_of(settings) > 1 else len(axes))
+        if self.link:
+            combinations = combinations.as_tangents(coefficients)
+        n_within = len(by) or len(settings)
         within, between = axes[:n_within], axes[n_within:]
         if not by and size_of(settings) == 1:
             within, between = [terms], settings
@@ -107,8 +114,9 @@ class Request:
             combinations,
             within,
             between,
-            f"Marginal effects of {', '.join(map(str, of))}",
-            (*_effect_notes(grid, averages, of), *self._scale_notes()),
+            f"Marginal effects of {', '.join(map(str, of))}"
+            + (f" on the {self.link.name}" if self.link else ""),
+            tuple(_effect_notes(grid, averages, of)),
             _over_range=over_range or None,
         )
 
@@ -158,18 +166,15 @@ class Request:
             with suppress(OptionError):
                 return self.sample.rows("Averaging")
             return None
-        factors = [k for k, factor in enumerate(encoder.design.factors) if factor.name in by]
-        offset = 0.0 if encoder.offset is True else None
+        factors = [
+            k for k, factor in enumerate(encoder.design.factors) if self.link or factor.name in by
+        ]
+        # Without a link, an offset that the rows do not bring cannot change an effect.
+        offset = 0.0 if encoder.offset is True and not self.link else None
         rows = encoder.encode(data, factors=factors, weighted=False, offset=offset)
         if not rows.columns.shape[1]:
             raise DataError("data has no row with all the predictors.")
         return replace(rows, frame=None if encoder.arrays else InputFrame(data).handle())
-
-    def _scale_notes(self) -> list[str]:
-        response = self.sample.encoder.response
-        if response.source is None:
-            return []
-        return [f"The estimates are on the scale of {response.name}."]
 
 
 def _listed(names: Any) -> list[Any]:
@@ -204,12 +209,11 @@ def _is_curved(grid: ReferenceGrid, name: Hashable) -> bool:
     )
 
 
-def _effect_rows(
+def _effects_of(
     grid: ReferenceGrid,
-    averages: RowAverages,
     name: Hashable,
     settings: list[Axis],
-    columns: list[int],
+    rows_of: Callable[[Hashable, list[Axis]], Floats],
 ) -> tuple[list[str], Floats]:
     """The names of a predictor's T effects, and their (c + 1, T·A·B) model-matrix rows."""
     if grid.levels(name) is None and not (name in grid.at and grid.at[name].is_factor):
@@ -223,11 +227,11 @@ def _effect_rows(
                 f"The model has no slope in {name!r}, which enters only through "
                 f"{listing([v.expression.name for v in readers])}. Name that instead."
             )
-        return [str(name)], Effect(grid, averages, name, settings).rows(columns)
+        return [str(name)], rows_of(name, settings)
     levels = grid.axis(name)
     if len(levels.values) < 2:
         raise OptionError(f"An effect of {name!r} needs two of its levels, and there is one.")
-    rows = Effect(grid, averages, name, [*settings, levels]).rows(columns)
+    rows = rows_of(name, [*settings, levels])
     rows = rows.reshape(len(rows), len(levels.values), -1)
     first, *others = combination_labels([levels], False)
     names = [f"{name}: {other} - {first}" for other in others]
@@ -255,8 +259,7 @@ def _grid_notes(grid: ReferenceGrid, of: Sequence[Hashable], others: Sequence[Ax
     partners = {name for term in terms if term.intersection(of) for name in term}
     if hidden := [str(axis.name) for axis in averaged if axis.name in partners]:
         notes.append(
-            f"The model lets these means differ otherwise at each level of {', '.join(hidden)}; "
-            "by= shows how."
+            f"These averages hide an interaction with {', '.join(hidden)}, which by= shows."
         )
     return notes
 

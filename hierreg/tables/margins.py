@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from hierreg.inference.margins.anova import TermTest
 from hierreg.inference.margins.grid import Axis, positions_on
-from hierreg.tables.cells import Cell, count, fixed, label, number, p_value
+from hierreg.tables.cells import Cell, count, fixed, label, p_value, significant
 from hierreg.tables.estimates import Estimates, estimates_table
 from hierreg.tables.model import Row, Table
+from hierreg.tables.summary_options import SummaryOptions
 
 TYPES = {2: "Type II", 3: "Type III"}
 
@@ -21,7 +22,7 @@ def combination_labels(axes: Sequence[Axis], with_names: bool) -> list[str]:
         values = axis.values.tolist()
         texts = [f"{v:.6g}" if isinstance(v, float) else label(v) for v in values]
         texts = texts if len(set(texts)) == len(texts) else [*map(label, values)]
-        prefix = f"{axis.name} = " * with_names
+        prefix = f"{axis.name} = " * (with_names and axis.name is not None)
         columns.append([prefix + texts[i] for i in positions.tolist()])
     return [", ".join(parts) for parts in zip(*columns, strict=True)] or [""]
 
@@ -41,13 +42,24 @@ def margins_table(
     return replace(table, columns=[columns[j] for j in shown], rows=rows, sections=sections)
 
 
+def summary_anova(tests: Sequence[TermTest], options: SummaryOptions) -> list[Table]:
+    """The summary's ANOVA table, for the terms of which it shows a coefficient."""
+    terms = options.design.terms
+    tests = [test for test in tests if not options.shown.keys().isdisjoint(terms[test.term])]
+    if all(len(terms[test.term]) == 1 for test in tests):
+        return []
+    names = options.term_names
+    table = anova_table([replace(test, term=names[test.term]) for test in tests], 3, options.digits)
+    return [table]
+
+
 def anova_table(tests: Sequence[TermTest], typ: int, digits: int) -> Table:
     """A row per term. A column says where those are tested that interact with a number."""
     any_at = any(test.at for test in tests)
     rows: list[Row] = [
         [
             test.term,
-            number(test.statistic, digits),
+            significant(test.statistic, digits),
             count(test.df_num),
             fixed(test.df_denom, 1 if test.df_denom < 1000 else 0),
             p_value(test.p_value),

@@ -12,5 +12,6 @@ Read in this order:
    the distributions in `max_t`.
 4. `effects`: slopes and differences, which `row_averages` averages over the data.
 
-`anova` has the Type II and III hypotheses, and `delta_method` nonlinear functions of β.
+`anova` has the Type II and III hypotheses, `delta_method` nonlinear functions of β, and `scales`
+the way back from a link or a transformed response.
 """

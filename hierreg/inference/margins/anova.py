@@ -15,7 +15,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache, cached_property, reduce
 from itertools import combinations
 
 import numpy as np
@@ -23,7 +23,7 @@ from scipy.linalg import block_diag
 
 from hierreg.arrays import Floats
 from hierreg.errors import DataError, LimitError, OptionError
-from hierreg.formula.covariates import in_label_order
+from hierreg.formula.covariates import in_label_order, is_bare
 from hierreg.formula.encoder import Encoder
 from hierreg.formula.model_matrix import VariableColumn
 from hierreg.inference.margins.grid import part_values
@@ -32,6 +32,9 @@ from hierreg.linear.fit import Fit
 from hierreg.linear.sample import Sample
 from hierreg.optimize.parameters import BETA
 from hierreg.pls.estimability import Estimability
+
+# What keeps `summary_tests` within the summary's time. A clustered test costs the fourth power.
+_SUMMARY_TERMS, _SUMMARY_COLUMNS, _SUMMARY_CLUSTERED_COLUMNS = 12, 60, 12
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ class Term:
     factors: tuple[int, ...]
     numbers: frozenset[int]
 
-    @property
+    @cached_property
     def variables(self) -> frozenset[int]:
         """All its variables."""
         return self.numbers.union(self.factors)
@@ -101,29 +104,51 @@ def fixed_terms(encoder: Encoder) -> list[Term]:
     return terms
 
 
-def term_tests(
-    uncertainty: Uncertainty, sample: Sample, typ: int, most_columns: float = math.inf
-) -> list[TermTest]:
-    """Test each term but the intercept. Those with more than `most_columns` are not tested."""
-    encoder, fit = sample.encoder, uncertainty.fit
+def term_tests(uncertainty: Uncertainty, sample: Sample, typ: int) -> list[TermTest]:
+    """Test each term but the intercept."""
+    encoder, terms = sample.encoder, fixed_terms(sample.encoder)
+    loadings = cache(lambda: _least_squares_loadings(uncertainty.fit, sample)) if typ == 2 else None
+    tested = (term for term in terms if term.columns != (encoder.design.intercept,))
+    return [_term_test(uncertainty, encoder, terms, term, loadings) for term in tested]
+
+
+def summary_tests(uncertainty: Uncertainty, encoder: Encoder) -> list[TermTest]:
+    """The Type III tests that a summary shows: none unless a term has several columns.
+
+    A long model leaves out the terms whose test is their coefficient's. A large term is listed
+    without its test, which would cost more than the rest of the summary.
+    """
     terms, tests = fixed_terms(encoder), []
-    loadings = cache(lambda: _least_squares_loadings(fit, sample))
-    for term in terms:
-        if term.columns == (encoder.design.intercept,):
-            continue
+    if all(len(term.columns) == 1 for term in terms):
+        return []
+    most = _SUMMARY_CLUSTERED_COLUMNS if uncertainty.n_clusters else _SUMMARY_COLUMNS
+    for term in (term for term in terms if term.variables):
         outer = [other for other in terms if other.contains(term)]
-        if len(term.columns) > most_columns:
-            result, note = (math.nan, len(term.columns), math.nan, math.nan), "anova() tests it."
-        else:
-            effects = _Effects(encoder, terms, term, outer)
-            contrasts = effects.hypothesis(
-                fit.coefficients.estimability, loadings if typ == 2 else None
+        if len(terms) > _SUMMARY_TERMS and len(term.columns) == 1 and not outer:
+            continue
+        if len(term.columns) > most or sum(len(t.columns) for t in outer) > 4 * _SUMMARY_COLUMNS:
+            note = "too large to test here; call anova()."
+            tests.append(
+                TermTest(term.name, math.nan, len(term.columns), math.nan, math.nan, "", note)
             )
-            result, note = _test(uncertainty, contrasts, effects.n_own)
-        others = [other for other in terms if other.variables > term.variables]
-        at = _at_zero(encoder, {v for other in others for v in other.numbers - term.numbers})
-        tests.append(TermTest(term.name, *result, ", ".join(at), note))
+        else:
+            tests.append(_term_test(uncertainty, encoder, terms, term, None))
     return tests
+
+
+def _term_test(
+    uncertainty: Uncertainty,
+    encoder: Encoder,
+    terms: list[Term],
+    term: Term,
+    loadings: Callable[[], Floats] | None,
+) -> TermTest:
+    effects = _Effects(encoder, terms, term, [other for other in terms if other.contains(term)])
+    contrasts = effects.hypothesis(uncertainty.fit.coefficients.estimability, loadings)
+    result, note = _test(uncertainty, contrasts, effects.n_own)
+    others = [other for other in terms if other.variables > term.variables]
+    at = _at_zero(encoder, {v for other in others for v in other.numbers - term.numbers})
+    return TermTest(term.name, *result, ", ".join(at), note)
 
 
 def _test(
@@ -131,13 +156,13 @@ def _test(
 ) -> tuple[tuple[float, int, float, float], str]:
     """The test of (m, p) contrasts, and a note on it."""
     if not len(contrasts):
-        return (math.nan, 0, math.nan, math.nan), "The data cannot tell it from other terms."
+        return (math.nan, 0, math.nan, math.nan), "the data cannot tell it from other terms."
     note = ""
     if len(contrasts) < n_effects:
-        note = f"The data can estimate {len(contrasts)} of its {n_effects} contrasts."
+        note = f"the data can estimate {len(contrasts)} of its {n_effects} contrasts."
     contrasts = contrasts[(contrasts @ uncertainty.fit.beta_loadings).any(axis=1)]
     if not len(contrasts):
-        return (math.nan, 0, math.nan, math.nan), "An infinite penalty holds it fixed."
+        return (math.nan, 0, math.nan, math.nan), "an infinite penalty holds it fixed."
     try:
         return uncertainty.joint_test(contrasts, np.zeros(len(contrasts))), note
     except (DataError, LimitError) as error:
@@ -314,7 +339,8 @@ def simple_effects(encoder: Encoder) -> dict[str, str]:
             variable = encoder.variables[factor]
             assert variable.levels is not None
             matrix = np.array([_scores(encoder, p) for p in parts if p.variable == factor])
-            name = variable.expression.name
+            expression = variable.expression
+            name = expression.columns[0] if is_bare(expression) else expression.name
             if len(reference := variable.levels[~matrix.any(axis=0)]):
                 places.append(f"{name} = {reference[0]}")
             # Contrasts that sum to zero average over the levels, and full coding involves them all.

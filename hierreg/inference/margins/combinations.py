@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -14,20 +13,6 @@ from hierreg.formula.covariates import Centroid
 from hierreg.inference.prediction.intervals import combination_errors
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.linear.fit import Coefficients
-
-
-@dataclass(frozen=True)
-class InverseLink:
-    """An increasing or decreasing map from the linear predictor to the response's own scale.
-
-    Attributes
-    ----------
-    value, slope : callable
-        The function and its derivative, elementwise.
-    """
-
-    value: Callable[[Floats], Floats]
-    slope: Callable[[Floats], Floats]
 
 
 @dataclass(frozen=True)
@@ -90,13 +75,20 @@ class Combinations:
         deviations = None if self.deviations is None else weights @ self.deviations
         return Combinations(exog, constant, deviations, None if self.noise is None else noise)
 
+    def linear_part(self, coefficients: Coefficients) -> Floats:
+        """(m,): the quantities without `constant`, at the fitted coefficients."""
+        values = self.exog @ coefficients.beta
+        return values if self.deviations is None else values + self.deviations @ coefficients.coefs
+
+    def as_tangents(self, coefficients: Coefficients) -> Combinations:
+        """Take the weights as a function's gradient at the fit, and `constant` as its value."""
+        return replace(self, constant=self.constant - self.linear_part(coefficients))
+
     def estimate(self, uncertainty: Uncertainty) -> tuple[Floats, Floats, Floats]:
         """The (m,) estimates, standard errors and degrees of freedom; NaN where not estimable."""
         coefficients = uncertainty.fit.coefficients
         estimability = coefficients.estimability
-        values = self.exog @ coefficients.beta + self.constant
-        if self.deviations is not None:
-            values += self.deviations @ coefficients.coefs
+        values = self.linear_part(coefficients) + self.constant
         known = estimability.estimable(self.exog, self.deviations) & ~np.isnan(values)
         if not estimability.null.size:
             known &= estimability.testable(self.exog)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import Any
@@ -53,6 +54,11 @@ def _differences(names: Sequence[str], first: Ints, second: Ints) -> Contrasts:
     places = np.tile(np.arange(len(first)), 2), np.concatenate([first, second])
     signs = np.repeat([1.0, -1.0], len(first))
     return labels, csr_array((signs, places), shape=(len(first), len(names)))
+
+
+def as_ratio(name: str) -> str:
+    """Rename "a - b" as "a / b". A level that has such a dash stands in parentheses."""
+    return re.sub(r"^(\(.*?\)|.*?) - ", r"\1 / ", name, count=1)
 
 
 def polynomial(scores: Sequence[float]) -> Contrasts:

@@ -121,4 +121,4 @@ def tangents(
                 for sign in (-1, 1)
             ]
             curved.append(not (np.abs(misses) <= np.sqrt(variances[0])).all())
-    return Combinations(gradients, values - gradients @ coefficients.beta), curved
+    return Combinations(gradients, values).as_tangents(coefficients), curved

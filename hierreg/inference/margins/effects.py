@@ -7,7 +7,8 @@ two need rows.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+import math
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,13 +17,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from hierreg.arrays import Floats, Ints
-from hierreg.data.columns import Column, as_numbers
+from hierreg.data.columns import Column
 from hierreg.data.design import Rows
 from hierreg.errors import OptionError
 from hierreg.formula.covariates import is_computable
 from hierreg.formula.group_means import GroupMeans
 from hierreg.formula.model_matrix import VariableColumn
 from hierreg.inference.margins.combinations import Combinations
+from hierreg.inference.margins.derivatives import derivative
 from hierreg.inference.margins.grid import (
     Axis,
     ReferenceGrid,
@@ -32,11 +34,9 @@ from hierreg.inference.margins.grid import (
     size_of,
 )
 from hierreg.inference.margins.row_averages import RowAverages
-from hierreg.inference.prediction.combinations import row_deviations
+from hierreg.inference.margins.scales import InverseLink
+from hierreg.inference.prediction.combinations import linear_predictor, row_deviations
 from hierreg.linear.fit import Coefficients
-
-# The step of a central difference, as a share of the predictor's size.
-_STEP = 1e-6
 
 
 class _Factor(NamedTuple):
@@ -112,6 +112,49 @@ class Effect:
                 rows[j, a] += _times(constant[a], self._averages.average(values))
         return rows.reshape(len(rows), -1)
 
+    def through(self, link: InverseLink, coefficients: Coefficients) -> Floats:
+        """Like `rows`, for the response on the scale of a `link`, with each row in its own groups.
+
+        The first c rows are the effect's gradient in the columns' coefficients, and the last is
+        its value.
+        """
+        grid, averages, rows = self._grid, self._averages, self._averages.rows
+        at_names = {axis.name for axis in self._at}
+
+        def on_rows(factors: Sequence[_Factor], a: int) -> Floats:
+            moved = [
+                f for f in factors if f.is_slope or at_names & {*grid.sources[f.part.variable]}
+            ]
+            observed = [factor.part for factor in factors if factor not in moved]
+            values = averages.product(observed) if observed else np.ones(rows.columns.shape[1])
+            return np.asarray(
+                math.prod((self._on_rows(factor, a) for factor in moved), start=values)
+            )
+
+        def linear(matrix: Floats) -> Floats:
+            return linear_predictor(
+                coefficients, replace(rows, columns=matrix[:-1], offset=matrix[-1])
+            )
+
+        result = np.empty((len(grid.columns), size_of(self._at), size_of(averages.axes)))
+        matrix, slopes = np.zeros((2, len(grid.columns), rows.columns.shape[1]))
+        origin = linear(slopes)
+        for a in range(size_of(self._at)):
+            for j, parts in enumerate(grid.columns):
+                if parts is not None:
+                    matrix[j] = on_rows([_Factor(part) for part in parts], a)
+                    if not self._is_factor:
+                        slopes[j] = sum(on_rows(factors, a) for factors in self._products(parts))
+            predictor = linear(matrix)
+            if self._is_factor:
+                values, gradient = link.value(predictor), link.slope(predictor) * matrix
+            else:
+                rate, change = link.slope(predictor), linear(slopes) - origin
+                values = rate * change
+                gradient = link.curvature(predictor) * change * matrix + rate * slopes
+            result[:, a] = [averages.average(each) for each in (*gradient[:-1], values)]
+        return result.reshape(len(result), -1)
+
     def _products(self, parts: Sequence[VariableColumn]) -> list[list[_Factor]]:
         """The products whose sum is a column's derivative; for a factor, the column itself."""
         grid = self._grid
@@ -152,53 +195,13 @@ class Effect:
 
     def _evaluate(self, factor: _Factor, data: dict[Hashable, Column], size: int) -> NDArray[Any]:
         if factor.is_slope:
-            return _derivative(self._grid, factor.part.variable, self._name, data)
+            return derivative(self._grid, factor.part.variable, self._name, data)
         return self._grid.evaluate(factor.part.variable, data, size)
 
 
 def _times(constant: Floats, means: Floats) -> Floats:
     """Their product, in which zero times the mean of no rows is zero."""
     return np.where(constant == 0, 0, constant * means)
-
-
-def _derivative(
-    grid: ReferenceGrid, v: int, name: Hashable, data: Mapping[Hashable, Column]
-) -> Floats:
-    """(n, width): the derivative of a numeric variable with respect to the data column `name`."""
-    x = np.asarray(as_numbers(data[name], f"Column {name!r}"), float)
-    extent = grid.covariates.numbers.get(name) if grid.covariates else None
-    low, high = (extent.low, extent.high) if extent else (np.nanmin(x), np.nanmax(x))
-    span = high - low or abs(high) or 1.0
-    # A positive number may be under a logarithm, which bends on the scale of the number itself.
-    scale = np.clip(x, min(low, span), span) if low > 0 else np.full(len(x), span)
-
-    def difference(rows: slice | Ints, step: float) -> tuple[Floats, Floats, Floats]:
-        """The change in the variable, that in x, and the variable at one end."""
-        # Steps stay within the data's range, outside of which a spline is not defined.
-        ends = x[rows] - step * scale[rows], x[rows] + step * scale[rows]
-        if low < high:
-            ends[0][(ends[0] < low) & (x[rows] >= low)] = low
-            ends[1][(ends[1] > high) & (x[rows] <= high)] = high
-        others = {key: column.take(rows) for key, column in data.items() if key != name}  # type: ignore[arg-type]
-        below, above = (
-            grid.compute(v, others | {name: replace(data[name].take(rows), source=end)}, len(end))  # type: ignore[arg-type]
-            for end in ends
-        )
-        return above - below, np.nan_to_num(ends[1] - ends[0], nan=1)[:, None], above
-
-    rise, run, values = difference(slice(None), _STEP)
-    # Over a shorter step a smooth function changes less, but one that jumps does not.
-    steepest = np.abs(rise).argmax(axis=0)
-    largest, columns = np.abs(rise[steepest]).diagonal(), np.arange(len(steepest))
-    shorter = np.abs(difference(steepest, _STEP / 64)[0]).diagonal()
-    if ((shorter > largest / 16) & (largest > 1e-9 * np.abs(values[steepest, columns]))).any():
-        raise OptionError(
-            f"{grid.variables[v].expression.name} jumps or is vertical at some values of {name!r}, "
-            f"so it has no slope there. Compare two values instead, as in marginal_means({name!r}, "
-            f"at={{{name!r}: [1, 0]}}).pairs()."
-        )
-    rise /= run
-    return rise
 
 
 def enclosing_groups(coefficients: Coefficients, k: int) -> dict[int, Ints]:
