@@ -22,9 +22,11 @@ from hierreg.results.ridge import HierarchicalRidgeResults
 __version__ = "0.1.0"
 
 __all__ = [
+    "Anova",
     "Bootstrap",
     "ConvergenceWarning",
     "DataError",
+    "DerivedEstimates",
     "FactorCoefficients",
     "FactorResults",
     "FormulaError",
@@ -34,6 +36,8 @@ __all__ = [
     "HierarchicalRidgeResults",
     "HierregError",
     "LimitError",
+    "MarginalEffects",
+    "MarginalMeans",
     "OptionError",
     "PanelEstimates",
     "PenaltyError",
@@ -66,17 +70,22 @@ if TYPE_CHECKING:
     from hierreg.results.base import FactorCoefficients
     from hierreg.results.draws import Bootstrap, PosteriorDraws
     from hierreg.results.lasso import HierarchicalLassoResults
+    from hierreg.results.marginal import Anova, DerivedEstimates, MarginalEffects, MarginalMeans
     from hierreg.results.outcomes import PanelEstimates, SpecificationTest
     from hierreg.results.rankings import Rankings
     from hierreg.tables.comparison import compare
     from hierreg.tables.summary import Summary
 else:
     _MODULES = {
+        "Anova": "results.marginal",
         "Bootstrap": "results.draws",
+        "DerivedEstimates": "results.marginal",
         "FactorCoefficients": "results.base",
         "HierarchicalLasso": "models.lasso",
         "HierarchicalLassoResults": "results.lasso",
         "HierarchicalRidgeRegressor": "integrations.sklearn",
+        "MarginalEffects": "results.marginal",
+        "MarginalMeans": "results.marginal",
         "PanelEstimates": "results.outcomes",
         "PosteriorDraws": "results.draws",
         "Rankings": "results.rankings",

@@ -108,6 +108,9 @@ class Hypotheses(RidgeCore):
     def wald_test_terms(self, skip_single: bool = False) -> WaldTestResults:
         """Test, for each term of the formula, that all its coefficients in β are zero.
 
+        Beside an interaction that is a simple effect, which depends on the coding. `anova` tests
+        main effects.
+
         Parameters
         ----------
         skip_single : bool
@@ -117,7 +120,8 @@ class Hypotheses(RidgeCore):
         -------
         statsmodels.stats.contrast.WaldTestResults
             Its `table` has a row per term. Where it is NaN, `f_test` of the term says why.
-            Aliased columns are left out, and `df_constraint` counts the others.
+            Aliased columns are left out, and `df_constraint` counts the others. If there are simple
+            effects, a column `simple_effect_at` says at which levels each holds.
 
         Raises
         ------
@@ -125,6 +129,8 @@ class Hypotheses(RidgeCore):
             If a term has more columns than a cluster-robust test takes.
         """
         from statsmodels.stats.contrast import WaldTestResults
+
+        from hierreg.inference.margins.anova import simple_effects
 
         design, tests = self._fit.design, {}
         axes = np.eye(design.n_exog)
@@ -143,4 +149,10 @@ class Hypotheses(RidgeCore):
             list(tests.values()), list(tests), ["statistic", "df_constraint", "df_denom", "pvalue"]
         )
         order = ["statistic", "pvalue", "df_constraint", "df_denom"]
-        return WaldTestResults(None, "F", None, table=table[order])
+        results = WaldTestResults(None, "F", None, table=table[order])
+        places = simple_effects(self._model.sample.encoder)
+        if any(labels := [places.get(term, "") for term in tests]):
+            # statsmodels makes its printed frame once, and only of the four usual columns.
+            results.summary_frame()["simple effect at"] = labels
+            results.table = results.table.assign(simple_effect_at=labels)
+        return results

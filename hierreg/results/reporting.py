@@ -157,6 +157,7 @@ class RidgeReporting(ResidualAutocorrelation, SharedReporting[FactorResults]):
         Summary
             Print it, `save` it, or convert it with `as_latex`, `to_frame` and their kin.
         """
+        from hierreg.inference.margins.anova import summary_tests
         from hierreg.tables.estimates import read_estimates
         from hierreg.tables.explained import read_explained
         from hierreg.tables.ridge_summary import RidgeSummaryRecord, summarise
@@ -173,6 +174,7 @@ class RidgeReporting(ResidualAutocorrelation, SharedReporting[FactorResults]):
         record = RidgeSummaryRecord(
             **self._summary_fields(),
             estimates=read_estimates(self, alpha),
+            term_tests=summary_tests(self._uncertainty, self._model.sample.encoder),
             estimated=estimated,
             searched=self.search is not None,
             noise=fit.noise,

@@ -9,12 +9,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hierreg.inference.diagnostics.autocorrelation import Autocorrelation
+from hierreg.inference.margins.anova import TermTest
 from hierreg.linear.noise.parameters import Noise
 from hierreg.optimize.parameters import BETA
 from hierreg.tables.cells import count, fixed, significant
 from hierreg.tables.estimates import Estimates, estimates_table
 from hierreg.tables.explained import EXPLAINED
 from hierreg.tables.group_tables import group_tables
+from hierreg.tables.margins import summary_anova
 from hierreg.tables.model import Fact, Row, Table
 from hierreg.tables.noise import noise_facts, noise_tables
 from hierreg.tables.records import FitRecord, SummaryRecord
@@ -31,6 +33,8 @@ class RidgeSummaryRecord(SummaryRecord):
     ----------
     estimates : Estimates
         The fixed effects with their tests.
+    term_tests : sequence of TermTest
+        The Type III tests, if a term has several columns.
     estimated : sequence of bool
         For each row of `prior_variances`, whether that variance was estimated.
     searched : bool
@@ -50,6 +54,7 @@ class RidgeSummaryRecord(SummaryRecord):
     """
 
     estimates: Estimates
+    term_tests: Sequence[TermTest]
     estimated: Sequence[bool]
     searched: bool
     n_clusters: int | None
@@ -81,6 +86,7 @@ def summarise(record: RidgeSummaryRecord, title: str | None, options: SummaryOpt
     ]
     tables = [
         _global_table,
+        _anova_table,
         _prior_table,
         _correlation_tables,
         _noise_tables,
@@ -160,6 +166,10 @@ def _likelihood_facts(record: RidgeSummaryRecord, options: SummaryOptions) -> li
 def _global_table(record: RidgeSummaryRecord, options: SummaryOptions) -> list[Table]:
     table = estimates_table("Global coefficients", record.estimates, options.shown, options.digits)
     return [replace(table, note=options.hidden_note)] if table.rows else []
+
+
+def _anova_table(record: RidgeSummaryRecord, options: SummaryOptions) -> list[Table]:
+    return summary_anova(record.term_tests, options)
 
 
 def _prior_table(record: RidgeSummaryRecord, options: SummaryOptions) -> list[Table]:

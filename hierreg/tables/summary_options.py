@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -41,6 +42,15 @@ class SummaryOptions:
         design = self.design
         others = *design.names, *(factor.name for factor in design.factors), design.endog_name
         return renaming(self.xname, design.exog_names, others)
+
+    @cached_property
+    def term_names(self) -> dict[str, str]:
+        """What to call each term of the formula: as its column, or by its variables."""
+        design = self.design
+        names = {term: self.names.get(term, term) for term in design.terms}
+        if isinstance(self.xname, Mapping):
+            names |= renaming(self.xname, [], [*self.names, *design.terms])
+        return names
 
     @cached_property
     def shown(self) -> dict[int, str]:

@@ -103,11 +103,10 @@ class Combinations:
             deviations = csr_array((len(self.exog), len(fit.coefficients.coefs)))
         errors = combination_errors(uncertainty, deviations, self.exog.T, self.noise is None)
         if self.noise is not None:
-            errors = errors.with_noise(fit.scale * self.noise**2)
-        if self.noise is not None and self.deviations is not None:
-            # The mean of the deviations is known only as well as their variance is.
-            of_groups = fit.scale * fit.posterior.own_variance(deviations)
-            errors = errors.plus(of_groups, min(uncertainty.prasad_rao.df))
+            # The error of the mean response is known as well as the spread of the groups' means is.
+            variance = fit.scale * (self.noise**2 + fit.posterior.own_variance(deviations))
+            df = min(uncertainty.prasad_rao.df, default=uncertainty.estimator.df_noise)
+            errors = errors.plus(variance, df)
         return errors.se, errors.df
 
     def correlations(self, uncertainty: Uncertainty, which: Ints) -> Floats:

@@ -11,7 +11,8 @@ import hierreg
 
 @pytest.mark.parametrize("typ", [2, 3])
 def test_without_groups_it_is_the_classical_table(data, typ):
-    reference = smf.wls("y ~ C(a, Sum) * C(b, Sum) * C(k, Sum) + x", data, weights=data["weight"]).fit()
+    formula = "y ~ C(a, Sum) * C(b, Sum) * C(k, Sum) + x"
+    reference = smf.wls(formula, data, weights=data["weight"]).fit()
     expected = anova_lm(reference, typ=typ).drop(["Intercept", "Residual"], errors="ignore")
     table = hierreg.ridge("y ~ a * b * C(k) + x", data, "weight").fit().anova(typ).tidy()
     assert_allclose(table[["statistic", "df_num", "p_value"]], expected[["F", "df", "PR(>F)"]])
