@@ -97,6 +97,7 @@ def fit_by_criterion(problem: Problem, criterion: Criterion) -> Fit:
         return fit_with_noise(problem, criterion)
     problem = reduce_problem(problem)
     space = make_space(problem.design, problem.sample.reduced, problem.specification)
+    checks.prepare_leaving_out(space.system, problem.specification, problem.method)
     with explaining_failures(problem):
         solved, search = search_and_solve(space, criterion)
         return make_fit(problem, solved, search)

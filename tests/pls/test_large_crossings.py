@@ -10,8 +10,9 @@ from scipy import sparse
 
 import hierreg
 from hierreg.criteria.leave_one_out import GeneralisedCV
+from hierreg.linear import checks
 from hierreg.linear.criteria import leave_row_out
-from hierreg.pls import assembly_tree, crossing, hierarchy
+from hierreg.pls import assembly_tree, crossing, hierarchy, iterative_covariance
 from hierreg.pls.active_set import newton_system
 from hierreg.pls.entries import Perturbation
 from hierreg.pls.large import Probing
@@ -231,3 +232,20 @@ def test_folds_that_lack_some_groups_give_the_dense_error():
             model = hierreg.ridge("y ~ x1 + x2 + (1 | a) + (x1 || b)", frame)
             values.append(model.fit(method="cv", cv=folds).search.optima[0])
     assert_allclose(*values, rtol=1e-7)
+
+
+def test_cross_validation_is_exact_or_refused_where_the_factors_fill_in(monkeypatch):
+    model = hierreg.ridge(TWO, data("ratings"))
+    expected = model.fit(method="loo")
+    for module in (crossing, checks):
+        monkeypatch.setattr(module, "QUICK_DENSE", 50)
+    monkeypatch.setattr(crossing, "_ALWAYS_DENSE", 50)
+    assert model.fit(method="loo").loo == expected.loo
+    for module in (crossing, checks, iterative_covariance):
+        monkeypatch.setattr(module, "MAX_DENSE", 100)
+    with pytest.raises(hierreg.LimitError, match="method='cv'"):
+        model.fit(method="gcv")
+    result = model.fit(method="cv", cv=5)
+    assert_allclose(result.loo, expected.loo, rtol=1e-3)
+    with pytest.raises(hierreg.LimitError, match="Refit without"):
+        result.group_dfbeta("b")
