@@ -7,6 +7,7 @@ Read `driver` first, which is a whole fit from top to bottom. Then, as they come
 - `checks` refuses models before the search, and `failures` explains a search that fails.
 - `criteria` builds the criteria that need rows, and `folds` the folds of cross-validation.
 - `given_variances` is an outer search over σ², for priors that are given as variances.
+- `absorbed` recovers the effects of the factors in `absorb=`.
 - `noise` is a package: correlated noise, and noise of several variances.
 - `combinations` is the table of the pairs of options that are refused.
 - `refit` fits a model again, for tests and intervals.

@@ -40,8 +40,11 @@ def check_ml(design: Design, specification: Specification, method: str) -> None:
         )
 
 
-def make_system(design: Design, reduced: Reduced, priors: Sequence[Prior]) -> System:
-    """The least-squares system of a design, which eliminates any absorbed effects."""
+def make_system(design: Design, reduced: Reduced, priors: Sequence[Prior] = ()) -> System:
+    """The least-squares system of a design, which eliminates any absorbed effects.
+
+    The factors' `priors` matter only for their flat directions; see `System`.
+    """
     varying = [factor.columns for factor in design.factors]
     if not design.absorbed:
         return System(reduced, design.n_exog, varying, priors)

@@ -12,6 +12,7 @@ import numpy as np
 
 from hierreg.arrays import Ints
 from hierreg.data.design import Design
+from hierreg.errors import DataError, listing
 from hierreg.pls import rank
 from hierreg.pls.hierarchy import find_parents
 from hierreg.pls.reduction import Reduced
@@ -28,13 +29,17 @@ def drop_spanned_deviations(
     """
     factors = list(design.factors)
     for k, factor in enumerate(factors):
-        if not factor.implicit:
-            continue
-        dropped = _spanned_terms(design, reduced, specification, k)
-        if design.absorbed and len(dropped | (more := _absorbed_terms(design, reduced, k))) < len(
-            factor.columns
-        ):
-            dropped |= more
+        dropped = _spanned_terms(design, reduced, specification, k) if factor.implicit else set()
+        if design.absorbed and (absorbed := _absorbed_terms(design, reduced, k)):
+            if factor.implicit and len(dropped | absorbed) < len(factor.columns):
+                dropped |= absorbed
+            elif lost := sorted(absorbed.intersection(specification.estimated_terms(k))):
+                raise DataError(
+                    f"The variance of {listing([design.names[factor.columns[j]] for j in lost])} "
+                    f"across {factor.name!r} cannot be estimated, because the absorbed effects "
+                    f"already give each group its own value. Let only slopes vary, as in "
+                    f"(0 + x | {factor.name}), or leave the factor out of absorb=."
+                )
         if dropped:
             kept = [j for j in range(len(factor.columns)) if j not in dropped]
             blocks = [tuple(kept.index(j) for j in block if j in kept) for block in factor.blocks]

@@ -88,6 +88,8 @@ def test_the_short_form_gives_no_deviation_to_what_is_absorbed():
     short = hierreg.ridge("y ~ x | firm", DATA, absorb="firm + year").fit()
     long = hierreg.ridge("y ~ x + (0 + x | firm)", DATA, absorb="firm + year").fit()
     pd.testing.assert_frame_equal(short.group_params, long.group_params)
+    with pytest.raises(hierreg.DataError, match=r"as in \(0 \+ x \| firm\)"):
+        hierreg.ridge("y ~ x + (x | firm)", DATA, absorb="firm + year").fit()
 
 
 def test_beside_unpenalised_slopes():

@@ -50,6 +50,9 @@ EXAMPLES = {
         "y ~ x + (1 | shop)", d[:72], panel=("shop", "week"), noise="ar1", noise_by="kind"
     ).fit(),
     "known_scale": lambda d: hierreg.ridge("y ~ x + (1 | shop)", d, weights="w").fit(scale=0.5),
+    "absorbed": lambda d: hierreg.ridge(
+        "y ~ x + region + (0 + x | shop)", d, absorb="shop + week"
+    ).fit(cov_type="cluster"),
     "lasso": lambda d: hierreg.lasso("y ~ x + z | shop", d).fit(),
 }
 
@@ -81,12 +84,15 @@ def fit_snapshot(res):
         tables |= {
             "conf_int": res.conf_int(),
             "prior_variances": res.prior_variances,
-            "intervals": res.get_prediction(new).summary_frame(),
             "statistics": [res.llf, res.aic, res.edf, res.scale, res.gcv, res.singular, res.nobs],
             "f_test": res.f_test(np.eye(len(res.params))).pvalue
             if res.cov_type == "nonrobust"
             else 0,
         }
+        if res.df_absorbed:
+            tables |= res.absorbed_effects | {"within": res.rsquared_within}
+        else:
+            tables["intervals"] = res.get_prediction(new).summary_frame()
         if res.model.endog_names.startswith("np.log"):
             tables["retransformed"] = res.get_prediction(new, retransform=True).summary_frame()
         tables |= {f"group_bse {name}": f.group_bse for name, f in res.factors.items()}

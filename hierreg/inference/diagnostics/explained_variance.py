@@ -29,7 +29,7 @@ def variance_parts(fit: Fit, purpose: str) -> Floats:
     the rows of the variance that its random effects give them. `purpose` names the caller in
     errors.
     """
-    refuse_absorbed(fit.design, purpose, "See `rsquared` and `rsquared_within`.")
+    refuse_absorbed(fit.design, purpose, "See `rsquared_within`.")
     if isinstance(fit.source, Loaded) and fit.source.variance_parts is not None:
         return fit.source.variance_parts
     system = fit.solved(purpose).unwhitened

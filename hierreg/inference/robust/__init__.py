@@ -8,5 +8,6 @@ covariance, which here is the fitted model's. Read in this order:
 - `adjustments` applies CR0 to CR3 to each cluster's residuals.
 - `cluster_products` supplies the products with V⁻¹ that those need, and sets the notation.
 - `cr2_elimination` eliminates the random effects within a cluster, for CR2's integral.
+- `absorbed` allows for absorbed effects that cut across the clusters.
 - `stacks` is linear algebra on many small matrices at once.
 """
