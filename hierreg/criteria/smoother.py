@@ -211,7 +211,7 @@ class Smoother:
         products = (z.T.tocsr() @ z) @ reach
         nested = self.local @ (self.local.T.tocsr() @ products)
         total_sandwich = crossed.total_sandwich(reach.T.tocsr() @ products)
-        sums = [np.zeros(prior.cov_factor.shape) for prior in self._priors]
+        sums: list[Floats] = [np.zeros(prior.cov_factor.shape) for prior in self._priors]
         for own, place, n in zip(sums[:-1], self.places, self._n_groups, strict=False):
             terms = [slice(first, first + n) for first in range(place.start, place.stop, n)]
             for (a, left), (b, right) in product(enumerate(terms), repeat=2):

@@ -11,8 +11,13 @@ Read the files in this order:
 1. `reduction` replaces the rows by an R factor per cell; `merging` joins two such reductions.
 2. `prior` holds a block's relative covariance factor, and `hierarchy` finds the nested factors.
 3. `system` holds what no finite penalty changes, and chooses the elimination.
-4. `elimination` is the protocol. `nested` implements it by QR. `dense` implements it for crossed
-   factors, with `crossed_rows`, `dense_cholesky`, `dense_products` and `crossed_covariance`.
+4. `elimination` is the protocol. `nested` implements it by QR. For crossed factors, `crossing`
+   chooses among three ways, which all start from `crossed_rows` and `schur` and end in a
+   `crossed_covariance`:
+
+   - `dense`, with `dense_cholesky` and `dense_products`;
+   - `large` with `sparse_covariance`, on `assembly_tree` and `sparse_cholesky`;
+   - `large` with `iterative_covariance`, on `conjugate_gradients` and `lanczos`.
 5. `solution` solves for β and reads off the BLUPs, the sums of squares and the log-determinant.
 6. `posterior` is the joint covariance of (β, δ), `edf` the effective degrees of freedom, and
    `estimability` says which linear combinations the data identify.

@@ -52,6 +52,9 @@ def _tridiagonalise(
 ) -> tuple[list[Floats], Floats]:
     """From (d, m) unit vectors, the k Lanczos vectors of each and its (m, k, k) projection of E."""
     basis, diagonal, links = [start], list[Floats](), list[Floats]()
+    length: Floats
+    pivot: Floats
+    residual: Floats
     pivot, residual = np.ones((2, start.shape[1]))
     for step in range(MAX_STEPS):
         following = times(basis[-1])

@@ -157,7 +157,7 @@ class SchurElimination(ABC):
     def flat_rank(self) -> int:
         """Count the flat deviations that are not redundant."""
         n_crossed = int((self.penalised[self.split :] == 0).sum())
-        return self._n_chain_flat + n_crossed - self._redundant.shape[1]
+        return self._n_chain_flat + n_crossed - len(self._redundant.T)
 
     @property
     def is_exact(self) -> bool:
@@ -214,7 +214,7 @@ class SchurProducts(ABC):
                 elimination.inverse_cov_factors, perturbations, elimination.priors, strict=True
             )
         ]
-        self.loadings = [
+        self.loadings: list[Floats] = [
             np.ascontiguousarray((from_u @ u).swapaxes(0, 1))
             for from_u, u in zip(self._from_u, fitted, strict=True)
         ]

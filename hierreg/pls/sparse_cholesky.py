@@ -95,7 +95,7 @@ class Fronts:
 
         def locate(fronts: Ints, columns: Ints) -> Ints:
             """The columns' positions in their fronts, where the boundary follows the pivots."""
-            return keys.searchsorted(fronts * d + columns) - firsts[fronts]
+            return np.asarray(keys.searchsorted(fronts * d + columns) - firsts[fronts])
 
         def place(fronts: Ints, rows: Ints, columns: Ints) -> Ints:
             """Where some positions in the fronts are in the workspace. The arguments broadcast."""
@@ -105,7 +105,7 @@ class Fronts:
             mirrored = starts[1, fronts] + (columns - n_pivots) * wide + rows
             last = starts[2, fronts] + (rows - n_pivots) * widths[1, fronts] - n_pivots
             row_starts = np.where(right, last, places + rows * wide)
-            return np.where(right & ~below, mirrored, row_starts + columns)
+            return np.asarray(np.where(right & ~below, mirrored, row_starts + columns))
 
         ranks = np.argsort(tree.order)
         pairs = ranks[rows], ranks[pattern.indices]
@@ -150,7 +150,7 @@ class Fronts:
     def find(self, rows: Ints, columns: Ints) -> Ints:
         """(n,): which of the pattern's entries some (n,) rows and columns are; -1 for none."""
         keys = rows.astype(np.int64) * self.pattern.shape[0] + columns
-        found = self._keys.searchsorted(keys)
+        found: Ints = self._keys.searchsorted(keys)
         found[self._keys[found] != keys] = -1
         return found
 
