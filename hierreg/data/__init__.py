@@ -7,6 +7,7 @@ This is the work of R's ``model.frame``. Nothing here knows about formulas. Read
   as codes into labels.
 - `usable_rows`: the one mask of the rows that have no missing value.
 - `labels`: group codes, combinations of grouping columns, and lookup of new rows' groups.
+- `panel` and `timeline`: a panel's units, and its times as consecutive periods.
 - `label_types`, `spelling` and `replication`: checks that refuse ambiguous data, such as numbers
   stored as text, one label in two spellings, or a continuous grouping column.
 - `distinct`: the distinct values of a column, merged over partitions.

@@ -15,6 +15,8 @@ Read in this order:
 - `model_matrix` and `contrasts`: from terms to model-matrix columns.
 - `encoder`: model matrices for prediction and for further training rows.
 - `weights_offset`: the per-row arguments beside the formula.
+- `panel_arguments`: `panel=` and `noise_by=`. `lag_calls` and `lags`: ``lag`` and ``diff``, as
+  columns that are added to the frame. `lagged_response`: forecasts that feed on each other.
 - `transforms` and `polynomials`: stateful transforms such as ``center`` and ``bs``.
   `transform_statistics` computes their states one partition at a time.
 

@@ -159,7 +159,10 @@ class Recursion:
         self._reach = _reach(self._lags)
         self._levels = self._given_levels()
         self._add_lags(lags, self._table, np.arange(self._table.size), self._levels)
-        self._forecast = np.isnan(self._levels)
+        # No row lags a unit's last one, so its level is not needed.
+        last = np.full(self._index.units.max(initial=0) + 1, np.iinfo(np.intp).min)
+        np.maximum.at(last, self._index.units, self._index.periods)
+        self._forecast = np.isnan(self._levels) & (self._index.periods < last[self._index.units])
         if self._lags:
             self._forecast &= self._lags[0].history.index.find(self._index) < 0
         self._run()
@@ -194,7 +197,7 @@ class Recursion:
         periods = self._index.periods
         order = np.argsort(periods, kind="stable")
         ordered = periods[order]
-        for period in np.unique(periods[self._forecast & (periods < periods.max(initial=0))]):
+        for period in np.unique(periods[self._forecast]):
             start, stop = np.searchsorted(ordered, [period - self._reach, period + 1])
             window = order[start:stop]
             due = np.flatnonzero(self._forecast[window] & (periods[window] == period))

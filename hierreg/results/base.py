@@ -217,6 +217,9 @@ class Results(ReadOnly, Generic[FactorT]):
     ) -> pd.Series:
         """Predict the response, with δᵢ for the groups that the fit has seen.
 
+        In a panel, later periods are forecasts: they carry on correlated noise, and a lagged
+        response that the rows lack is itself forecast.
+
         Parameters
         ----------
         data : DataFrame or array_like, optional
@@ -322,8 +325,8 @@ class Results(ReadOnly, Generic[FactorT]):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit to a file that `hierreg.load` opens, in this and every later release.
 
-        The file holds no pickle and no training rows. An existing file is replaced only once the
-        new one is complete.
+        The file holds no pickle, and of the training rows only what a panel's forecasts need. An
+        existing file is replaced only once the new one is complete.
 
         Parameters
         ----------

@@ -18,7 +18,6 @@ from hierreg.data.design import Rows
 from hierreg.errors import OptionError
 from hierreg.families.means import family_of, integrated_mean, new_group_variance
 from hierreg.inference.prediction.combinations import linear_predictor, predictions
-from hierreg.inference.prediction.forecast_rows import ForecastRows
 from hierreg.linear.fit import Fit
 from hierreg.optimize.parameters import BETA
 from hierreg.results.base import by_used_row
@@ -120,11 +119,6 @@ def _residuals(fit: Fit, rows: Rows) -> pd.Series:
 
 
 def _predict(fit: Fit, which: str, factors: Collection[int], rows: Rows) -> Floats:
-    if isinstance(rows, ForecastRows):
-        raise OptionError(
-            "With a family, forecasts reach only as far as the lagged responses are known. "
-            "Predict one period at a time."
-        )
     eta = predictions(fit.coefficients, rows)
     if which == "linear":
         return eta

@@ -3,6 +3,7 @@
 The modules are independent of each other.
 
 - `explained_variance`: the variances behind R² and the ICC, and the conditional AIC.
+- `autocorrelation`: that of the residuals within units.
 - `influence`: how the fixed effects change when a group is left out.
 - `singularity`: the rank of an estimated covariance, and which variances are zero.
 - `bias_variance`: the bias and the variance of predictions under a known truth.

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 # The mean of H over neighbouring rows is taken from at most this many pairs.
 _PAIRS_FOR_HAT = 1000
+# So many rows and units leave a standard error of about 0.003.
+_ENOUGH_ROWS, _ENOUGH_UNITS = 100_000, 200
 # Fewer pairs than this can be in order by chance.
 _FEW_PAIRS = 10
 
@@ -63,13 +65,15 @@ class Autocorrelation:
 def residual_autocorrelation(fit: Fit, rows: Rows, encoder: Encoder) -> Autocorrelation | None:
     """By the panel's time if that has an order, and else in the frame's order within groups.
 
-    Gives None if no row has a predecessor.
+    Gives None if no row has a predecessor, and for a family other than the normal.
     """
     if fit.generalised is not None:
         return None
-    assert rows.endog is not None
-    if not fit.scale:
+    has_units = rows.panel is not None or rows.codes or rows.absorbed
+    if not (fit.scale and has_units) or fit.design.family is not None:
         return None
+    rows = _enough_of(fit, rows, encoder)
+    assert rows.endog is not None
     residuals = rows.endog - linear_predictor(fit.coefficients, rows)
     if rows.weights is not None:
         residuals *= np.sqrt(rows.weights)
@@ -89,6 +93,19 @@ def residual_autocorrelation(fit: Fit, rows: Rows, encoder: Encoder) -> Autocorr
             se = np.sqrt(products @ products) / total
             found.append(Autocorrelation(float(value), float(se), within, by_time))
     return max(found, key=lambda each: abs(each.value), default=None)
+
+
+def _enough_of(fit: Fit, rows: Rows, encoder: Encoder) -> Rows:
+    """The rows of evenly spaced units of a large panel, to keep the summary quick."""
+    step = rows.columns.shape[1] // _ENOUGH_ROWS
+    if step < 2 or fit.noise is not None or fit.design.absorbed:
+        return rows
+    units, *others = series_of(fit, rows, encoder).values()
+    step = min(step, int(units.max()) // _ENOUGH_UNITS)
+    if others or step < 2:
+        return rows
+    is_chosen = np.arange(units.max() + 1) % step == 0
+    return rows.take(np.flatnonzero(is_chosen.take(units)))
 
 
 def _whitener(fit: Fit, rows: Rows) -> csr_array | None:

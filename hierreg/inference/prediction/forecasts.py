@@ -11,13 +11,14 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import fields, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from hierreg.arrays import Floats, Ints
 from hierreg.data.design import Rows
 from hierreg.data.frames import InputFrame
+from hierreg.errors import OptionError
 from hierreg.formula.encoder import Encoder
 from hierreg.inference.prediction.combinations import linear_predictor, predictions, row_deviations
 from hierreg.inference.prediction.forecast_rows import ForecastRows, new_group_columns
@@ -138,8 +139,15 @@ def _fill_lags(
     chosen = {"offset": options.get("offset"), "factors": options.get("factors", kept)}
     chosen["population"] = options.get("population", False)
     chosen["population"] = options.get("population", False)
-    predict = partial(predictions, coefficients)
+    predict = _refuse_family if encoder.design.family else partial(predictions, coefficients)
     return table, Recursion(encoder, table, predict, chosen, options.get("panel"))
+
+
+def _refuse_family(rows: Rows) -> NoReturn:
+    raise OptionError(
+        "With a family, forecasts reach only as far as the lagged responses are known. Predict "
+        "one period at a time."
+    )
 
 
 def _impulses(recursion: Recursion, rows: Rows) -> csr_array | None:

@@ -130,3 +130,12 @@ def test_retransformed_forecasts_count_all_the_noise_to_come():
     expected = (logs.se_obs**2 - 2 * logs.se_mean**2) / 2
     found = np.log(res.predict(FUTURE, retransform=True)) - logs.predicted_mean
     assert_allclose(found, expected, rtol=0.05)
+
+
+def test_a_family_forecasts_one_period_only():
+    res = fit("sales ~ np.log(lag(sales)) + x", family="gamma")
+    first = FUTURE[FUTURE["t"] == LAST + 1]
+    expected = res.params @ [np.ones(5), PAST.loc[PAST["t"] == LAST, "y"], first["x"]]
+    assert_allclose(res.get_prediction(first).predicted_mean, np.exp(expected))
+    with pytest.raises(hierreg.OptionError, match="one period at a time"):
+        res.predict(FUTURE)
