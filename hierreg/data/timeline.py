@@ -102,17 +102,17 @@ class Timeline:
         if len(times) == 0:
             return np.empty(0, np.intp)
         if self.unit in ("category", "label"):
-            periods = LabelLookup(self.times).find([(np.arange(len(times)), times)], self.name)
-            if (periods < 0).any():
+            found = LabelLookup(self.times).find([(np.arange(len(times)), times)], self.name)
+            if (found < 0).any():
                 raise DataError(
-                    f"{self.name} has the time {times[periods < 0].tolist()[0]!r}, which the "
+                    f"{self.name} has the time {times[found < 0].tolist()[0]!r}, which the "
                     "model does not know. To forecast, list the later times among the categories "
                     "of an ordered Categorical when you build the model."
                 )
-            return periods
+            return found
         values = self._comparable(times)
         exact = (_count(values, self.unit) - self.origin) / self.step
-        periods = np.rint(exact).astype(np.intp)
+        periods: Ints = np.rint(exact).astype(np.intp)
         off = np.abs(exact - periods) > (_ROUNDING if self.unit == "fraction" else 1e-9)
         if self.unit == "business day":
             off |= values.day_of_week > 4
