@@ -152,6 +152,8 @@ class Autoregressive(Correlation):
 
     def colour(self, vectors: Floats, transposed: bool = False) -> Floats:
         """L, or L', times (w, n) vectors."""
+        if not len(vectors):
+            return vectors  # SciPy's wrapper writes out of bounds if there is no right-hand side.
         order, coloured = self._links.order, np.empty_like(vectors)
         bands = np.array([1 / self._sd[order], np.roll((-self._r / self._sd)[order], -1)])
         right = vectors.take(order, axis=1).T

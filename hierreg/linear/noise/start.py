@@ -35,6 +35,11 @@ def noise_structure(encoder: Encoder, rows: Rows) -> Noise:
     counts, n_correlations = np.bincount(values, minlength=n_values)[None], 0
     if not counts.all():
         raise DataError("The rows lack a value of noise_by.")  # Only a resample can.
+    if n_values > 1 and np.median(counts) == 1:
+        raise DataError(
+            f"Most of the {n_values:,} values of noise_by have one row, which gives no variance. "
+            "Group them, as with pd.qcut, or give a variance that follows a number as weights."
+        )
     paired = np.zeros((0, 0), bool)
     if encoder.noise != "independent":
         assert rows.panel is not None

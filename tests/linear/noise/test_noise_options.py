@@ -138,6 +138,12 @@ def test_variance_shares_are_those_of_the_unwhitened_rows(data, res):
     assert_allclose(res.variance_shares, parts / parts.sum())
 
 
+def test_a_model_without_global_terms(data):
+    res = hierreg.ridge("y ~ 0 + (1 | unit)", data, **AR1, noise_by="arm").fit()
+    assert res.llf == pytest.approx(res.model.fit(method="ml").llf)
+    assert "rho" in str(res.summary())
+
+
 def test_refusals(data, res, tmp_path):
     def model(frame=data, **options):
         return hierreg.ridge(FORMULA, frame, **options)
@@ -156,6 +162,7 @@ def test_refusals(data, res, tmp_path):
         (lambda: model().fit(scale=1, cv=3), OptionError, "known scale"),
         (lambda: model(noise_by="arm").fit(scale=1), OptionError, "Leave scale out"),
         (lambda: model(**FREE, noise_by="time").fit(), OptionError, "adds nothing"),
+        (lambda: model(noise_by="x").fit(), DataError, "have one row"),
         (lambda: model(simulate(0, 5), **FREE).fit(), DataError, "more units"),
         (lambda: model(simulate(0, 3, 31), **FREE).fit(), LimitError, "31 times"),
         (lambda: model(panel=(rows, rows), noise="ar1").fit(), DataError, "one row"),
