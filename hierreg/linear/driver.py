@@ -99,6 +99,10 @@ def fit_by_criterion(problem: Problem, criterion: Criterion) -> Fit:
     space = make_space(problem.design, problem.sample.reduced, problem.specification)
     checks.prepare_leaving_out(space.system, problem.specification, problem.method)
     with explaining_failures(problem):
+        if problem.specification.known_scale is not None and (
+            pooled := _without_spread(space, criterion)
+        ):
+            return make_fit(problem, *pooled)
         solved, search = search_and_solve(space, criterion)
         return make_fit(problem, solved, search)
 
@@ -171,6 +175,21 @@ def search_and_solve(
         return Solved(space, criterion, [], space.solve([])), None
     optimum, search = minimise(space, criterion)
     return Solved(space, criterion, optimum.theta, optimum.solution), search
+
+
+def _without_spread(
+    space: ParameterSpace, criterion: Criterion
+) -> tuple[Solved, SearchRecord] | None:
+    """The optimum at zero variances, if σ² is known and β alone fits the rows exactly.
+
+    That is so when all studies of a meta-analysis agree. It is no error, since σ² is not estimated.
+    """
+    theta = [0 * cov_factor for cov_factor in typical_theta(space)]
+    if not theta or (solution := space.solve(theta)).penalised_rss > space.rounding_rss:
+        return None
+    space.rounding_rss = -math.inf
+    record = SearchRecord(True, 0.0, 0, (criterion.value(solution),), True, True)
+    return Solved(space, criterion, theta, solution), record
 
 
 def make_fit(problem: Problem, solved: Solved, search: SearchRecord | None) -> Fit:

@@ -191,7 +191,10 @@ class RidgeCore(Results[FactorResults]):
 
     @property
     def penalties(self) -> dict[str, Any]:
-        """The fit's priors as keywords for another fit: ``model.fit(**res.penalties)``."""
+        """The fit's priors as keywords for another fit: ``model.fit(**res.penalties)``.
+
+        A known `scale` is among them.
+        """
         fit, asked = self._fit, self._model.sample.encoder.design
         by_factor = {}
         for factor, fitted, prior in zip(
@@ -202,7 +205,9 @@ class RidgeCore(Results[FactorResults]):
             padded = Prior.from_lambdas(np.full(len(kept), np.inf))
             padded.cov_factor[np.ix_(kept, kept)], padded.flat[kept] = prior.cov_factor, prior.flat
             by_factor[factor.name] = Penalty(tuple(asked.varying_names(factor)), padded)
+        known_scale = fit.specification.known_scale
         return {
+            **({} if known_scale is None else {"scale": known_scale}),
             "lambda_beta": Penalty(tuple(asked.exog_names), fit.priors[BETA]),
             "lambda_delta": by_factor,
             "prior_mean": self._by_term(self._prior_means).to_dict(),

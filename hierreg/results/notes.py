@@ -159,8 +159,9 @@ def _on_search(fit: Fit) -> Iterator[str]:
             "more than a simpler structure."
         )
     if not search.identified:
+        whose = "prior" if fit.noise is None else "prior and noise"
         yield (
-            "The data do not determine all prior variances and correlations: other values fit "
+            f"The data do not determine all {whose} variances and correlations: other values fit "
             "equally well."
         )
 

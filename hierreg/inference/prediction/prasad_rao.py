@@ -79,7 +79,7 @@ class PrasadRao:
         solved = fit.solved("An interval for a group")
         space, local_coords = solved.space, LocalCoordinates(solved.space, solved.theta)
         derivatives = LikelihoodDerivatives(
-            solved.solution, local_coords.perturbations, restricted=True
+            solved.solution, local_coords.perturbations, True, fit.specification.known_scale
         )
         scores = solved.solution.scores(
             local_coords.perturbations[:BETA], solved.solution.targets[:, :1]

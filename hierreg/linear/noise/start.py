@@ -6,7 +6,7 @@ import numpy as np
 
 from hierreg.arrays import Floats, Ints
 from hierreg.data.design import Design, Rows
-from hierreg.errors import DataError, LimitError, OptionError
+from hierreg.errors import DataError, LimitError, OptionError, listing
 from hierreg.formula.encoder import Encoder
 from hierreg.linear.noise.correlation import Links, Visits
 from hierreg.linear.noise.covariance import Layout
@@ -14,6 +14,7 @@ from hierreg.linear.noise.lagged import LaggedRows
 from hierreg.linear.noise.parameters import Noise
 from hierreg.linear.noise.products import left_by_groups
 from hierreg.linear.noise.rows import NoiseRows, cutting_factors
+from hierreg.linear.sample import response_of
 from hierreg.optimize.parameters import BETA
 from hierreg.pls.hierarchy import QUICK_DENSE
 from hierreg.pls.prior import Prior
@@ -52,6 +53,7 @@ def noise_structure(encoder: Encoder, rows: Rows) -> Noise:
         if encoder.noise == "unstructured":
             periods, times = np.unique(rows.panel.periods, return_inverse=True)
             _check_times(len(periods), np.count_nonzero(sizes))
+            _check_spread(encoder, rows, periods, times)
             counts = np.bincount(times * n_values + values, minlength=len(periods) * n_values)
             counts = counts.reshape(len(periods), n_values)
             patterns = Visits(rows.panel, periods).patterns
@@ -83,6 +85,20 @@ def _check_times(n_times: int, n_units: int) -> None:
         raise DataError(
             f"Unstructured noise over {n_times} times needs more units than that, and there are "
             f"{n_units}. {advice}"
+        )
+
+
+def _check_spread(encoder: Encoder, rows: Rows, periods: Ints, times: Ints) -> None:
+    """Refuse a time at which the response is constant, as a change from baseline is at baseline."""
+    response, one_value = response_of(rows), np.zeros(len(periods))
+    one_value[times] = response
+    constant = np.bincount(times, response != one_value[times]) == 0
+    if constant.any() and encoder.panel is not None:
+        shown = listing(encoder.panel.timeline.labels(periods[constant]).tolist())
+        raise DataError(
+            f"The response has only one value at the time {shown}, so unstructured noise has no "
+            "variance there. Leave those rows out. For a change from baseline, the baseline value "
+            "belongs among the predictors."
         )
 
 

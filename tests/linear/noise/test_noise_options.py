@@ -163,6 +163,7 @@ def test_refusals(data, res, tmp_path):
         (lambda: model(noise_by="arm").fit(scale=1), OptionError, "Leave scale out"),
         (lambda: model(**FREE, noise_by="time").fit(), OptionError, "adds nothing"),
         (lambda: model(noise_by="x").fit(), DataError, "have one row"),
+        (lambda: model(data.eval("y = y * time"), **FREE).fit(), DataError, "at the time 0"),
         (lambda: model(simulate(0, 5), **FREE).fit(), DataError, "more units"),
         (lambda: model(simulate(0, 3, 31), **FREE).fit(), LimitError, "31 times"),
         (lambda: model(panel=(rows, rows), noise="ar1").fit(), DataError, "one row"),

@@ -107,3 +107,13 @@ def test_refusal_of_single_rows_leads_to_a_meta_analysis():
     with pytest.raises(hierreg.DataError, match=r"weights='1 / v' and call fit\(scale=1\)"):
         hierreg.ridge("yi ~ 1 + (1 | trial)", data).fit()
     assert hierreg.ridge("yi ~ 1 + (1 | trial)", data, weights="1 / v").fit(scale=1).converged
+
+
+def test_studies_that_all_agree_have_no_spread():
+    data = pd.DataFrame(META["bcg"]).assign(yi=0.5)
+    res = hierreg.ridge("yi ~ 1 + (1 | trial)", data, "1 / vi").fit(scale=1)
+    assert res.cov_delta.iloc[0, 0] == 0
+    assert_allclose([*res.params, *res.bse], [0.5, (1 / data["vi"]).sum() ** -0.5])
+    assert_allclose(res.model.fit(**res.penalties).bse, res.bse)
+    assert res.group_intervals().notna().all(axis=None)
+    assert "(known)" in str(res.summary())
