@@ -98,7 +98,7 @@ class Point(Protocol):
 
     @property
     def has_exact_hessian(self) -> bool:
-        """Whether `hessian` is good enough for standard errors."""
+        """Whether `hessian` leaves nothing out."""
 
     def gradient(self, changes: Changes) -> Floats:
         """(m + k,)."""

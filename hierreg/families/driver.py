@@ -25,7 +25,7 @@ from hierreg.families.objective import MarginalLikelihood
 from hierreg.families.optimum import Optimum, find_optimum, has_independent_groups, integrates
 from hierreg.families.separation import check_varies
 from hierreg.families.working import WorkingRows
-from hierreg.linear import checks
+from hierreg.linear import checks, combinations
 from hierreg.linear.driver import make_space
 from hierreg.linear.failures import explaining_failures
 from hierreg.linear.fit import Coefficients, Fit, Solved
@@ -64,8 +64,9 @@ def make_problem(sample: Sample, options: FitOptions) -> Problem:
     design = sample.encoder.design
     assert design.family is not None
     specification = specify(design, options.priors)
-    if options.method != "ml" or options.cv is not None:
-        raise OptionError("A family is fitted by maximum likelihood. Leave method and cv out.")
+    if options.method != "ml":
+        other = combinations.REML if options.method == "reml" else combinations.PREDICTION_ERROR
+        combinations.check_combination(sample.encoder, [other])
     if design.family.name != "gamma":
         if options.scale is not None and checks.read_scale(options.scale) != 1:
             raise OptionError(
@@ -155,8 +156,7 @@ def make_fit(problem: Problem, rows: WorkingRows, optimum: Optimum) -> Fit:
     """Solve the normal model on the final working rows, and collect the results."""
     at, specification = optimum.at, problem.specification
     family, point = at.family, at.point
-    loss, score, weight = rows.terms(family, point.eta)
-    system = rows.system(*rows.working(point.eta, score, weight))
+    system, deviance = rows.system_at(family, point.eta), rows.deviance(family, point.eta)
     components = specification.components
     space = ParameterSpace(system, specification.given, components, specification.prior_mean)
     solution = Solution(system, space.flat, at.priors[BETA], at.priors[:BETA])
@@ -168,10 +168,6 @@ def make_fit(problem: Problem, rows: WorkingRows, optimum: Optimum) -> Fit:
     if cast(MarginalLikelihood, optimum.end.objective).approximation.coordinates is not None:
         # Like the normal model's, the likelihood is integrated over β's penalised directions.
         value += 2 * float(np.log(np.abs(solution.factor.diagonal()[: solution.n_penalised])).sum())
-    offset = family.loss_offset(rows.y)
-    deviance = 2 * float(
-        loss.sum() + (offset.sum() if rows.weights is None else offset @ rows.weights)
-    )
     n_parameters = system.reduced.nobs - solution.n_free(True) + family.estimates_dispersion
     n_parameters += sum(c.size * (c.size + 1) // 2 for c in components)
     criterion = KnownScale(family.scale, restricted=False)
@@ -181,7 +177,7 @@ def make_fit(problem: Problem, rows: WorkingRows, optimum: Optimum) -> Fit:
         priors=tuple(at.priors),
         method="ml",
         search=_search_record(optimum, bool(components)),
-        rss=max(deviance, 0.0),
+        rss=deviance,
         scale=family.scale,
         llf=-value / 2,
         n_parameters=n_parameters,
@@ -215,7 +211,8 @@ def _with_errors(rows: WorkingRows, optimum: Optimum, solution: Solution) -> Gen
     # Each row is an independent error of all parameters. Flat directions change no estimate.
     errors = np.zeros((0, m + len(end.scalars)))
     if errors.shape[1]:
-        curvatures, vectors = np.linalg.eigh(end.hessian(exact=coordinates is not None) / 2)
+        exact = coordinates is not None and not optimum.has_accurate_hessian()
+        curvatures, vectors = np.linalg.eigh(end.hessian(exact) / 2)
         informed = curvatures > 1e-9 * curvatures.max(initial=1)
         errors = (vectors[:, informed] / np.sqrt(curvatures[informed])).T
     covariance = family.scale * np.eye(k)

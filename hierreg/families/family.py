@@ -64,7 +64,7 @@ class Family(ABC):
     def terms(self, eta: Floats, y: Floats, weights: Floats | None, order: int) -> list[Floats]:
         """The loss, r, w, w′ and w″ of each row, at least up to the derivative `order` (2 to 4).
 
-        `eta` is (..., n). The loss leaves out `loss_offset`. The caller must not change the arrays.
+        `eta` is (..., n). The loss leaves out a constant. The caller must not change the arrays.
         """
         with np.errstate(all="ignore"):
             terms = self._terms(np.minimum(eta, _MAX_ETA), y, order)[: order + 1]
@@ -77,6 +77,11 @@ class Family(ABC):
     def loss_offset(self, y: Floats) -> Floats:
         """(n,): what to add to the loss in `terms`, to make it half the unit deviance."""
         return np.zeros(len(y))
+
+    def deviance_offset(self, y: Floats, weights: Floats | None) -> float:
+        """What to add to twice the summed loss, to make it the deviance."""
+        values, counts = _tally(y, weights)
+        return 2 * float(counts @ self.loss_offset(values))
 
     @abstractmethod
     def constant(self, y: Floats, weights: Floats | None) -> float:

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 # Up to this `System.trace_cost`, the exact traces of the Hessian cost about what a solve does.
-_CHEAP_TRACES = 100_000
+_CHEAP_TRACES = 1_000_000
 
 
 class Laplace:

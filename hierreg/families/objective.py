@@ -115,7 +115,7 @@ class Likelihood:
         if isinstance(self.point, LaplacePoint):
             return self.point.mode.solution
         rows, eta = self._objective.rows, self.point.eta
-        system = rows.system(*rows.working(eta, *rows.terms(self.family, eta)[1:]))
+        system = rows.system_at(self.family, eta)
         flat = self._objective.space.on_rows(system).flat
         return Solution(system, flat, self.priors[BETA], self.priors[:BETA])
 
@@ -153,6 +153,21 @@ class Likelihood:
         hessian, m = self.point.hessian(changes).copy(), len(changes)
         hessian[m:, m:] += 2 * self._u_directions.T @ self._u_directions
         return hessian
+
+    def confirms_hessian(self, perturbations: Sequence[Perturbation]) -> bool:
+        """Whether one short step in all of β changes the gradient as `hessian` says, within 1%.
+
+        That costs one evaluation, where differences cost one for each parameter.
+        """
+        derivatives = self.derivatives(perturbations)
+        m, k = len(derivatives.changes), self._objective.n_beta
+        hessian = derivatives.full_hessian(exact=False)[: m + k, : m + k]
+        sizes = np.sqrt(np.maximum(np.abs(hessian.diagonal()), 1e-12))
+        # β's coordinates are nearly uncorrelated, so each moves by about 0.02 standard errors.
+        step = 0.03 * np.random.default_rng(0).choice([-1, 1], k) / sizes[m:]
+        change = self.moved(self.priors, step).gradient(derivatives.changes)
+        change -= derivatives.full_gradient[: m + k] + hessian[:, m:] @ step
+        return bool(np.linalg.norm(change / sizes) < 0.01 * 0.03)
 
     def hessian_by_differences(self, changes: Changes) -> Floats:
         """(m + k, m + k): by forward differences of the gradient."""

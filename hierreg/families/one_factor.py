@@ -18,7 +18,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hierreg.arrays import Floats, Ints
+from hierreg.arrays import Floats, Ints, allocate
 from hierreg.families.changes import Changes, Coordinates, Point, weight_terms
 from hierreg.families.family import Family
 from hierreg.families.group_sums import SortedRows, Sums
@@ -83,16 +83,24 @@ class GroupedRows:
         (codes,), columns = rows.codes, rows.design.factors[0].columns
         order = None if (codes[1:] >= codes[:-1]).all() else stable_order(codes).astype(np.intp)
         error = float(np.sqrt(rows.n_groups[0]) / system.reduced.norms[0])
-        whitener = np.ones((1, 1))
-        if columns != (rows.design.intercept,):
-            whitener = system.whiteners[0] * error
-        ordered = rows if order is None else rows.take(order)
-        varying = np.broadcast_to(1.0, (1, len(codes)))
-        if columns != (rows.design.intercept,):
-            varying = ordered.combine(columns, invert_triangular(whitener))
-        exog = ordered.combine(range(len(coordinates.origin)), coordinates.directions)
-        origin, sizes = ordered.fixed_part(coordinates.origin), np.bincount(codes)
-        in_order = SortedRows(varying, exog, origin, ordered.y, ordered.weights, sizes)
+        only_ones = columns == (rows.design.intercept,)
+        whitener = np.ones((1, 1)) if only_ones else system.whiteners[0] * error
+        (p, k), q = coordinates.directions.shape, 0 if only_ones else len(columns)
+        weights = np.zeros((len(rows.design.names), 1 + k + q))
+        weights[:p, 0], weights[:p, 1 : 1 + k] = coordinates.origin, coordinates.directions
+        if q:
+            weights[list(columns), 1 + k :] = invert_triangular(whitener)
+        combined = rows.combine_in_order(weights, order)
+        y, own_weights, offset = (
+            values if values is None or order is None else values.take(order)
+            for values in (rows.y, rows.weights, rows.rows.offset)
+        )
+        assert y is not None
+        if offset is not None:
+            combined[0] += offset
+        varying = combined[1 + k :] if q else np.broadcast_to(1.0, (1, len(y)))
+        exog, sizes = combined[1 : 1 + k], system.reduced.counts
+        in_order = SortedRows(varying, exog, combined[0], y, own_weights, sizes)
         return cls(in_order, whitener, error, order)
 
 
@@ -215,7 +223,8 @@ class GroupModes:
         """(n,): the linear predictor, in the order of the model's rows."""
         eta = self.rows.sorted.eta(self.b, self.modes)
         if self.rows.order is not None:
-            eta[self.rows.order] = eta.copy()
+            in_order, eta = eta, allocate(len(eta))
+            eta[self.rows.order] = in_order
         return eta
 
     @cached_property

@@ -40,6 +40,8 @@ _SAME_DEVIANCE = 1e-3
 _SAME_ESTIMATES = 0.02
 # Large data start from the fit to a sample of their groups, with about so many rows and groups.
 _SAMPLE_ROWS, _SAMPLE_GROUPS = 20_000, 250
+# From Laplace's optimum, a search that needs more steps than this is heading for infinity.
+_MAX_FURTHER_STEPS = 30
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,8 @@ class Optimum:
         What the last search with several starting points reached from each.
     n_points, settled
         As in `Generalised`.
+    enough_points : bool
+        Whether more points are known to change nothing.
     """
 
     end: Iterate
@@ -89,11 +93,18 @@ class Optimum:
     optima: tuple[float, ...] = ()
     n_points: int | None = None
     settled: bool = True
+    enough_points: bool = False
 
     @property
     def at(self) -> Likelihood:
         """The objective at the end."""
         return cast(Likelihood, self.end.evaluation)
+
+    def has_accurate_hessian(self) -> bool:
+        """Whether the approximation's own Hessian will do for standard errors."""
+        if self.at.point.has_exact_hessian or self.enough_points:
+            return True
+        return self.n_points == 1 and self.at.confirms_hessian(self.end.local_coords.perturbations)
 
 
 def integrates(specification: Specification) -> bool:
@@ -160,13 +171,14 @@ def _integrate(
 ) -> Optimum:
     """Minimise Laplace's approximation, and go on from there with more points."""
     if start.n_points is not None:
-        objective = _with_points(objective, start.n_points, accurate=True)
-        return replace(_minimise(Iterate(objective, start.theta)), n_points=start.n_points)
+        objective = _with_points(objective, start.n_points)
+        optimum = _minimise(Iterate(objective, start.theta))
+        return replace(optimum, n_points=start.n_points, enough_points=True)
     optimum = replace(_minimise(Iterate(objective, start.theta)), n_points=1)
     if n_points == 1 or not isinstance(objective.approximation, OneFactor):
         return optimum
     if n_points is not None:
-        return _go_on(optimum, _at_points(optimum.end, n_points, accurate=False), n_points)
+        return _go_on(optimum, _at_points(optimum.end, n_points), n_points)
     n_groups, q = objective.rows.n_groups[0], len(objective.rows.design.factors[0].columns)
     if q not in POINTS:
         return optimum
@@ -176,24 +188,23 @@ def _integrate(
         finer = _at_points(current, more)
         if _agree(current, finer, n_groups, multiple):
             optimum = _go_on(optimum, current, points)
-            # The estimates may have moved to where more points are needed.
+            if not _has_moved(current, optimum.end):
+                return replace(optimum, enough_points=True)
             finer = _at_points(optimum.end, more)
             if _agree(optimum.end, finer, n_groups, multiple):
-                return optimum
+                return replace(optimum, enough_points=True)
         points, current = more, finer
     return replace(_go_on(optimum, current, points), settled=False)
 
 
-def _with_points(
-    objective: MarginalLikelihood, n_points: int, accurate: bool
-) -> MarginalLikelihood:
-    rule = Quadrature(cast(OneFactor, objective.approximation), n_points, accurate)
+def _with_points(objective: MarginalLikelihood, n_points: int) -> MarginalLikelihood:
+    rule = Quadrature(cast(OneFactor, objective.approximation), n_points)
     return objective.by(rule)
 
 
-def _at_points(at: Iterate, n_points: int, accurate: bool = True) -> Iterate:
+def _at_points(at: Iterate, n_points: int) -> Iterate:
     """The same parameters under a quadrature rule."""
-    objective = _with_points(cast(MarginalLikelihood, at.objective), n_points, accurate)
+    objective = _with_points(cast(MarginalLikelihood, at.objective), n_points)
     evaluation = objective.evaluate(at.theta, at.scalars, at.evaluation)
     return Iterate(objective, at.theta, at.scalars, evaluation)
 
@@ -208,11 +219,17 @@ def _agree(coarse: Iterate, fine: Iterate, n_groups: int, multiple: float) -> bo
     return bool(multiple * squared_errors < _SAME_ESTIMATES**2)
 
 
+def _has_moved(first: Iterate, last: Iterate) -> bool:
+    """Whether some standard deviation has changed enough that more points may be needed."""
+    change = first.local_coords.arcsinh_sds - last.local_coords.arcsinh_sds
+    return bool(np.abs(change).max(initial=0) > 0.02)
+
+
 def _go_on(optimum: Optimum, first: Iterate, n_points: int) -> Optimum:
     """Descend again, under a better approximation."""
     if not optimum.descents:
         return replace(optimum, end=first, n_points=n_points)
-    descent = descend(first)
+    descent = descend(first, _MAX_FURTHER_STEPS)
     n_steps = optimum.n_steps + descent.n_steps
     optima = tuple(value - min(optimum.optima) + descent.end.value for value in optimum.optima)
     return Optimum(descent.end, [descent], n_steps, optima, n_points)

@@ -34,21 +34,18 @@ def _grid(n_points: int, q: int) -> tuple[Floats, Floats]:
 
 
 class Quadrature(OneFactor):
-    """The `Approximation` with `n_points` for each varying term.
-
-    `accurate` says that more points would change nothing, so that Louis's Hessian is exact.
-    """
+    """The `Approximation` with `n_points` for each varying term."""
 
     # The derivatives in Ψ are differences that are divided by the square of this.
     floor = 1e-3
 
-    def __init__(self, model: OneFactor, n_points: int, accurate: bool) -> None:
+    def __init__(self, model: OneFactor, n_points: int) -> None:
         super().__init__(model.rows, model.coordinates, model.start)
-        self.n_points, self.accurate = n_points, accurate
+        self.n_points = n_points
 
     def at(self, family: Family, priors: Sequence[Prior], b: Floats, near: Point | None) -> Point:
         """Find the groups' modes, and sum over the grids around them."""
-        return Grids(GroupModes(self, family, priors[0], b, near), self.n_points, self.accurate)
+        return Grids(GroupModes(self, family, priors[0], b, near), self.n_points)
 
 
 class Grids:
@@ -58,8 +55,10 @@ class Grids:
     constants, they are -uu'/φ for the covariance of u, in q(q + 1)/2 entries, and -2X'r/φ for β.
     """
 
-    def __init__(self, laplace: GroupModes, n_points: int, accurate: bool) -> None:
-        self.laplace, self.beta, self.has_exact_hessian = laplace, laplace.beta, accurate
+    has_exact_hessian = False
+
+    def __init__(self, laplace: GroupModes, n_points: int) -> None:
+        self.laplace, self.beta = laplace, laplace.beta
         rows, (q, n_groups) = laplace.rows.sorted, laplace.u.shape
         self._nodes, self._log_weights = _grid(n_points, q)
         self._pairs = np.tril_indices(q)

@@ -2,28 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import product
-from typing import Any
 
 import numpy as np
 
-from hierreg.arrays import Floats, Ints
+from hierreg.arrays import Floats, Ints, allocate
 from hierreg.data.design import Design, Rows
 from hierreg.errors import DataError
 from hierreg.families.family import Family
 from hierreg.linear.absorbed import make_system
 from hierreg.linear.sample import absorbed_dummies, reduce_training_rows, varying_columns
 from hierreg.pls.hierarchy import find_cells
-from hierreg.pls.kernels import invert_triangular, segment_sum
+from hierreg.pls.kernels import CACHE_SIZE, invert_triangular, pieces, segment_sum
 from hierreg.pls.prior import Prior
 from hierreg.pls.reduction import choose_base, reduce_rows
 from hierreg.pls.system import System
 
 # The linear predictor that stands for a mean at an end of the response's range.
 _CERTAIN = 40.0
+_ROWS = CACHE_SIZE // 4
+
+
+def _working(eta: Floats, score: Floats, weight: Floats) -> tuple[Floats, Floats]:
+    # A row that is fitted very badly has almost no weight, and its working response would swamp the
+    # others' digits. Raising its weight changes a Newton step a little, and the mode not at all.
+    weight = np.maximum(weight, 1e-9 * np.abs(score) + 1e-60)
+    return eta + score / weight, weight
 
 
 class WorkingRows:
@@ -41,31 +48,25 @@ class WorkingRows:
     def __init__(self, design: Design, rows: Rows) -> None:
         assert rows.endog is not None
         self.design, self.rows, self.y, self.weights = design, rows, rows.endog, rows.weights
-        self.offset = np.zeros(len(self.y)) if rows.offset is None else rows.offset
+        zeros = np.broadcast_to(0.0, len(self.y))
+        self.offset = zeros if rows.offset is None else rows.offset
         self.codes, self.n_groups = rows.codes, tuple(len(f.labels) for f in design.factors)
         self.certain: Floats | None = None
         self._dummies = absorbed_dummies(design, rows)
         # A working response has wild values of little weight, so it is not centred at its mean.
-        zeros = np.broadcast_to(0.0, len(self.y))
         self.base = choose_base(rows.columns, zeros, varying_columns(design), design.intercept)
 
-    def take(self, positions: Ints) -> WorkingRows:
-        """Some rows, or all in another order, of a model without absorbed factors."""
-        rows = self.rows
-
-        def pick(values: Any) -> Any:
-            return None if values is None else values.take(positions, axis=-1)
-
-        names = "columns", "endog", "weights", "offset"
-        picked = {name: pick(getattr(rows, name)) for name in names}
-        return WorkingRows(self.design, replace(rows, codes=(*map(pick, rows.codes),), **picked))
-
     def every_nth_group(self, stride: int) -> WorkingRows:
-        """The rows of evenly spaced groups, for a model with one factor."""
+        """The rows of evenly spaced groups, for a model with one factor and none absorbed."""
         (factor,), chosen = self.design.factors, np.arange(self.n_groups[0]) % stride == 0
-        rows = self.take(np.flatnonzero(chosen.take(self.codes[0]))).rows
+        positions = np.flatnonzero(chosen.take(self.codes[0]))
+        parts = {
+            name: getattr(self.rows, name) for name in ("columns", "endog", "weights", "offset")
+        }
+        picked = {k: v.take(positions, axis=-1) for k, v in parts.items() if v is not None}
+        rows = replace(self.rows, codes=(self.codes[0][positions] // stride,), **picked)
         design = replace(self.design, factors=(replace(factor, labels=factor.labels[::stride]),))
-        return WorkingRows(design, replace(rows, codes=(rows.codes[0] // stride,)))
+        return WorkingRows(design, rows)
 
     def find_certain(self, family: Family, priors: Sequence[Prior]) -> None:
         """Find the groups with a free intercept and only zeros, or only successes.
@@ -94,25 +95,41 @@ class WorkingRows:
         self.certain = certain if n_found else None
 
     def working(self, eta: Floats, score: Floats, weight: Floats) -> tuple[Floats, Floats]:
-        """The (n,) working response η + r/w, and the weights w that go with it.
+        """The (n,) working response η + r/w, and the weights w that go with it."""
+        return self._holding_certain(eta, *_working(eta, score, weight))
 
-        A row that is fitted very badly has almost no weight, and its working response would swamp
-        the others' digits. Raising its weight changes a Newton step a little, and the mode not at
-        all.
-        """
-        weight = np.maximum(weight, 1e-9 * np.abs(score) + 1e-60)
-        response = eta + score / weight
+    def _holding_certain(
+        self, eta: Floats, response: Floats, weight: Floats
+    ) -> tuple[Floats, Floats]:
         if self.certain is not None:
             held = self.certain != 0
             response[held], weight[held] = eta[held], 1e-6 * np.median(weight[~held])
         return response, weight
+
+    def _by_piece(self, family: Family, eta: Floats) -> Iterator[tuple[slice, list[Floats]]]:
+        """`terms` in pieces that fit the cache."""
+        for rows in pieces(len(eta), _ROWS):
+            weights = None if self.weights is None else self.weights[rows]
+            yield rows, family.terms(eta[rows], self.y[rows], weights, 2)
+
+    def system_at(self, family: Family, eta: Floats) -> System:
+        """The working rows at an (n,) linear predictor."""
+        response, weight = allocate(2, len(eta))
+        for rows, (_, score, own) in self._by_piece(family, eta):
+            response[rows], weight[rows] = _working(eta[rows], score, own)
+        return self.system(*self._holding_certain(eta, response, weight))
 
     def first_system(self, family: Family) -> System:
         """The working rows where each mean is close to its own response."""
         eta = family.link(family.initial_mean(self.y, self.weights))
         if self.certain is not None:
             eta = np.where(self.certain, _CERTAIN * self.certain, eta)
-        return self.system(*self.working(eta, *self.terms(family, eta)[1:]))
+        return self.system_at(family, eta)
+
+    def deviance(self, family: Family, eta: Floats) -> float:
+        """The residual deviance at an (n,) linear predictor."""
+        total = 2 * sum(terms[0].sum() for _, terms in self._by_piece(family, eta))
+        return max(float(total) + family.deviance_offset(self.y, self.weights), 0.0)
 
     def terms(self, family: Family, eta: Floats, order: int = 2) -> list[Floats]:
         """`Family.terms` for these rows."""
@@ -147,6 +164,23 @@ class WorkingRows:
         They are formed from centred columns, so that a far-off origin costs no digits row by row.
         """
         return np.asarray((self.base.to_user[:-1, list(columns)] @ weights).T @ self._centred)
+
+    def combine_in_order(self, weights: Floats, order: Ints | None) -> Floats:
+        """(m, n): as `combine`, for (all columns, m) weights, with the rows in some `order`.
+
+        It makes no other array of that length.
+        """
+        combined, base = allocate(weights.shape[1], len(self.y)), self.base
+        weights = (base.to_user[:-1, :-1] @ weights).T
+        for rows in pieces(len(self.y), _ROWS):
+            columns = self.rows.columns[:, rows]
+            centred = base.fill(columns, self.offset[rows], None)[:-1]
+            np.matmul(weights, centred, out=combined[:, rows])
+        if order is not None:
+            scratch = allocate(len(order))
+            for values in combined:
+                values[:] = values.take(order, mode="clip", out=scratch)
+        return combined
 
     def fixed_part(self, beta: Floats) -> Floats:
         """(n,): Xβ plus the offset."""

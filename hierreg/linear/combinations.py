@@ -20,6 +20,9 @@ PATH = "a path"
 BIAS_VARIANCE = "bias_variance"
 SAVED_MODEL = "model.save, which keeps no rows"
 ABSORB = "absorb="
+FAMILY = "A family"
+REML = "method='reml'"
+UPDATE = "model.update"
 _AS_FACTOR = "Write the factor as (1 | firm), and fit with lambda_delta={'firm': 0}."
 
 # Each pair, with what to do instead.
@@ -42,6 +45,14 @@ REFUSED: dict[tuple[str, str], str] = {
     (ABSORB, BIAS_VARIANCE): "Write the factors as terms of the formula, as in C(year).",
     (ABSORB, SAVED_MODEL): "Save a fit with res.save(path).",
     (ABSORB, PATH): "Call fit with each penalty.",
+    (FAMILY, NOISE): "Let the intercept and a time trend vary by unit, as in (1 + year | state).",
+    (FAMILY, REML): "Leave method out: a family is fitted by maximum likelihood.",
+    (FAMILY, PREDICTION_ERROR): "Leave method and cv out, for maximum likelihood.",
+    (FAMILY, LASSO): "Use hierreg.ridge, with lambda_beta='auto' to shrink the coefficients.",
+    (FAMILY, PATH): "Call fit with each penalty.",
+    (FAMILY, BIAS_VARIANCE): "Call fit with each penalty, and compare predictions on other rows.",
+    (FAMILY, UPDATE): "Each fit weights the rows anew, so build the model on all of them.",
+    (FAMILY, SAVED_MODEL): "Each fit weights the rows anew, so keep the data.",
 }
 
 
@@ -52,6 +63,7 @@ def options_of(encoder: Encoder) -> list[str]:
         CORRELATED_NOISE: encoder.noise != "independent",
         LAGGED_RESPONSE: bool(lagged_columns(encoder)),
         NOISE: encoder.has_noise_structure,
+        FAMILY: encoder.design.family is not None,
         ABSORB: bool(encoder.design.absorbed),
         UNEQUAL_NOISE: encoder.noise_by is not None or encoder.noise == "unstructured",
     }

@@ -49,12 +49,6 @@ def _read_family(family: Any) -> FamilyChoice | None:
     return read_family(family)
 
 
-def refuse_family(encoder: Encoder, purpose: str) -> None:
-    """Raise an error if the model has a family."""
-    if encoder.design.family is not None:
-        raise OptionError(f"{purpose} is not offered with a family.")
-
-
 def _read_only(values: Floats) -> Floats:
     view = values.view()
     view.flags.writeable = False
@@ -174,7 +168,7 @@ class GroupedModel:
         >>> model.update(data[data["year"] >= 1950]).fit().nobs
         220.0
         """
-        refuse_family(self.sample.encoder, "A model without its rows")
+        combinations.check_combination(self.sample.encoder, [combinations.UPDATE])
         refuse_absorbed(self.sample.encoder.design, "update", "Build the model on all the rows.")
         encoder, old = self.sample.encoder, batch_of(self.sample)
         if encoder.panel or encoder.noise_by:
@@ -216,7 +210,6 @@ class GroupedModel:
         ----------
         path : str or path-like
         """
-        refuse_family(self.sample.encoder, "A model without its rows")
         combinations.check_combination(self.sample.encoder, [combinations.SAVED_MODEL])
         files.write(path, files.SavedModel(self.sample, self._is_lasso))
 
@@ -227,8 +220,6 @@ class GroupedModel:
         if noise == "ar1" and encoder.panel:
             encoder.panel.timeline.require_order("AR(1) noise")
         combinations.check_combination(encoder, [combinations.LASSO] if cls._is_lasso else [])
-        if cls._is_lasso or encoder.has_noise_structure:
-            refuse_family(encoder, "The lasso, or a noise structure,")
         return MemorySample(encoder, rows)
 
     @classmethod

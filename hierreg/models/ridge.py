@@ -16,7 +16,7 @@ from hierreg.linear.fit import Fit
 from hierreg.linear.path import fit_ridge_path
 from hierreg.linear.path_grid import read_over
 from hierreg.linear.problem import FitOptions
-from hierreg.models.base import GroupedModel, refuse_family
+from hierreg.models.base import GroupedModel
 from hierreg.priors import PriorOptions
 from hierreg.results.path import PenaltyPath, label_path
 from hierreg.results.ridge import HierarchicalRidgeResults
@@ -207,7 +207,6 @@ class HierarchicalRidge(GroupedModel):
         PenaltyPath
         """
         design = self.sample.encoder.design
-        refuse_family(self.sample.encoder, "A path")
         if over is None:
             over = "lambda_delta" if design.factors else "lambda_beta"
         over = read_over(design, over)

@@ -172,7 +172,11 @@ def main():
     for name in options.workloads:
         frame = WORKLOADS[name].load()
         default = ["default"] * (WORKLOADS[name].formula.count("|") == 1)
-        for package in ["hierreg", *default, *(PEERS[name] if options.peers is None else options.peers)]:
+        for package in [
+            "hierreg",
+            *default,
+            *(PEERS[name] if options.peers is None else options.peers),
+        ]:
             with tempfile.TemporaryDirectory() as folder:
                 found = measure(package, name, frame, Path(folder), options.timeout)
             if package == "hierreg":

@@ -18,7 +18,7 @@ import statsmodels.api as sm
 
 import hierreg
 from hierreg.families import driver
-from hierreg.optimize.newton import Iterate, descend
+from hierreg.optimize.newton import descend
 from tests.families.oracle import MEANS
 
 N_STARTS = 4
@@ -79,7 +79,9 @@ def fit_with_optimum(model, options):
 def best_of_random_starts(end, rng):
     best = end.value
     for _ in range(N_STARTS):
-        scales = (np.linalg.norm(t) * rng.choice([0.1, 1, 3]) + rng.choice([0.1, 3]) for t in end.theta)
+        scales = (
+            np.linalg.norm(t) * rng.choice([0.1, 1, 3]) + rng.choice([0.1, 3]) for t in end.theta
+        )
         theta = [s * rng.normal(size=t.shape) for s, t in zip(scales, end.theta, strict=True)]
         scalars = end.scalars.copy()
         if end.evaluation.family.estimates_dispersion:
