@@ -27,17 +27,21 @@ _MOST_LABELS = 1000
 
 
 class Extent(NamedTuple):
-    """How many values a numeric column has, with their mean and range."""
+    """A numeric column's size, mean and range, and whether it takes only the range's two ends."""
 
     size: int
     mean: float
     low: float
     high: float
+    is_binary: bool
 
     @classmethod
     def of(cls, values: Floats) -> Extent:
         """Describe (n,) finite values, where n > 0."""
-        return cls(len(values), float(values.mean()), float(values.min()), float(values.max()))
+        low, high = float(values.min()), float(values.max())
+        # The first few values settle it for most columns.
+        is_binary = all(((part == low) | (part == high)).all() for part in (values[:64], values))
+        return cls(len(values), float(values.mean()), low, high, is_binary)
 
 
 class Centroid(NamedTuple):
@@ -60,8 +64,8 @@ class Centroid(NamedTuple):
         """Average some training rows."""
         weights = np.ones(rows.columns.shape[1]) if rows.weights is None else rows.weights
         shares = weights / weights.sum()
-        groups = [
-            np.array([np.bincount(codes, shares * rows.columns[j]) for j in factor.columns])
+        groups: list[Floats] = [
+            np.array([np.bincount(codes, shares * rows.columns[j]) for j in factor.columns], float)
             for factor, codes in zip(design.factors, rows.codes, strict=True)
         ]
         return cls(float(weights.sum()), rows.columns[: design.n_exog] @ shares, groups)
@@ -208,9 +212,10 @@ def merge_covariates(parts: Sequence[Covariates | None]) -> Covariates | None:
     numbers, labels = {}, {}
     for name in known[0].numbers:
         if all(name in part.numbers for part in known):
-            sizes, means, lows, highs = np.array([part.numbers[name] for part in known]).T
-            mean = float(np.average(means, weights=sizes))
-            numbers[name] = Extent(int(sizes.sum()), mean, float(lows.min()), float(highs.max()))
+            sizes, means, lows, highs, binary = np.array([part.numbers[name] for part in known]).T
+            mean, ends = float(np.average(means, weights=sizes)), np.union1d(lows, highs).tolist()
+            is_binary = bool(binary.all()) and len(ends) <= 2
+            numbers[name] = Extent(int(sizes.sum()), mean, ends[0], ends[-1], is_binary)
     for name, first in known[0].labels.items():
         if all(name in part.labels for part in known):
             union = first.append([part.labels[name] for part in known[1:]]).unique()

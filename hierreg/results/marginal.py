@@ -209,7 +209,7 @@ class DerivedEstimates(Printable):
         if self.adjust == "none":
             return []
         _, errors, df = self._values
-        families = []
+        families: list[tuple[Ints, Family]] = []
         for section in np.arange(len(df)).reshape(-1, size_of(self._within)):
             if len(rows := section[(errors[section] > 0) & (df[section] > 0)]):
                 correlations = partial(self._combinations.correlations, self._uncertainty, rows)
@@ -386,7 +386,7 @@ class MarginalMeans(_Comparable):
         That gives medians, which for a log are geometric means, and their contrasts are then
         ratios. For expected values, use ``predict(..., retransform=True)``.
         """
-        transform = self._response and find_transform(self._response)
+        transform = find_transform(self._response) if self._response else None
         if transform is None or self._link is not None:
             raise OptionError(
                 "There is nothing to undo. back_transform is for a response that the formula "

@@ -15,13 +15,13 @@ from hierreg.arrays import Floats
 from hierreg.data.design import Rows
 from hierreg.data.frames import InputFrame
 from hierreg.errors import DataError, OptionError, listing
-from hierreg.inference.margins.anova import fixed_terms
 from hierreg.inference.margins.combinations import Combinations
 from hierreg.inference.margins.delta_method import read_function, tangents
 from hierreg.inference.margins.effects import Effect, enclosing_groups, with_deviations
 from hierreg.inference.margins.grid import Axis, ReferenceGrid, positions_among, size_of
 from hierreg.inference.margins.row_averages import RowAverages
 from hierreg.inference.margins.scales import InverseLink
+from hierreg.inference.margins.term_hypotheses import fixed_terms
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.linear.sample import Sample
 from hierreg.results.marginal import DerivedEstimates, MarginalEffects, MarginalMeans
@@ -46,7 +46,9 @@ class Request:
         _require_fixed(grid, [*of, *by, *grid.at])
         rows = grid.means([*within, *between])
         others = [grid.axis(name) for name in grid.fixed_names if name not in (*of, *by)]
-        numbers = [axis.name for axis in within if not axis.is_factor and axis.name not in grid.at]
+        numbers = [
+            axis.name for axis in within if len(axis.values) == 1 and axis.name not in grid.at
+        ]
         curve = _range_of(grid, numbers[0]) if numbers else None
         design, notes = grid.encoder.design, _grid_notes(grid, of, others)
         combinations = Combinations.from_rows(rows, design.n_exog)
@@ -171,7 +173,13 @@ class Request:
         ]
         # Without a link, an offset that the rows do not bring cannot change an effect.
         offset = 0.0 if encoder.offset is True and not self.link else None
-        rows = encoder.encode(data, factors=factors, weighted=False, offset=offset)
+        rows = encoder.encode(
+            data,
+            population=not factors and not self.link,
+            factors=factors,
+            weighted=False,
+            offset=offset,
+        )
         if not rows.columns.shape[1]:
             raise DataError("data has no row with all the predictors.")
         return replace(rows, frame=None if encoder.arrays else InputFrame(data).handle())

@@ -10,8 +10,9 @@ Read in this order:
 2. `combinations`: the estimates and standard errors of such rows.
 3. `contrasts`: comparisons among them. `multiplicity` adjusts their p-values and intervals, with
    the distributions in `max_t`.
-4. `effects`: slopes and differences, which `row_averages` averages over the data.
+4. `effects`: differences, and slopes from `derivatives`, which `row_averages` averages.
 
-`anova` has the Type II and III hypotheses, `delta_method` nonlinear functions of β, and `scales`
-the way back from a link or a transformed response.
+The rest can be read alone. `anova` tests the Type II and III hypotheses of `term_hypotheses`.
+`delta_method` has nonlinear functions of β, and `scales` the way back from a link or a transformed
+response.
 """

@@ -207,7 +207,7 @@ def _times(constant: Floats, means: Floats) -> Floats:
 def enclosing_groups(coefficients: Coefficients, k: int) -> dict[int, Ints]:
     """For factor k and each factor that it is nested in, the group that each of k's groups has."""
     size = len(coefficients.design.factors[k].labels)
-    found = {k: np.arange(size)}
+    found: dict[int, Ints] = {k: np.arange(size)}
     for (inner, outer), parents in coefficients.parents.items():
         if inner == k:
             found[outer] = parents

@@ -112,13 +112,13 @@ class ReferenceGrid:
         self.encoder, self.covariates = encoder, covariates
         self.variables, self.columns = with_offset(encoder)
         self.positions = {frozenset(c): j for j, c in enumerate(self.columns) if c is not None}
-        named = {self.spelled(name) for name in (*names, *(at or ()))}
-        self.sources = [self._sources(v, named) for v in range(len(self.variables))]
+        self._named = {self.spelled(name) for name in (*names, *(at or ()))}
+        self.sources = [self._sources(v, self._named) for v in range(len(self.variables))]
         self.names = list(dict.fromkeys(name for each in self.sources for name in each))
         given = (self._given_axis(self.find(k, "at"), values) for k, values in (at or {}).items())
         self.at = {axis.name: axis for axis in given}
         if len(self.at) < len(at or ()):
-            raise OptionError(f"at names one predictor twice, among {listing(list(at))}.")
+            raise OptionError(f"at names one predictor twice, among {listing(list(at or ()))}.")
 
     def spelled(self, name: Any) -> Any:
         """The axis that a name stands for: ``C(f, Sum)`` is f, and spaces in code do not count."""
@@ -199,7 +199,11 @@ class ReferenceGrid:
             return Axis(name, levels, True)
         if self.covariates is None or name not in self.covariates.numbers:
             raise self._lacks(name)
-        return Axis(name, pd.Index([self.covariates.numbers[name].mean]), False)
+        extent = self.covariates.numbers[name]
+        # A dummy that the request names is there to be compared.
+        if extent.is_binary and extent.low < extent.high and name in self._named:
+            return Axis(name, pd.Index([extent.low, extent.high]), False)
+        return Axis(name, pd.Index([extent.mean]), False)
 
     def _lacks(self, name: Hashable) -> OptionError:
         cause = "its data were changed, or are not a column with a mean or a few levels"
@@ -244,14 +248,22 @@ class ReferenceGrid:
     def compute(self, position: int, data: Mapping[Hashable, Column], size: int) -> NDArray[Any]:
         """Like `evaluate`, from the data columns that the variable's expression reads."""
         view = RowView(InputFrame(data, pd.RangeIndex(size)))
-        return self._read(position, self.variables[position].expression.evaluate(view), size)
+        expression = self.variables[position].expression
+        try:
+            column = expression.evaluate(view)
+        except DataError as error:
+            raise DataError(
+                f"{expression.name} is not defined at some of these values of "
+                f"{listing(expression.columns)}. Choose others with at=."
+            ) from error
+        return self._read(position, column, size)
 
     def _read(self, position: int, column: Column, size: int) -> NDArray[Any]:
         variable = self.variables[position]
         name = variable.expression.name
         advice = f"Give {listing(self.sources[position])} other values with at=."
-        if column.missing is not None:
-            raise DataError(f"{name} has no value there. {advice}")
+        if column.missing is not None or not column.finite:
+            raise DataError(f"{name} has no finite value there. {advice}")
         if variable.levels is None:
             return np.asarray(finite_numbers(column, name).values, float).reshape(size, -1)
         return find_levels(LabelLookup(variable.levels), column, name, advice)

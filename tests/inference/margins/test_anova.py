@@ -66,3 +66,10 @@ def test_wald_test_terms_labels_its_simple_effects(data):
     }
     assert "b = u" in str(tests)
     assert hierreg.ridge("y ~ a + x", data).fit().wald_test_terms().table.shape[1] == 4
+
+
+def test_mundlaks_columns_are_tested_one_by_one(data):
+    res = hierreg.ridge("y ~ a + x + (x | g)", data).fit().mundlak()
+    table = res.anova().tidy().set_index("term").filter(like="mean(", axis=0)
+    assert len(table) > 2
+    assert_allclose(table["p_value"], res.pvalues[table.index])

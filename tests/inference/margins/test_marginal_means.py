@@ -144,6 +144,16 @@ def test_data_overwritten_after_the_fit_are_not_trusted(data):
         res.marginal_effects("x")
 
 
+def test_a_dummy_is_compared_if_named_and_otherwise_held_at_its_mean(data):
+    data = data.assign(treated=1 * (data["b"] == "v")).sort_values("treated")
+    res = hierreg.ridge("y ~ treated + a", data[:50]).update(data[50:]).fit()
+    pairs = res.marginal_means("treated").pairs().tidy()
+    assert pairs["term"].tolist() == ["0 - 1"]
+    assert_allclose(pairs["estimate"], -res.params["treated"])
+    expected = res.predict({"a": list("pqr"), "treated": data["treated"].mean()})
+    assert_allclose(res.marginal_means("a").tidy()["estimate"], expected)
+
+
 def test_named_contrasts_and_trends(data):
     means = hierreg.ridge("y ~ a * b + C(k)", data).fit().marginal_means("k")
     values = means.tidy()["estimate"].to_numpy()
