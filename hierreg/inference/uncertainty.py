@@ -40,6 +40,9 @@ class Uncertainty:
     estimator : CovType
         The chosen estimator of the covariance of β.
     fit : Fit
+    saved_tests : dict of str to (4,) array
+        For a loaded fit that cannot compute them again, the `joint_test` of each term in the
+        summary's ANOVA table.
     """
 
     # What is known of the bias of a lagged response's coefficient.
@@ -47,6 +50,7 @@ class Uncertainty:
 
     def __init__(self, estimator: CovType) -> None:
         self.estimator, self.fit = estimator, estimator.fit
+        self.saved_tests: dict[str, Floats] = {}
 
     @classmethod
     def from_options(

@@ -18,7 +18,7 @@ from hierreg.formula.expression import Expression
 from hierreg.formula.response_transform import find_transform
 from hierreg.inference.margins import contrasts
 from hierreg.inference.margins.anova import TermTest
-from hierreg.inference.margins.combinations import Combinations
+from hierreg.inference.margins.combinations import Combinations, has_exact_df
 from hierreg.inference.margins.grid import Axis, positions_on, size_of
 from hierreg.inference.margins.multiplicity import ADJUSTMENTS, STEPWISE, Family, read_adjustment
 from hierreg.inference.margins.scales import InverseLink, undoing
@@ -171,6 +171,10 @@ class DerivedEstimates(Printable):
             note = f"The first {most} of {len(names):,} rows; summary() and tidy() have them all."
             table = replace(table, note=note)
         notes = [*self.notes, *self._adjustment_notes()]
+        if not has_exact_df(self._uncertainty):
+            notes.append(
+                "The degrees of freedom are approximate: the file does not hold the clusters."
+            )
         if np.isnan(estimates.estimate).any():
             notes.append(
                 "nan marks what the data cannot estimate, because it needs a combination of levels "

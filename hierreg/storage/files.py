@@ -81,10 +81,13 @@ def _write_state(saved: Saved) -> State:
     }
     if isinstance(saved, SavedLassoFit):
         return shared | {"kind": "lasso", "fit": lasso_records.write_fit(saved.fit)}
+    from hierreg.inference.margins.anova import tests_to_save
+
     has_interactions = any(len(column) > 1 for column in saved.sample.encoder.matrix_columns)
     return shared | {
         "kind": "ridge",
         "covariates": write_covariates(saved.sample.covariates),
+        "term_tests": list(tests_to_save(saved.uncertainty, saved.sample.encoder).items()),
         "exog_factor": saved.sample.exog_factor if has_interactions else None,
         "fit": records.write_fit(saved.fit),
         "uncertainty": write_uncertainty(saved.uncertainty),
@@ -103,4 +106,6 @@ def _read_state(state: State, namespace: Any) -> Saved:
     sample.covariates = read_covariates(state.get("covariates"))
     sample.exog_factor = state.get("exog_factor")
     fit = records.read_fit(state["fit"], coefficients)
-    return SavedRidgeFit(sample, fit, read_uncertainty(state["uncertainty"], fit, sample))
+    uncertainty = read_uncertainty(state["uncertainty"], fit, sample)
+    uncertainty.saved_tests = dict(state.get("term_tests", ()))
+    return SavedRidgeFit(sample, fit, uncertainty)

@@ -79,6 +79,16 @@ def summary_tests(uncertainty: Uncertainty, encoder: Encoder) -> list[TermTest]:
     return tests
 
 
+def tests_to_save(uncertainty: Uncertainty, encoder: Encoder) -> dict[str, Floats]:
+    """The summary's tests, if they need the clusters, which a file does not keep."""
+    tests = summary_tests(uncertainty, encoder) if uncertainty.n_clusters else []
+    return {
+        test.term: np.array([test.statistic, test.df_num, test.df_denom, test.p_value])
+        for test in tests
+        if not math.isnan(test.p_value)
+    }
+
+
 def _term_test(
     uncertainty: Uncertainty,
     encoder: Encoder,
@@ -88,14 +98,15 @@ def _term_test(
 ) -> TermTest:
     effects = TermEffects(encoder, terms, term, [other for other in terms if other.contains(term)])
     contrasts = effects.hypothesis(uncertainty.fit.coefficients.estimability, loadings)
-    result, note = _test(uncertainty, contrasts, effects.n_own)
+    saved = uncertainty.saved_tests.get(term.name) if loadings is None else None
+    result, note = _test(uncertainty, contrasts, effects.n_own, saved)
     others = [other for other in terms if other.variables > term.variables]
     at = _at_zero(encoder, {v for other in others for v in other.numbers - term.variables})
     return TermTest(term.name, *result, ", ".join(at), note)
 
 
 def _test(
-    uncertainty: Uncertainty, contrasts: Floats, n_effects: int
+    uncertainty: Uncertainty, contrasts: Floats, n_effects: int, saved: Floats | None
 ) -> tuple[tuple[float, int, float, float], str]:
     """The test of (m, p) contrasts, and a note on it."""
     if not len(contrasts):
@@ -106,9 +117,11 @@ def _test(
     contrasts = contrasts[(contrasts @ uncertainty.fit.beta_loadings).any(axis=1)]
     if not len(contrasts):
         return (math.nan, 0, math.nan, math.nan), "an infinite penalty holds it fixed."
+    if saved is not None:
+        return (saved[0], int(saved[1]), saved[2], saved[3]), note
     try:
         return uncertainty.joint_test(contrasts, np.zeros(len(contrasts))), note
-    except (DataError, LimitError) as error:
+    except (DataError, LimitError, OptionError) as error:
         return (math.nan, len(contrasts), math.nan, math.nan), str(error)
 
 

@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 
 from hierreg.arrays import Floats, Ints
 from hierreg.data.design import Design
+from hierreg.errors import OptionError
 from hierreg.formula.covariates import Centroid
 from hierreg.inference.prediction.intervals import combination_errors
 from hierreg.inference.uncertainty import Uncertainty
@@ -97,11 +98,12 @@ class Combinations:
 
     def _errors(self, uncertainty: Uncertainty) -> tuple[Floats, Floats]:
         fit, deviations = uncertainty.fit, self.deviations
-        if deviations is None and self.noise is None:
+        if deviations is None and self.noise is None and has_exact_df(uncertainty):
             return uncertainty.errors(self.exog)
+        of_groups = deviations is not None and self.noise is None
         if deviations is None:
             deviations = csr_array((len(self.exog), len(fit.coefficients.coefs)))
-        errors = combination_errors(uncertainty, deviations, self.exog.T, self.noise is None)
+        errors = combination_errors(uncertainty, deviations, self.exog.T, of_groups)
         if self.noise is not None:
             # The error of the mean response is known as well as the spread of the groups' means is.
             variance = fit.scale * (self.noise**2 + fit.posterior.own_variance(deviations))
@@ -123,6 +125,15 @@ class Combinations:
             covariance = (variances - own - own[:, None]) / 2
         errors = np.sqrt(covariance.diagonal())
         return np.asarray(covariance / errors / errors[:, None])
+
+
+def has_exact_df(uncertainty: Uncertainty) -> bool:
+    """False for a loaded cluster-robust fit with many coefficients, which has only `bulk_df`."""
+    try:
+        uncertainty.errors(np.ones((1, uncertainty.fit.design.n_exog)))
+    except OptionError:
+        return False
+    return True
 
 
 def _mixed(weights: csr_array, values: Floats) -> Floats:

@@ -114,6 +114,18 @@ def test_a_fit_without_rows_gives_the_same_answers(data, tmp_path, route):
         pd.testing.assert_frame_equal(ask(res).tidy(), ask(expected).tidy(), rtol=1e-5)
 
 
+def test_a_loaded_cluster_robust_fit_with_many_coefficients(data, tmp_path):
+    res = hierreg.ridge("y ~ a * b + C(t) + C(k) * x + (1 | g)", data).fit(cov_type="CR2")
+    loaded = through_file(res, tmp_path)
+    assert str(loaded.summary()) == str(res.summary())
+    pd.testing.assert_frame_equal(loaded.anova().tidy(), res.anova().tidy())
+    assert "needs the training rows" in " ".join(str(loaded.anova(2)).split())
+    means, expected = loaded.marginal_means("a"), res.marginal_means("a").tidy()
+    assert_allclose(means.tidy()[NUMBERS[:2]], expected[NUMBERS[:2]])
+    assert_allclose(means.tidy()["df"], expected["df"], rtol=0.2)
+    assert "approximate" in str(means)
+
+
 def test_a_version_1_file_asks_for_at():
     res = hierreg.load(Path(__file__).parents[2] / "storage/version_1/splines.hierreg")
     with pytest.raises(hierreg.OptionError, match="at="):
