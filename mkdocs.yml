@@ -22,6 +22,7 @@ nav:
       - absorb.md
       - penalties.md
       - noise.md
+      - forecasting.md
       - lasso.md
       - large-data.md
       - scikit-learn.md

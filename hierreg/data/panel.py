@@ -53,7 +53,7 @@ class PanelIndex:
         # Sorting unit, period and position as one number is several times faster.
         packed: Ints = (self.units * span + periods) << n_bits | np.arange(n)
         packed.sort()
-        return packed & 2**n_bits - 1
+        return np.asarray(packed & 2**n_bits - 1)
 
     def take(self, rows: Any) -> PanelIndex:
         """Select rows, by mask or by position."""

@@ -43,8 +43,12 @@ class LagReader:
             return
         # The walk is breadth first, so in reverse a call comes after those in its arguments.
         for node in reversed(list(ast.walk(parse_source(code)))):
-            is_call = isinstance(node, ast.Call) and getattr(node.func, "id", "") in PANEL_FUNCTIONS
-            if is_call and segment(code, node) not in self._lags:
+            if (
+                not isinstance(node, ast.Call)
+                or getattr(node.func, "id", "") not in PANEL_FUNCTIONS
+            ):
+                continue
+            if segment(code, node) not in self._lags:
                 self._add(code, node, self._placed)
 
     def finish(self, used: Bools | None) -> tuple[Lag, ...]:

@@ -155,22 +155,19 @@ def _first_known(first: Column, second: Column, name: str) -> Column:
         return first
     if first.missing.all():
         return second
-    values, labels = second.values, first.labels
+    own, other, labels = first.values, second.values, first.labels
     if first.labels is not None and second.labels is not None:
         labels = first.labels.append(second.labels[~second.labels.isin(first.labels)])
-        values = np.append(labels.get_indexer(second.labels), -1)[values]
+        other = np.append(labels.get_indexer(second.labels), -1)[other]
     elif first.labels is not None or second.labels is not None:
-        first, values, labels = (
-            Column(floats(first, name), None, first.missing),
-            floats(second, name),
-            None,
-        )
+        own, other, labels = floats(first, name), floats(second, name), None
     missing = None if second.missing is None else first.missing & second.missing
     return replace(
         first,
-        source=np.where(first.missing, values.T, first.values.T).T,
+        source=np.where(first.missing, other.T, own.T).T,
         labels=labels,
         missing=missing if missing is not None and missing.any() else None,
+        from_categorical=first.from_categorical and labels is not None,
         finite=first.finite and second.finite,
     )
 

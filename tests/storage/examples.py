@@ -53,6 +53,9 @@ EXAMPLES = {
     "absorbed": lambda d: hierreg.ridge(
         "y ~ x + region + (0 + x | shop)", d, absorb="shop + week"
     ).fit(cov_type="cluster"),
+    "lags": lambda d: hierreg.ridge(
+        "y ~ diff(x).fillna(0) + initial(z) + (1 | shop)", d[:72], panel=("shop", "week")
+    ).fit(),
     "lasso": lambda d: hierreg.lasso("y ~ x + z | shop", d).fit(),
 }
 

@@ -43,8 +43,10 @@ def check_lagged_response(fit: Fit, sample: Sample) -> str | None:
         return None
     rows = sample.rows("A lagged response")
     assert rows.panel is not None and encoder.panel is not None
-    _, first, units = np.unique(rows.panel.units[rows.panel.order], True, True)
-    first, units = rows.panel.order[first], units[np.argsort(rows.panel.order)]
+    order = rows.panel.order
+    # Each unit's first row, and the units numbered without gaps.
+    first = order[np.diff(rows.panel.units[order], prepend=-1) != 0]
+    units = np.searchsorted(rows.panel.units[first], rows.panel.units)
     own = _unit_factor(fit, rows, units)
     if design.family is None:
         are_free = _residuals_sum_to_zero(fit, rows, units)

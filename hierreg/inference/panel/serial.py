@@ -23,8 +23,11 @@ def allowing_for(
     found: Autocorrelation | None, fit: Fit, sample: Sample
 ) -> tuple[Fit, Sample, list[str]]:
     """The fit and the sample to test with, and a note on what was done about autocorrelation."""
-    # Allowing for it needlessly costs little power, so the evidence asked for is modest.
-    if found is None or sample.encoder.noise != "independent" or not found.exceeds(2, 0.02):
+    if found is None or sample.encoder.noise != "independent":
+        return fit, sample, []
+    # Allowing for it needlessly costs little power, so the evidence asked for is modest. Rows that
+    # are in no order of time often show a trace of it, from the way they were collected.
+    if not found.exceeds(2, 0.02 if found.by_time else 0.07):
         return fit, sample, []
     seen = f"The residuals' autocorrelation is {found.describe()}"
     if lagged_columns(sample.encoder):

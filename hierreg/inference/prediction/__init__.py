@@ -9,5 +9,7 @@ Both are linear combinations of the fixed effects β and the random effects δ. 
 - `intervals` adds up the parts of each error, and finds its degrees of freedom.
 - `smearing` takes an `error_shape` from the residuals, over which `retransformation` averages when
   it undoes a log or a root of the response.
+- `forecasts` reads new rows. Those of a panel become `forecast_rows`, which lean on a lagged
+  response or, by `carried_noise`, on their unit's residuals.
 - `simulation` draws new rows jointly.
 """

@@ -81,7 +81,7 @@ class ObservedRows:
         solve = _after_last if noise.kind == "ar1" else _at_absent_times
         rows, observed, weights, correlations = solve(noise, self.index, new)
         n = len(new.units)
-        left = 1 - np.bincount(rows, weights * correlations, n)
+        left = np.ones(n) - np.bincount(rows, weights * correlations, n)
         return csr_array((weights, (rows, observed)), (n, len(self.sds))), left
 
     def draw(
@@ -131,7 +131,7 @@ def _at_absent_times(noise: Noise, observed: PanelIndex, new: PanelIndex) -> _En
     by_pattern = noise.correlations @ precisions  # (P, T, T)
     units = np.searchsorted(np.unique(observed.units), new.units[rows])
     times, patterns = np.searchsorted(noise.periods, new.periods[rows]), visits.pattern_of[units]
-    positions = visits.to_grid(np.arange(len(observed.units))[None])[0].astype(np.intp)
+    positions = visits.to_grid(np.arange(len(observed.units), dtype=float)[None])[0].astype(np.intp)
     has = visits.patterns[patterns]
     return (
         rows.repeat(has.sum(axis=1)),

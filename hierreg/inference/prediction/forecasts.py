@@ -109,9 +109,8 @@ def _with_residuals(uncertainty: Uncertainty, rows: Rows, groups: Sequence[Ints]
         own, past = observed.draw(noise, new, generator, size)
         return np.asarray(sds[:, None] * (own - regression @ past))
 
-    plain = {field.name: getattr(rows, field.name) for field in fields(rows)}
     return ForecastRows(
-        **plain | {"columns": rows.columns - (gain @ observed.rows.columns.T).T},
+        **_fields_with(rows, rows.columns - (gain @ observed.rows.columns.T).T),
         mean=linear_predictor(coefficients, rows) + gain @ observed.residuals,
         deviations=row_deviations(coefficients, rows)
         - gain @ row_deviations(coefficients, observed.rows),
@@ -189,9 +188,8 @@ def _with_impulses(
         noise = np.sqrt(variances)[:, None] * generator.standard_normal((n, size))
         return np.asarray(impulses @ noise)
 
-    plain = {field.name: getattr(rows, field.name) for field in fields(rows)}
     return ForecastRows(
-        **plain | {"columns": np.ascontiguousarray((impulses @ rows.columns.T).T)},
+        **_fields_with(rows, np.ascontiguousarray((impulses @ rows.columns.T).T)),
         mean=predictions(fit.coefficients, rows),
         deviations=impulses @ row_deviations(fit.coefficients, rows),
         new_groups=tuple(
@@ -200,3 +198,8 @@ def _with_impulses(
         noise_variance=impulses.power(2) @ variances,
         draw_noise=draw_noise,
     )
+
+
+def _fields_with(rows: Rows, columns: Floats) -> dict[str, Any]:
+    """The fields of some rows, with other `columns`."""
+    return {field.name: getattr(rows, field.name) for field in fields(rows)} | {"columns": columns}

@@ -21,7 +21,9 @@ def noise_variance(fit: Fit, rows: Rows) -> Floats | float:
     variance = fit.scale * _relative_variance(fit, rows)
     if (weights := rows.weights) is None:
         return variance
-    return np.divide(variance, weights, np.full(len(weights), np.inf), where=weights > 0)
+    return np.asarray(
+        np.divide(variance, weights, np.full(len(weights), np.inf), where=weights > 0)
+    )
 
 
 def _relative_variance(fit: Fit, rows: Rows) -> Floats | float:

@@ -31,7 +31,9 @@ def test_a_zero_variance_gets_the_mixture_and_a_zero_correlation_does_not():
     test = fit_case("sleepstudy_ml").compare_lr_test(small)
     statistic = 2 * (fit_case("sleepstudy_ml").llf - small.model.fit(method="ml").llf)
     assert_allclose(test.statistic, statistic)
-    for test in (full.compare_lr_test(small), full.slopes_test()):
+    # In the order of the days, the test of slopes would allow for autocorrelation.
+    shuffled = sleep("Days + (Days | Subject)", SLEEP.sample(frac=1, random_state=0))
+    for test in (full.compare_lr_test(small), shuffled.slopes_test()):
         assert_allclose(test.statistic, stored["statistic"], rtol=1e-7)
         assert_allclose(test.pvalue, stats.chi2.sf(test.statistic, [1, 2]).mean())
     test = full.compare_lr_test(fit_case("sleepstudy_diagonal"))

@@ -48,7 +48,7 @@ def ar1(data, rho):
     return same(data, "unit") * rho ** np.abs(np.subtract.outer(*[data["t"].to_numpy()] * 2))
 
 
-@pytest.mark.parametrize("factors", [[], ["unit"]])
+@pytest.mark.parametrize("factors", [[], ["unit"], ["unit", "t"]])
 @pytest.mark.parametrize("weights", [None, "w"])
 def test_ar1_forecasts_are_the_best_linear_predictors(factors, weights, tmp_path):
     formula = "y ~ x" + "".join(f" + (1 | {name})" for name in factors)

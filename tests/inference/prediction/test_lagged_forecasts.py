@@ -136,6 +136,6 @@ def test_a_family_forecasts_one_period_only():
     res = fit("sales ~ np.log(lag(sales)) + x", family="gamma")
     first = FUTURE[FUTURE["t"] == LAST + 1]
     expected = res.params @ [np.ones(5), PAST.loc[PAST["t"] == LAST, "y"], first["x"]]
-    assert_allclose(res.get_prediction(first).predicted_mean, np.exp(expected))
+    assert_allclose(res.predict(first), np.exp(expected))
     with pytest.raises(hierreg.OptionError, match="one period at a time"):
         res.predict(FUTURE)
