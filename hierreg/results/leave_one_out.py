@@ -10,7 +10,6 @@ import pandas as pd
 from hierreg.arrays import Floats
 from hierreg.criteria.prediction_error import UNPREDICTABLE
 from hierreg.errors import OptionError
-from hierreg.inference.prediction.combinations import row_variance
 from hierreg.linear.absorbed import refuse_absorbed
 from hierreg.linear.criteria import leave_group_out
 from hierreg.results.base import NoSingleFactorError, by_used_row
@@ -73,10 +72,6 @@ class LeaveOneOut(RidgeCore):
     @cached_property
     def _leverage(self) -> Floats:
         """The (n,) diagonal of the hat matrix."""
-        rows = self._model.sample.rows("leverage")
-        if self._fit.noise is not None:
-            from hierreg.inference.diagnostics.whitened import whitened_leverage
+        from hierreg.inference.diagnostics.whitened import leverages
 
-            return np.minimum(whitened_leverage(self._fit, rows), 1)
-        variances = row_variance(self._fit, rows)
-        return np.minimum(variances if rows.weights is None else variances * rows.weights, 1)
+        return leverages(self._fit, self._model.sample.rows("leverage"))

@@ -12,6 +12,8 @@ from hierreg.data.design import Rows
 from hierreg.data.panel import PanelIndex
 from hierreg.errors import StorageError
 from hierreg.formula.response_transform import find_transform
+from hierreg.inference.cov_types.driscoll_kraay import FixedB
+from hierreg.inference.cov_types.heteroskedastic import RowSandwich
 from hierreg.inference.cov_types.table import COV_TYPES
 from hierreg.inference.df.estimate import CovarianceEstimate, FixedDf
 from hierreg.inference.df.kenward_roger import KenwardRoger
@@ -22,6 +24,7 @@ from hierreg.inference.prediction.carried_noise import ObservedRows
 from hierreg.inference.prediction.error_shape import Shape
 from hierreg.inference.prediction.prasad_rao import PrasadRao
 from hierreg.inference.prediction.smearing import Smearing
+from hierreg.inference.robust.multiway import Multiway
 from hierreg.inference.robust.sandwich import Sandwich
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.linear.fit import Fit
@@ -107,6 +110,15 @@ def _read_smearing(state: State) -> Smearing:
 
 def _write_estimate(estimate: CovarianceEstimate) -> State:
     state: State = {"covariance": estimate.covariance}
+    if isinstance(estimate, RowSandwich):
+        return state | {"df_resid": estimate.df_resid, "lone": estimate.single_cluster}
+    if isinstance(estimate, FixedB):
+        periods = {"lags": estimate.lags, "n_periods": estimate.n_periods}
+        return state | periods | {"lone": estimate.single_cluster}
+    if isinstance(estimate, Multiway):
+        dimensions = [_write_estimate(each) for each in estimate.dimensions]
+        state |= {"dimensions": dimensions, "sizes": estimate.sizes}
+        return state | {"repaired": estimate.repaired}
     if isinstance(estimate, FixedDf):
         return state | {"df_resid": estimate.df_resid}
     if isinstance(estimate, Sandwich):
@@ -123,6 +135,13 @@ def _write_estimate(estimate: CovarianceEstimate) -> State:
 
 
 def _read_estimate(state: State, df_method: str) -> CovarianceEstimate:
+    if df_method == "residual" and "lone" in state:
+        return RowSandwich(state["covariance"], state["df_resid"], state["lone"])
+    if df_method == "fixed-b":
+        return FixedB(state["covariance"], state["lags"], state["n_periods"], state["lone"])
+    if df_method == "Welch-Satterthwaite":
+        dimensions = [_read_sandwich(each) for each in state["dimensions"]]
+        return Multiway(state["covariance"], dimensions, list(state["sizes"]), state["repaired"])
     if df_method == "fixed":
         return FixedDf(state["covariance"], state["df_resid"])
     if df_method == "Bell-McCaffrey":

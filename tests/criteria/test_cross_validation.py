@@ -175,7 +175,7 @@ def test_dropped_rows_and_constant_columns_do_not_count(frame):
         ({"method": "aic"}, "must be one of"),
         ({"method": "gcv", "cv": 3}, "only one"),
         ({"method": "reml", "cv": 3}, "only one"),
-        ({"cv": 1, "cov_type": "HC1"}, "cov_type must be"),
+        ({"cv": 1, "cov_type": "HC9"}, "cov_type must be"),
         ({"lambda_delta": 1, "cv": 3}, "there are none"),
     ],
 )

@@ -4,19 +4,20 @@ Read in this order:
 
 - `protocol` has the base class, `CovType`.
 - `nonrobust` is the model's own covariance, and `cluster` the sandwiches CR0 to CR3.
+- `heteroskedastic` has HC0 to HC3, and `driscoll_kraay` the sandwich over periods. What they share
+  with `cluster` is in `robust`.
 - `table` lists them by name.
 
 To add a `cov_type`, subclass `CovType` and give it a line in `table.COV_TYPES`. Standard errors,
-tests, intervals, the summary and saved files then follow. For a model without groups or weights,
-White's estimator is::
+tests, intervals, the summary and saved files then follow. `compute` returns a `df.estimate`, in
+the standardised coordinates that are explained there. `robust.score_rows.ScoreRows` has each row's
+residual and predictors in those, with weights and group effects allowed for. White's estimator is::
 
-    class HC0(CovType):
-        name = "HC0"
+    class White(CovType):
+        name = "white"
 
         def compute(self):
-            rows = self.sample.rows("HC0")
-            residuals = rows.endog - linear_predictor(self.fit.coefficients, rows)
-            exog = rows.columns[: self.fit.design.n_exog]
-            scores = self.fit.beta_loadings.T @ exog * residuals
+            values = ScoreRows.from_fit(self.fit, self.sample.rows(self.name)).values
+            scores = values[0] * values[1:]
             return FixedDf(scores @ scores.T, self.df_noise)
 """

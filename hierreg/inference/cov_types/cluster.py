@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,14 +11,22 @@ import numpy as np
 from hierreg.arrays import Floats
 from hierreg.errors import LimitError, OptionError, listing
 from hierreg.inference.cov_types.protocol import CovType
-from hierreg.inference.robust.clusters import Clusters, read_labels, robust_clusters
+from hierreg.inference.cov_types.robust import names_along, not_robust_notes
+from hierreg.inference.robust.clusters import (
+    Clusters,
+    active_factors,
+    read_labels,
+    robust_clusters,
+    split_dimensions,
+)
+from hierreg.inference.robust.multiway import Multiway
 from hierreg.inference.robust.sandwich import MAX_CONSTRAINTS, Sandwich
-from hierreg.linear.sample import Sample
+from hierreg.linear.sample import MemorySample, Sample
 
 _GROUPS_NOTE = " Those of the groups rest on the model, but for the part that comes from β."
-_SINGLE_CLUSTER_NOTE = (
-    "Not robust for {}: the part of the variance that rests on a single cluster's own "
-    "estimate is taken from the model."
+_REPAIRED_NOTE = (
+    "Clustering in several dimensions gave a negative variance in a direction that involves {}. "
+    "The largest of the one-way variances stands in its place."
 )
 _ZERO_ERROR_NOTE = (
     "There is no test of {}: all clusters give the same estimate, as when they are copies "
@@ -27,13 +35,13 @@ _ZERO_ERROR_NOTE = (
 
 
 class ClusterRobust(CovType):
-    """A sandwich over one set of clusters. Subclasses differ in how they adjust the residuals."""
+    """A sandwich over clusters in one or more dimensions. Subclasses adjust the residuals."""
 
     keywords = ("groups",)
     # Bell and McCaffrey's degrees of freedom are Satterthwaite's, applied to the sandwich.
     df_methods = ("satterthwaite",)
 
-    _clusters: Clusters | None = None  # A loaded fit has none.
+    _dimensions: Sequence[Clusters] = ()  # A loaded fit has none.
 
     @classmethod
     def check_before_fit(
@@ -50,18 +58,42 @@ class ClusterRobust(CovType):
                 "The model has no groups to cluster by. Name the clusters, as in "
                 "cov_kwds={'groups': 'firm'}."
             )
-        if groups is not None and not (isinstance(groups, str) and groups in factors):
-            read_labels(sample, groups)
+        for each in split_dimensions(sample, groups):
+            if groups is not None and not (isinstance(each, str) and each in factors):
+                read_labels(sample, each)
 
     def prepare(self) -> None:
         """Find the clusters, and check that they contain the groups."""
-        self._clusters = robust_clusters(self.fit, self.sample, self.cov_kwds)
-        self.n_clusters, self.cluster_name = self._clusters.size, self._clusters.name
+        self._dimensions = found = robust_clusters(self.fit, self.sample, self.cov_kwds)
+        self.n_clusters = min(clusters.size for clusters in found)
+        if all(clusters.name for clusters in found):
+            self.cluster_name = " + ".join(str(clusters.name) for clusters in found)
+        if self._are_crossed:
+            self.sample.rows("Clustering across a factor of the model")
 
-    def compute(self) -> Sandwich:
+    @property
+    def _are_crossed(self) -> bool:
+        """Whether there are several dimensions, or some factor's groups cut across the clusters."""
+        first, *others = self._dimensions
+        return bool(others) or any(k not in first.of_groups for k in active_factors(self.fit))
+
+    def compute(self) -> Sandwich | Multiway:
         """Sum the clusters' adjusted scores."""
-        assert self._clusters is not None
-        fit, sample, clusters = self.fit, self.sample, self._clusters
+        from hierreg.inference.robust.row_clusters import outgrows_matrices
+        from hierreg.inference.robust.score_rows import ScoreRows
+
+        first, has_rows = self._dimensions[0], isinstance(self.sample, MemorySample)
+        is_large = outgrows_matrices(first.size, self.fit.beta_loadings.shape[1])
+        if not (self._are_crossed or (is_large and has_rows)):
+            return self._under_the_model(first)
+        rows = ScoreRows.from_fit(self.fit, self.sample.rows("Clustering"))
+        if len(self._dimensions) > 1:
+            return Multiway.from_rows(rows, self._dimensions, self.name, self.df_noise)
+        return Sandwich.from_rows(rows, first.of_rows(rows.rows), self.name, self.df_noise)
+
+    def _under_the_model(self, clusters: Clusters) -> Sandwich:
+        """The sandwich whose adjustments use each cluster's whole covariance under the model."""
+        fit, sample = self.fit, self.sample
         if not fit.design.absorbed:
             return Sandwich.from_fit(fit, sample, clusters, self.name, self.df_noise)
         from hierreg.inference.robust.absorbed import CrossingEffects
@@ -84,11 +116,12 @@ class ClusterRobust(CovType):
     @cached_property
     def df_method(self) -> str:
         """Known without computing the sandwich."""
-        return Sandwich.df_method
+        return Multiway.df_method if len(self._dimensions) > 1 else Sandwich.df_method
 
     def cov_kwds_for_refit(self) -> dict[str, Any]:
         """Spell the clusters out, since another fit might choose others by default."""
-        return {} if self._clusters is None else {"groups": self._clusters.argument(self.sample)}
+        groups = [clusters.argument(self.sample) for clusters in self._dimensions]
+        return {"groups": groups if len(groups) > 1 else groups[0]} if groups else {}
 
     def check_joint_test(self, contrasts: Floats) -> None:
         """The degrees of freedom of m constraints take m⁴ numbers."""
@@ -108,19 +141,22 @@ class ClusterRobust(CovType):
 
     def notes(self, variances: Floats) -> list[str]:
         """Name the clusters, and the coefficients for which they give no robust error."""
-        fit, sandwich, loadings = self.fit, self.estimate, self.fit.beta_loadings
-        assert isinstance(sandwich, Sandwich)
+        fit, estimate = self.fit, self.estimate
+        assert isinstance(estimate, Sandwich | Multiway)
+        sizes = estimate.sizes if isinstance(estimate, Multiway) else [self.n_clusters]
+        counts = " and ".join(f"{size:,}" for size in sizes)
         by = f" of {self.cluster_name!r}" if self.cluster_name else ""
+        ways = f" in {len(sizes)} dimensions" if len(sizes) > 1 else ""
         notes = [
-            f"Standard errors of β are cluster-robust ({self.name}), over "
-            f"{self.n_clusters:,} clusters{by}." + (_GROUPS_NOTE if fit.design.factors else "")
+            f"Standard errors of β are cluster-robust ({self.name}){ways}, over {counts} "
+            f"clusters{by}." + (_GROUPS_NOTE if fit.design.factors else ""),
+            *not_robust_notes(fit, estimate.single_cluster, "cluster"),
         ]
-        of_one_cluster = np.square(loadings @ sandwich.single_cluster).sum(axis=1)
-        not_robust = of_one_cluster > 1e-8 * np.square(loadings).sum(axis=1)
-        zero_error = loadings.any(axis=1) & (variances == 0) & (fit.scale > 0)
-        for text, which in [(_SINGLE_CLUSTER_NOTE, not_robust), (_ZERO_ERROR_NOTE, zero_error)]:
-            if names := np.compress(which, fit.design.exog_names).tolist():
-                notes.append(text.format(listing(names)))
+        zero_error = fit.beta_loadings.any(axis=1) & (variances == 0) & (fit.scale > 0)
+        if names := np.compress(zero_error, fit.design.exog_names).tolist():
+            notes.append(_ZERO_ERROR_NOTE.format(listing(names)))
+        if isinstance(estimate, Multiway) and (names := names_along(fit, estimate.repaired, 0.01)):
+            notes.append(_REPAIRED_NOTE.format(listing(names)))
         return notes
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from hierreg.inference.cov_types.cluster import CR0, CR1, CR2, CR3
+from hierreg.inference.cov_types.driscoll_kraay import DriscollKraay
+from hierreg.inference.cov_types.heteroskedastic import HC0, HC1, HC2, HC3
 from hierreg.inference.cov_types.nonrobust import Nonrobust
 from hierreg.inference.cov_types.protocol import CovType
 
@@ -14,4 +16,9 @@ COV_TYPES: dict[str, type[CovType]] = {
     "CR1": CR1,
     "CR2": CR2,
     "CR3": CR3,
+    "HC0": HC0,
+    "HC1": HC1,
+    "HC2": HC2,
+    "HC3": HC3,
+    "driscoll-kraay": DriscollKraay,
 }

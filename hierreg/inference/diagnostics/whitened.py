@@ -14,7 +14,7 @@ import numpy as np
 from hierreg.arrays import Floats
 from hierreg.criteria.prediction_error import UNPREDICTABLE
 from hierreg.data.design import Rows
-from hierreg.inference.prediction.combinations import linear_predictor, row_deviations
+from hierreg.inference.prediction.combinations import linear_predictor, row_deviations, row_variance
 from hierreg.linear.fit import Fit
 from hierreg.linear.noise.covariance import NoiseCovariance, whitened
 
@@ -48,9 +48,12 @@ def _variances(fit: Fit, rows: Rows, mixing: csr_array) -> Floats:
     return fit.posterior.variance(mixing @ row_deviations(fit.coefficients, weighted), exog)
 
 
-def whitened_leverage(fit: Fit, rows: Rows) -> Floats:
-    """(n,): the diagonal of the whitened rows' hat matrix."""
-    return _variances(fit, rows, _whitener(fit, rows))
+def leverages(fit: Fit, rows: Rows) -> Floats:
+    """(n,): the diagonal of the hat matrix, which under a noise structure is the whitened rows'."""
+    if fit.noise is not None:
+        return np.minimum(_variances(fit, rows, _whitener(fit, rows)), 1)
+    variances = row_variance(fit, rows)
+    return np.minimum(variances if rows.weights is None else variances * rows.weights, 1)
 
 
 def deleted_residuals(fit: Fit, rows: Rows) -> Floats:

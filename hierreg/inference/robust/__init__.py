@@ -9,5 +9,7 @@ covariance, which here is the fitted model's. Read in this order:
 - `cluster_products` supplies the products with V⁻¹ that those need, and sets the notation.
 - `cr2_elimination` eliminates the random effects within a cluster, for CR2's integral.
 - `absorbed` allows for absorbed effects that cut across the clusters.
+- `score_rows` has each row's score, and `row_clusters` sums those over any clusters: very many, or
+  some that cut across a factor. `multiway` combines several dimensions of them.
 - `stacks` is linear algebra on many small matrices at once.
 """

@@ -120,7 +120,7 @@ def batches(fit: Fit, sample: Sample, clusters: Clusters) -> Iterator[ClusterBat
         if factors:
             build = NestedClusters.from_cells if nested else CrossedClusters
             random_effects = build(solution, fitted, cells[own], of_cells[own])
-        yield _batch(residuals, firsts[chosen] - rows.start, random_effects)
+        yield form_batch(residuals, firsts[chosen] - rows.start, random_effects)
 
 
 def _sorted_rows(
@@ -158,7 +158,7 @@ def _sorted_cells(solution: Solution, factors: list[int], clusters: Clusters) ->
     return order, of_cells[order]
 
 
-def _batch(
+def form_batch(
     residuals: Floats, starts: Ints, random_effects: NestedClusters | CrossedClusters
 ) -> ClusterBatch:
     """Form r'r from (1 + k, r, n) `residuals`, for the clusters that begin at `starts`."""

@@ -12,19 +12,20 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from hierreg.arrays import Floats, Ints
 from hierreg.data.design import Rows
 from hierreg.data.usable_rows import row_labels
-from hierreg.errors import DataError, LimitError, OptionError, listing
+from hierreg.errors import DataError, OptionError, listing
 from hierreg.linear.fit import Fit
 from hierreg.linear.sample import Sample
 from hierreg.pls.hierarchy import find_parents
 from hierreg.pls.kernels import stable_order
 
-# Clusters × coefficients²; a few arrays of this size are held.
-MAX_CLUSTER_PRODUCTS = 100_000_000
 _ARGUMENT = "cov_kwds['groups']"
+# A longer list is taken for labels. Each dimension doubles the number of sandwiches.
+_MAX_DIMENSIONS = 8
 
 
 @dataclass(frozen=True)
@@ -125,38 +126,89 @@ def find_clusters(
     return Clusters(name, factor, size, of_groups, sample.rows(purpose).codes[factor])
 
 
-def robust_clusters(fit: Fit, sample: Sample, cov_kwds: Mapping[str, Any]) -> Clusters:
-    """Read `cov_kwds`, and refuse clusters for which no valid covariance exists."""
-    solution = fit.solved("A cluster-robust covariance").solution
-    names = [factor.name for factor in fit.design.factors]
-    given, estimated = fit.specification.given, fit.specification.estimated_terms
-    # A factor whose random effects are held at zero may cross the clusters.
-    active = [k for k in range(len(names)) if estimated(k) or given[k].cov_factor.any()]
-    clusters = find_clusters(fit, sample, cov_kwds.get("groups"), active)
-    name = clusters.name
-    for k in active:
-        if k not in clusters.of_groups:
+def robust_clusters(fit: Fit, sample: Sample, cov_kwds: Mapping[str, Any]) -> list[Clusters]:
+    """Read each dimension's clusters, and refuse those for which no valid covariance exists."""
+    names, groups = [factor.name for factor in fit.design.factors], cov_kwds.get("groups")
+    active = active_factors(fit)
+    found = [find_clusters(fit, sample, each, active) for each in split_dimensions(sample, groups)]
+    if min(clusters.size for clusters in found) < 2:
+        raise DataError(
+            f"A cluster-robust covariance needs at least two clusters. Give {_ARGUMENT} a finer "
+            "level, or use cov_type='nonrobust'."
+        )
+    if len(found) > 1:
+        found = _outermost(found, sample.rows("Clustering in several dimensions"))
+    # Unpenalised effects may cross the clusters, but the user must then say which those are.
+    for k in active if groups is None else penalised_factors(fit):
+        if not any(k in clusters.of_groups for clusters in found):
+            given = [clusters.name for clusters in found if clusters.name]
             raise DataError(
-                f"Groups of {names[k]!r} span several clusters{f' of {name!r}' if name else ''}. "
-                "Their deviations tie those clusters together, so no cluster-robust covariance "
-                f"is valid. Give {_ARGUMENT} a level that contains the groups of "
-                f"{listing([names[j] for j in active])}, pass {names[k]!r} to absorb= instead, or "
-                "use cov_type='nonrobust'."
+                f"Groups of {names[k]!r} span several clusters"
+                f"{f' of {listing(given)}' if given else ''}, and their deviations tie those "
+                f"together. Give {_ARGUMENT} a level that contains the groups of "
+                f"{listing([names[j] for j in active])}, or the list {[*given, names[k]]!r} to "
+                f"cluster by each. Or pass {names[k]!r} to absorb= instead."
             )
-    check_whole_units(fit, sample, clusters, _ARGUMENT)
+    if not any(_has_whole_units(fit, sample, clusters) for clusters in found):
+        check_whole_units(fit, sample, found[0], _ARGUMENT)
     check_unlinked(fit, "A cluster-robust covariance", "Use cov_type='nonrobust'", active)
-    _check_sizes(clusters.size, solution.beta_loadings.shape[1], bool(solution.flat.absorbed.size))
-    return clusters
+    check_has_scores(fit)
+    return found
+
+
+def active_factors(fit: Fit) -> list[int]:
+    """The factors whose random effects are not all held at zero."""
+    given, estimated = fit.specification.given, fit.specification.estimated_terms
+    return [k for k in range(len(fit.design.factors)) if estimated(k) or given[k].cov_factor.any()]
+
+
+def penalised_factors(fit: Fit) -> list[int]:
+    """Those `active_factors` whose random effects are not all unpenalised."""
+    given, estimated = fit.specification.given, fit.specification.estimated_terms
+    return [k for k in active_factors(fit) if estimated(k) or given[k].proper_cov_factor.any()]
+
+
+def split_dimensions(sample: Sample, groups: Any) -> list[Any]:
+    """One name or set of labels for each dimension that `groups` describes."""
+    if isinstance(groups, pd.DataFrame) and groups.shape[1]:
+        return [column for _, column in groups.items()]
+    if isinstance(groups, np.ndarray) and groups.ndim == 2 and groups.size:
+        return list(groups.T)
+    if not isinstance(groups, list | tuple) or not groups:
+        return [groups]
+    # A list with an entry for each row holds labels, although these may be text, as names are.
+    if len(groups) == sample.reduced.nobs + sample.n_dropped:
+        return [groups]
+    are_dimensions = len(groups) <= _MAX_DIMENSIONS and all(
+        isinstance(each, str) or np.ndim(each) == 1 for each in groups
+    )
+    return list(groups) if are_dimensions else [groups]
+
+
+def _outermost(dimensions: list[Clusters], rows: Rows) -> list[Clusters]:
+    """Leave out each dimension that is nested in another, since it adds no pairs of rows."""
+    kept = list(dimensions)
+    for inner in reversed(dimensions):
+        others = [outer for outer in kept if outer is not inner]
+        members = inner.of_rows(rows)
+        if any(find_parents(members, inner.size, o.of_rows(rows)) is not None for o in others):
+            kept = others
+    return kept
+
+
+def _has_whole_units(fit: Fit, sample: Sample, clusters: Clusters) -> bool:
+    """Whether all rows whose noise is correlated share a cluster."""
+    if not fit.is_correlated:
+        return True
+    rows = sample.rows("Clustering")
+    assert rows.panel is not None
+    units = rows.panel.units
+    return find_parents(units, int(units.max()) + 1, clusters.of_rows(rows)) is not None
 
 
 def check_whole_units(fit: Fit, sample: Sample, clusters: Clusters, argument: str) -> None:
     """Refuse clusters that part rows whose noise is correlated."""
-    if not fit.is_correlated:
-        return
-    rows = sample.rows("Clustering")
-    assert rows.panel is not None
-    units = rows.panel.units
-    if find_parents(units, int(units.max()) + 1, clusters.of_rows(rows)) is None:
+    if not _has_whole_units(fit, sample, clusters):
         raise DataError(
             "The noise is correlated within the panel's units, so each unit must lie in one "
             f"cluster. Give {argument} the unit, or a level that contains the units."
@@ -176,6 +228,10 @@ def check_unlinked(fit: Fit, purpose: str, advice: str, factors: Sequence[int]) 
 def read_labels(sample: Sample, groups: Any, argument: str = _ARGUMENT) -> tuple[Ints, int]:
     """Each row's cluster, (n,), and their number, from a column's name or from labels."""
     rows = sample.rows("Clustering by something other than a factor of the model")
+    if len(split_dimensions(sample, groups)) > 1:
+        raise OptionError(
+            f"Only cov_type takes clusters in several dimensions. Give {argument} one of them."
+        )
     for absorbed, codes in zip(sample.encoder.design.absorbed, rows.absorbed, strict=True):
         if isinstance(groups, str) and groups == absorbed.name:
             return codes, len(absorbed.labels)
@@ -192,19 +248,11 @@ def _lie_in_cells(remainder: Floats, exog: Floats) -> bool:
     return bool(np.linalg.norm(remainder @ exog) < 1e-7)
 
 
-def _check_sizes(n_clusters: int, n_coefficients: int, absorbed: bool) -> None:
-    if n_clusters < 2:
-        raise DataError(
-            f"A cluster-robust covariance needs at least two clusters. Give {_ARGUMENT} a finer "
-            "level, or use cov_type='nonrobust'."
-        )
-    if absorbed and not n_coefficients:
+def check_has_scores(fit: Fit) -> None:
+    """Refuse a fit in which unpenalised random effects take up every column of X."""
+    solution = fit.solved("A robust covariance").solution
+    if solution.flat.absorbed.size and not solution.beta_loadings.shape[1]:
         raise OptionError(
             "With lambda_delta = 0 for every term, β is the mean of the groups' own estimates, and "
             "no residual tells how those scatter. Use cov_type='nonrobust', or a positive penalty."
-        )
-    if (size := n_clusters * n_coefficients**2) > MAX_CLUSTER_PRODUCTS:
-        raise LimitError(
-            f"Clusters × coefficients² is {size:,}, and the limit is {MAX_CLUSTER_PRODUCTS:,}. For "
-            "a dummy per cluster, write `(1 | g)` and fit with lambda_delta=0."
         )

@@ -9,17 +9,17 @@ Wishart distribution gives the joint test of Pustejovsky and Tipton (2018).
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from hierreg.arrays import Floats
+from hierreg.arrays import Floats, Ints
 from hierreg.errors import DataError
 from hierreg.inference.df.estimate import CovarianceEstimate
 from hierreg.inference.robust.clusters import Clusters
-from hierreg.inference.robust.stacks import products
+from hierreg.inference.robust.stacks import outer_sums, products
 from hierreg.linear.fit import Fit
 from hierreg.linear.sample import Sample, needs_rows
 from hierreg.pls.kernels import CACHE_SIZE, pieces
@@ -27,6 +27,8 @@ from hierreg.pls.threads import one_blas_thread
 
 if TYPE_CHECKING:
     from hierreg.inference.robust.adjustments import AdjustedScores
+    from hierreg.inference.robust.row_clusters import LowLeverage
+    from hierreg.inference.robust.score_rows import ScoreRows
 
 # The moments of m contrasts are m⁴ numbers. Up to this many coefficients, they are computed once
 # for all of β, and saved with the fit.
@@ -56,6 +58,8 @@ class Sandwich(CovarianceEstimate):
         The clusters, in batches. A loaded fit has none.
     axes : (K, ·) array or None
         The K coordinates in those of `adjusted`, if these belong to a fit with more columns.
+    low_leverage : LowLeverage or None
+        Any clusters that are not in `adjusted`.
     """
 
     df_method: ClassVar[str] = "Bell-McCaffrey"
@@ -65,6 +69,7 @@ class Sandwich(CovarianceEstimate):
     df_resid: float
     adjusted: list[AdjustedScores]
     axes: Floats | None = None
+    low_leverage: LowLeverage | None = None
 
     @classmethod
     @one_blas_thread()
@@ -78,18 +83,41 @@ class Sandwich(CovarianceEstimate):
         leverage: float = 0.0,
     ) -> Sandwich:
         """Sum the clusters' adjusted scores. `leverage` is the mean of what the fit leaves out."""
-        from hierreg.inference.robust.adjustments import POWERS, adjust
+        from hierreg.inference.robust.adjustments import adjust
         from hierreg.inference.robust.cluster_products import batches
 
-        solution = fit.solved("A cluster-robust covariance").solution
         adjusted = [adjust(batch, cov_type) for batch in batches(fit, sample, clusters)]
         scores = np.concatenate([batch.scores for batch in adjusted], axis=1)
-        directions = np.concatenate([batch.single_cluster for batch in adjusted], axis=1)
-        k, axes = len(scores), np.eye(fit.beta_loadings.shape[1])
-        single_cluster = np.column_stack([axes[:, :k] @ directions, axes[:, k:]])
-        prior = axes[:, :k] @ solution.inverse[: solution.n_penalised].T
-        from_model = single_cluster @ single_cluster.T + prior @ prior.T
-        factor = clusters.size / (clusters.size - 1) if cov_type == "CR1" else 1.0
+        return cls._from_scores(fit, scores, adjusted, cov_type, df_resid, leverage)
+
+    @classmethod
+    @one_blas_thread()
+    def from_rows(cls, rows: ScoreRows, members: Ints, cov_type: str, df_resid: float) -> Sandwich:
+        """The same for any (n,) clusters of the data's rows, even some that factors cut across."""
+        from hierreg.inference.robust.adjustments import POWERS
+        from hierreg.inference.robust.row_clusters import adjust_clusters
+
+        scores, adjusted, others = adjust_clusters(rows.values, rows.clusters(members), cov_type)
+        leverage = rows.crossing_leverage(members) if POWERS[cov_type] else 0.0
+        sandwich = cls._from_scores(rows.fit, scores, adjusted, cov_type, df_resid, leverage)
+        return replace(sandwich, low_leverage=others)
+
+    @classmethod
+    def _from_scores(
+        cls,
+        fit: Fit,
+        scores: Floats,
+        adjusted: list[AdjustedScores],
+        cov_type: str,
+        df_resid: float,
+        leverage: float,
+    ) -> Sandwich:
+        """Sum the outer products of (k, J) `scores`, and add what the model must supply."""
+        from hierreg.inference.robust.adjustments import POWERS
+
+        k, n_clusters = scores.shape
+        single_cluster, from_model = unscored_parts(fit, single_cluster_directions(adjusted, k))
+        factor = n_clusters / (n_clusters - 1) if cov_type == "CR1" else 1.0
         factor *= (1 - leverage) ** (2 * POWERS[cov_type])
         covariance = fit.scale * from_model
         # The residuals of an exact fit are rounding error.
@@ -142,13 +170,7 @@ class Sandwich(CovarianceEstimate):
             np.einsum(pattern, pair_sum, inverse, inverse, optimize=True)
             for pattern in ("stuv,tu,vs", "stuv,st,uv")
         )
-        wishart_df = m * (m + 1) / float(total)
-        if wishart_df <= m - 1 + 1e-8:
-            raise DataError(
-                f"Too few clusters inform these {m} constraints for a cluster-robust joint test. "
-                "Test fewer at once, or use cov_type='nonrobust'."
-            )
-        return (wishart_df - m + 1) / wishart_df, wishart_df - m + 1
+        return hotelling(m * (m + 1) / float(total), m)
 
     @cached_property
     def all_moments(self) -> tuple[Floats, Floats] | None:
@@ -180,6 +202,10 @@ class Sandwich(CovarianceEstimate):
                     weights[[j]], own[None, row], cross_factors[row]
                 )
                 means[j], pair_sums[j] = mean.item(), pair_sum.item()
+            if self.low_leverage is not None:
+                more_means, more_pair_sums = self.low_leverage.separate_moments(weights[rows])
+                means[rows] += more_means
+                pair_sums[rows] += more_pair_sums
         return means, pair_sums
 
     def _from_clusters(self, weights: Floats) -> tuple[Floats, Floats]:
@@ -187,12 +213,19 @@ class Sandwich(CovarianceEstimate):
 
         Pᵢⱼ is the covariance of the scores of clusters i and j under the model.
         """
-        return self._sum_over_pairs(weights, *self._by_cluster(weights, jointly=True))
+        mean, pair_sum = self._sum_over_pairs(weights, *self._by_cluster(weights, jointly=True))
+        if self.low_leverage is None:
+            return mean, pair_sum
+        more_mean, more_pair_sum = self.low_leverage.joint_moments(weights)
+        return mean + more_mean, pair_sum + more_pair_sum
 
     def _by_cluster(self, weights: Floats, jointly: bool) -> tuple[Floats, Floats]:
-        """`AdjustedScores.moments` over all clusters."""
+        """`AdjustedScores.moments` over all the clusters in `adjusted`."""
         if not self.adjusted:
-            raise needs_rows(f"A cluster-robust test on more than {MAX_KEPT} coefficients")
+            if self.low_leverage is None:
+                raise needs_rows(f"A cluster-robust test on more than {MAX_KEPT} coefficients")
+            m = len(weights)
+            return np.zeros((m, m, 0) if jointly else (m, 0)), np.zeros((m, 0, 0))
         if self.axes is not None:
             weights = weights @ self.axes
         scored = weights[:, : len(self.adjusted[0].scores)]
@@ -207,18 +240,18 @@ class Sandwich(CovarianceEstimate):
         """The moments of `_from_clusters`, from the results of `_by_cluster`, which it changes."""
         from_model = weights @ self.from_model @ weights.T
         m, k, n_clusters = cross_factors.shape
-        pair_sum = _outer_sums(own) + np.multiply.outer(from_model, from_model) / self.df_resid
+        pair_sum = outer_sums(own) + np.multiply.outer(from_model, from_model) / self.df_resid
         # Below, the pairs i ≠ j are summed as all pairs less those with i = j. That would lose
         # its digits for a cluster with a leverage near one, so such a cluster is summed directly.
         for cluster in np.flatnonzero(np.abs(cross_factors).max(axis=(0, 1), initial=0) > 3):
             one = cross_factors[..., cluster].copy()
             cross_factors[..., cluster] = 0
             between = one @ cross_factors
-            pair_sum += _outer_sums(between) + _outer_sums(between.swapaxes(0, 1))
+            pair_sum += outer_sums(between) + outer_sums(between.swapaxes(0, 1))
         flat = cross_factors.reshape(m * k, n_clusters)
         pairs = (flat @ flat.T).reshape(m, k, m, k).swapaxes(1, 2).reshape(m * m, k * k)
         pair_sum += (pairs @ pairs.T).reshape((m,) * 4).swapaxes(1, 2)
-        pair_sum -= _outer_sums(products(cross_factors, cross_factors))
+        pair_sum -= outer_sums(products(cross_factors, cross_factors))
         return own.sum(axis=2) + from_model, pair_sum
 
     def restore(
@@ -230,13 +263,31 @@ class Sandwich(CovarianceEstimate):
             self.__dict__["coordinate_df"] = coordinate_df
 
 
+def single_cluster_directions(adjusted: list[AdjustedScores], k: int) -> Floats:
+    """(k, ·): the directions of β that rest on one of these clusters alone."""
+    return np.column_stack([np.zeros((k, 0)), *(batch.single_cluster for batch in adjusted)])
+
+
+def unscored_parts(fit: Fit, directions: Floats) -> tuple[Floats, Floats]:
+    """`Sandwich.single_cluster` and `from_model`, given the (k, ·) directions of one cluster."""
+    solution = fit.solved("A robust covariance").solution
+    k, axes = len(directions), np.eye(fit.beta_loadings.shape[1])
+    single_cluster = np.column_stack([axes[:, :k] @ directions, axes[:, k:]])
+    prior = axes[:, :k] @ solution.inverse[: solution.n_penalised].T
+    return single_cluster, single_cluster @ single_cluster.T + prior @ prior.T
+
+
+def hotelling(wishart_df: float, m: int) -> tuple[float, float]:
+    """The factor on F and its denominator df, if m contrasts have a Wishart covariance."""
+    if wishart_df <= m - 1 + 1e-8:
+        raise DataError(
+            f"Too few clusters inform these {m} constraints for a cluster-robust joint test. "
+            "Test fewer at once, or use cov_type='nonrobust'."
+        )
+    return (wishart_df - m + 1) / wishart_df, wishart_df - m + 1
+
+
 def _unit_rows(weights: Floats) -> Floats:
     """Scale each row of (n, K) weights to unit length; a row of zeros stays as it is."""
     norms = np.linalg.norm(weights, axis=1, keepdims=True)
     return np.asarray(weights / np.where(norms > 0, norms, math.inf))
-
-
-def _outer_sums(matrices: Floats) -> Floats:
-    """Sum each (m, m, J) matrix's outer product with itself: (m, m, m, m)."""
-    flat = matrices.reshape(len(matrices) ** 2, matrices.shape[2])
-    return (flat @ flat.T).reshape(matrices.shape[:2] * 2)

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hierreg.arrays import Ints
+from hierreg.arrays import Floats, Ints
 
 # Real or complex.
 Stack = NDArray[Any]
@@ -55,6 +55,12 @@ def _by_matrix(stack: Stack) -> Stack:
     """(J, columns, rows), laid out so that BLAS can take each matrix."""
     matrices = stack.transpose(2, 0, 1)
     return matrices if stack.itemsize in stack.strides[:2] else np.ascontiguousarray(matrices)
+
+
+def outer_sums(matrices: Floats) -> Floats:
+    """Sum each (m, m, J) matrix's outer product with itself: (m, m, m, m)."""
+    flat = matrices.reshape(len(matrices) ** 2, matrices.shape[2])
+    return (flat @ flat.T).reshape(matrices.shape[:2] * 2)
 
 
 def run_starts(codes: Ints) -> Ints:

@@ -210,7 +210,7 @@ def test_a_factor_held_at_zero_may_cross_the_clusters():
 @pytest.mark.parametrize(
     ("formula", "options", "message"),
     [
-        ("y ~ x1 | g", {"cov_type": "HC1"}, "cov_type must be one of"),
+        ("y ~ x1 | g", {"cov_type": "HC9"}, "cov_type must be one of"),
         ("y ~ x1 | g", {"cov_type": None}, "cov_type must be one of"),
         ("y ~ x1 | g", {"cov_kwds": "g"}, "must be a mapping"),
         ("y ~ x1 | g", {"cov_kwds": {"maxlags": 2}}, "only 'groups'"),
