@@ -46,3 +46,9 @@ def read_cov_options(
     if unused := [key for key in cov_kwds if key not in chosen.keywords]:
         raise OptionError(f"cov_type={cov_type!r} takes no {listing(unused)} in cov_kwds.")
     return chosen, cov_kwds, df_method
+
+
+def keywords_for(cov_type: Any, cov_kwds: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of another fit's `cov_kwds` that a `cov_type` reads."""
+    keywords = COV_TYPES[read_option("cov_type", cov_type, list(COV_TYPES))].keywords
+    return {key: value for key, value in cov_kwds.items() if key in keywords}

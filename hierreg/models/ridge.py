@@ -113,10 +113,14 @@ class HierarchicalRidge(GroupedModel):
             Laplace's approximation, and 0 takes β from its joint mode with δ. "auto" is adaptive
             Gauss-Hermite quadrature, with enough points that the estimates stop moving, for one
             factor with up to three varying terms, and otherwise Laplace's.
-        cov_type : {"nonrobust", "cluster", "CR0", "CR1", "CR2", "CR3"}
-            The covariance of β. "cluster" is "CR2".
+        cov_type : str, default "nonrobust"
+            The covariance of β. "HC0" to "HC3" are robust to heteroskedasticity, "cluster" and
+            "CR0" to "CR3" to correlation within clusters, and "driscoll-kraay" to correlation
+            between the units of a panel. "cluster" is "CR2".
         cov_kwds : mapping, optional
-            ``{"groups": ...}`` names the clusters; by default the outermost factor's groups.
+            ``{"groups": "firm"}`` names the clusters, by default the outermost factor's groups,
+            and ``{"groups": ["firm", "year"]}`` several dimensions of them. ``{"lags": 4}`` is for
+            "driscoll-kraay"; by default about 1.3 times the root of the number of periods.
         df_method : {"satterthwaite", "kenward-roger"}, optional
             The small-sample correction of tests and intervals for β. A REML fit gets Kenward
             and Roger's by default where that adds over 5% to the variance of some contrast, with

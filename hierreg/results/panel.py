@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from hierreg.errors import names_option
 from hierreg.formula.lookup import factor_position
+from hierreg.inference.options import keywords_for
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.linear.absorbed import refuse_absorbed
 from hierreg.results.constraints import read_terms
@@ -97,8 +97,8 @@ class PanelMethods(RidgeCore):
         has_means = mean_columns(self._model.sample.encoder, k) and terms is None and not slopes
         extended = self if has_means else self.mundlak(factor, terms=terms, slopes=slopes)
         fit, sample = extended._fit, extended._model.sample
-        if cov_kwds is None and not names_option(cov_type, "nonrobust"):
-            cov_kwds = self._uncertainty.cov_kwds
+        if cov_kwds is None:
+            cov_kwds = keywords_for(cov_type, self._uncertainty.cov_kwds)
         uncertainty = Uncertainty.from_options(fit, sample, cov_type, cov_kwds)
         contrasts = fit.coefficients.estimability.estimable_part(mean_columns(sample.encoder, k))
         if not len(contrasts):

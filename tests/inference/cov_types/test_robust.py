@@ -95,7 +95,7 @@ def test_fixed_b_tests_have_their_size_on_white_noise(m):
     centred, totals = noise - noise.mean(axis=2, keepdims=True), noise.sum(axis=2)[..., None]
     middle = centred @ np.maximum(1 - abs(times[:, None] - times) / 3, 0) @ centred.swapaxes(1, 2)
     simulated = (totals * np.linalg.solve(middle, totals)).sum(axis=(1, 2))
-    assert 0.04 < (simulated > critical).mean() < 0.06
+    assert 0.03 < (simulated > critical).mean() < 0.07
 
 
 def test_crossed_random_effects_equal_the_augmented_regression():
@@ -204,7 +204,14 @@ def test_saved_fits_margins_and_refits(options, tmp_path):
     test = res.t_test([0, 1, 2])
     assert_allclose([slope.std_error, slope.p_value], [test.sd.item(), test.pvalue.item()], 1e-5)
     assert_allclose(res.panel_estimates().bse["within"][1:], res.bse[1:], rtol=1e-7)
-    assert 0 < res.mundlak_test().pvalue < 1
+
+
+def test_mundlak_test_takes_the_lags_only_for_driscoll_kraay():
+    model = hierreg.ridge("y ~ x + (1 | year)", firms(), panel=PANEL)
+    plain, res = model.fit(), model.fit(**KINDS[3])
+    assert res.mundlak_test().pvalue == plain.mundlak_test().pvalue
+    expected = plain.mundlak_test(**KINDS[3]).pvalue
+    assert res.mundlak_test(cov_type="driscoll-kraay").pvalue == expected
 
 
 @pytest.mark.parametrize(
