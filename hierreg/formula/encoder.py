@@ -16,6 +16,7 @@ from hierreg.data.design import Design, Rows
 from hierreg.data.frames import InputFrame
 from hierreg.data.labels import Coded, LabelLookup, check_spelling, combine, factorize
 from hierreg.data.panel import NoiseGroups, PanelSpec
+from hierreg.data.prior_means import GroupPriorMean
 from hierreg.data.usable_rows import UsableRows, copy_floats
 from hierreg.errors import DataError, OptionError, read_option
 from hierreg.formula.array_arguments import ArraySpec
@@ -61,6 +62,9 @@ class Encoder:
         The calls of `lag` and the other panel functions, innermost first.
     absorbed_groupings : tuple of tuple of Expression
         As `groupings`, for the absorbed factors.
+    prior_means : tuple of GroupPriorMean
+        One fit's, if they list groups without training rows. Such a group is a new one, and its
+        rows have its prior mean in their offset.
     """
 
     design: Design
@@ -78,6 +82,7 @@ class Encoder:
     noise: str = "independent"
     lags: tuple[Lag, ...] = ()
     absorbed_groupings: tuple[tuple[Expression, ...], ...] = ()
+    prior_means: tuple[GroupPriorMean, ...] = ()
 
     @property
     def has_noise_structure(self) -> bool:
@@ -181,6 +186,9 @@ class Encoder:
                 found = np.where(new, own + len(self.design.factors[k].labels), found)
             codes[k] = found
         rows = usable.rows(self.columns(values, usable.view.size), None, codes)
+        for means in self.prior_means:
+            if means.factor in factors:
+                rows = means.add_absent(self.design, rows, self._find_absent(values, means.factor))
         if absorbed:
             levels = self._find_groups(values, new_groups == "raise", absorbed)
             rows = replace(rows, absorbed=tuple(levels))
@@ -302,6 +310,18 @@ class Encoder:
         columns = self.columns(values, len(endog), _TO_FIT)
         return usable.rows(columns, endog, codes, keep_frame=self.arrays is None)
 
+    def _find_absent(self, values: _Values, k: int) -> Ints:
+        """(n,): each row's position among factor k's listed groups without rows, or else -1."""
+        grouping = self._all_groupings[k]
+        for means in self.prior_means:
+            if means.factor == k:
+                coded = [factorize(values[each], each.name, sort=False) for each in grouping]
+                for level, grouper in enumerate(grouping):
+                    if not values[grouper].from_categorical:
+                        means.absent_lookup.refuse_respelled(level, coded[level][1], grouper.name)
+                return means.absent_lookup.find(coded, self.design.factors[k].name)
+        return np.full(len(values[grouping[0]].values), -1)
+
     def _find_groups(self, values: _Values, refuse_new: bool, factors: Iterable[int]) -> list[Ints]:
         """For each of these factors, the (n,) positions of the rows' groups; -1 for a new group."""
         groupers = dict.fromkeys(grouper for k in factors for grouper in self._all_groupings[k])
@@ -320,7 +340,7 @@ class Encoder:
             for level, grouper in enumerate(grouping):
                 if not values[grouper].from_categorical:
                     lookup.refuse_respelled(level, coded[grouper][1], grouper.name)
-            if refuse_new:
+            if refuse_new and (new := new & (self._find_absent(values, k) < 0)).any():
                 outcome = "predicts them from β" if k < len(self.groupings) else "gives them NaN"
                 raise DataError(
                     f"{factor.name} has groups that the model has not seen in {count_rows(new)}, "

@@ -19,6 +19,7 @@ from hierreg.inference.options import read_cov_options
 from hierreg.inference.prediction.prasad_rao import PrasadRao
 from hierreg.inference.prediction.smearing import Smearing
 from hierreg.linear.fit import Fit
+from hierreg.linear.prior_offset import as_offset
 from hierreg.linear.sample import MemorySample, Sample
 from hierreg.optimize.parameters import BETA
 
@@ -38,7 +39,7 @@ class Uncertainty:
     Attributes
     ----------
     estimator : CovType
-        The chosen estimator of the covariance of β.
+        The chosen estimator of the covariance of β. It sees group prior means as an offset.
     fit : Fit
     saved_tests : dict of str to (4,) array
         For a loaded fit that cannot compute them again, the `joint_test` of each term in the
@@ -48,8 +49,8 @@ class Uncertainty:
     # What is known of the bias of a lagged response's coefficient.
     bias_note: str | None = None
 
-    def __init__(self, estimator: CovType) -> None:
-        self.estimator, self.fit = estimator, estimator.fit
+    def __init__(self, estimator: CovType, fit: Fit | None = None) -> None:
+        self.estimator, self.fit = estimator, fit or estimator.fit
         self.saved_tests: dict[str, Floats] = {}
 
     @classmethod
@@ -65,9 +66,9 @@ class Uncertainty:
         chosen, cov_kwds, df_method = read_cov_options(
             sample, fit.method, cov_type, cov_kwds, df_method
         )
-        estimator = chosen(fit, sample, cov_kwds, df_method)
+        estimator = chosen(*as_offset(fit, sample), cov_kwds, df_method)
         estimator.prepare()
-        return cls(estimator)
+        return cls(estimator, fit)
 
     def for_refit(self, fit: Fit, sample: Sample) -> Uncertainty:
         """The same options, for another fit of the same rows."""
@@ -120,7 +121,7 @@ class Uncertainty:
         """The shape of the errors, on which predictions in the response's own units depend."""
         if isinstance(sample := self.estimator.sample, MemorySample):
             transform = require_transform(sample.encoder.response)
-            return Smearing.from_residuals(self.fit, sample.rows("Smearing"), transform)
+            return Smearing.from_residuals(self.estimator.fit, sample.rows("Smearing"), transform)
         return Smearing.normal(self.fit)
 
     @property

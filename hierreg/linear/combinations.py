@@ -15,6 +15,7 @@ LAGGED_RESPONSE = "a lagged response"
 PANEL = "panel="
 KNOWN_SCALE = "A known scale"
 PREDICTION_ERROR = "choosing the penalties by gcv, loo, logo or cv"
+WISHART = "covariance_prior='wishart'"
 LASSO = "the lasso"
 PATH = "a path"
 BIAS_VARIANCE = "bias_variance"
@@ -37,6 +38,7 @@ REFUSED: dict[tuple[str, str], str] = {
         "the predictors, which include AR(1) noise as a special case."
     ),
     (PANEL, LASSO): "Use hierreg.ridge, or compute the lags as columns.",
+    (WISHART, PREDICTION_ERROR): "Use method='reml' or 'ml', or leave covariance_prior out.",
     (KNOWN_SCALE, PREDICTION_ERROR): "Use method='reml' or 'ml', or leave scale out.",
     (UNEQUAL_NOISE, KNOWN_SCALE): "Leave scale out, or give all the variances as weights=1/v.",
     (NOISE, ABSORB): _AS_FACTOR,

@@ -33,6 +33,7 @@ from hierreg.linear.failures import explaining_failures
 from hierreg.linear.fit import Coefficients, Fit, Solved
 from hierreg.linear.folds import check_cv_is_used, read_folds
 from hierreg.linear.given_variances import fit_given_variances
+from hierreg.linear.prior_offset import fit_around_means
 from hierreg.linear.problem import FitOptions, Problem
 from hierreg.linear.sample import Sample, cells_only
 from hierreg.linear.spanned import drop_spanned_deviations
@@ -72,6 +73,8 @@ def make_problem(sample: Sample, options: FitOptions) -> Problem:
     if options.scale is not None:
         specification = specification.knowing_scale(checks.read_scale(options.scale))
         used.append(combinations.KNOWN_SCALE)
+    if specification.has_wishart_prior:
+        used.append(combinations.WISHART)
     combinations.check_combination(sample.encoder, used)
     checks.check_sizes(design, specification)
     check_cv_is_used(options.cv, specification)
@@ -81,6 +84,8 @@ def make_problem(sample: Sample, options: FitOptions) -> Problem:
 
 def fit_problem(problem: Problem) -> Fit:
     """Estimate the variance components and the coefficients. Every refit enters here too."""
+    if problem.specification.group_means:
+        return fit_around_means(problem, fit_problem)
     if (scale := problem.specification.known_scale) is not None:
         return fit_by_criterion(problem, likelihood_of(problem.method != "ml", scale))
     criterion = make_criterion(problem)
@@ -244,6 +249,7 @@ def _estimate_scale(problem: Problem, solved: Solved, search: SearchRecord | Non
     solution, method = solved.solution, problem.method
     profiled = float(solution.penalised_rss / solution.n_free(method != "ml"))
     # Where REML has estimated every finite, positive penalty the two are equal, so edf can wait.
+    # Under a Wishart prior they differ, and the profiled one is the posterior mode.
     at_reml_optimum = (
         method == "reml"
         and search is not None

@@ -35,6 +35,8 @@ def fit_given_variances(problem: Problem, criterion: Criterion, inner_fit: Inner
     σ² is approached from both sides and the fit with the higher likelihood is kept.
     """
     specification, method = problem.specification, problem.method
+    if specification.has_wishart_prior:
+        return self_consistent_fits(problem, criterion, inner_fit, True)[0]
     fit = self_consistent_fits(problem, criterion, inner_fit, method == "ml")[0]
     pairs = zip(specification.given, specification.variance_masks(), strict=True)
     if method == "reml" and any(prior.proper_cov_factor[~mask].any() for prior, mask in pairs):

@@ -15,6 +15,7 @@ from hierreg.linear.criteria import CRITERIA
 from hierreg.linear.driver import fit_by_criterion, fit_problem
 from hierreg.linear.fit import Fit
 from hierreg.linear.given_variances import self_consistent_fits
+from hierreg.linear.prior_offset import as_offset
 from hierreg.linear.problem import Problem
 from hierreg.linear.sample import Sample, cells_only
 from hierreg.optimize.parameters import ParameterSpace, Theta
@@ -56,14 +57,20 @@ def holding_noise(fit: Fit, sample: Sample) -> Sample:
 
 
 def by_method(fit: Fit, sample: Sample, method: str) -> Fit:
-    """The same model fitted by `method`, like lme4's `refitML`; `fit` itself if it already is."""
-    return fit if fit.method == method else refit(fit, sample, method=method)
+    """The same model fitted by `method` alone, like lme4's `refitML`; `fit` if it already is.
+
+    Any Wishart prior is left out, since likelihood ratios compare maxima of the likelihood.
+    """
+    if fit.method == method and not fit.specification.has_wishart_prior:
+        return fit
+    specification = fit.specification.with_wishart_prior(False)
+    return refit(fit, sample, specification=specification, method=method)
 
 
 def likelihood_maxima(fit: Fit, sample: Sample) -> list[Fit]:
     """For a REML or ML fit with given variances, the one or two maxima over σ², best first."""
     criterion = Likelihood(restricted=fit.method == "reml")
-    problem = problem_of(fit, sample)
+    problem = problem_of(*as_offset(fit, sample))
     return self_consistent_fits(problem, criterion, fit_by_criterion, maximise_likelihood=True)
 
 

@@ -64,6 +64,8 @@ class HierarchicalRidge(GroupedModel):
         structure: str | Mapping[str, str] | None = None,
         prior_mean: Any = None,
         penalize_intercept: bool = False,
+        group_prior_mean: Any = None,
+        covariance_prior: str | None = None,
         method: str | None = None,
         cv: Any = None,
         scale: float | None = None,
@@ -97,6 +99,13 @@ class HierarchicalRidge(GroupedModel):
             β₀, towards which the penalised terms of β are shrunk. Zero by default.
         penalize_intercept : bool
             Whether a single `lambda_beta` reaches the global intercept.
+        group_prior_mean : DataFrame or mapping, optional
+            Where each group's δᵢ is shrunk to, such as an earlier fit's `deltas`; with several
+            factors, ``{factor: frame}``. Groups and terms that it leaves out get zero. A listed
+            group that has no rows is predicted from its prior mean.
+        covariance_prior : {"wishart"}, optional
+            A weak prior that keeps estimated variances above zero and correlations inside ±1, for
+            models with few groups. It adds 0.75·log det(Λ_δ⁻¹) per factor to the log-likelihood.
         method : {"reml", "ml", "gcv", "loo", "logo", "cv"}, optional
             The criterion that chooses the penalties: restricted or full likelihood, generalised
             cross-validation, or the error from leaving out one row, one group, or each fold of
@@ -139,6 +148,8 @@ class HierarchicalRidge(GroupedModel):
             structure=structure,
             prior_mean=prior_mean,
             penalize_intercept=penalize_intercept,
+            covariance_prior=covariance_prior,
+            group_prior_mean=group_prior_mean,
         )
         has_family = self.sample.encoder.design.family is not None
         if has_family and method is None and cv is None:

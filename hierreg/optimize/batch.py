@@ -63,7 +63,7 @@ def suits(space: ParameterSpace) -> bool:
         and bool(space.components)
         and all(c.block != BETA for c in space.components)
         and not (space.given[0].cov_factor.any() or space.given[BETA].proper_cov_factor.any())
-        and not space.collinear
+        and not (space.collinear or space.has_wishart_prior)
         and (len(reduced.cells) + 2 * q) * reduced.cells[0].size <= _MAX_SIZE
         and q <= 6
     )

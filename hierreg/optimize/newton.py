@@ -13,6 +13,7 @@ import numpy as np
 
 from hierreg.arrays import Floats
 from hierreg.criteria.protocol import Criterion, Derivatives
+from hierreg.optimize import wishart
 from hierreg.optimize.exact_fit import (
     heads_for_exact_fit,
     leaves_no_noise,
@@ -46,6 +47,7 @@ class Iterate:
     """An objective at one value of its parameters. Derivatives are computed on first use.
 
     Gradients, Hessians and steps list θ's local coordinates first, then the scalar parameters.
+    `value`, `gradient` and `hessian` include any Wishart prior, and `derivatives` do not.
 
     Parameters
     ----------
@@ -72,6 +74,8 @@ class Iterate:
         if needs_residuals and self.solution.penalised_rss <= self.space.rounding_rss:
             raise ExactFitError
         self.value = self.evaluation.value
+        if self.space.has_wishart_prior:
+            self.value += wishart.deviance(self.space, theta)
 
     @property
     def solution(self) -> Solution:
@@ -127,6 +131,8 @@ class Iterate:
     def gradient(self) -> Floats:
         """(n_parameters + n_scalars,)."""
         of_theta = self.local_coords.jacobian @ self.derivatives.gradient
+        if self.space.has_wishart_prior:
+            of_theta += wishart.derivatives(self.local_coords)[0]
         return np.concatenate([of_theta, self._scalar_gradient])
 
     def hessian(self, exact: bool) -> Floats:
@@ -135,6 +141,8 @@ class Iterate:
         hessian = self._gradient_changes(exact) @ jacobian.T
         hessian = (hessian + hessian.T) / 2
         hessian += self.local_coords.second_order_term(self.derivatives.gradient)
+        if self.space.has_wishart_prior:
+            hessian += wishart.derivatives(self.local_coords)[1]
         if not len(self.scalars):
             return hessian
         by_entries, own = np.hsplit(self._scalar_hessian(exact), [jacobian.shape[1]])

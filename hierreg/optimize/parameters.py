@@ -9,7 +9,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 
@@ -48,11 +48,14 @@ class Component:
         Positions within the block.
     correlated : bool
         True for a full covariance, False for one variance that the terms share.
+    wishart : bool
+        Whether the covariance has the prior of `optimize.wishart`.
     """
 
     block: int
     terms: tuple[int, ...]
     correlated: bool
+    wishart: bool = False
 
     @property
     def size(self) -> int:
@@ -84,6 +87,8 @@ class ParameterSpace:
         For each block, the number of estimated terms, and whether any of them may correlate.
     collinear : bool
         Whether a full covariance had collinear terms. The later ones keep a zero variance.
+    has_wishart_prior : bool
+        Whether any component has it.
     rounding_rss : float
         Any loss below this is the response's rounding error.
     """
@@ -100,6 +105,7 @@ class ParameterSpace:
         self.rounding_rss = rank.rounding_level(system.reduced, system.response[:, None])[0] ** 2
         self.components = [self._without_collinear_terms(component) for component in components]
         self.collinear = self.components != list(components)
+        self.has_wishart_prior = any(component.wishart for component in components)
         self.n_groups = [(*system.reduced.n_groups, 1)[c.block] for c in components]
         self.units = [*map(self._units, self.components, self.n_groups)]
         self.direction_slices: list[slice] = []
@@ -119,7 +125,8 @@ class ParameterSpace:
         if not component.correlated:
             return component
         kept = rank.independent_columns(self.system.reduced, self._columns(component)) or [0]
-        return Component(component.block, tuple(component.terms[j] for j in kept), len(kept) > 1)
+        terms = tuple(component.terms[j] for j in kept)
+        return replace(component, terms=terms, correlated=len(kept) > 1)
 
     def _units(self, component: Component, n_groups: int) -> Floats:
         reduced, columns = self.system.reduced, self._columns(component)

@@ -9,6 +9,7 @@ from functools import reduce
 import numpy as np
 
 from hierreg.criteria.likelihood import Likelihood, LikelihoodDerivatives
+from hierreg.optimize import wishart
 from hierreg.optimize.exact_fit import may_interpolate
 from hierreg.optimize.moments import match_moments, typical_theta
 from hierreg.optimize.newton import TOLERANCE, Descent, ExactFitError, Iterate, descend
@@ -64,6 +65,8 @@ def search(objective: Objective, regular: bool = False) -> tuple[Iterate, Search
     look for further optima.
     """
     best, optima, n_steps = _explore(descend(first_start(objective)), regular)
+    if objective.space.has_wishart_prior:
+        wishart.check_finite_optimum(best.end.theta, best.converged)
     if best.noiseless and may_interpolate(objective.space):
         best = replace(best, end=_interpolating(best.end), shortfall=0.0)
     else:

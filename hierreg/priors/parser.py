@@ -25,6 +25,7 @@ from hierreg.priors.forms import (
     read_number,
     read_square,
 )
+from hierreg.priors.group_prior_mean import read_group_prior_means
 from hierreg.priors.specification import Penalty, Specification, means_in_force
 
 STRUCTURES = ("full", "diagonal", "scalar")
@@ -41,6 +42,8 @@ class PriorOptions:
     penalize_intercept: bool = False
     variance_beta: Any = None
     variance_delta: Any = None
+    covariance_prior: Any = None
+    group_prior_mean: Any = None
 
 
 def specify(design: Design, options: PriorOptions) -> Specification:
@@ -77,6 +80,17 @@ def specify(design: Design, options: PriorOptions) -> Specification:
         specification = _with_variances(
             specification, design, BETA, options.variance_beta, options.lambda_beta, exempt
         )
+    if options.covariance_prior is not None:
+        read_option("covariance_prior", options.covariance_prior, ("wishart",))
+        specification = specification.with_wishart_prior(True)
+        if not specification.has_wishart_prior:
+            raise OptionError(
+                "covariance_prior has no effect, as no variance of the deviations is estimated. "
+                "Leave it out, or fit a model with groups under lambda_delta='auto'."
+            )
+    if options.group_prior_mean is not None:
+        group_means = read_group_prior_means(design, options.group_prior_mean)
+        specification = replace(specification, group_means=group_means)
     means = _read_prior_mean(design, options.prior_mean)
     in_force = means_in_force(specification.given[BETA], means)
     if means.any() and not in_force.any():

@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hierreg.arrays import Bools, Floats
-from hierreg.optimize.parameters import Component
+from hierreg.data.prior_means import GroupPriorMean
+from hierreg.optimize.parameters import BETA, Component
 from hierreg.pls.prior import Prior
 
 
@@ -54,6 +55,8 @@ class Specification:
         Priors are relative to σ². This is the σ² at which `given` has the user's variances.
     known_scale : float or None
         σ², if the user gave it.
+    group_means : tuple of GroupPriorMean
+        For the factors whose deviations are shrunk towards other values than zero.
     """
 
     given: tuple[Prior, ...]
@@ -62,6 +65,7 @@ class Specification:
     variance_terms: frozenset[tuple[int, int]] = frozenset()
     scale: float = 1.0
     known_scale: float | None = None
+    group_means: tuple[GroupPriorMean, ...] = ()
 
     def variance_masks(self) -> list[Bools]:
         """For each factor and then β, a (q,) mask of the terms with a finite given variance."""
@@ -92,6 +96,16 @@ class Specification:
         """Hold the blocks at these `priors`, as given penalties, so that nothing is estimated."""
         return replace(self, given=tuple(priors), components=(), variance_terms=frozenset())
 
+    @property
+    def has_wishart_prior(self) -> bool:
+        """Whether the estimated covariances of the random effects have that prior."""
+        return any(component.wishart for component in self.components)
+
+    def with_wishart_prior(self, wanted: bool) -> Specification:
+        """Put that prior on every estimated covariance of the random effects, or on none."""
+        components = (replace(c, wishart=wanted and c.block != BETA) for c in self.components)
+        return replace(self, components=tuple(components))
+
     def estimated_terms(self, block: int) -> list[int]:
         """The positions of a block's terms whose prior is estimated."""
         return [term for c in self.components if c.block == block for term in c.terms]
@@ -120,7 +134,8 @@ class Specification:
         for component in self.components:
             if component.block == block:
                 terms = tuple(places[term] for term in component.terms if term in places)
-                component = Component(block, terms, component.correlated and len(terms) > 1)
+                correlated = component.correlated and len(terms) > 1
+                component = replace(component, terms=terms, correlated=correlated)
             if component.terms:
                 components.append(component)
         variance_terms = frozenset(

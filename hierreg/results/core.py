@@ -17,12 +17,15 @@ from hierreg.formula.response_transform import require_transform
 from hierreg.inference.prediction.intervals import group_errors, t_quantile
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.linear.fit import Fit
+from hierreg.linear.prior_offset import as_offset
+from hierreg.linear.sample import Sample
 from hierreg.optimize.parameters import BETA
 from hierreg.optimize.search import SearchRecord
 from hierreg.pls.prior import Prior
 from hierreg.priors import Penalty, means_in_force
+from hierreg.priors.group_prior_mean import as_frame
 from hierreg.results.base import FactorCoefficients, Results
-from hierreg.results.model import Model
+from hierreg.results.model import Model, knowing_absent_groups
 from hierreg.results.notes import ridge_notes
 
 if TYPE_CHECKING:
@@ -84,6 +87,7 @@ class RidgeCore(Results[FactorResults]):
 
     def __init__(self, model: Model, fit: Fit, uncertainty: Uncertainty) -> None:
         factors = [FactorResults(uncertainty, k) for k in range(len(fit.design.factors))]
+        model = knowing_absent_groups(model, fit.specification.group_means)
         super().__init__(model, fit.coefficients, factors, fit.rss)
         self._fit, self._uncertainty = fit, uncertainty
 
@@ -206,12 +210,16 @@ class RidgeCore(Results[FactorResults]):
             padded.cov_factor[np.ix_(kept, kept)], padded.flat[kept] = prior.cov_factor, prior.flat
             by_factor[factor.name] = Penalty(tuple(asked.varying_names(factor)), padded)
         known_scale = fit.specification.known_scale
-        return {
+        penalties = {
             **({} if known_scale is None else {"scale": known_scale}),
             "lambda_beta": Penalty(tuple(asked.exog_names), fit.priors[BETA]),
             "lambda_delta": by_factor,
             "prior_mean": self._by_term(self._prior_means).to_dict(),
         }
+        if means := fit.specification.group_means:
+            frames = {asked.factors[each.factor].name: as_frame(asked, each) for each in means}
+            penalties["group_prior_mean"] = frames
+        return penalties
 
     @property
     def method(self) -> str:
@@ -285,6 +293,11 @@ class RidgeCore(Results[FactorResults]):
 
     def _retransformed(self) -> Callable[[Rows], Floats]:
         return self._retransformer().mean
+
+    @property
+    def _as_offset(self) -> tuple[Fit, Sample]:
+        """The fit and its data, with any group prior means moved into the offset."""
+        return as_offset(self._fit, self._model.sample)
 
     def _by_estimable_term(self, values: Floats) -> pd.Series:
         """Label (p,) values, with NaN for the aliased columns."""

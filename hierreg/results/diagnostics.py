@@ -83,7 +83,7 @@ class Diagnostics(LeaveOneOut, NoiseResults):
 
         refuse_absorbed(self._fit.design, "The influence of groups")
         k = factor_position(self._fit.design, factor)
-        changes = dfbeta(self._fit, self._model.sample, k, partial(self._whitened_dfbeta, k))
+        changes = dfbeta(*self._as_offset, k, partial(self._whitened_dfbeta, k))
         changes = self._coefficients.estimability.mask(changes)
         return pd.DataFrame(changes, self._factors[k].group_sizes.index, self._term_index.view())
 
@@ -95,5 +95,5 @@ class Diagnostics(LeaveOneOut, NoiseResults):
         from hierreg.inference.diagnostics.influence import whitened_dfbeta
 
         if k not in self._known_dfbeta:
-            self._known_dfbeta[k] = whitened_dfbeta(self._fit, self._model.sample, k)
+            self._known_dfbeta[k] = whitened_dfbeta(*self._as_offset, k)
         return self._known_dfbeta[k]

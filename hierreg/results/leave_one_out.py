@@ -66,7 +66,7 @@ class LeaveOneOut(RidgeCore):
             raise NoSingleFactorError("The model has no groups to leave out; see `loo`.")
         if self._fit.noise is not None:
             raise OptionError("logo is not offered with a noise structure; see `loo` and `aic`.")
-        criterion = leave_group_out(self._model.sample)
+        criterion = leave_group_out(self._as_offset[1])
         return criterion.errors(self._fit.solved("logo").solution).mean
 
     @cached_property

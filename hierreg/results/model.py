@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from copy import copy
+from dataclasses import replace
 from typing import Protocol
 
+from hierreg.data.prior_means import GroupPriorMean
 from hierreg.linear.sample import Sample
 
 
@@ -19,3 +22,13 @@ def with_sample(model: Model, sample: Sample) -> Model:
     other = copy(model)
     other.sample = sample
     return other
+
+
+def knowing_absent_groups(model: Model, means: Sequence[GroupPriorMean]) -> Model:
+    """The model as one fit uses it, which gives listed groups without rows their prior means."""
+    absent = tuple(each for each in means if len(each.absent))
+    if absent == model.sample.encoder.prior_means:
+        return model
+    sample = copy(model.sample)
+    sample.encoder = replace(sample.encoder, prior_means=absent)
+    return with_sample(model, sample)

@@ -55,7 +55,7 @@ class ModelChoice(RidgeCore):
                 f"compare_lr_test needs the results of another ridge fit, not a "
                 f"{type(restricted).__name__}."
             )
-        ratio = compare((restricted._fit, restricted.model.sample), (self._fit, self.model.sample))
+        ratio = compare(restricted._as_offset, self._as_offset)
         name = f"Likelihood-ratio test ({ratio.method.upper()})"
         return _as_test(ratio, name, "the smaller model holds.")
 
@@ -117,7 +117,7 @@ class ModelChoice(RidgeCore):
                 "`y ~ x | g` with lambda_delta='auto'. To test the intercept, name it."
             )
         tested_fit, sample, notes = allowing_for(
-            self._uncertainty.autocorrelation, fit, self.model.sample
+            self._uncertainty.autocorrelation, *self._as_offset
         )
         ratio = zero_variances(tested_fit, sample, tested, size, seed, runner)
         ratio.notes.extend(notes)

@@ -40,6 +40,7 @@ def ridge_notes(uncertainty: Uncertainty, asked: Design) -> list[str]:
         *_on_noise(fit),
         *_on_approximation(fit),
         *_on_absorbed(fit.coefficients),
+        *_on_group_means(fit),
         *_on_unpenalised_deviations(fit),
         *uncertainty.notes,
         *_on_criterion(fit),
@@ -105,6 +106,17 @@ def _on_exact_fit(fit: Fit) -> Iterator[str]:
         yield "The fit is exact: it leaves no noise, and so has no likelihood or tests."
 
 
+def _on_group_means(fit: Fit) -> Iterator[str]:
+    for means in fit.specification.group_means:
+        n_listed, n_absent = means.of_fitted.any(axis=0).sum(), len(means.absent)
+        yield (
+            f"The deviations of {fit.design.factors[means.factor].name!r} are shrunk towards "
+            f"group_prior_mean, which is not zero for {n_listed:,} of the "
+            f"{means.of_fitted.shape[1]:,} groups. Their prior variances measure the spread around "
+            "it." + f" Listed groups without rows: {n_absent:,}." * bool(n_absent)
+        )
+
+
 def _on_unpenalised_deviations(fit: Fit) -> Iterator[str]:
     for factor, prior in zip(fit.design.factors, fit.priors[:BETA], strict=True):
         if prior.flat.any():
@@ -154,9 +166,17 @@ def _on_search(fit: Fit) -> Iterator[str]:
     if search.singular:
         # In an almost exact fit, a tiny variance can make the fit singular without being zero.
         causes = "; ".join(_singular_blocks(fit)) or "an estimated variance is all but zero"
+        advice = ""
+        if fit.method in LIKELIHOODS and not covariance_rank(fit, BETA)[1]:
+            advice = " To keep off the boundary, fit with covariance_prior='wishart'."
         yield (
             f"The fit is singular: {causes}. It is a valid optimum, but the data may support no "
-            "more than a simpler structure."
+            f"more than a simpler structure.{advice}"
+        )
+    if fit.specification.has_wishart_prior:
+        yield (
+            "The variances are posterior modes under a weak Wishart prior, which keeps them above "
+            "zero. The log-likelihood leaves that prior out."
         )
     if not search.identified:
         whose = "prior" if fit.noise is None else "prior and noise"

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from hierreg.errors import read_option
+from hierreg.errors import OptionError, read_option
 from hierreg.results.autocorrelation import ResidualAutocorrelation
 from hierreg.results.base import FactorT, Results
 from hierreg.results.core import FactorResults
+from hierreg.results.variances import Variances
 from hierreg.tables.records import FitRecord
 
 if TYPE_CHECKING:
@@ -48,8 +49,9 @@ class SharedReporting(Results[FactorT]):
 
         Parameters
         ----------
-        what : {"params", "deltas", "group_params"}
-            β, or for every factor δᵢ or β + δᵢ.
+        what : {"params", "deltas", "group_params", "variances"}
+            β, or for every factor δᵢ or β + δᵢ, or the estimated standard deviations and
+            correlations.
         alpha : float
             One minus the level of the intervals.
 
@@ -59,15 +61,22 @@ class SharedReporting(Results[FactorT]):
             With `term`, `estimate`, `std_error`, `conf_low` and `conf_high`. β also has `df`,
             `statistic` and `p_value`, and the groups have `factor`, `group` and `prior_only`,
             which is true where the term does not vary within the group. A lasso fit has NaN for
-            the errors, intervals and tests.
+            the errors, intervals and tests. "variances" has `factor`, `parameter` ("sd" or
+            "correlation"), `term`, `other` (a correlation's second term), `estimate`, and profile
+            likelihood bounds, which are NaN for a loaded fit and for methods but REML and ML.
         """
         from hierreg.tables.estimates import read_estimates
         from hierreg.tables.tidy import group_frame
 
-        what = read_option("what", what, ("params", "deltas", "group_params"))
+        what = read_option("what", what, ("params", "deltas", "group_params", "variances"))
+        if what == "variances":
+            return self._tidy_variances(alpha)
         if what == "params":
             return read_estimates(self, alpha).tidy()
         return group_frame(self.__fit_record__(), what == "group_params", alpha)
+
+    def _tidy_variances(self, alpha: float) -> pd.DataFrame:
+        raise OptionError("This fit estimates no variances. Those of hierreg.ridge do.")
 
     def glance(self) -> pd.DataFrame:
         """Return the fit statistics as one row; `pandas.concat` stacks those of several fits."""
@@ -100,7 +109,7 @@ class SharedReporting(Results[FactorT]):
         """Hand the estimates to tables and plots; see `hierreg.tables.records.fit_record`."""
 
 
-class RidgeReporting(ResidualAutocorrelation, SharedReporting[FactorResults]):
+class RidgeReporting(Variances, ResidualAutocorrelation, SharedReporting[FactorResults]):
     """The summary, tidy tables and plots of a ridge fit."""
 
     if TYPE_CHECKING:

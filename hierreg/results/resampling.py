@@ -1,4 +1,4 @@
-"""Posterior draws, bootstraps, and intervals for the variances."""
+"""Posterior draws and bootstraps."""
 
 from __future__ import annotations
 
@@ -10,21 +10,20 @@ import numpy as np
 import pandas as pd
 
 from hierreg.arrays import Floats
-from hierreg.criteria.likelihood import LIKELIHOODS
 from hierreg.errors import ConvergenceWarning, DataError, OptionError, read_option
 from hierreg.formula.lookup import choices_by_factor, find_groups
 from hierreg.inference.prediction.combinations import group_sums, mask_groups
-from hierreg.inference.prediction.intervals import check_alpha
-from hierreg.optimize.parameters import BETA, Component
+from hierreg.optimize.parameters import BETA
 from hierreg.results.core import product_index
 from hierreg.results.noise import NoiseResults
+from hierreg.results.variances import Variances
 
 if TYPE_CHECKING:
     from hierreg.results.draws import Bootstrap, PosteriorDraws
 
 
-class Resampling(NoiseResults):
-    """Posterior draws, bootstraps, and intervals for the variances."""
+class Resampling(Variances, NoiseResults):
+    """Posterior draws and bootstraps."""
 
     def sample_posterior(
         self, size: int = 1000, *, seed: Any = None, groups: Any = None
@@ -116,7 +115,7 @@ class Resampling(NoiseResults):
         from hierreg.inference.resampling import bootstrap
         from hierreg.inference.resampling.replicates import Runner, check_count
 
-        fit, sample = self._fit, self._model.sample
+        fit, sample = self._as_offset
         size, runner = check_count(n_boot, "n_boot", 2), Runner(n_jobs, progress)
         kind = read_option("kind", kind, ("parametric", "cluster"))
         if conditional if kind == "cluster" else groups is not None:
@@ -128,66 +127,6 @@ class Resampling(NoiseResults):
                 groups = self._uncertainty.cov_kwds.get("groups")
             rows = bootstrap.clustered(fit, sample, groups, size, seed, runner)
         return self._label_replicates(kind, rows)
-
-    def variances_conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return profile likelihood intervals for the estimated prior variances and for σ².
-
-        They are never negative, and start at exactly zero where the data allow no variation.
-        Given variances are held as variances, and given penalties as penalties. Under a given
-        penalty `scale` is not the likelihood's estimate, and gets Satterthwaite's χ² interval.
-
-        Parameters
-        ----------
-        alpha : float
-            One minus the level.
-
-        Returns
-        -------
-        pandas.DataFrame
-            Lower and upper bounds in the columns 0 and 1. The index is that of `prior_variances`
-            for the estimated terms, and then ("noise", "scale").
-        """
-        from scipy.special import chdtri
-
-        from hierreg.inference.likelihood.variance_profile import Profiles
-
-        check_alpha(alpha)
-        if self.method not in LIKELIHOODS or not self.scale:
-            raise OptionError(
-                "Profile intervals need a fit by REML or ML that is not exact. For the other "
-                "methods, use bootstrap().variances_conf_int()."
-            )
-        fit = self._fit
-        profiles = Profiles(fit, self._model.sample, float(chdtri(1, alpha)))
-        # Terms that share a variance share a profile.
-        keys = [
-            (c, j if c.correlated else c.terms[0]) for c, j in self._estimated_variances.values()
-        ]
-        bounds = {key: profiles.interval(*key) for key in dict.fromkeys(keys)}
-        given = any(prior.proper_cov_factor.any() for prior in fit.specification.given)
-        if fit.specification.known_scale is not None:
-            noise = [self.scale, self.scale]
-        elif given and self.method == "reml" and not fit.specification.depends_on_scale:
-            df = self._uncertainty.estimator.model_based.scale_df
-            noise = [self.scale * df / chdtri(df, tail) for tail in (alpha / 2, 1 - alpha / 2)]
-        else:
-            noise = profiles.interval(None, 0)
-        return pd.DataFrame([*(bounds[key] for key in keys), noise], self._variance_index)
-
-    @property
-    def _estimated_variances(self) -> dict[tuple[str, str], tuple[Component, int]]:
-        """The component and position of each (block, term) whose variance is estimated."""
-        blocks = [(factor.name, factor.terms) for factor in self._factors]
-        blocks.append(("beta", self._fit.design.exog_names))
-        places = [(c, j) for c in self._fit.specification.components for j in c.terms]
-        places.sort(key=lambda place: (place[0].block, place[1]))
-        return {(blocks[c.block][0], blocks[c.block][1][j]): (c, j) for c, j in places}
-
-    @property
-    def _variance_index(self) -> pd.MultiIndex:
-        """The labels of the estimated variance components, and then of σ²."""
-        keys = [*self._estimated_variances, ("noise", "scale")]
-        return pd.MultiIndex.from_tuples(keys, names=["block", "term"])
 
     def _label_replicates(self, kind: str, rows: Floats) -> Bootstrap:
         """Turn the bootstrap's array, with a row per replicate, into labelled tables with notes."""

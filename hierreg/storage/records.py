@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from hierreg.data.design import Design
+from hierreg.data.prior_means import GroupPriorMean
 from hierreg.errors import OptionError
 from hierreg.inference.diagnostics.explained_variance import total_squares, variance_parts
 from hierreg.linear.absorbed import AbsorbedPart, Effects
@@ -21,6 +22,7 @@ from hierreg.pls.prior import Prior
 from hierreg.priors import Specification
 from hierreg.storage.archive import State
 from hierreg.storage.crossed import read_crossed, read_sparse, write_crossed, write_sparse
+from hierreg.storage.values import pack, unpack
 
 
 def write_coefficients(coefficients: Coefficients) -> State:
@@ -92,6 +94,11 @@ def write_fit(fit: Fit) -> State:
         "priors": write_priors(fit.priors),
         "given": write_priors(specification.given),
         "estimated": [[c.block, c.terms, c.correlated] for c in specification.components],
+        "group_means": [
+            [each.factor, each.terms, each.of_fitted, each.of_absent, pack(each.absent)]
+            for each in specification.group_means
+        ],
+        "wishart": specification.has_wishart_prior,
         "prior_mean": specification.prior_mean,
         "known_scale": specification.known_scale,
         "noise": fit.noise and _write_noise(fit.noise),
@@ -128,8 +135,12 @@ def read_fit(state: State, coefficients: Coefficients) -> Fit:
                 Component(k, tuple(terms), full) for k, terms, full in state["estimated"]
             ),
             prior_mean=state["prior_mean"],
+            group_means=tuple(
+                GroupPriorMean(k, tuple(terms), of_fitted, of_absent, unpack(absent))
+                for k, terms, of_fitted, of_absent, absent in state.get("group_means", ())
+            ),
             known_scale=state.get("known_scale"),
-        ),
+        ).with_wishart_prior(state.get("wishart", False)),
         search=search and _read_search(search),
         noise=_read_noise(state["noise"]) if state.get("noise") else None,
         source=Loaded(

@@ -24,6 +24,8 @@ from hierreg.linear.refit import by_method, refit, without_variances
 from hierreg.linear.sample import Sample
 from hierreg.optimize.newton import TOLERANCE
 
+_WITHOUT_PRIOR = "The likelihoods were maximised again, without the Wishart prior."
+
 
 @dataclass(frozen=True)
 class Ratio:
@@ -66,6 +68,8 @@ def compare(first: tuple[Fit, Sample], second: tuple[Fit, Sample]) -> Ratio:
     if {small.method, large.method} != {method}:
         reason = "" if nesting.same_exog else ", as their terms of β differ"
         notes.append(f"The models were refitted by {method.upper()}{reason}.")
+    if small.specification.has_wishart_prior or large.specification.has_wishart_prior:
+        notes.append(_WITHOUT_PRIOR)
     statistic = _ratio(*(by_method(fit, sample, method) for fit, sample in pairs))
     pvalue, distribution = float(chdtrc(df, statistic)), f"chi2({df})"
     if nesting.on_boundary:
@@ -96,6 +100,7 @@ def zero_variances(
     statistic, df = _ratio(null, full), full.n_parameters - null.n_parameters
     pvalue, distribution = _mixture(statistic, df)
     notes = [] if method == fit.method else ["The model was refitted by REML."]
+    notes += [_WITHOUT_PRIOR] * fit.specification.has_wishart_prior
     # Simulation adds nothing if the p-value is 1, or far below what it can resolve.
     if size and statistic and pvalue > 0.1 / (size + 1):
         ratios = null_ratios(null, full, sample, size, seed, runner)

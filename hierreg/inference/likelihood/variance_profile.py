@@ -54,7 +54,7 @@ _NUMERICAL_FAILURES = (ExactFitError, np.linalg.LinAlgError)
 
 
 @dataclass(frozen=True)
-class _Minimum:
+class Minimum:
     """A minimum of a `ProfileDeviance`, which is one value of the profile.
 
     Attributes
@@ -103,7 +103,7 @@ class _Objective:
         space = self._space_of(self._with_given_variances.at_scale(scale))
         return Iterate(self._solved.objective(replace(criterion, scale=scale), space), theta)
 
-    def minimise(self, criterion: ProfileDeviance, theta: Theta, scale: float) -> _Minimum:
+    def minimise(self, criterion: ProfileDeviance, theta: Theta, scale: float) -> Minimum:
         """Find the local minimum that a start at θ and σ² leads to."""
         if self._with_given_variances is None:
             return self._descend(criterion, theta, scale)
@@ -125,7 +125,7 @@ class _Objective:
         minimize_scalar(value, bracket=(1.0, 1.01), options={"xtol": 1e-5})
         return best
 
-    def _descend(self, criterion: ProfileDeviance, theta: Theta, scale: float) -> _Minimum:
+    def _descend(self, criterion: ProfileDeviance, theta: Theta, scale: float) -> Minimum:
         """Minimise over θ by Newton's method. σ² is held only if variances are given."""
         end, shortfall = self._iterate(criterion, theta, scale), 0.0
         if theta or len(end.scalars):
@@ -135,9 +135,9 @@ class _Objective:
         if self._with_given_variances is not None:
             at_end = replace(criterion, scale=scale)
         numbers = at_end.scale_at(solution), at_end.variance(solution), at_end.deviance(solution)
-        return _Minimum(criterion, end.theta, *numbers, end.value, shortfall)
+        return Minimum(criterion, end.theta, *numbers, end.value, shortfall)
 
-    def other_minima(self, near: _Minimum) -> Iterator[_Minimum]:
+    def other_minima(self, near: Minimum) -> Iterator[Minimum]:
         """Yield the other minima of the same criterion that the search's further starts find."""
         if not near.theta:
             return
@@ -208,6 +208,7 @@ class Profiles:
     @one_blas_thread()
     def interval(self, component: Component | None, term: int) -> list[float]:
         """The bounds of a term's variance, or with no `component`, of σ²."""
+        component = component and replace(component, wishart=False)
         profile, least = _Profile(self, component, term), self.optima[0].deviance
         good = [minimum for minimum in self.optima if minimum.deviance < least + self.cutoff]
         return [profile.bound(good, side) for side in (-1, 1)]
@@ -235,17 +236,17 @@ class _Profile:
         # The distance from the estimate to a bound in log(τ² + N), if the groups are balanced.
         self._width = math.sqrt(2 * profiles.cutoff / n_units)
 
-    def _variance(self, minimum: _Minimum) -> float:
+    def _variance(self, minimum: Minimum) -> float:
         """The τ² of this profile at a minimum, which may come from another profile."""
         if self._component is None:
             return minimum.scale
         return minimum.scale * float(np.square(self._loading @ minimum.theta[self._j]).sum())
 
-    def _excess(self, minimum: _Minimum) -> float:
+    def _excess(self, minimum: Minimum) -> float:
         """ζ²: how far the deviance is above its least value."""
         return max(minimum.deviance - self._profiles.optima[0].deviance, 0.0)
 
-    def _minimise_near(self, start: _Minimum, variance: float, derivative: float) -> _Minimum:
+    def _minimise_near(self, start: Minimum, variance: float, derivative: float) -> Minimum:
         """Evaluate the profile near a `variance`, given a guess of its `derivative` in log τ²."""
         kappa = max(self._criterion.kappa, 4 * abs(derivative))
         criterion = replace(
@@ -286,7 +287,7 @@ class _Profile:
                 return True
         return False
 
-    def bound(self, good: list[_Minimum], side: int) -> float:
+    def bound(self, good: list[Minimum], side: int) -> float:
         """The lower (`side` -1) or upper (+1) bound, given the `good` optima within the cutoff."""
         bound = -side * math.inf
         start = max(good, key=lambda minimum: side * self._variance(minimum))
@@ -302,7 +303,7 @@ class _Profile:
             bound, start = further, other
             self._profiles.branches.append(other)
 
-    def _other_branch(self, end: _Minimum, side: int) -> _Minimum | None:
+    def _other_branch(self, end: Minimum, side: int) -> Minimum | None:
         """A minimum on another branch that is still within the cutoff at this bound, if any."""
         profiles, variance = self._profiles, end.variance * math.exp(-side * 0.01 * self._width)
         rivals = profiles.branches if len(profiles.branches) > 1 else []
@@ -320,7 +321,7 @@ class _Profile:
         within = [minimum for minimum in candidates if self._excess(minimum) < profiles.cutoff]
         return min(within, key=self._excess, default=None)
 
-    def _follow_branch(self, start: _Minimum, side: int) -> tuple[float, _Minimum | None]:
+    def _follow_branch(self, start: Minimum, side: int) -> tuple[float, Minimum | None]:
         """Follow a branch to the cutoff. Return the bound and, unless 0 or ∞, the last minimum."""
         goal, width = math.sqrt(self._profiles.cutoff), self._width
         # N of the class docstring; it is zero in the profile of σ².

@@ -46,6 +46,8 @@ def own_regressions(fit: Fit, sample: Sample, k: int) -> Floats:
     """
     design, p = fit.design, fit.design.n_exog
     reduced = fit.solved("group_ols").unwhitened.reduced
+    if fit.specification.group_means:
+        reduced = sample.reduced
     if reduced.base.to_user[reduced.base.n_varying :, :p].any():
         rows, factor = sample.rows("Each group's own regression"), design.factors[k]
         design = replace(design, factors=(replace(factor, columns=tuple(range(p))),))

@@ -12,6 +12,7 @@ from hierreg.inference.prediction.combinations import linear_predictor
 from hierreg.inference.resampling.cluster_cells import ClusterCells
 from hierreg.linear.fit import Fit
 from hierreg.linear.noise.covariance import NoiseCovariance
+from hierreg.linear.prior_offset import prior_deviations
 from hierreg.linear.refit import tunes_on_rows
 from hierreg.linear.sample import Sample, reduce_training_rows
 from hierreg.pls.reduction import Reduced
@@ -30,7 +31,8 @@ class ResponseModel:
         self._noise, self._means, self._cov_factors = fit.noise, [], []
         for k, prior in enumerate(fit.priors[:-1]):
             fitted, flat = fit.coefficients.deviations(k), prior.cov_factor[:, prior.flat]
-            self._means.append(fitted if conditional else flat @ (flat.T @ fitted))
+            mean = prior_deviations(fit, k)
+            self._means.append(fitted if conditional else mean + flat @ (flat.T @ (fitted - mean)))
             self._cov_factors.append(self.sd * prior.proper_cov_factor * (not conditional))
 
     def deviations(self, generator: np.random.Generator) -> list[Floats]:
