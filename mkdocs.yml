@@ -28,6 +28,7 @@ nav:
       - scikit-learn.md
   - Using a fit:
       - inference.md
+      - margins.md
       - predictions.md
       - rankings.md
       - panel.md

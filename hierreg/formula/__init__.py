@@ -23,5 +23,5 @@ Read in this order:
 The rest can be read alone. `snapshots`, `probes` and `portable` keep the caller's functions and
 variables as they were at the fit. `group_means` adds Mundlak's predictors, `r_notation` gives
 advice on formulas typed as in R, `lookup` reads arguments that name a factor or group, and `limits`
-has the size limits.
+has the size limits. `covariates` keeps the predictors' means and ranges for a reference grid.
 """

@@ -6,10 +6,11 @@ and `robust`. `prediction` builds on it, for the errors of predictions and of gr
 
 The other folders are independent capabilities, each imported on first use:
 
+- `margins`: ANOVA tables, marginal means and effects, their contrasts, and the delta method.
 - `likelihood`: likelihood-ratio tests, and profile intervals for the variance components.
 - `panel`: the pooled and within estimators, Hausman's test and Mundlak's model.
 - `resampling`: simulation, bootstraps and posterior draws.
 - `diagnostics`: the influence of groups, R², the conditional AIC, and bias against variance.
 
-Everything here takes and returns arrays. The labels are added in `results`.
+Everything here returns arrays. The labels are added in `results`.
 """

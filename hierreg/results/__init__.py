@@ -9,13 +9,13 @@ Read in this order:
 1. `base` has what ridge and lasso results share: coefficients, fit statistics and `predict`.
 2. `core` adds a ridge fit's standard errors, variance components and likelihood.
 3. `ridge` puts the public class together from one subclass of `RidgeCore` per topic: `reporting`,
-   `hypotheses`, `intervals`, `panel`, `model_choice`, `resampling`, `simulation` and
+   `hypotheses`, `margins`, `intervals`, `panel`, `model_choice`, `resampling`, `simulation` and
    `diagnostics`. A new topic is a new subclass, added to the bases there.
 4. `lasso` has the lasso's results.
 
-Methods return the records in `prediction`, `path`, `draws` and `outcomes`; those that print derive
-from `printable`. `notes` words a fit's caveats, `constraints` reads hypotheses, and `model` says
-what results need of a model.
+Methods return the records in `prediction`, `path`, `draws`, `marginal` and `outcomes`; those that
+print derive from `printable`. `notes` words a fit's caveats, `constraints` reads hypotheses,
+`margins_requests` reads the arguments of `margins`, and `model` says what results need of a model.
 
 Members with a leading underscore are shared by the classes of this folder only. Other folders call
 `hierreg.tables.records.fit_record`.

@@ -56,6 +56,7 @@ EXAMPLES = {
     "lags": lambda d: hierreg.ridge(
         "y ~ diff(x).fillna(0) + initial(z) + (1 | shop)", d[:72], panel=("shop", "week")
     ).fit(),
+    "factorial": lambda d: hierreg.ridge("y ~ kind * C(region) + np.exp(x) + (1 | shop)", d).fit(),
     "lasso": lambda d: hierreg.lasso("y ~ x + z | shop", d).fit(),
 }
 
@@ -96,6 +97,9 @@ def fit_snapshot(res):
             tables |= res.absorbed_effects | {"within": res.rsquared_within}
         else:
             tables["intervals"] = res.get_prediction(new).summary_frame()
+        if "kind * " in res.model.formula:
+            tables["type_2"] = res.anova(2).tidy()["p_value"]
+            tables["means"] = res.marginal_means("kind").tidy()[["estimate", "std_error", "df"]]
         if res.model.endog_names.startswith("np.log"):
             tables["retransformed"] = res.get_prediction(new, retransform=True).summary_frame()
         tables |= {f"group_bse {name}": f.group_bse for name, f in res.factors.items()}

@@ -208,6 +208,15 @@ def test_dunnetts_test_is_scipys(data):
     assert_allclose(table["p_value"], expected.pvalue, atol=3e-4)
 
 
+def test_dunnetts_method_keeps_its_level_for_autocorrelated_visits():
+    visits, differences = np.arange(10), np.c_[-np.ones(9), np.eye(9)]
+    covariance = differences @ 0.8 ** np.abs(visits - visits[:, None]) @ differences.T
+    correlations = covariance / np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
+    critical = max_t.dunnett(correlations).quantile(0.05, np.array([np.inf]))
+    draws = np.random.default_rng(0).multivariate_normal(np.zeros(9), correlations, 50_000)
+    assert 0.04 < (np.abs(draws).max(axis=1) > critical).mean() < 0.05
+
+
 def test_plots_draw_the_estimates(data):
     res = hierreg.ridge("y ~ a * b + np.log(x) + (1 | g)", data).fit()
     means = res.marginal_means("a", "b")
