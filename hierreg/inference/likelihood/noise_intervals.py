@@ -61,7 +61,7 @@ def _covariance(optimum: Iterate) -> Floats:
     n_free = derivatives.n_free if optimum.objective.likelihood else math.inf
     misfit = np.append(optimum.local_coords.jacobian @ derivatives.misfit, value.misfit)
     errors = np.vstack([errors[optimum.local_coords.n_parameters :], -misfit @ errors / n_free])
-    covariance = errors @ errors.T
+    covariance: Floats = errors @ errors.T
     covariance[-1, -1] += 2 / n_free
     return covariance
 

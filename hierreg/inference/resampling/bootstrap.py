@@ -69,8 +69,8 @@ def null_ratios(
     """
     source, noise = Parametric(null, sample), null.noise
     if noise is not None and not (noise.is_rho_only and source.can_reduce):
-        pair = (Refitter(fit, sample.encoder, from_model=True) for fit in (null, full))
-        return runner.seeded(partial(_ratios_from_rows, source, *pair), size, 5, seed)
+        of_null, of_full = (Refitter(fit, sample.encoder, from_model=True) for fit in (null, full))
+        return runner.seeded(partial(_ratios_from_rows, source, of_null, of_full), size, 5, seed)
     if noise is not None:
         sample = holding_noise(null, sample)
         null, full = refit(null, sample), refit(full, sample)

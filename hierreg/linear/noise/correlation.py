@@ -314,4 +314,4 @@ class Unstructured(Correlation):
         products = (precisions * self._noise.correlations)[visits.pattern_of]
         keys = grid[:, :, None] * n_classes + grid[:, None]
         by_class = np.bincount(keys.ravel(), products.ravel(), n_classes**2)
-        return Traces(own, np.array(mixed), by_class.reshape(n_classes, n_classes))
+        return Traces(own, np.array(mixed), by_class.reshape(n_classes, -1).astype(float))

@@ -50,7 +50,7 @@ class Layout:
         """(n,): each row's position among the flattened `Noise.variances`."""
         classes = np.zeros(self.n_rows, np.intp) if self._values is None else self._values
         if self._noise.kind == "unstructured":
-            return classes + self.visits.times * self._noise.counts.shape[1]
+            return np.asarray(classes + self.visits.times * self._noise.counts.shape[1])
         return classes
 
 

@@ -52,7 +52,7 @@ def noise_structure(encoder: Encoder, rows: Rows) -> Noise:
             )
         if encoder.noise == "unstructured":
             periods, times = np.unique(rows.panel.periods, return_inverse=True)
-            _check_times(len(periods), np.count_nonzero(sizes))
+            _check_times(len(periods), int(np.count_nonzero(sizes)))
             _check_spread(encoder, rows, periods, times)
             counts = np.bincount(times * n_values + values, minlength=len(periods) * n_values)
             counts = counts.reshape(len(periods), n_values)
