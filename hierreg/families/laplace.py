@@ -23,7 +23,7 @@ from hierreg.families.changes import Changes, Coordinates, Point, weight_terms
 from hierreg.families.family import Family
 from hierreg.families.mode import Mode, Pirls
 from hierreg.pls.absorption import FLAT, AbsorbedSystem
-from hierreg.pls.entries import Perturbation
+from hierreg.pls.entries import Perturbation, changes_times
 from hierreg.pls.posterior import Posterior
 from hierreg.pls.prior import Prior
 from hierreg.pls.solution import Solution
@@ -93,6 +93,7 @@ class LaplacePoint:
         self.beta, self.eta = mode.end.beta, mode.end.eta
         _, score, weight, self._third, self._fourth = self._rows.terms(family, mode.before.eta, 4)
         self._weight = self._rows.working(self.eta, score, weight)[1]
+        self._normal: LikelihoodDerivatives | None = None
         step = self.eta - mode.before.eta
         self._score = score - self._weight * step
         self.value = mode.loss / family.scale
@@ -169,9 +170,16 @@ class LaplacePoint:
         """(n,): how η would move under the `_pull`."""
         return np.asarray(self._smooth(self._pull[None])[0])
 
+    @cached_property
+    def _pull_left(self) -> Floats:
+        """(n,): what is left of the pull once the mode has followed it."""
+        return self._pull - self._weight * self._adjoint
+
     def _normal_derivatives(self, changes: Changes) -> LikelihoodDerivatives:
-        scale = self._family.scale
-        return LikelihoodDerivatives(self._integrated, changes.perturbations, False, scale)
+        if self._normal is None or self._normal.perturbations is not changes.perturbations:
+            solution, scale = self._integrated, self._family.scale
+            self._normal = LikelihoodDerivatives(solution, changes.perturbations, False, scale)
+        return self._normal
 
     def _beta_columns(self, changes: Changes) -> Floats:
         """(d, n): the columns of the directions in which β's prior changes."""
@@ -181,16 +189,28 @@ class LaplacePoint:
         """(m + k,)."""
         if not len(changes) + len(self._laplace.exog):
             return np.zeros(0)
-        # What is left of the pull once the mode has followed it, and of the score.
-        pull = self._pull - self._weight * self._adjoint
-        score = self._score / self._family.scale
-        by_beta = self._laplace.exog @ (pull - 2 * score)
+        # Scores come from the solver, since under huge counts sums over rows lose their digits.
+        solution, scale = self.mode.solution, self._family.scale
+        residual = solution.elimination.r_factor @ solution.targets[:, 0]
+        by_beta = self._laplace.exog @ self._pull_left - 2 / scale * residual @ self._reduced_exog
         if not len(changes):
             return np.asarray(by_beta)
-        normal = self._normal_derivatives(changes)
-        pairs = zip(changes.perturbations, normal.expected, strict=True)
-        gradient = changes.selector @ np.concatenate([each.entries(t) for each, t in pairs])
-        return np.concatenate([gradient + self._effects(changes) @ (pull - score), by_beta])
+        normal = held = self._normal_derivatives(changes)
+        if self._integrated is not solution:
+            normal = LikelihoodDerivatives(solution, changes.perturbations, False, scale)
+        gradient = changes.selector @ (held.gradient + held.misfit - normal.misfit)
+        return np.concatenate([gradient + self._effects(changes) @ self._pull_left, by_beta])
+
+    @cached_property
+    def _exog(self) -> Floats:
+        """(c, k): the columns of β's coordinates, as combinations of base columns."""
+        exog, coordinates = self.mode.solution.system.exog, self._laplace.coordinates
+        return exog[:, :0] if coordinates is None else exog @ coordinates.directions
+
+    @cached_property
+    def _reduced_exog(self) -> Floats:
+        """(c, k): rows whose cross-products are those columns' under V⁻¹."""
+        return self.mode.solution.elimination.r_factor @ self._exog
 
     def _effects(self, changes: Changes) -> Floats:
         """(m, n): ZEZ'r, the move of η under each change E of Ψ before the mode adjusts."""
@@ -202,6 +222,19 @@ class LaplacePoint:
             effects[own] += factor.times(matrices[own] @ factor.sums(self._score))
         return np.asarray(effects)
 
+    def _products(self, changes: Changes) -> Floats:
+        """(m + k, m + k): the effects' products under V⁻¹, with the solver's full precision."""
+        solution, exog, rows = self.mode.solution, self._exog, self._reduced_exog
+        perturbations = changes.perturbations[:-1]
+        if not len(changes):
+            return rows.T @ rows
+        scores = solution.scores(perturbations, np.column_stack([solution.targets[:, 0], exog]))
+        pairs = zip(perturbations, scores.loadings, strict=True)
+        mixed = changes.selector @ np.concatenate([a.outer_sum(own)[:, 0, 1:] for a, own in pairs])
+        of_residual = [own[:, :1] for own in scores.loadings]
+        own = scores.gram(changes_times(perturbations, changes.selector, of_residual))
+        return np.block([[own, mixed], [mixed.T, rows.T @ rows]])
+
     def hessian(self, changes: Changes) -> Floats:
         """(m + k, m + k)."""
         m, weight, solution = len(changes), self._weight, self._integrated
@@ -209,7 +242,9 @@ class LaplacePoint:
             return np.zeros((0, 0))
         effects = np.concatenate([self._effects(changes), self._laplace.exog])
         moves = effects - self._smooth(effects * weight)
-        hessian = 2 / self._family.scale * (effects * weight) @ moves.T
+        holds_beta = self._laplace.coordinates is not None
+        products = self._products(changes) if holds_beta else (effects * weight) @ moves.T
+        hessian = 2 / self._family.scale * products
         if changes.perturbations[-1].n_entries or solution.system.trace_cost > _CHEAP_TRACES:
             hessian[:m, :m] /= 2  # The average information.
         elif m:
@@ -217,7 +252,7 @@ class LaplacePoint:
             hessian[:m, :m] -= changes.selector @ squares @ changes.selector.T
         bend = self._variances * self._fourth - self._third * self._adjoint
         hessian += (moves * bend) @ moves.T
-        pull = self._pull - weight * self._adjoint
+        pull = self._pull_left
         whitened = [Perturbation(factor.to_user, True) for factor in self._factors]
         scores = solution.scores(whitened, solution.targets[:, :1])
         for k, factor in enumerate(self._factors):

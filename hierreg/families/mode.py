@@ -103,7 +103,8 @@ class Pirls:
             solution = Solution(system, flat, of_beta, of_factors)
             return solution, self._read(solution, to_u)
 
-        current = solve(start)[1]
+        solution, current = solve(start)
+        n_aliased, last = solution.flat.aliased.shape[1], None
         first_weight = min(1.0, start.reduced.norms[0] ** 2 / len(current.eta))
         loss, terms = self._loss(family, current)
         for _ in range(_MAX_STEPS):
@@ -111,13 +112,17 @@ class Pirls:
                 break
             response, weights = self.rows.working(current.eta, *terms[1:])
             solution, proposal = solve(self.rows.system(response, weights))
+            if last is not None and solution.flat.aliased.shape[1] > n_aliased:
+                # The rows that determined some coefficient have lost all their weight.
+                return last
             step = proposal.eta - current.eta
             if self.rows.certain is not None:
                 step[self.rows.certain != 0] = 0
             gain = float(weights @ step**2 + np.square(proposal.u - current.u).sum())
             longest = np.abs(step).max()
+            last = Mode(solution, current, proposal, loss - gain, bool(longest < 1e-3))
             if longest < _SETTLED or gain < _NO_GAIN * first_weight:
-                return Mode(solution, current, proposal, loss - gain, bool(longest < 1e-3))
+                return last
             for halvings in range(60):
                 trial = current.towards(proposal, 0.5**halvings) if halvings else proposal
                 trial_loss, terms = self._loss(family, trial)

@@ -26,7 +26,7 @@ from hierreg.pls.prior import Prior
 from hierreg.pls.solution import Solution
 
 # The steps of forward differences of the gradient, and of central ones in the dispersion.
-_FORWARD, _CENTRAL = 1e-4, 1e-3
+_FORWARD, _CENTRAL = 5e-4, 1e-3
 # The negative binomial's least αμ, at which it is Poisson's to ten digits.
 _NO_EXCESS = 1e-10
 

@@ -177,7 +177,12 @@ class GroupModes:
             step = times(spread, whitened)
             moves = cov_factor @ step
             lengths = np.abs(moves).max(axis=0)
-            worse = ~((losses <= lowest + 1e-9 * (1 + np.abs(lowest))) & (lengths < np.inf))
+            worse = ~((losses <= lowest) & (lengths < np.inf))
+            if worse.any():
+                # A short Newton step always helps, so after one a higher loss is rounding error.
+                worse &= (np.abs(cov_factor @ (u - best)).max(axis=0) > _NEARLY) | ~(
+                    lengths < np.inf
+                )
             longest = np.inf if worse.any() else lengths.max()
             if last and longest < _NEARLY**2 * 10:
                 break
@@ -191,6 +196,8 @@ class GroupModes:
         else:
             raise np.linalg.LinAlgError("some group's mode was not found")
         self.sums: Sums = sums
+        # Under huge counts, the Hessian's terms cancel only if all are summed at the same point.
+        self._summed_at = cov_factor @ u
         self.spread, self.u, self._last_step = spread, u + step, moves
         self.modes, self.score = cov_factor @ self.u, self.inverse.T @ self.u
         self.losses = losses - np.einsum("qg,qg->g", whitened, whitened)
@@ -258,7 +265,7 @@ class GroupModes:
         matrices = changes.matrices(0, self.rows.whitener)
         (m, q, _), k, precision = matrices.shape, len(self.b), self._precision
         own, mixed, of_beta = self.rows.sorted.bends(
-            self.family, self.b, self.modes, self.covariance, moved
+            self.family, self.b, self._summed_at, self.covariance, moved
         )
         # How δ, and minus the score, move in each direction: (q, m + k, G).
         pushes = (matrices @ self.score).swapaxes(0, 1)

@@ -36,8 +36,8 @@ from hierreg.priors import Specification
 POINTS = {1: (5, 7, 11, 15, 25, 41, 65, 101), 2: (3, 5, 7, 11, 15, 21, 31), 3: (3, 5, 7, 9, 13, 17)}
 # Points are enough if more change the deviance by less than this, or by a millionth per group...
 _SAME_DEVIANCE = 1e-3
-# ...and move the estimates by less than this many standard errors.
-_SAME_ESTIMATES = 0.02
+# ...and move the estimates, and the standard errors, by less than these shares of an error.
+_SAME_ESTIMATES, _SAME_ERRORS = 0.02, 0.002
 # Large data start from the fit to a sample of their groups, with about so many rows and groups.
 _SAMPLE_ROWS, _SAMPLE_GROUPS = 20_000, 250
 # From Laplace's optimum, a search that needs more steps than this is heading for infinity.
@@ -210,10 +210,15 @@ def _at_points(at: Iterate, n_points: int) -> Iterate:
 
 
 def _agree(coarse: Iterate, fine: Iterate, n_groups: int, multiple: float) -> bool:
-    """Whether two rules give the same value, and would lead to the same estimates."""
+    """Whether two rules give the same value, and would lead to the same estimates and errors."""
     if not abs(coarse.value - fine.value) < max(_SAME_DEVIANCE / multiple, 1e-6 * n_groups):
         return False
-    curvatures, vectors = np.linalg.eigh(fine.hessian(exact=False))
+    hessian, m = fine.hessian(exact=False), fine.local_coords.n_parameters
+    beta = slice(m, m + cast(MarginalLikelihood, fine.objective).n_beta)
+    information = coarse.hessian(exact=False).diagonal()[beta], hessian.diagonal()[beta]
+    if not np.allclose(*information, rtol=2 * _SAME_ERRORS):
+        return False
+    curvatures, vectors = np.linalg.eigh(hessian)
     change = vectors.T @ (coarse.gradient - fine.gradient)
     squared_errors = change**2 @ (1 / np.maximum(2 * np.abs(curvatures), 1e-3))
     return bool(multiple * squared_errors < _SAME_ESTIMATES**2)

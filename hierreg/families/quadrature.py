@@ -52,7 +52,9 @@ class Grids:
     """The `Point` of `Quadrature`.
 
     The *scores* at a node are the derivatives of minus twice the log joint density. Up to
-    constants, they are -uu'/φ for the covariance of u, in q(q + 1)/2 entries, and -2X'r/φ for β.
+    constants, they are -uu'/φ for the covariance of u, in q(q + 1)/2 entries, and -2X'r/φ for β. As
+    β changes, u is measured from its moving mode, and X is what that leaves of its columns.
+    Otherwise, under large counts, the Hessian would be a small difference of huge terms.
     """
 
     has_exact_hessian = False
@@ -68,6 +70,9 @@ class Grids:
         self._slope, self._slope_by_node = np.empty((q, n_groups)), np.empty((q, q, n_groups))
         self._mean, self._covariance = np.zeros(size), np.zeros((size, size))
         self._information = np.zeros((rows.k, rows.k))
+        # How the mode of u moves with β: (q, k, G).
+        coupling = np.tensordot(laplace.cov_factor.T, laplace.sums.coupling, axes=1)
+        self._drift, self._mean_u = -times(laplace.of_u, coupling), np.empty((q, n_groups))
         with np.errstate(all="ignore"):
             for piece in rows.cut(CACHE_SIZE // 2 // len(self._log_weights)):
                 self._add(piece)
@@ -79,7 +84,9 @@ class Grids:
         rows, scale, n_pairs = at.rows.sorted, at.family.scale, len(self._pairs[0])
         u = math.sqrt(scale) * (nodes.T @ at.spread[..., groups]) + at.u[:, None, groups]
         deviations = np.tensordot(at.cov_factor, u, axes=1)  # (q, K, g)
-        fixed, exog = rows.fixed_part(piece, at.b), rows.exog[:, piece.rows]
+        fixed, drift = rows.fixed_part(piece, at.b), self._drift[..., groups]
+        exog = rows.random_part(piece, np.tensordot(at.cov_factor, drift, axes=1))
+        exog += rows.exog[:, piece.rows]
         shares = (at.losses[groups] - np.einsum("qkg,qkg->kg", u, u)) / (2 * scale)
         shares += self._log_weights[:, None]
         of_deviations, scores = np.empty(u.shape), np.empty((len(self._mean), *shares.shape))
@@ -100,6 +107,8 @@ class Grids:
         self._slope[:, groups], self._slope_by_node[..., groups] = slopes.sum(1), nodes @ slopes
         self._information += (exog * (weight / piece.spread(totals))) @ exog.T
         scores[:n_pairs] = u[self._pairs[0]] * u[self._pairs[1]] / 2
+        scores[n_pairs:] -= np.einsum("qkg,qjg->jkg", u, drift)
+        self._mean_u[:, groups] = np.einsum("qkg,kg->qg", u, shares)
         means = np.einsum("skg,kg->sg", scores, shares)
         scores -= means[:, None]
         scores *= np.sqrt(shares)
@@ -135,10 +144,11 @@ class Grids:
             at.spread, times(at.spread, lower + lower.swapaxes(0, 1)).swapaxes(0, 1)
         )
         pull = at.pull(between(cov_factor, by_precision, cov_factor.T))
-        adjoint = times(at.of_u, 2 / scale * self._slope + cov_factor.T @ pull[:q])
+        on_u = cov_factor.T @ pull[:q]
+        adjoint = times(at.of_u, 2 / scale * self._slope + on_u)
         by_psi = n_groups * np.eye(q) - squares - by_precision.sum(axis=2) + adjoint @ at.u.T
         by_beta = self._mean[len(self._pairs[0]) :] + pull[q:].sum(axis=1)
-        by_beta -= np.einsum("qkg,qg->k", at.sums.coupling, cov_factor @ adjoint)
+        by_beta += np.einsum("qkg,qg->k", self._drift, on_u)
         return np.concatenate([np.tensordot(matrices, by_psi, axes=2), by_beta])
 
     def hessian(self, changes: Changes) -> Floats:
@@ -151,5 +161,9 @@ class Grids:
         hessian = -weights @ self._covariance @ weights.T / 2
         halves = matrices @ (2 * squares - n_groups * np.eye(q))
         hessian[:m, :m] += np.tensordot(halves, matrices, axes=((1, 2), (1, 2)))
-        hessian[m:, m:] += 2 / at.family.scale * self._information
+        drift, factor = self._drift, 2 / at.family.scale
+        hessian[m:, m:] += factor * (self._information + (drift @ drift.swapaxes(1, 2)).sum(axis=0))
+        mixed = factor * np.tensordot(matrices, (drift @ self._mean_u.T).swapaxes(1, 2), axes=2)
+        hessian[:m, m:] -= mixed
+        hessian[m:, :m] -= mixed.T
         return np.asarray((hessian + hessian.T) / 2)

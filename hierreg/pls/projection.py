@@ -74,7 +74,9 @@ class Projection:
             weighted = self._weighted(column)
             right[j] = np.concatenate([np.bincount(codes[k], weighted) for k in self._others])
             sizes[j] = np.sqrt(column @ weighted)
-        found = self._equations.solve(right, tolerance * sizes)
+        # Of a column that the largest factor spans, only rounding error is left to solve for.
+        rounding = 1e-17 * np.sqrt(means**2 @ self._totals)
+        found = self._equations.solve(right, np.maximum(tolerance * sizes, rounding))
         overlap = np.array([self._equations.table @ each for each in found]) / self._totals
         parts = dict(zip(self._others, np.split(found, self._starts[1:-1], axis=1), strict=True))
         for k, part in (parts | {self._first: -overlap}).items():

@@ -4,8 +4,8 @@
 
 Each problem has few or tiny groups, rare events, huge counts, zero or huge variances, correlations
 of ±1, or predictors in wild units. The reference is the best of Newton's method from random
-starts, in the same Laplace objective or quadrature rule. Its value is checked against an
-independent dense Laplace approximation wherever the fit used one point.
+starts, in the same Laplace objective or quadrature rule. tests/families checks those objectives
+against brute force and R.
 """
 
 import sys

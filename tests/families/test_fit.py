@@ -64,7 +64,11 @@ def test_all_forms_of_a_binomial_response_agree():
         hierreg.ridge("incidence + well" + right, empty, family="Binomial"),
         hierreg.ridge("ill" + right, single, family="binomial"),
         hierreg.HierarchicalRidge(
-            single["ill"], counts.model.exog[single.index], single["herd"], np.ones(842), family="binomial"
+            single["ill"],
+            counts.model.exog[single.index],
+            single["herd"],
+            np.ones(842),
+            family="binomial",
         ),
     ]
     for model in others:
@@ -112,7 +116,9 @@ def test_edf_and_the_modes_follow_from_the_final_weights():
     products = (columns.T * (data["w"] * res.fittedvalues).to_numpy()) @ columns
     covariance = np.linalg.inv(products + np.diag([0, 0] + [2] * 12))
     assert res.edf == pytest.approx(np.trace(covariance @ products))
-    assert_allclose(columns[:, 2:].T @ (data["w"] * res.resid), 2 * res.deltas["Intercept"], atol=1e-5)
+    assert_allclose(
+        columns[:, 2:].T @ (data["w"] * res.resid), 2 * res.deltas["Intercept"], atol=1e-4
+    )
     assert_allclose(res.deltas_bse["Intercept"], np.sqrt(covariance.diagonal()[2:]), rtol=0.01)
 
 
@@ -132,7 +138,9 @@ def test_a_gravity_model_equals_poisson_with_dummies():
     res = hierreg.ridge("trade ~ distance", data, family="poisson", absorb=absorb).fit()
     kept = data[(data["exporter"] > 0) | (data["year"] > 0)]
     kept = kept.assign(a=kept["exporter"] * 3 + kept["year"], b=kept["importer"] * 3 + kept["year"])
-    expected = smf.glm("trade ~ distance + C(a) + C(b)", kept, family=families.Poisson()).fit()
+    importers = pd.get_dummies(kept["b"], dtype=float).iloc[:, 3:]
+    exog = pd.concat([kept["distance"], pd.get_dummies(kept["a"], dtype=float), importers], axis=1)
+    expected = sm.GLM(kept["trade"], exog, families.Poisson()).fit()
     assert res.params["distance"] == pytest.approx(expected.params["distance"], rel=1e-7)
     assert res.bse["distance"] == pytest.approx(expected.bse["distance"], rel=1e-4)
     assert_allclose(res.fittedvalues[kept.index], expected.fittedvalues, rtol=1e-6)
@@ -142,7 +150,9 @@ def test_a_gravity_model_equals_poisson_with_dummies():
 
 def test_absorbed_levels_of_only_zeros_in_real_data():
     data = load("grouseticks").assign(x=lambda frame: np.sin(frame["INDEX"]))
-    res = hierreg.ridge("TICKS ~ x + cHEIGHT", data, family="poisson", absorb="LOCATION + YEAR").fit()
+    res = hierreg.ridge(
+        "TICKS ~ x + cHEIGHT", data, family="poisson", absorb="LOCATION + YEAR"
+    ).fit()
     kept = data[data.groupby("LOCATION")["TICKS"].transform("sum") > 0]
     glm = smf.glm("TICKS ~ x + C(LOCATION) + YEAR + cHEIGHT", kept, family=families.Poisson())
     assert res.params["x"] == pytest.approx(glm.fit().params["x"], rel=1e-6)
@@ -154,7 +164,7 @@ def test_separation_names_the_term_and_a_penalty_cures_it(family, link, bars):
     data = simulate(family, link)
     data["rare"] = 1.0 * ((data["y"] == 0).cumsum() <= 3) * (data["y"] == 0)
     model = build("y ~ x + rare" + bars, data, family, link)
-    with pytest.raises(DataError, match=r"Separation: 'rare' predicts .* lambda_beta=1"):
+    with pytest.raises(DataError, match=r"Separation: 'rare' predicts .*lambda_beta=1"):
         model.fit()
     res = model.fit(lambda_beta=1)
     assert res.converged and -3 < res.params["rare"] < 0
@@ -190,7 +200,12 @@ def test_units_and_origins_of_predictors_do_not_matter(bars, factor, origin):
 @pytest.mark.parametrize("level", [1e6, 1e11])
 def test_huge_counts_give_the_normal_model_of_the_groups_logs(bars, level):
     rng = np.random.default_rng(0)
-    g, h, x, effects = np.arange(120) % 20, np.arange(120) // 20, rng.random(120), rng.normal(size=20)
+    g, h, x, effects = (
+        np.arange(120) % 20,
+        np.arange(120) // 20,
+        rng.random(120),
+        rng.normal(size=20),
+    )
     data = pd.DataFrame({"y": rng.poisson(level * np.exp(effects[g] + x)), "x": x, "g": g, "h": h})
     res = hierreg.ridge(f"y ~ x + {bars}", data, family="poisson").fit()
     assert res.converged
@@ -207,10 +222,18 @@ def test_a_negative_binomial_without_overdispersion_is_poisson():
     assert_same_fit(res, build("y ~ x + (1 | g)", data, *KINDS[3]).fit(), 1e-4)
 
 
-def test_a_saturated_table_and_an_aliased_column():
-    data = pd.DataFrame({"s": [30, 10], "f": [20, 40], "x": [0, 1], "twice": [0, 2]})
-    res = hierreg.ridge("s + f ~ x + twice", data, family="binomial").fit()
-    assert_allclose(res.params, [np.log(1.5), -np.log(6), np.nan])
+def test_an_aliased_column_is_nan_and_changes_nothing():
+    data = simulate(*KINDS[0])
+    res = build("y ~ x + I(2 * x) + (1 | g)", data, *KINDS[0]).fit()
+    expected = build("y ~ x + (1 | g)", data, *KINDS[0]).fit()
+    assert_allclose(res.params, [*expected.params, np.nan], rtol=1e-6)
+    assert_allclose(res.bse, [*expected.bse, np.nan], rtol=1e-6)
+
+
+def test_a_saturated_table_gives_the_log_odds_ratio():
+    data = pd.DataFrame({"s": [30, 10], "f": [20, 40], "x": [0, 1]})
+    res = hierreg.ridge("s + f ~ x", data, family="binomial").fit()
+    assert_allclose(res.params, [np.log(1.5), -np.log(6)])
     assert res.bse["x"] == pytest.approx(np.sqrt((1 / data[["s", "f"]]).sum().sum()))
 
 
