@@ -112,7 +112,7 @@ class NoiseValue:
     ) -> None:
         self._objective, self._criterion, self._theta = objective, objective.criterion, theta
         self.space, self.noise, self.solution = space, noise, space.solve(theta)
-        self.value = self._criterion.value(self.solution)
+        self.value = float(self._criterion.value(self.solution))
         self._derivatives: tuple[Sequence[Perturbation], Derivatives] | None = None
 
     def derivatives(self, perturbations: Sequence[Perturbation]) -> Derivatives:

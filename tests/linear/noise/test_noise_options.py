@@ -138,6 +138,13 @@ def test_variance_shares_are_those_of_the_unwhitened_rows(data, res):
     assert_allclose(res.variance_shares, parts / parts.sum())
 
 
+def test_a_crossed_fit_can_be_saved(data, tmp_path):
+    res = hierreg.ridge(f"{FORMULA} + (1 | time)", data, **AR1).fit()
+    res.save(tmp_path / "fit")
+    assert hierreg.load(tmp_path / "fit").search == res.search
+    assert res.converged is True
+
+
 def test_a_model_without_global_terms(data):
     res = hierreg.ridge("y ~ 0 + (1 | unit)", data, **AR1, noise_by="arm").fit()
     assert res.llf == pytest.approx(res.model.fit(method="ml").llf)
