@@ -92,5 +92,5 @@ class CrossedRows:
         self.design = z = z if linked is None else linked.mixing @ z
         self.norms = np.sqrt(np.bincount(z.indices, z.data**2, z.shape[1]))
         self.base_products = self.design.T @ self.values
-        products = filled((z[:, self.split :].T.tocsr() @ z).T.tocsr())
+        products = filled(z.T.tocsr() @ z[:, self.split :])
         self.between, self.own = products[: self.split], products[self.split :]

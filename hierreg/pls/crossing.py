@@ -66,10 +66,9 @@ class Crossing:
         if d <= QUICK_DENSE:
             budget = 2 * d**3
         meetings = self._meetings()
-        by_column = meetings.T.tocsr()
         # A sample of its rows tells the size of a pattern that may be too large to form.
         sample = np.random.default_rng(0).choice(d, min(d, 256), replace=False)
-        n_links = (by_column[sample] @ meetings).nnz * d / len(sample)
+        n_links = (meetings[:, sample].T.tocsr() @ meetings).nnz * d / len(sample)
         # The factor is at least as full as the pattern, and its cost is least if evenly spread.
         if n_links < d**2 / 10 and n_links**2 / d < budget:
             from hierreg.pls.sparse_cholesky import Fronts
@@ -80,7 +79,9 @@ class Crossing:
                 blake2b(meetings.indices.data).digest(),
                 budget,
             )
-            if fronts := _FRONTS_IN_USE.get(key) or Fronts.within(by_column @ meetings, budget):
+            if fronts := _FRONTS_IN_USE.get(key) or Fronts.within(
+                meetings.T.tocsr() @ meetings, budget
+            ):
                 return _FRONTS_IN_USE.setdefault(key, fronts)
         return None if d <= QUICK_DENSE else self._probing(n_links < 2 * meetings.nnz)
 

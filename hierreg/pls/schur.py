@@ -91,7 +91,7 @@ class SchurElimination(ABC):
         )
         self._n_chain_flat = 0 if self.penalised.all() else self.chain.flat_rank()
         self._chain_factor = self.chain.inverse_factor()
-        self._chain_transposed = self._chain_factor.T
+        self._chain_transposed = self._chain_factor.T.tocsr()
         of_chain, of_crossed = self._from_u[:n_chain], self._from_u[n_chain:]
         self._coupling = self._chain_transposed @ transform(of_chain, rows.between, of_crossed)
 
@@ -125,7 +125,8 @@ class SchurElimination(ABC):
         """The (t, c) u that fit the base columns, and the R factor of the penalised residuals."""
         rows, to_u = self.rows, self._from_u.transposed()
         u = self._solve_normal(to_u.times(rows.base_products))
-        residuals = rows.values - self._fitted(u)
+        residuals = self._fitted(-u)
+        residuals += rows.values
         # Iterative refinement recovers the digits that the cross-products lost.
         for _ in range(3 if self.ill_conditioned else 0):
             gradient = to_u.times(rows.design.T @ residuals) - self.penalised[:, None] * u
