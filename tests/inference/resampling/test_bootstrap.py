@@ -131,7 +131,8 @@ def test_batched_and_warm_refits_equal_a_full_search(case):
         data = [source.draw(generator) for _ in range(6)]
         searched = [
             _fit_row(
-                refit(res._fit, cells_only(res.model.sample.encoder, reduced))
+                refit(res._fit, cells_only(res.model.sample.encoder, reduced)),
+                res.model.sample.encoder,
             )
             for reduced in data
         ]  # fmt: skip
