@@ -13,6 +13,7 @@ from __future__ import annotations
 import math
 import warnings
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any, cast
 
@@ -30,10 +31,12 @@ from hierreg.linear.driver import make_space
 from hierreg.linear.failures import explaining_failures
 from hierreg.linear.fit import Coefficients, Fit, Solved
 from hierreg.linear.generalised import Generalised
+from hierreg.linear.prior_offset import fit_around_means
 from hierreg.linear.problem import FitOptions, Problem
 from hierreg.linear.refit import theta_near
 from hierreg.linear.sample import Sample
 from hierreg.linear.spanned import drop_spanned_deviations
+from hierreg.optimize import wishart
 from hierreg.optimize.parameters import BETA, ParameterSpace
 from hierreg.optimize.search import SearchRecord
 from hierreg.pls.estimability import Estimability
@@ -107,6 +110,8 @@ def read_quadrature(quadrature: Any, problem: Problem) -> int | None:
 
 def fit_family_problem(problem: Problem, n_points: int | None) -> Fit:
     """Estimate the coefficients, variances and dispersion. Every refit enters here too."""
+    if problem.specification.group_means:
+        return fit_around_means(problem, partial(fit_family_problem, n_points=n_points))
     fit = _fit_penalties(problem, n_points)
     # A given variance means λ = φ/variance. The gamma's φ depends only weakly on λ.
     for _ in range(100 * problem.specification.depends_on_scale):
@@ -190,6 +195,8 @@ def _search_record(optimum: Optimum, estimates_priors: bool) -> SearchRecord | N
     """The record of the search; None if it had no prior to estimate, and found all else."""
     descents = optimum.descents
     converged = all(descent.converged for descent in descents)
+    if optimum.end.space.has_wishart_prior:
+        wishart.check_finite_optimum(optimum.end.theta, converged)
     if converged and not estimates_priors:
         return None
     return SearchRecord(

@@ -146,6 +146,14 @@ class Uncertainty:
         """(p,): each coefficient's degrees of freedom."""
         return self.estimator.estimate.df(self.fit.beta_loadings)
 
+    def truncated(self, errors: Any, sums: Any, exog: Floats | None) -> Any:
+        """The errors of some combinations of (β, δ), after any bounds; here there are none."""
+        return errors
+
+    def draws(self, errors: Floats, sds: Floats, generator: np.random.Generator) -> Floats:
+        """(t, size): draws of (β, δ), given those of their `errors` and of σ, (size,)."""
+        return self.fit.coefficients.coefs[:, None] + errors
+
     def errors(self, contrasts: Floats) -> tuple[Floats, Floats]:
         """The (m,) standard errors and degrees of freedom of (m, p) contrasts."""
         weights = contrasts @ self.fit.beta_loadings

@@ -41,6 +41,8 @@ class HierarchicalRidgeRegressor(base.RegressorMixin, base.BaseEstimator):  # ty
         column of ones is a predictor like any other, and is penalised.
     lambda_beta, lambda_delta, structure, prior_mean, penalize_intercept, method
         As in `HierarchicalRidge.fit`.
+    bounds, group_prior_mean, covariance_prior
+        Likewise. Terms have the names of X's columns.
     new_groups : {"prior", "raise"}
         Whether `predict` gives δ = 0 or an error for a group that `fit` has not seen.
 
@@ -70,6 +72,9 @@ class HierarchicalRidgeRegressor(base.RegressorMixin, base.BaseEstimator):  # ty
         structure: Any = None,
         prior_mean: Any = None,
         penalize_intercept: bool = False,
+        bounds: Any = None,
+        group_prior_mean: Any = None,
+        covariance_prior: str | None = None,
         method: str = "reml",
         new_groups: str = "prior",
     ) -> None:
@@ -82,6 +87,9 @@ class HierarchicalRidgeRegressor(base.RegressorMixin, base.BaseEstimator):  # ty
         self.structure = structure
         self.prior_mean = prior_mean
         self.penalize_intercept = penalize_intercept
+        self.bounds = bounds
+        self.group_prior_mean = group_prior_mean
+        self.covariance_prior = covariance_prior
         self.method = method
         self.new_groups = new_groups
 
@@ -111,6 +119,9 @@ class HierarchicalRidgeRegressor(base.RegressorMixin, base.BaseEstimator):  # ty
             structure=self.structure,
             prior_mean=self.prior_mean,
             penalize_intercept=self.penalize_intercept or not self.fit_intercept,
+            bounds=self.bounds,
+            group_prior_mean=self.group_prior_mean,
+            covariance_prior=self.covariance_prior,
             method=self.method,
         )
         beta = self.results_.params.to_numpy()

@@ -16,6 +16,8 @@ PANEL = "panel="
 KNOWN_SCALE = "A known scale"
 PREDICTION_ERROR = "choosing the penalties by gcv, loo, logo or cv"
 WISHART = "covariance_prior='wishart'"
+BOUNDS = "bounds="
+ROBUST = "a robust cov_type"
 LASSO = "the lasso"
 PATH = "a path"
 BIAS_VARIANCE = "bias_variance"
@@ -38,6 +40,9 @@ REFUSED: dict[tuple[str, str], str] = {
         "the predictors, which include AR(1) noise as a special case."
     ),
     (PANEL, LASSO): "Use hierreg.ridge, or compute the lags as columns.",
+    (BOUNDS, ROBUST): "Its intervals rest on the model. For robust tests, fit without bounds.",
+    (BOUNDS, ABSORB): _AS_FACTOR,
+    (FAMILY, BOUNDS): "Shrink towards the sign that you expect, with prior_mean and lambda_beta.",
     (WISHART, PREDICTION_ERROR): "Use method='reml' or 'ml', or leave covariance_prior out.",
     (KNOWN_SCALE, PREDICTION_ERROR): "Use method='reml' or 'ml', or leave scale out.",
     (UNEQUAL_NOISE, KNOWN_SCALE): "Leave scale out, or give all the variances as weights=1/v.",

@@ -96,6 +96,18 @@ class Coefficients:
         """(p,): β as it is reported, with NaN for the aliased columns."""
         return self.estimability.mask(self.beta)
 
+    def lineage(self, k: int) -> dict[int, Ints]:
+        """For factor k and each that it is nested in, the (G,) group that holds each of k's."""
+        n_groups = len(self.design.factors[k].labels)
+        groups: dict[int, Ints] = {k: np.arange(n_groups)}
+        for (inner, outer), parents in self.parents.items():
+            if inner == k:
+                groups[outer] = parents
+            # Two factors with the same groups are each other's parent, but are listed only one way.
+            elif outer == k and len(parents) == n_groups:
+                groups[inner] = np.argsort(parents)
+        return groups
+
     def deviations(self, k: int) -> Floats:
         """(q, G): the BLUPs of factor k, a row for each term."""
         deviations = self.coefs[self.starts[k] : self.starts[k + 1]]

@@ -48,4 +48,8 @@ def _build(saved: files.Saved) -> Any:
     if isinstance(saved, files.SavedLassoFit):
         return HierarchicalLassoResults(HierarchicalLasso._from_sample(saved.sample), saved.fit)
     ridge = HierarchicalRidge._from_sample(saved.sample)
+    if saved.bounded is not None:
+        from hierreg.results.bounded import BoundedResults
+
+        return BoundedResults(ridge, saved.bounded)
     return HierarchicalRidgeResults(ridge, saved.fit, saved.uncertainty)

@@ -10,6 +10,7 @@ from patsy import EvalEnvironment
 from hierreg.errors import OptionError, names_option
 from hierreg.inference.options import read_cov_options
 from hierreg.inference.uncertainty import Uncertainty
+from hierreg.linear import combinations
 from hierreg.linear.criteria import read_method
 from hierreg.linear.driver import fit_ridge
 from hierreg.linear.fit import Fit
@@ -18,6 +19,7 @@ from hierreg.linear.path_grid import read_over
 from hierreg.linear.problem import FitOptions
 from hierreg.models.base import GroupedModel
 from hierreg.priors import PriorOptions
+from hierreg.priors.bounds import read_bounds
 from hierreg.results.path import PenaltyPath, label_path
 from hierreg.results.ridge import HierarchicalRidgeResults
 
@@ -64,6 +66,7 @@ class HierarchicalRidge(GroupedModel):
         structure: str | Mapping[str, str] | None = None,
         prior_mean: Any = None,
         penalize_intercept: bool = False,
+        bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
         group_prior_mean: Any = None,
         covariance_prior: str | None = None,
         method: str | None = None,
@@ -99,6 +102,9 @@ class HierarchicalRidge(GroupedModel):
             β₀, towards which the penalised terms of β are shrunk. Zero by default.
         penalize_intercept : bool
             Whether a single `lambda_beta` reaches the global intercept.
+        bounds : mapping, optional
+            ``{term: (low, high)}``, with None for an open end. They hold for β and for every
+            group's β + δᵢ. The penalties are estimated without them.
         group_prior_mean : DataFrame or mapping, optional
             Where each group's δᵢ is shrunk to, such as an earlier fit's `deltas`; with several
             factors, ``{factor: frame}``. Groups and terms that it leaves out get zero. A listed
@@ -156,6 +162,10 @@ class HierarchicalRidge(GroupedModel):
             method = "ml"
         options = FitOptions(priors, read_method(method, cv), cv, scale)
         read_cov_options(self.sample, options.method, cov_type, cov_kwds, df_method)
+        if limits := None if bounds is None else read_bounds(self.sample.encoder.design, bounds):
+            is_robust = not names_option(cov_type, "nonrobust")
+            used = [combinations.BOUNDS, *[combinations.ROBUST] * is_robust]
+            combinations.check_combination(self.sample.encoder, used)
         if has_family:
             from hierreg.families.driver import fit_family
             from hierreg.results.family import GeneralisedResults
@@ -172,6 +182,13 @@ class HierarchicalRidge(GroupedModel):
         fit = fit_ridge(self.sample, options)
         uncertainty = Uncertainty.from_options(fit, self.sample, cov_type, cov_kwds, df_method)
         uncertainty.bias_note = self._check_lags(fit)
+        if limits:
+            from hierreg.inference.truncation.uncertainty import TruncatedUncertainty
+            from hierreg.linear.bounded import impose_bounds
+            from hierreg.results.bounded import BoundedResults
+
+            bounded = impose_bounds(fit, limits)
+            return BoundedResults(self, TruncatedUncertainty(uncertainty, bounded))
         return HierarchicalRidgeResults(self, fit, uncertainty)
 
     def _check_lags(self, fit: Fit) -> str | None:

@@ -40,6 +40,7 @@ def plot_caterpillar(
 
     Up to 60 groups are named. More are drawn as one curve by rank, with the intervals of 150.
     A hollow point rests on the prior alone, as the term does not vary within that group.
+    A cross marks a group whose β + δ is at a bound.
 
     Parameters
     ----------
@@ -78,15 +79,15 @@ def plot_caterpillar(
         shown = [chosen[np.argsort(values[chosen, terms[0]], kind="stable")]] * len(terms)
     else:
         shown = [chosen[canvas.evenly_ranked(values[chosen, j], _MOST_INTERVALS)] for j in terms]
-    *_, margins = fit.group_intervals(k, np.concatenate(shown), total, alpha)
-    margins = margins.reshape(len(terms), -1, len(names))
+    ends = fit.group_intervals(k, np.concatenate(shown), total, alpha)[2:]
+    lows, highs = (end.reshape(len(terms), -1, len(names)) for end in ends)
+    at_bound = fit.groups_at_bound(k)
 
     height = max(2.6, 1.2 + 0.15 * len(chosen)) if labelled else 4.4
     panels = canvas.make_axes(ax, len(terms), (6.0 if len(terms) == 1 else 3.7, height))
     for i, (axes, j) in enumerate(zip(panels, terms, strict=True)):
         places = np.linspace(1, len(chosen), len(shown[i])).round()
-        estimates, margin = values[shown[i], j], margins[i, :, j]
-        low, high = estimates - margin, estimates + margin
+        estimates, low, high = values[shown[i], j], lows[i, :, j], highs[i, :, j]
         axes.hlines(places, low, high, colors=MAIN, alpha=0.5, linewidths=1.3 if labelled else 0.9)
         if labelled:
             leads_row = ax is not None or i % canvas.n_columns(len(terms)) == 0
@@ -97,14 +98,17 @@ def plot_caterpillar(
         hollow = fit.coefficients.prior_only[k][j, shown[i]]
         if hollow.any():
             axes.plot(estimates[hollow], places[hollow], "o", color=MAIN, mfc="white", ms=4)
+        if (held := at_bound[shown[i], j]).any():
+            axes.plot(estimates[held], places[held], "x", color="C3", ms=6)
         centre = res.params.get(names[j], 0.0) if total else 0.0
         axes.axvline(centre, color=MUTED, linestyle="--", linewidth=1, zorder=1)
         axes.locator_params(axis="x", nbins=6)
         axes.set_xlabel(f"{'β + δ' if total else 'δ'} of {text(names[j], 32)}")
-        words = [f"{100 * (1 - alpha):.10g}% intervals"] * bool(np.isfinite(margin).any())
+        words = [f"{100 * (1 - alpha):.10g}% intervals"] * bool(np.isfinite(low).any())
         if len(shown[i]) < len(values) and (words or labelled):
             words.append(f"{len(shown[i])} of {len(values):,} groups")
         remarks = [" for ".join(words), "hollow: prior only" * bool(hollow.any())]
+        remarks.append("cross: at a bound" * bool(held.any()))
         canvas.caption(axes, "; ".join(filter(None, remarks)))
     return canvas.figure_of(panels[0])
 

@@ -158,6 +158,13 @@ class Posterior:
         from_groups = self._from_errors(np.concatenate([self.local.T @ weights, crossed]))
         return self.minimum_norm(self.shared @ (self.shared.T @ weights) + from_groups)
 
+    def times(self, vectors: Floats) -> Floats:
+        """(t, ...): the covariance times (t, ...) vectors that are orthogonal to `null`."""
+        product = self.shared @ (self.shared.T @ vectors) + self.local @ (self.local.T @ vectors)
+        if self.crossed.size:
+            product += self.reach @ self.crossed.solve(self.reach.T @ vectors)
+        return self.minimum_norm(product)
+
     def draw(self, generator: np.random.Generator, size: int) -> Floats:
         """(t, size): draws of the coefficients' error."""
         n_shared = self.shared.shape[1]

@@ -34,6 +34,7 @@ _INHERITED = frozenset(
         *("edf", "edf_beta", "edf_delta", "df_model", "df_resid", "nobs", "n_dropped"),
         *("model", "method", "search", "converged", "singular", "predict"),
         *("summary", "tidy", "glance", "plot_caterpillar", "plot_coefficients", "plot_deltas_qq"),
+        "principal_components",
     }
 )
 

@@ -210,13 +210,13 @@ class Intervals(RidgeCore):
         estimates: Floats = sums @ self._coefficients.coefs
         errors = combination_errors(self._uncertainty, sums)
         estimates[np.isnan(errors.variance)] = np.nan
-        margins = errors.margin(alpha)
+        lower, upper = errors.interval(estimates, alpha)
         columns = {
             "estimate": estimates,
             "se": errors.se,
             "se_adjusted": errors.se,
             "df": np.where(np.isnan(estimates), np.nan, errors.df),
-            "lower": estimates - margins,
-            "upper": estimates + margins,
+            "lower": lower,
+            "upper": upper,
         }
         return pd.DataFrame(columns, index)

@@ -17,6 +17,7 @@ from hierreg.results.variances import Variances
 from hierreg.tables.records import FitRecord
 
 if TYPE_CHECKING:
+    from hierreg.inference.margins.anova import TermTest
     from hierreg.plots import coefficients, fitted_lines, groups, quantiles, residuals
     from hierreg.tables.summary import Summary
 
@@ -166,7 +167,6 @@ class RidgeReporting(Variances, ResidualAutocorrelation, SharedReporting[FactorR
         Summary
             Print it, `save` it, or convert it with `as_latex`, `to_frame` and their kin.
         """
-        from hierreg.inference.margins.anova import summary_tests
         from hierreg.tables.estimates import read_estimates
         from hierreg.tables.explained import read_explained
         from hierreg.tables.ridge_summary import RidgeSummaryRecord, summarise
@@ -183,7 +183,7 @@ class RidgeReporting(Variances, ResidualAutocorrelation, SharedReporting[FactorR
         record = RidgeSummaryRecord(
             **self._summary_fields(),
             estimates=read_estimates(self, alpha),
-            term_tests=summary_tests(self._uncertainty, self._model.sample.encoder),
+            term_tests=self._term_tests,
             estimated=estimated,
             searched=self.search is not None,
             noise=fit.noise,
@@ -201,6 +201,13 @@ class RidgeReporting(Variances, ResidualAutocorrelation, SharedReporting[FactorR
             bic=self.bic,
         )
         return summarise(record, title, options)
+
+    @property
+    def _term_tests(self) -> list[TermTest]:
+        """The tests of the summary's ANOVA table."""
+        from hierreg.inference.margins.anova import summary_tests
+
+        return summary_tests(self._uncertainty, self._model.sample.encoder)
 
     def __fit_record__(self) -> FitRecord:
         """Hand the estimates to tables and plots."""

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.l1.fit import LassoFit
@@ -18,16 +18,23 @@ from hierreg.storage.covariates import read_covariates, write_covariates
 from hierreg.storage.encoders import read_encoder, write_encoder
 from hierreg.storage.uncertainty import read_uncertainty, write_uncertainty
 
+if TYPE_CHECKING:
+    from hierreg.inference.truncation.uncertainty import TruncatedUncertainty
+
 _ZIP_SIGNATURE = b"PK"
 
 
 @dataclass(frozen=True)
 class SavedRidgeFit:
-    """A ridge fit. Of its `sample` it keeps the encoder and a few totals, and no rows."""
+    """A ridge fit. Of its `sample` it keeps the encoder and a few totals, and no rows.
+
+    With bounds, `fit` and `uncertainty` are those without them, and `bounded` has the rest.
+    """
 
     sample: Sample
     fit: Fit
     uncertainty: Uncertainty
+    bounded: TruncatedUncertainty | None = None
 
 
 @dataclass(frozen=True)
@@ -83,6 +90,10 @@ def _write_state(saved: Saved) -> State:
         return shared | {"kind": "lasso", "fit": lasso_records.write_fit(saved.fit)}
     from hierreg.inference.margins.anova import tests_to_save
 
+    if saved.bounded is not None:
+        from hierreg.storage.bounded import write_bounded
+
+        shared["bounded"] = write_bounded(saved.bounded)
     has_interactions = any(len(column) > 1 for column in saved.sample.encoder.matrix_columns)
     return shared | {
         "kind": "ridge",
@@ -108,4 +119,8 @@ def _read_state(state: State, namespace: Any) -> Saved:
     fit = records.read_fit(state["fit"], coefficients)
     uncertainty = read_uncertainty(state["uncertainty"], fit, sample)
     uncertainty.saved_tests = dict(state.get("term_tests", ()))
-    return SavedRidgeFit(sample, fit, uncertainty)
+    if "bounded" not in state:
+        return SavedRidgeFit(sample, fit, uncertainty)
+    from hierreg.storage.bounded import read_bounded
+
+    return SavedRidgeFit(sample, fit, uncertainty, read_bounded(state["bounded"], uncertainty))

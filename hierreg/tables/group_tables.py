@@ -81,7 +81,7 @@ def _group_table(fit: FitRecord, k: int, groups: Any, options: SummaryOptions) -
     shown = shown if options.ascending else shown[::-1]
 
     values = group_values(coefficients, k, shown, options.total)
-    errors = fit.group_errors(k, shown, options.total)
+    errors, at_bound = fit.group_errors(k, shown, options.total), fit.groups_at_bound(k)[shown]
     terms = [names[term] for term in design.varying_names(factor)]
     columns: list[list[Cell]] = [
         [label(group) for group in factor.labels[shown]],
@@ -97,10 +97,9 @@ def _group_table(fit: FitRecord, k: int, groups: Any, options: SummaryOptions) -
         }
         if errors is not None:
             parts["std err"] = [*evenly(std_errors, digits)]
-        if prior_only[shown].any():
-            parts["basis"] = [
-                "prior" if is_prior_only else "data" for is_prior_only in prior_only[shown]
-            ]
+        basis = np.where(at_bound[:, j], "bound", np.where(prior_only[shown], "prior", "data"))
+        if (basis != "data").any():
+            parts["basis"] = basis.tolist()
         columns += parts.values()
         headings += parts
         spans += [term] * len(parts)
@@ -110,6 +109,8 @@ def _group_table(fit: FitRecord, k: int, groups: Any, options: SummaryOptions) -
             f"the prior alone. {marked.any(axis=0).sum():,} of {n_groups:,} groups have such a "
             f"term. {note}"
         ).rstrip()
+    if at_bound.any():
+        note = f"Basis 'bound': the group's coefficient β + δ is at a bound. {note}".rstrip()
     has_spans = len(headings) > 2 + len(terms)
     kind = "Coefficients" if options.total else "Deviations from the global coefficients"
     return Table(

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hierreg.arrays import Floats, Ints
+from hierreg.arrays import Bools, Floats, Ints
 from hierreg.errors import OptionError
 from hierreg.inference.prediction.combinations import group_sums, group_values
 from hierreg.inference.prediction.intervals import combination_errors, group_errors
@@ -20,6 +20,7 @@ from hierreg.inference.uncertainty import Uncertainty
 from hierreg.linear.fit import Coefficients
 from hierreg.linear.sample import Sample
 from hierreg.pls.prior import Prior
+from hierreg.priors.bounds import Bounds
 
 
 @dataclass(frozen=True)
@@ -35,12 +36,35 @@ class FitRecord:
     sample : Sample
     uncertainty : Uncertainty or None
         None for a lasso fit, which has no standard errors.
+    bounds : Bounds or None
     """
 
     coefficients: Coefficients
     priors: Sequence[Prior]
     sample: Sample
     uncertainty: Uncertainty | None
+    bounds: Bounds | None = None
+
+    def beta_at_bound(self) -> Bools:
+        """(p,): which fixed effects lie on a bound."""
+        beta = self.coefficients.beta
+        return self._at_bound(beta[None], list(range(len(beta))))[0]
+
+    def groups_at_bound(self, k: int) -> Bools:
+        """(G, q): which of factor k's β + δ lie on a bound."""
+        factor = self.coefficients.design.factors[k]
+        shape = len(factor.labels), len(factor.columns)
+        if self.bounds is None:
+            return np.zeros(shape, dtype=bool)
+        values = group_values(self.coefficients, k, np.arange(shape[0]), total=True)
+        return self._at_bound(values, list(factor.columns))
+
+    def _at_bound(self, values: Floats, columns: list[int]) -> Bools:
+        if self.bounds is None:
+            return np.zeros(values.shape, dtype=bool)
+        gaps = np.minimum(values - self.bounds.low[columns], self.bounds.high[columns] - values)
+        # A sum of three coefficients can miss its bound by rounding.
+        return np.asarray(gaps <= 1e-13 * np.abs(values).max(axis=0))
 
     def group_errors(self, k: int, groups: Ints, total: bool) -> Floats | None:
         """The (n, q) standard errors of δ for n groups of factor k, or with `total` of β + δ."""
@@ -50,18 +74,19 @@ class FitRecord:
 
     def group_intervals(
         self, k: int, groups: Ints, total: bool, alpha: float
-    ) -> tuple[Floats, Floats, Floats]:
-        """The estimates, standard errors and interval half-widths of n groups, each (n, q).
+    ) -> tuple[Floats, Floats, Floats, Floats]:
+        """The estimates, standard errors and lower and upper ends of n groups, each (n, q).
 
-        The last two are NaN for a lasso fit.
+        The last three are NaN for a lasso fit.
         """
         values = group_values(self.coefficients, k, groups, total)
         if self.uncertainty is None:
             unknown = np.full_like(values, np.nan)
-            return values, unknown, unknown
+            return values, unknown, unknown, unknown
         sums = group_sums(self.coefficients, k, groups, total)
         errors = combination_errors(self.uncertainty, sums)
-        return values, errors.se.reshape(values.shape), errors.margin(alpha).reshape(values.shape)
+        low, high = (end.reshape(values.shape) for end in errors.interval(values.ravel(), alpha))
+        return values, errors.se.reshape(values.shape), low, high
 
 
 def has_fit_record(res: object) -> bool:

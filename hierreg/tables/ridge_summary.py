@@ -164,7 +164,9 @@ def _likelihood_facts(record: RidgeSummaryRecord, options: SummaryOptions) -> li
 
 
 def _global_table(record: RidgeSummaryRecord, options: SummaryOptions) -> list[Table]:
-    table = estimates_table("Global coefficients", record.estimates, options.shown, options.digits)
+    held = record.fit.beta_at_bound()
+    shown = {j: f"{name} (at bound)" if held[j] else name for j, name in options.shown.items()}
+    table = estimates_table("Global coefficients", record.estimates, shown, options.digits)
     return [replace(table, note=options.hidden_note)] if table.rows else []
 
 

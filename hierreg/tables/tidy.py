@@ -15,17 +15,20 @@ def group_frame(fit: FitRecord, total: bool, alpha: float) -> pd.DataFrame:
     for k, factor in enumerate(fit.coefficients.design.factors):
         terms = fit.coefficients.design.varying_names(factor)
         every = np.arange(len(factor.labels))
-        values, errors, margins = (a.T.ravel() for a in fit.group_intervals(k, every, total, alpha))
+        numbers = fit.group_intervals(k, every, total, alpha)
+        values, errors, low, high = (each.T.ravel() for each in numbers)
         columns = {
             "factor": factor.name,
             "group": factor.labels.to_flat_index().take(np.tile(every, len(terms))),
             "term": pd.Index(terms).repeat(len(every)),
             "estimate": values,
             "std_error": errors,
-            "conf_low": values - margins,
-            "conf_high": values + margins,
+            "conf_low": low,
+            "conf_high": high,
             "prior_only": fit.coefficients.prior_only[k].ravel(),
         }
+        if fit.bounds is not None:
+            columns["at_bound"] = fit.groups_at_bound(k).T.ravel()
         frames.append(pd.DataFrame(columns))
     if not frames:
         raise OptionError("The model has no groups, so only tidy('params') applies.")

@@ -55,6 +55,14 @@ def test_equals_blmer(name):
         )
 
 
+def test_equals_bglmer():
+    formula = "cbind(incidence, size - incidence) ~ C(period) + (1 | herd)"
+    model = hierreg.ridge(formula, load_dataset("lme4/cbpp"), family="binomial")
+    res = model.fit(covariance_prior="wishart", quadrature=1)
+    assert_allclose(res.tidy("variances")["estimate"], BLME["binomial"]["sds"], rtol=1e-4)
+    assert_allclose(res.params, BLME["binomial"]["beta"], rtol=1e-4)
+
+
 def dense_deviance(data, psi, rho=0.0):
     """REML's profiled deviance with the prior, for `y ~ x | g` and AR(1) noise."""
     x, y = np.c_[np.ones(len(data)), data["x"]], data["y"].to_numpy()

@@ -141,3 +141,24 @@ def test_takes_last_years_deltas_as_a_file_returns_them(data):
 def test_refuses_what_it_cannot_match(data, means, message):
     with pytest.raises(ValueError, match=message):
         hierreg.ridge(FORMULA, data).fit(group_prior_mean=means)
+
+
+@pytest.mark.parametrize("prior", [None, "wishart"])
+def test_is_an_offset_on_the_scale_of_the_link(data, prior):
+    counts = data.assign(y=np.random.default_rng(1).poisson(np.exp(data["y"] / 3 + data["known"])))
+    res, offset = both(counts, options={"covariance_prior": prior}, family="poisson")
+    assert_allclose([res.llf, *res.bse], [offset.llf, *offset.bse], rtol=1e-6)
+    new = counts[:1].assign(g="shut", known=3 + 2 * counts["x"])
+    assert_allclose(res.predict(pd.concat([counts, new])), offset.predict(pd.concat([counts, new])))
+
+
+def test_the_regressor_takes_all_three_priors(data):
+    from sklearn.base import clone
+
+    from hierreg import HierarchicalRidgeRegressor
+
+    options = {"group_prior_mean": MEANS, "bounds": {"x": (0, 1)}, "covariance_prior": "wishart"}
+    regressor = clone(HierarchicalRidgeRegressor("g", **options)).fit(data[["x", "g"]], data["y"])
+    res = hierreg.ridge("y ~ x | g", data).fit(**options)
+    new = data[["x", "g"]].replace("b", "shut")
+    assert_allclose(regressor.predict(new), res.predict(new))

@@ -14,6 +14,11 @@ fits <- list(
   nested = blmer(strength ~ 1 + (1 | batch / cask), Pastes, control = control),
   crossed = blmer(diameter ~ 1 + (1 | plate) + (1 | sample), Penicillin, control = control)
 )
+# glmer's default tolerance leaves its Laplace approximation slightly off.
+laplace <- glmerControl(optimizer = "Nelder_Mead", optCtrl = tight, tolPwrss = 1e-12)
+fits$binomial <- bglmer(
+  cbind(incidence, size - incidence) ~ period + (1 | herd), cbpp, binomial, control = laplace
+)
 numbers <- function(x) paste0("[", paste(sprintf("%.10g", x), collapse = ", "), "]")
 describe <- function(name) {
   fit <- fits[[name]]

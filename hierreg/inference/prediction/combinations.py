@@ -160,12 +160,8 @@ def _group_parts(
     The m parts are the group's own BLUP and, for the `total`, β and the BLUPs of its parents.
     """
     design, groups_by_factor = coefficients.design, {k: groups}
-    for (inner, outer), parents in coefficients.parents.items() if total else ():
-        if inner == k:
-            groups_by_factor[outer] = parents[groups]
-        # Two factors with the same groups are each other's parent, but are listed only one way.
-        elif outer == k and len(parents) == len(design.factors[k].labels):
-            groups_by_factor[inner] = np.argsort(parents)[groups]
+    if total:
+        groups_by_factor = {j: own[groups] for j, own in coefficients.lineage(k).items()}
     # Each block has its columns, its start in (β, δ), its number of groups, and the groups wanted.
     blocks = [(tuple(range(design.n_exog)), 0, 1, 0 * groups)] if total else []
     for j, codes in groups_by_factor.items():

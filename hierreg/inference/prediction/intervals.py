@@ -96,6 +96,11 @@ class StandardErrors:
         margin *= self.se
         return margin
 
+    def interval(self, estimates: Floats, alpha: float) -> tuple[Floats, Floats]:
+        """The lower and upper ends of the intervals of level 1 - alpha for (n,) estimates."""
+        margin = self.margin(alpha)
+        return estimates - margin, estimates + margin
+
     @property
     def df(self) -> Floats:
         """Satterthwaite's degrees of freedom for `variance`."""
@@ -110,7 +115,7 @@ class StandardErrors:
         """Add an independent error, whose variance is an estimate with `df` degrees of freedom."""
         term = np.where(np.isfinite(variance), variance, 0) * _excess_error(df, self.base_df)
         term += self.satterthwaite_term
-        return StandardErrors(self.variance + variance, self.base_df, term)
+        return replace(self, variance=self.variance + variance, satterthwaite_term=term)
 
     def with_noise(self, variance: Floats | float) -> StandardErrors:
         """Add an independent error whose variance rests on σ̂² alone."""
@@ -138,17 +143,18 @@ class Band:
         """(n,): the standard errors on the reported scale, by the delta method."""
         if self.inverse is None:
             return self.errors.se
-        low, high = self._ends(_STEP * self.errors.se)
+        step = _STEP * self.errors.se
+        low, high = self._reported(self.centre - step, self.centre + step)
         return np.asarray((high - low) / (2 * _STEP))
 
     def bounds(self, alpha: float) -> tuple[Floats, Floats]:
         """The (n,) lower and upper bounds at the level 1 - alpha."""
-        return self._ends(self.errors.margin(alpha))
+        return self._reported(*self.errors.interval(self.centre, alpha))
 
-    def _ends(self, margin: Floats) -> tuple[Floats, Floats]:
+    def _reported(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
         if self.inverse is None:
-            return self.centre - margin, self.centre + margin
-        ends = self.inverse(self.centre - margin), self.inverse(self.centre + margin)
+            return low, high
+        ends = self.inverse(low), self.inverse(high)
         return np.minimum(*ends), np.maximum(*ends)
 
 
@@ -222,7 +228,7 @@ def combination_errors(
         variance[~estimability.estimable(exog.T, sums)] = np.nan
     elif estimability.aliased.any():
         variance[~estimability.reported(sums)] = np.nan
-    return StandardErrors(variance, base_df, satterthwaite_term)
+    return uncertainty.truncated(StandardErrors(variance, base_df, satterthwaite_term), sums, exog)
 
 
 def prediction_errors(

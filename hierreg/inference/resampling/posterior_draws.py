@@ -42,7 +42,8 @@ def draw_combinations(
         if np.isfinite(df):
             sds *= np.sqrt(df / generator.chisquare(df, size))
     for draws in pieces(size, _BATCH // max(1, len(coefs))):
-        drawn = coefs[:, None] + sds[draws] * posterior.draw(generator, len(sds[draws]))
+        errors = sds[draws] * posterior.draw(generator, len(sds[draws]))
+        drawn = uncertainty.draws(errors, sds[draws], generator)
         beta[draws] = drawn[:p].T
         for values, part in zip(kept, sums, strict=True):
             values[draws] = (part @ drawn).T
