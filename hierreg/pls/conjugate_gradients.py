@@ -33,7 +33,12 @@ class Iterations(NamedTuple):
 
 
 def conjugate_gradients(
-    times: Operator, precondition: Operator, right: Floats, tolerances: Floats, max_steps: int
+    times: Operator,
+    precondition: Operator,
+    right: Floats,
+    tolerances: Floats,
+    max_steps: int,
+    acceptable: Floats | None = None,
 ) -> Iterations:
     """Solve Ax = b for m right-hand sides, starting from zero.
 
@@ -48,11 +53,15 @@ def conjugate_gradients(
         A system is solved once its residual r has √(r'Pr) at or below this. If A is singular, it
         must be above the rounding error of b.
     max_steps : int
+    acceptable : (m,) array, optional
+        Looser tolerances, for a singular A. Once rounding error outside its range dominates the
+        residual, that grows again. A system then ends at its best step, if that met this bound.
     """
     solution, residual = np.zeros(right.shape), np.array(right, order="C")
     direction = precondition(residual)
     size = np.einsum("md,md->m", residual, direction)
     active = size > tolerances**2
+    best, least = solution.copy(), size.copy()
     step_sizes: list[Floats] = []
     ratios: list[Floats] = []
     while active.any() and len(ratios) < max_steps:
@@ -63,7 +72,12 @@ def conjugate_gradients(
         residual -= step[:, None] * product
         preconditioned = precondition(residual)
         previous, size = size, np.einsum("md,md->m", residual, preconditioned)
-        active = size > tolerances**2
+        active &= size > tolerances**2
+        if acceptable is not None:
+            improved = (size < least) & (size < acceptable**2)
+            best[improved], least = solution[improved], np.minimum(size, least)
+            turned = active & (least < acceptable**2) & (size > 1e3 * least)
+            solution[turned], active = best[turned], active & ~turned
         ratio = np.divide(size, previous, out=np.zeros(len(size)), where=active)
         direction *= ratio[:, None]
         direction += preconditioned

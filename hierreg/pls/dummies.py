@@ -19,6 +19,7 @@ from scipy.sparse.csgraph import connected_components
 from hierreg.arrays import Bools, Ints
 from hierreg.errors import LimitError
 from hierreg.pls.hierarchy import finest_first
+from hierreg.pls.kernels import CACHE_SIZE, pieces
 
 # Small enough that two million products of two residues can be summed in 64 bits.
 _PRIME = 2_097_143
@@ -81,17 +82,20 @@ class Dummies:
         # Every level of k stands for one level of j, to which it links all its others.
         partners = np.zeros(self.n_levels[k], dtype=np.intp)
         partners[self.codes[k]] = codes
-        ends, sets = np.array([codes, partners.take(self.codes[k])]), np.arange(n_levels)
+        sets = np.arange(n_levels)
         # A few links join most of a well-connected design, and few then remain between the sets.
         for step in (1 + len(codes) // (8 * n_levels), 1):
-            links = ends[:, ::step]
-            links = links.compress(links[0] != links[1], axis=1)
+            own, other, of_partners = codes[::step], self.codes[k][::step], sets.take(partners)
+            found = []
+            for rows in pieces(len(own), CACHE_SIZE // 2):
+                ends = np.array([sets.take(own[rows]), of_partners.take(other[rows])])
+                found.append(ends.compress(ends[0] != ends[1], axis=1))
+            links = np.concatenate(found, axis=1)
             graph = sparse.coo_array((np.ones(links.shape[1]), tuple(links)), (n_levels,) * 2)
             n_levels, joined = connected_components(graph, directed=False)
             sets = joined.take(sets)
             if step == 1 or n_levels == 1:
                 break
-            ends = joined.take(ends)
         return sets.take(partners), sets
 
     def merged(self) -> Dummies:

@@ -21,7 +21,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 from scipy.sparse.linalg import SuperLU, splu
 
-from hierreg.arrays import Floats, Ints
+from hierreg.arrays import Floats, Ints, allocate
 from hierreg.errors import DataError
 from hierreg.pls.conjugate_gradients import conjugate_gradients
 from hierreg.pls.dummies import Dummies
@@ -31,6 +31,8 @@ from hierreg.pls.kernels import CACHE_SIZE, pieces
 TOLERANCE = 1e-9
 # As far as rounding allows, which shows that a column is wholly absorbed.
 TIGHTEST = 1e-13
+# What will do if rounding error keeps a solve from its tolerance.
+_ACCEPTABLE = 1e-7
 # A bound on a factorisation's work. It is that for a band, which is many times the actual work.
 _MAX_OPERATIONS_PER_ENTRY = 1e5
 
@@ -76,7 +78,8 @@ class Projection:
             sizes[j] = np.sqrt(column @ weighted)
         # Of a column that the largest factor spans, only rounding error is left to solve for.
         rounding = 1e-17 * np.sqrt(means**2 @ self._totals)
-        found = self._equations.solve(right, np.maximum(tolerance * sizes, rounding))
+        tolerances = np.maximum(tolerance * sizes, rounding)
+        found = self._equations.solve(right, tolerances, _ACCEPTABLE * sizes)
         overlap = np.array([self._equations.table @ each for each in found]) / self._totals
         parts = dict(zip(self._others, np.split(found, self._starts[1:-1], axis=1), strict=True))
         for k, part in (parts | {self._first: -overlap}).items():
@@ -158,10 +161,12 @@ class _NormalEquations:
             [self._own @ v - self._transposed @ (self.table @ v / self._totals) for v in vectors]
         )
 
-    def solve(self, right: Floats, tolerances: Floats) -> Floats:
+    def solve(self, right: Floats, tolerances: Floats, acceptable: Floats) -> Floats:
         """Solve for (m, d) right-hand sides, to (m,) tolerances in the units of the columns."""
         max_steps = 1000 + 20 * right.shape[1]
-        found = conjugate_gradients(self._times, self._precondition, right, tolerances, max_steps)
+        found = conjugate_gradients(
+            self._times, self._precondition, right, tolerances, max_steps, acceptable
+        )
         if not found.converged:
             raise DataError(
                 "The absorbed effects did not converge, as when weights differ by many orders of "
@@ -202,14 +207,17 @@ def _factorise(block: sparse.csr_array, sizes: Floats) -> SuperLU | None:
 def _tabulate(rows: Ints, columns: Ints, weights: Floats | None, shape: tuple[int, int]) -> Any:
     """The total weight of each pair of codes, dense if most pairs occur."""
     if shape[0] * shape[1] <= 2 * len(rows):
-        cells = rows * shape[1]
-        cells += columns
-        return np.bincount(cells, weights, shape[0] * shape[1]).reshape(shape).astype(float)
+        dense = allocate(shape[0] * shape[1])
+        dense[:] = 0
+        for some in pieces(len(rows), CACHE_SIZE // 2):
+            cells = rows[some] * shape[1] + columns[some]
+            np.add.at(dense, cells, 1.0 if weights is None else weights[some])
+        return dense.reshape(shape)
     values = np.ones(len(rows)) if weights is None else weights
-    table = sparse.coo_array((values, (rows, columns)), shape)
+    table = sparse.coo_array((values, (rows.astype(np.int32), columns.astype(np.int32))), shape)
     # Sorting pays only if pairs repeat, as they do where most workers stay with their firms.
-    some = rows < 1 + shape[0] // 64
-    repeats = len(np.unique(rows[some] * shape[1] + columns[some])) < 0.7 * some.sum()
+    few = np.flatnonzero(rows < 1 + shape[0] // 64)
+    repeats = len(np.unique(rows[few] * shape[1] + columns[few])) < 0.7 * len(few)
     return table.tocsr() if repeats or len(rows) < 8 * shape[0] else table
 
 

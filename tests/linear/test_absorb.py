@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 
 import hierreg
 from hierreg.pls.dummies import Dummies
+from hierreg.pls.projection import Projection
 from tests.reference import absorbed as reference
 
 
@@ -272,6 +273,15 @@ def test_rank_of_any_number_of_factors():
         dummies = Dummies(codes, [each.max() + 1 for each in codes])
         matrix = np.hstack([np.eye(each.max() + 1)[each] for each in codes])
         assert dummies.rank == np.linalg.matrix_rank(matrix)
+
+
+def test_a_solve_ends_where_rounding_stops_it():
+    rng = np.random.default_rng(0)
+    codes = [np.unique(each, return_inverse=True)[1] for each in rng.integers(30, size=(3, 200))]
+    dummies = Dummies(codes, [each.max() + 1 for each in codes])
+    column = np.sin(codes[1]) + np.cos(codes[2])
+    Projection(dummies, None).remove(column[None], tolerance=1e-30)
+    assert np.abs(column).max() < 1e-12
 
 
 def test_a_long_chain_of_movers_is_solved():

@@ -19,6 +19,7 @@ from hierreg.linear.fit import Fit
 from hierreg.linear.refit import refit
 from hierreg.linear.sample import MemorySample, Sample
 from hierreg.pls.absorption import AbsorbedSystem
+from hierreg.pls.kernels import CACHE_SIZE, pieces
 from hierreg.pls.prior import Prior
 from hierreg.priors import Specification
 
@@ -105,5 +106,8 @@ def _count_crossing(codes: Ints, n_levels: int, clusters: Ints) -> int:
     some = np.zeros(n_levels, dtype=clusters.dtype)
     some[codes] = clusters
     crosses = np.zeros(n_levels, dtype=bool)
-    crosses[codes[some.take(codes) != clusters]] = True
+    for rows in pieces(len(codes), CACHE_SIZE // 2):
+        crosses[codes[rows][some.take(codes[rows]) != clusters[rows]]] = True
+        if rows.start < 4 * CACHE_SIZE and crosses.all():
+            break
     return int(np.count_nonzero(crosses))

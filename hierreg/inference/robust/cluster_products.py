@@ -43,6 +43,9 @@ from hierreg.linear.sample import Sample, response_of
 from hierreg.pls.kernels import CACHE_SIZE, combine, pieces, stable_order
 from hierreg.pls.solution import Solution
 
+# Up to this many columns, their products are summed faster than the rows are sorted.
+_FEW_COLUMNS = 5
+
 
 @dataclass(frozen=True)
 class ClusterBatch:
@@ -82,6 +85,13 @@ class ClusterBatch:
 def batches(fit: Fit, sample: Sample, clusters: Clusters) -> Iterator[ClusterBatch]:
     """Yield all clusters in batches, in the order of `Clusters.ranks`: smallest first."""
     solution = fit.solved("A cluster-robust covariance").solution
+    if (
+        solution.system.n_absorbed
+        and not fit.design.factors
+        and solution.targets.shape[1] <= _FEW_COLUMNS
+    ):
+        yield from _unsorted_batches(solution, clusters)
+        return
     system, us = solution.system, solution.solve(solution.targets)
     factors = [k for k in system.order if k in clusters.of_groups]
     nested = all(pair in system.hierarchy.parents for pair in pairwise(factors))
@@ -121,6 +131,33 @@ def batches(fit: Fit, sample: Sample, clusters: Clusters) -> Iterator[ClusterBat
             build = NestedClusters.from_cells if nested else CrossedClusters
             random_effects = build(solution, fitted, cells[own], of_cells[own])
         yield form_batch(residuals, firsts[chosen] - rows.start, random_effects)
+
+
+def _unsorted_batches(solution: Solution, clusters: Clusters) -> Iterator[ClusterBatch]:
+    """`batches` for a few columns beside absorbed factors alone, where sorting would cost most."""
+    from hierreg.pls.absorption import within_columns
+
+    within, to_targets = within_columns(solution, solution.targets)
+    m = to_targets.shape[1]
+    sums = np.zeros((m, m - 1, clusters.size))
+    pairs = [(a, b) for b in range(m - 1) for a in range(b + 2)]
+    for rows in pieces(within.shape[1], CACHE_SIZE // 4):
+        values, members = to_targets.T @ within[:, rows], clusters.members[rows]
+        starts = np.append(0, 1 + np.flatnonzero(members[1:] != members[:-1]))
+        has_runs = 8 * len(starts) < len(members)
+        for a, b in pairs:
+            product = values[a] * values[1 + b]
+            if has_runs:
+                np.add.at(sums[a, b], members[starts], np.add.reduceat(product, starts))
+            else:
+                np.add.at(sums[a, b], members, product)
+    for a, b in pairs:
+        if a:
+            sums[1 + b, a - 1] = sums[a, b]
+    order = stable_order(clusters.sizes)
+    for chosen in pieces(clusters.size, CACHE_SIZE // m**2):
+        no_groups = NestedClusters.empty(m, chosen.stop - chosen.start)
+        yield ClusterBatch(sums.take(order[chosen], axis=2), no_groups)
 
 
 def _sorted_rows(
