@@ -24,6 +24,7 @@ nav:
       - noise.md
       - forecasting.md
       - lasso.md
+      - crossed.md
       - large-data.md
       - scikit-learn.md
   - Using a fit:

@@ -35,7 +35,8 @@ def explaining_failures(problem: Problem) -> Iterator[None]:
     except np.linalg.LinAlgError as error:
         raise DataError(
             "With crossed factors, a penalty must be 0 or at least 1e-16 of a group's sum of "
-            "squares in its column. Centre or rescale the varying predictors, or give a larger one."
+            "squares in its column, and more if they have thousands of groups. Centre or rescale "
+            "the varying predictors, or give a larger one."
         ) from error
 
 

@@ -12,6 +12,7 @@ import pandas as pd
 
 import hierreg
 from hierreg.storage.archive import FORMAT_VERSION
+from tests.pls.test_large_crossings import eliminating
 
 
 def shops():
@@ -33,12 +34,19 @@ def shops():
     )
 
 
+def as_if_large(data, method):
+    with eliminating(method):
+        return hierreg.ridge("y ~ x + (x | shop) + (1 | week)", data).fit()
+
+
 EXAMPLES = {
     "splines": lambda d: hierreg.ridge(
         "y ~ bs(z, df=4) + C(kind, Sum) + center(x) + (center(x) | shop)", d, weights="w"
     ).fit(),
     "nested": lambda d: hierreg.ridge("y ~ x + region | region / shop", d).fit(method="ml"),
     "crossed": lambda d: hierreg.ridge("y ~ x + (x | shop) + (1 | week)", d, offset="z").fit(),
+    "sparse": lambda d: as_if_large(d, "sparse"),
+    "iterative": lambda d: as_if_large(d, "iterative"),
     "within": lambda d: hierreg.ridge("y ~ np.exp(x) + (1 | shop)", d).fit(lambda_delta=0),
     "no_groups": lambda d: hierreg.ridge("y ~ x + z", d).fit(
         lambda_beta="auto", prior_mean={"x": 3}
