@@ -190,8 +190,8 @@ def test_limits_are_refused_before_any_work():
             model.fit()
         assert "reduced" not in vars(model.sample)
     ids = pd.DataFrame(rng.integers(20_000, size=(60_000, 2)), columns=["a", "b"]).assign(y=1.0)
-    with pytest.raises(hierreg.LimitError, match="crossed factors"):
-        hierreg.ridge("y ~ 1 | a + b", ids).fit()
+    with pytest.raises(hierreg.LimitError, match="several unpenalised factors"):
+        hierreg.ridge("y ~ 1 | a + b", ids).fit(lambda_delta=0)
 
 
 def test_a_thousand_predictors():
