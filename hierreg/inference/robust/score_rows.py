@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hierreg.arrays import Floats, Ints
+from hierreg.arrays import Floats, Ints, allocate
 from hierreg.data.design import Rows
 from hierreg.inference.robust.clusters import penalised_factors
 from hierreg.inference.robust.cr2_elimination import varying_columns
@@ -56,16 +56,22 @@ class ScoreRows:
         """Eliminate the random and absorbed effects from the training `rows`."""
         solution = fit.solved("A robust covariance").solution
         us = solution.solve(solution.targets) if fit.design.factors else []
+        penalised = {k: us[k][:, ~solution.priors[k].flat] for k in penalised_factors(fit)}
+        n, width = rows.columns.shape[1], solution.targets.shape[1]
+        penalty_rows = [u.reshape(width, -1) for u in penalised.values()]
         if solution.system.n_absorbed:
             from hierreg.pls.absorption import within_residuals
 
             values = within_residuals(solution, solution.targets)
+            if penalty_rows:
+                values = np.concatenate([values, *penalty_rows], axis=1)
         else:
-            values = whitened(fit.noise, rows, _residuals(solution, rows, us))
-        penalised = {k: us[k][:, ~solution.priors[k].flat] for k in penalised_factors(fit)}
-        if penalised:
-            penalty_rows = [u.reshape(len(values), -1) for u in penalised.values()]
-            values = np.concatenate([values, *penalty_rows], axis=1)
+            values = allocate(width, n + sum(each.shape[1] for each in penalty_rows))
+            _write_residuals(solution, rows, us, values)
+            if fit.noise is not None:
+                values[:, :n] = whitened(fit.noise, rows, values[:, :n])
+            if penalty_rows:
+                np.concatenate(penalty_rows, axis=1, out=values[:, n:])
         if fit.scale == 0:
             values[0] = 0  # The residuals of an exact fit are rounding error.
         return cls(fit, rows, values, {k: u.shape[1] for k, u in penalised.items()})
@@ -96,10 +102,9 @@ class ScoreRows:
         return 1 - kept
 
 
-def _residuals(solution: Solution, rows: Rows, us: list[Floats]) -> Floats:
-    """(1 + k, n): what the random effects, with (1 + k, q, G) values `us`, leave of the targets."""
+def _write_residuals(solution: Solution, rows: Rows, us: list[Floats], values: Floats) -> None:
+    """Fill `values[:, :n]` with what the (1 + k, q, G) random effects `us` leave of the targets."""
     base, response = solution.system.reduced.base, response_of(rows)
-    values = np.empty((solution.targets.shape[1], len(response)))
     for part in pieces(len(response), max(4096, CACHE_SIZE // len(solution.targets))):
         weights = None if rows.weights is None else rows.weights[part]
         block = base.fill(rows.columns[:, part], response[part], weights)
@@ -107,6 +112,5 @@ def _residuals(solution: Solution, rows: Rows, us: list[Floats]) -> Floats:
         for k, u in enumerate(us):
             columns = varying_columns(solution, k, block[:, None])
             for column, by_group in zip(columns, u.swapaxes(0, 1), strict=True):
-                residuals -= by_group[:, rows.codes[k][part]] * column
+                residuals -= by_group.take(rows.codes[k][part], axis=1) * column
         values[:, part] = residuals
-    return values
