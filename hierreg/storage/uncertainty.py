@@ -114,7 +114,7 @@ def _write_estimate(estimate: CovarianceEstimate) -> State:
         return state | {"df_resid": estimate.df_resid, "lone": estimate.single_cluster}
     if isinstance(estimate, FixedB):
         periods = {"lags": estimate.lags, "n_periods": estimate.n_periods}
-        return state | periods | {"lone": estimate.single_cluster}
+        return state | periods | {"by_period": _write_estimate(estimate.by_period)}
     if isinstance(estimate, Multiway):
         dimensions = [_write_estimate(each) for each in estimate.dimensions]
         state |= {"dimensions": dimensions, "sizes": estimate.sizes}
@@ -138,8 +138,9 @@ def _read_estimate(state: State, df_method: str) -> CovarianceEstimate:
     if df_method == "residual" and "lone" in state:
         return RowSandwich(state["covariance"], state["df_resid"], state["lone"])
     if df_method == "fixed-b":
-        return FixedB(state["covariance"], state["lags"], state["n_periods"], state["lone"])
-    if df_method == "Welch-Satterthwaite":
+        by_period = _read_sandwich(state["by_period"])
+        return FixedB(state["covariance"], state["lags"], state["n_periods"], by_period)
+    if df_method == "Bell-McCaffrey, pooled":
         dimensions = [_read_sandwich(each) for each in state["dimensions"]]
         return Multiway(state["covariance"], dimensions, list(state["sizes"]), state["repaired"])
     if df_method == "fixed":

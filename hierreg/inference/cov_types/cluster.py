@@ -80,29 +80,43 @@ class ClusterRobust(CovType):
     def compute(self) -> Sandwich | Multiway:
         """Sum the clusters' adjusted scores."""
         from hierreg.inference.robust.row_clusters import outgrows_matrices
-        from hierreg.inference.robust.score_rows import ScoreRows
 
         first, has_rows = self._dimensions[0], isinstance(self.sample, MemorySample)
         is_large = outgrows_matrices(first.size, self.fit.beta_loadings.shape[1])
-        if not (self._are_crossed or (is_large and has_rows)):
-            return self._under_the_model(first)
+        if self._are_crossed or (is_large and has_rows):
+            return self._from_rows()
+        return self._under_the_model(first)
+
+    def _from_rows(self) -> Sandwich | Multiway:
+        """The sandwich of the augmented rows, which allows any clusters."""
+        from hierreg.inference.robust.score_rows import ScoreRows
+
         rows = ScoreRows.from_fit(self.fit, self.sample.rows("Clustering"))
         if len(self._dimensions) > 1:
             return Multiway.from_rows(rows, self._dimensions, self.name, self.df_noise)
-        return Sandwich.from_rows(rows, first.of_rows(rows.rows), self.name, self.df_noise)
+        members = self._dimensions[0].of_rows(rows.rows)
+        return Sandwich.from_rows(rows, members, self.name, self.df_noise)
 
-    def _under_the_model(self, clusters: Clusters) -> Sandwich:
+    def _under_the_model(self, clusters: Clusters) -> Sandwich | Multiway:
         """The sandwich whose adjustments use each cluster's whole covariance under the model."""
         fit, sample = self.fit, self.sample
         if not fit.design.absorbed:
             return Sandwich.from_fit(fit, sample, clusters, self.name, self.df_noise)
         from hierreg.inference.robust.absorbed import CrossingEffects
+        from hierreg.inference.robust.own_columns import SUSPECT
 
         crossing = CrossingEffects.find(fit, clusters.members, clusters.size)
         if not crossing.affordable:
-            return Sandwich.from_fit(
+            sandwich = Sandwich.from_fit(
                 fit, sample, clusters, self.name, self.df_noise, crossing.leverage
             )
+            traces = (np.trace(batch.cross_factors).max() for batch in sandwich.adjusted)
+            if crossing.factors and max(traces) > SUSPECT:
+                # The crossing effects may hide a predictor that lies in one cluster.
+                checked = self._from_rows()
+                if checked.single_cluster.size > sandwich.single_cluster.size:
+                    return checked
+            return sandwich
         wide, sample = crossing.written_out(fit, sample)
         sandwich = Sandwich.from_fit(wide, sample, clusters, self.name, self.df_noise)
         loadings = wide.beta_loadings[wide.design.n_exog - fit.design.n_exog :]

@@ -21,7 +21,7 @@ from hierreg.inference.cov_types.protocol import CovType
 from hierreg.inference.cov_types.robust import not_robust_notes, refuse_shared_deviations
 from hierreg.inference.df.estimate import CovarianceEstimate
 from hierreg.inference.robust.clusters import check_has_scores, penalised_factors
-from hierreg.inference.robust.sandwich import single_cluster_directions, unscored_parts
+from hierreg.inference.robust.sandwich import Sandwich
 from hierreg.linear.sample import Sample
 
 # Kiefer and Vogelsang's (2005) 97.5% point of t under Bartlett's kernel, as a polynomial in b.
@@ -32,31 +32,54 @@ _FEW_PERIODS = 20
 
 @dataclass(frozen=True)
 class FixedB(CovarianceEstimate):
-    """A sandwich under Bartlett's kernel. `single_cluster` is as in `robust.sandwich.Sandwich`."""
+    """A sandwich under Bartlett's kernel.
+
+    Attributes
+    ----------
+    lags, n_periods : int
+    by_period : Sandwich
+        The sandwich without lags, whose clusters are the periods.
+    """
 
     df_method: ClassVar[str] = "fixed-b"
 
     lags: int
     n_periods: int
-    single_cluster: Floats
-
-    @property
-    def b(self) -> float:
-        """The bandwidth as a share of the periods."""
-        return (self.lags + 1) / self.n_periods
+    by_period: Sandwich
 
     def df(self, weights: Floats) -> Floats:
-        """(n,): those of the t distribution that has the fixed-b critical value at the 5% level."""
-        from scipy.special import stdtridf
+        """(n,): the degrees of freedom of (n, K) contrasts."""
+        return _matching_df(self._b(self.by_period.df(weights)))
 
-        return np.full(len(weights), stdtridf(0.975, np.polyval(_CRITICAL_VALUE, self.b)))
+    def bulk_df(self, weights: Floats) -> Floats:
+        """`df`, with the periods' own approximation for many contrasts."""
+        return _matching_df(self._b(self.by_period.bulk_df(weights)))
 
     def joint(self, weights: Floats) -> tuple[float, float]:
         """Sun's (2014) F approximation to the fixed-b distribution, for (m, K) contrasts."""
+        b = float(self._b(self.by_period.df(np.linalg.svd(weights, full_matrices=False)[2])).mean())
         # Bartlett's kernel has the integral 1, and its square 2/3.
-        m, spread = len(weights), self.b * 2 / 3
-        bias = self.b + (m - 1) * spread
-        return 2 / (math.exp(bias) + 1 + bias), max(math.ceil(1 / spread), m)
+        m, spread = len(weights), b * 2 / 3
+        bias = b + (m - 1) * spread
+        return 2 / (math.exp(bias) + 1 + bias), max(1 / spread, m)
+
+    def _b(self, period_df: Floats) -> Floats:
+        """The bandwidth as a share of the periods that in effect inform each contrast.
+
+        Their number is one more than Bell and McCaffrey's degrees of freedom. That is all of them
+        if they have equal leverage, as the fixed-b theory assumes.
+        """
+        return np.minimum((self.lags + 1) / np.minimum(period_df + 1, self.n_periods), 1)
+
+
+def _matching_df(b: Floats) -> Floats:
+    """The degrees of freedom at which t has the fixed-b critical value of a 5% test."""
+    from scipy.special import stdtrit
+
+    reciprocals = np.linspace(1e-9, 0.6, 601)
+    return 1 / np.interp(
+        np.polyval(_CRITICAL_VALUE, b), stdtrit(1 / reciprocals, 0.975), reciprocals
+    )
 
 
 class DriscollKraay(CovType):
@@ -88,23 +111,22 @@ class DriscollKraay(CovType):
 
     def compute(self) -> FixedB:
         """Sum the products of the periods' scores, with weights that fall with their distance."""
-        from hierreg.inference.robust.row_clusters import adjust_clusters
         from hierreg.inference.robust.score_rows import ScoreRows
 
         fit, (periods, members) = self.fit, _periods(self.sample)
         lags = _read_lags(self.cov_kwds.get("lags"), len(periods))
         rows = ScoreRows.from_fit(fit, self.sample.rows(self.name))
-        scores, adjusted, _ = adjust_clusters(rows.values, rows.clusters(members), "CR0")
-        k, earlier = len(scores), scores / 2
+        by_period = Sandwich.from_rows(rows, members, "CR0", self.df_noise)
+        scores = by_period.scores
+        assert scores is not None
+        k, earlier = len(scores), np.zeros_like(scores)
         for step in range(1, lags + 1):
             # Where periods are absent, those that are `step` places apart are further apart.
             kernel = np.maximum(1 - (periods[step:] - periods[:-step]) / (lags + 1), 0)
             earlier[:, step:] += kernel * scores[:, :-step]
-        half = scores @ earlier.T
-        single_period, from_model = unscored_parts(fit, single_cluster_directions(adjusted, k))
-        covariance = fit.scale * from_model
-        covariance[:k, :k] += half + half.T
-        return FixedB(covariance, lags, len(periods), single_period)
+        covariance, lagged = by_period.covariance.copy(), scores @ earlier.T
+        covariance[:k, :k] += lagged + lagged.T
+        return FixedB(covariance, lags, len(periods), by_period)
 
     def notes(self, variances: Floats) -> list[str]:
         """Give the lags, and name the coefficients that rest on one period."""
@@ -117,7 +139,7 @@ class DriscollKraay(CovType):
         if estimate.n_periods < _FEW_PERIODS:
             note += " So few periods make them unreliable, however many units there are."
         source = "period or group" if self.fit.design.factors else "period"
-        return [note, *not_robust_notes(self.fit, estimate.single_cluster, source)]
+        return [note, *not_robust_notes(self.fit, estimate.by_period.single_cluster, source)]
 
 
 def _periods(sample: Sample) -> tuple[Ints, Ints]:

@@ -53,6 +53,7 @@ class Heteroskedastic(CovType):
     def compute(self) -> RowSandwich:
         """Sum the outer products of the rows' scores."""
         from hierreg.inference.diagnostics.whitened import leverages
+        from hierreg.inference.robust.own_columns import SUSPECT
         from hierreg.inference.robust.score_rows import ScoreRows
 
         fit, rows = self.fit, self.sample.rows(self.name)
@@ -60,7 +61,8 @@ class Heteroskedastic(CovType):
         residuals, predictors = values[0], values[1:]
         own = np.einsum("kn,kn->n", predictors, predictors)
         has_effects = bool(fit.design.factors or fit.design.absorbed)
-        complement = 1 - (leverages(fit, rows) if self.power and has_effects else own)
+        is_needed = has_effects and (self.power or own.max() > SUSPECT)
+        complement = 1 - (leverages(fit, rows) if is_needed else own)
         # A row with a leverage of one has no residual, so its variance is taken from the model.
         saturated = complement < _SATURATED
         single_rows, from_model = unscored_parts(fit, predictors[:, saturated & (own > 1e-12)])

@@ -11,5 +11,6 @@ covariance, which here is the fitted model's. Read in this order:
 - `absorbed` allows for absorbed effects that cut across the clusters.
 - `score_rows` has each row's score, and `row_clusters` sums those over any clusters: very many, or
   some that cut across a factor. `multiway` combines several dimensions of them.
+- `own_columns` finds the predictors that lie in one such cluster, and so have no robust error.
 - `stacks` is linear algebra on many small matrices at once.
 """

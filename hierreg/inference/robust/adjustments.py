@@ -116,6 +116,11 @@ def adjust(batch: ClusterBatch, cov_type: str) -> AdjustedScores:
     )
 
 
+def single_cluster_directions(adjusted: list[AdjustedScores], k: int) -> Floats:
+    """(k, ·): the directions of β that rest on one of these clusters alone."""
+    return np.column_stack([np.zeros((k, 0)), *(batch.single_cluster for batch in adjusted)])
+
+
 def _complement(diagonal: Floats, matrices: Floats) -> Floats:
     """(k, k, J): a (J,) `diagonal` times the identity, less the `matrices`."""
     complement = -matrices

@@ -39,7 +39,7 @@ class Multiway(CovarianceEstimate):
         The directions in which inclusion and exclusion gave a negative variance.
     """
 
-    df_method: ClassVar[str] = "Welch-Satterthwaite"
+    df_method: ClassVar[str] = "Bell-McCaffrey, pooled"
 
     dimensions: list[Sandwich]
     sizes: list[int]
@@ -88,16 +88,17 @@ class Multiway(CovarianceEstimate):
         return hotelling(1 / float(np.mean(1 / df)), len(weights))
 
     def _combine(self, weights: Floats, one_way_df: Floats) -> Floats:
-        """Satterthwaite's (1946) rule for a sum of variances that have (d, n) degrees of freedom.
+        """Pool the dimensions' (d, n) degrees of freedom, by their shares of the variance.
 
-        The intersections have far more clusters, and so count as known. A sum that by chance is
-        below one of its parts would get almost no degrees of freedom, and counts as that part.
+        Averaging the reciprocals is, to first order, Cochran and Cox's rule of averaging the
+        critical values. The intersections have far more clusters, and so count as known. A sum that
+        by chance is below one of its parts would get almost no degrees of freedom, and so counts as
+        that part.
         """
         parts = _variances(self.dimensions, weights)
         total = np.maximum(_variances([self], weights)[0], parts.max(axis=0))
-        spread = (parts**2 / one_way_df).sum(axis=0)
-        df = np.divide(total**2, spread, out=one_way_df.min(axis=0), where=spread > 0)
-        return np.asarray(np.minimum(df, one_way_df.sum(axis=0)))
+        spread = (parts / one_way_df).sum(axis=0)
+        return np.asarray(np.divide(total, spread, out=one_way_df.min(axis=0), where=spread > 0))
 
 
 def _variances(estimates: Sequence[CovarianceEstimate], weights: Floats) -> Floats:

@@ -9,7 +9,7 @@ Wishart distribution gives the joint test of Pustejovsky and Tipton (2018).
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
@@ -60,6 +60,8 @@ class Sandwich(CovarianceEstimate):
         The K coordinates in those of `adjusted`, if these belong to a fit with more columns.
     low_leverage : LowLeverage or None
         Any clusters that are not in `adjusted`.
+    scores : (k, J) array or None
+        The clusters' scores, in the order of their labels. Only `from_rows` keeps them.
     """
 
     df_method: ClassVar[str] = "Bell-McCaffrey"
@@ -70,6 +72,7 @@ class Sandwich(CovarianceEstimate):
     adjusted: list[AdjustedScores]
     axes: Floats | None = None
     low_leverage: LowLeverage | None = None
+    scores: Floats | None = None
 
     @classmethod
     @one_blas_thread()
@@ -83,46 +86,31 @@ class Sandwich(CovarianceEstimate):
         leverage: float = 0.0,
     ) -> Sandwich:
         """Sum the clusters' adjusted scores. `leverage` is the mean of what the fit leaves out."""
-        from hierreg.inference.robust.adjustments import adjust
+        from hierreg.inference.robust.adjustments import adjust, single_cluster_directions
         from hierreg.inference.robust.cluster_products import batches
 
         adjusted = [adjust(batch, cov_type) for batch in batches(fit, sample, clusters)]
         scores = np.concatenate([batch.scores for batch in adjusted], axis=1)
-        return cls._from_scores(fit, scores, adjusted, cov_type, df_resid, leverage)
+        single_cluster, from_model = unscored_parts(
+            fit, single_cluster_directions(adjusted, len(scores))
+        )
+        covariance = _sum_scores(fit, scores, from_model, cov_type, leverage)
+        return cls(covariance, from_model, single_cluster, df_resid, adjusted)
 
     @classmethod
     @one_blas_thread()
     def from_rows(cls, rows: ScoreRows, members: Ints, cov_type: str, df_resid: float) -> Sandwich:
         """The same for any (n,) clusters of the data's rows, even some that factors cut across."""
-        from hierreg.inference.robust.adjustments import POWERS
+        from hierreg.inference.robust.adjustments import POWERS, single_cluster_directions
+        from hierreg.inference.robust.own_columns import with_own_columns
         from hierreg.inference.robust.row_clusters import adjust_clusters
 
         scores, adjusted, others = adjust_clusters(rows.values, rows.clusters(members), cov_type)
+        own = with_own_columns(rows, members, single_cluster_directions(adjusted, len(scores)))
+        single_cluster, from_model = unscored_parts(rows.fit, own)
         leverage = rows.crossing_leverage(members) if POWERS[cov_type] else 0.0
-        sandwich = cls._from_scores(rows.fit, scores, adjusted, cov_type, df_resid, leverage)
-        return replace(sandwich, low_leverage=others)
-
-    @classmethod
-    def _from_scores(
-        cls,
-        fit: Fit,
-        scores: Floats,
-        adjusted: list[AdjustedScores],
-        cov_type: str,
-        df_resid: float,
-        leverage: float,
-    ) -> Sandwich:
-        """Sum the outer products of (k, J) `scores`, and add what the model must supply."""
-        from hierreg.inference.robust.adjustments import POWERS
-
-        k, n_clusters = scores.shape
-        single_cluster, from_model = unscored_parts(fit, single_cluster_directions(adjusted, k))
-        factor = n_clusters / (n_clusters - 1) if cov_type == "CR1" else 1.0
-        factor *= (1 - leverage) ** (2 * POWERS[cov_type])
-        covariance = fit.scale * from_model
-        # The residuals of an exact fit are rounding error.
-        covariance[:k, :k] += factor * (fit.scale > 0) * scores @ scores.T
-        return cls(covariance, from_model, single_cluster, df_resid, adjusted)
+        covariance = _sum_scores(rows.fit, scores, from_model, cov_type, leverage)
+        return cls(covariance, from_model, single_cluster, df_resid, adjusted, None, others, scores)
 
     def restricted(self, axes: Floats) -> Sandwich:
         """The sandwich of some of the coordinates, which are the orthonormal rows of `axes`."""
@@ -263,11 +251,6 @@ class Sandwich(CovarianceEstimate):
             self.__dict__["coordinate_df"] = coordinate_df
 
 
-def single_cluster_directions(adjusted: list[AdjustedScores], k: int) -> Floats:
-    """(k, ·): the directions of β that rest on one of these clusters alone."""
-    return np.column_stack([np.zeros((k, 0)), *(batch.single_cluster for batch in adjusted)])
-
-
 def unscored_parts(fit: Fit, directions: Floats) -> tuple[Floats, Floats]:
     """`Sandwich.single_cluster` and `from_model`, given the (k, ·) directions of one cluster."""
     solution = fit.solved("A robust covariance").solution
@@ -275,6 +258,21 @@ def unscored_parts(fit: Fit, directions: Floats) -> tuple[Floats, Floats]:
     single_cluster = np.column_stack([axes[:, :k] @ directions, axes[:, k:]])
     prior = axes[:, :k] @ solution.inverse[: solution.n_penalised].T
     return single_cluster, single_cluster @ single_cluster.T + prior @ prior.T
+
+
+def _sum_scores(
+    fit: Fit, scores: Floats, from_model: Floats, cov_type: str, leverage: float
+) -> Floats:
+    """(K, K): the outer products of (k, J) `scores`, and what the model must supply."""
+    from hierreg.inference.robust.adjustments import POWERS
+
+    k, n_clusters = scores.shape
+    factor = n_clusters / (n_clusters - 1) if cov_type == "CR1" else 1.0
+    factor *= (1 - leverage) ** (2 * POWERS[cov_type])
+    covariance = fit.scale * from_model
+    # The residuals of an exact fit are rounding error.
+    covariance[:k, :k] += factor * (fit.scale > 0) * scores @ scores.T
+    return covariance
 
 
 def hotelling(wishart_df: float, m: int) -> tuple[float, float]:

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 from scipy.stats import f
 
 import hierreg
-from hierreg.inference.robust import row_clusters
+from hierreg.inference.robust import absorbed, row_clusters
 
 REFERENCE = json.loads((Path(__file__).parents[2] / "reference" / "robust.json").read_text())
 TWO_WAY = {"groups": ["firm", "year"]}
@@ -87,7 +87,10 @@ def test_driscoll_kraay_counts_absent_periods_and_weights():
 
 @pytest.mark.parametrize("m", [1, 2])
 def test_fixed_b_tests_have_their_size_on_white_noise(m):
-    res = hierreg.ridge("y ~ x", firms(), panel=PANEL).fit(**KINDS[3])
+    # In a balanced panel, every period has the same leverage for these two coefficients.
+    firm, year = np.divmod(np.arange(40), 10)
+    data = {"y": np.sin(np.arange(40) ** 2), "x": firm, "firm": firm, "year": year}
+    res = hierreg.ridge("y ~ x", data, panel=PANEL).fit(**KINDS[3])
     test, times = res.f_test(np.eye(2)[:m]), np.arange(10)
     wald = res.wald_test(np.eye(2)[:m], use_f=False).statistic
     critical = f.isf(0.05, m, test.df_denom) * wald / test.fvalue
@@ -190,6 +193,22 @@ def test_what_one_row_or_period_determines_is_taken_from_the_model(options, term
     res = model.fit(**options)
     assert res.bse[term] > 0.7 * model.fit().bse[term]
     assert any(note.startswith("Not robust") and term in note for note in res.notes)
+
+
+@pytest.mark.parametrize("absorb", [None, "firm"])
+@pytest.mark.parametrize(
+    "options", [*KINDS[2:], {"cov_type": "CR1", "cov_kwds": {"groups": "year"}}]
+)
+def test_an_event_study_gets_no_vanishing_errors_from_periods(options, absorb, monkeypatch):
+    monkeypatch.setattr(absorbed, "_MANY_OPERATIONS", 0)
+    data = firms().assign(treated=lambda rows: rows.firm % 2)
+    formula = "y ~ x + C(year) + C(year):treated" + ("" if absorb else " + (1 | firm)")
+    model = hierreg.ridge(formula, data, absorb=absorb, panel=PANEL)
+    free = {} if absorb else {"lambda_delta": 0}
+    res = model.fit(**free, **options)
+    assert (res.bse / model.fit(**free).bse).drop("x").min() > 0.6
+    (note,) = (note for note in res.notes if note.startswith("Not robust"))
+    assert "C(year)" in note and "'x'" not in note
 
 
 @pytest.mark.parametrize("options", KINDS)
