@@ -77,7 +77,8 @@ class DenseCholesky(SchurElimination):
         self.ill_conditioned |= self._restore_pivots()
         self.logdet = self.chain.logdet + 2 * float(np.log(self.factor.diagonal()).sum())
         # This leaves the product of the non-zero eigenvalues, whatever the constraints' scale.
-        self.logdet -= 2 * np.linalg.slogdet(self._constraints @ self._redundant[self.split :])[1]
+        constrained = self._constraints @ self._redundant[self.split :]
+        self.logdet -= 2 * float(np.linalg.slogdet(constrained)[1])
 
     def _factorise(self, own: Matrix) -> None:
         """Form the Schur complement from the block's (d, d) `own` cross-products, and factor it."""
