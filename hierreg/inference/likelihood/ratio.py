@@ -101,6 +101,12 @@ def zero_variances(
     pvalue, distribution = _mixture(statistic, df)
     notes = [] if method == fit.method else ["The model was refitted by REML."]
     notes += [_WITHOUT_PRIOR] * fit.specification.has_wishart_prior
+    if size and _is_too_persistent(null, sample):
+        size = 0
+        notes.append(
+            "The noise is so persistent that rho and the groups' variances are hard to tell apart. "
+            "A simulation at one rho would then reject too often, so the p-value is the mixture's."
+        )
     # Simulation adds nothing if the p-value is 1, or far below what it can resolve.
     if size and statistic and pvalue > 0.1 / (size + 1):
         ratios = null_ratios(null, full, sample, size, seed, runner)
@@ -110,6 +116,16 @@ def zero_variances(
     elif statistic and sum(map(len, terms.values())) > 1:
         notes.append("For several variances the mixture gives an upper bound on the p-value.")
     return Ratio(method, statistic, df, pvalue, distribution, notes)
+
+
+def _is_too_persistent(fit: Fit, sample: Sample) -> bool:
+    """Whether an average unit is shorter than three times the memory 1/(1 - ρ) of AR(1) noise."""
+    if fit.noise is None or not fit.noise.is_rho_only:
+        return False
+    panel = sample.rows("slopes_test").panel
+    assert panel is not None
+    length = len(panel.units) / np.count_nonzero(np.bincount(panel.units))
+    return bool(length * (1 - fit.noise.rho) < 3)
 
 
 def _ratio(small: Fit, large: Fit) -> float:

@@ -27,7 +27,8 @@ def allowing_for(
         return fit, sample, []
     # Allowing for it needlessly costs little power, so the evidence asked for is modest. Rows that
     # are in no order of time often show a trace of it, from the way they were collected.
-    if not found.exceeds(2, 0.02 if found.by_time else 0.07):
+    # Negative autocorrelation only makes the test cautious.
+    if not found.exceeds(1.5 if found.value > 0 else 3, 0.02 if found.by_time else 0.07):
         return fit, sample, []
     seen = f"The residuals' autocorrelation is {found.describe()}"
     if lagged_columns(sample.encoder):

@@ -81,3 +81,9 @@ def test_slopes_test_allows_for_it_and_says_so(panel):
     assert "both models were fitted with AR(1) noise" in test.notes[-1]
     blind = hierreg.ridge("y ~ x | unit", data.sample(frac=1, random_state=0)).fit()
     assert blind.slopes_test(n_boot=0).pvalue < 0.001
+
+
+@pytest.mark.parametrize(("n_times", "rho", "simulates"), [(8, 0.9, False), (30, 0.4, True)])
+def test_very_persistent_noise_is_not_simulated_at_one_rho(n_times, rho, simulates):
+    test = hierreg.ridge("y ~ x | unit", simulate(20, n_times, rho)).fit().slopes_test(n_boot=49)
+    assert ("simulations" in test.distribution) == simulates
