@@ -127,7 +127,7 @@ def _free_unknowns(dummies: Dummies) -> list[Bools]:
     # The commonest levels lead to most others. Those of the largest factor are never made free.
     candidates = starts[1] + np.argsort(-sizes[starts[1] :], kind="stable")
     free, unknown = candidates[:0], np.ones(size, dtype=np.int8)
-    basis, n_to_free, n_found = identity[:, free], 8, 0
+    basis, n_to_free, n_found = identity[:, free], 8 + len(candidates) // 200, 0
     # The rows of some groups of the largest factor settle most effects, so those come first.
     step = 1 + places.shape[1] // (16 * (size - starts[1]))
     is_first = (np.arange(starts[1]) % step == 0).take(places[0])

@@ -60,7 +60,7 @@ class Projection:
         """(G,): the total weight of each level of factor k."""
         if self.weights is None:
             return self.dummies.sizes[k].astype(float)
-        return np.bincount(self.dummies.codes[k], self.weights)
+        return np.asarray(np.bincount(self.dummies.codes[k], self.weights), dtype=float)
 
     def remove(self, columns: Floats, tolerance: float = TOLERANCE) -> list[Floats]:
         """Replace (m, n) columns by their residuals, and return each factor's (m, G) effects.
@@ -130,7 +130,7 @@ class _NormalEquations:
     ) -> None:
         self._totals, d = totals, starts[-1]
         places = [c + start if start else c for c, start in zip(codes, starts, strict=False)]
-        sizes = sum(np.bincount(each, weights, d) for each in places).astype(float)
+        sizes = np.sum([np.bincount(each, weights, d) for each in places], axis=0, dtype=float)
         self._own: Any = sparse.diags_array(sizes, format="csr")
         for pair in combinations(places, 2):
             between = sparse.csr_array(_tabulate(*pair, weights, (d, d)))
@@ -200,8 +200,15 @@ def _factorise(block: sparse.csr_array, sizes: Floats) -> SuperLU | None:
     # Holding one effect of each connected set near zero makes the block invertible.
     firsts = np.unique(connected_components(block, directed=False)[1], return_index=True)[1]
     held = sparse.csr_array((sizes[firsts], (firsts, firsts)), block.shape)
-    options = {"SymmetricMode": True}
-    return splu((block + held).T, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options=options)
+    # Narrow panels suit a factor with so few entries in most columns.
+    return splu(
+        (block + held).T,
+        "MMD_AT_PLUS_A",
+        diag_pivot_thresh=0,
+        relax=4,
+        panel_size=4,
+        options={"SymmetricMode": True},
+    )
 
 
 def _tabulate(rows: Ints, columns: Ints, weights: Floats | None, shape: tuple[int, int]) -> Any:

@@ -116,6 +116,7 @@ def batches(fit: Fit, sample: Sample, clusters: Clusters) -> Iterator[ClusterBat
     for chosen in pieces(clusters.size, max(32, CACHE_SIZE // size)):
         rows = slice(firsts[chosen.start], firsts[chosen.stop])
         own = slice(*np.searchsorted(of_cells, [chosen.start, chosen.stop]))
+        residuals: Floats
         if system.n_absorbed:
             residuals = (to_targets.T @ within.take(order[rows], axis=1))[:, None]
         else:
