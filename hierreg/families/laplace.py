@@ -96,7 +96,7 @@ class LaplacePoint:
         self._normal: LikelihoodDerivatives | None = None
         step = self.eta - mode.before.eta
         self._score = score - self._weight * step
-        self.value = mode.loss / family.scale
+        self.value = float(mode.loss / family.scale)
         if mode.solution.n_penalised or any(
             p.proper_cov_factor.any() for p in mode.solution.priors
         ):

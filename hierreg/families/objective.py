@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 import math
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -124,7 +125,8 @@ class Likelihood:
         known = self._derivatives
         if known is None or known.changes.perturbations is not perturbations:
             changes = Changes(perturbations, self._objective.space.parameter_layout[2])
-            known = self._derivatives = _Derivatives(self, changes)
+            # Without a cycle of references, each step's arrays are freed as the search moves on.
+            known = self._derivatives = _Derivatives(weakref.proxy(self), changes)
         return known
 
     def scalar_gradient(self) -> Floats:
@@ -177,7 +179,9 @@ class Likelihood:
         steps = np.eye(m + k)
         own = (rows == columns) & ((rows == rows[:, None]) | (rows == columns[:, None]))
         steps[:m, :m] += own * (rows != columns)[:, None] / 2
-        steps *= _FORWARD
+        # Where a parameter is very well determined, its step is kept far below a standard error.
+        curvatures = np.abs(((steps @ self.hessian(changes)) * steps).sum(axis=1))
+        steps *= _FORWARD / np.sqrt(np.maximum(curvatures / 100, 1))[:, None]
         gradients = [
             self.moved(changes.added_to(self.priors, step[:m]), step[m:]).gradient(changes)
             for step in (np.zeros(m + k), *steps)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -23,11 +23,13 @@ from hierreg.families.quadrature import Quadrature
 from hierreg.families.separation import check_separation
 from hierreg.families.working import WorkingRows
 from hierreg.linear.refit import theta_near
+from hierreg.optimize import start_points
 from hierreg.optimize.moments import typical_theta
-from hierreg.optimize.newton import Descent, ExactFitError, Iterate, descend
+from hierreg.optimize.newton import TOLERANCE, Descent, ExactFitError, Iterate, descend
 from hierreg.optimize.objective import FixedRows
 from hierreg.optimize.parameters import BETA, ParameterSpace, Theta
 from hierreg.optimize.search import first_start
+from hierreg.optimize.warning_signs import WarningSigns
 from hierreg.pls.prior import Prior
 from hierreg.pls.solution import Solution
 from hierreg.priors import Specification
@@ -42,6 +44,8 @@ _SAME_ESTIMATES, _SAME_ERRORS = 0.02, 0.002
 _SAMPLE_ROWS, _SAMPLE_GROUPS = 20_000, 250
 # From Laplace's optimum, a search that needs more steps than this is heading for infinity.
 _MAX_FURTHER_STEPS = 30
+# Up to this many rows, weak data get further starts.
+_SMALL = 1000
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,7 @@ class Optimum:
         The last one of each search, which together decide whether the fit converged.
     n_steps : int
     optima : tuple of float
-        What the last search with several starting points reached from each.
+        What the last search reached from each of its starting points.
     n_points, settled
         As in `Generalised`.
     enough_points : bool
@@ -174,15 +178,16 @@ def _integrate(
         objective = _with_points(objective, start.n_points)
         optimum = _minimise(Iterate(objective, start.theta))
         return replace(optimum, n_points=start.n_points, enough_points=True)
-    optimum = replace(_minimise(Iterate(objective, start.theta)), n_points=1)
-    if n_points == 1 or not isinstance(objective.approximation, OneFactor):
-        return optimum
+    first = Iterate(objective, start.theta)
+    q = len(objective.rows.design.factors[0].columns)
+    independent = isinstance(objective.approximation, OneFactor)
+    if n_points == 1 or not independent or (n_points is None and q not in POINTS):
+        return replace(_minimise(first), n_points=1)
+    # Laplace's approximation can have an optimum at huge variances that the likelihood has not.
+    optimum = _minimise(first, lambda end: _at_points(end, n_points or POINTS[q][2]).value)
     if n_points is not None:
         return _go_on(optimum, _at_points(optimum.end, n_points), n_points)
-    n_groups, q = objective.rows.n_groups[0], len(objective.rows.design.factors[0].columns)
-    if q not in POINTS:
-        return optimum
-    fewest, *others = POINTS[q]
+    n_groups, (fewest, *others) = objective.rows.n_groups[0], POINTS[q]
     points, current = fewest, _at_points(optimum.end, fewest)
     for more in others:
         finer = _at_points(current, more)
@@ -236,15 +241,41 @@ def _go_on(optimum: Optimum, first: Iterate, n_points: int) -> Optimum:
         return replace(optimum, end=first, n_points=n_points)
     descent = descend(first, _MAX_FURTHER_STEPS)
     n_steps = optimum.n_steps + descent.n_steps
-    optima = tuple(value - min(optimum.optima) + descent.end.value for value in optimum.optima)
-    return Optimum(descent.end, [descent], n_steps, optima, n_points)
+    return Optimum(descent.end, [descent], n_steps, (float(descent.end.value),), n_points)
 
 
-def _minimise(first: Iterate) -> Optimum:
+def _minimise(first: Iterate, rate: Callable[[Iterate], float] | None = None) -> Optimum:
+    """Descend, and on weak data from further starts too. `rate` replaces their own values."""
     if not first.theta and not len(first.scalars):
         return Optimum(first)
-    descent = descend(first)
-    return Optimum(descent.end, [descent], descent.n_steps, (descent.end.value,))
+    descents = [descend(first)]
+    descents += [descend(start, known=descents[0]) for start in _further(descents[0])]
+    best = descents[0]
+    for other in descents[1:]:
+        if abs(other.end.value - best.end.value) > 10 * TOLERANCE:
+            values = [rate(each.end) if rate else each.end.value for each in (other, best)]
+            best = other if values[0] < values[1] else best
+    optima = tuple(float(descent.end.value) for descent in descents)
+    return Optimum(best.end, [best], sum(descent.n_steps for descent in descents), optima)
+
+
+def _further(descent: Descent) -> Iterator[Iterate]:
+    """Starts that lead to other optima, which only small data that say little of θ have.
+
+    They are those of the normal model that do not read its residuals.
+    """
+    end, space = descent.end, descent.end.space
+    if not end.theta or space.system.reduced.nobs > _SMALL:
+        return
+    if not WarningSigns(end, descent.curvatures[0]).weak:
+        return
+    larger = [3 * cov_factor for cov_factor in end.theta]
+    yield from filter(None, map(end.try_theta, [*start_points.small_and_large(space), larger]))
+    for j, component in enumerate(space.components):
+        if component.correlated:
+            yield from start_points.turn_long_axis_nearby(end, [j])
+        if len(space.components) > 1:
+            yield from start_points.drop_variance(end, [j])
 
 
 def _space_like(space: ParameterSpace, solution: Solution, mean: Floats) -> ParameterSpace:
