@@ -68,10 +68,12 @@ def _null_space(rows: CrossedRows, priors: Sequence[Prior]) -> Floats:
     schur *= scales
     schur *= scales[:, None]
     schur[~is_flat, ~is_flat] = 1
+    # In a balanced design the rounding errors of all the cells have one sign, and add up.
+    tolerance = max(_ZERO_PIVOT, np.finfo(float).eps * rows.between.size)
     # LAPACK takes the first pivot without looking at the tolerance.
-    nothing_left = schur.diagonal().max() <= _ZERO_PIVOT
+    nothing_left = schur.diagonal().max() <= tolerance
     with blas_threads_for(len(schur)):
-        factor, order, rank, _ = lapack.dpstrf(schur.T, _ZERO_PIVOT, overwrite_a=True)
+        factor, order, rank, _ = lapack.dpstrf(schur.T, tolerance, overwrite_a=True)
     rank *= not nothing_left
     if (size := len(schur) - rank) * rows.starts[-1] > _MAX_SIZE:
         raise LimitError(

@@ -176,6 +176,18 @@ def test_many_clusters_need_no_matrix_each(cov_type, n_months, penalty, monkeypa
     assert_allclose(res.f_test("x = 0, rare = 0").df_denom, expected[2], rtol=0.02)
 
 
+def test_hc3_in_a_large_balanced_panel():
+    x, y = np.random.default_rng(0).normal(size=(2, 8000, 120))
+    firm, month = np.indices(x.shape).reshape(2, -1)
+    data = {"x": x.ravel(), "y": y.ravel(), "firm": firm, "month": month}
+    res = hierreg.ridge("y ~ x", data, absorb="firm + month").fit(cov_type="HC3")
+    x, y = (v - v.mean(axis=0) - v.mean(axis=1, keepdims=True) + v.mean() for v in (x, y))
+    weights = x / np.sum(x**2)
+    complement = (1 - 1 / 8000) * (1 - 1 / 120) - weights * x
+    expected = np.linalg.norm(weights * (y - x * np.sum(weights * y)) / complement)
+    assert res.bse["x"] == pytest.approx(expected, rel=1e-7)
+
+
 @pytest.mark.parametrize("cov_type", ["HC1", "HC3"])
 def test_singletons_change_nothing(cov_type):
     lone = firms()[:60].assign(firm=np.arange(100, 160))
