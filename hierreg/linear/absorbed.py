@@ -147,15 +147,8 @@ def _recover(system: AbsorbedSystem, coefs: Floats, null: Floats) -> Effects:
     else:
         effects = [targets.T @ each for each in system.rows.within.effects]
 
-    # Random effects, less those that a solve recovers from their sums, lie in the null space.
-    generator = np.random.default_rng(0)
-    drawn = [generator.standard_normal(n) for n in dummies.n_levels]
-    sums = np.sum([each.take(codes) for each, codes in zip(drawn, dummies.codes, strict=True)], 0)
-    recovered = projection.remove(sums[None], 1e-12)
-    by_level = [
-        np.insert(each, 1, first - second[0], axis=0)
-        for each, first, second in zip(effects, drawn, recovered, strict=True)
-    ]
+    pairs = zip(effects, projection.null_vectors(1), strict=True)
+    by_level = [np.insert(each, 1, change[0], axis=0) for each, change in pairs]
 
     for k in range(1, len(by_level)):
         of_first, own = dummies.connected_sets(0, k)

@@ -22,8 +22,8 @@ Read the files in this order:
 6. `posterior` is the joint covariance of (β, δ), `edf` the effective degrees of freedom, and
    `estimability` says which linear combinations the data identify.
 7. `absorption` eliminates absorbed factors too. It rests on `absorbed_rows`, on `projection` (the
-   within transformation, by `conjugate_gradients`) and on `dummies` (their rank). `redundancy`
-   finds what cancels between factors with flat priors.
+   within transformation, by `conjugate_gradients`) and on `dummies` (their rank, with
+   `modular_rank`). `redundancy` finds what cancels between factors with flat priors.
 
 The rest are tools: `kernels` (QR of many small matrices), `entries` (sums for derivatives), `rank`,
 `stacked` (the design as an operator), `sparse_rows`, `sparse_products` and `threads`.

@@ -24,7 +24,7 @@ from scipy.sparse.linalg import SuperLU, splu
 from hierreg.arrays import Floats, Ints, allocate
 from hierreg.errors import DataError
 from hierreg.pls.conjugate_gradients import conjugate_gradients
-from hierreg.pls.dummies import Dummies
+from hierreg.pls.hierarchy import finest_first
 from hierreg.pls.kernels import CACHE_SIZE, pieces
 
 # The relative error that a solve may leave. Coefficients err by its square only.
@@ -37,16 +37,41 @@ _ACCEPTABLE = 1e-7
 _MAX_OPERATIONS_PER_ENTRY = 1e5
 
 
+class Levels:
+    """The matrix D of n rows, with a column for each level of each factor.
+
+    Parameters
+    ----------
+    codes : sequence of (n,) arrays
+        Each row's level of each factor.
+    n_levels : sequence of int
+
+    Attributes
+    ----------
+    order : list of int
+        The factors, from the one with most levels to the one with fewest.
+    """
+
+    def __init__(self, codes: Sequence[Ints], n_levels: Sequence[int]) -> None:
+        self.codes, self.n_levels = tuple(codes), tuple(n_levels)
+        self.order = finest_first(n_levels)
+
+    @cached_property
+    def sizes(self) -> list[Ints]:
+        """For each factor, the (G,) numbers of rows."""
+        return [np.bincount(c, minlength=n) for c, n in zip(self.codes, self.n_levels, strict=True)]
+
+
 class Projection:
     """Weighted least squares on some dummies. For other weights, make another of the same dummies.
 
     Parameters
     ----------
-    dummies : Dummies
+    dummies : Levels
     weights : (n,) array or None
     """
 
-    def __init__(self, dummies: Dummies, weights: Floats | None) -> None:
+    def __init__(self, dummies: Levels, weights: Floats | None) -> None:
         self.dummies, self.weights = dummies, weights
         self._first, *self._others = dummies.order
         self._groups = dummies.codes[self._first]
@@ -86,6 +111,19 @@ class Projection:
             for column, values in zip(columns, part, strict=True):
                 _subtract(column, values, codes[k])
         return [parts.get(k, means - overlap) for k in range(len(codes))]
+
+    def null_vectors(self, m: int) -> list[Floats]:
+        """Each factor's (m, G) part of random effects that sum to zero in every row.
+
+        They are random effects, less those that a solve recovers from their sums.
+        """
+        generator, dummies = np.random.default_rng(0), self.dummies
+        drawn = [generator.standard_normal((m, n)) for n in dummies.n_levels]
+        pairs = zip(drawn, dummies.codes, strict=True)
+        recovered = self.remove(
+            np.sum([each.take(c, axis=1) for each, c in pairs], axis=0), TIGHTEST
+        )
+        return [first - second for first, second in zip(drawn, recovered, strict=True)]
 
     def _weighted(self, column: Floats) -> Floats:
         return column if self.weights is None else column * self.weights

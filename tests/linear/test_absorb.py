@@ -261,7 +261,9 @@ def test_effects_and_their_tests():
         assert expected in text
 
 
-def test_rank_of_any_number_of_factors():
+@pytest.mark.parametrize("terms_per_row", [1e9, 0], ids=["eliminated", "joined first"])
+def test_rank_of_any_number_of_factors(terms_per_row, monkeypatch):
+    monkeypatch.setattr("hierreg.pls.dummies._TERMS_PER_ROW", terms_per_row)
     rng = np.random.default_rng(0)
     age, period = rng.integers(9, size=(2, 200))
     designs = [[age, period, period - age]]
@@ -272,7 +274,8 @@ def test_rank_of_any_number_of_factors():
         codes = [np.unique(each, return_inverse=True)[1] for each in design]
         dummies = Dummies(codes, [each.max() + 1 for each in codes])
         matrix = np.hstack([np.eye(each.max() + 1)[each] for each in codes])
-        assert dummies.rank == np.linalg.matrix_rank(matrix)
+        basis = matrix[:, ~np.concatenate(dummies.redundant)]
+        assert dummies.rank == np.linalg.matrix_rank(matrix) == np.linalg.matrix_rank(basis)
 
 
 def test_a_solve_ends_where_rounding_stops_it():
