@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy import special
@@ -22,6 +22,16 @@ from hierreg.data.design import FamilyChoice
 _MAX_ETA = 300.0
 # Above this count, the plain formula of Poisson's deviance loses digits that the search needs.
 _HUGE_COUNT = 1e4
+
+
+class Totals(NamedTuple):
+    """The number of rows, the sums of the response and the weights, and the response's range."""
+
+    n: int
+    y: float
+    weights: float
+    lowest: float
+    highest: float
 
 
 @dataclass(frozen=True)
@@ -57,9 +67,9 @@ class Family(ABC):
     def variance(self, mean: Floats) -> Floats:
         """The variance function: the variance of a row of weight 1, over φ."""
 
-    def initial_mean(self, y: Floats, weights: Floats | None) -> Floats:
-        """(n,): the response, moved away from the ends of its range."""
-        return y + min(float(y.mean()), 1.0) / 2
+    def initial_mean(self, y: Floats, weights: Floats | None, totals: Totals) -> Floats:
+        """(n,): the response of some of the rows, moved away from the ends of its range."""
+        return y + min(totals.y / totals.n, 1.0) / 2
 
     def terms(self, eta: Floats, y: Floats, weights: Floats | None, order: int) -> list[Floats]:
         """The loss, r, w, w′ and w″ of each row, at least up to the derivative `order` (2 to 4).
@@ -101,10 +111,10 @@ class Binomial(Family):
         """μ(1 - μ)."""
         return mean * (1 - mean)
 
-    def initial_mean(self, y: Floats, weights: Floats | None) -> Floats:
+    def initial_mean(self, y: Floats, weights: Floats | None, totals: Totals) -> Floats:
         """(n,): the shares after one more trial with the average outcome."""
-        trials = 1.0 if weights is None else weights / min(1.0, float(weights.mean()))
-        return (trials * y + (y.sum() + 0.5) / (len(y) + 1)) / (trials + 1)
+        trials = 1.0 if weights is None else weights / min(1.0, totals.weights / totals.n)
+        return (trials * y + (totals.y + 0.5) / (totals.n + 1)) / (trials + 1)
 
     def loss_offset(self, y: Floats) -> Floats:
         """(n,): minus the entropy."""
@@ -268,7 +278,7 @@ class Gamma(Family):
         """μ²."""
         return mean * mean
 
-    def initial_mean(self, y: Floats, weights: Floats | None) -> Floats:
+    def initial_mean(self, y: Floats, weights: Floats | None, totals: Totals) -> Floats:
         """(n,): the response."""
         return y
 

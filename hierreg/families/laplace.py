@@ -91,11 +91,10 @@ class LaplacePoint:
         self._laplace, self._family, self.mode = laplace, family, mode
         self._rows, self._factors = laplace.pirls.rows, laplace.pirls.factors
         self.beta, self.eta = mode.end.beta, mode.end.eta
-        _, score, weight, self._third, self._fourth = self._rows.terms(family, mode.before.eta, 4)
-        self._weight = self._rows.working(self.eta, score, weight)[1]
+        self._near = self._rows.expand(family, mode.before.eta, 4)
         self._normal: LikelihoodDerivatives | None = None
         step = self.eta - mode.before.eta
-        self._score = score - self._weight * step
+        self._score = self._near.score - self._near.weigh(step)
         self.value = float(mode.loss / family.scale)
         if mode.solution.n_penalised or any(
             p.proper_cov_factor.any() for p in mode.solution.priors
@@ -140,17 +139,17 @@ class LaplacePoint:
         return varying if varying.shape[1] == t else varying[:, :t]
 
     @cached_property
-    def _variances(self) -> Floats:
-        """(n,): h, the variance of each η over the directions that are integrated out."""
+    def _variances(self) -> tuple[Floats, Floats]:
+        """h, the variance of each η over the integrated directions, as `Expansion` takes it."""
         solution, same = self._integrated, self._integrated is self.mode.solution
         posterior = self._posterior if same else Posterior.from_solution(solution)
-        of_beta = np.square(self._loadings(posterior, solution.n_penalised)).sum(axis=0)
-        return np.asarray(posterior.own_variance(self._varying(posterior)) + of_beta)
+        own = posterior.own_variance(self._varying(posterior))
+        return own, self._loadings(posterior, solution.n_penalised)
 
     @cached_property
     def _pull(self) -> Floats:
         """(n,): hw′, the derivative of the log-determinant in each η."""
-        return self._variances * self._third
+        return self._near.pull(*self._variances)
 
     @cached_property
     def _shared(self) -> Floats:
@@ -173,7 +172,7 @@ class LaplacePoint:
     @cached_property
     def _pull_left(self) -> Floats:
         """(n,): what is left of the pull once the mode has followed it."""
-        return self._pull - self._weight * self._adjoint
+        return self._pull - self._near.weigh(self._adjoint)
 
     def _normal_derivatives(self, changes: Changes) -> LikelihoodDerivatives:
         if self._normal is None or self._normal.perturbations is not changes.perturbations:
@@ -237,33 +236,32 @@ class LaplacePoint:
 
     def hessian(self, changes: Changes) -> Floats:
         """(m + k, m + k)."""
-        m, weight, solution = len(changes), self._weight, self._integrated
+        m, weigh, solution = len(changes), self._near.weigh, self._integrated
         if not m + len(self._laplace.exog):
             return np.zeros((0, 0))
         effects = np.concatenate([self._effects(changes), self._laplace.exog])
-        moves = effects - self._smooth(effects * weight)
+        moves = effects - self._smooth(weigh(effects))
         holds_beta = self._laplace.coordinates is not None
-        products = self._products(changes) if holds_beta else (effects * weight) @ moves.T
+        products = self._products(changes) if holds_beta else weigh(effects) @ moves.T
         hessian = 2 / self._family.scale * products
         if changes.perturbations[-1].n_entries or solution.system.trace_cost > _CHEAP_TRACES:
             hessian[:m, :m] /= 2  # The average information.
         elif m:
             squares = self._normal_derivatives(changes).squares()
             hessian[:m, :m] -= changes.selector @ squares @ changes.selector.T
-        bend = self._variances * self._fourth - self._third * self._adjoint
-        hessian += (moves * bend) @ moves.T
+        hessian += self._near.bend(*self._variances, self._adjoint, moves)
         pull = self._pull_left
         whitened = [Perturbation(factor.to_user, True) for factor in self._factors]
         scores = solution.scores(whitened, solution.targets[:, :1])
         for k, factor in enumerate(self._factors):
             matrices, j = changes.matrices(k, factor.whitener), len(moves)
             mixed = (matrices @ factor.sums(pull)).reshape(m, factor.n_groups * len(factor.columns))
-            mixed = mixed @ factor.sums(moves * weight).reshape(j, -1).T
+            mixed = mixed @ factor.sums(weigh(moves)).reshape(j, -1).T
             hessian[:m] -= mixed
             hessian[:, :m] -= mixed.T
             cov_factor = factor.whitener @ solution.priors[k].cov_factor
             psi = cov_factor @ cov_factor.T
             shrinkage = np.eye(len(psi))[..., None] - np.tensordot(psi, scores.blocks(k), axes=1)
-            of_weights = factor.sums((moves * self._third)[:, None] * factor.columns)
+            of_weights = self._near.weight_changes(factor, moves)
             hessian += weight_terms(matrices, of_weights, psi @ shrinkage, shrinkage)
         return np.asarray(hessian + hessian.T) / 2

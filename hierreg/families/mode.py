@@ -12,7 +12,7 @@ import numpy as np
 
 from hierreg.arrays import Floats
 from hierreg.families.family import Family
-from hierreg.families.working import Whitened, WorkingRows
+from hierreg.families.working import Expansion, Whitened, WorkingRows
 from hierreg.pls.absorption import AbsorbedSystem
 from hierreg.pls.prior import Prior
 from hierreg.pls.solution import Solution
@@ -105,35 +105,34 @@ class Pirls:
 
         solution, current = solve(start)
         n_aliased, last = solution.flat.aliased.shape[1], None
-        first_weight = min(1.0, start.reduced.norms[0] ** 2 / len(current.eta))
-        loss, terms = self._loss(family, current)
+        first_weight = min(1.0, start.reduced.norms[0] ** 2 / start.reduced.nobs)
+        loss, near = self._loss(family, current)
         for _ in range(_MAX_STEPS):
             if not np.isfinite(loss):
                 break
-            response, weights = self.rows.working(current.eta, *terms[1:])
-            solution, proposal = solve(self.rows.system(response, weights))
+            solution, proposal = solve(near.system())
             if last is not None and solution.flat.aliased.shape[1] > n_aliased:
                 # The rows that determined some coefficient have lost all their weight.
                 return last
             step = proposal.eta - current.eta
             if self.rows.certain is not None:
                 step[self.rows.certain != 0] = 0
-            gain = float(weights @ step**2 + np.square(proposal.u - current.u).sum())
+            gain = float(near.weigh(step) @ step + np.square(proposal.u - current.u).sum())
             longest = np.abs(step).max()
             last = Mode(solution, current, proposal, loss - gain, bool(longest < 1e-3))
             if longest < _SETTLED or gain < _NO_GAIN * first_weight:
                 return last
             for halvings in range(60):
                 trial = current.towards(proposal, 0.5**halvings) if halvings else proposal
-                trial_loss, terms = self._loss(family, trial)
+                trial_loss, near = self._loss(family, trial)
                 if trial_loss <= loss + 1e-12 * abs(loss):
                     break
             current, loss = trial, trial_loss
         raise np.linalg.LinAlgError("PIRLS found no mode")
 
-    def _loss(self, family: Family, guess: Guess) -> tuple[float, list[Floats]]:
-        terms = self.rows.terms(family, guess.eta)
-        return float(2 * terms[0].sum() + guess.u @ guess.u), terms
+    def _loss(self, family: Family, guess: Guess) -> tuple[float, Expansion]:
+        near = self.rows.expand(family, guess.eta)
+        return float(2 * near.loss + guess.u @ guess.u), near
 
     def _read(self, solution: Solution, to_u: Sequence[Floats]) -> Guess:
         beta, deviations = solution.beta, []

@@ -51,7 +51,7 @@ class MarginalLikelihood:
         if family.estimates_dispersion:
             self.initial_scalars[-1] = math.log(family.dispersion)
             if isinstance(family, NegativeBinomial):
-                self._mean = float(rows.y.mean())
+                self._mean = rows.totals.y / rows.totals.n
                 self.initial_scalars[-1] = math.asinh(math.sqrt(family.dispersion * self._mean))
 
     def by(self, approximation: Approximation) -> MarginalLikelihood:
@@ -74,7 +74,7 @@ class MarginalLikelihood:
     def constant(self, family: Family) -> float:
         """`Family.constant`, computed once for each dispersion."""
         if family.dispersion not in self._constants:
-            self._constants[family.dispersion] = family.constant(self.rows.y, self.rows.weights)
+            self._constants[family.dispersion] = self.rows.constant(family)
         return self._constants[family.dispersion]
 
     def evaluate(self, theta: Theta, scalars: Floats, previous: Evaluation | None) -> Likelihood:

@@ -12,7 +12,7 @@ import numpy as np
 from hierreg.arrays import Floats, Ints, allocate
 from hierreg.data.design import Design, Rows
 from hierreg.errors import DataError
-from hierreg.families.family import Family
+from hierreg.families.family import Family, Totals
 from hierreg.linear.absorbed import make_system
 from hierreg.linear.sample import absorbed_dummies, reduce_training_rows, varying_columns
 from hierreg.pls.hierarchy import find_cells
@@ -55,6 +55,21 @@ class WorkingRows:
         self._dummies = absorbed_dummies(design, rows)
         # A working response has wild values of little weight, so it is not centred at its mean.
         self.base = choose_base(rows.columns, zeros, varying_columns(design), design.intercept)
+
+    @cached_property
+    def totals(self) -> Totals:
+        """Those of all the rows."""
+        y, n = self.y, len(self.y)
+        weights = n if self.weights is None else self.weights.sum()
+        return Totals(n, *map(float, (y.sum(), weights, y.min(), y.max())))
+
+    def is_binary(self) -> bool:
+        """Whether every response is 0 or 1."""
+        return bool(np.isin(self.y, (0, 1)).all())
+
+    def constant(self, family: Family) -> float:
+        """`Family.constant` for these rows."""
+        return family.constant(self.y, self.weights)
 
     def every_nth_group(self, stride: int) -> WorkingRows:
         """The rows of evenly spaced groups, for a model with one factor and none absorbed."""
@@ -121,7 +136,7 @@ class WorkingRows:
 
     def first_system(self, family: Family) -> System:
         """The working rows where each mean is close to its own response."""
-        eta = family.link(family.initial_mean(self.y, self.weights))
+        eta = family.link(family.initial_mean(self.y, self.weights, self.totals))
         if self.certain is not None:
             eta = np.where(self.certain, _CERTAIN * self.certain, eta)
         return self.system_at(family, eta)
@@ -134,6 +149,10 @@ class WorkingRows:
     def terms(self, family: Family, eta: Floats, order: int = 2) -> list[Floats]:
         """`Family.terms` for these rows."""
         return family.terms(eta, self.y, self.weights, order)
+
+    def expand(self, family: Family, eta: Floats, order: int = 2) -> Expansion:
+        """The loss near an (n,) linear predictor, up to its derivative of that `order`."""
+        return Expansion(self, family, eta, order)
 
     @cached_property
     def _cells(self) -> tuple[Ints, int, tuple[Ints, ...]]:
@@ -185,6 +204,53 @@ class WorkingRows:
     def fixed_part(self, beta: Floats) -> Floats:
         """(n,): Xβ plus the offset."""
         return self.combine(range(len(beta)), beta) + self.offset
+
+
+class Expansion:
+    """The rows' loss and its derivatives at one linear predictor.
+
+    PIRLS and Laplace's approximation read the response only through these methods, which
+    `partitioned` computes without holding the rows. In them h is the variance of each η: the (n,)
+    part `own`, plus the squares of its (s, n) `loadings` on β's errors.
+    """
+
+    def __init__(self, rows: WorkingRows, family: Family, eta: Floats, order: int) -> None:
+        self._rows, self._eta, self._terms = rows, eta, rows.terms(family, eta, order)
+
+    @property
+    def loss(self) -> float:
+        """The sum over the rows."""
+        return float(self._terms[0].sum())
+
+    @property
+    def score(self) -> Floats:
+        """(n,): r."""
+        return self._terms[1]
+
+    @cached_property
+    def _working(self) -> tuple[Floats, Floats]:
+        return self._rows.working(self._eta, *self._terms[1:3])
+
+    def system(self) -> System:
+        """The working rows."""
+        return self._rows.system(*self._working)
+
+    def weigh(self, values: Floats) -> Floats:
+        """(..., n): w times the values."""
+        return values * self._working[1]
+
+    def pull(self, own: Floats, loadings: Floats) -> Floats:
+        """(n,): hw′, the derivative of the log-determinant in each η."""
+        return np.asarray((own + np.square(loadings).sum(axis=0)) * self._terms[3])
+
+    def bend(self, own: Floats, loadings: Floats, adjoint: Floats, moves: Floats) -> Floats:
+        """(j, j): the products of (j, n) `moves`, weighted by hw″ - w′ times the (n,) `adjoint`."""
+        bend = (own + np.square(loadings).sum(axis=0)) * self._terms[4] - self._terms[3] * adjoint
+        return np.asarray((moves * bend) @ moves.T)
+
+    def weight_changes(self, factor: Whitened, moves: Floats) -> Floats:
+        """(j, q, q, G): the changes of a factor's Z'WZ under (j, n) `moves` of η."""
+        return factor.sums((moves * self._terms[3])[:, None] * factor.columns)
 
 
 class Whitened:

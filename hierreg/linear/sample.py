@@ -10,10 +10,10 @@ The samples that hold only a reduction, after `update` or on Dask, are in `hierr
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 import pandas as pd
 
@@ -26,6 +26,8 @@ from hierreg.pls.reduction import Base, Reduced, choose_base, reduce_rows
 
 if TYPE_CHECKING:
     from hierreg.pls.dummies import Dummies
+
+T = TypeVar("T")
 
 
 def needs_rows(purpose: str) -> OptionError:
@@ -50,6 +52,9 @@ class Sample:
         The number of input rows that were left out for a missing value or a zero weight.
     """
 
+    #: Whether the rows can be read only by `fold_rows` and `map_rows`.
+    is_partitioned: ClassVar[bool] = False
+
     def __init__(self, encoder: Encoder, n_dropped: int) -> None:
         self.encoder, self.n_dropped = encoder, n_dropped
 
@@ -60,6 +65,15 @@ class Sample:
     def map_rows(self, function: Callable[[Rows], pd.Series], purpose: str) -> pd.Series:
         """Apply a function that gives a value per training row. On Dask the Series is lazy."""
         return function(self.rows(purpose))
+
+    def fold_rows(
+        self, task: Callable[[Rows], T], merge: Callable[[Sequence[T]], T], purpose: str
+    ) -> T:
+        """Run `task` on each partition of the training rows, which may be empty, and merge."""
+        return task(self.rows(purpose))
+
+    def require_same_rows(self) -> None:
+        """Raise a `DataError` if the rows that `fold_rows` reads have changed."""
 
     def whole_cells(self, purpose: str) -> Floats | None:
         """(c, c - 1, n_cells): each cell's whole R factor; None if `rows` can be used instead."""

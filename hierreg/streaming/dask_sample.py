@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 
@@ -28,9 +28,13 @@ from hierreg.streaming.dask_frame import PartitionedFrame, require_formula
 from hierreg.streaming.partition_design import count_usable_rows, from_partitions
 from hierreg.streaming.partitions import Partition
 
+T = TypeVar("T")
+
 
 class DaskSample(ReducedSample):
     """The merged R factors of all partitions, and the lazy frame that they came from."""
+
+    is_partitioned = True
 
     def __init__(self, encoder: Encoder, batch: ReducedBatch, frame: PartitionedFrame) -> None:
         super().__init__(encoder, batch)
@@ -50,6 +54,17 @@ class DaskSample(ReducedSample):
         require_same = self._checksum.require_same
         checked = self._frame.lazy_check(encoder.data_columns, task, merge_batches, require_same)
         return self._frame.map(encoder, partial(_on_rows, encoder, function), checked)
+
+    def fold_rows(
+        self, task: Callable[[Rows], T], merge: Callable[[Sequence[T]], T], purpose: str
+    ) -> T:
+        """Run `task` on each partition's rows where they lie, and merge the results in a tree."""
+        on_rows = partial(_on_rows, self.encoder, task)
+        return self._frame.fold(self.encoder.data_columns, on_rows, merge, purpose)
+
+    def require_same_rows(self) -> None:
+        """Raise a `DataError` if the rows have changed since the model was built."""
+        self._checksum.require_same(read_batch(self.encoder, self._frame, whole=False))
 
     def whole_cells(self, purpose: str) -> Floats:
         """(c, c - 1, n_cells): the complete R factor of each cell, from one more pass."""
@@ -124,7 +139,5 @@ def _reduce(encoder: Encoder, whole: bool | None, partition: Partition) -> Reduc
     return reduce_batch(encoder, *encoded, whole)
 
 
-def _on_rows(
-    encoder: Encoder, function: Callable[[Rows], pd.Series], partition: Partition
-) -> pd.Series:
+def _on_rows(encoder: Encoder, function: Callable[[Rows], T], partition: Partition) -> T:
     return function(encoder.encode_again(partition.data, **partition.extras))
