@@ -10,5 +10,6 @@ Read the files in this order.
   `warning_signs`, `outliers` and `within_between`, and its values from `start_points`.
 - `search`: all descents together, and the checks that the variances are identified.
 - `regularised_cv`: the search under a prediction error. `methods` chooses between the two.
-- `batch`: Newton's method on many small resamples at once.
+- `batch_likelihood` and `batch`: Newton's method on many small data sets at once. `batch_starts`
+  finds its starting values.
 """

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.linalg import lapack
 
-from hierreg.arrays import Bools, Floats
+from hierreg.arrays import Bools, Floats, Ints
 from hierreg.optimize.parameters import ParameterSpace, Theta
 from hierreg.pls.entries import Perturbation
 
@@ -84,15 +84,7 @@ class LocalCoordinates:
 
     def local_cov_factors(self, step: Floats) -> list[Floats]:
         """Each component's factor in these coordinates, after an (n_parameters,) step."""
-        change = np.zeros((len(self.lengths), len(self.lengths)))
-        change[self.rows, self.columns] = step
-        arcsinh_sds = self.arcsinh_sds + np.clip(change.diagonal(), -_FURTHEST, _FURTHEST)
-        np.fill_diagonal(change, np.sinh(arcsinh_sds) / np.cosh(self.arcsinh_sds) - self.lengths)
-        # Each axis is regressed on the longer ones as they are after the step. The plane of some
-        # huge variances then moves linearly, which straightens the narrow valley that they make.
-        for a in range(1, len(change)):
-            change[a] += (change[a, :a] * self.lengths[:a]) @ change[:a]
-        return self.by_component(np.diag(self.lengths) + change)
+        return self.by_component(local_factor(self.rows, self.columns, self.arcsinh_sds, step))
 
     def by_component(self, matrix: Floats) -> list[Floats]:
         """Each component's diagonal block of a matrix over all axes."""
@@ -114,17 +106,43 @@ class LocalCoordinates:
         return np.asarray(self.selector * self.lengths[self.columns, None])
 
     def second_order_term(self, gradient: Floats) -> Floats:
-        """The chain rule's term from Ψ being nonlinear in the parameters, for the Hessian.
+        """The Hessian's term from Ψ being nonlinear in the parameters, given Ψ's `gradient`."""
+        return second_order_term(self.rows, self.columns, self.lengths, self.selector @ gradient)
 
-        It is the (n_entries,) `gradient` times the second derivatives of Ψ's entries, and has the
-        shape (n_parameters, n_parameters). Its parts come from squaring the factor, from
-        regressing each axis on the longer ones, and from the sinh on the diagonal.
-        """
-        rows, columns, lengths = self.rows, self.columns, self.lengths
-        by_axes = np.zeros((len(lengths), len(lengths)))
-        by_axes[rows, columns] = by_axes[columns, rows] = self.selector @ gradient
-        squaring = by_axes[rows[:, None], rows] * (columns[:, None] == columns)
-        chained = (columns[:, None] == rows) * ((rows > columns) * lengths[columns])[:, None]
-        regressing = chained * by_axes[rows[:, None], columns] * lengths[columns]
-        from_sinh = np.diag((rows == columns) * by_axes[rows, rows] * lengths[rows] ** 2)
-        return np.asarray(squaring + regressing + regressing.T + from_sinh)
+
+# These two serve the batched search too, whose data sets lie along the leading axes.
+
+
+def local_factor(rows: Ints, columns: Ints, arcsinh_sds: Floats, step: Floats) -> Floats:
+    """(..., n_axes, n_axes): all components' local factor after a (..., n_parameters) step."""
+    lengths, n_axes = np.tanh(arcsinh_sds), arcsinh_sds.shape[-1]
+    change = np.zeros((*lengths.shape, n_axes))
+    change[..., rows, columns] = step
+    diagonal = np.einsum("...aa->...a", change)
+    moved = arcsinh_sds + diagonal.clip(-_FURTHEST, _FURTHEST)
+    diagonal[:] = np.sinh(moved) / np.cosh(arcsinh_sds) - lengths
+    # Each axis is regressed on the longer ones as they are after the step. The plane of some
+    # huge variances then moves linearly, which straightens the narrow valley that they make.
+    for a in range(1, n_axes):
+        slopes = change[..., a, :a] * lengths[..., :a]
+        change[..., a, :] += np.einsum("...c,...cu->...u", slopes, change[..., :a, :])
+    diagonal += lengths
+    return change
+
+
+def second_order_term(rows: Ints, columns: Ints, lengths: Floats, gradient: Floats) -> Floats:
+    """(..., n_parameters, n_parameters): the gradient times the second derivatives of Ψ's entries.
+
+    The (..., n_parameters) `gradient` is along each parameter's `selector`. The term's parts come
+    from squaring the factor, from regressing each axis on the longer ones, and from the sinh on
+    the diagonal.
+    """
+    by_axes = np.zeros((*lengths.shape, lengths.shape[-1]))
+    by_axes[..., rows, columns] = by_axes[..., columns, rows] = gradient
+    own = lengths[..., columns]
+    term = by_axes[..., rows[:, None], rows] * (columns[:, None] == columns)
+    chained = (columns[:, None] == rows) & (rows > columns)[:, None]
+    regressing = chained * by_axes[..., rows[:, None], columns] * own[..., None] * own[..., None, :]
+    term += regressing + regressing.swapaxes(-1, -2)
+    np.einsum("...ee->...e", term)[:] += (rows == columns) * gradient * own**2
+    return np.asarray(term)

@@ -11,8 +11,6 @@ squares, relative to the largest.
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from hierreg.arrays import Floats
@@ -28,14 +26,23 @@ def inflation_bound(fit: Fit) -> float:
     total = _of_noise(fit)
     for k, edf in enumerate(fit.edf_parts.groups):
         terms = list(fit.specification.estimated_terms(k))
-        if not (q := len(terms)) or edf.max() <= 0:
+        if not terms or edf.max() <= 0:
             continue
         correlated = any(c.block == k and c.size > 1 for c in fit.specification.components)
-        numerator = 2 * q if correlated else min(2 * q, 4 * q / edf.max())
-        # A term that is zero in most groups rests on the others alone.
         by_term = _edf_alone(fit, k, terms) if correlated else fit.edf_parts.deviations[k][terms]
-        total += numerator / min(map(_effective_groups, [edf, *by_term]))
+        total += float(factor_bound(edf, by_term, correlated))
     return total
+
+
+def factor_bound(edf: Floats, by_term: Floats, correlated: bool) -> Floats:
+    """One factor's bound, from its groups' (G, ...) edf and each term's (q, G, ...) edf."""
+    q = len(by_term)
+    numerator = 2 * q if correlated else 4 * q / np.maximum(edf.max(axis=0), 2)
+    # A term that is zero in most groups rests on the others alone.
+    squares = np.square(np.concatenate([edf[None], by_term]))
+    # This is one over the number of groups like the best-informed one that would say as much.
+    shares = squares.max(axis=1) / np.maximum(squares.sum(axis=1), 1e-300)
+    return np.asarray(numerator * shares.max(axis=0))
 
 
 def _of_noise(fit: Fit) -> float:
@@ -50,8 +57,8 @@ def _of_noise(fit: Fit) -> float:
     return float(total + 2 * len(noise.periods) / by_period.min())
 
 
-def _edf_alone(fit: Fit, k: int, terms: list[int]) -> list[Floats]:
-    """For each term of factor k, the (G,) edf that it would have as the model's only one.
+def _edf_alone(fit: Fit, k: int, terms: list[int]) -> Floats:
+    """(q, G): the edf that each term of factor k would have as the model's only one.
 
     The fit's own edf by term would overstate this, because a term that the rows do not inform is
     still predicted from the terms that it is correlated with.
@@ -63,10 +70,4 @@ def _edf_alone(fit: Fit, k: int, terms: list[int]) -> list[Floats]:
     signal_to_noise = (
         np.bincount(reduced.codes[k], s) for s in np.einsum("qrc,qrc->qc", rows, rows)
     )
-    return [ratio / (1 + ratio) for ratio in signal_to_noise]
-
-
-def _effective_groups(edf: Floats) -> float:
-    """How many groups like the best-informed one would carry the information of (G,) `edf`."""
-    largest = edf.max() ** 2
-    return float(edf @ edf / largest) if largest else math.inf
+    return np.array([ratio / (1 + ratio) for ratio in signal_to_noise])

@@ -21,6 +21,7 @@ from hierreg.linear.problem import Problem
 from hierreg.linear.refit import SAME_OPTIMUM, has_several_optima, is_regular, theta_near
 from hierreg.linear.sample import Sample, cells_only
 from hierreg.optimize import batch
+from hierreg.optimize.batch_likelihood import DataSets
 from hierreg.optimize.newton import ExactFitError, Iterate, descend
 from hierreg.optimize.parameters import ParameterSpace
 from hierreg.optimize.start_points import small_and_large
@@ -92,8 +93,8 @@ class Refitter:
 
     def _fit_batch(self, data: list[Reduced]) -> Floats:
         """(B, width): descend for all data sets at once, and search for those left in doubt."""
-        together = batch.BatchedSearch(self._space, self._method == "reml", data)
-        optima, *others = map(together.descend, self._starts)
+        together = DataSets.stack(self._space, self._method == "reml", data)
+        optima, *others = (batch.optima_from(together, start) for start in self._starts)
         trusted = optima.converged
         for other in others:
             trusted = trusted & np.isclose(other.deviance, optima.deviance, 0, SAME_OPTIMUM)

@@ -16,7 +16,8 @@ from hierreg.inference.resampling.simulation import Clustered, Parametric
 from hierreg.linear.driver import make_space
 from hierreg.linear.refit import refit, theta_near
 from hierreg.linear.sample import cells_only
-from hierreg.optimize.batch import BatchedSearch
+from hierreg.optimize.batch import optima_from
+from hierreg.optimize.batch_likelihood import DataSets
 from hierreg.optimize.newton import Iterate, descend
 from tests.benchmarks.two_optima import outlier_problem, two_slopes_problem
 from tests.inference.dense_inference import panel
@@ -148,8 +149,8 @@ def test_the_batch_converges_by_itself_on_the_one_likelihood(structure, method):
     fit, generator = model.fit(structure=structure, method=method)._fit, np.random.default_rng(0)
     space, source = fit.solved("").space, Parametric(fit, model.sample)
     data = [source.draw(generator) for _ in range(5)]
-    optima = BatchedSearch(space, method == "reml", data).descend(
-        theta_near(space, fit.priors, 0.5)
+    optima = optima_from(
+        DataSets.stack(space, method == "reml", data), theta_near(space, fit.priors, 0.5)
     )
     assert optima.converged.all()
     for j, reduced in enumerate(data):
