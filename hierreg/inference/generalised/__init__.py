@@ -1,0 +1,8 @@
+"""Inference for a fit with a family, where that differs from the normal model's.
+
+- `distribution` draws responses and gives their quantiles; `bands` makes prediction intervals.
+- `links` has the scales on which means and ratios are reported.
+- `working` gives the rows on which the robust covariances are computed.
+- `refit` fits again, for bootstraps and likelihood ratios; `profile` traces the likelihood.
+- `residuals` compares the response with simulations from the fit.
+"""

@@ -1,0 +1,132 @@
+"""Predictions with intervals, and marginal means and effects, for a fit with a family."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from hierreg.arrays import Floats
+from hierreg.data.design import Rows
+from hierreg.errors import OptionError, read_option
+from hierreg.families.means import family_of, integrated_mean, new_group_variance
+from hierreg.inference.generalised.bands import MeanBand, ResponseBand
+from hierreg.inference.generalised.distribution import why_undefined
+from hierreg.inference.prediction.combinations import predictions
+from hierreg.inference.prediction.intervals import Band
+from hierreg.linear.absorbed import refuse_absorbed
+from hierreg.linear.fit import Fit
+from hierreg.results.ridge import HierarchicalRidgeResults
+
+if TYPE_CHECKING:
+    from hierreg.inference.margins.scales import InverseLink
+    from hierreg.results.marginal import MarginalEffects, MarginalMeans
+    from hierreg.results.margins_requests import Request
+
+_AS_TERMS = "Write the factors as terms of the formula, as in C(year)."
+
+
+class GeneralisedMargins(HierarchicalRidgeResults):
+    """Predictions, means and effects on the scale of the response or of the link."""
+
+    def marginal_means(
+        self,
+        of: str | Sequence[str],
+        by: str | Sequence[str] | None = None,
+        at: Mapping[str, Any] | None = None,
+        *,
+        which: str = "mean",
+    ) -> MarginalMeans:
+        """Estimate the mean response at each level of a predictor, in a typical group.
+
+        As with emmeans' ``type="response"``, the linear predictor is averaged and then taken
+        through the inverse link, and contrasts are odds or rate ratios.
+
+        Parameters
+        ----------
+        of, by, at
+            As for a normal fit.
+        which : {"mean", "linear"}
+            The scale of the response, or of the link.
+
+        Returns
+        -------
+        MarginalMeans
+        """
+        refuse_absorbed(self._fit.design, "A family's marginal mean", _AS_TERMS)
+        means = (request := self._request_on(which)).means(of, by, at)
+        notes = ["Averaged on the scale of the link, and then transformed."]
+        if self._factors:
+            notes.append(
+                "These are for a group whose deviations are zero, and not averages over the "
+                "groups, which marginal_effects compares."
+            )
+        return replace(means, notes=(*means.notes, *(notes if request.link else [_ON_LINK])))
+
+    def marginal_effects(
+        self,
+        of: str | Sequence[str],
+        by: str | Sequence[str] | None = None,
+        at: Mapping[str, Any] | None = None,
+        *,
+        data: Any = None,
+        which: str = "mean",
+    ) -> MarginalEffects:
+        """Estimate a predictor's effect on the mean, averaged over the rows in their own groups.
+
+        Parameters
+        ----------
+        of, by, at, data
+            As for a normal fit.
+        which : {"mean", "linear"}
+            The scale of the response, or of the link.
+
+        Returns
+        -------
+        MarginalEffects
+        """
+        if (request := self._request_on(which)).link:
+            advice = f"Use which='linear'. Or: {_AS_TERMS}"
+            refuse_absorbed(self._fit.design, "An effect on a family's mean", advice)
+        effects = request.effects(of, by, at, data)
+        return effects if request.link else replace(effects, notes=(*effects.notes, _ON_LINK))
+
+    def _request_on(self, which: str) -> Request:
+        is_linear = read_option("which", which, ("mean", "linear")) == "linear"
+        return replace(self._request(), link=None) if is_linear else self._request()
+
+    @property
+    def _inverse_link(self) -> InverseLink:
+        from hierreg.inference.generalised.links import inverse_link
+
+        assert self._fit.design.family is not None
+        return inverse_link(self._fit.design.family)
+
+    def _predictor(self, which: str, factors: Collection[int]) -> Callable[[Rows], Floats]:
+        return partial(_predict, self._fit, which, factors)
+
+    def _on_scale(
+        self, which: str, rows: Rows, of_mean: Band, of_obs: Band
+    ) -> tuple[Band, Band | str]:
+        if which == "linear":
+            return of_mean, "an observation has no value on the scale of the link. Leave which out"
+        family = family_of(self._fit)
+        responses = ResponseBand(of_obs.centre, of_obs.errors, family=family, weights=rows.weights)
+        means = MeanBand(of_mean.centre, of_mean.errors, family.mean, family=family)
+        return means, why_undefined(family, rows.weights) or responses
+
+    def _retransformer(self) -> NoReturn:
+        raise OptionError(
+            "With a family, results are already in the response's units. Leave out retransform."
+        )
+
+
+_ON_LINK = "These are on the scale of the link."
+
+
+def _predict(fit: Fit, which: str, factors: Collection[int], rows: Rows) -> Floats:
+    eta = predictions(fit.coefficients, rows)
+    if which == "linear":
+        return eta
+    return integrated_mean(family_of(fit), eta, new_group_variance(fit, rows, factors))
