@@ -63,6 +63,13 @@ class FamilyChoice:
     link: str
     alpha: float | None = None
 
+    @property
+    def ratio(self) -> str | None:
+        """What the exponential of a coefficient is, if anything."""
+        if self.link == "log":
+            return {"gamma": "mean ratio", "binomial": "risk ratio"}.get(self.name, "rate ratio")
+        return {"logit": "odds ratio", "cloglog": "hazard ratio"}.get(self.link)
+
 
 @dataclass(frozen=True)
 class Design:

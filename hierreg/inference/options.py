@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from hierreg.errors import OptionError, listing, read_option
-from hierreg.inference.cov_types.generalised import InverseHessian
 from hierreg.inference.cov_types.protocol import CovType
-from hierreg.inference.cov_types.table import COV_TYPES
+from hierreg.inference.cov_types.table import COV_TYPES, cov_type_for
 from hierreg.linear.sample import Sample
 
 
@@ -20,11 +19,7 @@ def read_cov_options(
     This needs no fit, so a model calls it before any time goes into the search.
     """
     cov_type = read_option("cov_type", cov_type, list(COV_TYPES))
-    chosen = COV_TYPES[cov_type]
-    if sample.encoder.design.family is not None:
-        if cov_type != "nonrobust":
-            raise OptionError(f"cov_type={cov_type!r} is not offered with a family. Leave it out.")
-        chosen = InverseHessian
+    chosen = cov_type_for(cov_type, sample.encoder.design)
     if df_method is not None:
         df_methods = dict.fromkeys(name for each in COV_TYPES.values() for name in each.df_methods)
         df_method = read_option("df_method", df_method, list(df_methods))

@@ -66,7 +66,12 @@ class Uncertainty:
         chosen, cov_kwds, df_method = read_cov_options(
             sample, fit.method, cov_type, cov_kwds, df_method
         )
-        estimator = chosen(*as_offset(fit, sample), cov_kwds, df_method)
+        offset_fit, sample = as_offset(fit, sample)
+        if fit.generalised is not None and chosen.name != "nonrobust":
+            from hierreg.inference.generalised.working import working_sample
+
+            sample = working_sample(offset_fit, sample)
+        estimator = chosen(offset_fit, sample, cov_kwds, df_method)
         estimator.prepare()
         return cls(estimator, fit)
 
@@ -108,6 +113,21 @@ class Uncertainty:
         if not isinstance(sample := self.estimator.sample, MemorySample):
             return None
         return residual_autocorrelation(self.fit, sample.rows("Residuals"), sample.encoder)
+
+    @cached_property
+    def suggested_family(self) -> str | None:
+        """The family that the response of a normal fit looks like, if the rows are in memory."""
+        sample = self.estimator.sample
+        if self.fit.generalised is not None or not isinstance(sample, MemorySample):
+            return None
+        y = sample.rows("The response").endog
+        assert y is not None
+        # The first rows settle it for almost every continuous response.
+        if any((part < 0).any() or (part % 1).any() for part in (y[:100], y)) or not np.ptp(y):
+            return None
+        # Whole numbers far from zero are more often measurements than counts.
+        is_count = y.min() == 0 or y.mean() < 2 * y.std()
+        return "binomial" if y.max() == 1 else "poisson" if is_count else None
 
     @cached_property
     def observed(self) -> ObservedRows:

@@ -30,7 +30,7 @@ def _model_data(res: Any) -> dict[str, Any]:
         "conf_int_high_values": coefficients["conf_high"],
         "nobs": res.nobs,
         "ngroups": " / ".join(str(len(f.group_sizes)) for f in res.factors.values()) or None,
-        "resid_std_err": math.sqrt(res.scale),
+        "resid_std_err": None if hasattr(res, "deviance") else math.sqrt(res.scale),
         "degree_freedom_resid": res.df_resid,
         "f_statistic": None,
     }

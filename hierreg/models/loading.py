@@ -52,4 +52,8 @@ def _build(saved: files.Saved) -> Any:
         from hierreg.results.bounded import BoundedResults
 
         return BoundedResults(ridge, saved.bounded)
+    if saved.fit.generalised is not None:
+        from hierreg.results.family import GeneralisedResults
+
+        return GeneralisedResults(ridge, saved.fit, saved.uncertainty)
     return HierarchicalRidgeResults(ridge, saved.fit, saved.uncertainty)

@@ -13,6 +13,7 @@ from hierreg.arrays import Floats, Ints
 from hierreg.data.design import Rows
 from hierreg.data.frames import InputFrame
 from hierreg.errors import OptionError, listing
+from hierreg.families.family import make_family
 from hierreg.formula.encoder import Encoder
 from hierreg.formula.lookup import factor_position
 from hierreg.inference.prediction.combinations import predictions
@@ -112,6 +113,8 @@ class _Predictor:
             rows, columns=columns, codes=codes, offset=offsets, absorbed=absorbed
         )
         predicted = predictions(self._coefficients, counterfactual).reshape(len(grid), -1)
+        if (family := self._coefficients.design.family) is not None:
+            predicted = make_family(family).mean(predicted)
         return np.column_stack([grid, predicted.mean(axis=1)])
 
 

@@ -77,9 +77,11 @@ class BoundedResults(HierarchicalRidgeResults):
         ends = self._uncertainty.beta_errors.interval(self._coefficients.params, alpha)
         return pd.DataFrame(np.column_stack(ends), self._term_index.view())
 
-    def tidy(self, what: str = "params", alpha: float = 0.05) -> pd.DataFrame:
+    def tidy(
+        self, what: str = "params", alpha: float = 0.05, *, exponentiate: bool = False
+    ) -> pd.DataFrame:
         """Return coefficients in long form, as any fit does, with the further column `at_bound`."""
-        table = super().tidy(what, alpha)
+        table = super().tidy(what, alpha, exponentiate=exponentiate)
         if "p_value" in table:
             table["at_bound"] = self.__fit_record__().beta_at_bound()
         return table

@@ -7,23 +7,21 @@ override it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Iterator
 from functools import partial
-from typing import Any, NoReturn
 
 import pandas as pd
 
-from hierreg.arrays import Floats
 from hierreg.data.design import Rows
-from hierreg.errors import OptionError
-from hierreg.families.means import family_of, integrated_mean, new_group_variance
-from hierreg.inference.prediction.combinations import linear_predictor, predictions
+from hierreg.families.means import family_of
+from hierreg.inference.prediction.combinations import linear_predictor
 from hierreg.linear.fit import Fit
 from hierreg.optimize.parameters import BETA
 from hierreg.results.base import by_used_row
-from hierreg.results.ridge import HierarchicalRidgeResults
+from hierreg.results.family_margins import GeneralisedMargins
+from hierreg.results.refusing import offer_only
 
-# These read only the coefficients, their covariance and the priors.
+# These read only the coefficients, their covariance and the priors, or know of families.
 _INHERITED = frozenset(
     {
         *("params", "bse", "tvalues", "pvalues", "df_params", "conf_int", "cov_params"),
@@ -34,19 +32,13 @@ _INHERITED = frozenset(
         *("edf", "edf_beta", "edf_delta", "df_model", "df_resid", "nobs", "n_dropped"),
         *("model", "method", "search", "converged", "singular", "predict"),
         *("summary", "tidy", "glance", "plot_caterpillar", "plot_coefficients", "plot_deltas_qq"),
-        "principal_components",
+        *("principal_components", "save", "get_prediction", "simulate", "sample_posterior"),
+        *("anova", "delta_method", "rankings", "plot_fitted_lines"),
     }
 )
 
 
-class NotForFamilyError(OptionError, AttributeError):
-    """Something that assumes normal noise was asked of a fit with a family.
-
-    It is also an AttributeError, so that `hasattr` returns False.
-    """
-
-
-class GeneralisedResults(HierarchicalRidgeResults):
+class GeneralisedResults(GeneralisedMargins):
     """A fitted model with a `family`. Coefficients and variances are on the scale of the link."""
 
     @property
@@ -79,12 +71,6 @@ class GeneralisedResults(HierarchicalRidgeResults):
     def notes(self) -> list[str]:
         """What a reader of the estimates must know; the summary ends with these."""
         return [*_notes(self._fit), *super().notes]
-
-    def _predictor(self, which: str, factors: Collection[int]) -> Callable[[Rows], Floats]:
-        return partial(_predict, self._fit, which, factors)
-
-    def _retransformed(self) -> NoReturn:
-        raise OptionError("With a family, predict already gives the mean. Leave out retransform.")
 
 
 def _notes(fit: Fit) -> Iterator[str]:
@@ -119,27 +105,11 @@ def _residuals(fit: Fit, rows: Rows) -> pd.Series:
     return rows.endog - _fitted(fit, rows)
 
 
-def _predict(fit: Fit, which: str, factors: Collection[int], rows: Rows) -> Floats:
-    eta = predictions(fit.coefficients, rows)
-    if which == "linear":
-        return eta
-    return integrated_mean(family_of(fit), eta, new_group_variance(fit, rows, factors))
+def _refusal(name: str) -> str:
+    return (
+        f"{name} assumes normal noise, and is not offered for a fit with family=. Such a fit has "
+        "deviance, llf and aic, compare_lr_test, simulated_residuals and bootstrap."
+    )
 
 
-def _refusal(name: str) -> Any:
-    """A method or a property to stand in for the ordinary results' one of that name."""
-
-    def refuse(self: GeneralisedResults, *arguments: Any, **keywords: Any) -> NoReturn:
-        raise NotForFamilyError(
-            f"{name} assumes normal noise, and is not offered for a fit with family=. Such a fit "
-            "has deviance, llf and aic, tests of β such as wald_test_terms, and predict."
-        )
-
-    refuse.__doc__ = "Not offered for a fit with a family."
-    is_value = not callable(getattr(HierarchicalRidgeResults, name))
-    return property(refuse) if is_value else refuse
-
-
-for _name in dir(HierarchicalRidgeResults):
-    if not (_name.startswith("_") or _name in _INHERITED or _name in vars(GeneralisedResults)):
-        setattr(GeneralisedResults, _name, _refusal(_name))
+offer_only(GeneralisedResults, {*_INHERITED, *vars(GeneralisedMargins)}, _refusal)

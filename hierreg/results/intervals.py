@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from hierreg.arrays import Floats
-from hierreg.errors import OptionError
+from hierreg.data.design import Rows
+from hierreg.errors import OptionError, read_option
 from hierreg.formula.lookup import factor_position, factors_used
 from hierreg.inference.prediction.combinations import (
     group_contrast,
@@ -134,6 +135,7 @@ class Intervals(RidgeCore):
         new_groups: str = "prior",
         population: bool = False,
         factors: str | Sequence[str] | None = None,
+        which: str = "mean",
         retransform: bool = False,
         panel: Any = None,
     ) -> PredictionResults:
@@ -150,6 +152,9 @@ class Intervals(RidgeCore):
             then for one from a new group.
         factors : str or list of str, optional
             Use the deviations of these factors only. The mean is over all groups of the others.
+        which : {"mean", "linear"}
+            With a family, the scale of the response or of the link. On the former, the bounds for
+            an observation are quantiles of the family's distribution.
         retransform : bool
             As in `predict`. All columns are then in the units of the response before its log or
             root, and the intervals are no longer symmetric.
@@ -159,7 +164,9 @@ class Intervals(RidgeCore):
         PredictionResults
             Call its `summary_frame`.
         """
-        encoder = self._model.sample.encoder
+        encoder, which = self._model.sample.encoder, read_option("which", which, ("mean", "linear"))
+        if retransform and which == "linear":
+            raise OptionError("retransform=True gives a mean. Leave it out, or which='linear'.")
         used = factors_used(encoder.design, factors, population)
         if data is not None:
             rows, _ = read_new_rows(
@@ -193,13 +200,22 @@ class Intervals(RidgeCore):
             retransformer = self._retransformer()
             mean = retransformer.mean(rows)
             of_mean, of_obs = retransformer.bands(rows, of_mean, of_obs, averaged)
+        elif self._fit.generalised is not None:
+            mean = self._predictor(which, used)(rows)
+        of_mean, of_response = self._on_scale(which, rows, of_mean, of_obs)
         noise_is_known = rows.weights is not None or not encoder.weights
         return PredictionResults(
             replace(rows, frame=None),
             mean,
-            (of_mean, of_obs if noise_is_known else None),
+            (of_mean, of_response if noise_is_known else None),
             {self._factors[k].name: k for k in used},
         )
+
+    def _on_scale(
+        self, which: str, rows: Rows, of_mean: Band, of_obs: Band
+    ) -> tuple[Band, Band | str]:
+        """The bands on the scale asked for, or for the second why there is none."""
+        return of_mean, of_obs
 
     @property
     def _forecast_uncertainty(self) -> Uncertainty:

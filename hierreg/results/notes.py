@@ -36,6 +36,7 @@ def ridge_notes(uncertainty: Uncertainty, asked: Design) -> list[str]:
         *_on_aliased(fit.coefficients),
         *_on_lost_deviations(asked, fit.design),
         *_on_exact_fit(fit),
+        *_on_family(uncertainty.suggested_family),
         *_on_search(fit),
         *_on_noise(fit),
         *_on_approximation(fit),
@@ -104,6 +105,19 @@ def _on_absorbed(coefficients: Coefficients) -> Iterator[str]:
 def _on_exact_fit(fit: Fit) -> Iterator[str]:
     if fit.scale == 0:
         yield "The fit is exact: it leaves no noise, and so has no likelihood or tests."
+
+
+def _on_family(suggested: str | None) -> Iterator[str]:
+    if suggested == "binomial":
+        yield (
+            "The response is 0 or 1, so this is a linear probability model. For a logistic one, "
+            "build it with family='binomial'."
+        )
+    elif suggested:
+        yield (
+            "The response has whole numbers from zero up, and is fitted as normal. If they are "
+            "counts, consider family='poisson' or 'negative_binomial'."
+        )
 
 
 def _on_group_means(fit: Fit) -> Iterator[str]:

@@ -26,7 +26,7 @@ class PredictionResults(ReadOnly):
         self,
         rows: Rows,
         mean: Floats,
-        bands: tuple[Band, Band | None],
+        bands: tuple[Band, Band | str | None],
         factors: Mapping[str, int],
     ) -> None:
         self._rows, self._mean, self._factors = rows, mean, factors
@@ -92,7 +92,8 @@ class PredictionResults(ReadOnly):
         """
         columns = {"mean": self._mean, "mean_se": self._of_mean.se}
         for kind, band in (("mean", self._of_mean), ("obs", self._of_obs)):
-            bounds = band.bounds(alpha) if band else [np.full(len(self._mean), np.nan)] * 2
+            unknown = [np.full(len(self._mean), np.nan)] * 2
+            bounds = band.bounds(alpha) if isinstance(band, Band) else unknown
             columns[f"{kind}_ci_lower"], columns[f"{kind}_ci_upper"] = bounds
         return self._table(columns).assign(new_group=self.new_groups.to_numpy(bool).any(axis=1))
 
@@ -101,6 +102,8 @@ class PredictionResults(ReadOnly):
         band = self._of_obs if obs else self._of_mean
         if band is None:
             raise unknown_weights()
+        if isinstance(band, str):
+            raise OptionError(f"There is no interval for an observation: {band}.")
         return band
 
     def _label(self, values: Floats) -> pd.Series:

@@ -45,7 +45,9 @@ class SharedReporting(Results[FactorT]):
         plot_caterpillar, plot_fitted_lines, plot_residuals = _Plot(), _Plot(), _Plot()
         plot_coefficients, plot_deltas_qq = _Plot(), _Plot()
 
-    def tidy(self, what: str = "params", alpha: float = 0.05) -> pd.DataFrame:
+    def tidy(
+        self, what: str = "params", alpha: float = 0.05, *, exponentiate: bool = False
+    ) -> pd.DataFrame:
         """Return coefficients in long form, one to a row.
 
         Parameters
@@ -55,6 +57,9 @@ class SharedReporting(Results[FactorT]):
             correlations.
         alpha : float
             One minus the level of the intervals.
+        exponentiate : bool
+            With a family, give odds or rate ratios. `std_error` is then the ratio's, by the delta
+            method, and the tests and bounds are those of its log.
 
         Returns
         -------
@@ -70,6 +75,14 @@ class SharedReporting(Results[FactorT]):
         from hierreg.tables.tidy import group_frame
 
         what = read_option("what", what, ("params", "deltas", "group_params", "variances"))
+        if exponentiate:
+            from hierreg.tables.ratios import exponentiated, no_ratios
+
+            if (family := self._coefficients.design.family) is None or not family.ratio:
+                raise no_ratios("this fit")
+            if what == "variances":
+                raise OptionError("exponentiate is for coefficients. Leave it out for variances.")
+            return exponentiated(self.tidy(what, alpha))
         if what == "variances":
             return self._tidy_variances(alpha)
         if what == "params":

@@ -97,6 +97,11 @@ class Simulation(RidgeCore):
         if encoder.weights and rows.weights is None:
             raise unknown_weights()
         draws = draw_responses(self._uncertainty, rows, numbered, size, generator)
+        if self._fit.generalised is not None:
+            from hierreg.families.means import family_of
+            from hierreg.inference.generalised.distribution import draw
+
+            draws = draw(family_of(self._fit), draws.T, rows.weights, generator).T
         if retransformer:
             draws = retransformer.draws(rows, draws)
         if rows.used is not None:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from hierreg.data.columns import Column
-from hierreg.data.design import Design, Factor
+from hierreg.data.design import Design, Factor, FamilyChoice
 from hierreg.data.panel import NoiseGroups, PanelIndex, PanelSpec
 from hierreg.data.timeline import Timeline
 from hierreg.errors import StorageError
@@ -46,6 +46,7 @@ def write_encoder(encoder: Encoder) -> State:
             for name, parts in zip(design.names, encoder.matrix_columns, strict=True)
         ],
         "n_exog": design.n_exog,
+        "family": design.family and [design.family.name, design.family.link, design.family.alpha],
         "intercept": design.intercept,
         "terms": [[name, list(columns)] for name, columns in design.terms.items()],
         "groupers": [_write_expression(part) for part in groupers],
@@ -120,6 +121,7 @@ def _read_encoder(state: State, namespace: Any) -> Encoder:
             tuple(
                 Factor(name, unpack(labels), ones, ((0,),), False) for name, _, labels in absorbed
             ),
+            FamilyChoice(*state["family"]) if state.get("family") else None,
         ),
         response=response,
         variables=tuple(

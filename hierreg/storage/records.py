@@ -12,6 +12,7 @@ from hierreg.errors import OptionError
 from hierreg.inference.diagnostics.explained_variance import total_squares, variance_parts
 from hierreg.linear.absorbed import AbsorbedPart, Effects
 from hierreg.linear.fit import Coefficients, Fit, Loaded
+from hierreg.linear.generalised import Generalised
 from hierreg.linear.noise.parameters import Noise
 from hierreg.optimize.parameters import Component
 from hierreg.optimize.search import SearchRecord
@@ -102,6 +103,7 @@ def write_fit(fit: Fit) -> State:
         "prior_mean": specification.prior_mean,
         "known_scale": specification.known_scale,
         "noise": fit.noise and _write_noise(fit.noise),
+        "generalised": fit.generalised and _write_generalised(fit.generalised),
         "search": fit.search and _write_search(fit.search),
         "edf": [fit.edf_parts.beta, fit.edf_parts.deviations, fit.edf_parts.groups],
         "posterior": write_posterior(fit.posterior),
@@ -112,7 +114,7 @@ def write_fit(fit: Fit) -> State:
 
 def _if_known(quantity: Callable[[Fit, str], Any], fit: Fit) -> Any:
     try:
-        return quantity(fit, "R²")
+        return None if fit.generalised else quantity(fit, "R²")
     except OptionError:
         return None
 
@@ -143,6 +145,7 @@ def read_fit(state: State, coefficients: Coefficients) -> Fit:
         ).with_wishart_prior(state.get("wishart", False)),
         search=search and _read_search(search),
         noise=_read_noise(state["noise"]) if state.get("noise") else None,
+        generalised=_read_generalised(state["generalised"]) if state.get("generalised") else None,
         source=Loaded(
             read_posterior(state["posterior"], coefficients.design.n_exog),
             EffectiveDf(beta, deviations, groups, absorbed.rank if absorbed else 0),
@@ -151,6 +154,24 @@ def read_fit(state: State, coefficients: Coefficients) -> Fit:
             state.get("total_squares"),
         ),
     )
+
+
+def _write_generalised(own: Generalised) -> State:
+    return {
+        "dispersion": own.dispersion,
+        "n_points": own.n_points,
+        "settled": own.settled,
+        "n_certain": own.n_certain,
+        "covariance": own.covariance,
+        "covariance_changes": own.covariance_changes,
+        "log_scale_changes": own.log_scale_changes,
+    }
+
+
+def _read_generalised(state: State) -> Generalised:
+    scalars = (state[key] for key in ("dispersion", "n_points", "settled", "n_certain"))
+    arrays = (state[key] for key in ("covariance", "covariance_changes", "log_scale_changes"))
+    return Generalised(*scalars, *arrays)
 
 
 def _write_noise(noise: Noise) -> State:

@@ -14,7 +14,7 @@ from hierreg.errors import StorageError
 from hierreg.formula.response_transform import find_transform
 from hierreg.inference.cov_types.driscoll_kraay import FixedB
 from hierreg.inference.cov_types.heteroskedastic import RowSandwich
-from hierreg.inference.cov_types.table import COV_TYPES
+from hierreg.inference.cov_types.table import cov_type_for
 from hierreg.inference.df.estimate import CovarianceEstimate, FixedDf
 from hierreg.inference.df.kenward_roger import KenwardRoger
 from hierreg.inference.df.lowered import LoweredSatterthwaite
@@ -39,6 +39,7 @@ def write_uncertainty(uncertainty: Uncertainty) -> State:
     found = uncertainty.autocorrelation
     is_correlated = uncertainty.estimator.sample.encoder.noise != "independent"
     can_retransform = find_transform(estimator.sample.encoder.response) is not None
+    can_retransform &= uncertainty.fit.generalised is None
     return {
         "cov_type": estimator.name,
         "df_method": estimator.asked_df_method,
@@ -52,13 +53,14 @@ def write_uncertainty(uncertainty: Uncertainty) -> State:
         "smearing": _write_smearing(uncertainty.smearing) if can_retransform else None,
         "autocorrelation": found and [found.value, found.se, found.within, found.by_time],
         "bias_note": uncertainty.bias_note,
+        "suggested_family": uncertainty.suggested_family,
         "observed": _write_observed(uncertainty.observed) if is_correlated else None,
     }
 
 
 def read_uncertainty(state: State, fit: Fit, sample: Sample) -> Uncertainty:
     """Undo `write_uncertainty`."""
-    estimator = COV_TYPES[state["cov_type"]](fit, sample, {}, state["df_method"])
+    estimator = cov_type_for(state["cov_type"], fit.design)(fit, sample, {}, state["df_method"])
     estimator.cluster_name, estimator.n_clusters = state["cluster_name"], state["n_clusters"]
     df_method = state["df_method_used"]
     estimate = _read_estimate(state["approximation"], df_method)
@@ -70,6 +72,7 @@ def read_uncertainty(state: State, fit: Fit, sample: Sample) -> Uncertainty:
         uncertainty.smearing = _read_smearing(smearing)
     if found := state.get("autocorrelation"):
         uncertainty.autocorrelation = Autocorrelation(*found)
+    uncertainty.suggested_family = state.get("suggested_family")
     uncertainty.bias_note = state.get("bias_note")
     if observed := state.get("observed"):
         uncertainty.observed = _read_observed(observed)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from hierreg.errors import OptionError
@@ -11,6 +12,7 @@ from hierreg.tables.cells import check_decimals, check_digits
 from hierreg.tables.comparison_options import Layout, read_hidden, read_preset
 from hierreg.tables.comparison_rows import Comparison, read_statistics
 from hierreg.tables.model import Table, stack
+from hierreg.tables.ratios import exponentiated, no_ratios
 from hierreg.tables.readers import FitColumn, read_columns
 from hierreg.tables.shown import chosen_terms, renaming
 from hierreg.tables.summary import Summary
@@ -24,6 +26,7 @@ def compare(
     stars: bool | Sequence[float] | None = None,
     cells: str | Sequence[str] = "se",
     alpha: float = 0.05,
+    exponentiate: bool = False,
     statistics: Sequence[str] | None = None,
     rows: Mapping[str, Sequence[Any]] | None = None,
     digits: int | None = None,
@@ -52,10 +55,13 @@ def compare(
         What stands below each estimate: any of "se", "ci", "p" and "t", or an empty list.
     alpha : float
         One minus the level of the intervals.
+    exponentiate : bool
+        Show odds or rate ratios, with their errors by the delta method. Every fit needs a logit,
+        log or cloglog link.
     statistics : list of str, optional
         The rows below the estimates, in this order: any of "nobs", "groups", "edf", "sigma",
         "llf", "aic", "bic", "r2", "r2_within", "icc", "lambda", "variance", "sd", "correlation",
-        "noise", "random_effects", "method" and "cov_type".
+        "noise", "random_effects", "family", "method" and "cov_type".
     rows : mapping, optional
         Rows of your own, each a label and a list with a value for each fit.
     digits : int, optional
@@ -85,6 +91,8 @@ def compare(
     """
     _check_headings(title, caption, label)
     style, columns = read_preset(preset), read_columns(fits, names, alpha)
+    if exponentiate:
+        columns = [_as_ratios(column) for column in columns]
     known = list(dict.fromkeys(term for column in columns for term in column.coefficients.index))
     hidden = read_hidden(hide, known)
     concealed = {term for members in hidden.values() for term in members}
@@ -111,12 +119,22 @@ def compare(
     )
     headings = ["", *(column.name for column in columns)]
     spans = ["", *(labels[column.response] for column in columns)]
-    table = Table("", headings, body, spans, sections, layout.note).rounded(decimals)
+    key = layout.note
+    if exponentiate:
+        kinds = dict.fromkeys(f"{c.family.ratio}s" for c in columns if c.family)
+        key = f"Estimates are {' or '.join(kinds)}, tested against 1. {key}".strip()
+    table = Table("", headings, body, spans, sections, key).rounded(decimals)
     if notes is None or notes is True:
         remarks = comparison.notes(chosen, in_full=bool(notes) or preset is None)
     else:
         remarks = _own_notes(notes)
     return Summary(caption or title, [], [table], remarks, bool(caption), label)
+
+
+def _as_ratios(column: FitColumn) -> FitColumn:
+    if column.family is None or not column.family.ratio:
+        raise no_ratios(f"the fit {column.name}")
+    return replace(column, coefficients=exponentiated(column.coefficients))
 
 
 def _other_names(column: FitColumn) -> list[str]:

@@ -51,11 +51,14 @@ class Preset:
 
 
 _DEFAULT = Preset(
-    ["edf", "sigma", "llf", "lambda", "variance", "noise", "nobs", "groups", "method", "cov_type"]
+    [
+        *("edf", "sigma", "llf", "lambda", "variance", "noise"),
+        *("nobs", "groups", "family", "method", "cov_type"),
+    ]
 )
 _PRESETS = {
     "economics": Preset(
-        ["random_effects", "nobs", "r2", "r2_within", "cov_type"],
+        ["random_effects", "nobs", "r2", "r2_within", "family", "cov_type"],
         stars=_USUAL_STARS,
         digits=3,
         decimals=3,
@@ -70,7 +73,7 @@ _PRESETS = {
     "mixed": Preset(
         [
             *("variance", "correlation", "noise", "icc", "r2"),
-            *("llf", "aic", "bic", "nobs", "groups", "method", "cov_type"),
+            *("llf", "aic", "bic", "nobs", "groups", "family", "method", "cov_type"),
         ],
         stars=(0.05, 0.01, 0.001),
         digits=3,

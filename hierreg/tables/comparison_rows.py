@@ -274,6 +274,12 @@ class Comparison:
     def _texts(self, name: str) -> list[Cell]:
         return [self._word(column.statistics.get(name, "")) for column in self.columns]
 
+    def _family(self) -> Iterator[Row]:
+        families = [column.family for column in self.columns]
+        if any(families):
+            yield ["Family", *(f.name.replace("_", " ") if f else "normal" for f in families)]
+            yield ["Link", *(f.link if f else "identity" for f in families)]
+
     def _covariance(self) -> Iterator[Row]:
         if any(c.statistics.get("cov_type", "nonrobust") != "nonrobust" for c in self.columns):
             yield [self._word("Covariance"), *self._texts("cov_type")]
@@ -299,6 +305,7 @@ _STATISTICS: dict[str, Callable[[Comparison], Iterable[Row]]] = {
     "correlation": Comparison._correlations,
     "noise": Comparison._noise,
     "random_effects": lambda table: [],  # These rows stand with the fixed effects' "Yes" rows.
+    "family": Comparison._family,
     "method": lambda table: [["Method", *table._texts("method")]],
     "cov_type": Comparison._covariance,
 }

@@ -81,7 +81,8 @@ def ridge_likelihood(fit: FitRecord, kind: str) -> LikelihoodData:
         assert rows.endog is not None
         checksums = _checksums(rows.endog, rows.weights, exog)
     names = design.endog_name, fit.sample.encoder.weights is not None, columns
-    return LikelihoodData((kind, fit.coefficients.nobs, False, integrated), names, checksums)
+    is_discrete = design.family is not None and design.family.name != "gamma"
+    return LikelihoodData((kind, fit.coefficients.nobs, is_discrete, integrated), names, checksums)
 
 
 def statsmodels_likelihood(res: Any, kind: str) -> LikelihoodData:

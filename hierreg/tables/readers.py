@@ -14,10 +14,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hierreg.data.design import FamilyChoice
 from hierreg.errors import OptionError
 from hierreg.tables.estimates import read_estimates
 from hierreg.tables.explained import read_explained
 from hierreg.tables.likelihoods import LikelihoodData, ridge_likelihood, statsmodels_likelihood
+from hierreg.tables.ratios import statsmodels_family
 from hierreg.tables.records import FitRecord, fit_record, has_fit_record
 from hierreg.tables.shown import in_order
 
@@ -51,6 +53,8 @@ class FitColumn:
         The covariance of each grouping factor's random effects.
     noise : mapping of str to float
         As `noise_params`.
+    family : FamilyChoice or None
+        None for a normal model.
     """
 
     name: str
@@ -66,6 +70,7 @@ class FitColumn:
     absorbed: Sequence[str] = ()
     covariances: Mapping[str, pd.DataFrame] = field(default_factory=dict)
     noise: Mapping[str, float] = field(default_factory=dict)
+    family: FamilyChoice | None = None
 
     def random_terms(self, factor: str) -> set[str]:
         """The terms whose deviations by a factor are shrunken, rather than free."""
@@ -112,9 +117,15 @@ def _available_statistics(res: Any) -> dict[str, Any]:
 def hierreg_statistics(res: Any) -> dict[str, Any]:
     """The fit statistics of a ridge or lasso fit, under the names that `glance()` gives them."""
     found = _available_statistics(res) | {"sigma": math.sqrt(res.scale)} | read_explained(res)
+    if family := fit_record(res).coefficients.design.family:
+        del found["sigma"]
+        found |= {"family": family.name, "link": family.link, "deviance": res.deviance}
+        found |= {"dispersion": res.dispersion, "quadrature": res.quadrature}
     if "llf" in found:
         found["likelihood"] = "ML" if res.method == "ml" else "REML"
-        found["method"] = res.method.upper() if res.search else "given"
+        found["method"] = (
+            res.method.upper() if res.search or (family and not res.factors) else "given"
+        )
     else:
         found["method"] = "lasso"
     return found | {f"n_groups[{name}]": len(f.group_sizes) for name, f in res.factors.items()}
@@ -135,6 +146,7 @@ def _read_hierreg(name: str, res: Any, alpha: float) -> FitColumn:
         absorbed_factors(fit),
         {} if fit.uncertainty is None else {n: f.cov_delta for n, f in res.factors.items()},
         dict(getattr(res, "noise_params", {})),
+        design.family,
     )
 
 
@@ -156,6 +168,11 @@ def _is_statsmodels(res: Any) -> bool:
 def _read_statsmodels(name: str, res: Any, alpha: float) -> FitColumn:
     coefficients = read_estimates(res, alpha).tidy().set_index("term")
     statistics = _statsmodels_statistics(res)
+    if type(res.model).__name__ in ("NegativeBinomial", "NegativeBinomialP"):
+        noise = {"dispersion": float(coefficients["estimate"].iloc[-1])}
+        coefficients = coefficients.iloc[:-1]
+    else:
+        noise = {}
     kind = statistics.get("likelihood")
     return FitColumn(
         name,
@@ -164,6 +181,8 @@ def _read_statsmodels(name: str, res: Any, alpha: float) -> FitColumn:
         coefficients.iloc[: getattr(res, "k_fe", None)],
         statistics,
         statsmodels_likelihood(res, kind) if kind else None,
+        noise=noise,
+        family=statsmodels_family(res.model),
     )
 
 
@@ -203,7 +222,10 @@ def _read_pyfixest(name: str, res: Any, alpha: float) -> FitColumn:
         "cov_type": "nonrobust" if res._vcov_type == "iid" else res._vcov_type_detail,
     }
     absorbed = [part.strip().replace("^", ":") for part in (res._fixef or "").split("+") if part]
-    return FitColumn(name, res._depvar, coefficients, statistics, None, absorbed=absorbed)
+    family = FamilyChoice("poisson", "log") if res._method == "fepois" else None
+    return FitColumn(
+        name, res._depvar, coefficients, statistics, None, absorbed=absorbed, family=family
+    )
 
 
 def _read_linearmodels(name: str, res: Any, alpha: float) -> FitColumn:

@@ -19,6 +19,7 @@ from hierreg.tables.group_tables import group_tables
 from hierreg.tables.margins import summary_anova
 from hierreg.tables.model import Fact, Row, Table
 from hierreg.tables.noise import noise_facts, noise_tables
+from hierreg.tables.ratios import ratio_tables
 from hierreg.tables.records import FitRecord, SummaryRecord
 from hierreg.tables.summary import Summary
 from hierreg.tables.summary_options import SummaryOptions
@@ -86,6 +87,7 @@ def summarise(record: RidgeSummaryRecord, title: str | None, options: SummaryOpt
     ]
     tables = [
         _global_table,
+        _ratio_table,
         _anova_table,
         _prior_table,
         _correlation_tables,
@@ -168,6 +170,10 @@ def _global_table(record: RidgeSummaryRecord, options: SummaryOptions) -> list[T
     shown = {j: f"{name} (at bound)" if held[j] else name for j, name in options.shown.items()}
     table = estimates_table("Global coefficients", record.estimates, shown, options.digits)
     return [replace(table, note=options.hidden_note)] if table.rows else []
+
+
+def _ratio_table(record: RidgeSummaryRecord, options: SummaryOptions) -> list[Table]:
+    return ratio_tables(record.estimates, options)
 
 
 def _anova_table(record: RidgeSummaryRecord, options: SummaryOptions) -> list[Table]:

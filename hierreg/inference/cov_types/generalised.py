@@ -30,6 +30,11 @@ class InverseHessian(Nonrobust):
         covariance[:k, :k] = own.covariance
         return Satterthwaite(covariance, own.covariance_changes, own.log_scale_changes, math.inf)
 
+    @cached_property
+    def estimate(self) -> Satterthwaite:
+        """It already allows for all that was estimated."""
+        return self.model_based
+
     @property
     def is_plug_in(self) -> bool:
         """False, since the errors of the variances reach β through the weights."""

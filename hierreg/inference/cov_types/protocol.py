@@ -79,9 +79,15 @@ class CovType(ABC):
 
         With ordinary predictors β̂ and Ψ̂ are uncorrelated. A lagged response and the variance of
         the intercepts explain the same persistence, so β takes its block of the inverse of the
-        whole observed information.
+        whole observed information. With a family, `compute` sees the working rows, and its result
+        is scaled up as the model's own covariance is.
         """
         estimate = self.compute()
+        if self.fit.generalised is not None:
+            from hierreg.inference.generalised.working import inflation
+
+            root = inflation(self.fit)
+            return replace(estimate, covariance=root @ estimate.covariance @ root)
         if not self._depends_on_variances:
             return estimate
         information = information_of(self.fit, self.fit.method != "ml")
@@ -120,7 +126,7 @@ class CovType(ABC):
         """The degrees of freedom of a variance that rests on σ̂² alone."""
         if self.fit.specification.known_scale is not None:
             return float("inf")
-        if has_estimated_covariance(self.fit):
+        if has_estimated_covariance(self.fit) or self.fit.generalised is not None:
             return self.fit.coefficients.nobs - self.fit.edf_parts.total
         return self.model_based.n_free
 

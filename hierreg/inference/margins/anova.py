@@ -129,8 +129,13 @@ def _least_squares_loadings(fit: Fit, sample: Sample) -> Floats:
     """(p, k): L such that LL' is the inverse of X'WX, the columns that are aliased left out.
 
     With a penalty on β, or absorbed or unpenalised groups that least squares would have to fit as
-    well, the fit's own covariance takes its place.
+    well, the fit's own covariance takes its place. With a family, that is the covariance of the
+    maximum likelihood estimates, as in the Type II Wald tests of Fox and Weisberg's car.
     """
+    if fit.generalised is not None:
+        from hierreg.inference.generalised.working import inflation
+
+        return fit.beta_loadings @ inflation(fit)
     has_free_groups = fit.design.absorbed or any(prior.flat.any() for prior in fit.priors[:BETA])
     if has_free_groups or not fit.priors[BETA].flat.all():
         return fit.beta_loadings

@@ -14,8 +14,11 @@ from hierreg.linear.fit import Fit
 def noise_variance(fit: Fit, rows: Rows) -> Floats | float:
     """(n,), or one number for all rows: the variance of the noise.
 
-    Intervals, retransformation and the simulation of new rows all take it from here.
+    Intervals, retransformation and the simulation of new rows all take it from here. A family
+    has no noise on the scale of its link.
     """
+    if fit.generalised is not None:
+        return 0.0
     if isinstance(rows, ForecastRows):
         return rows.noise_variance
     variance = fit.scale * _relative_variance(fit, rows)

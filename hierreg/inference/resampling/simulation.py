@@ -8,6 +8,8 @@ import numpy as np
 
 from hierreg.arrays import Floats, Ints
 from hierreg.data.design import Rows
+from hierreg.families.means import family_of
+from hierreg.inference.generalised.distribution import draw
 from hierreg.inference.prediction.combinations import linear_predictor
 from hierreg.inference.resampling.cluster_cells import ClusterCells
 from hierreg.linear.fit import Fit
@@ -28,6 +30,7 @@ class ResponseModel:
 
     def __init__(self, fit: Fit, conditional: bool) -> None:
         self.coefficients, self.sd = fit.coefficients, float(np.sqrt(fit.scale))
+        self._family = family_of(fit) if fit.generalised else None
         self._noise, self._means, self._cov_factors = fit.noise, [], []
         for k, prior in enumerate(fit.priors[:-1]):
             fitted, flat = fit.coefficients.deviations(k), prior.cov_factor[:, prior.flat]
@@ -46,6 +49,8 @@ class ResponseModel:
         """Draw an (n,) response for the `rows`, including their offset."""
         parts = [self.coefficients.beta, *(part.ravel() for part in self.deviations(generator))]
         drawn = replace(self.coefficients, coefs=np.concatenate(parts))
+        if self._family is not None:
+            return draw(self._family, linear_predictor(drawn, rows), rows.weights, generator)
         sds = self.sd if rows.weights is None else self.sd / np.sqrt(rows.weights)
         noise = generator.standard_normal(len(rows.columns[0]))
         if self._noise is not None:
@@ -72,8 +77,8 @@ class Parametric:
         self._mean[0] -= system.reduced.base.centres[-1]
         cells = system.reduced.cells
         self._n_other_rows = system.reduced.nobs - cells[0].size - (len(cells) - 1)
-        if fit.design.absorbed:
-            self._n_other_rows = 0  # Absorbed effects need every row.
+        if fit.design.absorbed or fit.generalised:
+            self._n_other_rows = 0  # Absorbed effects and families need every row.
         # Rows are large to send to other processes, so they are kept only where they are used.
         self.can_reduce = fit.noise is None or not (self._n_other_rows < 1 or system.reduced.linked)
         by_rows = self._n_other_rows < 1 or tunes_on_rows(fit) or fit.noise is not None
