@@ -123,9 +123,8 @@ def hierreg_statistics(res: Any) -> dict[str, Any]:
         found |= {"dispersion": res.dispersion, "quadrature": res.quadrature}
     if "llf" in found:
         found["likelihood"] = "ML" if res.method == "ml" else "REML"
-        found["method"] = (
-            res.method.upper() if res.search or (family and not res.factors) else "given"
-        )
+        is_glm = family is not None and not res.factors
+        found["method"] = res.method.upper() if res.search or is_glm else "given"
     else:
         found["method"] = "lasso"
     return found | {f"n_groups[{name}]": len(f.group_sizes) for name, f in res.factors.items()}

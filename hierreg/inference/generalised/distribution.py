@@ -118,10 +118,8 @@ def _bisect(family: Family, level: float, eta: Floats, sd: Floats, sizes: Floats
     active = np.flatnonzero(np.isfinite(trial))
     while len(active):
         reached = _cdf(family, trial[active], eta[active], sd[active], sizes[active]) >= level
-        high[active[reached]], low[active[~reached]] = (
-            trial[active[reached]],
-            trial[active[~reached]],
-        )
+        above, below = active[reached], active[~reached]
+        high[above], low[below] = trial[above], trial[below]
         trial = np.where(high < np.inf, (low + high) / 2, 2 * low + is_count)
         trial = np.floor(trial) if is_count else trial
         is_open = (low < trial) & (trial < high) & (high - low > _TOLERANCE * low)
