@@ -19,6 +19,7 @@ nav:
       - formulas.md
       - data.md
       - method.md
+      - families.md
       - absorb.md
       - penalties.md
       - noise.md

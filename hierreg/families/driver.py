@@ -24,7 +24,7 @@ from hierreg.errors import ConvergenceWarning, DataError, OptionError, names_opt
 from hierreg.families.family import Binomial, Family, Gamma, make_family
 from hierreg.families.objective import MarginalLikelihood
 from hierreg.families.optimum import Optimum, find_optimum, has_independent_groups, integrates
-from hierreg.families.separation import check_varies
+from hierreg.families.separation import check_varies, no_mode
 from hierreg.families.working import WorkingRows
 from hierreg.linear import checks, combinations
 from hierreg.linear.driver import make_space
@@ -140,7 +140,11 @@ def _fit_penalties(problem: Problem, n_points: int | None) -> Fit:
     _check_single_rows(problem, rows, family)
     space = make_space(rows.design, reduced, specification.knowing_scale(specification.scale))
     with explaining_failures(problem):
-        return make_fit(problem, rows, find_optimum(rows, specification, space, family, n_points))
+        try:
+            optimum = find_optimum(rows, specification, space, family, n_points)
+        except np.linalg.LinAlgError as error:
+            raise no_mode(design) from error
+        return make_fit(problem, rows, optimum)
 
 
 def _check_single_rows(problem: Problem, rows: WorkingRows, family: Family) -> None:
@@ -194,18 +198,20 @@ def make_fit(problem: Problem, rows: WorkingRows, optimum: Optimum) -> Fit:
 def _search_record(optimum: Optimum, estimates_priors: bool) -> SearchRecord | None:
     """The record of the search; None if it had no prior to estimate, and found all else."""
     descents = optimum.descents
-    converged = all(descent.converged for descent in descents)
+    converged = optimum.settled and all(descent.converged for descent in descents)
     if optimum.end.space.has_wishart_prior:
         wishart.check_finite_optimum(optimum.end.theta, converged)
     if converged and not estimates_priors:
         return None
     return SearchRecord(
         converged=converged,
-        shortfall=max(0.0, *(descent.shortfall for descent in descents)),
+        shortfall=max([0.0, *(descent.shortfall for descent in descents)]),
         n_steps=optimum.n_steps,
         optima=optimum.optima,
         singular=any(descent.end.local_coords.singular for descent in descents),
-        identified=not (descents[-1].has_flat_direction or optimum.end.space.collinear),
+        identified=not (
+            any(d.has_flat_direction for d in descents[-1:]) or optimum.end.space.collinear
+        ),
     )
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from hierreg.arrays import Floats
 from hierreg.criteria.likelihood import Likelihood as NormalLikelihood
 from hierreg.data.design import Design
-from hierreg.errors import DataError, HierregError
+from hierreg.errors import HierregError
 from hierreg.families.changes import Approximation, Coordinates
 from hierreg.families.family import Family, Gamma
 from hierreg.families.laplace import Laplace
@@ -20,7 +20,7 @@ from hierreg.families.mode import Mode, Pirls
 from hierreg.families.objective import Likelihood, MarginalLikelihood
 from hierreg.families.one_factor import GroupedRows, OneFactor
 from hierreg.families.quadrature import Quadrature
-from hierreg.families.separation import check_separation
+from hierreg.families.separation import check_separation, no_mode
 from hierreg.families.working import WorkingRows
 from hierreg.linear.refit import theta_near
 from hierreg.optimize import start_points
@@ -40,6 +40,8 @@ POINTS = {1: (5, 7, 11, 15, 25, 41, 65, 101), 2: (3, 5, 7, 11, 15, 21, 31), 3: (
 _SAME_DEVIANCE = 1e-3
 # ...and move the estimates, and the standard errors, by less than these shares of an error.
 _SAME_ESTIMATES, _SAME_ERRORS = 0.02, 0.002
+# If the most points still change the deviance by this much, the fit has not converged.
+_STILL_MOVING = 0.02
 # Large data start from the fit to a sample of their groups, with about so many rows and groups.
 _SAMPLE_ROWS, _SAMPLE_GROUPS = 20_000, 250
 # From Laplace's optimum, a search that needs more steps than this is heading for infinity.
@@ -199,7 +201,9 @@ def _integrate(
             if _agree(optimum.end, finer, n_groups, multiple):
                 return replace(optimum, enough_points=True)
         points, current = more, finer
-    return replace(_go_on(optimum, current, points), settled=False)
+    optimum = _go_on(optimum, current, points)
+    gap = optimum.end.value - _at_points(optimum.end, POINTS[q][-2]).value
+    return replace(optimum, settled=bool(multiple * abs(gap) < _STILL_MOVING))
 
 
 def _with_points(objective: MarginalLikelihood, n_points: int) -> MarginalLikelihood:
@@ -307,11 +311,7 @@ def _start_from_joint_mode(
         flat = space.flat.without_aliased(space.given[BETA])
         check_separation(rows, family, flat.cov_factor[:, flat.flat], mode)
     if mode is None:
-        raise DataError(
-            f"No coefficients were found that fit {rows.design.endog_name}. Check for a predictor "
-            "or an offset with extreme values: an offset belongs on the scale of the link, as in "
-            "offset='np.log(exposure)'. Penalising the coefficients with lambda_beta may help."
-        )
+        raise no_mode(rows.design)
     space = _space_like(space, mode.solution, mean)
     return Start(space, theta_near(space, priors, 0.05), family, mode.end.beta, mode.solution)
 

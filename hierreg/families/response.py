@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from hierreg.arrays import Bools
-from hierreg.data.columns import count_rows
+from hierreg.data.columns import Column, as_numbers, count_rows
 from hierreg.data.design import Design, FamilyChoice, Rows
 from hierreg.data.frames import InputFrame
-from hierreg.errors import DataError, OptionError, listing, names_option, read_option
+from hierreg.errors import DataError, FormulaError, OptionError, listing, names_option, read_option
 from hierreg.families.family import FAMILIES
 from hierreg.formula.call import ModelCall
 from hierreg.formula.encoder import Encoder
@@ -53,7 +54,13 @@ def encode_formula(call: ModelCall, data: Any, family: FamilyChoice) -> tuple[En
     """`from_formula` for a family. ``successes + failures ~`` becomes a share with weights."""
     summed = summed_response(call.formula) if family.name == "binomial" else None
     if summed is None:
-        return with_family(*from_formula(call, data), family)
+        try:
+            return with_family(*from_formula(call, data), family)
+        except (DataError, FormulaError) as error:
+            if family.name == "binomial" and re.match("The response.* must be numeric", str(error)):
+                advice = "Say which value is the success, as in `I(answer == 'yes') ~ ...`."
+                raise type(error)(f"{error}\n{advice}") from None
+            raise
     if call.weights is not None:
         raise OptionError(
             "With `successes + failures ~`, the number of trials is already the row's weight. "
@@ -65,12 +72,23 @@ def encode_formula(call: ModelCall, data: Any, family: FamilyChoice) -> tuple[En
     # Multiplying by 1.0 keeps small integer types from overflowing, and booleans from being or-ed.
     exact = f"1.0 * {successes} + {failures}"
     shares = replace(call, formula=f"I({successes} / ({exact})) ~{right}", weights=exact)
-    for name in (successes, failures):
-        if name.isidentifier() and name not in InputFrame(data) and name not in call.env.namespace:
+    table = InputFrame(data)
+    for name in filter(str.isidentifier, (successes, failures)):
+        if name not in table and name not in call.env.namespace:
             raise DataError(f"The response {trials} needs a column {name!r}, which the data lack.")
+        if name in table and (negative := _is_negative(table[name], name)).any():
+            raise DataError(
+                f"The count {name!r} is negative in {count_rows(negative)}. If such values are "
+                "codes for missing data, make them NaN."
+            )
     encoder, rows = from_formula(shares, data)
     design = replace(encoder.design, formula=call.formula, endog_name=trials)
     return with_family(replace(encoder, design=design), rows, family)
+
+
+def _is_negative(column: Column, name: str) -> Bools:
+    negative: Bools = as_numbers(column, name) < 0
+    return negative if column.missing is None else negative & ~column.missing
 
 
 def with_family(encoder: Encoder, rows: Rows, family: FamilyChoice) -> tuple[Encoder, Rows]:

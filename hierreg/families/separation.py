@@ -10,6 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from hierreg.arrays import Floats
+from hierreg.data.design import Design
 from hierreg.errors import DataError, listing
 from hierreg.families.family import Family
 from hierreg.families.mode import Mode
@@ -19,6 +20,15 @@ from hierreg.pls.prior import Prior
 
 # So many violated constraints are added to the programme at a time.
 _BATCH = 200
+
+
+def no_mode(design: Design) -> DataError:
+    """The error for a mode that was not found, though no separation explains it."""
+    return DataError(
+        f"No coefficients were found that fit {design.endog_name}. Check for a predictor or an "
+        "offset with extreme values: an offset belongs on the scale of the link, as in "
+        "offset='np.log(exposure)'. A larger lambda_beta or lambda_delta may help."
+    )
 
 
 def check_varies(rows: WorkingRows, family: Family, beta_prior: Prior) -> None:
@@ -55,6 +65,8 @@ def check_separation(rows: WorkingRows, family: Family, flat: Floats, mode: Mode
     names = np.compress(involved, design.exog_names).tolist()
     if len(names) > 1 and design.intercept is not None:
         names = [name for name in names if name != design.names[design.intercept]]
+    if not names and mode is not None:
+        _check_groups(rows, mode)
     if names:
         outcome = "the outcome" if family.ends[1] == 1 else "a zero count"
         raise DataError(
@@ -62,6 +74,27 @@ def check_separation(rows: WorkingRows, family: Family, flat: Floats, mode: Mode
             f"{outcome} perfectly in some rows, so the estimate would be infinite. Penalise the "
             "coefficients, as with fit(lambda_beta=1), or merge or remove the term."
         )
+
+
+def _check_groups(rows: WorkingRows, mode: Mode) -> None:
+    """Refuse unpenalised deviations that separate their own groups' responses.
+
+    β is the mean of the groups' coefficients, and so would be infinite too.
+    """
+    moving = np.abs(mode.end.eta - mode.before.eta) > 1e-3
+    if rows.certain is not None:
+        moving &= rows.certain == 0
+    for factor, prior, codes in zip(
+        rows.design.factors, mode.solution.priors, rows.codes, strict=True
+    ):
+        slopes = np.compress(prior.flat_share > 0, rows.design.varying_names(factor)).tolist()
+        if moving.any() and (slopes := [name for name in slopes if name != "Intercept"]):
+            groups = factor.labels[np.unique(codes[moving])].tolist()
+            raise DataError(
+                f"Separation: {listing(slopes)} predicts the outcome perfectly within the groups "
+                f"{listing(groups)} of {factor.name!r}, so with lambda_delta = 0 their estimates "
+                "would be infinite. Pool them partially, with lambda_delta='auto'."
+            )
 
 
 def _separates(columns: Floats, signs: Floats) -> bool:

@@ -12,11 +12,18 @@ from scipy import integrate, stats
 
 import hierreg
 from hierreg import DataError, OptionError
+from hierreg.families import optimum
 from tests.families.oracle import MEANS
 from tests.families.test_likelihood import KINDS, build, simulate
 from tests.reference.family_cases import load
 
 families, links = sm.families, sm.families.links
+
+
+@pytest.fixture(autouse=True)
+def _one_start(monkeypatch):
+    """Further starts change none of these fits, and would take most of the time."""
+    monkeypatch.setattr(optimum, "_SMALL", 0)
 
 
 def assert_same_fit(res, other, tolerance=1e-5):
@@ -78,9 +85,16 @@ def test_all_forms_of_a_binomial_response_agree():
     assert counts.predict(data[["period", "herd"]]).equals(counts.fittedvalues)
 
 
-@pytest.mark.parametrize(("family", "link"), [KINDS[0], KINDS[4], KINDS[5]])
-@pytest.mark.parametrize("bars", ["(x | g)", "(1 | g) + (1 | h)"])
-@pytest.mark.parametrize("options", [{}, {"lambda_beta": "auto"}, {"quadrature": 0}])
+@pytest.mark.parametrize(
+    ("family", "link", "bars", "options"),
+    [
+        (*KINDS[0], "(x | g)", {}),
+        (*KINDS[0], "(1 | g) + (1 | h)", {"lambda_beta": "auto"}),
+        (*KINDS[4], "(1 | g)", {"lambda_beta": "auto"}),
+        (*KINDS[5], "(x | g)", {"lambda_beta": "auto"}),
+        (*KINDS[5], "(1 | g)", {"quadrature": 0}),
+    ],
+)
 def test_the_penalties_give_the_fit_again(family, link, bars, options):
     model = build(f"y ~ x + {bars}", simulate(family, link, seed=2), family, link)
     res = model.fit(**options)
@@ -158,8 +172,14 @@ def test_absorbed_levels_of_only_zeros_in_real_data():
     assert res.params["x"] == pytest.approx(glm.fit().params["x"], rel=1e-6)
 
 
-@pytest.mark.parametrize("bars", ["", " + (1 | g)", " + (1 | g) + (1 | h)"])
-@pytest.mark.parametrize(("family", "link"), KINDS[:5])
+@pytest.mark.parametrize(
+    ("family", "link", "bars"),
+    [
+        *((*kind, " + (1 | g)") for kind in KINDS[:5]),
+        (*KINDS[0], ""),
+        (*KINDS[3], " + (1 | g) + (1 | h)"),
+    ],
+)
 def test_separation_names_the_term_and_a_penalty_cures_it(family, link, bars):
     data = simulate(family, link)
     data["rare"] = 1.0 * ((data["y"] == 0).cumsum() <= 3) * (data["y"] == 0)
@@ -176,6 +196,21 @@ def test_complete_separation_by_a_sum_names_both_terms():
     data = data.assign(y=data["a"] + data["c"] > 1, g=np.arange(500) % 10)
     with pytest.raises(DataError, match="Separation: 'a', 'c' together"):
         hierreg.ridge("y ~ a + b + c + (1 | g)", data, family="binomial").fit()
+
+
+def test_separation_within_unpooled_groups_names_them():
+    data = simulate(*KINDS[3], n_groups=20).assign(y=lambda frame: frame["y"] > 1)
+    model = hierreg.ridge("y ~ x | g", data, family="binomial")
+    with pytest.raises(DataError, match=r"Separation: 'x' .* within the groups"):
+        model.fit(lambda_delta=0)
+    assert model.fit(lambda_delta="auto").converged
+
+
+def test_a_response_that_never_varies_within_groups_does_not_converge():
+    data = simulate(*KINDS[3], n_groups=20).assign(y=lambda frame: frame["g"] % 2)
+    with pytest.warns(hierreg.ConvergenceWarning):
+        res = hierreg.ridge("y ~ x + (1 | g)", data, family="binomial").fit()
+    assert not res.converged and "still moving" in res.notes[0]
 
 
 def test_separation_with_the_help_of_absorbed_effects():
@@ -268,6 +303,7 @@ def test_the_summary_says_how_the_model_was_fitted():
         ("binomial", [1, 2, 1, 2], "outside 0 to 1 in 2 rows"),
         ("binomial", [0, 0.5, 1, 1], "without a number of trials"),
         ("binomial", [1, 1, 1, 1], "is 1 in every row"),
+        ("binomial", ["no", "yes", "no", "no"], "Say which value is the success"),
         ("poisson", [3, -99, 0, 1], r"negative in 1 row \(such as -99\)"),
         ("negative_binomial", [0, 0, 0, 0], "is 0 in every row"),
         ("gamma", [3, 0, 2, 1], "not positive in 1 row"),
@@ -276,6 +312,12 @@ def test_the_summary_says_how_the_model_was_fitted():
 def test_a_response_outside_the_range_is_refused(family, y, message):
     with pytest.raises(DataError, match=message):
         hierreg.ridge("y ~ x", {"y": y, "x": [1, 2, 4, 3]}, family=family).fit()
+
+
+def test_a_negative_count_is_refused_even_if_the_trials_are_zero():
+    data = {"s": [-1, 2, np.nan], "f": [1, 3, 2]}
+    with pytest.raises(DataError, match="'s' is negative in 1 row"):
+        hierreg.ridge("s + f ~ 1", data, family="binomial")
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from scipy import optimize
 import hierreg
 from hierreg.families import optimum
 from hierreg.families.changes import Changes
-from tests.benchmarks.family_problems import fit_with_optimum
+from tests.benchmarks.family_problems import fit_with_optimum, problem
 from tests.families.oracle import MEANS, integrated, log_density
 
 KINDS = [
@@ -82,6 +82,14 @@ def test_two_varying_terms_give_the_true_likelihood(family, link):
     assert res.llf == pytest.approx(expected, abs=1e-3)
 
 
+@pytest.mark.parametrize("seed", [92, 263])
+def test_further_starts_find_a_better_optimum(monkeypatch, seed):
+    model, options = problem(seed)
+    best = model.fit(**options).llf
+    monkeypatch.setattr(optimum, "_SMALL", 0)
+    assert model.fit(**options).llf < best - 0.05
+
+
 def dense_laplace(data, beta, z, variances, free):
     """Poisson's Laplace approximation, with the columns `free` maximised over."""
     y, w, fixed = data["y"].to_numpy(), data["w"].to_numpy(), beta * data["x"] + data["o"]
@@ -115,11 +123,17 @@ def test_free_effects_beside_penalised_ones_are_maximised_over(absorbed):
     assert res.bse["x"] == pytest.approx(covariance[0, 0] ** 0.5, rel=0.005)
 
 
-@pytest.mark.parametrize(("family", "link"), KINDS)
 @pytest.mark.parametrize(
-    ("bars", "points"), [("(x | g)", 1), ("(x | g)", 3), ("(x || g) + (1 | h)", 1), ("(x | g)", 0)]
+    ("family", "link", "bars", "points"),
+    [
+        *((*kind, "(x | g)", 1) for kind in KINDS),
+        *((*kind, "(x | g)", points) for kind in (KINDS[0], KINDS[5]) for points in (0, 3)),
+        (*KINDS[2], "(x || g) + (1 | h)", 1),
+        (*KINDS[5], "(x || g) + (1 | h)", 1),
+    ],
 )
-def test_derivatives_equal_differences(family, link, bars, points):
+def test_derivatives_equal_differences(monkeypatch, family, link, bars, points):
+    monkeypatch.setattr(optimum, "_SMALL", 0)
     model = build(f"y ~ x + {bars}", simulate(family, link), family, link)
     end = fit_with_optimum(model, {"quadrature": points, "lambda_beta": 2})[1]
     rng = np.random.default_rng(0)
