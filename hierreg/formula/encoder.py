@@ -26,6 +26,7 @@ from hierreg.formula.model_matrix import MatrixColumn, Variable, fill
 from hierreg.formula.panel_arguments import add_new_lags, label_new_rows, new_noise_by, new_panel
 from hierreg.formula.weights_offset import ExtraSource, for_new_rows, inputs_of, select_rows
 
+# Each expression of the formula, evaluated on the usable rows.
 _Values = dict[Expression, Column]
 _TO_FIT = "Remove or recode them, or build the model with C(..., levels=[...]) listing every level."
 _TO_PREDICT = (

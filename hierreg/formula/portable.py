@@ -26,12 +26,10 @@ def import_path(value: Any) -> list[str]:
     for module in ("patsy.builtins", "numpy", "scipy.special", getattr(value, "__module__", "")):
         if callable(value) and module in sys.modules and module != "__main__":
             members = vars(sys.modules[module])
-            own = getattr(value, "__name__", "")
-            names = (
-                [own] if members.get(own) is value else [n for n in members if members[n] is value]
-            )
-            if names:
-                return [module, names[0]]
+            # The value's own name comes first, since a module may have aliases for it.
+            for name in (getattr(value, "__name__", ""), *members):
+                if members.get(name) is value:
+                    return [module, name]
     raise StorageError(
         f"{reprlib.repr(value)} cannot be stored: it is no plain value, and cannot be imported "
         "from a module. If it is a label or the class of one, convert the labels to text."

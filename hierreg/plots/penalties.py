@@ -27,6 +27,8 @@ _CRITERIA = {
     "logo": "leave-one-group-out error",
     "cv": "cross-validation error",
 }
+# The columns of a path's criteria that describe a fit, and are not there to be minimised.
+_SIZES = ("edf", "edf_beta", "edf_delta", "n_nonzero", "ssr")
 _ERROR_PARTS = {"bias2": "bias²", "variance": "variance", "noise": "noise", "error": "total"}
 
 
@@ -215,7 +217,7 @@ def plot_criterion(
     """
     _check_path(path)
     axis, table = _PenaltyAxis(path.criteria.index), path.criteria
-    criteria = [name for name in table if name in _CRITERIA]
+    criteria = [name for name in table if name not in _SIZES]
     known = criteria if criterion is None else list(table)
     chosen = [known[i] for i in canvas.choose(criterion, known, "criterion", ax, options=True)]
     panels = canvas.make_axes(ax, len(chosen), (6.0, 4.0) if len(chosen) == 1 else (3.9, 3.0))

@@ -1,4 +1,8 @@
-"""Read the arguments of `fit` that describe the priors."""
+"""Read the arguments of `fit` that describe the priors.
+
+A block is the coefficients under one prior: β, or one factor's random effects. Each term of a block
+is given a penalty λ, is given a variance, or is "auto" and so joins a variance component.
+"""
 
 from __future__ import annotations
 

@@ -7,6 +7,7 @@ from hierreg.criteria.likelihood import KnownScale
 from hierreg.linear import driver
 from hierreg.linear.criteria import CRITERIA, Method
 from hierreg.optimize.methods import minimise
+from hierreg.plots.penalties import plot_criterion
 from tests.benchmarks.crossed_problems import saturated_problem
 from tests.linear.test_hard_data import panel
 
@@ -46,4 +47,7 @@ def test_a_new_criterion_takes_one_line_in_the_table(monkeypatch):
     monkeypatch.setitem(CRITERIA, "known", Method(lambda _: KnownScale(reml.scale)))
     res = model.fit(method="known")
     assert res.method == "known" and "known" in str(res.summary()).lower()
+    assert "chosen by 'known'" in " ".join(res.notes)
+    figure = plot_criterion(model.path(lambdas=[1, 2, 4], criteria="known"))
+    assert figure.axes[0].get_ylabel() == "known"
     assert res.edf == pytest.approx(reml.edf, rel=1e-4)

@@ -52,6 +52,13 @@ EXAMPLES = {
         lambda_beta="auto", prior_mean={"x": 3}
     ),
     "clustered": lambda d: hierreg.ridge("y ~ x | shop", d).fit(cov_type="cluster"),
+    "hc3": lambda d: hierreg.ridge("y ~ x + z", d, weights="w").fit(cov_type="HC3"),
+    "two_way": lambda d: hierreg.ridge("y ~ x + (1 | shop) + (1 | week)", d).fit(
+        cov_type="cluster", cov_kwds={"groups": ["shop", "week"]}
+    ),
+    "driscoll_kraay": lambda d: hierreg.ridge("y ~ x", d[:72], panel=("shop", "week")).fit(
+        cov_type="driscoll-kraay", cov_kwds={"lags": 1}
+    ),
     "kenward_roger": lambda d: hierreg.ridge("y ~ x || shop", d).fit(df_method="kenward-roger"),
     "logged": lambda d: hierreg.ridge("np.log(y + 6) ~ x + (1 | shop)", d).fit(),
     "ar1": lambda d: hierreg.ridge(

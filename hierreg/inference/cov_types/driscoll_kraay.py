@@ -57,7 +57,8 @@ class FixedB(CovarianceEstimate):
 
     def joint(self, weights: Floats) -> tuple[float, float]:
         """Sun's (2014) F approximation to the fixed-b distribution, for (m, K) contrasts."""
-        b = float(self._b(self.by_period.df(np.linalg.svd(weights, full_matrices=False)[2])).mean())
+        uncorrelated = np.linalg.svd(weights, full_matrices=False)[2]
+        b = float(self._b(self.by_period.bulk_df(uncorrelated)).mean())
         # Bartlett's kernel has the integral 1, and its square 2/3.
         m, spread = len(weights), b * 2 / 3
         bias = b + (m - 1) * spread
@@ -77,9 +78,8 @@ def _matching_df(b: Floats) -> Floats:
     from scipy.special import stdtrit
 
     reciprocals = np.linspace(1e-9, 0.6, 601)
-    return 1 / np.interp(
-        np.polyval(_CRITICAL_VALUE, b), stdtrit(1 / reciprocals, 0.975), reciprocals
-    )
+    critical_values = np.polyval(_CRITICAL_VALUE, b)
+    return np.asarray(1 / np.interp(critical_values, stdtrit(1 / reciprocals, 0.975), reciprocals))
 
 
 class DriscollKraay(CovType):

@@ -93,12 +93,14 @@ class Nonrobust(CovType):
                 "variance of the deviations, and are too narrow if the groups differ more."
             )
         elif has_estimated_variances(fit) and fit.method != "reml":
+            is_predictive = fit.method in ("gcv", "loo", "logo", "cv")
+            purpose = "for prediction" if is_predictive else f"by {fit.method!r}"
             notes.append(
                 "ML variances are biased down, so with few groups the intervals are too narrow. "
                 "Those of method='reml' allow for that."
                 if fit.method == "ml"
                 else "Intervals take σ²/λ for the variance of the deviations, though lambda_delta "
-                "was chosen for prediction. cov_type='cluster' does without that."
+                f"was chosen {purpose}. cov_type='cluster' does without that."
             )
         if self._kenward_roger and not self.asked_df_method and fit.search and fit.search.singular:
             notes.append("Kenward-Roger is applied with the zero variances held as known.")

@@ -80,8 +80,8 @@ def summary_tests(uncertainty: Uncertainty, encoder: Encoder) -> list[TermTest]:
 
 
 def tests_to_save(uncertainty: Uncertainty, encoder: Encoder) -> dict[str, Floats]:
-    """The summary's tests, if they need the clusters, which a file does not keep."""
-    tests = summary_tests(uncertainty, encoder) if uncertainty.n_clusters else []
+    """The summary's tests, if they may need clusters or periods, which a file does not keep."""
+    tests = [] if uncertainty.cov_type == "nonrobust" else summary_tests(uncertainty, encoder)
     return {
         test.term: np.array([test.statistic, test.df_num, test.df_denom, test.p_value])
         for test in tests

@@ -97,8 +97,8 @@ def find_clusters(
     if groups is None and fit.is_correlated and not factors:
         panel, spec = sample.rows("Clustering").panel, sample.encoder.panel
         assert panel is not None and spec is not None
-        units, members = np.unique(panel.units, return_inverse=True)
-        return Clusters(spec.unit, None, len(units), {}, members)
+        units, of_rows = np.unique(panel.units, return_inverse=True)
+        return Clusters(spec.unit, None, len(units), {}, of_rows)
     if groups is None and not names:
         return Clusters(None, None, reduced.nobs, {}, np.arange(reduced.nobs))
     if groups is None:

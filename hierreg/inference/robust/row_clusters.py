@@ -110,7 +110,7 @@ def adjust_clusters(
 
 def _starts(sizes: Ints) -> Ints:
     """Where each cluster begins, if the rows lie cluster by cluster."""
-    return sizes.cumsum() - sizes
+    return np.asarray(sizes.cumsum() - sizes)
 
 
 def _select(block: Floats, sizes: Ints, chosen: Bools) -> Floats:

@@ -176,6 +176,18 @@ def test_many_clusters_need_no_matrix_each(cov_type, n_months, penalty, monkeypa
     assert_allclose(res.f_test("x = 0, rare = 0").df_denom, expected[2], rtol=0.02)
 
 
+def test_thousands_of_firms_with_a_dummy_for_each_month():
+    generator = np.random.default_rng(0)
+    firm, month = np.arange(8000).repeat(4), generator.integers(120, size=32_000)
+    x, y = generator.normal(size=(2, 32_000))
+    data = {"x": x, "y": y, "firm": firm, "month": month}
+    options = {"cov_type": "CR1", "cov_kwds": {"groups": "firm"}}
+    res = hierreg.ridge("y ~ x + C(month)", data).fit(**options)
+    expected = hierreg.ridge("y ~ x", data, absorb="month").fit(**options)
+    assert res.bse["x"] == pytest.approx(expected.bse["x"], rel=1e-8)
+    assert res.df_params["x"] == pytest.approx(expected.df_params["x"], rel=0.01)
+
+
 def test_hc3_in_a_large_balanced_panel():
     x, y = np.random.default_rng(0).normal(size=(2, 8000, 120))
     firm, month = np.indices(x.shape).reshape(2, -1)
@@ -269,3 +281,9 @@ def test_refusals_of_a_missing_panel_and_of_a_two_way_bootstrap():
         model.fit(cov_type="driscoll-kraay")
     with pytest.raises(hierreg.OptionError, match="one of them"):
         model.fit(**KINDS[2]).bootstrap(5, kind="cluster")
+
+
+def test_a_saved_driscoll_kraay_fit_with_many_coefficients_keeps_its_summary(tmp_path):
+    res = hierreg.ridge("y ~ x + C(firm)", firms(), panel=PANEL).fit(**KINDS[3])
+    res.save(tmp_path / "fit")
+    assert str(hierreg.load(tmp_path / "fit").summary()) == str(res.summary())
