@@ -30,6 +30,7 @@ nav:
       - scikit-learn.md
   - Using a fit:
       - inference.md
+      - robust.md
       - margins.md
       - predictions.md
       - rankings.md
