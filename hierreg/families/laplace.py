@@ -132,7 +132,8 @@ class LaplacePoint:
     def _loadings(self, posterior: Posterior, n_columns: int) -> Floats:
         """(n_columns, n): how each row's η loads on the first errors of β."""
         shared, p = posterior.shared[:, :n_columns], len(self.beta)
-        return self._rows.combine(range(p), shared[:p]) + (self._varying(posterior) @ shared).T
+        of_deviations: Floats = (self._varying(posterior) @ shared).T
+        return self._rows.combine(range(p), shared[:p]) + of_deviations
 
     def _varying(self, posterior: Posterior) -> csr_array:
         varying, t = self._laplace.varying, len(posterior.shared)
@@ -264,4 +265,4 @@ class LaplacePoint:
             shrinkage = np.eye(len(psi))[..., None] - np.tensordot(psi, scores.blocks(k), axes=1)
             of_weights = self._near.weight_changes(factor, moves)
             hessian += weight_terms(matrices, of_weights, psi @ shrinkage, shrinkage)
-        return np.asarray(hessian + hessian.T) / 2
+        return np.asarray((hessian + hessian.T) / 2)

@@ -27,7 +27,7 @@ def new_group_variance(fit: Fit, rows: Rows, factors: Collection[int]) -> Floats
     variance = np.zeros(rows.columns.shape[1])
     for k in factors:
         prior, new = fit.priors[k], rows.codes[k] < 0
-        columns = rows.columns[np.ix_(fit.design.factors[k].columns, new)]
+        columns = rows.columns[:, new][list(fit.design.factors[k].columns)]
         own = fit.scale * np.square(prior.proper_cov_factor.T @ columns).sum(axis=0)
         own[(prior.cov_factor[:, prior.flat].T @ columns).any(axis=0)] = np.inf
         variance[new] += own

@@ -135,7 +135,8 @@ class Pirls:
         return float(2 * near.loss + guess.u @ guess.u), near
 
     def _read(self, solution: Solution, to_u: Sequence[Floats]) -> Guess:
-        beta, deviations = solution.beta, []
+        beta = solution.beta
+        deviations: list[Floats] = []
         eta, u = self.rows.fixed_part(beta), [solution.coordinates[: solution.n_penalised]]
         for k, factor in enumerate(self.factors):
             deviations.append(factor.whitener @ solution.cov_factors[k] @ solution.u[k])

@@ -16,7 +16,7 @@ from functools import cached_property
 import numpy as np
 
 from hierreg.arrays import Floats
-from hierreg.families.changes import Approximation, Changes
+from hierreg.families.changes import Approximation, Changes, Point
 from hierreg.families.family import Family, NegativeBinomial
 from hierreg.families.laplace import LaplacePoint
 from hierreg.families.working import WorkingRows
@@ -101,8 +101,10 @@ class Likelihood:
     ) -> None:
         self._objective, self.priors, self._scalars = objective, priors, scalars
         self.family, b = objective.family_at(scalars), scalars[: objective.n_beta]
-        self.point = objective.approximation.at(self.family, priors, b, near and near.point)
-        self._u, self._u_directions = np.zeros(0), np.zeros((0, 0))
+        start = None if near is None else near.point
+        self.point: Point = objective.approximation.at(self.family, priors, b, start)
+        self._u: Floats = np.zeros(0)
+        self._u_directions: Floats = np.zeros((0, 0))
         if (coordinates := objective.approximation.coordinates) is not None:
             root = math.sqrt(self.family.scale)
             self._u = (coordinates.u + coordinates.u_directions @ b) / root
@@ -189,7 +191,7 @@ class Likelihood:
         hessian = np.linalg.solve(
             steps, np.reshape(np.array(gradients)[1:] - gradients[0], steps.shape)
         )
-        return np.asarray(hessian + hessian.T) / 2
+        return np.asarray((hessian + hessian.T) / 2)
 
     def moved(self, priors: Sequence[Prior], step: Floats) -> Likelihood:
         """The objective under other priors, after a step in the first scalar parameters."""
@@ -216,7 +218,7 @@ class _Derivatives:
     def __post_init__(self) -> None:
         # The search reads entries only through the selector, whose rows are orthogonal.
         selector = self.changes.selector
-        self.to_entries = selector / np.square(selector).sum(axis=1, keepdims=True)
+        self.to_entries: Floats = selector / np.square(selector).sum(axis=1, keepdims=True)
         self._hessians: dict[bool, Floats] = {}
 
     @cached_property

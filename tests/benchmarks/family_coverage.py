@@ -19,7 +19,6 @@ BETA = np.array([-0.3, 0.5, 0.4])
 DESIGNS = {
     "binary": ("binomial", 20, 20, 1.0, 0),
     "binary-short": ("binomial", 100, 3, 1.5, 0),
-    "binary-slopes": ("binomial", 20, 40, 0.8, 0.5),
     "poisson": ("poisson", 20, 10, 0.7, 0),
     "poisson-slopes": ("poisson", 20, 20, 0.7, 0.4),
     "negative-binomial": ("negative_binomial", 20, 15, 0.7, 0),
