@@ -36,6 +36,7 @@ __all__ = [
     "HierarchicalRidgeResults",
     "HierregError",
     "LimitError",
+    "ManyResults",
     "MarginalEffects",
     "MarginalMeans",
     "OptionError",
@@ -70,6 +71,7 @@ if TYPE_CHECKING:
     from hierreg.results.base import FactorCoefficients
     from hierreg.results.draws import Bootstrap, PosteriorDraws
     from hierreg.results.lasso import HierarchicalLassoResults
+    from hierreg.results.many import ManyResults
     from hierreg.results.marginal import Anova, DerivedEstimates, MarginalEffects, MarginalMeans
     from hierreg.results.outcomes import PanelEstimates, SpecificationTest
     from hierreg.results.rankings import Rankings
@@ -84,6 +86,7 @@ else:
         "HierarchicalLasso": "models.lasso",
         "HierarchicalLassoResults": "results.lasso",
         "HierarchicalRidgeRegressor": "integrations.sklearn",
+        "ManyResults": "results.many",
         "MarginalEffects": "results.marginal",
         "MarginalMeans": "results.marginal",
         "PanelEstimates": "results.outcomes",

@@ -145,6 +145,8 @@ class Rows:
         As `codes`, for the absorbed factors. Empty if the rows are to get the mean effect.
     added : dict
         The columns that the formula read and `frame` lacks: lags, and the caller's variables.
+    lacks_endog : (len(index),) bool array or None
+        For a model made from arrays, the input rows whose response is missing, if any.
     """
 
     columns: Floats
@@ -160,6 +162,7 @@ class Rows:
     noise_codes: Ints | None = None
     absorbed: tuple[Ints, ...] = ()
     added: dict[Hashable, Column] = field(default_factory=dict, repr=False, compare=False)
+    lacks_endog: Bools | None = field(default=None, repr=False, compare=False)
 
     @property
     def used_index(self) -> pd.Index:

@@ -120,6 +120,7 @@ def from_arrays(
     rows, labels = encoder.encode_selected(usable, values)
     require_groups(labels, rows.codes, None, encoder.categorical_groupers)
     learned, rows = label_training_rows(call.labels, placed, usable, rows)
+    rows = replace(rows, lacks_endog=table[ENDOG].missing)
     return replace(encoder.with_labels(labels), **learned), rows
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from patsy import EvalEnvironment
 
@@ -22,6 +23,9 @@ from hierreg.priors import PriorOptions
 from hierreg.priors.bounds import read_bounds
 from hierreg.results.path import PenaltyPath, label_path
 from hierreg.results.ridge import HierarchicalRidgeResults
+
+if TYPE_CHECKING:
+    from hierreg.results.many import ManyResults
 
 
 class HierarchicalRidge(GroupedModel):
@@ -190,6 +194,45 @@ class HierarchicalRidge(GroupedModel):
             bounded = impose_bounds(fit, limits)
             return BoundedResults(self, TruncatedUncertainty(uncertainty, bounded))
         return HierarchicalRidgeResults(self, fit, uncertainty)
+
+    def fit_many(
+        self,
+        responses: Any,
+        *,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+        **options: Any,
+    ) -> ManyResults:
+        """Fit the model to each of many responses, such as genes, products or simulations.
+
+        Each gets its own variances and tests, as from a separate fit. Those of a small model with
+        one factor are fitted together, which is many times faster.
+
+        Parameters
+        ----------
+        responses : DataFrame, array_like of shape (n, responses), or list of str
+            A column for each response, which takes the place of the model's own; or the names of
+            such columns in the model's data. A pandas frame is matched to the data by its index,
+            and anything else by position. A missing value drops its row for that response only.
+        n_jobs : int, optional
+            The number of processes, or -1 for all cores.
+        progress : bool, optional
+            Whether to show a bar. By default one appears after two seconds.
+        **options
+            Those of `fit`, for every response.
+
+        Returns
+        -------
+        ManyResults
+            Frames with a row per response. One that cannot be fitted has NaN; see `errors`.
+        """
+        from hierreg.inference.resampling.replicates import Runner
+        from hierreg.models.many import fit_many
+
+        given = inspect.signature(self.fit).bind(**options)
+        given.apply_defaults()
+        runner = Runner(n_jobs, progress)
+        return fit_many(self._from_sample, self.sample, responses, given.arguments, runner)
 
     def _check_lags(self, fit: Fit) -> str | None:
         """Refuse a lagged response that is badly biased, or return a note on a small bias."""

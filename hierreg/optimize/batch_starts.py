@@ -151,7 +151,8 @@ def search(data: DataSets, grid: Grid) -> tuple[BatchIterate, Bools]:
     certain &= np.square(factors).sum(axis=(0, 1)) < 1 / _FLAT
     steps = np.einsum("efb,eb->fb", factors, np.einsum("efb,fb->eb", factors, optimum.gradient))
     certain &= np.abs(steps).max(axis=0) < 1e-5
-    return optimum, certain & ~(len(steps) > 1 and _has_outliers(optimum))
+    # The grid of a single variance is too fine to miss an optimum.
+    return optimum, certain if len(steps) == 1 else certain & ~_has_outliers(optimum)
 
 
 def _has_outliers(optimum: BatchIterate) -> Bools:

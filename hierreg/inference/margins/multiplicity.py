@@ -67,7 +67,7 @@ class Family:
             return self._largest.tail(t, self._df)
         single = np.ones(self.size)
         single[: len(t)] = 2 * stdtr(self._df, -np.abs(t))
-        return _adjusted(single, self._adjust)[: len(t)]
+        return adjusted(single, self._adjust)[: len(t)]
 
     def critical_values(self, alpha: float) -> Floats:
         """(m,): the multiples of the standard errors that give simultaneous intervals."""
@@ -78,7 +78,7 @@ class Family:
         return t_quantile(alpha / self.size, self._df)
 
 
-def _adjusted(p_values: Floats, adjust: str) -> Floats:
+def adjusted(p_values: Floats, adjust: str) -> Floats:
     """Apply a method that needs nothing but the p-values."""
     if adjust == "none":
         return p_values
