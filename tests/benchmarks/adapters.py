@@ -81,6 +81,27 @@ def mixedlm(workload, frame):
     return fit
 
 
+def glmm(workload, frame):
+    from glmm import fit as fit_glmm
+
+    # It is fastest on a dict of arrays with coded labels, so the conversion is not charged to it.
+    labels = {*workload.slopes, *frame.select_dtypes(exclude="number")}
+    columns = {
+        name: column.astype("category") if name in labels else column.to_numpy(float)
+        for name, column in frame.items()
+    }
+    options = {"reml": workload.reml, "weights": columns.get(workload.weights)}
+
+    def fit():
+        # Its tables of tests and its degrees of freedom are no part of the task.
+        results = fit_glmm(
+            columns, workload.formula, anova_test="Wald", satterthwaite=False, **options
+        )
+        return (results.beta, results.se), lambda: results.loglik
+
+    return fit
+
+
 def lme_python(workload, frame):
     import polars
     from lme_python import lmer, lmer_weighted
@@ -130,6 +151,7 @@ def gpboost(workload, frame):
 # By distribution name; the usually faster peers first, so that slow ones can be cut off early.
 ADAPTERS = {
     "hierreg": hierreg,
+    "glmm": glmm,
     "mixedlm-rs": mixedlm_rs,
     "mixedlm": mixedlm,
     "gpboost": gpboost,

@@ -2,6 +2,7 @@
 
     python -m tests.benchmarks.peers [--workloads medium wide] [--packages hierreg lme4]
 
+`--against mixedlm` gives the speed-up over that peer too, beside that over the fastest.
 Prints Markdown, and progress to stderr. Needs Linux, the `benchmark` extra, and R with lme4.
 """
 
@@ -64,11 +65,11 @@ def fastest_peer(row: Row) -> str | None:
     return min(valid, key=lambda package: row[package].seconds, default=None)
 
 
-def speedup(row: Row) -> str:
-    leader, ours = fastest_peer(row), row.get("hierreg")
-    if not leader or not ours or ours.failure:
+def speedup(row: Row, peer: str | None) -> str:
+    ours = row.get("hierreg")
+    if peer not in row or row[peer].failure or not ours or ours.failure:
         return "–"
-    return f"{row[leader].seconds / ours.seconds:.2f}x {leader}"
+    return f"{row[peer].seconds / ours.seconds:.2f}x {peer}"
 
 
 def table(header: list[str], rows: list[list[str]]) -> str:
@@ -96,9 +97,14 @@ def hardware() -> str:
     )
 
 
-def report(rows: dict[str, Row], packages: list[str]) -> str:
+def report(rows: dict[str, Row], packages: list[str], against: list[str]) -> str:
+    ratios = ["Speed-up over the fastest valid peer", *(f"Over {peer}" for peer in against)]
     seconds = [
-        [name, *(m.failure or f"{m.seconds:.3g}" for m in row.values()), speedup(row)]
+        [
+            name,
+            *(m.failure or f"{m.seconds:.3g}" for m in row.values()),
+            *(speedup(row, peer) for peer in [fastest_peer(row), *against]),
+        ]
         for name, row in rows.items()
     ]
     memory = [
@@ -115,7 +121,7 @@ def report(rows: dict[str, Row], packages: list[str]) -> str:
     paragraphs = [
         "Seconds, of the best run. `>t`: stopped after t seconds. `missed`: more than "
         f"{LLF_TOLERANCE} below the best log-likelihood. `n/a`: not run on this model.",
-        table(["Workload", *packages, "Speed-up over the fastest valid peer"], seconds),
+        table(["Workload", *packages, *ratios], seconds),
         "Peak resident memory above the loaded data, in MB.",
         table(["Workload", *packages], memory),
         "\n".join(notes),
@@ -132,6 +138,7 @@ def main() -> None:
         parser.add_argument(
             flag, nargs="+", choices=names, default=names, metavar="NAME", help=", ".join(names)
         )
+    parser.add_argument("--against", nargs="+", choices=PACKAGES, default=[], metavar="NAME")
     for flag, default, meaning in [
         ("--timeout", 60, "seconds after which a fit is stopped"),
         ("--cutoff", 3, "stop a fit at this multiple of the fastest valid peer's time; inf: never"),
@@ -143,7 +150,7 @@ def main() -> None:
     # hierreg goes first: the cutoff needs to know which peers reach the optimum.
     options.packages = [package for package in PACKAGES if package in options.packages]
     rows = {name: run_workload(name, options) for name in options.workloads}
-    print(report(rows, options.packages))
+    print(report(rows, options.packages, options.against))
 
 
 if __name__ == "__main__":

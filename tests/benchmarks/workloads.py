@@ -182,6 +182,21 @@ WORKLOADS = {
         "Reaction ~ Days",
         {"Subject": ["Days"]},
     ),
+    "Orthodont": Workload(
+        partial(_public, "nlme/Orthodont", "distance age Sex Subject"),
+        "distance ~ age * Sex",
+        {"Subject": ["age"]},
+    ),
+    "Grunfeld": Workload(
+        partial(_public, "plm/Grunfeld", "inv value capital firm"),
+        "inv ~ value + capital",
+        {"firm": ["value"]},
+    ),
+    "Penicillin": Workload(
+        partial(_public, "lme4/Penicillin", "diameter plate sample"),
+        "diameter ~ 1",
+        {"plate": [], "sample": []},
+    ),
     "Hsb82": Workload(
         partial(_public, "mlmRev/Hsb82", "mAch meanses cses sector school"),
         "mAch ~ meanses * cses + sector * cses",
