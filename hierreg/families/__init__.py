@@ -13,6 +13,8 @@ Read `driver` first, which is a whole fit from top to bottom. Then, as they come
   `laplace` for any factors, `one_factor` for one, and `quadrature` for one with few terms.
   `group_sums` has the passes over the rows for the last two, and `changes` what all three share.
 - `optimum` runs the searches and chooses the number of quadrature points.
+- `partitioned` stands in for `working` on Dask, and `partitioned_groups` for `group_sums`.
+  `partition_sums` is what the workers run.
 
 The *loss* of a row is half its deviance. Its derivatives in η are -r, w, w′ and w″: r is the score
 and w the observed information, or working weight. Ψ = Λ⁻¹ is a prior covariance over the scale φ.

@@ -11,12 +11,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
 from hierreg.arrays import Floats, Ints, allocate
 from hierreg.families.family import Family
-from hierreg.pls.kernels import CACHE_SIZE
+from hierreg.pls.kernels import CACHE_SIZE, pieces
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,68 @@ class Sums:
     beta_score: Floats
     coupling: Floats
     third: Floats
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The K quadrature nodes of each of g groups.
+
+    Attributes
+    ----------
+    deviations : (q, K, g) array
+    drift : (q, k, g) array
+        How the nodes move with β's coordinates.
+    logs : (K, g) array
+        The logarithm of each node's share of its group's integral, before the rows' loss.
+    """
+
+    deviations: Floats
+    drift: Floats
+    logs: Floats
+
+
+@dataclass(frozen=True)
+class NodeSums:
+    """The sums at a `Grid`, in which X includes Z times its drift.
+
+    Attributes
+    ----------
+    loss, shares : (K, g) arrays
+        The shares add up to the group's integral.
+    varying, exog : (q, K, g) and (k, K, g) arrays
+        Z'r and X'r.
+    information : (k, k) array
+        X'WX, with each row's weight averaged over its nodes by their shares.
+    """
+
+    loss: Floats
+    shares: Floats
+    varying: Floats
+    exog: Floats
+    information: Floats
+
+
+class GroupSums(Protocol):
+    """The passes that `SortedRows` makes over rows in memory, and documents."""
+
+    k: int
+
+    def eta(self, b: Floats, deviations: Floats) -> Floats:
+        """The linear predictor."""
+
+    def sums(self, family: Family, b: Floats, deviations: Floats, for_gradient: bool) -> Sums:
+        """The pass for the modes and the gradient."""
+
+    def bends(
+        self, family: Family, b: Floats, deviations: Floats, covariance: Floats, adjoint: Floats
+    ) -> tuple[Floats, Floats, Floats]:
+        """The pass for the Hessian."""
+
+    def grid_pieces(self, n_nodes: int) -> list[Piece]:
+        """The pieces in which to take `node_sums`."""
+
+    def node_sums(self, family: Family, piece: Piece, b: Floats, grid: Grid) -> NodeSums:
+        """The pass for quadrature."""
 
 
 class SortedRows:
@@ -206,3 +269,31 @@ class SortedRows:
             exog = self.exog[:, piece.rows]
             of_beta += (exog * bend) @ exog.T
         return own, mixed, of_beta
+
+    def grid_pieces(self, n_nodes: int) -> list[Piece]:
+        """Pieces that fit the cache at so many nodes."""
+        return self.cut(CACHE_SIZE // 2 // n_nodes)
+
+    def node_sums(
+        self, family: Family, piece: Piece, b: Floats, grid: Grid, has_loss: bool = False
+    ) -> NodeSums:
+        """The pass for quadrature. With `has_loss`, the grid's `logs` already include the loss."""
+        fixed, exog = self.fixed_part(piece, b), self.random_part(piece, grid.drift)
+        exog += self.exog[:, piece.rows]
+        losses, shares = np.empty((2, *grid.logs.shape))
+        of_varying, of_exog = np.empty(grid.deviations.shape), np.empty((self.k, *shares.shape))
+        weight = np.zeros(len(fixed))
+        for some in pieces(len(shares), CACHE_SIZE // len(fixed)):
+            eta = self.random_part(piece, grid.deviations[:, some])
+            eta += fixed
+            loss, score, weights = self.terms(family, piece, eta, 2)
+            piece.sum(loss, losses[some])
+            shares[some] = np.exp(
+                grid.logs[some] - (0 if has_loss else losses[some] / family.scale)
+            )
+            piece.sum(self.times_varying(piece, score), of_varying[:, some])
+            for column, sums in zip(exog, of_exog, strict=True):
+                piece.sum(np.multiply(score, column, out=eta), sums[some])
+            weight += np.einsum("km,km->m", weights, piece.spread(shares[some]))
+        information = (exog * (weight / piece.spread(shares.sum(axis=0)))) @ exog.T
+        return NodeSums(losses, shares, of_varying, of_exog, information)

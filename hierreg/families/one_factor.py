@@ -21,9 +21,9 @@ import numpy as np
 from hierreg.arrays import Floats, Ints, allocate
 from hierreg.families.changes import Changes, Coordinates, Point, weight_terms
 from hierreg.families.family import Family
-from hierreg.families.group_sums import SortedRows, Sums
+from hierreg.families.group_sums import GroupSums, Sums
 from hierreg.families.working import WorkingRows
-from hierreg.pls.kernels import invert_triangular, r_factor, stable_order
+from hierreg.pls.kernels import invert_triangular, r_factor
 from hierreg.pls.prior import Prior
 from hierreg.pls.system import System
 
@@ -63,7 +63,7 @@ class GroupedRows:
 
     Attributes
     ----------
-    sorted : SortedRows
+    sorted : GroupSums
     whitener : (q, q) array
         From the user's units of δ to ones in which a row's z has about the length 1.
     error : float
@@ -72,7 +72,7 @@ class GroupedRows:
         The position of each sorted row among the model's; None if they were in order.
     """
 
-    sorted: SortedRows
+    sorted: GroupSums
     whitener: Floats
     error: float
     order: Ints | None
@@ -80,8 +80,7 @@ class GroupedRows:
     @classmethod
     def from_rows(cls, rows: WorkingRows, system: System, coordinates: Coordinates) -> GroupedRows:
         """Sort the rows. `system` is any weighting of them, and sets the units."""
-        (codes,), columns = rows.codes, rows.design.factors[0].columns
-        order = None if (codes[1:] >= codes[:-1]).all() else stable_order(codes).astype(np.intp)
+        columns = rows.design.factors[0].columns
         error = float(np.sqrt(rows.n_groups[0]) / system.reduced.norms[0])
         only_ones = columns == (rows.design.intercept,)
         whitener = np.ones((1, 1)) if only_ones else system.whiteners[0] * error
@@ -90,17 +89,7 @@ class GroupedRows:
         weights[:p, 0], weights[:p, 1 : 1 + k] = coordinates.origin, coordinates.directions
         if q:
             weights[list(columns), 1 + k :] = invert_triangular(whitener)
-        combined = rows.combine_in_order(weights, order)
-        y, own_weights, offset = (
-            values if values is None or order is None else values.take(order)
-            for values in (rows.y, rows.weights, rows.rows.offset)
-        )
-        assert y is not None
-        if offset is not None:
-            combined[0] += offset
-        varying = combined[1 + k :] if q else np.broadcast_to(1.0, (1, len(y)))
-        exog, sizes = combined[1 : 1 + k], system.reduced.counts
-        in_order = SortedRows(varying, exog, combined[0], y, own_weights, sizes)
+        in_order, order = rows.in_group_order(weights, q, system.reduced.counts)
         return cls(in_order, whitener, error, order)
 
 

@@ -18,9 +18,8 @@ import numpy as np
 from hierreg.arrays import Floats
 from hierreg.families.changes import Changes, Point
 from hierreg.families.family import Family
-from hierreg.families.group_sums import Piece
+from hierreg.families.group_sums import Grid, Piece
 from hierreg.families.one_factor import GroupModes, OneFactor, between, times
-from hierreg.pls.kernels import CACHE_SIZE, pieces
 from hierreg.pls.prior import Prior
 
 
@@ -74,7 +73,7 @@ class Grids:
         coupling = np.tensordot(laplace.cov_factor.T, laplace.sums.coupling, axes=1)
         self._drift, self._mean_u = -times(laplace.of_u, coupling), np.empty((q, n_groups))
         with np.errstate(all="ignore"):
-            for piece in rows.cut(CACHE_SIZE // 2 // len(self._log_weights)):
+            for piece in rows.grid_pieces(len(self._log_weights)):
                 self._add(piece)
         self.value = laplace.value - 2 * float(self._log_sums.sum())
 
@@ -83,31 +82,20 @@ class Grids:
         at, groups, nodes = self.laplace, piece.groups, self._nodes
         rows, scale, n_pairs = at.rows.sorted, at.family.scale, len(self._pairs[0])
         u = math.sqrt(scale) * (nodes.T @ at.spread[..., groups]) + at.u[:, None, groups]
-        deviations = np.tensordot(at.cov_factor, u, axes=1)  # (q, K, g)
-        fixed, drift = rows.fixed_part(piece, at.b), self._drift[..., groups]
-        exog = rows.random_part(piece, np.tensordot(at.cov_factor, drift, axes=1))
-        exog += rows.exog[:, piece.rows]
-        shares = (at.losses[groups] - np.einsum("qkg,qkg->kg", u, u)) / (2 * scale)
-        shares += self._log_weights[:, None]
-        of_deviations, scores = np.empty(u.shape), np.empty((len(self._mean), *shares.shape))
-        weight = np.zeros(len(fixed))
-        for some in pieces(len(shares), CACHE_SIZE // len(fixed)):
-            eta = rows.random_part(piece, deviations[:, some])
-            eta += fixed
-            loss, score, weights = rows.terms(at.family, piece, eta, 2)
-            shares[some] = np.exp(shares[some] - piece.sum(loss) / scale)
-            piece.sum(rows.times_varying(piece, score), of_deviations[:, some])
-            for column, sums in zip(exog, scores[n_pairs:], strict=True):
-                piece.sum(np.multiply(score, column, out=eta), sums[some])
-            weight += np.einsum("km,km->m", weights, piece.spread(shares[some]))
+        drift = self._drift[..., groups]
+        logs = (at.losses[groups] - np.einsum("qkg,qkg->kg", u, u)) / (2 * scale)
+        logs += self._log_weights[:, None]
+        grid = Grid(*(np.tensordot(at.cov_factor, each, axes=1) for each in (u, drift)), logs)
+        sums = rows.node_sums(at.family, piece, at.b, grid)
+        shares, scores = sums.shares, np.empty((len(self._mean), *logs.shape))
         totals = shares.sum(axis=0)
         self._log_sums[groups] = np.log(totals)
         shares /= totals
-        slopes = (u - np.tensordot(at.cov_factor.T, of_deviations, axes=1)) * shares
+        slopes = (u - np.tensordot(at.cov_factor.T, sums.varying, axes=1)) * shares
         self._slope[:, groups], self._slope_by_node[..., groups] = slopes.sum(1), nodes @ slopes
-        self._information += (exog * (weight / piece.spread(totals))) @ exog.T
+        self._information += sums.information
         scores[:n_pairs] = u[self._pairs[0]] * u[self._pairs[1]] / 2
-        scores[n_pairs:] -= np.einsum("qkg,qjg->jkg", u, drift)
+        np.subtract(sums.exog, np.einsum("qkg,qjg->jkg", u, drift), out=scores[n_pairs:])
         self._mean_u[:, groups] = np.einsum("qkg,kg->qg", u, shares)
         means = np.einsum("skg,kg->sg", scores, shares)
         scores -= means[:, None]

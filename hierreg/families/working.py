@@ -13,10 +13,11 @@ from hierreg.arrays import Floats, Ints, allocate
 from hierreg.data.design import Design, Rows
 from hierreg.errors import DataError
 from hierreg.families.family import Family, Totals
+from hierreg.families.group_sums import GroupSums, SortedRows
 from hierreg.linear.absorbed import make_system
 from hierreg.linear.sample import absorbed_dummies, reduce_training_rows, varying_columns
 from hierreg.pls.hierarchy import find_cells
-from hierreg.pls.kernels import CACHE_SIZE, invert_triangular, pieces, segment_sum
+from hierreg.pls.kernels import CACHE_SIZE, invert_triangular, pieces, segment_sum, stable_order
 from hierreg.pls.prior import Prior
 from hierreg.pls.reduction import choose_base, reduce_rows
 from hierreg.pls.system import System
@@ -26,7 +27,8 @@ _CERTAIN = 40.0
 _ROWS = CACHE_SIZE // 4
 
 
-def _working(eta: Floats, score: Floats, weight: Floats) -> tuple[Floats, Floats]:
+def working_response(eta: Floats, score: Floats, weight: Floats) -> tuple[Floats, Floats]:
+    """The (n,) working response η + r/w, and the weights w that go with it."""
     # A row that is fitted very badly has almost no weight, and its working response would swamp the
     # others' digits. Raising its weight changes a Newton step a little, and the mode not at all.
     weight = np.maximum(weight, 1e-9 * np.abs(score) + 1e-60)
@@ -110,8 +112,8 @@ class WorkingRows:
         self.certain = certain if n_found else None
 
     def working(self, eta: Floats, score: Floats, weight: Floats) -> tuple[Floats, Floats]:
-        """The (n,) working response η + r/w, and the weights w that go with it."""
-        return self._holding_certain(eta, *_working(eta, score, weight))
+        """`working_response`, in which the `certain` rows stay where they are."""
+        return self._holding_certain(eta, *working_response(eta, score, weight))
 
     def _holding_certain(
         self, eta: Floats, response: Floats, weight: Floats
@@ -131,7 +133,7 @@ class WorkingRows:
         """The working rows at an (n,) linear predictor."""
         response, weight = allocate(2, len(eta))
         for rows, (_, score, own) in self._by_piece(family, eta):
-            response[rows], weight[rows] = _working(eta[rows], score, own)
+            response[rows], weight[rows] = working_response(eta[rows], score, own)
         return self.system(*self._holding_certain(eta, response, weight))
 
     def first_system(self, family: Family) -> System:
@@ -200,6 +202,25 @@ class WorkingRows:
             for values in combined:
                 values[:] = values.take(order, mode="clip", out=scratch)
         return combined
+
+    def in_group_order(self, weights: Floats, q: int, sizes: Ints) -> tuple[GroupSums, Ints | None]:
+        """The rows sorted by their one factor, and their positions here; None if they were sorted.
+
+        The (all columns, 1 + k + q) `weights` give the origin, X and Z of `SortedRows`, and with
+        q = 0 its Z is a column of ones. `sizes` holds the number of rows of each group.
+        """
+        (codes,), k = self.codes, weights.shape[1] - 1 - q
+        order = None if (codes[1:] >= codes[:-1]).all() else stable_order(codes).astype(np.intp)
+        combined = self.combine_in_order(weights, order)
+        y, own_weights, offset = (
+            values if values is None or order is None else values.take(order)
+            for values in (self.y, self.weights, self.rows.offset)
+        )
+        assert y is not None
+        if offset is not None:
+            combined[0] += offset
+        varying = combined[1 + k :] if q else np.broadcast_to(1.0, (1, len(y)))
+        return SortedRows(varying, combined[1 : 1 + k], combined[0], y, own_weights, sizes), order
 
     def fixed_part(self, beta: Floats) -> Floats:
         """(n,): Xβ plus the offset."""
