@@ -49,3 +49,38 @@ def assert_same_fit(actual, expected, tolerance=1e-8):
         assert_series_equal(actual.factors[name].group_sizes, factor.group_sizes)
         assert_frame_equal(actual.factors[name].deltas, factor.deltas, **close)
         assert_frame_equal(actual.factors[name].deltas_bse, factor.deltas_bse, **close)
+
+
+def purchases(n=600, seed=0):
+    """Stores in regions, with a binary, a count and a positive response."""
+    rng = np.random.default_rng(seed)
+    store = (rng.random(n) * np.linspace(8, 30, n)).astype(int)
+    x, o, effects = rng.normal(size=n), rng.normal(0, 0.2, n), rng.normal(size=(3, 30))
+    eta = (0.4 + 0.4 * effects[0, store]) * x + 0.7 * (effects[1, store] + effects[2, store % 6])
+    return pd.DataFrame(
+        {
+            "x": np.where(np.arange(n) % 50 == 3, np.nan, x),
+            "z": rng.uniform(1, 2, n),
+            "w": rng.integers(3, size=n) / 2 + 0.5,
+            "o": o,
+            "store": [f"s{code}" for code in store],
+            "region": store % 6,
+            "kind": rng.choice(["a", "b", "c"], n),
+            "bought": rng.logistic(size=n) < eta,
+            "units": rng.poisson(np.exp(eta + o) * rng.gamma(4, 1 / 4, n)),
+            "returns": rng.poisson(2, n),
+            "spent": np.exp(eta + o) * rng.gamma(3, 1 / 3, n),
+        }
+    )
+
+
+def assert_same_family_fit(actual, expected):
+    assert (actual.nobs, actual.quadrature) == (expected.nobs, expected.quadrature)
+    assert actual.converged and expected.converged
+    for name in ["params", "bse", "df_params", "llf", "edf", "deviance", "dispersion"]:
+        values = getattr(actual, name), getattr(expected, name)
+        np.testing.assert_allclose(*values, rtol=1e-6, atol=1e-8, err_msg=name)
+    for name, factor in expected.factors.items():
+        for table in ["deltas", "deltas_bse", "cov_delta"]:
+            frames = getattr(actual.factors[name], table), getattr(factor, table)
+            assert_frame_equal(*frames, rtol=1e-6, atol=1e-7)

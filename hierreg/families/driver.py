@@ -20,10 +20,12 @@ from typing import Any, cast
 import numpy as np
 
 from hierreg.criteria.likelihood import KnownScale
+from hierreg.data.design import Design
 from hierreg.errors import ConvergenceWarning, DataError, OptionError, names_option
 from hierreg.families.family import Binomial, Family, Gamma, make_family
 from hierreg.families.objective import MarginalLikelihood
 from hierreg.families.optimum import Optimum, find_optimum, has_independent_groups, integrates
+from hierreg.families.partitioned import PartitionedRows
 from hierreg.families.separation import check_varies, no_mode
 from hierreg.families.working import WorkingRows
 from hierreg.linear import checks, combinations
@@ -130,7 +132,7 @@ def _fit_penalties(problem: Problem, n_points: int | None) -> Fit:
     family = make_family(design.family)
     if isinstance(family, Gamma) and specification.known_scale is not None:
         family = Gamma(specification.known_scale)
-    rows = WorkingRows(design, problem.sample.rows("A fit with a family"))
+    rows = _working_rows(design, problem.sample)
     check_varies(rows, family, specification.given[BETA])
     rows.find_certain(family, specification.given[:BETA])
     reduced = rows.first_system(family).reduced
@@ -147,13 +149,19 @@ def _fit_penalties(problem: Problem, n_points: int | None) -> Fit:
         return make_fit(problem, rows, optimum)
 
 
+def _working_rows(design: Design, sample: Sample) -> WorkingRows:
+    if sample.is_partitioned:
+        return PartitionedRows(design, sample)
+    return WorkingRows(design, sample.rows("A fit with a family"))
+
+
 def _check_single_rows(problem: Problem, rows: WorkingRows, family: Family) -> None:
     """Refuse a factor with one row per group, unless that can measure overdispersion."""
-    binary = isinstance(family, Binomial) and bool(np.isin(rows.y, (0, 1)).all())
+    binary = isinstance(family, Binomial) and rows.is_binary()
     if not binary and not (isinstance(family, Gamma) and family.estimates_dispersion):
         return
     for k, factor in enumerate(problem.design.factors):
-        if rows.n_groups[k] == len(rows.y) and problem.specification.estimated_terms(k):
+        if rows.n_groups[k] == rows.totals.n and problem.specification.estimated_terms(k):
             other = "the intercept and slopes" if binary else "the gamma's own dispersion"
             raise DataError(
                 f"{factor.name!r} has one row per group, so its variance cannot be told from "

@@ -19,6 +19,7 @@ from hierreg.families.laplace import Laplace
 from hierreg.families.mode import Mode, Pirls
 from hierreg.families.objective import Likelihood, MarginalLikelihood
 from hierreg.families.one_factor import GroupedRows, OneFactor
+from hierreg.families.partitioned import PartitionedRows
 from hierreg.families.quadrature import Quadrature
 from hierreg.families.separation import check_separation, no_mode
 from hierreg.families.working import WorkingRows
@@ -328,7 +329,8 @@ def _start_from_sample(
     If those groups identify all of β and do not separate the response, nor do the whole data.
     """
     stride = min(len(rows.y) // _SAMPLE_ROWS, rows.n_groups[0] // _SAMPLE_GROUPS)
-    if stride < 4:
+    # A pass over partitions costs nearly as much for some groups as for all.
+    if stride < 4 or isinstance(rows, PartitionedRows):
         return None
     sample, mean = rows.every_nth_group(stride), specification.prior_mean
     own = ParameterSpace(sample.first_system(family), space.given, space.components, mean)
@@ -357,6 +359,9 @@ def _coordinates(start: Start, prior_mean: Floats) -> Coordinates:
     solution = start.solution
     unit = math.sqrt(solution.system.reduced.nobs * start.family.scale) / 2
     directions = unit * solution.beta_loadings
+    # QR's signs depend on the order of the rows, and must not steer the one-sided differences.
+    largest = np.abs(directions).argmax(axis=0) if directions.size else []
+    directions *= np.sign(directions[largest, range(len(largest))])
     to_u = _to_spherical(solution.beta_prior)
     return Coordinates(start.beta, directions, to_u @ (start.beta - prior_mean), to_u @ directions)
 

@@ -180,7 +180,7 @@ class Part:
     def bends(
         self, family: Family, eta: Linear, own: Floats, loadings: Linear, adjoint: Linear
     ) -> CellSums:
-        """B'diag(hw″ - w′ adjoint)B, and the (v, v, c, g) derivatives of the varying part of B'WB."""
+        """B'diag(hw″ - w′ adjoint)B, and (v, v, c, g): the derivatives of B'WB's varying part."""
         *_, third, fourth = self._terms(family, eta, 4)
         bend = self._variances(own, loadings) * fourth - third * self._values(adjoint)
         changes = np.array([self._products(third * column) for column in self._scaled[: self._v]])

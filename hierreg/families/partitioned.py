@@ -45,6 +45,7 @@ class PartitionedRows(WorkingRows):
         found = sample.fold_rows(_describe, Ranges.merge, "Reading the response")
         n, total, weights, self._n_shares = found.sums
         self.totals = Totals(int(n), total, weights, found.lowest[-1], found.highest[-1])
+        self.column_ranges = (found.highest - found.lowest)[:-1]
         ends = np.array([found.lowest, found.highest])[:, base.sources] - base.centres[:-1]
         sizes = np.append(1, np.abs(ends).max(axis=0))
         sizes[sizes == 0] = 1

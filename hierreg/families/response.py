@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -52,15 +54,36 @@ def read_family(family: Any) -> FamilyChoice | None:
 
 def encode_formula(call: ModelCall, data: Any, family: FamilyChoice) -> tuple[Encoder, Rows]:
     """`from_formula` for a family. ``successes + failures ~`` becomes a share with weights."""
-    summed = summed_response(call.formula) if family.name == "binomial" else None
-    if summed is None:
-        try:
-            return with_family(*from_formula(call, data), family)
-        except (DataError, FormulaError) as error:
-            if family.name == "binomial" and re.match("The response.* must be numeric", str(error)):
-                advice = "Say which value is the success, as in `I(answer == 'yes') ~ ...`."
-                raise type(error)(f"{error}\n{advice}") from None
-            raise
+    shares = as_shares(call, data, family)
+    with explaining_text(family):
+        encoder, rows = from_formula(shares, data)
+    return with_family(name_response(encoder, call, family), rows, family)
+
+
+@contextmanager
+def explaining_text(family: FamilyChoice) -> Iterator[None]:
+    """Add advice to the error for a binomial response that is not numeric."""
+    try:
+        yield
+    except (DataError, FormulaError) as error:
+        if family.name == "binomial" and re.match("The response.* must be numeric", str(error)):
+            advice = "Say which value is the success, as in `I(answer == 'yes') ~ ...`."
+            raise type(error)(f"{error}\n{advice}") from None
+        raise
+
+
+def name_response(encoder: Encoder, call: ModelCall, family: FamilyChoice) -> Encoder:
+    """Record the family, and the response as the user wrote it before `as_shares`."""
+    design = replace(encoder.design, family=family)
+    if family.name == "binomial" and (summed := summed_response(call.formula)):
+        design = replace(design, formula=call.formula, endog_name=" + ".join(summed[:2]))
+    return replace(encoder, design=design)
+
+
+def as_shares(call: ModelCall, data: Any, family: FamilyChoice) -> ModelCall:
+    """Check ``successes + failures ~`` and rewrite it. Any other call is returned as it is."""
+    if family.name != "binomial" or (summed := summed_response(call.formula)) is None:
+        return call
     if call.weights is not None:
         raise OptionError(
             "With `successes + failures ~`, the number of trials is already the row's weight. "
@@ -81,9 +104,7 @@ def encode_formula(call: ModelCall, data: Any, family: FamilyChoice) -> tuple[En
                 f"The count {name!r} is negative in {count_rows(negative)}. If such values are "
                 "codes for missing data, make them NaN."
             )
-    encoder, rows = from_formula(shares, data)
-    design = replace(encoder.design, formula=call.formula, endog_name=trials)
-    return with_family(replace(encoder, design=design), rows, family)
+    return shares
 
 
 def _is_negative(column: Column, name: str) -> Bools:

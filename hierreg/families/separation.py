@@ -9,11 +9,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from hierreg.arrays import Floats
+from hierreg.arrays import Bools, Floats
 from hierreg.data.design import Design
 from hierreg.errors import DataError, listing
 from hierreg.families.family import Family
 from hierreg.families.mode import Mode
+from hierreg.families.partitioned import PartitionedRows
 from hierreg.families.working import WorkingRows
 from hierreg.pls.kernels import r_factor
 from hierreg.pls.prior import Prior
@@ -33,10 +34,10 @@ def no_mode(design: Design) -> DataError:
 
 def check_varies(rows: WorkingRows, family: Family, beta_prior: Prior) -> None:
     """Refuse a response that is always at one end of its range, unless a prior bounds β."""
-    y = rows.y
-    if y[0] in family.ends and y.min() == y.max() and (beta_prior.flat.any() or y[0] == 0):
+    y = rows.totals.lowest
+    if y in family.ends and y == rows.totals.highest and (beta_prior.flat.any() or y == 0):
         raise DataError(
-            f"The response {rows.design.endog_name} is {y[0]:g} in every row, so nothing can be "
+            f"The response {rows.design.endog_name} is {y:g} in every row, so nothing can be "
             "estimated from it. Check how it is coded, and which rows were selected."
         )
 
@@ -47,20 +48,11 @@ def check_separation(rows: WorkingRows, family: Family, flat: Floats, mode: Mode
     This is worth asking only if PIRLS did not settle. `mode` is where it ended, if anywhere.
     """
     design = rows.design
-    signs = (rows.y == family.ends[1]).astype(float) - (rows.y == family.ends[0])
-    columns = rows.combine(range(design.n_exog), flat)
-    # The intercept comes first, and is the last to be left out, so that a cut-off may be anywhere.
-    kept = list(range(flat.shape[1]))
-    if _separates(columns, signs):
-        for j in reversed(range(len(kept))):
-            if _separates(columns[[i for i in kept if i != j]], signs):
-                kept.remove(j)
-        involved = np.abs(flat[:, kept]).max(axis=1) > 1e-12
-    elif mode is not None and mode.solution.flat.n_flat_deviations:
-        # With unpenalised deviations as partners, the last step of PIRLS shows the direction.
-        spreads = rows.rows.columns[: design.n_exog].std(axis=1)
-        involved = np.abs(mode.end.beta - mode.before.beta) * spreads > 1e-4
+    if isinstance(rows, PartitionedRows):
+        involved = _involved_by_ranges(rows, family, flat, mode)
     else:
+        involved = _involved(rows, family, flat, mode)
+    if involved is None:
         return
     names = np.compress(involved, design.exog_names).tolist()
     if len(names) > 1 and design.intercept is not None:
@@ -74,6 +66,51 @@ def check_separation(rows: WorkingRows, family: Family, flat: Floats, mode: Mode
             f"{outcome} perfectly in some rows, so the estimate would be infinite. Penalise the "
             "coefficients, as with fit(lambda_beta=1), or merge or remove the term."
         )
+
+
+def _involved(rows: WorkingRows, family: Family, flat: Floats, mode: Mode | None) -> Bools | None:
+    """(p,): which terms separate the response; None if there is no separation."""
+    design = rows.design
+    signs = (rows.y == family.ends[1]).astype(float) - (rows.y == family.ends[0])
+    columns = rows.combine(range(design.n_exog), flat)
+    # The intercept comes first, and is the last to be left out, so that a cut-off may be anywhere.
+    kept = list(range(flat.shape[1]))
+    if _separates(columns, signs):
+        for j in reversed(range(len(kept))):
+            if _separates(columns[[i for i in kept if i != j]], signs):
+                kept.remove(j)
+        return np.asarray(np.abs(flat[:, kept]).max(axis=1) > 1e-12)
+    if mode is not None and mode.solution.flat.n_flat_deviations:
+        # With unpenalised deviations as partners, the last step of PIRLS shows the direction.
+        spreads = rows.rows.columns[: design.n_exog].std(axis=1)
+        return np.asarray(np.abs(mode.end.beta - mode.before.beta) * spreads > 1e-4)
+    return None
+
+
+def _involved_by_ranges(
+    rows: PartitionedRows, family: Family, flat: Floats, mode: Mode | None
+) -> Bools | None:
+    """`_involved` from one pass, where no linear programme can read the rows.
+
+    It tries each direction by itself, and then the one in which PIRLS was still moving.
+    """
+    moving = np.zeros(len(flat)) if mode is None else mode.end.beta - mode.before.beta
+    directions = np.column_stack([flat, flat @ np.linalg.lstsq(flat, moving, rcond=None)[0]])
+    directions = np.column_stack([directions, -directions])
+    ranges, intercept = rows.ranges(family, directions), rows.design.intercept
+    (lower, upper, between), lowest = ranges.highest, ranges.lowest
+    # A cut-off must lie between these. Without a free intercept it can only be zero.
+    least, most = np.maximum(lower, between), lowest[1:].min(axis=0)
+    low, high = lowest.min(axis=0), np.max([lower, upper, between], axis=0)
+    if intercept is None or not flat[intercept].any():
+        least, high = np.maximum([least, high], 0)
+        most, low = np.minimum([most, low], 0)
+    slack = np.tile(np.append(np.zeros(flat.shape[1]), 1e-3), 2) * (high - low)
+    if not len(found := np.flatnonzero((least <= most + slack) & (low < high))):
+        return None
+    first = min(found % (flat.shape[1] + 1))
+    sizes = np.abs(directions[:, first]) * rows.column_ranges[: len(flat)]
+    return np.asarray(sizes > 1e-4 * sizes.max())
 
 
 def _check_groups(rows: WorkingRows, mode: Mode) -> None:

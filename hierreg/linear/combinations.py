@@ -24,6 +24,9 @@ BIAS_VARIANCE = "bias_variance"
 SAVED_MODEL = "model.save, which keeps no rows"
 ABSORB = "absorb="
 FAMILY = "A family"
+FAMILY_ON_DASK = "A family on Dask"
+CROSSED = "crossed factors"
+NO_POOLING = "lambda_delta=0"
 REML = "method='reml'"
 UPDATE = "model.update"
 _AS_FACTOR = "Write the factor as (1 | firm), and fit with lambda_delta={'firm': 0}."
@@ -58,6 +61,8 @@ REFUSED: dict[tuple[str, str], str] = {
     (FAMILY, LASSO): "Use hierreg.ridge, with lambda_beta='auto' to shrink the coefficients.",
     (FAMILY, PATH): "Call fit with each penalty.",
     (FAMILY, BIAS_VARIANCE): "Call fit with each penalty, and compare predictions on other rows.",
+    (FAMILY_ON_DASK, CROSSED): "Pass data.compute(), or write the smaller factor as C(year).",
+    (FAMILY_ON_DASK, NO_POOLING): "Pass data.compute(), or give lambda_delta a positive value.",
     (FAMILY, UPDATE): "Each fit weights the rows anew, so build the model on all of them.",
     (FAMILY, SAVED_MODEL): "Each fit weights the rows anew, so keep the data.",
 }

@@ -10,7 +10,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -22,6 +23,8 @@ from hierreg.linear.fit import Coefficients, Fit
 from hierreg.linear.problem import Problem
 from hierreg.linear.sample import MemorySample, Sample
 from hierreg.pls.reduction import Reduced
+
+T = TypeVar("T")
 
 
 def fit_around_means(problem: Problem, inner_fit: Callable[[Problem], Fit]) -> Fit:
@@ -81,6 +84,12 @@ def with_offset(sample: Sample, means: Sequence[GroupPriorMean]) -> Sample:
     return shifted
 
 
+def _add_means(design: Design, means: Sequence[GroupPriorMean], rows: Rows) -> Rows:
+    for each in means:
+        rows = each.add_fitted(design, rows)
+    return rows
+
+
 class _ShiftedSample(Sample):
     """The offset for a sample that holds no rows.
 
@@ -89,13 +98,20 @@ class _ShiftedSample(Sample):
 
     def __init__(self, sample: Sample, means: Sequence[GroupPriorMean]) -> None:
         super().__init__(sample.encoder, sample.n_dropped)
-        self._sample, self._means = sample, means
+        self._sample, self._means, self.is_partitioned = sample, means, sample.is_partitioned
+        self._shift = partial(_add_means, sample.encoder.design, means)
 
     def rows(self, purpose: str) -> Rows:
-        rows = self._sample.rows(purpose)
-        for means in self._means:
-            rows = means.add_fitted(self.encoder.design, rows)
-        return rows
+        return self._shift(self._sample.rows(purpose))
+
+    def fold_rows(
+        self, task: Callable[[Rows], T], merge: Callable[[Sequence[T]], T], purpose: str
+    ) -> T:
+        shift = self._shift  # The task goes to the workers, and must not take the sample along.
+        return self._sample.fold_rows(lambda rows: task(shift(rows)), merge, purpose)
+
+    def require_same_rows(self) -> None:
+        self._sample.require_same_rows()
 
     def whole_cells(self, purpose: str) -> Floats | None:
         cells = self._sample.whole_cells(purpose)

@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import pandas as pd
 
@@ -53,7 +53,7 @@ class Sample:
     """
 
     #: Whether the rows can be read only by `fold_rows` and `map_rows`.
-    is_partitioned: ClassVar[bool] = False
+    is_partitioned = False
 
     def __init__(self, encoder: Encoder, n_dropped: int) -> None:
         self.encoder, self.n_dropped = encoder, n_dropped

@@ -111,12 +111,7 @@ class GroupedModel:
         env = EvalEnvironment.capture(eval_env, reference=1)
         noise = _read_noise(noise, panel)
         call = ModelCall(formula, weights, offset, missing, env, panel, noise_by, absorb)
-        if (chosen := _read_family(family)) is not None:
-            from hierreg.families.response import encode_formula
-
-            if is_dask(data):
-                raise OptionError("A family needs the rows in memory. Pass data.compute().")
-            return cls._from_sample(cls._in_memory(*encode_formula(call, data, chosen), noise))
+        chosen = _read_family(family)
         if absorb is not None and is_dask(data):
             raise OptionError(
                 "absorb= needs the rows in memory. Pass data.compute(), or write the factor as "
@@ -130,7 +125,17 @@ class GroupedModel:
                 )
             from hierreg.streaming.dask_sample import read_sample
 
-            return cls._from_sample(read_sample(call, data))
+            if chosen is None:
+                return cls._from_sample(read_sample(call, data))
+            from hierreg.models.dask_family import read_with_family
+
+            sample = read_with_family(call, data, chosen)
+            combinations.check_combination(sample.encoder, [combinations.LASSO] * cls._is_lasso)
+            return cls._from_sample(sample)
+        if chosen is not None:
+            from hierreg.families.response import encode_formula
+
+            return cls._from_sample(cls._in_memory(*encode_formula(call, data, chosen), noise))
         encoded = from_formula(call, data)
         return cls._from_sample(cls._in_memory(*encoded, noise))
 

@@ -8,7 +8,7 @@ import pytest
 from pandas.testing import assert_series_equal
 
 import hierreg
-from tests.streamed import assert_same_fit, sales
+from tests.streamed import assert_same_family_fit, assert_same_fit, purchases, sales
 
 dask = pytest.importorskip("dask")
 dd = pytest.importorskip("dask.dataframe")
@@ -75,6 +75,16 @@ def test_the_scheduler_setting_chooses_where_rows_are_read(client, capsys):
     assert "2/2" in capsys.readouterr().err
     with dask.config.set(scheduler="synchronous"), pytest.raises(AssertionError):
         fit(partitioned(DATA, [0, 300, 600]))
+
+
+@pytest.mark.parametrize("factors", ["store", "region/store"])
+def test_a_family(client, factors):
+    data, formula = purchases(), f"units ~ x + (1 | {factors})"
+    res, expected = (
+        hierreg.ridge(formula, rows, offset="o", family="poisson").fit(lambda_delta=2)
+        for rows in (partitioned(data, [0, 300, 300, 600]), data)
+    )
+    assert_same_family_fit(res, expected)
 
 
 def test_errors_reach_the_caller(client):
