@@ -360,8 +360,8 @@ def _coordinates(start: Start, prior_mean: Floats) -> Coordinates:
     unit = math.sqrt(solution.system.reduced.nobs * start.family.scale) / 2
     directions = unit * solution.beta_loadings
     # QR's signs depend on the order of the rows, and must not steer the one-sided differences.
-    largest = np.abs(directions).argmax(axis=0) if directions.size else []
-    directions *= np.sign(directions[largest, range(len(largest))])
+    # A direction's last term, unlike its intercept, has a sign that no change of origin alters.
+    directions *= [np.sign(each[each != 0][-1:]).sum() for each in directions.T]
     to_u = _to_spherical(solution.beta_prior)
     return Coordinates(start.beta, directions, to_u @ (start.beta - prior_mean), to_u @ directions)
 
