@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hierreg.arrays import Floats
+from hierreg.arrays import Bools, Floats
 from hierreg.errors import ConvergenceWarning, DataError, listing, names_option
 from hierreg.inference.many.responses import read_responses, with_response
 from hierreg.inference.many.table import Records, blank_records
@@ -39,12 +39,10 @@ def fit_many(
     sample, names, values = read_responses(sample, responses)
     with one_blas_thread():
         together = _together(sample, options)
-    # Workers need a column that an option names, and no other part of the user's frame.
-    rows, names_column = sample.rows("fit_many"), options["cov_kwds"] or options["cv"] is not None
-    rows = replace(rows, frame=rows.frame if names_column else None, frame_columns=None)
-    fitter = _Fitter(build, MemorySample(sample.encoder, rows), options, together)
+    fitter = _Fitter(build, _for_workers(sample, options), options, together)
     chunks = pieces(len(names), together.chunk if together else 4)
-    records = runner.map(fitter.fit, [(names[j], values[:, j]) for j in chunks], len(names))
+    tasks = [(names[chunk], values[:, chunk]) for chunk in chunks]
+    records: Records = runner.map(fitter.fit, tasks, len(names))
     failed = records["error"].astype(bool)
     if failed.all():
         _raise_if_shared(build(own), options, set(records["error"]))
@@ -73,6 +71,17 @@ def _together(sample: Sample, options: Mapping[str, Any]) -> Together | None:
     *_, df_method = read_cov_options(sample, method, "nonrobust", None, options["df_method"])
     problem = make_problem(sample, FitOptions(PriorOptions(**priors), method))
     return Together.if_suited(problem, df_method)
+
+
+def _for_workers(sample: Sample, options: Mapping[str, Any]) -> Sample:
+    """The sample, such that its pickle keeps the columns which name clusters or folds."""
+    rows = sample.rows("fit_many")
+    if rows.frame_columns is None:
+        return sample
+    groups = options["cov_kwds"].get("groups") if isinstance(options["cov_kwds"], Mapping) else None
+    given = [options["cv"], *(groups if isinstance(groups, list | tuple) else [groups])]
+    named = [name for name in given if isinstance(name, str)]
+    return MemorySample(sample.encoder, replace(rows, frame_columns=(*rows.frame_columns, *named)))
 
 
 def _raise_if_shared(model: Any, options: Mapping[str, Any], messages: set[str]) -> None:
@@ -134,7 +143,7 @@ class _Fitter:
         elif design.family is not None and design.family.name in ("negative_binomial", "gamma"):
             record["noise_params"] = {"dispersion": getattr(res, "dispersion")}  # noqa: B009
 
-    def _comparable_terms(self, res: HierarchicalRidgeResults, present: Any) -> Any:
+    def _comparable_terms(self, res: HierarchicalRidgeResults, present: Bools) -> Bools:
         """(p,): the coefficients that mean for this response what they mean for the others.
 
         If its gaps take away the reference level of a predictor, the contrasts with it are lost.

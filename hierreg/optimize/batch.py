@@ -53,7 +53,7 @@ class Optima:
     converged: Bools
 
 
-def suits(space: ParameterSpace) -> bool:
+def suits(space: ParameterSpace, max_size: int = _MAX_SIZE) -> bool:
     """Whether the problem is small, has one factor with Ψ wholly estimated, and no ridge on β."""
     reduced, q = space.system.reduced, len(space.given[0].cov_factor)
     return (
@@ -62,7 +62,7 @@ def suits(space: ParameterSpace) -> bool:
         and all(c.block != BETA for c in space.components)
         and not (space.given[0].cov_factor.any() or space.given[BETA].proper_cov_factor.any())
         and not (space.collinear or space.has_wishart_prior)
-        and (len(reduced.cells) + 2 * q) * reduced.cells[0].size <= _MAX_SIZE
+        and (len(reduced.cells) + 2 * q) * reduced.cells[0].size <= max_size
         and q <= 6
     )
 

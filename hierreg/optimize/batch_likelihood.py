@@ -65,8 +65,8 @@ class DataSets:
     def take(self, members: Ints) -> DataSets:
         """Some of the data sets, by position."""
         z, x = (a if a.shape[-1] == 1 else a.take(members, axis=-1) for a in (self.z, self.x))
-        y, remainder, nobs = (a.take(members, axis=-1) for a in (self.y, self.remainder, self.nobs))
-        return DataSets(self.space, self.restricted, z, x, y, remainder, nobs)
+        y, remainder = (a.take(members, axis=-1) for a in (self.y, self.remainder))
+        return DataSets(self.space, self.restricted, z, x, y, remainder, self.nobs[members])
 
     @property
     def n_free(self) -> Ints:
@@ -191,7 +191,8 @@ class BatchIterate:
     @cached_property
     def coordinates(self) -> Floats:
         """(k, B): the coefficients of the data's `x`."""
-        return back_substitute(self.r_factors[:-1, :-1], self.r_factors[-1:, :-1].copy())[0]
+        of_x, of_response = self.r_factors[:-1, :-1], self.r_factors[-1:, :-1].copy()
+        return np.asarray(back_substitute(of_x, of_response)[0])
 
     @property
     def beta(self) -> Floats:

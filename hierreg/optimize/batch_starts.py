@@ -78,7 +78,10 @@ class Grid:
             # The line always has a minimum, so only a second one says anything.
             lowest[: self.n_along] &= lowest[: self.n_along].sum(axis=0) > 1
             lowest[self.n_along :] = _below_neighbours(spread, self.neighbours)
-        return lowest & (values < values.min(axis=0) + _HOPELESS)
+        lowest &= values < values.min(axis=0) + _HOPELESS
+        # Deviances that are not finite have no minimum. The descent then gives their data set up.
+        lowest[0] |= ~lowest.any(axis=0)
+        return lowest
 
 
 def _nearest(places: Floats, count: int) -> Ints:
@@ -146,7 +149,7 @@ def search(data: DataSets, grid: Grid) -> tuple[BatchIterate, Bools]:
     thetas[..., members] = ends
     optimum = BatchIterate(data, thetas, batch.ZERO)
     agrees = converged & (np.abs(deviances - optimum.value[members]) < _SAME)
-    certain = (np.bincount(members, minlength=n) > 0) & (np.bincount(members, ~agrees, n) == 0)
+    certain = np.bincount(members, ~agrees, n) == 0
     factors = inverse_factors(optimum.hessian)
     certain &= np.square(factors).sum(axis=(0, 1)) < 1 / _FLAT
     steps = np.einsum("efb,eb->fb", factors, np.einsum("efb,fb->eb", factors, optimum.gradient))

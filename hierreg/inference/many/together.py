@@ -25,6 +25,8 @@ from hierreg.optimize.parameters import BETA, ParameterSpace
 from hierreg.pls.estimability import Estimability
 from hierreg.pls.kernels import grouped_qr
 
+# Sharing the design pays up to this many numbers in a response's reduced rows.
+_MAX_SIZE = 100_000
 # A batch's largest arrays have about this many numbers.
 _BATCH_SIZE = 2**20
 # Responses with the same gaps share a design, which pays from this many on.
@@ -78,7 +80,7 @@ class Together:
         counts = space.system.reduced.counts
         # Groups are filled up to one size, which must not be mostly waste.
         is_even = counts.max() * len(counts) <= max(8 * counts.sum(), 20_000)
-        suited = batch.suits(space) and is_even and space.flat.columns.size
+        suited = batch.suits(space, _MAX_SIZE) and is_even and space.flat.columns.size
         return cls(problem, space, df_method) if suited and not space.is_saturated else None
 
     @np.errstate(all="ignore")
@@ -137,7 +139,7 @@ class Together:
             z, x, y = cells[:d, ..., None], cells[d : d + k, ..., None], cells[d + k :]
             y, left = y.transpose(1, 2, 0).copy(), work[d:].reshape(k + n, -1).T
             basis, r_factor = np.linalg.qr(left[:, :k])
-            remainder = np.zeros((k + 1, k + 1, n))
+            remainder: Floats = np.zeros((k + 1, k + 1, n))
             remainder[:k, :k], remainder[k, :k] = r_factor.T[..., None], basis.T @ left[:, k:]
             remainder[k, k] = np.linalg.norm(left[:, k:].T - remainder[k, :k].T @ basis.T, axis=1)
         else:
@@ -161,7 +163,7 @@ class Together:
 
 def _by_gaps(present: Bools, members: Ints) -> Iterator[tuple[Ints, Bools]]:
     """Split some responses into batches, each with the (n, 1) or (n, B) mask of its rows."""
-    complete = present.all(axis=0)[members]
+    complete = np.asarray(present.all(axis=0))[members]
     if complete.any():
         yield members[complete], np.ones((len(present), 1), dtype=bool)
     patterns: dict[bytes, list[int]] = {}
