@@ -28,6 +28,8 @@ from hierreg.pls.solution import Solution
 
 # The steps of forward differences of the gradient, and of central ones in the dispersion.
 _FORWARD, _CENTRAL = 5e-4, 1e-3
+# The step that checks a Hessian, in units in which its diagonal is 1.
+_PROBE = 4e-3
 # The negative binomial's least αμ, at which it is Poisson's to ten digits.
 _NO_EXCESS = 1e-10
 
@@ -167,11 +169,11 @@ class Likelihood:
         m, k = len(derivatives.changes), self._objective.n_beta
         hessian = derivatives.full_hessian(exact=False)[: m + k, : m + k]
         sizes = np.sqrt(np.maximum(np.abs(hessian.diagonal()), 1e-12))
-        # β's coordinates are nearly uncorrelated, so each moves by about 0.02 standard errors.
-        step = 0.03 * np.random.default_rng(0).choice([-1, 1], k) / sizes[m:]
+        # β's coordinates are nearly uncorrelated, so the step is a sliver of each one's error.
+        step = _PROBE * np.random.default_rng(0).choice([-1, 1], k) / sizes[m:]
         change = self.moved(self.priors, step).gradient(derivatives.changes)
         change -= derivatives.full_gradient[: m + k] + hessian[:, m:] @ step
-        return bool(np.linalg.norm(change / sizes) < 0.01 * 0.03)
+        return bool(np.linalg.norm(change / sizes) < 0.01 * _PROBE)
 
     def hessian_by_differences(self, changes: Changes) -> Floats:
         """(m + k, m + k): by forward differences of the gradient."""

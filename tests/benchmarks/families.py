@@ -126,11 +126,11 @@ def megabytes(field):
 
 
 def work(package, name, path):
-    """Print the best times of the runs that fit into a second, and the first run's memory."""
+    """Print the best times of the runs that fit into two seconds, and the first run's memory."""
     fit = fitter(package, WORKLOADS[name], pd.read_pickle(path))
     Path("/proc/self/clear_refs").write_text("5")
     before, runs = megabytes("VmRSS"), []
-    while sum(wall for wall, _ in runs) < 1 and len(runs) < 10:
+    while sum(cpu for _, cpu in runs) < 2 and len(runs) < 10:
         wall, cpu = time.perf_counter(), time.process_time()
         llf = fit()
         runs.append((time.perf_counter() - wall, time.process_time() - cpu))
