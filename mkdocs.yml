@@ -22,6 +22,7 @@ nav:
       - families.md
       - absorb.md
       - penalties.md
+      - priors.md
       - noise.md
       - forecasting.md
       - lasso.md

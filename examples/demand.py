@@ -2,7 +2,8 @@
 
 The products are 1,149 US airline routes. We fit on 1997–1999 and forecast each route's passengers
 in 2000 from its fare. To stand for launches, a fifth of the routes lose their whole history, and a
-fifth all but the last year. Writes demand.png and forecasts.csv.
+fifth all but the last year. Bounds keep every elasticity negative, and a refit on one year starts
+from the year before's fit. Writes demand.png and forecasts.csv.
 
 The data are from the US Department of Transportation's Domestic Airline Fares Consumer Report, as
 compiled by Jiyoung Kwon, from the R package wooldridge. Fares respond to demand too, so the slopes
@@ -34,7 +35,9 @@ pooled = smf.ols(common, train).fit()
 varying = f"{common} + (log_fare | route)"
 independent = hierreg.ridge(varying, train).fit()
 res = hierreg.ridge(varying, train, panel=("route", "year"), noise="ar1").fit()
-print(res.summary(groups=6, sort_by="log_fare", total=True))
+# No pricing team can use a route whose demand rises with its fare.
+bounded = res.model.fit(bounds={"log_fare": (None, 0)})
+print(bounded.summary(groups=6, sort_by="log_fare", total=True))
 
 # A route's own regression on its fare; three years leave no room for a trend too. One year cannot
 # give a slope, so such a route gets a level line, and a new route gets the pooled forecast.
@@ -50,6 +53,7 @@ forecasts = pd.DataFrame(
         "separate OLS": separate.fillna(pooled.predict(test)),
         "independent noise": independent.predict(test),
         "AR(1) noise": prediction["mean"],
+        "AR(1), bounded": bounded.predict(test),
     }
 )
 # Partial pooling gains wherever there is a history. For a new route it has only β, as pooling does.
@@ -60,6 +64,24 @@ print("\nRoot mean squared error of log passengers in 2000, and coverage under A
 coverage = {"in 90% interval": covered.groupby(test["history"]).mean()}
 print(table.assign(**coverage).round(3).to_string())
 test[["route", "history"]].join(prediction).to_csv("forecasts.csv", index=False)
+
+rising = [(fit.group_params["log_fare"] > 0).sum() for fit in (res, bounded)]
+print(f"Routes with a positive elasticity: {rising[0]} without bounds, {rising[1]} with them")
+
+# Suppose that only the latest year is refitted, and that half of the routes have not reported yet.
+# One row per route cannot estimate variances, so the penalties are those of last year's fit.
+static = "passengers ~ log_fare + log_distance + (log_fare | route)"
+last_year = hierreg.ridge(static, train[train["year"] < 1999]).fit()
+latest = hierreg.ridge(static, train[(train["year"] == 1999) & (train["route"] % 2 == 0)])
+established = test[test["history"] == "three years"]
+status = (established["route"] % 2).map({0: "reported", 1: "not reported"})
+refits = {}
+for name, means in [("shrunk to zero", None), ("to last year's fit", last_year.deltas)]:
+    fit = latest.fit(**last_year.penalties, group_prior_mean=means)
+    missed = fit.predict(established) - established["passengers"]
+    refits[name] = missed.pow(2).groupby(status).mean().pow(0.5)
+print("\nRoot mean squared error in 2000 of a fit on 1999 alone")
+print(pd.DataFrame(refits).round(3).to_string())
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(11, 4.5), layout="constrained")
 table.plot.bar(ax=left, rot=0, xlabel="A route's history", ylabel="RMSE of log passengers in 2000")

@@ -10,6 +10,7 @@ The other folders are independent capabilities, each imported on first use:
 - `likelihood`: likelihood-ratio tests, and profile intervals for the variance components.
 - `panel`: the pooled and within estimators, Hausman's test and Mundlak's model.
 - `resampling`: simulation, bootstraps and posterior draws.
+- `truncation`: the posterior of a fit with bounds.
 - `diagnostics`: the influence of groups, R², the conditional AIC, and bias against variance.
 
 Everything here returns arrays. The labels are added in `results`.

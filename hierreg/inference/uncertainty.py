@@ -41,6 +41,7 @@ class Uncertainty:
     estimator : CovType
         The chosen estimator of the covariance of β. It sees group prior means as an offset.
     fit : Fit
+    sample : Sample
     saved_tests : dict of str to (4,) array
         For a loaded fit that cannot compute them again, the `joint_test` of each term in the
         summary's ANOVA table.
@@ -49,8 +50,11 @@ class Uncertainty:
     # What is known of the bias of a lagged response's coefficient.
     bias_note: str | None = None
 
-    def __init__(self, estimator: CovType, fit: Fit | None = None) -> None:
+    def __init__(
+        self, estimator: CovType, fit: Fit | None = None, sample: Sample | None = None
+    ) -> None:
         self.estimator, self.fit = estimator, fit or estimator.fit
+        self.sample = sample or estimator.sample
         self.saved_tests: dict[str, Floats] = {}
 
     @classmethod
@@ -66,14 +70,14 @@ class Uncertainty:
         chosen, cov_kwds, df_method = read_cov_options(
             sample, fit.method, cov_type, cov_kwds, df_method
         )
-        offset_fit, sample = as_offset(fit, sample)
+        offset_fit, working = as_offset(fit, sample)
         if fit.generalised is not None and chosen.name != "nonrobust":
             from hierreg.inference.generalised.working import working_sample
 
-            sample = working_sample(offset_fit, sample)
-        estimator = chosen(offset_fit, sample, cov_kwds, df_method)
+            working = working_sample(offset_fit, working)
+        estimator = chosen(offset_fit, working, cov_kwds, df_method)
         estimator.prepare()
-        return cls(estimator, fit)
+        return cls(estimator, fit, sample)
 
     def for_refit(self, fit: Fit, sample: Sample) -> Uncertainty:
         """The same options, for another fit of the same rows."""
@@ -110,14 +114,14 @@ class Uncertainty:
     @cached_property
     def autocorrelation(self) -> Autocorrelation | None:
         """That of the residuals within units; None if the rows are not in memory."""
-        if not isinstance(sample := self.estimator.sample, MemorySample):
+        if not isinstance(sample := self.sample, MemorySample):
             return None
         return residual_autocorrelation(self.fit, sample.rows("Residuals"), sample.encoder)
 
     @cached_property
     def suggested_family(self) -> str | None:
         """The family that the response of a normal fit looks like, if the rows are in memory."""
-        sample = self.estimator.sample
+        sample = self.sample
         if self.fit.generalised is not None or not isinstance(sample, MemorySample):
             return None
         y = sample.rows("The response").endog
@@ -134,14 +138,14 @@ class Uncertainty:
         """The training rows whose residuals forecasts carry on, if the noise is correlated."""
         from hierreg.inference.prediction.carried_noise import ObservedRows
 
-        return ObservedRows.from_rows(self.fit, self.estimator.sample.rows("A forecast"))
+        return ObservedRows.from_rows(self.fit, self.sample.rows("A forecast"))
 
     @cached_property
     def smearing(self) -> Smearing:
         """The shape of the errors, on which predictions in the response's own units depend."""
-        if isinstance(sample := self.estimator.sample, MemorySample):
+        if isinstance(sample := self.sample, MemorySample):
             transform = require_transform(sample.encoder.response)
-            return Smearing.from_residuals(self.estimator.fit, sample.rows("Smearing"), transform)
+            return Smearing.from_residuals(self.fit, sample.rows("Smearing"), transform)
         return Smearing.normal(self.fit)
 
     @property

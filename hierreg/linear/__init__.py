@@ -9,6 +9,8 @@ Read `driver` first, which is a whole fit from top to bottom. Then, as they come
 - `given_variances` is an outer search over σ², for priors that are given as variances.
 - `absorbed` recovers the effects of the factors in `absorb=`.
 - `noise` is a package: correlated noise, and noise of several variances.
+- `prior_offset` treats group prior means as an offset.
+- `bounded` imposes bounds on a fit, for the sums of coefficients that `constraints` lists.
 - `combinations` is the table of the pairs of options that are refused.
 - `refit` fits a model again, for tests and intervals.
 - `path` fits along a range of one penalty; `path_grid` is the part that the lasso shares.

@@ -62,7 +62,7 @@ class BoundedFit(Fit):
         return cls(**own, free=free, bounds=bounds, constraints=constraints, active=active)
 
     @cached_property
-    def edf_parts(self) -> EffectiveDf:  # type: ignore[override]
+    def edf_parts(self) -> EffectiveDf:
         """The trace of the hat matrix with the active bounds held (Meyer and Woodroofe, 2000)."""
         if isinstance(self.active, Step):
             with one_blas_thread():

@@ -44,6 +44,7 @@ REFUSED: dict[tuple[str, str], str] = {
     ),
     (PANEL, LASSO): "Use hierreg.ridge, or compute the lags as columns.",
     (BOUNDS, ROBUST): "Its intervals rest on the model. For robust tests, fit without bounds.",
+    (BOUNDS, BIAS_VARIANCE): "Pass res.unbounded, or compare predictions on other rows.",
     (BOUNDS, ABSORB): _AS_FACTOR,
     (FAMILY, BOUNDS): "Shrink towards the sign that you expect, with prior_mean and lambda_beta.",
     (WISHART, PREDICTION_ERROR): "Use method='reml' or 'ml', or leave covariance_prior out.",

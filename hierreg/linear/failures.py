@@ -14,6 +14,7 @@ from hierreg.linear.problem import Problem
 from hierreg.optimize.newton import ExactFitError
 from hierreg.optimize.regularised_cv import UnpredictableError
 from hierreg.optimize.search import UnidentifiedError
+from hierreg.optimize.wishart import no_finite_optimum
 
 
 @contextmanager
@@ -26,6 +27,8 @@ def explaining_failures(problem: Problem) -> Iterator[None]:
     except UnpredictableError as error:
         raise _explain_unpredictable(problem, error) from None
     except ExactFitError:
+        if problem.specification.has_wishart_prior:
+            raise no_finite_optimum() from None
         raise DataError(
             f"The fit is exact: the model leaves no noise in {problem.design.endog_name!r}, so "
             "there is none to estimate the penalties from. Check that the response is not constant "

@@ -54,8 +54,13 @@ def derivatives(local_coords: LocalCoordinates) -> tuple[Floats, Floats]:
 def check_finite_optimum(theta: Theta, converged: bool) -> None:
     """Refuse a search in which the prior outweighed the data, and raised a variance without end."""
     if not converged and max(map(np.linalg.norm, theta)) > 1e3:
-        raise DataError(
-            "Under covariance_prior='wishart' a variance grows without bound. The prior needs two "
-            "more groups than there are group-level coefficients, and groups with more rows than "
-            "varying terms. Leave out covariance_prior, or give that variance as variance_delta."
-        )
+        raise no_finite_optimum()
+
+
+def no_finite_optimum() -> DataError:
+    """The error for a posterior that has no mode."""
+    return DataError(
+        "Under covariance_prior='wishart' a variance grows without bound. The prior needs two more "
+        "groups than there are group-level coefficients, and some noise left within the groups. "
+        "Leave out covariance_prior, or give that variance as variance_delta."
+    )

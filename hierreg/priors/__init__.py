@@ -2,6 +2,7 @@
 
 Read `specification` first, for the record that the rest of the package uses. `parser.specify` makes
 it from `PriorOptions`, with the help of `forms`, which reads numbers, mappings and matrices.
+`group_prior_mean` and `bounds` read the arguments of those names.
 
 A *block* is the random effects of one grouping factor, numbered like the factors, or the fixed
 effects, numbered `BETA`. A *term* is a position among a block's columns. A penalty λ is the prior

@@ -60,11 +60,9 @@ class BoundedResults(HierarchicalRidgeResults):
 
     @property
     def tvalues(self) -> pd.Series:
-        """β's posterior means over their standard errors; NaN for a term that has bounds."""
-        fit, errors = self._fit, self.bse.to_numpy()
-        means = fit.free.coefficients.beta + self._uncertainty.sites.mean[: len(errors)]
-        is_tested = (errors > 0) & ~np.isin(np.arange(len(errors)), fit.bounds.columns)
-        return self._by_term(means / np.where(is_tested, errors, np.nan))
+        """β over its standard errors; NaN for a term that has bounds."""
+        tvalues = super().tvalues
+        return tvalues.mask(np.isin(np.arange(len(tvalues)), self._fit.bounds.columns))
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the shortest intervals for β, with their ends in the columns 0 and 1.
@@ -115,6 +113,12 @@ class BoundedResults(HierarchicalRidgeResults):
             "estimate. A bounded term has no test. The variances and σ² are estimated without the "
             "bounds; see `unbounded`."
         )
+        errors = self._uncertainty.beta_errors
+        if names := np.compress(np.abs(errors.shift) > errors.se, design.exog_names).tolist():
+            yield (
+                f"Groups near a bound pull the posterior of {listing(names)} away from the "
+                "estimate. The intervals are widened to cover both, but draws follow the posterior."
+            )
         moved: Floats = np.abs(self.params - self.unbounded.params) / self.unbounded.bse
         if names := np.compress(moved > 4, design.exog_names).tolist():
             yield (

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from hierreg.inference.truncation.propagation import Sites
 from hierreg.inference.truncation.uncertainty import TruncatedUncertainty
 from hierreg.inference.uncertainty import Uncertainty
@@ -21,6 +23,7 @@ def write_bounded(uncertainty: TruncatedUncertainty) -> State:
         "coefs": fit.coefficients.coefs,
         "rss": fit.rss,
         "edf": None if fit.active is None else [edf.beta, edf.deviations, edf.groups, edf.absorbed],
+        "residuals": uncertainty.observed.residuals if fit.is_correlated else None,
         "site_weights": sites.weights,
         "mean": sites.mean,
         "posterior": write_posterior(sites.posterior),
@@ -36,4 +39,6 @@ def read_bounded(state: State, free: Uncertainty) -> TruncatedUncertainty:
     uncertainty = TruncatedUncertainty(free, fit)
     posterior = read_posterior(state["posterior"], fit.design.n_exog)
     uncertainty.sites = Sites(state["site_weights"], state["mean"], posterior, *state["cavities"])
+    if state["residuals"] is not None:
+        uncertainty.observed = replace(free.observed, residuals=state["residuals"])
     return uncertainty

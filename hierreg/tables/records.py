@@ -48,7 +48,7 @@ class FitRecord:
     def beta_at_bound(self) -> Bools:
         """(p,): which fixed effects lie on a bound."""
         beta = self.coefficients.beta
-        return self._at_bound(beta[None], list(range(len(beta))))[0]
+        return self._at_bound(beta[None], list(range(len(beta)))).ravel()
 
     def groups_at_bound(self, k: int) -> Bools:
         """(G, q): which of factor k's β + δ lie on a bound."""

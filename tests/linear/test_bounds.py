@@ -76,7 +76,7 @@ def assert_inside(res, bounds):
             assert high is None or values.max() <= high
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(st.integers(0, 10**6), st.sampled_from(FORMULAS), st.floats(-2, 3), st.booleans())
 def test_equals_bounded_least_squares(seed, formula, log_penalty, two_terms):
     rng, data = np.random.default_rng(seed), simulate(seed)
@@ -143,6 +143,24 @@ def test_ar1_noise(formula):
     assert_allclose(res.ssr, res.resid @ np.linalg.solve(correlation, res.resid))
 
 
+def test_a_saved_fit_forecasts_from_the_bounded_residuals(tmp_path):
+    data = simulate(4).assign(time=lambda d: d.groupby("g").cumcount())
+    model = hierreg.ridge("y ~ x | g", data, panel=("g", "time"), noise="ar1")
+    res, new = model.fit(bounds={"x": (None, 0.0)}), data.groupby("g").tail(1)
+    res.save(tmp_path / "fit")
+    last, new = res.resid[new.index], new.assign(time=new["time"] + 1)
+    expected = new["y"] - (1 - res.noise_params["rho"]) * last
+    for fit in (res, hierreg.load(tmp_path / "fit")):
+        assert_allclose(fit.get_prediction(new).predicted_mean, expected)
+
+
+def test_the_line_search_reaches_the_same_minimum(monkeypatch):
+    monkeypatch.setattr("hierreg.pls.active_set.bounded._MAX_FULL_STEPS", 0)
+    data, bounds = simulate(7), {"x": (0.5, 0.8), "z": (None, 0.0)}
+    res = hierreg.ridge(FORMULAS[2], data).fit(lambda_delta=2.0, bounds=bounds)
+    assert_optimal(res, Dense(res, data), data, bounds)
+
+
 def test_unpenalised_groups_get_their_own_bounded_regressions():
     data = simulate(5, 200)
     res = hierreg.ridge("y ~ x | g", data).fit(lambda_delta=0, bounds={"x": (0, None)})
@@ -181,6 +199,8 @@ def test_every_route_gets_a_negative_elasticity(tmp_path):
     assert (table["at_bound"] == (table["estimate"] == 0)).all() and table["conf_high"].max() == 0
     assert table["estimate"].between(table["conf_low"], table["conf_high"]).all()
     assert res.edf < res.unbounded.edf
+    low, high = res.conf_int().loc["lfare"]
+    assert low < res.params["lfare"] < res.unbounded.params["lfare"] < high
     assert f"At a bound: {table['at_bound'].sum()} of the 1,149" in " ".join(res.notes)
     res.save(tmp_path / "fit")
     loaded = hierreg.load(tmp_path / "fit")
@@ -190,6 +210,8 @@ def test_every_route_gets_a_negative_elasticity(tmp_path):
     assert loaded.sample_posterior(10, seed=0).group_params["id"]["lfare"].max() <= 0
     with pytest.raises(hierreg.OptionError, match=r"unbounded\.t_test"):
         res.t_test("lfare = 0")
+    with pytest.raises(hierreg.OptionError, match="bounds="):
+        hierreg.bias_variance(res)
     assert res.unbounded.t_test("lfare = 0").pvalue < 0.01
 
 

@@ -148,6 +148,7 @@ def test_refuses_options_that_would_ignore_it(options, message):
     [
         ("y ~ x + (1 | g)", faint(n_groups=2)),
         ("y ~ x | g", faint(n_groups=2)),
+        ("y ~ x | g", faint().query("t < 2")),
         ("y ~ g + (1 | g)", faint(n_groups=3)),
         ("y ~ x + (1 | g) + (1 | t)", faint(n_groups=2)),
     ],

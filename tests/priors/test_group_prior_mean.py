@@ -80,6 +80,12 @@ def test_refits_and_diagnostics_keep_the_means(data, use):
     assert_allclose(*map(use, both(data)), atol=1e-7)
 
 
+def test_forecasts_carry_on_the_same_residuals(data):
+    fits = both(data[data["t"] < 7], panel=("g", "t"), noise="ar1")
+    assert_allclose(*(res.resid_autocorr for res in fits))
+    assert_allclose(*(res.get_prediction(data[data["t"] == 7]).conf_int() for res in fits))
+
+
 def test_unpooled_estimates_do_not_depend_on_a_prior(data):
     model = hierreg.ridge("y ~ x | g", data)
     res, plain = model.fit(group_prior_mean=MEANS), model.fit()

@@ -72,6 +72,11 @@ EXAMPLES = {
         "y ~ diff(x).fillna(0) + initial(z) + (1 | shop)", d[:72], panel=("shop", "week")
     ).fit(),
     "factorial": lambda d: hierreg.ridge("y ~ kind * C(region) + np.exp(x) + (1 | shop)", d).fit(),
+    "priors": lambda d: hierreg.ridge("y ~ x | shop", d).fit(
+        bounds={"x": (0.5, None)},
+        group_prior_mean=pd.DataFrame({"x": [0.4, -0.3]}, ["Café 1", "elsewhere"]),
+        covariance_prior="wishart",
+    ),
     "lasso": lambda d: hierreg.lasso("y ~ x + z | shop", d).fit(),
 }
 

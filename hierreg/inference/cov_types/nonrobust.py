@@ -57,7 +57,8 @@ class Nonrobust(CovType):
         if fit.method != "reml" or not has_estimated_covariance(fit):
             return None
         if asked is None:
-            return KenwardRoger.if_material(fit)
+            # A Wishart prior has already raised the variances that the correction would.
+            return None if fit.specification.has_wishart_prior else KenwardRoger.if_material(fit)
         return KenwardRoger.from_fit(fit) if asked == "kenward-roger" else None
 
     @cached_property

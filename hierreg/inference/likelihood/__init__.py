@@ -2,5 +2,6 @@
 
 - `ratio`: likelihood-ratio tests. `nesting` first checks that two fits can be compared.
 - `variance_profile`: profile likelihood intervals for the variance components. It minimises the
-  criterion of `profile_deviance`, which is best read first.
+  criterion of `profile_deviance`, which is best read first. `correlation_profile` does the same
+  for correlations.
 """

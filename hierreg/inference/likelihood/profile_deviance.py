@@ -23,6 +23,7 @@ import numpy as np
 
 from hierreg.arrays import Floats
 from hierreg.criteria.likelihood import KnownScale, LikelihoodDerivatives
+from hierreg.criteria.protocol import Derivatives
 from hierreg.pls.entries import Perturbation
 from hierreg.pls.solution import Solution
 
@@ -82,9 +83,7 @@ class ProfileDeviance:
         ratio = self.target / self.variance(solution)
         return self.deviance(solution) + self.kappa * (ratio - 1 - math.log(ratio))
 
-    def derivatives(
-        self, solution: Solution, perturbations: Sequence[Perturbation]
-    ) -> _ProfileDerivatives:
+    def derivatives(self, solution: Solution, perturbations: Sequence[Perturbation]) -> Derivatives:
         """The derivatives along one perturbation for each factor and then one for β."""
         return _ProfileDerivatives(self, solution, perturbations)
 

@@ -14,6 +14,8 @@ pooling.
 The expansion takes Ψ̂ for unbiased, but an estimate that was cut off at zero is too large on
 average. So for a singular Ψ̂ the widening, a share w of Ψ + N, is reduced to w/(1 + w). That step is
 not Prasad and Rao's; it too changes only terms in 1/G².
+
+A Wishart prior has already raised Ψ̂, most of all near zero, so its estimate is not widened again.
 """
 
 from __future__ import annotations
@@ -97,6 +99,7 @@ class PrasadRao:
             directions = local_coords.perturbations[k].directions[:, own]
             n_groups = space.n_groups[j] * directions.shape[1] / component.size
             multiplier, variance = 2.0 * (component.size + 1), cov_factors[j] @ cov_factors[j].T
+            multiplier *= not component.wishart
             # T's least share of Z'V⁻¹Z is the share of the groups that β does not use up.
             whitening = _power_factor(given_beta[j], -0.5)
             shares = np.linalg.eigvalsh(whitening.T @ informations[j] @ whitening)

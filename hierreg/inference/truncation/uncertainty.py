@@ -18,6 +18,7 @@ from hierreg.arrays import Floats, Ints
 from hierreg.inference.diagnostics.autocorrelation import Autocorrelation
 from hierreg.inference.prediction.intervals import StandardErrors, combination_errors, t_quantile
 from hierreg.inference.prediction.prasad_rao import PrasadRao
+from hierreg.inference.prediction.smearing import Smearing
 from hierreg.inference.truncation import normal
 from hierreg.inference.truncation.propagation import Sites, propagate
 from hierreg.inference.uncertainty import Uncertainty
@@ -46,7 +47,12 @@ class TruncatedErrors(StandardErrors):
     cavities: Floats
 
     def interval(self, estimates: Floats, alpha: float) -> tuple[Floats, Floats]:
-        """The shortest intervals of level 1 - alpha, extended if need be to their estimates."""
+        """The shortest intervals of level 1 - alpha, and wider where the posterior leans far off.
+
+        Each of many groups near a bound pushes β's posterior away from it, though their mode
+        stays. If the shift exceeds a standard error, that interval would seldom cover, and so it
+        also gets the estimate's own margin.
+        """
         low, high = super().interval(estimates + self.shift, alpha)
         means, sds, least, most = self.cavities
         sds = sds * t_quantile(alpha, self.df[self.bounded]) / -ndtri(alpha / 2)
@@ -54,7 +60,11 @@ class TruncatedErrors(StandardErrors):
         lower, upper = normal.shortest_interval(a, b, alpha)
         low[self.bounded] = np.where(lower == a, least, np.clip(means + sds * lower, least, most))
         high[self.bounded] = np.where(upper == b, most, np.clip(means + sds * upper, least, most))
-        return np.minimum(low, estimates), np.maximum(high, estimates)
+        below, above = super().interval(estimates, alpha)
+        below[self.bounded] = np.maximum(below[self.bounded], least)
+        above[self.bounded] = np.minimum(above[self.bounded], most)
+        low = np.where(self.shift > self.se, below, np.minimum(low, estimates))
+        return low, np.where(self.shift < -self.se, above, np.maximum(high, estimates))
 
 
 class TruncatedUncertainty(Uncertainty):
@@ -63,7 +73,7 @@ class TruncatedUncertainty(Uncertainty):
     fit: BoundedFit
 
     def __init__(self, free: Uncertainty, fit: BoundedFit) -> None:
-        super().__init__(free.estimator, fit)
+        super().__init__(free.estimator, fit, free.sample)
         self.free = free
 
     @cached_property
@@ -82,6 +92,11 @@ class TruncatedUncertainty(Uncertainty):
         return self.free.autocorrelation
 
     @cached_property
+    def smearing(self) -> Smearing:
+        """The free fit's."""
+        return self.free.smearing
+
+    @cached_property
     def df_params(self) -> Floats:
         """The free fit's."""
         return self.free.df_params
@@ -97,12 +112,13 @@ class TruncatedUncertainty(Uncertainty):
         return np.asarray(loadings @ loadings.T)
 
     @cached_property
-    def beta_errors(self) -> StandardErrors:
+    def beta_errors(self) -> TruncatedErrors:
         """The errors of β."""
         from scipy import sparse
 
         shape = self.fit.design.n_exog, len(self.fit.coefficients.coefs)
-        return combination_errors(self, sparse.eye_array(*shape, format="csr"), known=False)
+        axes = sparse.eye_array(*shape, format="csr")
+        return self.truncated(combination_errors(self.free, axes, known=False), axes, None)
 
     def truncated(
         self, errors: StandardErrors, sums: csr_array, exog: Floats | None
@@ -113,6 +129,8 @@ class TruncatedUncertainty(Uncertainty):
         before[before == 0] = np.inf
         ratios = sites.posterior.variance(sums, exog) / before
         step = fit.free.coefficients.coefs + sites.mean - fit.coefficients.coefs
+        # An exact fit has no posterior to speak of, and its intervals are points.
+        step *= fit.scale > 0
         shift = sums @ step if exog is None else sums @ step + step[: len(exog)] @ exog
         which = self._which_constraint(sums) if exog is None else np.full(len(shift), -1)
         bounded = np.flatnonzero((which >= 0) & (ratios * errors.variance > 0))

@@ -70,7 +70,8 @@ class BoundedProblem:
     def solve(self, stiffness: float) -> Step:
         """Solve with pseudo-rows that are `stiffness` times as precise as the posterior."""
         weights = stiffness / self._variances
-        offsets, sums = np.zeros((2, len(weights)))
+        offsets: Floats = np.zeros(len(weights))
+        sums: Floats = np.zeros(len(weights))
         for _ in range(_MAX_ROUNDS):
             low, high = self._low + offsets, self._high + offsets
             step = self._full_steps(weights, low, high, sums) or self._safe_steps(
@@ -106,7 +107,8 @@ class BoundedProblem:
 
     def _safe_steps(self, stiffness: float, low: Floats, high: Floats) -> Step:
         """Newton's method with exact line searches, under weights that grow by stages."""
-        sums, forces = np.zeros((2, len(low)))
+        sums: Floats = np.zeros(len(low))
+        forces: Floats = np.zeros(len(low))
         for stage in np.geomspace(1, stiffness, 1 + round(np.log10(stiffness))):
             weights = stage / self._variances
             for _ in range(_MAX_STEPS):

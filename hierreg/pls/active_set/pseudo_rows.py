@@ -50,7 +50,7 @@ class _GivenBase(Base):
     combinations: Floats
 
     @property
-    def to_user(self) -> Floats:  # type: ignore[override]
+    def to_user(self) -> Floats:
         return self.combinations
 
 
