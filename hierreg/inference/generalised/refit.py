@@ -1,0 +1,70 @@
+"""Fit a model with a family again: under other priors, or by another approximation."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hierreg.errors import ConvergenceWarning, OptionError
+from hierreg.families.driver import fit_family_problem
+from hierreg.linear.fit import Fit
+from hierreg.linear.refit import problem_of
+from hierreg.linear.sample import Sample
+from hierreg.priors import Specification
+
+
+def points_of(fit: Fit) -> int | None:
+    """The fit's quadrature points; None if it integrates nothing out."""
+    assert fit.generalised is not None
+    return fit.generalised.n_points
+
+
+def refit_family(
+    fit: Fit, sample: Sample, specification: Specification, n_points: int | None
+) -> Fit:
+    """Fit the same model to its `sample`, under a `specification`."""
+    problem = replace(problem_of(fit, sample), specification=specification)
+    new = fit_family_problem(problem, n_points)
+    if not new.converged:
+        message = "In a refit, the search stopped short of an optimum."
+        warnings.warn(message, ConvergenceWarning, stacklevel=5)
+    return new
+
+
+def maximum_likelihood(fit: Fit, sample: Sample, n_points: int | None) -> Fit:
+    """The fit with so many points and no Wishart prior; `fit` itself if it is that already."""
+    if points_of(fit) in (None, n_points) and not fit.specification.has_wishart_prior:
+        return fit
+    return refit_family(fit, sample, fit.specification.with_wishart_prior(False), n_points)
+
+
+def check_families(small: Fit, large: Fit) -> bool:
+    """Refuse families that are not nested. Returns whether the smaller has α on its boundary."""
+    first, second = small.design.family, large.design.family
+    if first == second:
+        return False
+    if first and second and second.name == "negative_binomial" and second.alpha is None:
+        if first.name in ("poisson", "negative_binomial"):
+            return first.name == "poisson"
+    raise OptionError(
+        "The models are not nested: they have different families or links. Only a Poisson model "
+        "lies within a negative binomial one. Set the fits side by side with hierreg.compare, "
+        "which shows their AIC where it can be compared."
+    )
+
+
+def on_equal_terms(
+    pairs: Sequence[tuple[Fit, Sample]],
+) -> tuple[list[tuple[Fit, Sample]], list[str]]:
+    """The fits as maxima of likelihoods that are approximated alike, and a note if that took refits.
+
+    Otherwise the error of Laplace's approximation would count as evidence for one of them.
+    """
+    used = {points_of(fit) for fit, _ in pairs} - {None}
+    is_mixed = len(used) > 1 and bool(used & {0, 1})
+    alike = [
+        (maximum_likelihood(fit, sample, 1 if is_mixed else points_of(fit)), sample)
+        for fit, sample in pairs
+    ]
+    return alike, ["Both likelihoods are Laplace's approximation, so that they compare."] * is_mixed
