@@ -26,6 +26,7 @@ def plot_residuals(res: Any, kind: str | Sequence[str] | None = None, *, ax: Any
 
     The residuals are studentised; those of a lasso fit are only weighted and divided by σ̂.
     Under a noise structure they are whitened first, so a pattern is one that it does not explain.
+    With a family they are the normal scores of `simulated_residuals`, and there is no leverage.
 
     Parameters
     ----------
@@ -45,7 +46,11 @@ def plot_residuals(res: Any, kind: str | Sequence[str] | None = None, *, ax: Any
     if not res.scale > 0:
         raise OptionError("The fit is exact, so it has no residuals to plot.")
     kinds = ["fitted", "qq", "scale"]
-    if hasattr(type(res), "resid_studentized"):
+    if family := sample.encoder.design.family:
+        from scipy.special import ndtri
+
+        residuals, name = ndtri(res.simulated_residuals().resid.to_numpy()), "quantile residual"
+    elif hasattr(type(res), "resid_studentized"):
         kinds.append("leverage")
         residuals, name = res.resid_studentized.to_numpy(), "studentised residual"
     else:
@@ -53,7 +58,7 @@ def plot_residuals(res: Any, kind: str | Sequence[str] | None = None, *, ax: Any
         residuals, name = res.resid.to_numpy() * np.sqrt(precision), "scaled residual"
     if sample.encoder.has_noise_structure:
         name = "whitened, studentised residual"
-    if panel is not None and panel.timeline.is_ordered:
+    if panel is not None and panel.timeline.is_ordered and not family:
         kinds.append("autocorrelation")
     kinds = [kinds[i] for i in canvas.choose(kind, kinds, "kind", ax, options=True)]
     # A row that alone determines a coefficient has no studentised residual.
@@ -89,10 +94,13 @@ def plot_residuals(res: Any, kind: str | Sequence[str] | None = None, *, ax: Any
             heights = residuals if which == "fitted" else np.sqrt(np.abs(residuals))
             _scatter_or_density(axes, fitted.to_numpy(), heights)
             _binned_means(axes, fitted.to_numpy(), heights, bins)
+            if family and family.link == "log" and fitted.min() > 1e-9:
+                axes.set_xscale("log")
             axes.set(xlabel="fitted value", ylabel=name if which == "fitted" else f"√|{name}|")
         if which in ("fitted", "leverage"):
             axes.axhline(0, color=MUTED, linestyle="--", linewidth=1)
-        axes.locator_params(axis="x", nbins=6)
+        if axes.get_xscale() == "linear":
+            axes.locator_params(axis="x", nbins=6)
     return canvas.figure_of(panels[0])
 
 

@@ -63,7 +63,7 @@ class Bootstrap(Printable):
     @property
     def n_failed(self) -> int:
         """How many replicates could not be fitted. The statistics leave them out."""
-        return int(self.variances.iloc[:, -1].isna().sum())
+        return int(pd.concat([self.params, self.variances], axis=1).isna().all(axis=1).sum())
 
     @property
     def bse(self) -> pd.Series:
@@ -120,7 +120,7 @@ class Bootstrap(Printable):
                 for key, row in zip(draws.columns, numbers, strict=True)
             ]
             headings = ["", "estimate", "mean", "std err", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
-            tables.append(Table(title, headings, rows))
+            tables += [Table(title, headings, rows)] if rows else []
         facts = [("Replicates", count(len(self.params))), ("Failed", count(self.n_failed))]
         return Summary(f"{self.kind.capitalize()} bootstrap", facts, tables, self.notes)
 

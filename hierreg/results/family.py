@@ -18,6 +18,7 @@ from hierreg.inference.prediction.combinations import linear_predictor
 from hierreg.linear.fit import Fit
 from hierreg.optimize.parameters import BETA
 from hierreg.results.base import by_used_row
+from hierreg.results.family_likelihood import GeneralisedLikelihood
 from hierreg.results.family_margins import GeneralisedMargins
 from hierreg.results.refusing import offer_only
 
@@ -33,12 +34,13 @@ _INHERITED = frozenset(
         *("model", "method", "search", "converged", "singular", "predict"),
         *("summary", "tidy", "glance", "plot_caterpillar", "plot_coefficients", "plot_deltas_qq"),
         *("principal_components", "save", "get_prediction", "simulate", "sample_posterior"),
-        *("anova", "delta_method", "rankings", "plot_fitted_lines"),
+        *("anova", "delta_method", "rankings", "plot_fitted_lines", "plot_residuals"),
+        *("compare_lr_test", "slopes_test", "variances_conf_int", "bootstrap"),
     }
 )
 
 
-class GeneralisedResults(GeneralisedMargins):
+class GeneralisedResults(GeneralisedMargins, GeneralisedLikelihood):
     """A fitted model with a `family`. Coefficients and variances are on the scale of the link."""
 
     @property
@@ -112,4 +114,5 @@ def _refusal(name: str) -> str:
     )
 
 
-offer_only(GeneralisedResults, {*_INHERITED, *vars(GeneralisedMargins)}, _refusal)
+_OVERRIDDEN = {*vars(GeneralisedMargins), *vars(GeneralisedLikelihood)}
+offer_only(GeneralisedResults, _INHERITED | _OVERRIDDEN, _refusal)

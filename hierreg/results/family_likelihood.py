@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from hierreg.errors import OptionError, read_option
-from hierreg.families.means import family_of
+from hierreg.inference.generalised.refit import estimated_dispersion
 from hierreg.inference.prediction.intervals import check_alpha
 from hierreg.optimize.parameters import Component
 from hierreg.results.base import by_used_row
@@ -17,7 +16,6 @@ from hierreg.results.ridge import HierarchicalRidgeResults
 
 if TYPE_CHECKING:
     from hierreg.inference.generalised.profile import FamilyProfiles
-    from hierreg.results.outcomes import SpecificationTest
     from hierreg.results.simulated_residuals import SimulatedResiduals
 
 
@@ -66,12 +64,7 @@ class GeneralisedLikelihood(HierarchicalRidgeResults):
     @property
     def noise_params(self) -> pd.Series:
         """`dispersion`, if it was estimated; otherwise empty."""
-        family = family_of(self._fit)
-        is_estimated = family.estimates_dispersion and (
-            self._fit.specification.known_scale is None or family.scale != family.dispersion
-        )
-        found = {"dispersion": family.dispersion} if is_estimated else {}
-        return pd.Series(found, dtype=float, name="noise")
+        return pd.Series(estimated_dispersion(self._fit), dtype=float, name="noise")
 
     def noise_conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the profile likelihood interval of the dispersion, in the columns 0 and 1."""

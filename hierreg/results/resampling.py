@@ -152,13 +152,16 @@ class Resampling(Variances, NoiseResults):
         if n_failed:
             notes.append(
                 f"{n_failed:,} of {len(rows):,} replicates could not be fitted and are left out, "
-                "as when a resample lacks every cluster in which a predictor varies."
+                "as when a resample lacks every cluster in which a predictor varies"
+                + (", or separates the response." if self._fit.generalised else ".")
             )
             warnings.warn(notes[-1], ConvergenceWarning, stacklevel=3)
         if self._fit.priors[BETA].proper_cov_factor.any():
             notes.append("β is penalised: the intervals do not correct its shrinkage bias.")
         fitted = self.prior_variances["variance"].to_dict()
         original = [*(fitted[key] for key in self._estimated_variances), self.scale]
+        # A family has no noise variance, which comes last.
+        reported = slice(len(index := self._variance_index))
         mask, terms = self._coefficients.estimability.mask, self._term_index
         differences = beta - self._coefficients.beta
         # A coefficient that is held fixed has neither a difference nor an error.
@@ -167,12 +170,12 @@ class Resampling(Variances, NoiseResults):
         return Bootstrap(
             kind,
             pd.DataFrame(mask(beta), columns=terms.view()),
-            pd.DataFrame(np.column_stack([*variances, scale]), columns=self._variance_index),
+            pd.DataFrame(np.column_stack([*variances, scale])[:, reported], columns=index),
             pd.DataFrame(correlations, range(len(rows))),
             pd.DataFrame(mask(tvalues), columns=terms.view()),
             self.params,
             pd.Series(mask(plug_in_errors(self._fit)), terms.view()),
-            pd.Series(original, self._variance_index),
+            pd.Series(original[reported], index, dtype=float),
             tuple(notes),
             pd.DataFrame(noise, columns=self.noise_params.index),
             self.noise_params,

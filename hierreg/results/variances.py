@@ -125,10 +125,7 @@ class Variances(RidgeCore):
         check_alpha(alpha)
         fit, index = self._fit, self._variance_index
         profiles, bounds = None, np.full((len(index), 2), np.nan)
-        if fit.design.family is not None:
-            # The normal model's profiles do not apply, and a family has no noise to report.
-            index, bounds = index[:-1], bounds[:-1]
-        elif self.method in LIKELIHOODS and self.scale and isinstance(fit.source, Solved):
+        if self.method in LIKELIHOODS and self.scale and isinstance(fit.source, Solved):
             profiles = self._profiles(alpha)
             bounds = self._variance_bounds(profiles, alpha).to_numpy()
         sd_bounds = dict(zip(index, np.sqrt(bounds), strict=True))

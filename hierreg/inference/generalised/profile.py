@@ -172,7 +172,10 @@ class _PulledValue:
         return gradient
 
     def scalar_hessian(self, perturbations: Sequence[Perturbation], exact: bool) -> Floats:
-        rows, jacobian = self.inner.scalar_hessian(perturbations, exact), self.jacobian(perturbations)
+        rows, jacobian = (
+            self.inner.scalar_hessian(perturbations, exact),
+            self.jacobian(perturbations),
+        )
         rows[-1:, : jacobian.shape[1]] += self.hessian[-1, :-1] @ jacobian
         rows[-1:, -1:] += self.hessian[-1, -1]
         return rows

@@ -8,6 +8,8 @@ from dataclasses import replace
 
 from hierreg.errors import ConvergenceWarning, OptionError
 from hierreg.families.driver import fit_family_problem
+from hierreg.families.family import Gamma
+from hierreg.families.means import family_of
 from hierreg.linear.fit import Fit
 from hierreg.linear.refit import problem_of
 from hierreg.linear.sample import Sample
@@ -18,6 +20,14 @@ def points_of(fit: Fit) -> int | None:
     """The fit's quadrature points; None if it integrates nothing out."""
     assert fit.generalised is not None
     return fit.generalised.n_points
+
+
+def estimated_dispersion(fit: Fit) -> dict[str, float]:
+    """The dispersion by its name, if the fit has a family and estimated one."""
+    if fit.generalised is None or not family_of(fit).estimates_dispersion:
+        return {}
+    is_given = isinstance(family_of(fit), Gamma) and fit.specification.known_scale is not None
+    return {} if is_given else {"dispersion": fit.generalised.dispersion}
 
 
 def refit_family(
@@ -57,7 +67,7 @@ def check_families(small: Fit, large: Fit) -> bool:
 def on_equal_terms(
     pairs: Sequence[tuple[Fit, Sample]],
 ) -> tuple[list[tuple[Fit, Sample]], list[str]]:
-    """The fits as maxima of likelihoods that are approximated alike, and a note if that took refits.
+    """The fits as maxima of likelihoods that are approximated alike, and a note on any refit.
 
     Otherwise the error of Laplace's approximation would count as evidence for one of them.
     """

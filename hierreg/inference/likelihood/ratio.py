@@ -16,6 +16,7 @@ from scipy.special import chdtrc
 
 from hierreg.criteria.likelihood import LIKELIHOODS
 from hierreg.errors import DataError, OptionError
+from hierreg.inference.generalised import refit as generalised
 from hierreg.inference.likelihood.nesting import find_nesting
 from hierreg.inference.resampling.bootstrap import null_ratios
 from hierreg.inference.resampling.replicates import Runner
@@ -59,6 +60,7 @@ def compare(first: tuple[Fit, Sample], second: tuple[Fit, Sample]) -> Ratio:
     (small, small_rows), (large, large_rows) = (
         (fit, sample.rows("A likelihood-ratio test")) for fit, sample in pairs
     )
+    adds_dispersion = generalised.check_families(small, large)
     nesting = find_nesting(small, small_rows, large, large_rows)
     df = large.n_parameters - small.n_parameters
     if not df:
@@ -70,6 +72,9 @@ def compare(first: tuple[Fit, Sample], second: tuple[Fit, Sample]) -> Ratio:
         notes.append(f"The models were refitted by {method.upper()}{reason}.")
     if small.specification.has_wishart_prior or large.specification.has_wishart_prior:
         notes.append(_WITHOUT_PRIOR)
+    if large.generalised is not None:
+        pairs, on_refits = generalised.on_equal_terms(pairs)
+        notes += on_refits
     statistic = _ratio(*(by_method(fit, sample, method) for fit, sample in pairs))
     pvalue, distribution = float(chdtrc(df, statistic)), f"chi2({df})"
     if nesting.on_boundary:
@@ -78,6 +83,9 @@ def compare(first: tuple[Fit, Sample], second: tuple[Fit, Sample]) -> Ratio:
             "A variance is zero under the null. The mixture is the limit for one such variance, "
             "and conservative for more; slopes_test() simulates the distribution."
         )
+    elif adds_dispersion:
+        pvalue, distribution = _mixture(statistic, df)
+        notes.append("The dispersion is zero under the null, which is on its boundary.")
     return Ratio(method, statistic, df, pvalue, distribution, notes)
 
 
@@ -95,8 +103,12 @@ def zero_variances(
     simulated `size` times; with a `size` of 0 it is the χ² mixture.
     """
     method = fit.method if fit.method in LIKELIHOODS else "reml"
-    full = by_method(fit, sample, method)
-    null = refit(full, sample, specification=without_variances(full, terms))
+    if fit.generalised is None:
+        full = by_method(fit, sample, method)
+        null = refit(full, sample, specification=without_variances(full, terms))
+    else:
+        full = generalised.maximum_likelihood(fit, sample, n_points := fit.generalised.n_points)
+        null = generalised.refit_family(full, sample, without_variances(full, terms), n_points)
     statistic, df = _ratio(null, full), full.n_parameters - null.n_parameters
     pvalue, distribution = _mixture(statistic, df)
     notes = [] if method == fit.method else ["The model was refitted by REML."]

@@ -13,6 +13,7 @@ import numpy as np
 
 from hierreg.arrays import Floats, Ints
 from hierreg.errors import DataError, OptionError, listing
+from hierreg.inference.generalised.working import working_sample
 from hierreg.inference.resampling.cluster_rows import ClusteredRows
 from hierreg.inference.resampling.effective_clusters import effective_clusters
 from hierreg.inference.resampling.refitter import Refitter
@@ -34,7 +35,7 @@ def parametric(
     """(size, ·): refits to responses that are drawn from the fitted model."""
     source = Parametric(fit, sample, conditional)
     refitter = Refitter(fit, sample.encoder, from_model=not conditional)
-    if tunes_on_rows(fit) or fit.noise is not None:
+    if tunes_on_rows(fit) or fit.noise is not None or fit.generalised:
         return runner.seeded(partial(_from_rows, source, refitter), size, 5, seed)
     return runner.seeded(partial(_from_cells, source, refitter), size, refitter.chunk, seed)
 
@@ -52,7 +53,7 @@ def clustered(
             "model.fit(**res.penalties).bootstrap(kind='cluster')."
         )
     clusters = _clusters(fit, sample, groups)
-    if fit.noise is not None:
+    if fit.noise is not None or fit.generalised:
         by_rows = ClusteredRows(sample.rows("A cluster bootstrap"), clusters)
         return runner.seeded(partial(_from_rows, by_rows, refitter), size, 5, seed)
     source = Clustered(sample, clusters)
@@ -68,7 +69,7 @@ def null_ratios(
     its rows. The limit of the ratio does not depend on whether ρ is known.
     """
     source, noise = Parametric(null, sample), null.noise
-    if noise is not None and not (noise.is_rho_only and source.can_reduce):
+    if null.generalised or (noise is not None and not (noise.is_rho_only and source.can_reduce)):
         of_null, of_full = (Refitter(fit, sample.encoder, from_model=True) for fit in (null, full))
         return runner.seeded(partial(_ratios_from_rows, source, of_null, of_full), size, 5, seed)
     if noise is not None:
@@ -93,7 +94,7 @@ def _from_rows(
     generator: np.random.Generator,
     size: int,
 ) -> Floats:
-    """One task that needs the full rows, for cross-validation or a noise structure."""
+    """One task that needs the full rows, for cross-validation, a noise structure or a family."""
     samples = (MemorySample(refitter.encoder, source.draw_rows(generator)) for _ in range(size))
     return np.array([refitter.search(sample) for sample in samples])
 
@@ -109,7 +110,7 @@ def _ratios(
 def _ratios_from_rows(
     source: Parametric, null: Refitter, full: Refitter, generator: np.random.Generator, size: int
 ) -> Floats:
-    """One task of `null_ratios` that estimates the noise structure again."""
+    """One task of `null_ratios` on full rows, for a noise structure or a family."""
     samples = (MemorySample(null.encoder, source.draw_rows(generator)) for _ in range(size))
     return np.array([null.search(sample)[0] - full.search(sample)[0] for sample in samples])
 
@@ -138,6 +139,8 @@ def _clusters(fit: Fit, sample: Sample, groups: Any) -> Ints:
             )
     if not clusters.any():
         raise DataError("A cluster bootstrap needs at least two clusters. Use kind='parametric'.")
+    if fit.generalised:
+        rows = working_sample(fit, sample).rows("A cluster bootstrap")
     counts = effective_clusters(fit, rows, clusters)
     if counts.min() < MIN_EFFECTIVE_CLUSTERS:
         estimates = [*map(repr, fit.design.exog_names), "the noise variance"]

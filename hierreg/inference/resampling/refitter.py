@@ -8,12 +8,16 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from hierreg.arrays import Floats
 from hierreg.criteria.likelihood import LIKELIHOODS, Likelihood
 from hierreg.data.design import Design
 from hierreg.errors import DataError
+from hierreg.families.driver import fit_family_problem
 from hierreg.formula.encoder import Encoder
+from hierreg.inference.generalised.refit import estimated_dispersion
+from hierreg.inference.generalised.working import inflation
 from hierreg.linear.driver import fit_problem, make_fit, make_space
 from hierreg.linear.fit import Fit, Solved
 from hierreg.linear.noise.labels import named_parameters
@@ -68,13 +72,14 @@ class Refitter:
         factors = tuple(replace(factor, implicit=False) for factor in fit.design.factors)
         self._design = replace(fit.design, factors=factors)
         self._specification, self._method = fit.specification, fit.method
-        self._folds = fit.folds
+        self._folds, self._generalised = fit.folds, fit.generalised
         # Start with no variance at zero, so that an optimum there does not hide a better one.
         self._starts = [theta_near(space, near or fit.priors, 0.5)]
         # Given variances need a search over σ² too, for the penalties that they imply.
         self._descends = fit.method in LIKELIHOODS and not fit.specification.depends_on_scale
         # The descents here estimate σ², and no other parameter of the noise.
         self._descends &= fit.noise is None and fit.specification.known_scale is None
+        self._descends &= fit.generalised is None
         if self._descends and not is_regular(fit):
             self._descends = from_model or not _may_change_optimum(fit)
             self._starts += small_and_large(space)
@@ -131,12 +136,21 @@ class Refitter:
     def search(self, sample: Sample) -> Floats:
         """(width,): by a full search."""
         with suppress(DataError, ArithmeticError):
-            fit = fit_problem(self._problem(sample))
+            fit = self._fit(sample)
             self._check_aliased(fit.solved("Resampling").space)
             # A resample of units may lack a time that unstructured noise has parameters for.
             if fit.converged and len(row := _fit_row(fit, self.encoder)) == self.width:
                 return row
         return np.full(self.width, np.nan)
+
+    def _fit(self, sample: Sample) -> Fit:
+        if self._generalised is None:
+            return fit_problem(self._problem(sample))
+        # A resample of clusters has its own number of groups, which a family reads from the design.
+        pairs = zip(self._design.factors, sample.rows("Resampling").codes, strict=True)
+        factors = tuple(replace(f, labels=pd.RangeIndex(codes.max() + 1)) for f, codes in pairs)
+        problem = replace(self._problem(sample), design=replace(self._design, factors=factors))
+        return fit_family_problem(problem, self._generalised.n_points)
 
     def _problem(self, sample: Sample) -> Problem:
         return Problem(self._design, sample, self._specification, self._method, self._folds)
@@ -161,13 +175,21 @@ class Refitter:
 
 
 def plug_in_errors(fit: Fit) -> Floats:
-    """(p,): the model's standard errors of β, with the variance components taken as known."""
+    """(p,): the model's standard errors of β, with the variance components taken as known.
+
+    With a family they are the fit's own, which allow for the variances.
+    """
+    if fit.generalised is not None:
+        return np.asarray(
+            np.linalg.norm(fit.beta_loadings @ inflation(fit), axis=1) * fit.scale**0.5
+        )
     return np.asarray(np.sqrt(fit.scale) * np.linalg.norm(fit.beta_loadings, axis=1))
 
 
 def _fit_row(fit: Fit, encoder: Encoder) -> Floats:
     row = _pack(-2 * fit.llf, fit.scale, fit.coefficients.beta, plug_in_errors(fit), fit.priors)
-    return np.append(row, [each.value for each in named_parameters(fit.noise, encoder, fit.scale)])
+    of_noise = [each.value for each in named_parameters(fit.noise, encoder, fit.scale)]
+    return np.append(row, [*of_noise, *estimated_dispersion(fit).values()])
 
 
 def _pack(
