@@ -62,6 +62,9 @@ __all__ = [
 if TYPE_CHECKING:
     from hierreg import plots
     from hierreg.integrations.sklearn import (
+        HierarchicalRidgeClassifier as HierarchicalRidgeClassifier,
+    )
+    from hierreg.integrations.sklearn import (
         HierarchicalRidgeRegressor as HierarchicalRidgeRegressor,
     )
     from hierreg.models.bias_variance import bias_variance
@@ -85,6 +88,7 @@ else:
         "FactorCoefficients": "results.base",
         "HierarchicalLasso": "models.lasso",
         "HierarchicalLassoResults": "results.lasso",
+        "HierarchicalRidgeClassifier": "integrations.sklearn",
         "HierarchicalRidgeRegressor": "integrations.sklearn",
         "ManyResults": "results.many",
         "MarginalEffects": "results.marginal",

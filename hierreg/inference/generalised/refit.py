@@ -54,9 +54,9 @@ def check_families(small: Fit, large: Fit) -> bool:
     first, second = small.design.family, large.design.family
     if first == second:
         return False
-    if first and second and second.name == "negative_binomial" and second.alpha is None:
-        if first.name in ("poisson", "negative_binomial"):
-            return first.name == "poisson"
+    estimates_alpha = second and second.name == "negative_binomial" and second.alpha is None
+    if first and estimates_alpha and first.name in ("poisson", "negative_binomial"):
+        return first.name == "poisson"
     raise OptionError(
         "The models are not nested: they have different families or links. Only a Poisson model "
         "lies within a negative binomial one. Set the fits side by side with hierreg.compare, "

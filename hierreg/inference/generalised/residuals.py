@@ -27,7 +27,7 @@ _CERTAIN = 1e-12
 
 @dataclass(frozen=True)
 class Check:
-    """A statistic of the data beside its mean in the simulations, and the chance of one as large."""
+    """A statistic of the data, its mean in the simulations, and the chance of one as large."""
 
     name: str
     observed: float

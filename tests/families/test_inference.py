@@ -1,0 +1,135 @@
+"""Robust errors, likelihood ratios, profiles, bootstraps and residuals of fits with a family."""
+
+import numpy as np
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from scipy import optimize, stats
+
+import hierreg
+from tests.families.outcomes import RESPONSES, outcomes
+from tests.families.test_reference import build
+from tests.families.test_reports import DATA, R, fit
+from tests.reference.family_cases import CASES, load
+
+CUTOFF = stats.chi2.ppf(0.95, 1)
+
+
+@pytest.mark.parametrize("groups", [None, ["g"], ["g", "t"]])
+@pytest.mark.parametrize("family", ["poisson", "binomial"])
+def test_sandwiches_with_absorbed_effects_are_those_of_statsmodels(family, groups):
+    y = "claims" if family == "poisson" else "bought"
+    data = DATA[DATA.groupby("g")[y].transform("std") > 0]
+    model = hierreg.ridge(f"{y} ~ x", data, family=family, absorb="g + t")
+    glm = smf.glm(f"{y} ~ C(g) + C(t) + x", data, family=getattr(sm.families, family.title())())
+    if groups is None:
+        ours, theirs = model.fit(cov_type="HC0"), glm.fit(cov_type="HC0")
+    else:
+        ours = model.fit(cov_type="CR0", cov_kwds={"groups": groups})
+        labels = data[groups].to_numpy().squeeze()
+        theirs = glm.fit(cov_type="cluster", cov_kwds={"groups": labels, "use_correction": False})
+    assert ours.bse["x"] == pytest.approx(theirs.cov_params().loc["x", "x"] ** 0.5, rel=1e-5)
+
+
+def test_clustered_errors_follow_the_model_where_it_holds_and_the_data_where_not():
+    model = hierreg.ridge("bought ~ x + (1 | g)", outcomes(1, 1500, 3, sd=2), family="binomial")
+    assert_allclose(model.fit(cov_type="cluster").bse, model.fit().bse, rtol=0.05)
+    model = hierreg.ridge("claims ~ x + (1 | g)", outcomes(1, 60), family="poisson")
+    spread = model.fit().bootstrap(60, kind="cluster", seed=0).bse["x"]
+    assert model.fit(cov_type="cluster").bse["x"] == pytest.approx(spread, rel=0.25)
+    assert model.fit().bse["x"] < 0.7 * spread
+
+
+def test_profiles_and_the_likelihood_ratio_are_those_of_r():
+    case = CASES["cbpp"]
+    res = build(case).fit(quadrature=1)
+    assert_allclose(res.variances_conf_int() ** 0.5, R["profile"][:1], rtol=2e-3)
+    assert_allclose(res.conf_int(method="profile"), R["profile"][1:], rtol=2e-3)
+    null = hierreg.ridge(
+        case.formula.split("~")[0] + "~ (1 | herd)", load(case.data), family="binomial"
+    ).fit()
+    test = res.compare_lr_test(null)
+    assert (test.statistic, test.df) == (pytest.approx(R["ratio"], abs=1e-3), 3)
+    assert "Laplace" in test.notes[0]
+
+
+def test_profiles_of_a_full_covariance_reach_the_cutoff_by_brute_force():
+    model = hierreg.ridge("visits ~ x | g", outcomes(2, slope_sd=0.4), family="poisson")
+    res = model.fit(quadrature=1)
+    table = res.tidy("variances")
+    assert list(table["parameter"]) == ["sd", "sd", "correlation"]
+
+    def excess(others, j, value):
+        a, b, r = np.insert(others, j, value)
+        covariance = np.array([[a * a, a * b * r], [a * b * r, b * b]])
+        return 2 * (res.llf - model.fit(variance_delta=covariance, quadrature=1).llf)
+
+    for j, bound in ((1, "conf_low"), (2, "conf_high")):
+        start, options = np.delete(table["estimate"], j), {"eps": 1e-4, "ftol": 1e-4}
+        arguments, limits = (j, table[bound][j]), [(0.1, 2), (-0.9, 0.9)]
+        best = optimize.minimize(excess, start, arguments, "SLSQP", bounds=limits, options=options)
+        assert best.fun == pytest.approx(CUTOFF, abs=0.01)
+
+
+def test_profiles_start_at_zero_where_the_data_allow():
+    data = outcomes(3, sd=0)
+    res = hierreg.ridge("visits ~ x + kind + (1 | g)", data, family="negative_binomial").fit()
+    for low, high in (res.variances_conf_int().iloc[0], res.noise_conf_int().iloc[0]):
+        assert low == 0 < high < 0.2
+    given = hierreg.ridge(res.model.formula, data, family=sm.families.NegativeBinomial(alpha=high))
+    assert 2 * (res.llf - given.fit().llf) == pytest.approx(CUTOFF, abs=0.01)
+
+
+def test_the_gammas_profiles_allow_for_its_dispersion():
+    res = fit("gamma")
+    for bound in res.noise_conf_int().iloc[0]:
+        assert 2 * (res.llf - res.model.fit(scale=bound).llf) == pytest.approx(CUTOFF, abs=0.01)
+    for bound in res.variances_conf_int().iloc[0]:
+        excess = 2 * (res.llf - res.model.fit(variance_delta=bound).llf)
+        assert excess == pytest.approx(CUTOFF, abs=0.05)
+
+
+def test_poisson_lies_on_the_boundary_of_the_negative_binomial():
+    small = hierreg.ridge("claims ~ x + kind + (1 | g)", DATA, family="poisson").fit()
+    test = fit("negative_binomial").compare_lr_test(small)
+    assert test.statistic == pytest.approx(2 * (fit("negative_binomial").llf - small.llf))
+    assert test.pvalue == pytest.approx(stats.chi2.sf(test.statistic, 1) / 2, abs=0)
+    with pytest.raises(hierreg.OptionError, match="different families"):
+        hierreg.ridge("claims ~ x", DATA).fit().compare_lr_test(small)
+
+
+def test_the_test_of_slopes_simulates_the_family():
+    res = hierreg.ridge("visits ~ x + kind + (x || g)", outcomes(4, slope_sd=0.1), family="poisson")
+    res = res.fit(quadrature=1)
+    simulated, limit = res.slopes_test(n_boot=19), res.slopes_test(n_boot=0)
+    assert simulated.distribution == "19 simulations"
+    assert simulated.pvalue == pytest.approx(limit.pvalue, abs=0.2)
+
+
+@pytest.mark.parametrize("family", RESPONSES)
+def test_the_parametric_bootstrap_centres_on_the_fit(family):
+    res = fit(family)
+    boot = res.bootstrap(20, seed=0)
+    assert boot.n_failed == 0 and list(boot.variances) == [("g", "Intercept")]
+    assert_allclose(boot.original_bse, res.bse)
+    assert_allclose((boot.params.mean() - res.params) / res.bse, 0, atol=0.8)
+    assert_allclose(boot.bse, res.bse, rtol=0.5)
+    assert_allclose(boot.noise_params.mean(), res.noise_params, rtol=0.15)
+
+
+@pytest.mark.parametrize("family", RESPONSES)
+def test_simulated_residuals_are_uniform_under_the_model(family):
+    found = fit(family).simulated_residuals(100)
+    assert stats.kstest(found.resid, "uniform").pvalue > 0.05
+    assert (found.tidy()["p_value"] > 0.02).all()
+    assert found.tidy().empty == (family == "binomial")
+
+
+def test_overdispersion_is_found():
+    res = hierreg.ridge("claims ~ x + kind + (1 | g)", DATA, family="poisson").fit()
+    found, pearson = res.simulated_residuals(100), (res.resid**2 / res.fittedvalues).sum()
+    assert found.tidy()["observed"][0] == pytest.approx(pearson / res.df_resid)
+    assert "overdispersed" in str(found) and "negative_binomial" in str(found)
+    with pytest.raises(hierreg.OptionError, match="not a whole number"):
+        hierreg.ridge("cost ~ x", DATA, family="poisson").fit().simulated_residuals()
