@@ -127,6 +127,14 @@ def fit_family_problem(problem: Problem, n_points: int | None) -> Fit:
 @one_blas_thread()
 def _fit_penalties(problem: Problem, n_points: int | None) -> Fit:
     """Fit with every given prior read as a penalty."""
+    problem, rows, optimum = search_family(problem, n_points)
+    with explaining_failures(problem):
+        return make_fit(problem, rows, optimum)
+
+
+@one_blas_thread()
+def search_family(problem: Problem, n_points: int | None) -> tuple[Problem, WorkingRows, Optimum]:
+    """Check the model, drop deviations that others span, and maximise the likelihood."""
     design, specification = problem.design, problem.specification
     assert design.family is not None
     family = make_family(design.family)
@@ -146,7 +154,7 @@ def _fit_penalties(problem: Problem, n_points: int | None) -> Fit:
             optimum = find_optimum(rows, specification, space, family, n_points)
         except np.linalg.LinAlgError as error:
             raise no_mode(design) from error
-        return make_fit(problem, rows, optimum)
+    return problem, rows, optimum
 
 
 def _working_rows(design: Design, sample: Sample) -> WorkingRows:
