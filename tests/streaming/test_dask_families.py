@@ -34,12 +34,11 @@ class InPieces(Sample):
 
     def __init__(self, sample: MemorySample, data, **extras):
         super().__init__(sample.encoder, sample.n_dropped)
-        self.reduced, self.n_passes = sample.reduced, 0
+        self.reduced = sample.reduced
         bounds = pairwise([0, 7, 7, 250, len(data)])
         self.parts = [sample.encoder.encode_again(data[a:b], **extras) for a, b in bounds]
 
     def fold_rows(self, task, merge, purpose):
-        self.n_passes += 1
         first, *others = map(task, self.parts)
         return merge([first, merge(others)])
 
@@ -88,6 +87,16 @@ def test_quadrature_for_a_few_groups_at_a_time(monkeypatch):
     formula = "bought ~ x + (1 | store)"
     expected = hierreg.ridge(formula, DATA, family="binomial").fit(quadrature=7)
     assert_same_family_fit(in_pieces(formula, "binomial").fit(quadrature=7), expected)
+
+
+@pytest.mark.parametrize(
+    ("factors", "cov_type", "means"), [("store", "CR1", MEANS), ("region/store", "cluster", None)]
+)
+def test_cluster_robust_errors(factors, cov_type, means):
+    formula, extras = f"units ~ x + kind + (1 | {factors})", {"weights": "w", "offset": "o"}
+    options = {"cov_type": cov_type, "group_prior_mean": means}
+    expected = hierreg.ridge(formula, DATA, family="poisson", **extras).fit(**options)
+    assert_same_family_fit(in_pieces(formula, "poisson", **extras).fit(**options), expected)
 
 
 def test_results_on_dask(tmp_path):

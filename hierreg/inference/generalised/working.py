@@ -2,26 +2,78 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property, partial
 
 import numpy as np
 
 from hierreg.arrays import Floats
+from hierreg.data.design import Rows
+from hierreg.families.family import Family
 from hierreg.families.means import family_of
+from hierreg.families.partition_sums import CellSums, add_up
 from hierreg.families.working import WorkingRows
 from hierreg.inference.prediction.combinations import linear_predictor
-from hierreg.linear.fit import Fit
-from hierreg.linear.sample import MemorySample, Sample
+from hierreg.linear.fit import Coefficients, Fit
+from hierreg.linear.sample import MemorySample, Sample, response_of
 from hierreg.optimize.parameters import BETA
+from hierreg.pls.hierarchy import finest_first
+from hierreg.pls.prior import Prior
+from hierreg.pls.reduction import Base, Reduced, reduce_rows
 
 
 def working_sample(fit: Fit, sample: Sample) -> Sample:
     """The sample with the working response and weights, on which the fit's solution stands."""
-    rows, family = sample.rows("A robust covariance"), family_of(fit)
-    own, eta = WorkingRows(fit.design, rows), linear_predictor(fit.coefficients, rows)
-    own.find_certain(family, fit.specification.given[:BETA])
+    priors = fit.specification.given[:BETA]
+    reweigh = partial(_working_rows, fit.coefficients, family_of(fit), priors)
+    if sample.is_partitioned:
+        reduced = fit.solved("A robust covariance").solution.system.reduced
+        return _WorkingPartitions(sample, reweigh, reduced)
+    return MemorySample(sample.encoder, reweigh(sample.rows("A robust covariance")))
+
+
+def _working_rows(
+    coefficients: Coefficients, family: Family, priors: Sequence[Prior], rows: Rows
+) -> Rows:
+    own, eta = WorkingRows(coefficients.design, rows), linear_predictor(coefficients, rows)
+    own.find_certain(family, priors)
     response, weights = own.working(eta, *own.terms(family, eta)[1:3])
-    return MemorySample(sample.encoder, replace(rows, endog=response, weights=weights))
+    return replace(rows, endog=response, weights=weights)
+
+
+class _WorkingPartitions(Sample):
+    """The working rows on Dask, of which a cluster-robust covariance reads the whole R factors."""
+
+    def __init__(self, sample: Sample, reweigh: Callable[[Rows], Rows], reduced: Reduced) -> None:
+        super().__init__(sample.encoder, sample.n_dropped)
+        self._sample, self._reweigh, self.reduced = sample, reweigh, reduced
+
+    def rows(self, purpose: str) -> Rows:
+        return self._reweigh(self._sample.rows(purpose))
+
+    def whole_cells(self, purpose: str) -> Floats:
+        return self._whole
+
+    @cached_property
+    def _whole(self) -> Floats:
+        base = replace(self.reduced.base, n_varying=len(self.reduced.cells) - 1)
+        task = partial(_reduce, self._reweigh, base, finest_first(self.reduced.n_groups)[0])
+        found = self._sample.fold_rows(task, add_up, "Reducing the rows")
+        assert found is not None and found.reduced is not None
+        return found.reduced.cells
+
+
+def _reduce(
+    reweigh: Callable[[Rows], Rows], base: Base, innermost: int, rows: Rows
+) -> CellSums | None:
+    if not rows.columns.shape[1]:
+        return None
+    rows, (cells, codes) = reweigh(rows), np.unique(rows.codes[innermost], return_inverse=True)
+    reduced = reduce_rows(
+        base, rows.columns, response_of(rows), rows.weights, [codes], [len(cells)]
+    )
+    return CellSums(cells, reduced=reduced)
 
 
 def inflation(fit: Fit) -> Floats:
