@@ -46,6 +46,9 @@ class Bootstrap(Printable):
     noise_params : pandas.DataFrame
         The parameters of a noise structure, if the model has one.
     original_noise_params : pandas.Series
+    sampling_variances, group_counts : pandas.Series
+        For each of `variances`, that of a typical group's own estimate (zero for σ²), and the
+        number of groups that it rests on. They set the scale of `variances_conf_int`.
     """
 
     kind: str
@@ -59,6 +62,8 @@ class Bootstrap(Printable):
     notes: tuple[str, ...]
     noise_params: pd.DataFrame
     original_noise_params: pd.Series
+    sampling_variances: pd.Series
+    group_counts: pd.Series
 
     @property
     def n_failed(self) -> int:
@@ -90,8 +95,23 @@ class Bootstrap(Printable):
         return pd.DataFrame({0: self.original_params - margin, 1: self.original_params + margin})
 
     def variances_conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return percentile intervals for `variances`, in the columns 0 and 1."""
-        return _percentiles(self.variances, alpha)
+        """Return intervals for `variances`, in the columns 0 and 1.
+
+        They are symmetric (Hall, 1988) in log(τ² + N), where N is the sampling variance of a
+        group's own estimate. On that scale the error of τ̂² hardly depends on τ². As in
+        Hesterberg's (2015) expanded intervals, they are widened by t√(G/(G - 1))/z for G groups.
+        """
+        from scipy.special import ndtri, stdtrit
+
+        check_alpha(alpha)
+        totals = self.original_variances + self.sampling_variances
+        ratios = (self.variances.dropna(how="all") + self.sampling_variances) / totals
+        errors = np.abs(np.log(ratios.clip(lower=np.finfo(float).tiny)))
+        df = np.maximum(self.group_counts - 1, 1)
+        expansion = stdtrit(df, alpha / 2) / ndtri(alpha / 2) * np.sqrt(1 + 1 / df)
+        margin = expansion * np.quantile(errors, 1 - alpha, axis=0, method="weibull")
+        bounds = pd.DataFrame({0: totals * np.exp(-margin), 1: totals * np.exp(margin)})
+        return bounds.sub(self.sampling_variances, axis=0).clip(lower=0)
 
     def noise_conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return percentile intervals for `noise_params`, in the columns 0 and 1."""

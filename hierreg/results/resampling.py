@@ -179,4 +179,22 @@ class Resampling(Variances, NoiseResults):
             tuple(notes),
             pd.DataFrame(noise, columns=self.noise_params.index),
             self.noise_params,
+            *self._variance_scales(kind),
         )
+
+    def _variance_scales(self, kind: str) -> tuple[pd.Series, pd.Series]:
+        """`Bootstrap.sampling_variances` and `Bootstrap.group_counts`."""
+        space, fit = self._fit.solved("A bootstrap").space, self._fit
+        units = {
+            (component.block, term): row
+            for component, rows in zip(space.components, space.units, strict=True)
+            for term, row in zip(component.terms, rows, strict=True)
+        }
+        sizes = [len(factor.labels) for factor in fit.design.factors]
+        # Resampled clusters are all the evidence there is, for σ² too.
+        n_units = min(sizes, default=self.nobs) if kind == "cluster" else self.nobs
+        places = self._estimated_variances.values()
+        sampling = [fit.scale * np.square(units.get((c.block, j), 0)).sum() for c, j in places]
+        counts = [min([*sizes, len(c.terms)][c.block], n_units) for c, _ in places]
+        index = self._variance_index
+        return pd.Series([*sampling, 0.0], index), pd.Series([*counts, n_units], index)

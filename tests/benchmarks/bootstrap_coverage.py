@@ -32,7 +32,7 @@ def one_draw(rng, n_groups, n_boot):
         for name, truth, bounds in [
             ("β, bootstrap-t", BETA, boot.conf_int().to_numpy()),
             ("β, percentile", BETA, percentiles),
-            ("variances, percentile", VARIANCES, boot.variances_conf_int().to_numpy()),
+            ("variances", VARIANCES, boot.variances_conf_int().to_numpy()),
         ]:
             for j, hit in enumerate((bounds[:, 0] <= truth) & (truth <= bounds[:, 1])):
                 covered[kind, method, name, j] = hit

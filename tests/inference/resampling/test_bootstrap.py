@@ -355,3 +355,14 @@ def test_what_cannot_be_valid_is_refused():
         model.fit(method="loo").bootstrap(kind="cluster")
     with pytest.raises(hierreg.OptionError, match="its own copy"):
         model.fit(cv=3).bootstrap(kind="cluster")
+
+
+def test_variance_intervals_of_balanced_groups_cover_the_exact_ones():
+    rng, g = np.random.default_rng(0), np.arange(80) // 10
+    data = pd.DataFrame({"g": g, "y": 3 * rng.normal(size=8)[g] + rng.normal(size=80)})
+    res = hierreg.ridge("y ~ 1 | g", data).fit()
+    boot = res.bootstrap(999, seed=0)
+    totals = boot.variances_conf_int().iloc[0] + res.scale / 10
+    # The variance of the group means is a multiple of χ² on 7 degrees of freedom.
+    exact = 7 * data.groupby("g")["y"].mean().var() / np.array([16.013, 1.690])
+    assert exact[0] / 3 < totals[0] < exact[0] and exact[1] < totals[1] < 1.5 * exact[1]
