@@ -110,7 +110,7 @@ def fit_snapshot(res):
             "prior_variances": res.prior_variances,
             "statistics": [res.llf, res.aic, res.edf, res.scale, res.gcv, res.singular, res.nobs],
             "f_test": res.f_test(np.eye(len(res.params))).pvalue
-            if res.cov_type == "nonrobust"
+            if res.cov_type == "nonrobust" and "bounds" not in res.penalties
             else 0,
         }
         if res.df_absorbed:
