@@ -135,8 +135,10 @@ def weight_terms(matrices: Floats, moves: Floats, covariance: Floats, shrinkage:
     """
     (j, q), m = moves.shape[:2], len(matrices)
     scaled = np.einsum("abg,jbcg->jacg", covariance, moves)
-    terms = -scaled.reshape(j, -1) @ scaled.swapaxes(1, 2).reshape(j, -1).T
-    passed = np.einsum("jabg,bcg->jacg", moves, shrinkage)
+    terms = np.zeros((j, j))
+    for a, b in np.ndindex(q, q):
+        terms -= scaled[:, a, b] @ scaled[:, b, a].T
+    passed = np.einsum("jabg,bcg->jacg", moves, shrinkage, out=scaled)
     summed = (shrinkage @ passed.swapaxes(2, 3)).sum(axis=1)
     mixed = matrices.reshape(m, q * q) @ summed.reshape(j, q * q).T
     terms[:m] += mixed

@@ -100,7 +100,7 @@ class WorkingRows:
             ):
                 factors.append(codes)
         certain, n_found = np.zeros(len(self.y) * bool(factors)), -1
-        while n_found < (n_found := np.count_nonzero(certain)):
+        while n_found < (n_found := int(np.count_nonzero(certain))):
             for codes, (sign, end) in product(factors, zip((-1, 1), family.ends, strict=True)):
                 others = np.bincount(codes, (self.y != end) & (certain == 0))
                 certain[(others == 0).take(codes) & (certain == 0)] = sign
