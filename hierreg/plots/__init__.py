@@ -4,7 +4,7 @@
 # share. `coefficients` draws the fixed effects, `groups` and `quantiles` the random effects,
 # `fitted_lines` and `residuals` the training rows, and `penalties` draws against λ. A plot reads a
 # fit through `hierreg.tables.records.fit_record` and the results' documented attributes.
-# `margins` is the `plot` method of marginal means and effects.
+# `margins` is the `plot` method of marginal means and effects. `point_labels` keeps names apart.
 
 from hierreg.plots.coefficients import plot_coefficients
 from hierreg.plots.fitted_lines import plot_fitted_lines

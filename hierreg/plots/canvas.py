@@ -12,7 +12,7 @@ from hierreg.arrays import Floats, Ints
 from hierreg.data.design import Design
 from hierreg.errors import OptionError, read_option
 from hierreg.extras import require
-from hierreg.formula.lookup import find_groups, position
+from hierreg.formula.lookup import factor_position, find_groups, position
 from hierreg.tables.cells import label, plain
 from hierreg.tables.shown import in_order, is_count
 from hierreg.tables.writers.layout import wrap
@@ -75,6 +75,21 @@ def choose(
     return [position(name, known, argument) for name in names]
 
 
+def choose_varying(design: Design, factor: Any, term: Any, ax: Any) -> list[tuple[int, int]]:
+    """The (factor, varying term) positions of each panel: of every factor, unless one is named."""
+    if factor is None and len(design.factors) > 1:
+        factors = list(range(len(design.factors)))
+    else:
+        factors = [factor_position(design, factor)]
+    names = {k: design.varying_names(design.factors[k]) for k in factors}
+    if term is None:
+        panels = [(k, j) for k in factors for j in choose(None, names[k], "term", ax)]
+        return panels if ax is None else panels[: np.size(ax)]
+    known = list(dict.fromkeys(name for k in factors for name in names[k]))
+    wanted = [known[i] for i in choose(term, known, "term")]
+    return [(k, names[k].index(name)) for k in factors for name in wanted if name in names[k]]
+
+
 def evenly_ranked(values: Floats, n: int) -> Ints:
     """The positions of at most n values at even steps of rank, from the lowest to the highest."""
     ranks = np.linspace(0, len(values) - 1, min(n, len(values))).round().astype(np.intp)
@@ -108,6 +123,13 @@ def short_label(value: object) -> str:
     return text(value, 26, 1)
 
 
+def deviation_label(term: str, factor: str, n_factors: int) -> str:
+    """The label of an axis that shows one factor's deviations in a term."""
+    # With several factors, a group's distance from the overall value is a sum of deviations.
+    which = "from overall" if n_factors == 1 else f"due to {short_label(factor)}"
+    return f"{text(term, 32)}:\ndeviation {which}"
+
+
 def caption(axes: Axes, words: str) -> None:
     """Say what part of the data the axes show, below them so that the title stays the user's."""
     place: dict[str, Any] = {"xy": (0.5, 0), "xycoords": axes.xaxis.label, "xytext": (0, -3)}
@@ -125,12 +147,13 @@ def opacity_for(n: int) -> float:
     return min(0.9, max(0.12, 3.5 / math.sqrt(max(n, 1))))
 
 
-def add_legend(axes: Axes, entries: Sequence[tuple[Any, str]]) -> None:
+def add_legend(axes: Axes, entries: Sequence[tuple[Any, str]], title: str | None = None) -> None:
     """Put a legend of (artist, label) `entries` beside the axes.
 
     The labels are set afterwards, because matplotlib drops those that start with an underscore.
     """
     place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+    place |= {"title": title, "title_fontsize": "small", "alignment": "left"}
     handles = [handle for handle, _ in entries]
     legend = axes.legend(handles, ["."] * len(entries), fontsize="small", frameon=False, **place)
     for slot, (_, name) in zip(legend.get_texts(), entries, strict=True):

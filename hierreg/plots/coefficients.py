@@ -72,7 +72,8 @@ def plot_coefficients(
         raise OptionError("over chooses the coefficients, so leave it or terms out.")
     else:
         tables = [_by_level(res, table, over) for res, table in zip(fits, tables, strict=True)]
-        axes, handles = _event_study(tables, renaming(xname, [over])[over], ax)
+        name = renaming(xname, [over])[over]
+        axes, handles = _event_study(tables, name if name != over else tables[0].index.name, ax)
         remarks += ["hollow: reference"] * any(table["estimate"].hasnans for table in tables)
     canvas.caption(axes, "; ".join(remarks))
     if len(fits) > 1 or names is not None:
@@ -148,7 +149,9 @@ def _by_level(res: Any, table: pd.DataFrame, term: str) -> pd.DataFrame:
                     f"The data cannot estimate {term} at several levels, so it has no single "
                     "reference. Merge those levels, or choose coefficients with terms=."
                 )
-            return rows
+            # The axis is named after the data's column, as in "year" for "C(year, Treatment(0))".
+            columns = list(variable.expression.columns)
+            return rows.rename_axis(columns[0] if len(columns) == 1 else variable.expression.name)
     raise OptionError(
         f"over needs a term with one treatment-coded coefficient for each level of a categorical "
         f"predictor, which {term} is not. Choose its coefficients with terms= instead."

@@ -126,7 +126,7 @@ def plot_fitted_lines(
     groups: Any = None,
     ax: Any = None,
 ) -> Figure:
-    """Plot each group's fitted line over one predictor, with the line of β alone.
+    """Plot each group's fitted line over one predictor, with the overall line, that of β alone.
 
     A line is the group's mean prediction when `x` changes and the other predictors stay as they
     are. Up to 20 groups are named, and have their residuals as points around their lines.
@@ -183,12 +183,13 @@ def plot_fitted_lines(
             (drawn,) = axes.plot(*line.T, color=f"C{i}", ls=dashes, marker=shape * (len(line) == 1))
             entries.append((drawn, short_label(group)))
     else:
-        entries.append((canvas.add_lines(axes, lines), "a group"))
+        entries.append((canvas.add_lines(axes, lines), f"each {short_label(grouping.name)}"))
         if points := [line[0] for line in lines if len(line) == 1]:
             axes.plot(*np.transpose(points), ".", color=MAIN, alpha=0.6)
     overall = predictor.line(np.arange(len(xs)), population=True)
     (drawn,) = axes.plot(*overall.T, color="black", linestyle="--", linewidth=2)
-    canvas.add_legend(axes, [*entries, (drawn, "β alone")])
+    title = short_label(grouping.name) if len(shown) <= _MOST_NAMED_LINES else None
+    canvas.add_legend(axes, [*entries, (drawn, "overall")], title)
     axes.set(xlabel=text(predictor.name), ylabel=text(design.endog_name))
     canvas.caption(axes, canvas.groups_caption(len(shown), n_groups, grouping.name))
     return canvas.figure_of(axes)

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from hierreg.arrays import Floats, Ints
 from hierreg.errors import OptionError
-from hierreg.formula.lookup import factor_position, find_groups
+from hierreg.formula.lookup import choices_by_factor, factor_position, find_groups
 from hierreg.inference.prediction.combinations import group_values
 from hierreg.plots import canvas
 from hierreg.plots.canvas import ACCENT, MAIN, MUTED, short_label, text
-from hierreg.tables.records import fit_record
+from hierreg.tables.records import FitRecord, fit_record
 from hierreg.tables.shown import extremes, is_count
 
 if TYPE_CHECKING:
@@ -45,13 +45,14 @@ def plot_caterpillar(
     Parameters
     ----------
     term : str or list of str, optional
-        The varying terms, a panel for each. By default the first six, or one for each of `ax`.
+        The varying terms, a panel for each. By default each factor's first six, or one for each
+        of `ax`.
     factor : str, optional
-        Needed if the model has several.
-    groups : int or list, optional
-        Show only so many extremes, or only these labels.
+        The grouping factor to draw. By default every one.
+    groups : int, list or mapping, optional
+        Show only so many extremes, or only these labels. A mapping chooses for each factor.
     total : bool
-        Show β + δᵢ in the place of δᵢ.
+        Show each group's coefficient β + δᵢ in the place of its deviation δᵢ.
     alpha : float
         One minus the level of the intervals. A lasso fit has none.
     ax : Axes or list of Axes, optional
@@ -63,54 +64,99 @@ def plot_caterpillar(
     """
     fit = fit_record(res)
     design = fit.coefficients.design
-    k = factor_position(design, factor)
-    grouping, names = design.factors[k], design.varying_names(design.factors[k])
-    terms = canvas.choose(term, names, "term", ax)
-    values = group_values(fit.coefficients, k, np.arange(len(grouping.labels)), total)
-    if is_count(groups) and groups < len(values):
-        chosen = extremes(values[:, terms[0]], groups)
+    wanted = canvas.choose_varying(design, factor, term, ax)
+    terms = {k: [j for of, j in wanted if of == k] for k, _ in wanted}
+    if len(terms) == 1 and not isinstance(groups, Mapping):
+        choices = [groups] * len(design.factors)
     else:
-        chosen = find_groups(grouping, "all" if groups is None or is_count(groups) else groups)
-    if not len(chosen):
-        raise OptionError("groups leaves no group to plot.")
-    labelled = len(chosen) <= _MOST_LABELLED
-    if labelled:
-        # Named groups keep the first panel's order, so that one column of labels serves all.
-        shown = [chosen[np.argsort(values[chosen, terms[0]], kind="stable")]] * len(terms)
-    else:
-        shown = [chosen[canvas.evenly_ranked(values[chosen, j], _MOST_INTERVALS)] for j in terms]
-    ends = fit.group_intervals(k, np.concatenate(shown), total, alpha)[2:]
-    lows, highs = (end.reshape(len(terms), -1, len(names)) for end in ends)
-    at_bound = fit.groups_at_bound(k)
+        choices = choices_by_factor(design, groups)
+    chosen = {k: _chosen_groups(fit, k, terms[k][0], choices[k], total) for k in terms}
+    rows = {k: _Rows.of(fit, k, terms[k], chosen[k], total, alpha) for k in terms}
 
-    height = max(2.6, 1.2 + 0.15 * len(chosen)) if labelled else 4.4
-    panels = canvas.make_axes(ax, len(terms), (6.0 if len(terms) == 1 else 3.7, height))
-    for i, (axes, j) in enumerate(zip(panels, terms, strict=True)):
-        places = np.linspace(1, len(chosen), len(shown[i])).round()
-        estimates, low, high = values[shown[i], j], lows[i, :, j], highs[i, :, j]
-        axes.hlines(places, low, high, colors=MAIN, alpha=0.5, linewidths=1.3 if labelled else 0.9)
-        if labelled:
-            leads_row = ax is not None or i % canvas.n_columns(len(terms)) == 0
-            labels = grouping.labels[shown[i]] if leads_row else []
-            _labelled_dots(axes, estimates, labels, grouping.name)
-        else:
-            _ranked_curve(axes, values[chosen, j], grouping.name)
-        hollow = fit.coefficients.prior_only[k][j, shown[i]]
-        if hollow.any():
-            axes.plot(estimates[hollow], places[hollow], "o", color=MAIN, mfc="white", ms=4)
-        if (held := at_bound[shown[i], j]).any():
-            axes.plot(estimates[held], places[held], "x", color="C3", ms=6)
-        centre = res.params.get(names[j], 0.0) if total else 0.0
+    height = max(max(2.8, 1.4 + 0.15 * len(r.chosen)) if r.named else 4.4 for r in rows.values())
+    width = 6.0 if len(wanted) == 1 else 3.7 if len(terms) == 1 else 4.2
+    panels = canvas.make_axes(ax, len(wanted), (width, height))
+    for i, (axes, (k, j)) in enumerate(zip(panels, wanted, strict=True)):
+        leads = ax is not None or j == terms[k][0] or i % canvas.n_columns(len(wanted)) == 0
+        remarks = _draw_caterpillar(axes, fit, k, j, rows[k], leads, alpha)
+        name = design.varying_names(design.factors[k])[j]
+        centre = res.params.get(name, 0.0) if total else 0.0
         axes.axvline(centre, color=MUTED, linestyle="--", linewidth=1, zorder=1)
         axes.locator_params(axis="x", nbins=6)
-        axes.set_xlabel(f"{'β + δ' if total else 'δ'} of {text(names[j], 32)}")
-        words = [f"{100 * (1 - alpha):.10g}% intervals"] * bool(np.isfinite(low).any())
-        if len(shown[i]) < len(values) and (words or labelled):
-            words.append(f"{len(shown[i])} of {len(values):,} groups")
-        remarks = [" for ".join(words), "hollow: prior only" * bool(hollow.any())]
-        remarks.append("cross: at a bound" * bool(held.any()))
-        canvas.caption(axes, "; ".join(filter(None, remarks)))
+        own = "Intercept" if name == "Intercept" else f"Coefficient of {text(name, 32)}"
+        deviation = canvas.deviation_label(name, design.factors[k].name, len(design.factors))
+        axes.set_xlabel(own if total else deviation)
+        remarks += ["dashed: overall"] * bool(total and name in res.params)
+        canvas.caption(axes, ("; " if len("".join(remarks)) < 11 * width else "\n").join(remarks))
     return canvas.figure_of(panels[0])
+
+
+def _chosen_groups(fit: FitRecord, k: int, j: int, groups: Any, total: bool) -> Ints:
+    """The groups of factor k that `groups` asks for; a number asks for the extremes in term j."""
+    grouping = fit.coefficients.design.factors[k]
+    everyone = np.arange(len(grouping.labels))
+    if is_count(groups) and groups < len(everyone):
+        chosen = extremes(group_values(fit.coefficients, k, everyone, total)[:, j], groups)
+    else:
+        chosen = everyone if groups is None or is_count(groups) else find_groups(grouping, groups)
+    if not len(chosen):
+        raise OptionError("groups leaves no group to plot.")
+    return chosen
+
+
+class _Rows(NamedTuple):
+    """What the panels of one factor draw. The mappings are by varying term."""
+
+    values: Floats  # (G, q), for every group
+    chosen: Ints
+    named: bool
+    shown: dict[int, Ints]  # The groups that get an interval, from the bottom up.
+    ends: dict[int, Floats]  # (2, shown)
+
+    @classmethod
+    def of(
+        cls, fit: FitRecord, k: int, terms: list[int], chosen: Ints, total: bool, alpha: float
+    ) -> _Rows:
+        n_groups = len(fit.coefficients.design.factors[k].labels)
+        values = group_values(fit.coefficients, k, np.arange(n_groups), total)
+        named = len(chosen) <= _MOST_LABELLED
+        if named:
+            # Named groups keep the first panel's order, so that one column of labels serves all.
+            order = chosen[np.argsort(values[chosen, terms[0]], kind="stable")]
+            shown = dict.fromkeys(terms, order)
+        else:
+            ranked = {j: canvas.evenly_ranked(values[chosen, j], _MOST_INTERVALS) for j in terms}
+            shown = {j: chosen[positions] for j, positions in ranked.items()}
+        ends = fit.group_intervals(k, np.concatenate(list(shown.values())), total, alpha)[2:]
+        by_panel = np.reshape(ends, (2, len(shown), -1, values.shape[1]))
+        return cls(
+            values, chosen, named, shown, {j: by_panel[:, i, :, j] for i, j in enumerate(shown)}
+        )
+
+
+def _draw_caterpillar(
+    axes: Axes, fit: FitRecord, k: int, j: int, rows: _Rows, with_names: bool, alpha: float
+) -> list[str]:
+    """Draw term j of factor k, and return the remarks for its caption."""
+    grouping, shown, (low, high) = fit.coefficients.design.factors[k], rows.shown[j], rows.ends[j]
+    places, estimates = np.linspace(1, len(rows.chosen), len(shown)).round(), rows.values[shown, j]
+    axes.hlines(places, low, high, colors=MAIN, alpha=0.5, linewidths=1.3 if rows.named else 0.9)
+    if rows.named:
+        _labelled_dots(axes, estimates, grouping.labels[shown] if with_names else [], grouping.name)
+    else:
+        _ranked_curve(axes, rows.values[rows.chosen, j], grouping.name)
+
+    words = [f"{100 * (1 - alpha):.10g}% intervals"] * bool(np.isfinite(low).any())
+    if len(shown) < len(rows.values) and (words or rows.named):
+        words.append(f"{len(shown)} of {len(rows.values):,} groups")
+    remarks = [" for ".join(words)] * bool(words)
+    if (hollow := fit.coefficients.prior_only[k][j, shown]).any():
+        axes.plot(estimates[hollow], places[hollow], "o", color=MAIN, mfc="white", ms=4)
+        remarks.append("hollow: prior only")
+    if (held := fit.groups_at_bound(k)[shown, j]).any():
+        axes.plot(estimates[held], places[held], "x", color=ACCENT, ms=6)
+        remarks.append("cross: at a bound")
+    return remarks
 
 
 def _labelled_dots(axes: Axes, values: Floats, labels: Collection[Any], name: str) -> None:
@@ -140,7 +186,7 @@ def plot_shrinkage(
     groups: Any = None,
     ax: Any = None,
 ) -> Figure:
-    """Plot how each group moves from its own least-squares fit towards the pooled one.
+    """Plot how each group moves from its own least-squares fit towards the overall one.
 
     Groups with too few rows for a fit of their own are left out.
 
@@ -210,7 +256,7 @@ def _mark_fits(
     (start,) = axes.plot(*own.T, "o", color=MUTED, markerfacecolor="white", markersize=size)
     (end,) = axes.plot(*shrunk.T, "o", color=MAIN, markersize=size)
     (centre,) = axes.plot(*pooled, "P", color=ACCENT, markersize=11, markeredgecolor="white")
-    return [(start, "own OLS"), (end, "β + δ"), (centre, "β")]
+    return [(start, "own data only"), (end, "partially pooled"), (centre, "overall")]
 
 
 def _shrink_in_plane(
@@ -224,28 +270,20 @@ def _shrink_in_plane(
     for j, key in enumerate(["xlim", "ylim"]):
         if limits := _limits_without_outliers(own[:, j], shrunk[:, j], pooled[j]):
             axes.set(**{key: limits})
-    _label_groups(axes, names, own, shrunk)
+    _label_groups(axes, names, own, shrunk, pooled)
     canvas.add_legend(axes, entries)
 
 
-def _label_groups(axes: Axes, names: list[str], own: Floats, shrunk: Floats) -> None:
+def _label_groups(
+    axes: Axes, names: list[str], own: Floats, shrunk: Floats, pooled: Floats
+) -> None:
     """Label each group at its OLS estimate, or at its shrunk one if that is outside the axes."""
+    from hierreg.plots.point_labels import label_points
+
     low, high = np.transpose([axes.get_xlim(), axes.get_ylim()])
     is_seen = ((own >= low) & (own <= high)).all(axis=1, keepdims=True)
     points = np.where(is_seen, own, shrunk)[: len(names)]
-    order = np.argsort(points[:, 1])
-    for i, height in zip(order, canvas.spread_out(points[order, 1], low[1], high[1]), strict=True):
-        # Put the label on the side away from the group's line, unless it would leave the axes.
-        along, reach = (points[i, 0] - low[0]) / (high[0] - low[0]), 0.03 + 0.014 * len(names[i])
-        on_left = along > 1 - reach or (along > reach and shrunk[i, 0] > points[i, 0])
-        x = points[i, 0] + (-0.03 if on_left else 0.03) * (high[0] - low[0])
-        _label_with_leader(axes, names[i], tuple(points[i]), (x, height), on_left)
-
-
-def _label_with_leader(axes: Axes, name: str, point: Any, place: Any, on_left: bool) -> None:
-    leader = {"arrowstyle": "-", "color": "0.8", "linewidth": 0.6, "relpos": (int(on_left), 0.5)}
-    side = "right" if on_left else "left"
-    axes.annotate(name, point, place, ha=side, va="center", fontsize=8, arrowprops=leader)
+    label_points(axes, names, points, np.vstack([shrunk, pooled]), np.stack([own, shrunk], axis=1))
 
 
 def _shrink_on_line(
@@ -257,7 +295,7 @@ def _shrink_on_line(
     canvas.add_lines(axes, np.stack([starts, ends], axis=1))
     canvas.add_lines(axes, np.stack([ends, centres], axis=1), "0.8")
     _mark_fits(axes, starts, ends, centres[0], named=bool(names))
-    axes.set_xticks([0, 1, 2], ["own\nOLS", "partially pooled\n(β + δ)", "pooled\n(β)"])
+    axes.set_xticks([0, 1, 2], ["own data\nonly", "partially\npooled", "overall"])
     axes.set(xlim=(-0.9 if names else -0.2, 2.2), ylabel=text(terms[0]))
     if limits := _limits_without_outliers(own[:, 0], shrunk[:, 0], pooled[0]):
         axes.set_ylim(limits)
@@ -265,5 +303,7 @@ def _shrink_on_line(
     order: Ints = np.argsort(own[: len(names), 0])
     order = order[(own[order, 0] >= low) & (own[order, 0] <= high)]
     heights = canvas.spread_out(own[order, 0], low, high)
+    leader = {"arrowstyle": "-", "color": "0.8", "linewidth": 0.6, "relpos": (1, 0.5)}
+    look: dict[str, Any] = {"ha": "right", "va": "center", "fontsize": 8, "arrowprops": leader}
     for i, height in zip(order, heights, strict=True):
-        _label_with_leader(axes, names[i], (0, own[i, 0]), (-0.15, height), on_left=True)
+        axes.annotate(names[i], (0, own[i, 0]), (-0.15, height), **look)

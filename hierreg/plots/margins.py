@@ -17,6 +17,7 @@ from hierreg.plots.canvas import (
     caption,
     figure_of,
     make_axes,
+    n_columns,
     short_label,
     text,
 )
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_PANELS = 12
-_MOST_TICKS = 40
+_MOST_TICKS = 60
 # A number with fewer values than this is drawn as points, since a band would bend at each.
 _LEAST_FOR_BAND = 8
 
@@ -56,17 +57,22 @@ def plot_margins(
     values = np.moveaxis(values, [i + 1 for i in order], range(1, len(order) + 1))
     values = values.reshape(3, len(bottom.values), size_of(coloured), -1, order="F")
     panels = make_axes(ax, size_of(split), (4.4, 3.6) if split else (6.8, 4.4))
+    across = n_columns(len(panels))
     for i, (panel, title) in enumerate(zip(panels, combination_labels(split, True), strict=True)):
         if ax is None and i:
             panel.sharey(panels[0])
         if around_zero:
             panel.axhline(0, color=MUTED, linewidth=0.8)
         lines = [_draw(panel, bottom, values[..., i], c) for c in range(size_of(coloured))]
-        panel.set(xlabel=text(bottom.name or ""), ylabel=text(y_label), title=text(title))
-        caption(panel, f"{100 * (1 - estimates.alpha):g}% confidence intervals")
+        panel.set(xlabel=text(bottom.name or ""), ylabel=text(y_label))
+        panel.set_title(text(title), fontsize="medium")
+        if ax is not None or i >= len(panels) - across:
+            caption(panel, f"{100 * (1 - estimates.alpha):g}% confidence intervals")
     if coloured:
-        names = map(short_label, combination_labels(coloured, True))
-        add_legend(panels[-1], list(zip(lines, names, strict=True)))
+        names = map(short_label, combination_labels(coloured, False))
+        title = short_label(coloured[0].name) if coloured[0].name else None
+        beside = panels[across - 1 if ax is None else -1]
+        add_legend(beside, list(zip(lines, names, strict=True)), title)
     return figure_of(panels[0])
 
 
@@ -85,7 +91,10 @@ def _draw(panel: Axes, bottom: Axis, values: Floats, colour: int) -> Any:
     if bottom.is_factor or len(x) == 1:
         step = -(-len(x) // _MOST_TICKS)
         names = [short_label(name) for name in combination_labels([bottom], False)[::step]]
-        panel.set_xticks(x[::step], names, rotation=90 * (sum(map(len, names)) > 40))
+        upright, size = sum(map(len, names)) > 40, 7 if len(names) > 30 else None
+        panel.set_xticks(x[::step], names, rotation=90 * upright, fontsize=size)
+        if bottom.is_factor:
+            panel.set_xlim(-0.5, len(x) - 0.5)
     # Each colour is moved sideways a little, so that the intervals do not hide each other.
     x = (
         x

@@ -18,7 +18,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_PATHS = 150
-_PENALTIES = {"lambda_beta": r"$\lambda_\beta$", "lambda_delta": r"$\lambda_\delta$"}
+_PENALTIES = {
+    "lambda_beta": r"penalty on the overall coefficients, $\lambda_\beta$",
+    "lambda_delta": r"penalty on the deviations, $\lambda_\delta$",
+}
 _CRITERIA = {
     "reml": "REML deviance",
     "ml": "ML deviance",
@@ -155,9 +158,9 @@ def plot_path(
         for axes, j in zip(panels, chosen, strict=True):
             values = deltas.iloc[:, j].to_numpy().reshape(len(axis.order), -1)[axis.order]
             entries = _draw_groups(axes, axis, values, groups, block)
-            axes.set_ylabel(f"δ of {text(deltas.columns[j], 32)}")
+            axes.set_ylabel(canvas.deviation_label(deltas.columns[j], block, len(path.deltas)))
         if entries:
-            canvas.add_legend(panels[-1], entries)
+            canvas.add_legend(panels[-1], entries, short_label(block))
     for axes in panels:
         axes.axhline(0, color=MUTED, linewidth=0.8, zorder=1)
         axis.set_up(axes)
@@ -178,7 +181,7 @@ def _draw_terms(axes: Axes, axis: _PenaltyAxis, params: pd.DataFrame) -> None:
         canvas.caption(axes, f"grey: {len(others):,} smaller terms")
     lines = axes.plot(axis.places, named.to_numpy())
     canvas.add_legend(axes, [(line, text(n, 26)) for line, n in zip(lines, named, strict=True)])
-    axes.set_ylabel("β")
+    axes.set_ylabel("overall coefficient")
 
 
 def _draw_groups(

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hierreg.arrays import Floats
-from hierreg.formula.lookup import factor_position
 from hierreg.inference.prediction.combinations import group_sums
 from hierreg.plots import canvas
 from hierreg.plots.canvas import MAIN, text
@@ -32,9 +31,10 @@ def plot_deltas_qq(
     Parameters
     ----------
     term : str or list of str, optional
-        The varying terms, a panel for each. By default the first six, or one for each of `ax`.
+        The varying terms, a panel for each. By default each factor's first six, or one for each
+        of `ax`.
     factor : str, optional
-        Needed if the model has several.
+        The grouping factor to draw. By default every one.
     ax : Axes or list of Axes, optional
         Where to draw, one for each panel. By default a new figure.
 
@@ -44,24 +44,25 @@ def plot_deltas_qq(
     """
     fit = fit_record(res)
     design = fit.coefficients.design
-    k = factor_position(design, factor)
-    grouping, names = design.factors[k], design.varying_names(design.factors[k])
-    terms, variances = canvas.choose(term, names, "term", ax), _sampling_variances(fit, k)
-    panels = canvas.make_axes(ax, len(terms), (5.2, 4.4) if len(terms) == 1 else (3.9, 3.7))
-    for axes, j in zip(panels, terms, strict=True):
-        values, variance = fit.coefficients.deviations(k)[j], variances[j]
+    wanted = canvas.choose_varying(design, factor, term, ax)
+    variances = {k: _sampling_variances(fit, k) for k in dict(wanted)}
+    panels = canvas.make_axes(ax, len(wanted), (5.2, 4.4) if len(wanted) == 1 else (3.9, 3.7))
+    for axes, (k, j) in zip(panels, wanted, strict=True):
+        grouping, names = design.factors[k], design.varying_names(design.factors[k])
+        values, variance = fit.coefficients.deviations(k)[j], variances[k][j]
         informed = ~fit.coefficients.prior_only[k][j]
         if not np.isfinite(variance).all():
             variance = np.full(len(values), values[informed].var() if informed.any() else 0)
         kept = informed & (variance > 0)
-        axes.set(xlabel="normal quantile", ylabel=f"standardised δ of {text(names[j], 26, 2)}")
+        name = text(f"{names[j]} by {grouping.name}", 32, 2)
+        axes.set(xlabel="normal quantile", ylabel=f"{name}:\nstandardised deviation")
         if not kept.any():
             canvas.caption(axes, "nothing to show: the term does not vary")
             continue
         _band(axes, int(kept.sum()))
         quantile_plot(axes, values[kept] / np.sqrt(variance[kept]))
         groups = canvas.groups_caption(int(kept.sum()), len(kept), grouping.name)
-        canvas.caption(axes, f"{groups}; pointwise 95% band")
+        canvas.caption(axes, f"{groups}\nshaded: pointwise 95% band")
     return canvas.figure_of(panels[0])
 
 

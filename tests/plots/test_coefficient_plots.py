@@ -47,6 +47,7 @@ def test_event_study_has_its_reference_at_zero(data):
     effects = res.params.filter(like=":").to_numpy()
     assert_allclose(axes.lines[0].get_xydata().T, [range(-2, 3), np.insert(effects, 1, np.nan)])
     assert_allclose(axes.lines[1].get_xydata(), [[-1, 0]])
+    assert axes.get_xlabel() == "t"
     with pytest.raises(hierreg.OptionError, match="terms="):
         res.plot_coefficients(over="x")
 

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from matplotlib import pyplot as plt
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from numpy.testing import assert_allclose
 from scipy.stats import norm
 
@@ -48,6 +49,37 @@ def test_panels_share_the_first_ones_labels(ax):
     assert_allclose(np.array(segments(second))[:, :, 0], table[["lower", "upper"]])
     assert_allclose(second.lines[0].get_ydata(), first.get_yticks())
     assert_allclose(second.dataLim.intervalx, [table["lower"].min(), table["upper"].max()])
+
+
+def test_a_nested_caterpillar_draws_every_factor(ax):
+    res = fit("y ~ x + (1 | a) + (x | a:g)")
+    panels = res.plot_caterpillar().axes
+    expected = [("a", "Intercept"), ("a:g", "Intercept"), ("a:g", "x")]
+    assert [axes.get_ylabel() for axes in panels] == ["a", "a:g", ""]
+    for axes, (factor, term) in zip(panels, expected, strict=True):
+        table = res.group_intervals(factor, total=False).xs(term, level="term")
+        drawn = np.array(segments(axes))[:, :, 0]
+        assert_allclose(np.sort(drawn, axis=0), np.sort(table[["lower", "upper"]], axis=0))
+        assert axes.get_xlabel() == f"{term}:\ndeviation due to {factor}"
+    assert len(res.plot_deltas_qq().axes) == 3
+    assert [axes.get_ylabel() for axes in res.plot_caterpillar("x").axes] == ["a:g"]
+    _, inner = res.plot_caterpillar("Intercept", groups={"a:g": 2}).axes
+    assert len(segments(inner)) == 2
+
+
+@pytest.mark.parametrize("size", [(6.8, 4.8), (5, 3.5)])
+def test_names_in_a_crowd_cover_no_name_and_no_point(ax, size):
+    res = hierreg.ridge("Reaction ~ Days | Subject", load_dataset("lme4/sleepstudy")).fit()
+    figure = res.plot_shrinkage()
+    figure.set_size_inches(size)
+    figure.draw_without_rendering()
+    (axes,) = figure.axes
+    # An annotation's own extent would include its leader line.
+    boxes = [Text.get_window_extent(name) for name in axes.texts[:-1]]
+    assert len(boxes) == 18
+    assert all(box.count_overlaps(boxes) == 1 for box in boxes)
+    points = axes.transData.transform(np.vstack([line.get_xydata() for line in axes.lines]))
+    assert not any(box.count_contains(points) for box in boxes)
 
 
 def test_shrinkage_runs_from_each_groups_own_fit(ax):
@@ -171,7 +203,7 @@ def test_a_lasso_has_the_plots_that_need_no_inference(ax):
     ("call", "message"),
     [
         (lambda ax: fit("y ~ x").plot_caterpillar(), "no groups"),
-        (lambda ax: fit("y ~ x | a/g").plot_caterpillar(), "factor must be one of 'a', 'a:g'"),
+        (lambda ax: fit("y ~ x | a/g").plot_shrinkage(), "factor must be one of 'a', 'a:g'"),
         (lambda ax: fit().plot_caterpillar("z"), "term must be"),
         (lambda ax: fit().plot_caterpillar(["Intercept", "x"], ax=ax), "ax must be 2"),
         (lambda ax: fit().plot_caterpillar(groups=[]), "no group to plot"),
