@@ -197,4 +197,5 @@ class Resampling(Variances, NoiseResults):
         sampling = [fit.scale * np.square(units.get((c.block, j), 0)).sum() for c, j in places]
         counts = [min([*sizes, len(c.terms)][c.block], n_units) for c, _ in places]
         index = self._variance_index
-        return pd.Series([*sampling, 0.0], index), pd.Series([*counts, n_units], index)
+        sampling, counts = [*sampling, 0.0][: len(index)], [*counts, n_units][: len(index)]
+        return pd.Series(sampling, index, dtype=float), pd.Series(counts, index, dtype=float)

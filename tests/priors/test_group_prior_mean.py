@@ -154,6 +154,10 @@ def test_is_an_offset_on_the_scale_of_the_link(data, prior):
     counts = data.assign(y=np.random.default_rng(1).poisson(np.exp(data["y"] / 3 + data["known"])))
     res, offset = both(counts, options={"covariance_prior": prior}, family="poisson")
     assert_allclose([res.llf, *res.bse], [offset.llf, *offset.bse], rtol=1e-6)
+    if prior is None:
+        assert_allclose(
+            *(fit.bootstrap(2, seed=0).variances_conf_int() for fit in (res, offset)), 1e-4
+        )
     new = counts[:1].assign(g="shut", known=3 + 2 * counts["x"])
     assert_allclose(res.predict(pd.concat([counts, new])), offset.predict(pd.concat([counts, new])))
 
