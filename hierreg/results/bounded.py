@@ -114,9 +114,10 @@ class BoundedResults(HierarchicalRidgeResults):
             "bounds; see `unbounded`."
         )
         errors = self._uncertainty.beta_errors
-        if names := np.compress(np.abs(errors.shift) > errors.se, design.exog_names).tolist():
+        pulled = (np.abs(errors.shift) > errors.se) & ~record.beta_at_bound()
+        if names := np.compress(pulled, design.exog_names).tolist():
             yield (
-                f"Groups near a bound pull the posterior of {listing(names)} away from the "
+                f"The bounds pull the posterior of {listing(names)} away from the "
                 "estimate. The intervals are widened to cover both, but draws follow the posterior."
             )
         moved: Floats = np.abs(self.params - self.unbounded.params) / self.unbounded.bse
