@@ -37,6 +37,7 @@ nav:
       - rankings.md
       - panel.md
       - resampling.md
+      - many-responses.md
       - bias-variance.md
       - reports.md
       - plots.md

@@ -66,7 +66,10 @@ class Grid:
             places.append(
                 ((rotations * logs) @ rotations.swapaxes(1, 2)).reshape(n_spread, size**2)
             )
-        self.neighbours = _nearest(np.hstack(places), _NEIGHBOURS * n_parameters)
+        # Few groups give a large covariance many shallow optima, so more points are followed.
+        self._is_rough = n_parameters > 3 and space.n_groups[0] <= 2 * n_parameters
+        count = n_parameters * (1 if self._is_rough else _NEIGHBOURS)
+        self.neighbours = _nearest(np.hstack(places), count)
 
     def minima(self, values: Floats) -> Bools:
         """(K, B): the points to start from, given the (K, B) deviances."""
@@ -77,6 +80,7 @@ class Grid:
         if len(spread):
             # The line always has a minimum, so only a second one says anything.
             lowest[: self.n_along] &= lowest[: self.n_along].sum(axis=0) > 1
+            lowest[: self.n_along : 2] |= self._is_rough
             lowest[self.n_along :] = _below_neighbours(spread, self.neighbours)
         lowest &= values < values.min(axis=0) + _HOPELESS
         # Deviances that are not finite have no minimum. The descent then gives their data set up.
