@@ -1,4 +1,4 @@
-"""How investment responds to a firm's value and capital, with coefficients that vary by firm.
+"""How a firm's investment rises with its capital stock, with a line for each firm.
 
 The data are Grunfeld's public-domain panel of 11 US firms over 1935–1954, from statsmodels.
 """
@@ -8,5 +8,6 @@ from statsmodels.datasets import grunfeld
 import hierreg
 
 firms = grunfeld.load_pandas().data
-res = hierreg.ridge("invest ~ value + capital | firm", firms).fit()
+# Each firm has its own intercept and slope. AR(1) noise lets one good year follow another.
+res = hierreg.ridge("invest ~ capital | firm", firms, panel=("firm", "year"), noise="ar1").fit()
 print(res.summary())

@@ -30,10 +30,13 @@ BLOCK = re.compile(
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 OUTPUTS = {
     "bias_variance": {"bias_variance.png"},
+    "binary_outcome": {"contraception.html", "contraception.png"},
     "demand": {"demand.png", "forecasts.csv"},
     "price_elasticities": {"elasticities.png", "elasticities.tex"},
     "quickstart": set(),
     "school_effects": {"schools.csv", "schools.png"},
+    "split_plot": {"oats.docx", "oats.png", "oats.xlsx"},
+    "wage_panel": {"wages.png", "wages.tex"},
 }
 
 pytestmark = pytest.mark.filterwarnings("error::hierreg.ConvergenceWarning")

@@ -57,7 +57,7 @@ def plot_residuals(res: Any, kind: str | Sequence[str] | None = None, *, ax: Any
         precision = (1 if rows.weights is None else rows.weights) / res.scale
         residuals, name = res.resid.to_numpy() * np.sqrt(precision), "scaled residual"
     if sample.encoder.has_noise_structure:
-        name = "whitened, studentised residual"
+        name = "whitened residual"
     if panel is not None and panel.timeline.is_ordered and not family:
         kinds.append("autocorrelation")
     kinds = [kinds[i] for i in canvas.choose(kind, kinds, "kind", ax, options=True)]
@@ -85,9 +85,8 @@ def plot_residuals(res: Any, kind: str | Sequence[str] | None = None, *, ax: Any
             _scatter_or_density(axes, *points.T)
             distances = res.cooks_distance[defined].reset_index(drop=True)
             worst = distances.nlargest(3).index.to_numpy()
-            _circle_and_label(
-                axes, points[worst], [short_label(row) for row in fitted.index[worst]]
-            )
+            names = [f"row {short_label(row)}" for row in fitted.index[worst]]
+            _circle_and_label(axes, points[worst], names, points)
             axes.set(xlabel="leverage", ylabel=name)
             canvas.caption(axes, "circled: largest Cook's distances")
         else:
@@ -143,14 +142,13 @@ def _scatter_or_density(axes: Axes, xs: Floats, ys: Floats) -> None:
     axes.hexbin(xs, ys, gridsize=60, bins="log", mincnt=1, cmap=shades, linewidths=0.1)
 
 
-def _circle_and_label(axes: Axes, points: Floats, names: list[str]) -> None:
+def _circle_and_label(axes: Axes, points: Floats, names: list[str], others: Floats) -> None:
+    from hierreg.plots.point_labels import label_points
+
     axes.plot(*points.T, "o", color=ACCENT, markerfacecolor="none")
-    # From left to right the names go left, above and right, which keeps neighbours apart.
-    sides = [((-6, -3), "right"), ((0, 6), "center"), ((6, -3), "left")]
-    for i, (nudge, side) in zip(np.argsort(points[:, 0]), sides, strict=False):
-        axes.annotate(
-            names[i], tuple(points[i]), nudge, textcoords="offset points", ha=side, fontsize=8
-        )
+    label_points(
+        axes, names, points, others[canvas.sample_positions(len(others), canvas.MOST_POINTS)]
+    )
 
 
 def _binned_means(axes: Axes, xs: Floats, ys: Floats, bins: Sequence[Ints]) -> None:

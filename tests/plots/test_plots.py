@@ -133,7 +133,7 @@ def test_residual_panels(ax):
     expected = np.c_[norm.ppf((np.arange(96) + 0.5) / 96), np.sort(residuals)]
     assert_allclose(qq.lines[0].get_xydata(), expected)
     worst = res.cooks_distance.nlargest(3).index
-    assert {text.get_text() for text in leverage.texts[:-1]} == {str(row) for row in worst}
+    assert {text.get_text() for text in leverage.texts[:-1]} == {f"row {row}" for row in worst}
 
 
 def test_paths_and_criteria_are_drawn_in_order_of_lambda(ax):

@@ -39,15 +39,18 @@ def to_latex(report: Report, page: int, document: bool) -> str:
     if report.is_float:
         # A float cannot break across pages, and gives the title a number.
         most_rows = sys.maxsize
+    # LaTeX centres a caption, so a float's table and notes are centred too.
+    align = r"\centering" if report.is_float else r"\raggedright"
     blocks = [_title("" if report.is_float else report.title) + "".join(_facts(report, page))]
     for table in report.tables:
         body = _table(table, page, long=len(table.rows) + len(table.sections) > most_rows)
-        note = _note(table.note) if table.note else ""
+        note = _note(table.note, align) if table.note else ""
         blocks.append(_title(table.title) + body + note)
-    body = "\n\\par\\bigskip\n".join(filter(None, blocks)) + "".join(map(_note, report.notes))
+    body = "\n\\par\\bigskip\n".join(filter(None, blocks))
+    body += "".join(_note(note, align) for note in report.notes)
     lines = [
         r"% Needs \usepackage{booktabs,longtable}.",
-        _SETTINGS,
+        _SETTINGS + align * report.is_float,
         _LONG_SETTINGS if r"\begin{longtable}" in body else "",
         UNICODE_MACRO if r"\hierregunicode{" in body else "",
         body,
@@ -89,8 +92,8 @@ def _title(text: str) -> str:
     return f"\\textbf{{{_cell(text)}}}\\par\\nopagebreak\\smallskip\n" if text else ""
 
 
-def _note(text: str) -> str:
-    return f"\n\\par\\nopagebreak\\smallskip{{\\footnotesize\\raggedright {_cell(text)}\\par}}"
+def _note(text: str, align: str) -> str:
+    return f"\n\\par\\nopagebreak\\smallskip{{\\footnotesize{align} {_cell(text)}\\par}}"
 
 
 def _digits(text: str) -> str:
