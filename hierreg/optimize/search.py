@@ -10,6 +10,7 @@ import numpy as np
 
 from hierreg.criteria.likelihood import Likelihood, LikelihoodDerivatives
 from hierreg.optimize import wishart
+from hierreg.optimize.balance import is_only_optimum
 from hierreg.optimize.exact_fit import may_interpolate
 from hierreg.optimize.moments import match_moments, typical_theta
 from hierreg.optimize.newton import TOLERANCE, Descent, ExactFitError, Iterate, descend
@@ -102,7 +103,7 @@ def _explore(first: Descent, regular: bool) -> tuple[Descent, tuple[float, ...],
     Returns the best descent, the value that each reached, and the number of steps in all.
     """
     optima, n_steps, explored = [first.end.value], first.n_steps, list[float]()
-    if first.unbounded:
+    if first.unbounded or (first.converged and is_only_optimum(first.end)):
         return first, tuple(optima), n_steps
     unreached = first.unreached
 

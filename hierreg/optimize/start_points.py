@@ -13,6 +13,7 @@ import numpy as np
 from hierreg.arrays import Floats
 from hierreg.optimize.moments import match_moments, typical_theta
 from hierreg.optimize.newton import Iterate
+from hierreg.optimize.one_variance import OneVariance
 from hierreg.optimize.outliers import outlier_deviations, shared_deviations
 from hierreg.optimize.parameters import ParameterSpace, Theta
 from hierreg.optimize.warning_signs import ONE_SCALE
@@ -130,14 +131,18 @@ def scan(best: Iterate, components: list[int]) -> Iterator[Iterate]:
     shape: Floats = np.eye(len(cov_factor))
     if size > lowest:
         shape = np.linalg.cholesky(cov_factor @ cov_factor.T / size**2 + 1e-4 * shape)
-    values = {size: best.value}
+    values, likelihood = {size: best.value}, best.objective.likelihood
+    line = OneVariance.if_cheaper(best, j)
 
     def visit(trial_size: float) -> float | None:
         """Record the value at a size, and return a bound on those at all smaller ones."""
+        if likelihood and line and trial_size < line.limit:
+            of_logdet, of_misfit = line.changes(trial_size * shape[0, 0])
+            values[trial_size] = best.value + of_logdet + of_misfit
+            return likelihood.bound_below(best.solution) + of_misfit
         if (trial := best.try_theta(_with(best.theta, j, shape * trial_size))) is None:
             return None
         values[trial_size] = trial.value
-        likelihood = best.objective.likelihood
         return likelihood.bound_below(trial.solution) if likelihood else -np.inf
 
     trial_size, falling = max(size * _STRIDE, lowest), False

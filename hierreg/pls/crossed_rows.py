@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import accumulate
+from functools import cached_property
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from hierreg.arrays import Floats, Ints
 from hierreg.pls.kernels import grouped_qr, invert_triangular
 from hierreg.pls.nested import Level
 from hierreg.pls.reduction import Reduced
-from hierreg.pls.sparse_products import filled
+from hierreg.pls.sparse_products import Matrix, filled
 from hierreg.pls.sparse_rows import sparse_rows
 
 
@@ -39,16 +40,12 @@ class CrossedRows:
         t - d, where the crossed block starts.
     values : (m, c) array
         The base columns C.
-    design : sparse (m, t)
-        Z.
+    design, transposed_design : sparse (m, t) and (t, m)
+        Z and Z'.
     norms : (t,) array
         The lengths of its columns.
     base_products : (t, c) array
         Z'C.
-    between, own : (t - d, d) and (d, d), both sparse or both dense
-        The crossed block's columns of Z'Z: their rows for the chain, and for the block itself.
-    innermost : (v, v, G) array
-        The varying columns, reduced to the groups of the first factor.
     remainder : (c, c) array
         As in `Reduced`.
     redundant : dict
@@ -78,9 +75,7 @@ class CrossedRows:
         else:
             self.values, self.remainder = linked.mixing @ linked.values.T, 0 * reduced.remainder
             varying, codes = linked.values[:v].T, [linked.codes[k] for k in order]
-        self.innermost = grouped_qr(
-            self.values[:, :v].T.copy()[:, None], [0.0] * v, codes[0], levels[0].n_groups
-        )
+        self._first_codes = codes[0]
 
         entries: list[Floats] = []
         places: list[Ints] = []
@@ -91,6 +86,35 @@ class CrossedRows:
         z = sparse_rows(places, entries, (len(varying), self.starts[-1]))
         self.design = z = z if linked is None else linked.mixing @ z
         self.norms = np.sqrt(np.bincount(z.indices, z.data**2, z.shape[1]))
-        self.base_products = self.design.T @ self.values
-        products = filled(z.T.tocsr() @ z[:, self.split :])
-        self.between, self.own = products[: self.split], products[self.split :]
+        self.transposed_design = z.T
+        self.base_products = self.transposed_design @ self.values
+
+    @cached_property
+    def innermost(self) -> Floats:
+        """(v, v, G): the varying columns, reduced to the groups of the first factor."""
+        v, n_groups = len(self.levels[0].columns), self.levels[0].n_groups
+        work = self.values[:, :v].T.copy()[:, None]
+        return grouped_qr(work, [0.0] * v, self._first_codes, n_groups)
+
+    @cached_property
+    def block_products(self) -> tuple[Matrix, Matrix]:
+        """The crossed block's columns of Z'Z: their (t - d, d) rows for the chain, and its own."""
+        products = filled(self.transposed_design.tocsr() @ self.design[:, self.split :])
+        return products[: self.split], products[self.split :]
+
+    @cached_property
+    def all_products(self) -> Floats:
+        """(t, t): Z'Z."""
+        return np.asarray((self.transposed_design @ self.design).toarray(order="C"))
+
+    @cached_property
+    def largest_squares(self) -> Floats:
+        """For each factor, the largest sum of squares of any of its columns."""
+        return np.asarray(np.maximum.reduceat(self.norms, self.starts[:-1]) ** 2)
+
+    def by_factor(self, u: Floats) -> list[Floats]:
+        """Split (t, m) values of u into an (m, q, G) array for each factor."""
+        return [
+            u[start:end].T.reshape(u.shape[1], level.columns.shape[1], level.n_groups)
+            for (start, end), level in zip(pairwise(self.starts), self.levels, strict=True)
+        ]

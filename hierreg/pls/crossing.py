@@ -15,6 +15,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 from scipy import sparse
 
+from hierreg.pls import small
 from hierreg.pls.crossed_rows import CrossedRows
 from hierreg.pls.dense import DenseElimination
 from hierreg.pls.elimination import Elimination
@@ -48,6 +49,9 @@ class Crossing:
 
     def eliminate(self, priors: Sequence[Prior], dense: bool) -> Elimination:
         """Eliminate under one prior per factor, by the plan unless the block must be `dense`."""
+        is_small = self.rows.starts[-1] <= small.MAX_SIZE and self.plan is None
+        if is_small and small.keeps_digits(self.rows, priors):
+            return small.SmallElimination(self.rows, priors)
         if not dense and self.plan is not None:
             from hierreg.pls.large import LargeElimination
 

@@ -56,8 +56,9 @@ def _null_space(rows: CrossedRows, priors: Sequence[Prior]) -> Floats:
     from_flat, no_rows = GroupwiseMap(whitened, n_groups), np.zeros((0, len(rows.innermost)))
     chain = NestedElimination(rows.innermost, no_rows, rows.levels[:n_chain], flat_only[:n_chain])
     inverse, crossed = chain.inverse_factor(), from_flat[n_chain:]
-    coupling = inverse.T @ transform(from_flat[:n_chain], rows.between, crossed)
-    own = transform(crossed, rows.own, crossed)
+    between, own = rows.block_products
+    coupling = inverse.T @ transform(from_flat[:n_chain], between, crossed)
+    own = transform(crossed, own, crossed)
     schur = cross_product(coupling, coupling)
     schur *= -1
     add_to(schur, own)
@@ -69,7 +70,7 @@ def _null_space(rows: CrossedRows, priors: Sequence[Prior]) -> Floats:
     schur *= scales[:, None]
     schur[~is_flat, ~is_flat] = 1
     # In a balanced design the rounding errors of all the cells have one sign, and add up.
-    tolerance = max(_ZERO_PIVOT, np.finfo(float).eps * rows.between.size)
+    tolerance = max(_ZERO_PIVOT, np.finfo(float).eps * between.size)
     # LAPACK takes the first pivot without looking at the tolerance.
     nothing_left = schur.diagonal().max() <= tolerance
     with blas_threads_for(len(schur)):

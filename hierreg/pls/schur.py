@@ -9,7 +9,6 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property, reduce
-from itertools import pairwise
 from operator import add, mul
 
 import numpy as np
@@ -93,12 +92,13 @@ class SchurElimination(ABC):
         self._chain_factor = self.chain.inverse_factor()
         self._chain_transposed = self._chain_factor.T.tocsr()
         of_chain, of_crossed = self._from_u[:n_chain], self._from_u[n_chain:]
-        self._coupling = self._chain_transposed @ transform(of_chain, rows.between, of_crossed)
+        between = transform(of_chain, rows.block_products[0], of_crossed)
+        self._coupling = self._chain_transposed @ between
 
     def _own(self) -> Matrix:
         """(d, d): the cross-products of the crossed block's columns."""
         of_crossed = self._from_u[self.n_chain :]
-        return transform(of_crossed, self.rows.own, of_crossed)
+        return transform(of_crossed, self.rows.block_products[1], of_crossed)
 
     @abstractmethod
     def _solve_schur(self, right: Floats) -> Floats:
@@ -129,7 +129,7 @@ class SchurElimination(ABC):
         residuals += rows.values
         # Iterative refinement recovers the digits that the cross-products lost.
         for _ in range(3 if self.ill_conditioned else 0):
-            gradient = to_u.times(rows.design.T @ residuals) - self.penalised[:, None] * u
+            gradient = to_u.times(rows.transposed_design @ residuals) - self.penalised[:, None] * u
             step = self._solve_normal(gradient)
             u, residuals = u + step, residuals - self._fitted(step)
         return u, pooled_r_factor([residuals.T, u.T * self.penalised, rows.remainder.T])
@@ -141,19 +141,12 @@ class SchurElimination(ABC):
 
     def solve(self, targets: Floats) -> list[Floats]:
         """Fit the deviations alone to (c, m) combinations of columns; each factor's u (m, q, G)."""
-        return self._by_factor(self._base_fit[0] @ targets)
-
-    def _by_factor(self, u: Floats) -> list[Floats]:
-        """Split (t, m) values of u into an (m, q, G) array for each factor."""
-        return [
-            u[start:end].T.reshape(u.shape[1], level.columns.shape[1], level.n_groups)
-            for (start, end), level in zip(pairwise(self.starts), self.levels, strict=True)
-        ]
+        return self.rows.by_factor(self._base_fit[0] @ targets)
 
     @property
     def redundant_directions(self) -> list[Floats]:
         """Changes of flat u that cancel between factors, as (s, q, G) arrays."""
-        return self._by_factor(self._redundant)
+        return self.rows.by_factor(self._redundant)
 
     def flat_rank(self) -> int:
         """Count the flat deviations that are not redundant."""

@@ -51,13 +51,14 @@ def add_to(target: Floats, matrix: Matrix) -> None:
 
 
 class GroupwiseMap:
-    """The block-diagonal matrix that applies each factor's (q, q) matrix in each of its groups.
+    """The block-diagonal matrix that applies each factor's (d, q) matrix in each of its groups.
 
     Coefficients run by factor, then term, then group.
     """
 
     def __init__(self, matrices: Sequence[Floats], n_groups: Sequence[int]) -> None:
         self._matrices, self._n_groups = matrices, n_groups
+        self.row_starts = [*accumulate(map(mul, map(len, matrices), n_groups), initial=0)]
 
     def __getitem__(self, factors: slice) -> GroupwiseMap:
         return GroupwiseMap(self._matrices[factors], self._n_groups[factors])
@@ -67,9 +68,8 @@ class GroupwiseMap:
         return GroupwiseMap([matrix.T for matrix in self._matrices], self._n_groups)
 
     def as_sparse(self) -> sparse.csr_array:
-        """The whole matrix."""
-        sizes = map(mul, map(len, self._matrices), self._n_groups)
-        *starts, width = accumulate(sizes, initial=0)
+        """The whole matrix, if it is square."""
+        *starts, width = self.row_starts
         factors = zip(self._matrices, self._n_groups, starts, strict=True)
         if not width:
             return sparse.csr_array((0, 0))
@@ -77,10 +77,12 @@ class GroupwiseMap:
 
     def times(self, columns: Floats) -> Floats:
         """Multiply (t, m) columns."""
-        product, start = np.empty(columns.shape), 0
-        for matrix, n_groups in zip(self._matrices, self._n_groups, strict=True):
-            rows, q = slice(start, start := start + len(matrix) * n_groups), len(matrix)
-            np.dot(matrix, columns[rows].reshape(q, -1), out=product[rows].reshape(q, -1))
+        m, starts, start = columns.shape[1], self.row_starts, 0
+        product = np.empty((starts[-1], m))
+        for matrix, n_groups, first in zip(self._matrices, self._n_groups, starts, strict=False):
+            d, q = matrix.shape
+            own = columns[start : (start := start + q * n_groups)].reshape(q, n_groups * m)
+            np.dot(matrix, own, out=product[first : first + d * n_groups].reshape(d, n_groups * m))
         return product
 
 

@@ -6,20 +6,23 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from hierreg.pls import dense_products, sparse_products
+from hierreg.pls import dense_products, small, sparse_products
 from hierreg.pls.entries import Perturbation
 from tests.oracle import LAYOUTS, random_problem
 
 CROSSED = ["crossed", "three crossed", "mixed", "interaction"]
-CASES = [(layout, False) for layout in list(LAYOUTS)[1:]] + [(layout, True) for layout in CROSSED]
+CASES = [(layout, "small") for layout in list(LAYOUTS)[1:]]
+CASES += [(layout, size) for layout in CROSSED for size in ("medium", "large")]
 
 
-@pytest.mark.parametrize(("layout", "as_if_large"), CASES)
+@pytest.mark.parametrize(("layout", "as_if"), CASES)
 @settings(max_examples=8)
 @given(st.integers(0, 2**32 - 1))
-def test_products_match_the_dense_covariance(layout, as_if_large, seed):
+def test_products_match_the_dense_covariance(layout, as_if, seed):
     with pytest.MonkeyPatch.context() as patch:
-        if as_if_large:
+        if as_if != "small":
+            patch.setattr(small, "MAX_SIZE", 0)
+        if as_if == "large":
             patch.setattr(sparse_products, "_suits_blas", lambda matrix: False)
             patch.setattr(dense_products.DenseProducts, "_piece_width", lambda self: 3)
         check_products(np.random.default_rng(seed), layout)
