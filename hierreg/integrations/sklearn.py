@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from hierreg.arrays import Floats
-from hierreg.errors import DataError
+from hierreg.errors import DataError, names_option
 from hierreg.extras import require
 from hierreg.integrations.sklearn_base import HierarchicalEstimator, base, validation
 
@@ -33,6 +33,14 @@ class HierarchicalRidgeRegressor(base.RegressorMixin, HierarchicalEstimator):  #
         As in `HierarchicalRidge.fit`.
     bounds, group_prior_mean, covariance_prior
         Likewise. Terms have the names of X's columns.
+    scale, quadrature
+        Likewise.
+    family, noise
+        As in `hierreg.ridge`. With a family, `predict` gives the mean, and `coef_` is on the scale
+        of the link.
+    offset, absorb, panel, noise_by : optional
+        As in `hierreg.ridge`, as columns of X by name or position, which are then no predictors.
+        Beside a `formula`, text may be an expression, such as ``"np.log(exposure)"``.
     new_groups : {"prior", "raise"}
         Whether `predict` gives δ = 0 or an error for a group that `fit` has not seen.
 
@@ -45,6 +53,7 @@ class HierarchicalRidgeRegressor(base.RegressorMixin, HierarchicalEstimator):  #
         there is none unless the grouping columns come last and each other column has one slope
         that can be estimated. ``results_.params`` always has β.
     intercept_ : float
+        Zero if absorbed effects take its place.
     n_features_in_ : int
     feature_names_in_ : ndarray
         Only if X had column names.
@@ -65,7 +74,15 @@ class HierarchicalRidgeRegressor(base.RegressorMixin, HierarchicalEstimator):  #
         bounds: Any = None,
         group_prior_mean: Any = None,
         covariance_prior: str | None = None,
-        method: str = "reml",
+        method: str | None = None,
+        scale: float | None = None,
+        family: Any = "gaussian",
+        quadrature: int | str = "auto",
+        offset: Any = None,
+        absorb: Any = None,
+        panel: Any = None,
+        noise: str = "independent",
+        noise_by: Any = None,
         new_groups: str = "prior",
     ) -> None:
         self.groups = groups
@@ -81,7 +98,23 @@ class HierarchicalRidgeRegressor(base.RegressorMixin, HierarchicalEstimator):  #
         self.group_prior_mean = group_prior_mean
         self.covariance_prior = covariance_prior
         self.method = method
+        self.scale = scale
+        self.family = family
+        self.quadrature = quadrature
+        self.offset = offset
+        self.absorb = absorb
+        self.panel = panel
+        self.noise = noise
+        self.noise_by = noise_by
         self.new_groups = new_groups
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        # Tags are read before any parameter is checked, so this must not fail on a wrong one.
+        name = getattr(self.family, "__name__", type(self.family).__name__)
+        is_normal = names_option(self.family, "gaussian") or name == "Gaussian"
+        tags.target_tags.positive_only = not is_normal
+        return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. Rows are matched by position, and missing values are refused.
@@ -91,12 +124,17 @@ class HierarchicalRidgeRegressor(base.RegressorMixin, HierarchicalEstimator):  #
         X : DataFrame or array_like of shape (n, features)
         y : array_like of shape (n,)
         sample_weight : array_like of shape (n,), optional
-            Precision weights: row j has the noise variance σ²/sample_weight[j].
+            Precision weights: row j has the noise variance σ²/sample_weight[j]. For counts
+            they multiply a row's log-likelihood, and for the binomial they are its trials.
         """
         columns = self._columns(X, reset=True)
         y = validation.column_or_1d(y, warn=True)
         y = validation.check_array(y, ensure_2d=False, dtype=float, input_name="y")
-        self._fit(columns, y, sample_weight, "gaussian", method=self.method)
+        of_model = ("family", "offset", "absorb", "panel", "noise", "noise_by")
+        of_fit = ("bounds", "group_prior_mean", "covariance_prior", "method", "scale", "quadrature")
+        model_options = {name: getattr(self, name) for name in of_model}
+        fit_options = {name: getattr(self, name) for name in of_fit}
+        self._fit(columns, y, sample_weight, model_options, **fit_options)
         self.intercept_ = self._intercept
         return self
 
@@ -194,9 +232,13 @@ class HierarchicalRidgeClassifier(base.ClassifierMixin, HierarchicalEstimator): 
                 f"Only binary classification is supported, and y has {len(classes)} classes. Wrap "
                 "the estimator in sklearn.multiclass.OneVsRestClassifier."
             )
-        if len(classes) < 2:
-            raise DataError(f"y has only one class, {classes[0]!r}, and a classifier needs two.")
-        self._fit(columns, 1.0 * codes, sample_weight, "binomial", quadrature=self.quadrature)
+        weights = np.asarray(sample_weight)
+        counted = y[weights != 0] if weights.shape == y.shape else y
+        if len(present := np.unique(counted)) == 1:
+            raise DataError(f"y has only one class, {present[0]!r}, and a classifier needs two.")
+        self._fit(
+            columns, 1.0 * codes, sample_weight, {"family": "binomial"}, quadrature=self.quadrature
+        )
         self.classes_, self.intercept_ = classes, np.array([self._intercept])
         return self
 

@@ -19,7 +19,7 @@ DATA = panel().assign(g=lambda d: "store " + d["g"].astype(str)).sample(frac=1, 
 X, Y = DATA[["x", "g", "z"]], DATA["y"]
 
 
-@parametrize_with_checks([Regressor(lambda_beta=1.0)])
+@parametrize_with_checks([Regressor(lambda_beta=1.0), Regressor(lambda_beta=1.0, family="poisson")])
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 
