@@ -235,7 +235,7 @@ def _describe(rows: Rows) -> Ranges:
     y = rows.endog
     assert y is not None
     weights = len(y) if rows.weights is None else rows.weights.sum()
-    sums = [len(y), y.sum(), weights, np.count_nonzero((y != 0) & (y != 1))]
+    sums = [len(y), y.sum(), weights, ((y != 0) & (y != 1)).sum()]
     return Ranges.of(np.vstack([rows.columns, y]), sums)
 
 

@@ -85,8 +85,8 @@ class Grids:
         drift = self._drift[..., groups]
         logs = (at.losses[groups] - np.einsum("qkg,qkg->kg", u, u)) / (2 * scale)
         logs += self._log_weights[:, None]
-        grid = Grid(*(np.tensordot(at.cov_factor, each, axes=1) for each in (u, drift)), logs)
-        sums = rows.node_sums(at.family, piece, at.b, grid)
+        deviations, moves = (np.tensordot(at.cov_factor, each, axes=1) for each in (u, drift))
+        sums = rows.node_sums(at.family, piece, at.b, Grid(deviations, moves, logs))
         shares, scores = sums.shares, np.empty((len(self._mean), *logs.shape))
         totals = shares.sum(axis=0)
         self._log_sums[groups] = np.log(totals)

@@ -102,7 +102,7 @@ def _involved_by_ranges(
     # A cut-off must lie between these. Without a free intercept it can only be zero.
     least, most = np.maximum(lower, between), lowest[1:].min(axis=0)
     low, high = lowest.min(axis=0), np.max([lower, upper, between], axis=0)
-    if intercept is None or not flat[intercept].any():
+    if intercept is None or not flat[intercept : intercept + 1].any():
         least, high = np.maximum([least, high], 0)
         most, low = np.minimum([most, low], 0)
     slack = np.tile(np.append(np.zeros(flat.shape[1]), 1e-3), 2) * (high - low)

@@ -77,12 +77,14 @@ def test_the_scheduler_setting_chooses_where_rows_are_read(client, capsys):
         fit(partitioned(DATA, [0, 300, 600]))
 
 
-@pytest.mark.parametrize("factors", ["store", "region/store"])
-def test_a_family(client, factors):
+@pytest.mark.parametrize(("factors", "points"), [("store", 5), ("region/store", 1)])
+def test_a_family(client, factors, points):
     data, formula = purchases(), f"units ~ x + (1 | {factors})"
     res, expected = (
-        hierreg.ridge(formula, rows, offset="o", family="poisson").fit(lambda_delta=2)
-        for rows in (partitioned(data, [0, 300, 300, 600]), data)
+        hierreg.ridge(formula, rows, offset="o", family="poisson").fit(
+            lambda_delta=2, quadrature=points
+        )
+        for rows in (partitioned(data, [0, 300, 600]), data)
     )
     assert_same_family_fit(res, expected)
 

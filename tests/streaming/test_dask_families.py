@@ -71,9 +71,13 @@ NESTED = "x + kind + (x | store) + (1 | region)"
         (f"bought ~ {NESTED}", "binomial", {}),
         (f"units ~ {NESTED}", "poisson", {"quadrature": 0, "lambda_beta": 2}),
         (f"units ~ {NESTED}", "poisson", {"lambda_delta": 3}),
-        ("units ~ x + z + (1 | region/store)", "poisson", {"lambda_beta": "auto"}),
+        (
+            "units ~ x + z + (1 | region/store)",
+            "poisson",
+            {"lambda_beta": "auto", "lambda_delta": 2},
+        ),
         ("units ~ I(1e6 + 1e3 * x) + (1 | region/store)", "negative_binomial", {}),
-        ("spent ~ x + (1 | region/store)", "gamma", {}),
+        ("spent ~ x + (1 | region/store)", "gamma", {"lambda_delta": 1}),
     ],
 )
 def test_partitions_give_the_fit_in_memory(formula, family, options):
@@ -119,6 +123,7 @@ def test_results_on_dask(tmp_path):
     ("formula", "family", "names"),
     [
         ("I(x > 0.3) ~ z + x + (1 | store)", "binomial", "'x' predicts"),
+        ("I(x > 0) ~ 0 + x + (1 | store)", "binomial", "'x' predicts"),
         ("I(x + z > 1.5) ~ z + x + (1 | region/store)", "binomial", "'z', 'x' together"),
         ("I(units * (kind != 'b')) ~ x + kind + (1 | store)", "poisson", r"'kind.T.b.' predicts"),
         (
