@@ -13,46 +13,53 @@ extra_css:
 
 nav:
   - Home: index.md
-  - Tutorial: tutorial.md
-  - From statsmodels, lme4 or fixest: coming-from.md
-  - Fitting:
+  - Getting started:
+      - tutorial.md
+      - coming-from.md
+  - "Guides: write the model":
       - formulas.md
       - data.md
-      - method.md
       - families.md
       - absorb.md
+      - noise.md
+  - "Guides: set the shrinkage":
       - penalties.md
       - priors.md
-      - noise.md
-      - forecasting.md
       - lasso.md
-      - crossed.md
-      - large-data.md
-      - scikit-learn.md
-  - Using a fit:
+      - bias-variance.md
+  - "Guides: test and compare":
       - inference.md
       - robust.md
       - margins.md
-      - predictions.md
-      - rankings.md
       - panel.md
+      - rankings.md
       - resampling.md
-      - many-responses.md
-      - bias-variance.md
+  - "Guides: predict":
+      - predictions.md
+      - forecasting.md
+      - scikit-learn.md
+  - "Guides: report and save":
       - reports.md
       - plots.md
       - saving.md
-  - API reference:
-      - api/models.md
-      - api/ridge-results.md
-      - api/lasso-results.md
-      - api/records.md
-      - api/reports.md
-      - api/errors.md
-  - About:
-      - limits.md
+  - "Guides: large problems":
+      - crossed.md
+      - large-data.md
+      - many-responses.md
+  - Reference:
+      - glossary.md
+      - method.md
       - combinations.md
+      - limits.md
       - performance.md
+      - API:
+          - api/models.md
+          - api/ridge-results.md
+          - api/lasso-results.md
+          - api/records.md
+          - api/reports.md
+          - api/errors.md
+  - The project:
       - architecture.md
       - changelog.md
 
