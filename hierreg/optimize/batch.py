@@ -100,6 +100,7 @@ def descend(data: DataSets, starts: Floats) -> tuple[Floats, Floats, Bools]:
         steps[:, moved], deviance[moved] = step, trial.value[fell]
         ended = np.zeros(len(active), dtype=bool)
         ended[fell] = (np.abs(step).max(axis=0) < _SHORT_STEP) | (shortfall < 1e-12)
+        deviance[active[ended]] -= shortfall[ended[fell]]
         converged[active] = ended & (trial.residual_df > _LEAST_RESIDUAL_DF)
         local = local_factor(rows, columns, arcsinh_sds[:, active].T, steps[:, active].T)
         thetas[..., active] = np.einsum("acb,bcu->aub", axes[..., active], local)

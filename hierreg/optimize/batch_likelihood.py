@@ -240,6 +240,11 @@ class BatchIterate:
             squares += np.einsum("eijb,fijb->efb", *[self.couplings[:, :-1, :-1]] * 2)
         return np.asarray(squares)
 
+    @cached_property
+    def information(self) -> Floats:
+        """(n, n, B): the expected information on each `selector`, with σ² profiled out."""
+        return (self.squares() - self.traces[:, None] * self.traces / self.data.n_free) / 2
+
     @property
     def gradient(self) -> Floats:
         """(n, B)."""

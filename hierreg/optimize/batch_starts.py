@@ -32,7 +32,7 @@ _FLAT = 2e-3
 _OUTLYING = 18.0
 
 
-class Grid:
+class ThetaGrid:
     """K values of θ that cover its range, and which of them are neighbours.
 
     They are evenly spread in log(I + Ψ), which is how the largest group's likelihood sees Ψ.
@@ -144,7 +144,7 @@ def _shared_deviances(data: DataSets, thetas: Floats) -> Floats:
 
 
 @np.errstate(all="ignore")
-def search(data: DataSets, grid: Grid) -> tuple[BatchIterate, Bools]:
+def search(data: DataSets, grid: ThetaGrid) -> tuple[BatchIterate, Bools]:
     """Find each data set's optimum, and say (B,) whether it is beyond doubt."""
     values, n = grid_deviances(data, grid.thetas), len(data.nobs)
     points, members = np.divmod(np.flatnonzero(grid.minima(values)), n)
@@ -156,6 +156,8 @@ def search(data: DataSets, grid: Grid) -> tuple[BatchIterate, Bools]:
     certain = np.bincount(members, ~agrees, n) == 0
     factors = inverse_factors(optimum.hessian)
     certain &= np.square(factors).sum(axis=(0, 1)) < 1 / _FLAT
+    # Where a covariance is not identified, an optimum on the boundary is one of many equal ones.
+    certain &= np.square(inverse_factors(optimum.information)).sum(axis=(0, 1)) < 1e6
     steps = np.einsum("efb,eb->fb", factors, np.einsum("efb,fb->eb", factors, optimum.gradient))
     certain &= np.abs(steps).max(axis=0) < 1e-5
     # The grid of a single variance is too fine to miss an optimum.

@@ -184,11 +184,11 @@ class ManyResults(Printable):
             [name, *(significant(q, 4) for q in _quartiles(values)), count((values == 0).sum())]
             for name, values in variances.items()
         ]
-        tables += [Table("Variances", ["", *quartiles, "zero"], rows)] * bool(rows)
+        tables.append(Table("Variances", ["", *quartiles, "zero"], rows))
         notes = ["Quartiles and counts are over the responses."]
         if len(errors):
             notes.append(f"Not fitted: {listing([*map(label, errors.index)])}. See `errors`.")
-        return Summary("Fits of many responses", facts, tables, notes)
+        return Summary("Fits of many responses", facts, [t for t in tables if t.rows], notes)
 
     def _frame(self, values: Floats) -> pd.DataFrame:
         return pd.DataFrame(values.copy(), self._names.view(), self._design.exog_names)

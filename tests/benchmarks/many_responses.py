@@ -29,6 +29,8 @@ WORKLOADS = {
     "slopes-zero": (SLOPES, 18, 10, 1, 0),
     "slopes-large": (SLOPES, 100, 10, 0.5, 0),
     "three-terms": ("y ~ x + w + (x + w | g)", 30, 10, 0.5, 0),
+    "many-groups": (INTERCEPTS, 2000, 5, 0.5, 0),
+    "slopes-gaps": (SLOPES, 18, 10, 0.5, 0.2),
 }
 
 

@@ -122,11 +122,21 @@ def test_a_response_with_two_optima_gets_the_full_search(formula, alone):
     assert "y0" in alone
 
 
+@pytest.mark.parametrize(("n_groups", "seed"), [(4, 222), (40, 181)])
+def test_optima_that_the_plain_grid_misses_are_found(n_groups, seed):
+    """The first needs the further starts for few groups, and the second the check for outliers."""
+    data, _ = panel(n_groups=n_groups)
+    heavy_tailed = np.random.default_rng(seed).standard_t(1.5, len(data))
+    responses = pd.DataFrame({"heavy": heavy_tailed}, data.index)
+    assert_as_separate("y ~ x + z + (x + z | g)", data, responses)
+
+
 @pytest.mark.parametrize(
     ("formula", "build", "options"),
     [
         ("y ~ x + (1 | g) + (1 | h)", {}, {}),
         ("y ~ x + t", {}, {}),
+        ("y ~ t + (t | g)", {}, {}),  # Its covariance is not identified.
         (INTERCEPTS, {"panel": ("g", "time"), "noise": "ar1"}, {}),
         (INTERCEPTS, {"noise_by": "t"}, {}),
         ("y ~ x", {"absorb": "g"}, {"cov_type": "cluster", "cov_kwds": {"groups": "g"}}),

@@ -67,9 +67,7 @@ def _quadratic_forms(matrices: Floats, weights: Floats) -> Floats:
 
 def _expected_errors(optimum: BatchIterate, free: Bools) -> Floats:
     """(n, n, B): the errors of the (n, B) `free` parameters, under the expected information."""
-    traces = optimum.traces
-    information = (optimum.squares() - traces[:, None] * traces / optimum.data.n_free) / 2
-    information = np.where(free & free[:, None], information, np.eye(len(free))[..., None])
+    information = np.where(free & free[:, None], optimum.information, np.eye(len(free))[..., None])
     return np.asarray(inverse_factors(information) * free)
 
 

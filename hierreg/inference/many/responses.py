@@ -13,8 +13,9 @@ from hierreg.data.columns import as_numbers, count_rows, require_finite
 from hierreg.data.design import Factor, Rows
 from hierreg.data.frames import InputFrame, align
 from hierreg.errors import DataError, OptionError
-from hierreg.formula.encoder import Encoder
+from hierreg.formula.encoder import Encoder, columns_of
 from hierreg.formula.lagged_response import lagged_columns
+from hierreg.formula.weights_offset import inputs_of
 from hierreg.linear.sample import MemorySample, Sample
 
 
@@ -29,7 +30,7 @@ def read_responses(sample: Sample, responses: Any) -> tuple[Sample, pd.Index, Fl
     if not len(names):
         raise DataError("responses has no columns.")
     if rows.used is not None:
-        sample = _with_rows_lacking_response(sample, ~np.isnan(values).all(axis=1))
+        sample = _with_rows_lacking_response(sample, ~np.asarray(np.isnan(values).all(axis=1)))
         used = sample.rows("fit_many").used
         values = values if used is None else values[used]
     if sample.encoder.missing == "raise" and (gaps := np.isnan(values)).any():
@@ -44,11 +45,13 @@ def read_responses(sample: Sample, responses: Any) -> tuple[Sample, pd.Index, Fl
 def _check_response(encoder: Encoder) -> None:
     """Refuse a model whose response is more than a column that another could stand in for."""
     response = encoder.response
-    is_predictor = any(set(response.columns) & set(each.columns) for each in encoder.predictors)
+    read = columns_of([*encoder.predictors, *encoder.groupers])
+    read += [name for source in encoder.extras.values() for name in inputs_of(source)]
+    is_predictor = not set(response.columns).isdisjoint(read)
     if lagged_columns(encoder) or (encoder.arrays is None and is_predictor):
         raise OptionError(
-            "fit_many needs the same predictors for every response, but this model's are computed "
-            "from its response, as a lag of it is. Build and fit a model for each response."
+            "fit_many needs the same predictors and weights for every response, but this model's "
+            "are computed from its response, as a lag of it is. Build a model for each response."
         )
     if encoder.arrays is None and (
         response.source is not None or any(lag.name in response.columns for lag in encoder.lags)

@@ -20,7 +20,7 @@ from hierreg.linear.driver import make_space, reduce_problem
 from hierreg.linear.problem import Problem
 from hierreg.optimize import batch
 from hierreg.optimize.batch_likelihood import DataSets, standardised_terms
-from hierreg.optimize.batch_starts import Grid, search
+from hierreg.optimize.batch_starts import ThetaGrid, search
 from hierreg.optimize.parameters import BETA, ParameterSpace
 from hierreg.pls.estimability import Estimability
 from hierreg.pls.kernels import grouped_qr
@@ -43,7 +43,7 @@ class Together:
     """
 
     def __init__(self, problem: Problem, space: ParameterSpace, df_method: str | None) -> None:
-        self._space, self._grid, self._df_method = space, Grid(space), df_method
+        self._space, self._grid, self._df_method = space, ThetaGrid(space), df_method
         self._restricted = problem.method == "reml"
         self._design, rows = problem.sample.encoder.design, problem.sample.rows("fit_many")
         # Which of the model's varying terms the fit keeps.
