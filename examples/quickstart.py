@@ -3,11 +3,13 @@
 The data are Grunfeld's public-domain panel of 11 US firms over 1935–1954, from statsmodels.
 """
 
+import numpy as np
 from statsmodels.datasets import grunfeld
 
 import hierreg
 
 firms = grunfeld.load_pandas().data
 # Each firm has its own intercept and slope. AR(1) noise lets one good year follow another.
-res = hierreg.ridge("invest ~ capital | firm", firms, panel=("firm", "year"), noise="ar1").fit()
+formula = "np.log(invest) ~ np.log(capital) | firm"
+res = hierreg.ridge(formula, firms, panel=("firm", "year"), noise="ar1").fit()
 print(res.summary())

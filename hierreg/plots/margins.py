@@ -70,9 +70,9 @@ def plot_margins(
             caption(panel, f"{100 * (1 - estimates.alpha):g}% confidence intervals")
     if coloured:
         names = map(short_label, combination_labels(coloured, False))
-        title = short_label(coloured[0].name) if coloured[0].name else None
+        heading = short_label(coloured[0].name) if coloured[0].name else None
         beside = panels[across - 1 if ax is None else -1]
-        add_legend(beside, list(zip(lines, names, strict=True)), title)
+        add_legend(beside, list(zip(lines, names, strict=True)), heading)
     return figure_of(panels[0])
 
 
