@@ -3,7 +3,7 @@
 The data are Grunfeld's public-domain panel of 11 US firms over 1935–1954, from statsmodels.
 """
 
-import numpy as np
+import numpy as np  # noqa: F401 (the formula uses it)
 from statsmodels.datasets import grunfeld
 
 import hierreg

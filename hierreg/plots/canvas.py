@@ -180,6 +180,6 @@ def spread_out(heights: Floats, low: float, high: float) -> Floats:
     """
     from scipy.optimize import isotonic_regression
 
-    steps = (high - low) / 30 * np.arange(1, len(heights) + 1)
+    steps = (high - low) / 24 * np.arange(1, len(heights) + 1)
     lowest = isotonic_regression(heights - steps).x
     return np.asarray(np.clip(lowest, low - steps[:1] / 2, high - steps[-1:]) + steps)
