@@ -70,12 +70,14 @@ class Uncertainty:
         chosen, cov_kwds, df_method = read_cov_options(
             sample, fit.method, cov_type, cov_kwds, df_method
         )
-        offset_fit, working = as_offset(fit, sample)
+        offset_fit, unweighted = as_offset(fit, sample)
+        working = unweighted
         if fit.generalised is not None and chosen.name != "nonrobust":
             from hierreg.inference.generalised.working import working_sample
 
             working = working_sample(offset_fit, working)
         estimator = chosen(offset_fit, working, cov_kwds, df_method)
+        estimator.unweighted = unweighted
         estimator.prepare()
         return cls(estimator, fit, sample)
 

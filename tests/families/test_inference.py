@@ -5,7 +5,8 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
-from scipy import optimize, stats
+from scipy import optimize, special, stats
+from statsmodels.tools import numdiff
 
 import hierreg
 from tests.families.outcomes import RESPONSES, outcomes
@@ -39,6 +40,40 @@ def test_clustered_errors_follow_the_model_where_it_holds_and_the_data_where_not
     spread = model.fit().bootstrap(60, kind="cluster", seed=0).bse["x"]
     assert model.fit(cov_type="cluster").bse["x"] == pytest.approx(spread, rel=0.25)
     assert model.fit().bse["x"] < 0.7 * spread
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_the_clustered_sandwich_is_that_of_the_integrated_likelihood(family):
+    data, name = outcomes(5, 60, 4, sd=1.2), "bought" if family == "binomial" else "claims"
+    res = hierreg.ridge(f"{name} ~ x + (1 | g)", data, family=family).fit(cov_type="CR0")
+    y, x = (data[column].to_numpy().reshape(4, -1, 1) for column in (name, "x"))
+    nodes = np.linspace(-7, 7, 281)
+
+    def by_group(values):
+        eta = values[0] + values[1] * x + values[2] * nodes
+        logs = y * eta - (np.logaddexp(0, eta) if family == "binomial" else np.exp(eta))
+        return special.logsumexp(logs.sum(axis=0) - nodes**2 / 2, axis=1)
+
+    at = np.append(res.params, res.cov_delta.iloc[0, 0] ** 0.5)
+    hessian = numdiff.approx_hess(at, lambda values: by_group(values).sum())
+    influence = np.linalg.solve(hessian, numdiff.approx_fprime(at, by_group, centered=True).T)
+    assert_allclose(res.bse, np.linalg.norm(influence, axis=1)[:2], rtol=0.005)
+
+
+def test_clustered_errors_of_nested_factors_follow_the_model_where_it_holds():
+    data, rng = outcomes(1, 2400, 3).eval("o = g // 3"), np.random.default_rng(0)
+    eta = data["x"] / 2 + 2 * rng.normal(size=2400)[data["g"]] + rng.normal(size=800)[data["o"]]
+    data["y"] = rng.random(len(data)) < special.expit(eta)
+    model = hierreg.ridge("y ~ x + (1 | o / g)", data, family="binomial")
+    assert_allclose(model.fit(cov_type="cluster").bse, model.fit().bse, rtol=0.05)
+
+
+def test_a_binomial_sandwich_across_factors_needs_the_joint_mode():
+    model = hierreg.ridge("bought ~ x + (1 | g)", DATA, family="binomial")
+    options = {"cov_type": "cluster", "cov_kwds": {"groups": ["g", "t"]}}
+    with pytest.raises(hierreg.OptionError, match="quadrature=0"):
+        model.fit(**options)
+    assert_allclose(model.fit(quadrature=0, **options).bse, model.fit(quadrature=0).bse, rtol=0.35)
 
 
 def test_profiles_and_the_likelihood_ratio_are_those_of_r():
@@ -86,8 +121,12 @@ def test_the_gammas_profiles_allow_for_its_dispersion():
     for bound in res.noise_conf_int().iloc[0]:
         assert 2 * (res.llf - res.model.fit(scale=bound).llf) == pytest.approx(CUTOFF, abs=0.01)
     for bound in res.variances_conf_int().iloc[0]:
-        excess = 2 * (res.llf - res.model.fit(variance_delta=bound).llf)
-        assert excess == pytest.approx(CUTOFF, abs=0.05)
+        best = optimize.minimize_scalar(
+            lambda phi, bound=bound: -res.model.fit(variance_delta=bound, scale=phi).llf,
+            bounds=(0.2, 0.6),
+            options={"xatol": 1e-3},
+        )
+        assert 2 * (res.llf + best.fun) == pytest.approx(CUTOFF, abs=0.01)
 
 
 def test_poisson_lies_on_the_boundary_of_the_negative_binomial():

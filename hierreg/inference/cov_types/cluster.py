@@ -42,6 +42,7 @@ class ClusterRobust(CovType):
     df_methods = ("satterthwaite",)
 
     _dimensions: Sequence[Clusters] = ()  # A loaded fit has none.
+    _has_own_scores = False  # Whether a family's likelihood gives them, and not its working rows.
 
     @classmethod
     def check_before_fit(
@@ -68,6 +69,10 @@ class ClusterRobust(CovType):
         self.n_clusters = min(clusters.size for clusters in found)
         if all(clusters.name for clusters in found):
             self.cluster_name = " + ".join(str(clusters.name) for clusters in found)
+        if self.fit.generalised is not None:
+            from hierreg.inference.generalised.scores import check_clusters
+
+            self._has_own_scores = check_clusters(self.fit, self.unweighted, found)
         if self._are_crossed:
             self.sample.rows("Clustering across a factor of the model")
 
@@ -83,9 +88,15 @@ class ClusterRobust(CovType):
 
         first, has_rows = self._dimensions[0], isinstance(self.sample, MemorySample)
         is_large = outgrows_matrices(first.size, self.fit.beta_loadings.shape[1])
-        if self._are_crossed or (is_large and has_rows):
+        if self._are_crossed:
             return self._from_rows()
-        return self._under_the_model(first)
+        sandwich = self._from_rows() if is_large and has_rows else self._under_the_model(first)
+        if self._has_own_scores:
+            from hierreg.inference.generalised.scores import with_exact_scores
+
+            assert isinstance(sandwich, Sandwich)
+            return with_exact_scores(sandwich, self.fit, self.unweighted, first, self.name)
+        return sandwich
 
     def _from_rows(self) -> Sandwich | Multiway:
         """The sandwich of the augmented rows, which allows any clusters."""

@@ -36,6 +36,8 @@ class CovType(ABC):
         The values of `df_method` that it honours. Any other is refused.
     asked_df_method : str or None
         The user's `df_method`; None for the default.
+    unweighted : Sample
+        With a family, `sample` has the working rows, and this the data's own.
     n_clusters : int or None
         Shown in the summary, if it is not None.
     cluster_name : str or None
@@ -52,6 +54,7 @@ class CovType(ABC):
         self.fit, self.sample = fit, sample
         self.cov_kwds, self.asked_df_method = cov_kwds, asked_df_method
         self.n_clusters: int | None = None
+        self.unweighted = sample
         self.cluster_name: str | None = None
 
     @abstractmethod

@@ -2,7 +2,8 @@
 
 - `distribution` draws responses and gives their quantiles; `bands` makes prediction intervals.
 - `links` has the scales on which means and ratios are reported.
-- `working` gives the rows on which the robust covariances are computed.
+- `working` gives the rows on which the robust covariances are computed, and `scores` the
+  likelihood's own scores for clusters, with `laplace_scores` for several factors.
 - `refit` fits again, for bootstraps and likelihood ratios; `profile` traces the likelihood.
 - `residuals` compares the response with simulations from the fit.
 """

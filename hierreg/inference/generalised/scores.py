@@ -1,0 +1,222 @@
+"""The clusters' scores of the likelihood itself, for a cluster-robust covariance.
+
+Where groups are small, the scores of the working rows vary less than those of the likelihood, and
+their sandwich is too small. By Fisher's identity a group's true score is the posterior mean of its
+score given δ, and by Louis's (1982) its information is the posterior mean of that given δ, less the
+posterior variance of the score. For one factor, both are found by adaptive quadrature. Several are
+left to `laplace_scores`.
+
+A covariance parameter moves δ to δ + tSδ, for a (q, q) matrix S.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial, reduce
+from itertools import combinations_with_replacement, product
+
+import numpy as np
+from scipy.special import softmax
+
+from hierreg.arrays import Floats
+from hierreg.data.design import Rows
+from hierreg.errors import OptionError
+from hierreg.families.family import Binomial
+from hierreg.families.means import family_of
+from hierreg.inference.generalised.laplace_scores import laplace_scores
+from hierreg.inference.generalised.working import inflation, working_sample
+from hierreg.inference.prediction.combinations import linear_predictor
+from hierreg.inference.robust.adjustments import POWERS
+from hierreg.inference.robust.clusters import Clusters, penalised_factors
+from hierreg.inference.robust.sandwich import Sandwich
+from hierreg.inference.robust.score_rows import ScoreRows
+from hierreg.linear.fit import Fit
+from hierreg.linear.sample import Sample
+from hierreg.optimize.parameters import BETA
+from hierreg.pls.kernels import pieces, segment_sum
+
+# The least quadrature points for each varying term, by their number.
+_POINTS = {1: 9, 2: 7, 3: 5, 4: 3, 5: 3}
+# A cluster with less leverage than this needs no adjustment.
+_SLIGHT = 1e-3
+# How many of the groups' sums are held at a time.
+_BATCH = 2**23
+
+
+def check_clusters(fit: Fit, sample: Sample, dimensions: Sequence[Clusters]) -> bool:
+    """Whether the likelihood is a product over the clusters, so that they have `with_exact_scores`.
+
+    Otherwise the working rows' sandwich must do, which is refused where it is far too small.
+    """
+    assert fit.generalised is not None
+    if not fit.generalised.n_points:
+        return False
+    (first, *others), factors = dimensions, range(len(fit.design.factors))
+    has_free = fit.design.absorbed or any(prior.flat.any() for prior in fit.priors[:BETA])
+    if not (others or has_free) and all(k in first.of_groups for k in factors):
+        if sample.is_partitioned and not _suits_quadrature(fit):
+            raise OptionError(
+                "With a family, clustered errors for several factors or many varying terms need "
+                "the rows in memory. Pass data.compute(), or fit with quadrature=0."
+            )
+        return True
+    if isinstance(family_of(fit), Binomial) and penalised_factors(fit):
+        raise OptionError(
+            "A binomial fit has clustered errors only if one set of clusters contains all its "
+            "groups, and no effects are absorbed or unpenalised. Otherwise they would be too "
+            "small. Leave cov_type out, or fit the joint mode, with quadrature=0."
+        )
+    return False
+
+
+def _suits_quadrature(fit: Fit) -> bool:
+    return len(fit.design.factors) == 1 and len(fit.design.factors[0].columns) in _POINTS
+
+
+def with_exact_scores(
+    sandwich: Sandwich, fit: Fit, sample: Sample, clusters: Clusters, cov_type: str
+) -> Sandwich:
+    """Put the likelihood's scores into the working rows' `sandwich`, which keeps its df.
+
+    As for the working rows, the result is yet to be scaled by `inflation`. CR2 and CR3 adjust a
+    cluster's score by its leverage on β, as Kauermann and Carroll (2001) and Mancl and DeRouen
+    (2001) do.
+    """
+    n_clusters, parents = clusters.size, [clusters.of_groups[j] for j in range(len(fit.priors) - 1)]
+    if _suits_quadrature(fit):
+        scores, information, leverages = _group_scores(fit, sample)
+        scores, leverages = (segment_sum(a, parents[0], n_clusters) for a in (scores, leverages))
+    else:
+        rows, working = sample.rows("Clustering"), working_sample(fit, sample).rows("Clustering")
+        scores, information = laplace_scores(fit, rows, parents, _movements(fit))
+        augmented = ScoreRows.from_fit(fit, working)
+        columns, members = augmented.values[1:], augmented.clusters(parents[0][rows.codes[0]])
+        leverages = np.array([segment_sum(each * columns, members, n_clusters) for each in columns])
+    scores = fit.scale * inflation(fit) @ _efficient(scores, information)
+    large = np.flatnonzero(leverages.trace() > _SLIGHT)
+    values, vectors = np.linalg.eigh(leverages[..., large].T)
+    # What rests on one cluster alone is in `from_model`.
+    gains = (values < 1 - 1e-7) * np.maximum(1 - values, 1e-7) ** POWERS[cov_type]
+    along = gains * np.einsum("jab,aj->jb", vectors, scores[:, large])
+    scores[:, large] = np.einsum("jab,jb->aj", vectors, along)
+    factor = n_clusters / (n_clusters - 1) if cov_type == "CR1" else 1.0
+    covariance = factor * scores @ scores.T + fit.scale * sandwich.from_model
+    return replace(sandwich, covariance=covariance)
+
+
+def _movements(fit: Fit) -> list[tuple[int, Floats]]:
+    """The factor and the matrix S of each estimated variance and covariance."""
+    found: list[tuple[int, Floats]] = []
+    for component in (each for each in fit.specification.components if each.block != BETA):
+        k = component.block
+        own = np.eye(len(fit.design.factors[k].columns))[list(component.terms)]
+        if component.correlated:
+            found += [(k, np.outer(a, b)) for a, b in combinations_with_replacement(own, 2)]
+        else:
+            found.append((k, own.T @ own))
+    return found
+
+
+def _efficient(scores: Floats, information: Floats) -> Floats:
+    """(k, J): what the m covariance parameters do not explain of β's part of (k + m, J) scores.
+
+    `information` has their (m, k + m) rows. A variance of zero has none, and counts as known.
+    """
+    k = len(scores) - len(information)
+    sizes = np.sqrt(np.abs(information[:, k:].diagonal()))[:, None] + 1e-2
+    inverse = np.linalg.pinv(information[:, k:] / sizes / sizes.T, 1e-4, hermitian=True)
+    return np.asarray(scores[:k] - (information[:, :k] / sizes).T @ inverse @ (scores[k:] / sizes))
+
+
+def _group_scores(fit: Fit, sample: Sample) -> tuple[Floats, Floats, Floats]:
+    """The groups' scores and the information for `_efficient`, and their (k, k, G) leverages."""
+    assert fit.generalised is not None
+    sums = _Sums(fit)
+    k, q = sums.loadings.shape[1], len(sums.root)
+    movements = np.reshape([matrix for _, matrix in _movements(fit)], (-1, q, q))
+    m = len(movements)
+
+    def total(task: Callable[[Rows], Floats]) -> Floats:
+        return sample.fold_rows(task, partial(reduce, np.add), "Clustering")
+
+    products = total(sums.at_mode).transpose(2, 0, 1)
+    mode = products[:, :q, -1].T
+    spread = np.linalg.inv(np.linalg.cholesky(products[:, :q, :q] + np.eye(q)))
+    shared = spread @ products[:, :q, q:-1]
+    leverages = fit.scale * (products[:, q:, q:-1] - shared.swapaxes(1, 2) @ shared)
+
+    n_points = max(_POINTS[q], (fit.generalised.n_points or 0) * (q == 1))
+    points, weights = np.polynomial.hermite_e.hermegauss(n_points)
+    nodes = np.array(list(product(points, repeat=q)))
+    log_weights = np.sum(list(product(np.log(weights) + points**2 / 2, repeat=q)), axis=1)
+    steps = np.einsum("na,gab->nbg", nodes, spread)
+    losses = total(partial(sums.losses, steps)) + np.square(mode + steps).sum(axis=1) / 2
+    shares = softmax(log_weights[:, None] - losses, axis=0)
+
+    # Of the information, only the covariance parameters' rows are needed.
+    scores, information = np.zeros((k + m, mode.shape[1])), np.zeros((m, k + m))
+    for batch in pieces(len(nodes), max(1, _BATCH // (scores.size * (1 + m)))):
+        moves = movements @ (sums.root @ (mode + steps[batch]))[:, None]
+        own = total(partial(sums.scores, steps[batch], moves))
+        own = np.where(shares[batch, None] > 0, own, 0)
+        weighted = shares[batch, None] * own
+        scores += weighted[:, : k + m].sum(axis=0)
+        information += weighted[:, k + m :].sum(axis=(0, 2)).reshape(m, k + m)
+        information -= np.einsum("nag,nbg->ab", weighted[:, k : k + m], own[:, : k + m])
+    information += scores[k:] @ scores.T
+    return scores, information, leverages.T
+
+
+class _Sums:
+    """Sums by group over any of the rows, so that those of partitions add up.
+
+    `steps`, (nodes, q, G), lead from the modes to the nodes, in the spherical effects u.
+    """
+
+    def __init__(self, fit: Fit) -> None:
+        self._coefficients, self._family = fit.coefficients, family_of(fit)
+        self._factor, self.loadings = fit.design.factors[0], fit.beta_loadings
+        self.root = np.sqrt(fit.scale) * fit.priors[0].cov_factor
+
+    def _columns(self, rows: Rows) -> tuple[Floats, Floats, Floats]:
+        """The rows' η (n,), β's coordinates (k, n) and varying columns (q, n)."""
+        x = self.loadings.T @ rows.columns[: len(self.loadings)]
+        z = rows.columns[list(self._factor.columns)]
+        return linear_predictor(self._coefficients, rows), x, z
+
+    def _terms(self, rows: Rows, eta: Floats) -> list[Floats]:
+        assert rows.endog is not None
+        terms = self._family.terms(eta, rows.endog, rows.weights, 2)
+        return [term / self._family.scale for term in terms]
+
+    def _moved(self, rows: Rows, eta: Floats, z: Floats, step: Floats) -> list[Floats]:
+        return self._terms(rows, eta + (z * (self.root @ step)[:, rows.codes[0]]).sum(axis=0))
+
+    def _by_group(self, rows: Rows, values: Floats) -> Floats:
+        return segment_sum(values, rows.codes[0], len(self._factor.labels))
+
+    def at_mode(self, rows: Rows) -> Floats:
+        """(q + k, q + k + 1, G): the information in u and β, and then the score."""
+        eta, x, z = self._columns(rows)
+        columns, (_, score, weight) = np.vstack([self.root.T @ z, x]), self._terms(rows, eta)
+        right = np.vstack([columns * weight, score])
+        return np.array([self._by_group(rows, column * right) for column in columns])
+
+    def losses(self, steps: Floats, rows: Rows) -> Floats:
+        """(nodes, G)."""
+        eta, _, z = self._columns(rows)
+        return np.array([self._by_group(rows, self._moved(rows, eta, z, s)[0]) for s in steps])
+
+    def scores(self, steps: Floats, moves: Floats, rows: Rows) -> Floats:
+        """(nodes, (1 + m)(k + m), G): the scores given δ, and then m rows of the information.
+
+        `moves`, (nodes, m, q, G), is Sδ for each covariance parameter.
+        """
+        (eta, x, z), found = self._columns(rows), []
+        for step, move in zip(steps, moves, strict=True):
+            _, score, weight = self._moved(rows, eta, z, step)
+            changes = (move[..., rows.codes[0]] * z).sum(axis=1)
+            columns, factors = np.vstack([x, changes]), [score, *(changes * weight)]
+            found.append(np.vstack([self._by_group(rows, columns * each) for each in factors]))
+        return np.array(found)
