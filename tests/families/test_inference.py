@@ -60,12 +60,28 @@ def test_the_clustered_sandwich_is_that_of_the_integrated_likelihood(family):
     assert_allclose(res.bse, np.linalg.norm(influence, axis=1)[:2], rtol=0.005)
 
 
-def test_clustered_errors_of_nested_factors_follow_the_model_where_it_holds():
-    data, rng = outcomes(1, 2400, 3).eval("o = g // 3"), np.random.default_rng(0)
-    eta = data["x"] / 2 + 2 * rng.normal(size=2400)[data["g"]] + rng.normal(size=800)[data["o"]]
+def test_the_sandwich_of_nested_factors_is_that_of_laplaces_approximation():
+    data, rng = outcomes(1, 120, 4).eval("o = g // 3").sort_values("g"), np.random.default_rng(0)
+    eta = data["x"] / 2 + 1.5 * rng.normal(size=120)[data["g"]] + rng.normal(size=40)[data["o"]]
     data["y"] = rng.random(len(data)) < special.expit(eta)
-    model = hierreg.ridge("y ~ x + (1 | o / g)", data, family="binomial")
-    assert_allclose(model.fit(cov_type="cluster").bse, model.fit().bse, rtol=0.05)
+    res = hierreg.ridge("y ~ x + (1 | o / g)", data, family="binomial").fit(cov_type="CR0")
+    y, x = (data[column].to_numpy(float).reshape(40, 12) for column in ("y", "x"))
+
+    def by_cluster(values):
+        z = np.column_stack([np.full(12, values[2]), values[3] * np.eye(3).repeat(4, axis=0)])
+        u = np.zeros((40, 4))
+        for _ in range(12):
+            mean = special.expit(eta := values[0] + values[1] * x + u @ z.T)
+            matrix = z.T * (mean * (1 - mean))[:, None] @ z + np.eye(4)
+            u += np.linalg.solve(matrix, ((y - mean) @ z - u)[..., None])[..., 0]
+        penalty = (u * u).sum(axis=1) + np.linalg.slogdet(matrix)[1]
+        return (y * eta - np.logaddexp(0, eta)).sum(axis=1) - penalty / 2
+
+    factors = sorted(res.factors.values(), key=lambda factor: len(factor.deltas))
+    at = np.append(res.params, [factor.cov_delta.iloc[0, 0] ** 0.5 for factor in factors])
+    hessian = numdiff.approx_hess(at, lambda values: by_cluster(values).sum())
+    influence = np.linalg.solve(hessian, numdiff.approx_fprime(at, by_cluster, centered=True).T)
+    assert_allclose(res.bse, np.linalg.norm(influence, axis=1)[:2], rtol=0.01)
 
 
 def test_a_binomial_sandwich_across_factors_needs_the_joint_mode():

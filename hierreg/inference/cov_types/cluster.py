@@ -72,7 +72,7 @@ class ClusterRobust(CovType):
         if self.fit.generalised is not None:
             from hierreg.inference.generalised.scores import check_clusters
 
-            self._has_own_scores = check_clusters(self.fit, self.unweighted, found)
+            self._has_own_scores = check_clusters(self.fit, found)
         if self._are_crossed:
             self.sample.rows("Clustering across a factor of the model")
 

@@ -25,12 +25,11 @@ from hierreg.errors import OptionError
 from hierreg.families.family import Binomial
 from hierreg.families.means import family_of
 from hierreg.inference.generalised.laplace_scores import laplace_scores
-from hierreg.inference.generalised.working import inflation, working_sample
+from hierreg.inference.generalised.working import inflation
 from hierreg.inference.prediction.combinations import linear_predictor
 from hierreg.inference.robust.adjustments import POWERS
 from hierreg.inference.robust.clusters import Clusters, penalised_factors
 from hierreg.inference.robust.sandwich import Sandwich
-from hierreg.inference.robust.score_rows import ScoreRows
 from hierreg.linear.fit import Fit
 from hierreg.linear.sample import Sample
 from hierreg.optimize.parameters import BETA
@@ -44,7 +43,7 @@ _SLIGHT = 1e-3
 _BATCH = 2**23
 
 
-def check_clusters(fit: Fit, sample: Sample, dimensions: Sequence[Clusters]) -> bool:
+def check_clusters(fit: Fit, dimensions: Sequence[Clusters]) -> bool:
     """Whether the likelihood is a product over the clusters, so that they have `with_exact_scores`.
 
     Otherwise the working rows' sandwich must do, which is refused where it is far too small.
@@ -55,11 +54,6 @@ def check_clusters(fit: Fit, sample: Sample, dimensions: Sequence[Clusters]) -> 
     (first, *others), factors = dimensions, range(len(fit.design.factors))
     has_free = fit.design.absorbed or any(prior.flat.any() for prior in fit.priors[:BETA])
     if not (others or has_free) and all(k in first.of_groups for k in factors):
-        if sample.is_partitioned and not _suits_quadrature(fit):
-            raise OptionError(
-                "With a family, clustered errors for several factors or many varying terms need "
-                "the rows in memory. Pass data.compute(), or fit with quadrature=0."
-            )
         return True
     if isinstance(family_of(fit), Binomial) and penalised_factors(fit):
         raise OptionError(
@@ -88,11 +82,7 @@ def with_exact_scores(
         scores, information, leverages = _group_scores(fit, sample)
         scores, leverages = (segment_sum(a, parents[0], n_clusters) for a in (scores, leverages))
     else:
-        rows, working = sample.rows("Clustering"), working_sample(fit, sample).rows("Clustering")
-        scores, information = laplace_scores(fit, rows, parents, _movements(fit))
-        augmented = ScoreRows.from_fit(fit, working)
-        columns, members = augmented.values[1:], augmented.clusters(parents[0][rows.codes[0]])
-        leverages = np.array([segment_sum(each * columns, members, n_clusters) for each in columns])
+        scores, information, leverages = laplace_scores(fit, sample, parents, _movements(fit))
     scores = fit.scale * inflation(fit) @ _efficient(scores, information)
     large = np.flatnonzero(leverages.trace() > _SLIGHT)
     values, vectors = np.linalg.eigh(leverages[..., large].T)
