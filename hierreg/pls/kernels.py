@@ -42,7 +42,8 @@ def stable_order(keys: Ints) -> Ints:
 
 def segment_sum(values: Floats, codes: Ints, n_groups: int) -> Floats:
     """Sum (..., n) values by group, giving (..., n_groups)."""
-    sums = [np.bincount(codes, vector, n_groups) for vector in values.reshape(-1, len(codes))]
+    vectors = values.reshape(math.prod(values.shape[:-1]), len(codes))
+    sums = [np.bincount(codes, vector, n_groups) for vector in vectors]
     return np.array(sums, dtype=float).reshape(*values.shape[:-1], n_groups)
 
 
