@@ -18,6 +18,7 @@ from scipy.sparse.linalg import SuperLU, splu
 from hierreg.arrays import Floats, Ints
 from hierreg.data.design import Rows
 from hierreg.families.means import family_of
+from hierreg.inference.generalised.working import spherical_effects
 from hierreg.inference.prediction.combinations import linear_predictor
 from hierreg.linear.fit import Fit
 from hierreg.linear.sample import Sample
@@ -44,14 +45,16 @@ def laplace_scores(
     def total(task: Callable[[Rows], list[Any]]) -> list[Any]:
         return sample.fold_rows(task, _add_up, "Clustering")
 
-    mode, matrix, with_x, of_x = total(sums.at_fit)
+    mode = np.concatenate([spherical_effects(fit, j).ravel() for j in range(len(parents))])
+    matrix, with_x, of_x = total(sums.at_fit)
     near = _factorise(matrix)
     shared = near.solve(with_x).T
     leverages = of_x - [segment_sum(each * shared, owners, sums.n_clusters) for each in with_x.T]
 
     sizes = np.r_[np.full(k, _BETA_STEP * fit.scale**0.5), np.full(len(movements), _STEP)]
     axes, d = np.diag(sizes), len(sizes)
-    steps = np.vstack([0 * sizes, axes, -axes, *(axes + axis for axis in axes[k:])])
+    steps = np.vstack([axes, *(axes + axis for axis in axes[k:])])
+    steps = np.vstack([0 * sizes, steps, -steps])
     values = []
     for batch in (steps[part] for part in pieces(len(steps), max(1, _BATCH // len(mode)))):
         us = np.tile(mode, (len(batch), 1))
@@ -63,10 +66,10 @@ def laplace_scores(
             factors = _factorise(own)
             of_effects = u * u + np.log(factors.U.diagonal()[factors.perm_c])
             values.append(-loss - np.bincount(owners, of_effects) / 2)
-    ahead, behind, both = np.split(np.array(values[1:]) - values[0], [d, 2 * d])
-    moved = ahead.sum(axis=1)
-    seconds = both.sum(axis=1).reshape(-1, d) - moved - moved[k:, None]
-    scores = (ahead - behind) / (2 * sizes[:, None])
+    ahead, behind = np.split(np.array(values[1:]) - values[0], 2)
+    along, both = np.split((ahead + behind).sum(axis=1) / 2, [d])
+    seconds = both.reshape(-1, d) - along - along[k:, None]
+    scores = (ahead[:d] - behind[:d]) / (2 * sizes[:, None])
     return scores, -seconds / np.outer(sizes[k:], sizes), fit.scale * leverages
 
 
@@ -131,11 +134,11 @@ class _Sums:
             yield z, self._terms(rows, fixed + of_beta @ x + z @ u)
 
     def at_fit(self, rows: Rows) -> list[Any]:
-        """Z'r, Z'WZ, Z'WX, and each cluster's X'WX."""
+        """Z'WZ, Z'WX, and each cluster's X'WX."""
         x, z = self._x(rows), self._z(rows, np.zeros(len(self._movements)))
-        _, score, weight = self._terms(rows, linear_predictor(self._coefficients, rows))
+        _, _, weight = self._terms(rows, linear_predictor(self._coefficients, rows))
         of_x = np.array([self._by_cluster(rows, x * each) for each in x * weight])
-        return [z.T @ score, z.T @ (z * weight[:, None]), z.T @ (x * weight).T, of_x]
+        return [z.T @ (z * weight[:, None]), z.T @ (x * weight).T, of_x]
 
     def scores(self, mode: Floats, steps: Floats, us: Floats, rows: Rows) -> list[Any]:
         """Z'r for each step."""

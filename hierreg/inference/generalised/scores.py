@@ -25,7 +25,7 @@ from hierreg.errors import OptionError
 from hierreg.families.family import Binomial
 from hierreg.families.means import family_of
 from hierreg.inference.generalised.laplace_scores import laplace_scores
-from hierreg.inference.generalised.working import inflation
+from hierreg.inference.generalised.working import inflation, spherical_effects
 from hierreg.inference.prediction.combinations import linear_predictor
 from hierreg.inference.robust.adjustments import POWERS
 from hierreg.inference.robust.clusters import Clusters, penalised_factors
@@ -131,10 +131,10 @@ def _group_scores(fit: Fit, sample: Sample) -> tuple[Floats, Floats, Floats]:
         return sample.fold_rows(task, partial(reduce, np.add), "Clustering")
 
     products = total(sums.at_mode).transpose(2, 0, 1)
-    mode = products[:, :q, -1].T
+    mode = spherical_effects(fit, 0)
     spread = np.linalg.inv(np.linalg.cholesky(products[:, :q, :q] + np.eye(q)))
-    shared = spread @ products[:, :q, q:-1]
-    leverages = fit.scale * (products[:, q:, q:-1] - shared.swapaxes(1, 2) @ shared)
+    shared = spread @ products[:, :q, q:]
+    leverages = fit.scale * (products[:, q:, q:] - shared.swapaxes(1, 2) @ shared)
 
     n_points = max(_POINTS[q], (fit.generalised.n_points or 0) * (q == 1))
     points, weights = np.polynomial.hermite_e.hermegauss(n_points)
@@ -187,11 +187,10 @@ class _Sums:
         return segment_sum(values, rows.codes[0], len(self._factor.labels))
 
     def at_mode(self, rows: Rows) -> Floats:
-        """(q + k, q + k + 1, G): the information in u and β, and then the score."""
+        """(q + k, q + k, G): the information in u and β."""
         eta, x, z = self._columns(rows)
-        columns, (_, score, weight) = np.vstack([self.root.T @ z, x]), self._terms(rows, eta)
-        right = np.vstack([columns * weight, score])
-        return np.array([self._by_group(rows, column * right) for column in columns])
+        columns, weight = np.vstack([self.root.T @ z, x]), self._terms(rows, eta)[2]
+        return np.array([self._by_group(rows, column * weight * columns) for column in columns])
 
     def losses(self, steps: Floats, rows: Rows) -> Floats:
         """(nodes, G)."""

@@ -76,6 +76,14 @@ def _reduce(
     return CellSums(cells, reduced=reduced)
 
 
+def spherical_effects(fit: Fit, k: int) -> Floats:
+    """(q, G): the modes of factor k's deviations, in units in which their prior is standard."""
+    root = fit.scale**0.5 * fit.priors[k].cov_factor
+    sds = np.linalg.norm(root, axis=1, keepdims=True)
+    sds[sds == 0] = 1
+    return np.asarray(np.linalg.pinv(root / sds, 1e-10) @ (fit.coefficients.deviations(k) / sds))
+
+
 def inflation(fit: Fit) -> Floats:
     """(K, K): the symmetric root of the model's covariance of β over that of the working rows.
 
