@@ -3,6 +3,7 @@
 This is the work of R's ``model.frame``. Nothing here knows about formulas. Read in this order:
 
 - `design`: the records that the rest of the package works with (`Design`, `Factor`, `Rows`).
+- `prior_means`: the record of where a factor's groups are shrunk to.
 - `frames`: named columns from pandas, Polars, Arrow or a dict. `columns`: one column as numbers or
   as codes into labels.
 - `usable_rows`: the one mask of the rows that have no missing value.

@@ -15,6 +15,7 @@ Read `driver` first, which is a whole fit from top to bottom. Then, as they come
 - `optimum` runs the searches and chooses the number of quadrature points.
 - `partitioned` stands in for `working` on Dask, and `partitioned_groups` for `group_sums`.
   `partition_sums` is what the workers run.
+- `means` averages the expected response over deviations that are not known.
 
 The *loss* of a row is half its deviance. Its derivatives in η are -r, w, w′ and w″: r is the score
 and w the observed information, or working weight. Ψ = Λ⁻¹ is a prior covariance over the scale φ.

@@ -14,7 +14,7 @@ Read in this order:
   repeats it on new rows, with the code from `compiler` and `compiled_expression`.
 - `model_matrix` and `contrasts`: from terms to model-matrix columns.
 - `encoder`: model matrices for prediction and for further training rows.
-- `weights_offset`: the per-row arguments beside the formula.
+- `weights_offset`: the per-row arguments beside the formula. `absorb_argument`: `absorb=`.
 - `panel_arguments`: `panel=` and `noise_by=`. `lag_calls` and `lags`: ``lag`` and ``diff``, as
   columns that are added to the frame. `lagged_response`: forecasts that feed on each other.
 - `transforms` and `polynomials`: stateful transforms such as ``center`` and ``bs``.
@@ -23,5 +23,6 @@ Read in this order:
 The rest can be read alone. `snapshots`, `probes` and `portable` keep the caller's functions and
 variables as they were at the fit. `group_means` adds Mundlak's predictors, `r_notation` gives
 advice on formulas typed as in R, `lookup` reads arguments that name a factor or group, and `limits`
-has the size limits. `covariates` keeps the predictors' means and ranges for a reference grid.
+has the size limits. `covariates` keeps the predictors' means and ranges for a reference grid, and
+`response_transform` recognises a log or a root of the response.
 """

@@ -3,6 +3,7 @@
 Read `driver` first, which is a whole fit from top to bottom. Then, as they come up:
 
 - `problem`, `sample` and `fit` are the records: what is asked, the data, and the answer.
+  `generalised` is what a family adds to that answer.
 - `spanned` leaves out the random slopes of ``y ~ x | g`` that no group could identify.
 - `checks` refuses models before the search, and `failures` explains a search that fails.
 - `criteria` builds the criteria that need rows, and `folds` the folds of cross-validation.

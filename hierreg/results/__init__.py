@@ -9,13 +9,17 @@ Read in this order:
 1. `base` has what ridge and lasso results share: coefficients, fit statistics and `predict`.
 2. `core` adds a ridge fit's standard errors, variance components and likelihood.
 3. `ridge` puts the public class together from one subclass of `RidgeCore` per topic: `reporting`,
-   `hypotheses`, `margins`, `intervals`, `panel`, `model_choice`, `resampling`, `simulation` and
-   `diagnostics`. A new topic is a new subclass, added to the bases there.
-4. `lasso` has the lasso's results.
+   `hypotheses`, `margins`, `intervals`, `variances`, `noise`, `autocorrelation`, `absorbed`,
+   `panel`, `model_choice`, `leave_one_out`, `resampling`, `simulation` and `diagnostics`. A new
+   topic is a new subclass, added to the bases there.
+4. `family`, with `family_likelihood` and `family_margins`, and `bounded` are subclasses of that
+   class. Through `refusing`, they offer only those of its methods that are right for them.
+5. `lasso` has the lasso's results, and `many` those of `fit_many`.
 
-Methods return the records in `prediction`, `path`, `draws`, `marginal` and `outcomes`; those that
-print derive from `printable`. `notes` words a fit's caveats, `constraints` reads hypotheses,
-`margins_requests` reads the arguments of `margins`, and `model` says what results need of a model.
+Methods return the records in `prediction`, `path`, `draws`, `marginal`, `rankings`, `outcomes`,
+`simulated_residuals` and `contrast_table`; most that print derive from `printable`. `notes` words a
+fit's caveats, `constraints` reads hypotheses, `margins_requests` reads the arguments of `margins`,
+and `model` says what results need of a model.
 
 Members with a leading underscore are shared by the classes of this folder only. Other folders call
 `hierreg.tables.records.fit_record`.

@@ -5,7 +5,7 @@ in this package, so that renaming an attribute elsewhere cannot change a file. R
 
 - `files`: what each kind of file holds. Its `write` and `read` are the way in.
 - `records`, `lasso_records`, `uncertainty`, `models`, `encoders`: a ``write_x`` and a ``read_x``
-  for each record, side by side.
+  for each record, side by side. `covariates`, `crossed` and `bounded` have parts of those.
 - `values`: labels and the caller's own values.
 - `archive`: a state as a ZIP file.
 - `version_1`, `pickles`, `bytecode`: what earlier releases wrote.

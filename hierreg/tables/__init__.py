@@ -7,10 +7,11 @@ Read in this order:
 2. `records` has the plain records that results hand over, and `estimates` lays out any set of
    estimates with their tests, as a printed table or as a tidy frame.
 3. `ridge_summary` and `lasso_summary` each list the parts of a summary. They share
-   `summary_options`, `summary_parts` and `group_tables`.
+   `summary_options`, `summary_parts` and `group_tables`. `noise`, `ratios` and `explained` add a
+   noise structure, a family's ratios, and R².
 4. `comparison` sets fits side by side, with `comparison_options` and `comparison_rows`. `readers`
-   reads each package's fits for it, and `likelihoods`
-   decides which log-likelihoods can be compared.
+   reads each package's fits for it, and `likelihoods` decides which of those can be compared.
+5. `margins` has the ANOVA table and those of marginal means and effects.
 
 `tidy` gives the random effects in long form, and `shown` reads the arguments that choose and rename
 terms and groups.

@@ -1,6 +1,6 @@
 # Generalised models by glmmTMB, glmer and mgcv; writes families.json.
 #
-#     python -m tests.reference.family_cases /tmp && Rscript tests/reference/families.R /tmp
+#     python -m tests.reference.family_cases FOLDER && Rscript tests/reference/families.R FOLDER
 
 suppressPackageStartupMessages({
   library(glmmTMB)

@@ -1,6 +1,6 @@
 # Writes margins.json: ANOVA tables by lmerTest, and means, contrasts and slopes by emmeans.
 #
-#     python -m tests.reference.margins_cases /tmp/margins && Rscript tests/reference/margins.R /tmp/margins
+#     python -m tests.reference.margins_cases FOLDER && Rscript tests/reference/margins.R FOLDER
 #
 # The data are lme4's cake, nlme's Oats and HSAUR's BtheB, whose help pages credit the collectors.
 

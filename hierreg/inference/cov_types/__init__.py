@@ -6,6 +6,7 @@ Read in this order:
 - `nonrobust` is the model's own covariance, and `cluster` the sandwiches CR0 to CR3.
 - `heteroskedastic` has HC0 to HC3, and `driscoll_kraay` the sandwich over periods. What they share
   with `cluster` is in `robust`.
+- `generalised` is the model's own covariance for a fit with a family.
 - `table` lists them by name.
 
 To add a `cov_type`, subclass `CovType` and give it a line in `table.COV_TYPES`. Standard errors,

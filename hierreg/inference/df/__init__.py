@@ -7,5 +7,7 @@ Read in this order:
 - `information` gives the sampling error of the variance components, and its effect on β.
 - `noise_information` adds the parameters of a noise structure to those.
 - `satterthwaite` and `kenward_roger` turn that into the two published methods.
+  `kenward_roger_bound` tells cheaply when the second would change little.
+- `batched` has both methods for many small fits at once.
 - `lowered` serves fits that were saved in format version 1.
 """

@@ -8,7 +8,8 @@ and leaves the usual penalised least squares problem.
 
 Read the files in this order:
 
-- `parameters` is the record of a structure and its parameters, which a fit keeps.
+- `parameters` is the record of a structure and its parameters, which a fit keeps. `labels`
+  names them for the user.
 - `correlation` and `covariance` multiply by C, R, their factors and their derivatives.
 - `rows` whitens and reduces the rows. `lagged` does so for AR(1) without reading them again.
 - `objective` is the deviance as a function of θ and the noise parameters. `products` has the sums

@@ -4,6 +4,7 @@ Nothing here knows why a coefficient is held, so it serves any constraint on sin
 Read in this order:
 
 - `newton_system`: factors W'W + D on the active set, and updates that as the set changes.
+  `crossed_block` is its part for crossed factors.
 - `ratio_test`: shortens a step so that no coefficient passes its constraint.
 - `basis`: the rank of the active columns, from which degrees of freedom follow.
 
