@@ -76,9 +76,16 @@ class DenseCholesky(SchurElimination):
         self._factorise(self._own())
         self.ill_conditioned |= self._restore_pivots()
         self.logdet = self.chain.logdet + 2 * float(np.log(self.factor.diagonal()).sum())
-        # This leaves the product of the non-zero eigenvalues, whatever the constraints' scale.
+        if self._redundant.size:
+            self.logdet += self._to_dummy_coding()
+
+    def _to_dummy_coding(self) -> float:
+        """The change of `logdet` if redundant effects are left out, rather than constrained."""
+        # Without the constraints' part, the product of the non-zero eigenvalues is left.
         constrained = self._constraints @ self._redundant[self.split :]
-        self.logdet -= 2 * float(np.linalg.slogdet(constrained)[1])
+        # The pivots pick one effect to leave out for each redundant direction.
+        pivots = lapack.dgetrf(self._redundant)[0].diagonal()
+        return 2 * float(np.log(np.abs(pivots)).sum() - np.linalg.slogdet(constrained)[1])
 
     def _factorise(self, own: Matrix) -> None:
         """Form the Schur complement from the block's (d, d) `own` cross-products, and factor it."""
