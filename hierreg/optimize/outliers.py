@@ -83,8 +83,14 @@ def _outlying_squares(residuals: Floats) -> float:
 
 def _standardised_residuals(solution: Solution) -> Floats:
     """(v, n_cells): the residuals of the cells' rows, over σ."""
-    nobs = solution.system.reduced.nobs
-    return np.asarray(cell_residuals(solution)[0] * np.sqrt(nobs / solution.penalised_rss))
+    if solution.system.n_absorbed:
+        from hierreg.pls.absorption import within_cell_residuals
+
+        residuals = within_cell_residuals(solution)
+    else:
+        residuals = cell_residuals(solution)[0]
+    n_left = solution.system.reduced.nobs - solution.system.n_absorbed
+    return np.asarray(residuals * np.sqrt(n_left / solution.penalised_rss))
 
 
 def _group_fits(system: System, k: int, residuals: Floats) -> Floats:

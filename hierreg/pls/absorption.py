@@ -25,10 +25,11 @@ from hierreg.pls.crossed_covariance import CrossedCovariance
 from hierreg.pls.elimination import Elimination
 from hierreg.pls.entries import Perturbation, entry_slices
 from hierreg.pls.hierarchy import QUICK_DENSE
+from hierreg.pls.kernels import combine
 from hierreg.pls.nested import NestedElimination
 from hierreg.pls.prior import Prior
 from hierreg.pls.projection import TIGHTEST
-from hierreg.pls.reduction import Reduced
+from hierreg.pls.reduction import Reduced, reduce_rows
 from hierreg.pls.solution import Solution
 from hierreg.pls.system import System
 
@@ -146,6 +147,20 @@ def within_columns(solution: Solution, targets: Floats) -> tuple[Floats, Floats]
     if not system.columns:
         return system.rows.within.residuals[1:], targets[1:]
     return system.regress(targets, _deviations(solution, targets))[0], np.eye(targets.shape[1])
+
+
+def within_cell_residuals(solution: Solution) -> Floats:
+    """(v, n_cells): the weighted residuals, free of absorbed effects, in the cells' rows."""
+    system = solution.system
+    assert isinstance(system, AbsorbedSystem)
+    rows, residuals = system.rows, within_residuals(solution, solution.targets[:, :1])[0]
+    if rows.weights is not None:
+        residuals /= np.sqrt(rows.weights)
+    # The cells' reflections depend only on the varying columns, and so are those of the fit.
+    reduced = reduce_rows(
+        rows.base, rows.columns, residuals, rows.weights, rows.codes, rows.n_groups
+    )
+    return np.asarray(combine(system.response[:, None], reduced.cells)[0])
 
 
 def _deviations(solution: Solution, targets: Floats) -> list[Floats]:
