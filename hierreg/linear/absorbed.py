@@ -13,6 +13,7 @@ import numpy as np
 from hierreg.arrays import Floats, Ints
 from hierreg.data.design import Design
 from hierreg.errors import OptionError
+from hierreg.pls.posterior import Posterior
 from hierreg.pls.prior import Prior
 from hierreg.pls.rank import rounding_level
 from hierreg.pls.reduction import Reduced
@@ -80,6 +81,23 @@ class Effects(NamedTuple):
         for each in codes:
             sums[..., each < 0] = np.nan
         return sums
+
+
+class JointCovariance(NamedTuple):
+    """The covariance of β, δ and the absorbed effects, which follow δ as further factors.
+
+    Attributes
+    ----------
+    posterior : Posterior
+    parents : dict
+        How all these factors are nested, as in `Coefficients`.
+    levels : sequence of (int, (G,) array)
+        The further factors, as `Dummies.merged_levels` gives them.
+    """
+
+    posterior: Posterior
+    parents: dict[tuple[int, int], Ints]
+    levels: Sequence[tuple[int, Ints]]
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ import numpy as np
 from hierreg.arrays import Bools, Floats, Ints
 from hierreg.criteria.protocol import Criterion
 from hierreg.data.design import Design
-from hierreg.linear.absorbed import AbsorbedPart
+from hierreg.linear.absorbed import AbsorbedPart, JointCovariance
 from hierreg.linear.generalised import Generalised
 from hierreg.linear.sample import needs_rows
 from hierreg.optimize.objective import FixedRows, Objective
@@ -174,12 +174,14 @@ class Loaded:
     """What a fit that was loaded from a file has in place of `Solved`.
 
     `variance_parts` and `total_squares` are what R² and the ICC need; None if the file lacks them.
+    `joint` is for the errors of predictions under `absorb=`; None if it was too large to save.
     """
 
     posterior: Posterior
     edf_parts: EffectiveDf
     variance_parts: Floats | None
     total_squares: float | None
+    joint: JointCovariance | None = None
 
 
 @dataclass(frozen=True)

@@ -82,14 +82,16 @@ class Dummies(Levels):
 
         A factor's redundant levels become one level, and a wholly redundant factor is left out.
         """
-        codes = self.merge(self.codes)
+        codes = [levels.take(self.codes[k]) for k, levels in self.merged_levels]
         return Dummies(codes, [int(each.max()) + 1 for each in codes])
 
-    def merge(self, codes: Sequence[Ints]) -> list[Ints]:
-        """Translate any rows' codes for all factors into their codes in `merged`."""
+    @property
+    def merged_levels(self) -> list[tuple[int, Ints]]:
+        """For each factor of `merged`: its position here, and its (G,) levels' codes there."""
         first, *others = self.order
         kept = {k: ~self.redundant[k] for k in others if not self.redundant[k].all()}
-        return [codes[first], *((x.cumsum() * x).take(codes[k]) for k, x in kept.items())]
+        largest = first, np.arange(self.n_levels[first])
+        return [largest, *((k, x.cumsum() * x) for k, x in kept.items())]
 
 
 def _find_redundant(dummies: Dummies) -> list[Bools]:

@@ -10,7 +10,7 @@ from hierreg.data.design import Design
 from hierreg.data.prior_means import GroupPriorMean
 from hierreg.errors import OptionError
 from hierreg.inference.diagnostics.explained_variance import total_squares, variance_parts
-from hierreg.linear.absorbed import AbsorbedPart, Effects
+from hierreg.linear.absorbed import AbsorbedPart, Effects, JointCovariance
 from hierreg.linear.fit import Coefficients, Fit, Loaded
 from hierreg.linear.generalised import Generalised
 from hierreg.linear.noise.parameters import Noise
@@ -109,7 +109,29 @@ def write_fit(fit: Fit) -> State:
         "posterior": write_posterior(fit.posterior),
         "variance_parts": _if_known(variance_parts, fit),
         "total_squares": _if_known(total_squares, fit),
+        "joint": _write_joint(fit) if fit.design.absorbed else None,
     }
+
+
+def _write_joint(fit: Fit) -> State | None:
+    from hierreg.inference.prediction.absorbed import is_worth_saving, joint_covariance
+
+    if not is_worth_saving(fit):
+        return None
+    joint = joint_covariance(fit)
+    return {
+        "posterior": write_posterior(joint.posterior),
+        "parents": [[*pair, codes] for pair, codes in joint.parents.items()],
+        "levels": [[int(k), levels] for k, levels in joint.levels],
+    }
+
+
+def _read_joint(state: State, n_exog: int) -> JointCovariance:
+    return JointCovariance(
+        read_posterior(state["posterior"], n_exog),
+        {(inner, outer): codes for inner, outer, codes in state["parents"]},
+        [(k, levels) for k, levels in state["levels"]],
+    )
 
 
 def _if_known(quantity: Callable[[Fit, str], Any], fit: Fit) -> Any:
@@ -152,6 +174,7 @@ def read_fit(state: State, coefficients: Coefficients) -> Fit:
             # Version 1 has neither.
             state.get("variance_parts"),
             state.get("total_squares"),
+            _read_joint(state["joint"], coefficients.design.n_exog) if state.get("joint") else None,
         ),
     )
 

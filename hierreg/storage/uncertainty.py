@@ -49,7 +49,7 @@ def write_uncertainty(uncertainty: Uncertainty) -> State:
         "n_clusters": estimator.n_clusters,
         "df_params": uncertainty.df_params,
         "approximation": _write_estimate(estimator.estimate),
-        "allowance": _write_prasad_rao(uncertainty.prasad_rao),
+        "allowance": _write_prasad_rao(uncertainty.prasad_rao, uncertainty.fit),
         "smearing": _write_smearing(uncertainty.smearing) if can_retransform else None,
         "autocorrelation": found and [found.value, found.se, found.within, found.by_time],
         "bias_note": uncertainty.bias_note,
@@ -177,8 +177,14 @@ def _read_sandwich(state: State) -> Sandwich:
     return sandwich
 
 
-def _write_prasad_rao(correction: PrasadRao) -> State:
+def _write_prasad_rao(correction: PrasadRao, fit: Fit) -> State:
+    joint = None
+    if fit.design.absorbed:
+        from hierreg.inference.prediction.absorbed import is_worth_saving, widened_posterior
+
+        joint = widened_posterior(fit, correction) if is_worth_saving(fit) else None
     return {
+        "joint": joint and write_posterior(joint),
         "posterior": correction.posterior and write_posterior(correction.posterior),
         "noise_roots": correction.new_group_factors,
         "df": correction.df,
@@ -189,10 +195,12 @@ def _write_prasad_rao(correction: PrasadRao) -> State:
 
 
 def _read_prasad_rao(state: State, fit: Fit) -> PrasadRao:
+    joint = state.get("joint")
     return PrasadRao(
         posterior=state["posterior"] and read_posterior(state["posterior"], fit.design.n_exog),
         new_group_factors=list(state["noise_roots"]),
         df=state["df"],
         known_group_df=float(state["known_group_df"]),
         new_group_df=state["new_group_df"],
+        saved_joint=joint and read_posterior(joint, fit.design.n_exog),
     )

@@ -11,8 +11,10 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import hierreg
+from hierreg.pls.absorption import within_cell_residuals
 from hierreg.pls.dummies import Dummies
 from hierreg.pls.projection import Projection
+from hierreg.pls.residuals import cell_residuals
 from tests.reference import absorbed as reference
 
 
@@ -125,6 +127,66 @@ def test_predicts_only_what_the_data_determine(tmp_path):
         assert str(fit.summary()) == str(res.summary())
     with pytest.raises(hierreg.DataError, match="has not seen"):
         res.predict(new, new_groups="raise")
+
+
+@pytest.mark.parametrize(
+    ("bars", "absorb", "cov_type"),
+    [
+        ("", "firm", "nonrobust"),
+        ("", "year + sector + firm", "cluster"),
+        ("+ (0 + x | firm)", "firm + year", "nonrobust"),
+        ("+ (1 | team)", "firm", "nonrobust"),
+    ],
+)
+def test_a_loaded_fit_has_the_same_intervals(bars, absorb, cov_type, tmp_path):
+    data = DATA.assign(sales=np.exp(DATA["y"] / 5))
+    model = hierreg.ridge(f"np.log(sales) ~ x + z {bars}", data, absorb=absorb)
+    loaded = res = model.fit(cov_type=cov_type)
+    new = data[:8].assign(x=2.0, team=[*range(7), 99])
+    for _ in range(2):
+        loaded.save(tmp_path / "fit")
+        loaded = hierreg.load(tmp_path / "fit")
+    for retransform in (False, True):
+        frames = [f.get_prediction(new, retransform=retransform) for f in (loaded, res)]
+        assert np.isfinite(frames[0].summary_frame()).all(axis=None)
+        pd.testing.assert_frame_equal(*(each.summary_frame() for each in frames), rtol=1e-9)
+    assert_allclose(loaded.simulate(2, seed=0, data=new), res.simulate(2, seed=0, data=new))
+
+
+def test_a_file_leaves_out_the_covariance_of_many_crossed_effects(tmp_path):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.integers(400, size=(4000, 4)), columns=["a", "b", "x", "y"])
+    hierreg.ridge("y ~ x", data, absorb="a + b").fit().save(tmp_path / "fit")
+    assert (tmp_path / "fit").stat().st_size < 100_000
+    with pytest.raises(hierreg.OptionError, match="so many absorbed effects"):
+        hierreg.load(tmp_path / "fit").get_prediction(data[:2]).summary_frame()
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_absorbed_effects_are_not_taken_for_outliers(weights):
+    fits = [
+        hierreg.ridge("y ~ z + (x | firm) + (1 | team)", data, weights, absorb="year").fit()
+        for data in (DATA, DATA.assign(y=DATA["y"] + 100 * DATA["year"] ** 2))
+    ]
+    assert len(fits[1].search.optima) == len(fits[0].search.optima)
+    solution = fits[1]._fit.source.solution
+    plain = hierreg.ridge("y ~ z + C(year) + (x | firm) + (1 | team)", DATA, weights)
+    plain = plain.fit(lambda_delta=fits[1].penalties["lambda_delta"])
+    expected = cell_residuals(plain._fit.source.solution)[0]
+    assert_allclose(np.abs(within_cell_residuals(solution)), np.abs(expected), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("bars", "dummies"),
+    [
+        ("(1 | firm) + (1 | year)", "C(firm) + C(year)"),
+        ("(1 | firm) + (1 | team) + (1 | sector)", "C(firm) + C(team)"),
+        ("(z | sector) + (z | kind)", "z * (C(sector) + C(kind))"),
+    ],
+)
+def test_unpenalised_factors_have_the_restricted_likelihood_of_dummies(bars, dummies):
+    res = hierreg.ridge(f"y ~ x + z + {bars}", DATA).fit(lambda_delta=0)
+    assert_allclose(res.llf, hierreg.ridge(f"y ~ x + z + {dummies}", DATA).fit().llf)
 
 
 def test_effects_alone():

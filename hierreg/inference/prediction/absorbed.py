@@ -16,7 +16,10 @@ import pandas as pd
 
 from hierreg.data.design import Rows
 from hierreg.errors import OptionError
+from hierreg.inference.prediction.prasad_rao import PrasadRao
+from hierreg.linear.absorbed import JointCovariance
 from hierreg.linear.fit import Fit, Loaded, Solved
+from hierreg.linear.sample import needs_rows
 from hierreg.pls.absorption import FLAT, AbsorbedSystem
 from hierreg.pls.estimability import Estimability
 from hierreg.pls.posterior import Posterior
@@ -24,6 +27,8 @@ from hierreg.pls.prior import Prior
 from hierreg.pls.solution import Solution
 
 _PURPOSE = "The uncertainty of absorbed effects"
+# A file has room for this many covariances between the crossed effects and all effects.
+_MOST_SAVED = 250_000
 _POSTERIORS: WeakKeyDictionary[Solved, dict[bool, Posterior]] = WeakKeyDictionary()
 
 
@@ -34,26 +39,55 @@ def as_groups(fit: Fit, rows: Rows) -> tuple[Fit, Rows]:
             "With absorb=, errors are offered neither for population=True nor for forecasts from "
             "forecasts. Write the factor as (1 | firm), and fit with lambda_delta={'firm': 0}."
         )
-    system, coefficients = fit.solved(_PURPOSE).solution.system, fit.coefficients
-    assert isinstance(system, AbsorbedSystem)
-    merged, ones = system.rows.merged, fit.design.absorbed[0]
-    added = tuple(replace(ones, labels=pd.RangeIndex(n)) for n in merged.n_levels)
+    joint, coefficients, ones = joint_covariance(fit), fit.coefficients, fit.design.absorbed[0]
+    n_levels = [int(levels.max()) + 1 for _, levels in joint.levels]
+    added = tuple(replace(ones, labels=pd.RangeIndex(n)) for n in n_levels)
     coefficients = replace(
         coefficients,
         design=replace(fit.design, factors=fit.design.factors + added, absorbed=()),
-        coefs=np.pad(coefficients.coefs, (0, sum(merged.n_levels))),
-        parents=system.joint.hierarchy.parents,
+        coefs=np.pad(coefficients.coefs, (0, sum(n_levels))),
+        parents=joint.parents,
         estimability=Estimability(np.zeros(fit.design.n_exog, bool), np.zeros((0, 0)), np.zeros(0)),
         absorbed=None,
     )
     priors = (*fit.priors[:-1], *[FLAT] * len(added), fit.priors[-1])
-    source = Loaded(joint_posterior(fit), fit.edf_parts, None, None)
+    source = Loaded(joint.posterior, fit.edf_parts, None, None)
     # A new level's prediction is NaN, so any known level can stand in for it here.
-    levels = system.rows.dummies.merge([np.maximum(codes, 0) for codes in rows.absorbed])
+    codes = [levels.take(np.maximum(rows.absorbed[k], 0)) for k, levels in joint.levels]
     return (
         replace(fit, coefficients=coefficients, priors=priors, source=source),
-        replace(rows, codes=(*rows.codes, *levels), absorbed=()),
+        replace(rows, codes=(*rows.codes, *codes), absorbed=()),
     )
+
+
+def joint_covariance(fit: Fit) -> JointCovariance:
+    """What the errors of rows need of the absorbed effects, from the rows or from a file."""
+    if isinstance(fit.source, Loaded):
+        if fit.source.joint is None:
+            raise needs_rows("The uncertainty of so many absorbed effects")
+        return fit.source.joint
+    system = fit.source.solution.system
+    assert isinstance(system, AbsorbedSystem)
+    parents, levels = system.joint.hierarchy.parents, system.rows.dummies.merged_levels
+    return JointCovariance(joint_posterior(fit), parents, levels)
+
+
+def is_worth_saving(fit: Fit) -> bool:
+    """Whether the fit has a `joint_covariance` that is small enough for a file."""
+    if isinstance(fit.source, Loaded):
+        return fit.source.joint is not None
+    system = fit.source.solution.system
+    assert isinstance(system, AbsorbedSystem)
+    n_levels = system.rows.merged.n_levels
+    n_crossed = system.n_crossed if system.columns else sum(n_levels[1:])
+    return n_crossed * (len(fit.coefficients.coefs) + sum(n_levels)) <= _MOST_SAVED
+
+
+def widened_posterior(fit: Fit, correction: PrasadRao) -> Posterior | None:
+    """The joint covariance under the Prasad-Rao correction's priors, if it has any."""
+    if correction.priors is None:
+        return correction.saved_joint
+    return joint_posterior(fit, correction.priors)
 
 
 def joint_posterior(fit: Fit, widened: Sequence[Prior] | None = None) -> Posterior:

@@ -260,15 +260,11 @@ def including_absorbed(uncertainty: Uncertainty, rows: Rows) -> tuple[Uncertaint
     """For the errors of rows only: both arguments, with any absorbed effects appended to δ."""
     if not uncertainty.fit.design.absorbed:
         return uncertainty, rows
-    from hierreg.inference.prediction.absorbed import as_groups, joint_posterior
+    from hierreg.inference.prediction.absorbed import as_groups, widened_posterior
 
     joint, correction = copy(uncertainty), uncertainty.prasad_rao
     joint.fit, rows = as_groups(uncertainty.fit, rows)
-    if correction.priors is not None:
-        correction = replace(
-            correction, posterior=joint_posterior(uncertainty.fit, correction.priors)
-        )
-    joint.prasad_rao = correction
+    joint.prasad_rao = replace(correction, posterior=widened_posterior(uncertainty.fit, correction))
     return joint, rows
 
 

@@ -60,6 +60,8 @@ class PrasadRao:
         The degrees of freedom of the variance that `new_group_factors` add.
     priors : sequence of Prior or None
         The widened priors behind `posterior`. Not saved.
+    saved_joint : Posterior or None
+        For a loaded fit with `absorb=`, `posterior` with the absorbed effects appended to δ.
     """
 
     posterior: Posterior | None
@@ -68,6 +70,7 @@ class PrasadRao:
     known_group_df: float
     new_group_df: Floats
     priors: Sequence[Prior] | None = None
+    saved_joint: Posterior | None = None
 
     @classmethod
     def from_fit(cls, fit: Fit, df_noise: float) -> PrasadRao:
