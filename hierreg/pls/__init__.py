@@ -8,7 +8,8 @@ solve for β.
 
 Read the files in this order:
 
-1. `reduction` replaces the rows by an R factor per cell; `merging` joins two such reductions.
+1. `reduction` replaces the rows by an R factor per cell, from `cell_sums` where those keep their
+   digits; `merging` joins two such reductions.
 2. `prior` holds a block's relative covariance factor, and `hierarchy` finds the nested factors.
 3. `system` holds what no finite penalty changes, and chooses the elimination.
 4. `elimination` is the protocol. `nested` implements it by QR. For crossed factors, `crossing`

@@ -226,14 +226,35 @@ def pooled_r_factor(parts: Sequence[Floats]) -> Floats:
     """
     parts = [part.reshape(len(part), math.prod(part.shape[1:])) for part in parts]
     if sum(part.size for part in parts) > 4096:
-        gram = np.sum([part @ part.T for part in parts], axis=0)
-        norms = np.sqrt(gram.diagonal())
-        empty = norms == 0
-        scales = norms + empty
-        factor, failed = lapack.dpotrf(gram / scales / scales[:, None] + np.diag(empty))
-        if not failed and np.square(invert_triangular(factor)).sum(axis=0).max() < 1e4:
-            return np.asarray(factor * norms)
+        products = np.sum([gram(part) for part in parts], axis=0)
+        if (factor := accurate_cholesky(products, np.sqrt(products.diagonal()))) is not None:
+            return factor
     return r_factor(np.concatenate(parts, axis=1).T)
+
+
+def gram(stack: Floats) -> Floats:
+    """(c, c): the cross-products of the columns of a (c, ...) stack."""
+    columns = stack.reshape(len(stack), math.prod(stack.shape[1:]))
+    if len(columns) > 12 or columns.shape[1] < 4096:
+        return columns @ columns.T
+    # On a few long columns, BLAS is twice as fast with one of them at a time.
+    products = np.empty((len(columns), len(columns)))
+    for j, column in enumerate(columns):
+        products[j, j:] = products[j:, j] = columns[j:] @ column
+    return products
+
+
+def accurate_cholesky(products: Floats, norms: Floats) -> Floats | None:
+    """The R factor from (c, c) cross-products, or None if it would not keep ten digits.
+
+    The products' rounding errors are in proportion to the (c,) `norms` of the columns.
+    """
+    empty = norms == 0
+    scales = norms + empty
+    factor, failed = lapack.dpotrf(products / scales / scales[:, None] + np.diag(empty))
+    if failed or not np.square(invert_triangular(factor)).sum(axis=0).max(initial=0) < 1e4:
+        return None
+    return np.asarray(factor * norms)
 
 
 def invert_triangular(factor: Floats) -> Floats:

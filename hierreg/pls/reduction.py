@@ -7,17 +7,27 @@ estimates and likelihood. After this step no cost depends on the number of rows.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hierreg.arrays import Floats, Ints, allocate
+from hierreg.arrays import Bools, Floats, Ints, allocate
 from hierreg.errors import LimitError
+from hierreg.pls.cell_sums import add_products, factor_cells
 from hierreg.pls.hierarchy import find_cells
-from hierreg.pls.kernels import CACHE_SIZE, grouped_qr, pooled_r_factor, stable_order
+from hierreg.pls.kernels import (
+    CACHE_SIZE,
+    accurate_cholesky,
+    back_substitute,
+    gram,
+    grouped_qr,
+    pieces,
+    pooled_r_factor,
+    stable_order,
+)
 from hierreg.pls.threads import one_blas_thread
 
 if TYPE_CHECKING:
@@ -25,6 +35,10 @@ if TYPE_CHECKING:
 
 # A fit holds about ten arrays of this many numbers.
 MAX_REDUCED_SIZE = 200_000_000
+# With fewer rows, reflections take no longer than checking the sums of products does.
+_FEW_ROWS = 10_000
+# Up to this many columns times varying columns, sorting the rows costs more than it saves.
+_FEW_PRODUCTS = 20
 
 
 @dataclass(frozen=True)
@@ -194,38 +208,119 @@ def reduce_rows(
     n_groups: Sequence[int],
 ) -> Reduced:
     """Reduce (k, n) columns and an (n,) response, given each factor's (n,) codes."""
-    n, n_columns = len(response), len(base.centres) + 1
+    n, v = len(response), base.n_varying
     cell_of_row, n_cells, cell_codes = find_cells(codes, n_groups, n)
     check_reduced_size(base, n_cells)
-    no_prior = [0.0] * base.n_varying
-    # A batch should fit in the cache, but must have many more rows than its reduction has.
-    batch_size = max(CACHE_SIZE // 2, 32 * n_cells * base.n_varying)
-    cells, remainders, counts = [], [], np.zeros(n_cells, dtype=np.intp)
-    for start in range(0, n, batch_size):
-        batch = slice(start, start + batch_size)
-        batch_weights = None if weights is None else weights[batch]
-        sizes = np.bincount(cell_of_row[batch], minlength=n_cells)
-        counts += sizes
-        picks, owners = bundle(cell_of_row[batch], sizes, n_columns * base.n_varying)
-        work = base.fill(columns[:, batch], response[batch], batch_weights, picks)
-        work = work.reshape(n_columns, -1, len(owners))
-        cells.append(grouped_qr(work, no_prior, owners, n_cells))
-        remainders.append(pooled_r_factor([work[base.n_varying :]]).T)
-    if len(cells) > 1:
-        work = np.concatenate(cells, axis=1)
-        cells = [grouped_qr(work, no_prior)]
-        remainders.append(pooled_r_factor([work[base.n_varying :]]).T)
-    remainder = np.zeros((n_columns, n_columns))
-    remainder[base.n_varying :, base.n_varying :] = pooled_r_factor(remainders)
+    rows = _CellRows(base, columns, response, weights, cell_of_row, n_cells)
+    has_rows_to_spare = n >= max(_FEW_ROWS, 2 * v * n_cells)
+    cells, within, counts = _by_sums(rows) if has_rows_to_spare else _by_reflections(rows)
+    remainder = np.zeros((len(cells), len(cells)))
+    remainder[v:, v:] = within
     return Reduced(
         base=base,
-        cells=cells[0],
+        cells=cells,
         remainder=remainder,
         codes=cell_codes,
         n_groups=tuple(n_groups),
         counts=counts,
         log_weights=0.0 if weights is None else float(np.log(weights).sum()),
     )
+
+
+@dataclass(frozen=True)
+class _CellRows:
+    """The arguments of `reduce_rows`, with each row's cell in place of its groups."""
+
+    base: Base
+    columns: Floats
+    response: Floats
+    weights: Floats | None
+    cells: Ints
+    n_cells: int
+
+    def fill(self, rows: slice, picks: Ints | None = None) -> Floats:
+        """`Base.fill` for a range of the rows."""
+        weights = None if self.weights is None else self.weights[rows]
+        return self.base.fill(self.columns[:, rows], self.response[rows], weights, picks)
+
+    def bundles(self, counts: Ints) -> Iterator[tuple[Floats, Ints]]:
+        """Yield batches of (c, r, m) bundles and their (m,) cells; add the rows to `counts`."""
+        n_columns, v = len(self.base.centres) + 1, self.base.n_varying
+        # A batch should fit in the cache, but must have many more rows than its reduction has.
+        for batch in pieces(len(self.cells), max(CACHE_SIZE // 2, 32 * self.n_cells * v)):
+            sizes = np.bincount(self.cells[batch], minlength=self.n_cells)
+            counts += sizes
+            picks, owners = bundle(self.cells[batch], sizes, n_columns * v)
+            yield self.fill(batch, picks).reshape(n_columns, -1, len(owners)), owners
+
+    def singly(self) -> Iterator[tuple[Floats, Ints]]:
+        """Yield batches of (c, 1, m) rows in their own order, and their (m,) cells."""
+        for batch in pieces(len(self.cells), max(CACHE_SIZE // 4, 2 * self.n_cells)):
+            yield self.fill(batch)[:, None], self.cells[batch]
+
+    def of_cells(self, chosen: Bools) -> _CellRows:
+        """The rows of the cells that an (n_cells,) mark chooses, which are numbered anew."""
+        rows = np.flatnonzero(chosen.take(self.cells))
+        return _CellRows(
+            self.base,
+            self.columns[:, rows],
+            self.response[rows],
+            None if self.weights is None else self.weights[rows],
+            (chosen.cumsum() - 1).take(self.cells[rows]),
+            int(chosen.sum()),
+        )
+
+
+def _by_reflections(rows: _CellRows) -> tuple[Floats, Floats, Ints]:
+    """The cells' rows, the (c - v, c - v) R factor of what is left, and the rows per cell."""
+    v, counts = rows.base.n_varying, np.zeros(rows.n_cells, dtype=np.intp)
+    cells, remainders = [], []
+    for work, owners in rows.bundles(counts):
+        cells.append(grouped_qr(work, [0.0] * v, owners, rows.n_cells))
+        remainders.append(pooled_r_factor([work[v:]]).T)
+    if len(cells) > 1:
+        work = np.concatenate(cells, axis=1)
+        cells = [grouped_qr(work, [0.0] * v)]
+        remainders.append(pooled_r_factor([work[v:]]).T)
+    return cells[0], pooled_r_factor(remainders), counts
+
+
+def _by_sums(rows: _CellRows) -> tuple[Floats, Floats, Ints]:
+    """`_by_reflections` from sums of products, for the cells in which those keep their digits."""
+    n_columns, v = len(rows.base.centres) + 1, rows.base.n_varying
+    cells, totals = allocate(n_columns, v, rows.n_cells), np.zeros((n_columns - v,) * 2)
+    cells[:] = 0
+    counts: Ints = np.zeros(rows.n_cells, dtype=np.intp)
+    in_bundles, is_weighted = n_columns * v > _FEW_PRODUCTS, rows.weights is not None
+    for work, owners in rows.bundles(counts) if in_bundles else rows.singly():
+        add_products(cells, work, owners, is_weighted)
+        totals += gram(work[v:])
+    if not in_bundles:
+        counts = np.bincount(rows.cells, minlength=rows.n_cells) if is_weighted else cells[0, 0]
+        counts = counts.astype(np.intp)
+    collinear, reflected = factor_cells(cells), np.zeros_like(totals)
+    if counts @ collinear > len(rows.cells) / 2:
+        return _by_reflections(rows)
+    if counts @ collinear:
+        cells[..., collinear], reflected, _ = _by_reflections(rows.of_cells(collinear))
+    within = accurate_cholesky(totals - gram(cells[v:]), np.sqrt(totals.diagonal()))
+    if within is None:
+        # Little is left of some column, such as a group-level predictor, so the difference cancels.
+        within = pooled_r_factor([reflected.T, *_residual_factors(rows, cells, collinear)])
+    return cells, within, counts
+
+
+def _residual_factors(rows: _CellRows, cells: Floats, left_out: Bools) -> Iterator[Floats]:
+    """Yield by batch the transposed R factor of the residuals from each cell's own regression."""
+    v = rows.base.n_varying
+    pivots = np.where(left_out, np.eye(v)[..., None], cells[:v])
+    slopes = back_substitute(pivots, cells[v:].copy())
+    for work, owners in rows.singly():
+        varying, residuals = work[:v, 0], work[v:, 0]
+        for residual, own in zip(residuals, slopes, strict=True):
+            residual -= np.einsum("vn,vn->n", own.take(owners, axis=1, mode="clip"), varying)
+        residuals[:, left_out.take(owners)] = 0
+        yield pooled_r_factor([residuals]).T
 
 
 def bundle(cells: Ints, counts: Ints, n_products: int) -> tuple[Ints | None, Ints]:

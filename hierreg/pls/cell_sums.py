@@ -1,0 +1,64 @@
+"""Each cell's R factor from its sums of products, wherever that keeps enough digits.
+
+Summing products takes half the passes over the rows that reflections do, but it squares the
+condition number. So each cell's conditioning is checked, and `reduction` reflects those that fail.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from hierreg.arrays import Bools, Floats, Ints
+from hierreg.pls.kernels import CACHE_SIZE, pieces
+
+# A column must keep this share of its sum of squares once the earlier ones are regressed out.
+_LEAST_SHARE = 1e-2
+
+
+def add_products(sums: Floats, work: Floats, cells: Ints, is_weighted: bool) -> None:
+    """Add to the (c, v, n_cells) `sums` of products with the first v columns; upper part only.
+
+    `work` is (c, r, m): m bundles of r rows, which belong to the (m,) `cells`. Its first column is
+    the square root of the weights.
+    """
+    n_columns, n_rows, m = work.shape
+    runs, products = _long_runs(cells), np.empty(m)
+    owners = cells if runs is None else cells[runs]
+    for j in range(sums.shape[1]):
+        for k in range(j, n_columns):
+            if n_rows > 1:
+                terms = np.einsum("rm,rm->m", work[j], work[k], out=products)
+            elif j or is_weighted:
+                terms = np.multiply(work[j, 0], work[k, 0], out=products)
+            else:
+                terms = work[k, 0]
+            # Each batch is summed apart, since rounding error grows with the length of a sum.
+            subtotals = np.zeros(sums.shape[2])
+            np.add.at(subtotals, owners, terms if runs is None else np.add.reduceat(terms, runs))
+            sums[k, j] += subtotals
+
+
+def _long_runs(cells: Ints) -> Ints | None:
+    """Where each run of equal cells starts, if the runs are long enough to be summed first."""
+    changes = cells[1:] != cells[:-1]
+    if 16 * np.count_nonzero(changes) > len(cells):
+        return None
+    return np.append(0, np.flatnonzero(changes) + 1)
+
+
+def factor_cells(sums: Floats) -> Bools:
+    """Turn (c, v, n_cells) sums of products into R factors in place, by Cholesky's method.
+
+    Returns an (n_cells,) mark of the cells that are too nearly collinear. Theirs are meaningless.
+    """
+    n_columns, v, n_cells = sums.shape
+    collinear = np.zeros(n_cells, dtype=bool)
+    for cells in pieces(n_cells, max(1024, CACHE_SIZE // (n_columns * v))):
+        own, failed = sums[..., cells], collinear[cells]
+        for j in range(v):
+            row, least = own[j:, j], _LEAST_SHARE * own[j, j]
+            if j:
+                row -= np.einsum("ig,kig->kg", own[j, :j], own[j:, :j])
+            failed |= ~(row[0] > least)
+            row *= 1 / np.sqrt(np.where(failed, np.inf, row[0]))
+    return collinear
