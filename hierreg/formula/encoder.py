@@ -178,7 +178,7 @@ class Encoder:
             extras |= new_noise_by(self.noise_by, noise_by, table)
         usable = select_rows(table, required_by(expressions), extras, training=False)
         values = _evaluate(expressions, usable)
-        codes = [np.full(usable.view.size, -1, np.intp) for _ in self.groupings]
+        codes: list[Ints] = [np.full(usable.view.size, -1, np.intp) for _ in self.groupings]
         for k, found in zip(
             factors, self._find_groups(values, new_groups == "raise", factors), strict=True
         ):

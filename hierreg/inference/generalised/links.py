@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import special
 
@@ -23,7 +25,12 @@ def _cloglog_slope(eta: Floats) -> Floats:
     return np.asarray(np.exp(eta - np.exp(np.minimum(eta, 300))))
 
 
-_SLOPES = {"logit": _logit_slope, "probit": _probit_slope, "cloglog": _cloglog_slope, "log": np.exp}
+_SLOPES: dict[str, Callable[[Floats], Floats]] = {
+    "logit": _logit_slope,
+    "probit": _probit_slope,
+    "cloglog": _cloglog_slope,
+    "log": np.exp,
+}
 
 
 def inverse_link(choice: FamilyChoice) -> InverseLink:
