@@ -24,7 +24,7 @@ from hierreg.data.design import Design
 from hierreg.errors import ConvergenceWarning, DataError, OptionError, names_option
 from hierreg.families.family import Binomial, Family, Gamma, make_family
 from hierreg.families.objective import MarginalLikelihood
-from hierreg.families.optimum import Optimum, find_optimum, has_independent_groups, integrates
+from hierreg.families.optimum import FamilyOptimum, find_optimum, has_independent_groups, integrates
 from hierreg.families.partitioned import PartitionedRows
 from hierreg.families.separation import check_varies, no_mode
 from hierreg.families.working import WorkingRows
@@ -133,7 +133,9 @@ def _fit_penalties(problem: Problem, n_points: int | None) -> Fit:
 
 
 @one_blas_thread()
-def search_family(problem: Problem, n_points: int | None) -> tuple[Problem, WorkingRows, Optimum]:
+def search_family(
+    problem: Problem, n_points: int | None
+) -> tuple[Problem, WorkingRows, FamilyOptimum]:
     """Check the model, drop deviations that others span, and maximise the likelihood."""
     design, specification = problem.design, problem.specification
     assert design.family is not None
@@ -177,7 +179,7 @@ def _check_single_rows(problem: Problem, rows: WorkingRows, family: Family) -> N
             )
 
 
-def make_fit(problem: Problem, rows: WorkingRows, optimum: Optimum) -> Fit:
+def make_fit(problem: Problem, rows: WorkingRows, optimum: FamilyOptimum) -> Fit:
     """Solve the normal model on the final working rows, and collect the results."""
     at, specification = optimum.at, problem.specification
     family, point = at.family, at.point
@@ -211,7 +213,7 @@ def make_fit(problem: Problem, rows: WorkingRows, optimum: Optimum) -> Fit:
     )
 
 
-def _search_record(optimum: Optimum, estimates_priors: bool) -> SearchRecord | None:
+def _search_record(optimum: FamilyOptimum, estimates_priors: bool) -> SearchRecord | None:
     """The record of the search; None if it had no prior to estimate, and found all else."""
     descents = optimum.descents
     converged = optimum.settled and all(descent.converged for descent in descents)
@@ -231,7 +233,7 @@ def _search_record(optimum: Optimum, estimates_priors: bool) -> SearchRecord | N
     )
 
 
-def _with_errors(rows: WorkingRows, optimum: Optimum, solution: Solution) -> Generalised:
+def _with_errors(rows: WorkingRows, optimum: FamilyOptimum, solution: Solution) -> Generalised:
     """Invert the Hessian, for the covariance of β and for how well that is itself known."""
     end, family = optimum.end, optimum.at.family
     coordinates = cast(MarginalLikelihood, end.objective).approximation.coordinates

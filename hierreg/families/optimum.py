@@ -77,7 +77,7 @@ class Start:
 
 
 @dataclass(frozen=True)
-class Optimum:
+class FamilyOptimum:
     """The end of the searches.
 
     Attributes
@@ -133,7 +133,7 @@ def find_optimum(
     family: Family,
     n_points: int | None,
     multiple: float = 1.0,
-) -> Optimum:
+) -> FamilyOptimum:
     """Estimate everything, with `n_points` for each varying term, or None to choose them.
 
     `space` is on the first working rows. These rows may be a sample of `multiple` times as many.
@@ -175,7 +175,7 @@ def find_optimum(
 
 def _integrate(
     objective: MarginalLikelihood, start: Start, n_points: int | None, multiple: float
-) -> Optimum:
+) -> FamilyOptimum:
     """Minimise Laplace's approximation, and go on from there with more points."""
     if start.n_points is not None:
         objective = _with_points(objective, start.n_points)
@@ -240,19 +240,19 @@ def _has_moved(first: Iterate, last: Iterate) -> bool:
     return bool(np.abs(change).max(initial=0) > 0.02)
 
 
-def _go_on(optimum: Optimum, first: Iterate, n_points: int) -> Optimum:
+def _go_on(optimum: FamilyOptimum, first: Iterate, n_points: int) -> FamilyOptimum:
     """Descend again, under a better approximation."""
     if not optimum.descents:
         return replace(optimum, end=first, n_points=n_points)
     descent = descend(first, _MAX_FURTHER_STEPS)
     n_steps = optimum.n_steps + descent.n_steps
-    return Optimum(descent.end, [descent], n_steps, (float(descent.end.value),), n_points)
+    return FamilyOptimum(descent.end, [descent], n_steps, (float(descent.end.value),), n_points)
 
 
-def _minimise(first: Iterate, rate: Callable[[Iterate], float] | None = None) -> Optimum:
+def _minimise(first: Iterate, rate: Callable[[Iterate], float] | None = None) -> FamilyOptimum:
     """Descend, and on weak data from further starts too. `rate` replaces their own values."""
     if not first.theta and not len(first.scalars):
-        return Optimum(first)
+        return FamilyOptimum(first)
     descents = [descend(first)]
     descents += [descend(start, known=descents[0]) for start in _further(descents[0])]
     best = descents[0]
@@ -261,7 +261,7 @@ def _minimise(first: Iterate, rate: Callable[[Iterate], float] | None = None) ->
             values = [rate(each.end) if rate else each.end.value for each in (other, best)]
             best = other if values[0] < values[1] else best
     optima = tuple(float(descent.end.value) for descent in descents)
-    return Optimum(best.end, [best], sum(descent.n_steps for descent in descents), optima)
+    return FamilyOptimum(best.end, [best], sum(descent.n_steps for descent in descents), optima)
 
 
 def _further(descent: Descent) -> Iterator[Iterate]:
@@ -345,7 +345,7 @@ def _start_from_sample(
     return Start(space, theta, found.at.family, found.at.point.beta, space.solve(theta), chosen)
 
 
-def _holding_beta_prior(optimum: Optimum, specification: Specification) -> Start:
+def _holding_beta_prior(optimum: FamilyOptimum, specification: Specification) -> Start:
     """Go on from the joint mode's optimum, with β's prior as it was estimated there."""
     at, space = optimum.at, optimum.end.space
     components = [component for component in space.components if component.block != BETA]
