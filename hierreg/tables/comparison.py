@@ -9,7 +9,7 @@ from typing import Any
 
 from hierreg.errors import OptionError
 from hierreg.tables.cells import check_decimals, check_digits
-from hierreg.tables.comparison_options import Layout, read_hidden, read_preset
+from hierreg.tables.comparison_options import EstimateStyle, read_hidden, read_preset
 from hierreg.tables.comparison_rows import Comparison, read_statistics
 from hierreg.tables.model import Table, stack
 from hierreg.tables.ratios import exponentiated, no_ratios
@@ -106,7 +106,7 @@ def compare(
     if digits is decimals is None:
         decimals = style.suitable_decimals(columns, shown)
     check_digits(digits := style.digits if digits is None else digits)
-    layout = Layout.read(cells, style.stars if stars is None else stars, alpha, digits)
+    layout = EstimateStyle.read(cells, style.stars if stars is None else stars, alpha, digits)
     comparison = Comparison(columns, shown, labels, layout)
     chosen = read_statistics(style.statistics if statistics is None else statistics)
     random = comparison.random_effects() if "random_effects" in chosen else ()

@@ -95,7 +95,7 @@ def read_preset(name: str | None) -> Preset:
 
 
 @dataclass(frozen=True)
-class Layout:
+class EstimateStyle:
     """How an estimate is shown.
 
     Attributes
@@ -114,7 +114,7 @@ class Layout:
     digits: int
 
     @classmethod
-    def read(cls, cells: Any, stars: Any, alpha: float, digits: int) -> Layout:
+    def read(cls, cells: Any, stars: Any, alpha: float, digits: int) -> EstimateStyle:
         """Check the arguments of `compare`."""
         listed = cells if pd.api.types.is_list_like(cells) else [cells] * (cells is not None)
         kinds = list(dict.fromkeys(read_option("cells", kind, list(_CELLS)) for kind in listed))

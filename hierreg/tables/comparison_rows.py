@@ -28,7 +28,7 @@ from hierreg.tables.cells import (
     shared_decimals,
     significant,
 )
-from hierreg.tables.comparison_options import Layout
+from hierreg.tables.comparison_options import EstimateStyle
 from hierreg.tables.explained import EXPLAINED
 from hierreg.tables.likelihoods import comparable_sets
 from hierreg.tables.model import Row
@@ -49,7 +49,7 @@ class Comparison:
     columns: Sequence[FitColumn]
     terms: Sequence[str]
     labels: Mapping[str, str]
-    layout: Layout
+    layout: EstimateStyle
 
     def estimates(self) -> list[Row]:
         """For each term a row of estimates, and a row for each thing that stands below them.
