@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 
-class Layout:
+class NoiseLayout:
     """Where some rows lie in a noise structure, which none of its parameters changes."""
 
     def __init__(self, noise: Noise, rows: Rows) -> None:
@@ -64,7 +64,7 @@ class NoiseCovariance:
         log|R|.
     """
 
-    def __init__(self, layout: Layout, noise: Noise) -> None:
+    def __init__(self, layout: NoiseLayout, noise: Noise) -> None:
         self.noise, self._classes = noise, layout.classes
         self._correlation = Correlation()
         if noise.kind == "ar1":
@@ -80,7 +80,7 @@ class NoiseCovariance:
     @classmethod
     def of_rows(cls, noise: Noise, rows: Rows) -> NoiseCovariance:
         """R for a fit's training rows, or for a resample of their units."""
-        return cls(Layout(noise, rows), noise)
+        return cls(NoiseLayout(noise, rows), noise)
 
     def whiten(self, vectors: Floats) -> Floats:
         """B times (w, n) vectors. Noise with the covariance R becomes independent."""

@@ -15,7 +15,7 @@ import numpy as np
 from hierreg.arrays import Floats, Ints, allocate
 from hierreg.data.design import Design, Rows
 from hierreg.linear.noise.correlation import carried
-from hierreg.linear.noise.covariance import Layout
+from hierreg.linear.noise.covariance import NoiseLayout
 from hierreg.linear.noise.parameters import Noise
 from hierreg.linear.noise.rows import NoiseRows
 from hierreg.pls.kernels import CACHE_SIZE, grouped_qr, pieces, pooled_r_factor
@@ -25,7 +25,7 @@ from hierreg.pls.reduction import Reduced, bundle
 class LaggedRows(NoiseRows):
     """The rows under AR(1) noise of one variance, where every group holds whole units."""
 
-    def __init__(self, design: Design, rows: Rows, layout: Layout) -> None:
+    def __init__(self, design: Design, rows: Rows, layout: NoiseLayout) -> None:
         super().__init__(design, rows, layout, cutting=())
         links, n_cells, v = self.layout.links, len(self._counts), self.base.n_varying
         consecutive, others = np.flatnonzero(links.gaps == 1), np.flatnonzero(links.gaps != 1)

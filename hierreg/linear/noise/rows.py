@@ -11,7 +11,7 @@ import numpy as np
 from hierreg.arrays import Floats, Ints
 from hierreg.data.design import Design, Rows
 from hierreg.linear.absorbed import make_system
-from hierreg.linear.noise.covariance import Layout, NoiseCovariance
+from hierreg.linear.noise.covariance import NoiseCovariance, NoiseLayout
 from hierreg.linear.noise.parameters import Noise
 from hierreg.linear.sample import response_of, varying_columns
 from hierreg.pls.hierarchy import find_cells, find_parents
@@ -27,7 +27,7 @@ class NoiseRows:
     Attributes
     ----------
     rows : Rows
-    layout : Layout
+    layout : NoiseLayout
     base : Base
     cutting : tuple of int
         The factors that put a unit's correlated rows into different groups, as a factor of years
@@ -35,7 +35,7 @@ class NoiseRows:
     """
 
     def __init__(
-        self, design: Design, rows: Rows, layout: Layout, cutting: tuple[int, ...]
+        self, design: Design, rows: Rows, layout: NoiseLayout, cutting: tuple[int, ...]
     ) -> None:
         self.rows, self.layout, self.cutting, self._design = rows, layout, cutting, design
         self._given: Sequence[Prior] = ()

@@ -9,7 +9,7 @@ from hierreg.data.design import Design, Rows
 from hierreg.errors import DataError, LimitError, OptionError, listing
 from hierreg.formula.encoder import Encoder
 from hierreg.linear.noise.correlation import Links, Visits
-from hierreg.linear.noise.covariance import Layout
+from hierreg.linear.noise.covariance import NoiseLayout
 from hierreg.linear.noise.lagged import LaggedRows
 from hierreg.linear.noise.parameters import Noise
 from hierreg.linear.noise.products import left_by_groups
@@ -114,7 +114,7 @@ def check_crossing(system: System) -> None:
 
 def prepare_rows(design: Design, rows: Rows, noise: Noise) -> NoiseRows:
     """Choose how the rows are whitened: from their reduction beside their lags, if possible."""
-    layout = Layout(noise, rows)
+    layout = NoiseLayout(noise, rows)
     cutting = () if noise.kind == "independent" else cutting_factors(rows)
     if noise.is_rho_only and not cutting and (layout.links.gaps == 1).any():
         return LaggedRows(design, rows, layout)
