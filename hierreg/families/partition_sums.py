@@ -76,7 +76,7 @@ def add_up(results: Sequence[CellSums | None]) -> CellSums | None:
 
 
 @dataclass(frozen=True)
-class Layout:
+class PartitionLayout:
     """What every partition must agree on.
 
     Attributes
@@ -108,7 +108,7 @@ class Layout:
 class Part:
     """The m rows of one partition, in the `order` of their g cells."""
 
-    def __init__(self, layout: Layout, rows: Rows, codes: Ints, order: Ints) -> None:
+    def __init__(self, layout: PartitionLayout, rows: Rows, codes: Ints, order: Ints) -> None:
         assert rows.endog is not None
         self._base, self._v = layout.base, layout.base.n_varying
         self._columns, self.y = rows.columns.take(order, axis=1), rows.endog.take(order)

@@ -23,7 +23,7 @@ from hierreg.arrays import Floats, Ints
 from hierreg.data.design import Design, Rows
 from hierreg.families.family import Family, Totals
 from hierreg.families.group_sums import GroupSums
-from hierreg.families.partition_sums import CellSums, Layout, Linear, Part, Ranges, add_up
+from hierreg.families.partition_sums import CellSums, Linear, Part, PartitionLayout, Ranges, add_up
 from hierreg.families.partitioned_groups import PartitionedGroups
 from hierreg.families.working import Expansion, Whitened, WorkingRows
 from hierreg.linear import combinations
@@ -50,7 +50,7 @@ class PartitionedRows(WorkingRows):
         sizes = np.append(1, np.abs(ends).max(axis=0))
         sizes[sizes == 0] = 1
         innermost = next(iter(finest_first(self._reduced.n_groups)), None)
-        self.layout = Layout(base, sizes, innermost)
+        self.layout = PartitionLayout(base, sizes, innermost)
         self._v, self._n_cells = base.n_varying, len(self._reduced.counts)
         self._pairs = np.tril_indices(self._v, -1)
         centred, cells = self._unit_rows()
