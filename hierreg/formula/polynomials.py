@@ -21,7 +21,7 @@ def poly(x: Any, degree: int = 1, *, raw: bool = False) -> Any:
     raise FormulaError("poly must be called in the formula itself, as in poly(x, 2).")
 
 
-class Quadrature(NamedTuple):
+class QuadratureRule(NamedTuple):
     """(m,) nodes with (m,) weights, whose weighted moments equal those of some rows' values."""
 
     nodes: Floats
@@ -31,7 +31,7 @@ class Quadrature(NamedTuple):
 def memorize_poly(x: Floats, degree: int = 1, *, raw: bool = False) -> dict[str, Any]:
     """The state of ``poly(x, degree)`` on the (n,) training values."""
     check_arguments(x, degree, raw)
-    return {} if raw else poly_state(Quadrature(x, np.ones(len(x))), degree)
+    return {} if raw else poly_state(QuadratureRule(x, np.ones(len(x))), degree)
 
 
 def apply_poly(state: dict[str, Any], x: Floats, degree: int = 1, *, raw: bool = False) -> Floats:
@@ -57,7 +57,7 @@ def check_arguments(x: Floats, degree: Any, raw: Any) -> None:
     check_size(degree, len(x), "The polynomial", "Use a lower degree.")
 
 
-def poly_state(rule: Quadrature, degree: int) -> dict[str, Any]:
+def poly_state(rule: QuadratureRule, degree: int) -> dict[str, Any]:
     """The state of ``poly``: the recurrence's coefficients up to `degree`, and the row count."""
     a, b = _recurrence(rule, degree)
     if len(b) < degree:
@@ -67,7 +67,7 @@ def poly_state(rule: Quadrature, degree: int) -> dict[str, Any]:
     return {"centres": a[:-1], "norms": b, "count": float(rule.weights.sum())}
 
 
-def condense(rule: Quadrature, degree: int) -> Quadrature:
+def condense(rule: QuadratureRule, degree: int) -> QuadratureRule:
     """Reduce a rule to at most ``degree + 1`` nodes that give the same polynomials.
 
     This is Gauss quadrature by the method of Golub and Welsch (1969). It keeps the first 2 ×
@@ -75,10 +75,10 @@ def condense(rule: Quadrature, degree: int) -> Quadrature:
     """
     a, b = _recurrence(rule, degree)
     nodes, vectors = np.linalg.eigh(np.diag(a - a[0]) + np.diag(b, -1), UPLO="L")
-    return Quadrature(nodes + a[0], rule.weights.sum() * vectors[0] ** 2)
+    return QuadratureRule(nodes + a[0], rule.weights.sum() * vectors[0] ** 2)
 
 
-def _recurrence(rule: Quadrature, degree: int) -> tuple[Floats, Floats]:
+def _recurrence(rule: QuadratureRule, degree: int) -> tuple[Floats, Floats]:
     """(d + 1,) a and (d,) b by Lanczos's method; d is below `degree` if the values run out."""
     mean = np.average(rule.nodes, weights=rule.weights)
     x = rule.nodes - mean

@@ -19,7 +19,7 @@ from hierreg.data.frames import RowView
 from hierreg.errors import FormulaError
 from hierreg.formula.expression import Expression
 from hierreg.formula.factor_evaluation import first_run
-from hierreg.formula.polynomials import Quadrature, check_arguments, condense, poly, poly_state
+from hierreg.formula.polynomials import QuadratureRule, check_arguments, condense, poly, poly_state
 from hierreg.formula.transforms import State, StatefulTransform, find_transform, spline_options
 
 _BOUNDS = ("lower_bound", "upper_bound")
@@ -92,11 +92,11 @@ class _Centring(TransformStatistics):
 class _Polynomial(TransformStatistics):
     """For `poly`: a Gauss quadrature rule with the same moments as the rows."""
 
-    rule: Quadrature
+    rule: QuadratureRule
     degree: int
 
     def merge(self, other: Self) -> Self:
-        joined = Quadrature(*map(np.concatenate, zip(self.rule, other.rule, strict=True)))
+        joined = QuadratureRule(*map(np.concatenate, zip(self.rule, other.rule, strict=True)))
         return replace(self, rule=condense(joined, self.degree))
 
     def finish(self) -> tuple[State, bool]:
@@ -223,7 +223,7 @@ def _poly(
         return TransformStatistics({})
     if not len(x):
         return None
-    return _Polynomial({}, condense(Quadrature(x, np.ones(len(x))), degree), degree)
+    return _Polynomial({}, condense(QuadratureRule(x, np.ones(len(x))), degree), degree)
 
 
 _COLLECTORS: dict[StatefulTransform | None, Callable[..., TransformStatistics | None]] = {
