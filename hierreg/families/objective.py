@@ -79,13 +79,13 @@ class MarginalLikelihood:
             self._constants[family.dispersion] = self.rows.constant(family)
         return self._constants[family.dispersion]
 
-    def evaluate(self, theta: Theta, scalars: Floats, previous: Evaluation | None) -> Likelihood:
+    def evaluate(self, theta: Theta, scalars: Floats, previous: Evaluation | None) -> MarginalValue:
         """Find the modes, starting from those of `previous`."""
-        near = previous if isinstance(previous, Likelihood) else None
-        return Likelihood(self, self.space.priors(theta), scalars, near)
+        near = previous if isinstance(previous, MarginalValue) else None
+        return MarginalValue(self, self.space.priors(theta), scalars, near)
 
 
-class Likelihood:
+class MarginalValue:
     """The `Evaluation` of a `MarginalLikelihood`.
 
     Attributes
@@ -99,7 +99,7 @@ class Likelihood:
         objective: MarginalLikelihood,
         priors: Sequence[Prior],
         scalars: Floats,
-        near: Likelihood | None,
+        near: MarginalValue | None,
     ) -> None:
         self._objective, self.priors, self._scalars = objective, priors, scalars
         self.family, b = objective.family_at(scalars), scalars[: objective.n_beta]
@@ -195,14 +195,14 @@ class Likelihood:
         )
         return np.asarray((hessian + hessian.T) / 2)
 
-    def moved(self, priors: Sequence[Prior], step: Floats) -> Likelihood:
+    def moved(self, priors: Sequence[Prior], step: Floats) -> MarginalValue:
         """The objective under other priors, after a step in the first scalar parameters."""
         scalars = self._scalars.copy()
         scalars[: len(step)] += step
-        return Likelihood(self._objective, priors, scalars, self)
+        return MarginalValue(self._objective, priors, scalars, self)
 
     @cached_property
-    def neighbours(self) -> list[Likelihood]:
+    def neighbours(self) -> list[MarginalValue]:
         """The objective at a slightly lower and higher dispersion, if it is estimated."""
         if not self.family.estimates_dispersion:
             return []
@@ -212,9 +212,9 @@ class Likelihood:
 
 @dataclass(eq=False)
 class _Derivatives:
-    """The `Derivatives` of a `Likelihood`. The full ones list the changes, then all scalars."""
+    """The `Derivatives` of a `MarginalValue`. The full ones list the changes, then all scalars."""
 
-    at: Likelihood
+    at: MarginalValue
     changes: Changes
 
     def __post_init__(self) -> None:

@@ -10,14 +10,14 @@ from typing import cast
 import numpy as np
 
 from hierreg.arrays import Floats
-from hierreg.criteria.likelihood import Likelihood as NormalLikelihood
+from hierreg.criteria.likelihood import MarginalValue as NormalLikelihood
 from hierreg.data.design import Design
 from hierreg.errors import HierregError
 from hierreg.families.changes import Approximation, Coordinates
 from hierreg.families.family import Family, Gamma
 from hierreg.families.laplace import Laplace
 from hierreg.families.mode import Mode, Pirls
-from hierreg.families.objective import Likelihood, MarginalLikelihood
+from hierreg.families.objective import MarginalLikelihood, MarginalValue
 from hierreg.families.one_factor import GroupedRows, OneFactor
 from hierreg.families.partitioned import PartitionedRows
 from hierreg.families.quadrature import Quadrature
@@ -103,9 +103,9 @@ class FamilyOptimum:
     enough_points: bool = False
 
     @property
-    def at(self) -> Likelihood:
+    def at(self) -> MarginalValue:
         """The objective at the end."""
-        return cast(Likelihood, self.end.evaluation)
+        return cast(MarginalValue, self.end.evaluation)
 
     def has_accurate_hessian(self) -> bool:
         """Whether the approximation's own Hessian will do for standard errors."""

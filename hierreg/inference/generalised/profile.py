@@ -23,7 +23,7 @@ from hierreg.arrays import Floats
 from hierreg.errors import ConvergenceWarning, DataError, OptionError
 from hierreg.families.driver import search_family
 from hierreg.families.family import Family, NegativeBinomial
-from hierreg.families.objective import Likelihood, MarginalLikelihood
+from hierreg.families.objective import MarginalLikelihood, MarginalValue
 from hierreg.inference.generalised.refit import maximum_likelihood, points_of, refit_family
 from hierreg.linear.fit import Fit
 from hierreg.linear.refit import SAME_OPTIMUM, problem_of, theta_near
@@ -132,7 +132,7 @@ class _PulledValue:
     Those are the quantity's entries, and then the last scalar parameter, which is the dispersion's.
     """
 
-    def __init__(self, objective: _Pulled, inner: Likelihood, scalars: Floats) -> None:
+    def __init__(self, objective: _Pulled, inner: MarginalValue, scalars: Floats) -> None:
         self.inner, self._objective, self._scalars = inner, objective, scalars
         entries = objective.quantity.values(inner.priors)
         self.reached = objective.quantity.function(entries, inner.family)
@@ -224,7 +224,7 @@ class FamilyProfiles:
         end = self._optimum(component.block)
         j = end.space.components.index(replace(component, wishart=False))
         floor = float(np.square(end.space.units[j][component.terms.index(term)]).sum())
-        offset = floor * cast(Likelihood, end.evaluation).family.scale
+        offset = floor * cast(MarginalValue, end.evaluation).family.scale
         quantity = _Quantity(
             lambda psi, family: math.log(psi[0] * family.scale + offset),
             component.block,
@@ -249,7 +249,7 @@ class FamilyProfiles:
     def dispersion(self) -> list[float]:
         """The bounds of the negative binomial's α, which may start at zero, or the gamma's φ."""
         end, offset = self._optimum(None), 0.0
-        if isinstance(cast(Likelihood, end.evaluation).family, NegativeBinomial):
+        if isinstance(cast(MarginalValue, end.evaluation).family, NegativeBinomial):
             offset = 1 / float(np.mean(np.asarray(self._problem.sample.rows("").endog)))
         quantity = _Quantity(lambda _, family: math.log(family.dispersion + offset))
         least = math.log(offset) if offset else -math.inf
@@ -261,7 +261,7 @@ class FamilyProfiles:
         self, end: Iterate, quantity: _Quantity, n_units: float, limits: tuple[float, float]
     ) -> list[float]:
         """The bounds of a quantity whose standard error is about √(2/`n_units`)."""
-        objective, at = cast(MarginalLikelihood, end.objective), cast(Likelihood, end.evaluation)
+        objective, at = cast(MarginalLikelihood, end.objective), cast(MarginalValue, end.evaluation)
         estimate = quantity.function(quantity.values(at.priors), at.family)
         # The start has no variance at zero, so that the search can leave that boundary.
         theta = theta_near(end.space, at.priors, 0.1)
