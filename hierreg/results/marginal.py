@@ -20,7 +20,12 @@ from hierreg.inference.margins import contrasts
 from hierreg.inference.margins.anova import TermTest
 from hierreg.inference.margins.combinations import Combinations, has_exact_df
 from hierreg.inference.margins.grid import Axis, positions_on, size_of
-from hierreg.inference.margins.multiplicity import ADJUSTMENTS, STEPWISE, Family, read_adjustment
+from hierreg.inference.margins.multiplicity import (
+    ADJUSTMENTS,
+    STEPWISE,
+    ComparisonFamily,
+    read_adjustment,
+)
 from hierreg.inference.margins.scales import InverseLink, undoing
 from hierreg.inference.prediction.intervals import check_alpha, t_quantile
 from hierreg.inference.uncertainty import Uncertainty
@@ -208,16 +213,18 @@ class DerivedEstimates(Printable):
         return self._combinations.estimate(self._uncertainty)
 
     @cached_property
-    def _families(self) -> list[tuple[Ints, Family]]:
+    def _families(self) -> list[tuple[Ints, ComparisonFamily]]:
         """The positions of each family's estimable comparisons, with their adjustment."""
         if self.adjust == "none":
             return []
         _, errors, df = self._values
-        families: list[tuple[Ints, Family]] = []
+        families: list[tuple[Ints, ComparisonFamily]] = []
         for section in np.arange(len(df)).reshape(-1, size_of(self._within)):
             if len(rows := section[(errors[section] > 0) & (df[section] > 0)]):
                 correlations = partial(self._combinations.correlations, self._uncertainty, rows)
-                families.append((rows, Family(self.adjust, len(section), df[rows], correlations)))
+                families.append(
+                    (rows, ComparisonFamily(self.adjust, len(section), df[rows], correlations))
+                )
         return families
 
     def _estimates(self, alpha: float, terms: Sequence[str]) -> Estimates:

@@ -35,7 +35,7 @@ def read_adjustment(adjust: object) -> str:
     return read_option("adjust", adjust, list(ADJUSTMENTS))
 
 
-class Family:
+class ComparisonFamily:
     """Some comparisons whose errors are controlled together, of which m > 0 are estimable.
 
     Parameters
