@@ -10,7 +10,7 @@ import numpy as np
 from hierreg.arrays import Bools, Floats, Ints
 from hierreg.linear.fit import Coefficients, Fit
 from hierreg.optimize.parameters import BETA
-from hierreg.pls.active_set.pseudo_rows import Sums
+from hierreg.pls.active_set.pseudo_rows import CoefficientSums
 from hierreg.pls.hierarchy import finest_first
 from hierreg.pls.sparse_rows import sparse_rows
 from hierreg.priors.bounds import Bounds
@@ -38,7 +38,7 @@ class Constraints:
         are left out.
     """
 
-    sums: list[Sums]
+    sums: list[CoefficientSums]
     places: list[slice]
     matrix: csr_array
     own: Ints
@@ -67,7 +67,7 @@ class Constraints:
                     continue
                 seen.append(moving)
                 size, start = len(parts[own]), places[-1].stop
-                sums.append(Sums(own, tuple(parts)))
+                sums.append(CoefficientSums(own, tuple(parts)))
                 places.append(slice(start, start + size))
                 ones = [np.ones(size)] * len(parts)
                 matrices.append(sparse_rows(list(parts.values()), ones, (size, t)))

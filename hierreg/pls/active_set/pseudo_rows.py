@@ -29,7 +29,7 @@ Part = tuple[int, int]
 
 
 @dataclass(frozen=True)
-class Sums:
+class CoefficientSums:
     """For each group of one block, the sum of a term's coefficient and its ancestors'.
 
     Attributes
@@ -57,7 +57,7 @@ class _GivenBase(Base):
 class PseudoRows:
     """A solution's rows, and a row for each of m sums: those of each of `sums` in turn."""
 
-    def __init__(self, solution: Solution, sums: Sequence[Sums]) -> None:
+    def __init__(self, solution: Solution, sums: Sequence[CoefficientSums]) -> None:
         self._solution, self._sums, system = solution, sums, solution.system
         reduced, blocks = system.reduced, [*system.columns, system.exog]
         parts = {part for each in sums for part in each.parts}
