@@ -122,7 +122,7 @@ def _efficient(scores: Floats, information: Floats) -> Floats:
 def _group_scores(fit: Fit, sample: Sample) -> tuple[Floats, Floats, Floats]:
     """The groups' scores and the information for `_efficient`, and their (k, k, G) leverages."""
     assert fit.generalised is not None
-    sums = _Sums(fit)
+    sums = _GroupSums(fit)
     k, q = sums.loadings.shape[1], len(sums.root)
     movements = np.reshape([matrix for _, matrix in _movements(fit)], (-1, q, q))
     m = len(movements)
@@ -158,7 +158,7 @@ def _group_scores(fit: Fit, sample: Sample) -> tuple[Floats, Floats, Floats]:
     return scores, information, leverages.T
 
 
-class _Sums:
+class _GroupSums:
     """Sums by group over any of the rows, so that those of partitions add up.
 
     `steps`, (nodes, q, G), lead from the modes to the nodes, in the spherical effects u.
