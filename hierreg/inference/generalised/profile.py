@@ -110,7 +110,7 @@ class _Quantity:
         return jacobian
 
 
-class _Pulled:
+class _Constrained:
     """The `Objective` that adds κ(quantity - target)² to a likelihood."""
 
     likelihood = None
@@ -132,7 +132,7 @@ class _PulledValue:
     Those are the quantity's entries, and then the last scalar parameter, which is the dispersion's.
     """
 
-    def __init__(self, objective: _Pulled, inner: MarginalValue, scalars: Floats) -> None:
+    def __init__(self, objective: _Constrained, inner: MarginalValue, scalars: Floats) -> None:
         self.inner, self._objective, self._scalars = inner, objective, scalars
         entries = objective.quantity.values(inner.priors)
         self.reached = objective.quantity.function(entries, inner.family)
@@ -267,7 +267,7 @@ class FamilyProfiles:
         theta = theta_near(end.space, at.priors, 0.1)
 
         def trace(target: float) -> tuple[float, float]:
-            pulled = _Pulled(objective, quantity, 2 * n_units + 10, target)
+            pulled = _Constrained(objective, quantity, 2 * n_units + 10, target)
             first = Iterate(pulled, theta, end.scalars, pulled.evaluate(theta, end.scalars, at))
             descent = descend(first)
             found = cast(_PulledValue, descent.end.evaluation)
