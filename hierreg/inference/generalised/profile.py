@@ -121,12 +121,14 @@ class _Constrained:
         self.inner, self.quantity, self.kappa, self.target = inner, quantity, kappa, target
         self.space, self.initial_scalars = inner.space, inner.initial_scalars
 
-    def evaluate(self, theta: Theta, scalars: Floats, previous: Evaluation | None) -> _PulledValue:
-        near = previous.inner if isinstance(previous, _PulledValue) else previous
-        return _PulledValue(self, self.inner.evaluate(theta, scalars, near), scalars)
+    def evaluate(
+        self, theta: Theta, scalars: Floats, previous: Evaluation | None
+    ) -> _ConstrainedValue:
+        near = previous.inner if isinstance(previous, _ConstrainedValue) else previous
+        return _ConstrainedValue(self, self.inner.evaluate(theta, scalars, near), scalars)
 
 
-class _PulledValue:
+class _ConstrainedValue:
     """Its `Evaluation`. The penalty is differentiated numerically in its few arguments.
 
     Those are the quantity's entries, and then the last scalar parameter, which is the dispersion's.
@@ -182,7 +184,7 @@ class _PulledValue:
 
 
 class _PulledDerivatives:
-    def __init__(self, at: _PulledValue, perturbations: Sequence[Perturbation]) -> None:
+    def __init__(self, at: _ConstrainedValue, perturbations: Sequence[Perturbation]) -> None:
         self._inner, jacobian = at.inner.derivatives(perturbations), at.jacobian(perturbations)
         self.gradient = self._inner.gradient + at.gradient[:-1] @ jacobian
         self._of_penalty = jacobian.T @ at.hessian[:-1, :-1] @ jacobian
@@ -270,7 +272,7 @@ class FamilyProfiles:
             pulled = _Constrained(objective, quantity, 2 * n_units + 10, target)
             first = Iterate(pulled, theta, end.scalars, pulled.evaluate(theta, end.scalars, at))
             descent = descend(first)
-            found = cast(_PulledValue, descent.end.evaluation)
+            found = cast(_ConstrainedValue, descent.end.evaluation)
             if descent.shortfall > SAME_OPTIMUM:
                 warnings.warn(
                     "A search along the profile likelihood stopped short, so an interval may be "
