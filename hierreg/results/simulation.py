@@ -61,7 +61,7 @@ class Simulation(RidgeCore):
             NaN where `predict` is, and for a new group of a factor that has no penalty.
         """
         from hierreg.inference.prediction.simulation import draw_responses
-        from hierreg.inference.prediction.smearing import penalised_factors
+        from hierreg.inference.prediction.smearing import fully_penalised_factors
         from hierreg.inference.resampling.replicates import check_count, generator_for
 
         size, generator = check_count(nsim, "nsim", 1), generator_for(seed)
@@ -81,7 +81,7 @@ class Simulation(RidgeCore):
         kept = set(factors_used(encoder.design, factors, population=False))
         if conditional is not None:
             kept = all_factors if conditional else set()
-        kept |= all_factors - set(penalised_factors(self._fit))
+        kept |= all_factors - set(fully_penalised_factors(self._fit))
         rows, numbered = read_new_rows(
             encoder,
             self._coefficients,

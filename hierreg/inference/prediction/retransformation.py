@@ -28,7 +28,7 @@ from hierreg.inference.prediction.row_variances import (
     noise_variance,
     unknown_weights,
 )
-from hierreg.inference.prediction.smearing import estimation_variances, penalised_factors
+from hierreg.inference.prediction.smearing import estimation_variances, fully_penalised_factors
 from hierreg.inference.uncertainty import Uncertainty
 
 
@@ -113,7 +113,7 @@ class Retransformer:
             for k, codes in enumerate(rows.codes):
                 variance = group_variance(fit, rows, k)
                 new += np.where(codes < 0, variance, 0) if k in factors else 0
-                between += variance if k in penalised_factors(fit) else 0
+                between += variance if k in fully_penalised_factors(fit) else 0
         total = new + noise_variance(fit, rows)
         total[np.isinf(total)] = np.nan
         return total, np.minimum(new / np.where(between > 0, between, 1), 1)

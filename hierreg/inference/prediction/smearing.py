@@ -60,7 +60,7 @@ class Smearing:
     @classmethod
     def normal(cls, fit: Fit) -> Smearing:
         """What the model itself assumes."""
-        all_shrunk = len(penalised_factors(fit)) == len(fit.design.factors)
+        all_shrunk = len(fully_penalised_factors(fit)) == len(fit.design.factors)
         return cls(Shape.normal(), Shape.normal(), float(all_shrunk), from_rows=False)
 
     @classmethod
@@ -68,7 +68,7 @@ class Smearing:
         """Studentise the training rows' residuals, with and without their groups' deviations."""
         rows = _thinned(rows)
         assert rows.endog is not None
-        factors, penalised = range(len(rows.codes)), penalised_factors(fit)
+        factors, penalised = range(len(rows.codes)), fully_penalised_factors(fit)
         noise = np.broadcast_to(noise_variance(fit, rows), len(rows.endog))
         own, from_beta = estimation_variances(fit, rows)
         residuals = rows.endog - linear_predictor(fit.coefficients, rows)
@@ -150,7 +150,7 @@ def _ratio(observed: Floats, means: Floats, scores: Floats, clusters: Ints) -> f
     return float(1 + gap * (1 - (threshold / gap) ** 4)) if abs(gap) > threshold else 1.0
 
 
-def penalised_factors(fit: Fit) -> list[int]:
+def fully_penalised_factors(fit: Fit) -> list[int]:
     """The factors all of whose deviations have a distribution, from which a new group's come."""
     return [k for k in range(len(fit.design.factors)) if not fit.priors[k].flat.any()]
 
