@@ -111,7 +111,7 @@ class _Quantity:
 
 
 class _Constrained:
-    """The `Objective` that adds κ(quantity - target)² to a likelihood."""
+    """The `Objective` that adds κ(quantity - target)² to a likelihood: the penalty method."""
 
     likelihood = None
 
@@ -269,8 +269,8 @@ class FamilyProfiles:
         theta = theta_near(end.space, at.priors, 0.1)
 
         def trace(target: float) -> tuple[float, float]:
-            pulled = _Constrained(objective, quantity, 2 * n_units + 10, target)
-            first = Iterate(pulled, theta, end.scalars, pulled.evaluate(theta, end.scalars, at))
+            held = _Constrained(objective, quantity, 2 * n_units + 10, target)
+            first = Iterate(held, theta, end.scalars, held.evaluate(theta, end.scalars, at))
             descent = descend(first)
             found = cast(_ConstrainedValue, descent.end.evaluation)
             if descent.shortfall > SAME_OPTIMUM:
