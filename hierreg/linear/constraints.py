@@ -25,7 +25,7 @@ class Constraints:
 
     Attributes
     ----------
-    sums : list of Sums
+    sums : list of CoefficientSums
     places : list of slice
         Where each set lies among the m.
     matrix : sparse (m, t)
