@@ -1,6 +1,8 @@
 """The errors and warnings that hierreg raises, and the reading of named options."""
 
 from collections.abc import Sequence
+from numbers import Integral
+from typing import TypeGuard
 
 
 class HierregError(ValueError):
@@ -21,6 +23,13 @@ class PenaltyError(HierregError):
 
 class OptionError(HierregError):
     """An argument has a value that is not offered, or not for this fit."""
+
+
+class NotOfferedError(OptionError, AttributeError):
+    """This model or fit lacks a property or method that others have.
+
+    It is also an AttributeError, so that `hasattr` returns False and table makers skip the row.
+    """
 
 
 class LimitError(HierregError):
@@ -46,6 +55,11 @@ def read_option(argument: str, value: object, options: Sequence[str]) -> str:
 def names_option(value: object, option: str) -> bool:
     """Whether `value` spells `option`, ignoring case and punctuation, as "Kenward–Roger" does."""
     return isinstance(value, str) and _letters(value) == _letters(option)
+
+
+def is_integer(value: object) -> TypeGuard[int]:
+    """Whether `value` is an integer of Python's or NumPy's, and not True or False."""
+    return isinstance(value, Integral) and not isinstance(value, bool)
 
 
 def _letters(text: str) -> str:

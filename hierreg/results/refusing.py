@@ -5,11 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from typing import Any, NoReturn
 
-from hierreg.errors import OptionError
-
-
-class NotOfferedError(OptionError, AttributeError):
-    """A method that a kind of fit does not have. `hasattr` returns False for such a property."""
+from hierreg.errors import NotOfferedError
 
 
 def offer_only(cls: type, inherited: Collection[str], message: Callable[[str], str]) -> None:
