@@ -11,7 +11,7 @@ from patsy import EvalEnvironment
 from hierreg.arrays import Floats
 from hierreg.data.design import FamilyChoice, Rows
 from hierreg.data.frames import is_dask
-from hierreg.errors import OptionError, read_option
+from hierreg.errors import NotOfferedError, OptionError, read_option
 from hierreg.formula.array_design import from_arrays
 from hierreg.formula.call import ModelCall
 from hierreg.formula.encoder import Encoder
@@ -32,13 +32,6 @@ def _read_noise(noise: Any, panel: Any) -> str:
             "as in panel=('state', 'year')."
         )
     return kind
-
-
-class NoRowsError(OptionError, AttributeError):
-    """A model that holds no rows was asked for `exog` or `endog`.
-
-    It is also an AttributeError, so that `hasattr` returns False.
-    """
 
 
 def _read_family(family: Any) -> FamilyChoice | None:
@@ -264,7 +257,7 @@ class GroupedModel:
         try:
             return self.sample.rows(f"model.{name}")
         except OptionError as error:
-            raise NoRowsError(*error.args) from None
+            raise NotOfferedError(*error.args) from None
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.formula or self.endog_names}>"
