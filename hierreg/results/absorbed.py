@@ -4,14 +4,10 @@ from __future__ import annotations
 
 import pandas as pd
 
-from hierreg.errors import OptionError, listing
+from hierreg.errors import NotOfferedError, OptionError, listing
 from hierreg.linear.absorbed import AbsorbedPart
 from hierreg.results.core import RidgeCore
 from hierreg.results.outcomes import SpecificationTest
-
-
-class NothingAbsorbedError(OptionError, AttributeError):
-    """The model has no absorbed factors. As an AttributeError, it makes `hasattr` return False."""
 
 
 class Absorption(RidgeCore):
@@ -78,7 +74,7 @@ class Absorption(RidgeCore):
 
     def _absorbed(self, name: str) -> AbsorbedPart:
         if self._coefficients.absorbed is None:
-            raise NothingAbsorbedError(
+            raise NotOfferedError(
                 f"{name} needs a model with absorbed factors, as in absorb='firm + year'."
             )
         return self._coefficients.absorbed
