@@ -15,7 +15,7 @@ import pandas as pd
 from hierreg.arrays import Floats, Ints
 from hierreg.data.design import Rows
 from hierreg.data.frames import is_dask
-from hierreg.errors import OptionError, listing, read_option
+from hierreg.errors import NotOfferedError, OptionError, listing, read_option
 from hierreg.formula.lookup import factors_used
 from hierreg.inference.prediction.combinations import (
     group_values,
@@ -35,13 +35,6 @@ from hierreg.storage import files
 def _text_dtype() -> Any:
     """The dtype that this version of pandas gives to strings. Passing it saves inferring it."""
     return pd.Index([""]).dtype
-
-
-class NoSingleFactorError(OptionError, AttributeError):
-    """A shortcut such as `res.deltas` was used on a model without exactly one grouping factor.
-
-    It is also an AttributeError, so that `hasattr` returns False.
-    """
 
 
 class ReadOnly:
@@ -370,9 +363,9 @@ class Results(ReadOnly, Generic[FactorT]):
     def _only_factor(self, name: str) -> FactorT:
         """The only grouping factor, for the shortcut called `name`."""
         if not self._factors:
-            raise NoSingleFactorError(f"The model has no groups, and so no {name}.")
+            raise NotOfferedError(f"The model has no groups, and so no {name}.")
         if len(self._factors) > 1:
-            raise NoSingleFactorError(
+            raise NotOfferedError(
                 f"The model has the factors {listing(list(self.factors))}. Choose one, as in "
                 f"factors[{self._factors[0].name!r}].{name}."
             )

@@ -9,10 +9,10 @@ import pandas as pd
 
 from hierreg.arrays import Floats
 from hierreg.criteria.prediction_error import UNPREDICTABLE
-from hierreg.errors import OptionError
+from hierreg.errors import NotOfferedError, OptionError
 from hierreg.linear.absorbed import refuse_absorbed
 from hierreg.linear.criteria import leave_group_out
-from hierreg.results.base import NoSingleFactorError, by_used_row
+from hierreg.results.base import by_used_row
 from hierreg.results.core import RidgeCore
 
 
@@ -63,7 +63,7 @@ class LeaveOneOut(RidgeCore):
         """
         refuse_absorbed(self._fit.design, "logo")
         if not self._factors:
-            raise NoSingleFactorError("The model has no groups to leave out; see `loo`.")
+            raise NotOfferedError("The model has no groups to leave out; see `loo`.")
         if self._fit.noise is not None:
             raise OptionError("logo is not offered with a noise structure; see `loo` and `aic`.")
         criterion = leave_group_out(self._as_offset[1])
