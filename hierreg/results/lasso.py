@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from hierreg.arrays import Bools, Floats
-from hierreg.errors import OptionError
+from hierreg.errors import NotOfferedError
 from hierreg.l1.fit import LassoFit, takes_l1
 from hierreg.l1.system import lambdas_of
 from hierreg.optimize.parameters import BETA
@@ -26,16 +26,9 @@ if TYPE_CHECKING:
     from hierreg.tables.summary import Summary
 
 
-class NoTestsError(OptionError, AttributeError):
-    """A lasso fit was asked for standard errors or tests, which variable selection invalidates.
-
-    It is also an AttributeError, so that `hasattr` returns False.
-    """
-
-
 def _refuse(results: object) -> NoReturn:
     """Not offered, because selection makes it invalid."""
-    raise NoTestsError(NO_TESTS)
+    raise NotOfferedError(NO_TESTS)
 
 
 class HierarchicalLassoResults(SharedReporting[FactorCoefficients]):
