@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from hierreg.errors import OptionError, listing
+from hierreg.errors import NotOfferedError, OptionError, listing
 from hierreg.formula.lookup import factor_position
 from hierreg.results.constraints import read_terms
 from hierreg.results.core import RidgeCore
@@ -17,10 +17,6 @@ from hierreg.results.core import RidgeCore
 if TYPE_CHECKING:
     from hierreg.inference.likelihood.ratio import Ratio
     from hierreg.results.outcomes import SpecificationTest
-
-
-class NoRSquaredError(OptionError, AttributeError):
-    """The fit has no usual R². As an AttributeError, it makes table makers leave the row out."""
 
 
 class ModelChoice(RidgeCore):
@@ -156,14 +152,14 @@ class ModelChoice(RidgeCore):
 
         priors, fit = self._fit.priors[:-1], self._fit
         if not all(prior.flat.all() for prior in priors) or fit.noise is not None:
-            raise NoRSquaredError(
+            raise NotOfferedError(
                 "The usual R² needs independent noise and no shrunken deviations. See "
                 "rsquared_marginal and rsquared_conditional."
             )
         try:
             return 1 - self.ssr / (total_squares(fit, "R²") or np.nan)
         except OptionError as error:
-            raise NoRSquaredError(*error.args) from None
+            raise NotOfferedError(*error.args) from None
 
     @property
     def rsquared_marginal(self) -> float:
