@@ -14,14 +14,13 @@ import math
 import warnings
 from dataclasses import replace
 from functools import partial
-from numbers import Integral
 from typing import Any, cast
 
 import numpy as np
 
 from hierreg.criteria.likelihood import KnownScale
 from hierreg.data.design import Design
-from hierreg.errors import ConvergenceWarning, DataError, OptionError, names_option
+from hierreg.errors import ConvergenceWarning, DataError, OptionError, is_integer, names_option
 from hierreg.families.family import Binomial, Family, Gamma, make_family
 from hierreg.families.objective import MarginalLikelihood
 from hierreg.families.optimum import FamilyOptimum, find_optimum, has_independent_groups, integrates
@@ -89,8 +88,7 @@ def read_quadrature(quadrature: Any, problem: Problem) -> int | None:
     """The number of points for each varying term; None for "auto"."""
     if names_option(quadrature, "auto"):
         return None
-    is_count = isinstance(quadrature, Integral) and not isinstance(quadrature, bool)
-    if not is_count or not 0 <= quadrature <= MAX_POINTS:
+    if not is_integer(quadrature) or not 0 <= quadrature <= MAX_POINTS:
         raise OptionError(
             f"quadrature must be 'auto' or a whole number of points from 0 to {MAX_POINTS}, where "
             f"1 is Laplace's approximation, not {quadrature!r}."
