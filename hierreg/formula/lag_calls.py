@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from hierreg.arrays import Bools
 from hierreg.data.frames import InputFrame, RowView
 from hierreg.data.panel import PlacedRows
-from hierreg.errors import DataError, FormulaError
+from hierreg.errors import DataError, FormulaError, is_integer
 from hierreg.formula.compiler import PANEL_FUNCTIONS, compile_source, parse_source, segment
 from hierreg.formula.factor_evaluation import evaluate_on_training, resolve_names
 from hierreg.formula.lags import (
@@ -112,9 +111,7 @@ class LagReader:
     def _number_of_periods(self, text: str, function: str) -> int:
         compiled = compile_source(text, (), self._namespace)
         k = eval(compiled.code, dict(compiled.constants))
-        if isinstance(k, bool) or not (
-            isinstance(k, Integral) or (isinstance(k, float) and k.is_integer())
-        ):
+        if not (is_integer(k) or (isinstance(k, float) and k.is_integer())):
             raise FormulaError(
                 f"k must be one whole number of periods, not {text}. For several, write "
                 f"{function}(x, 1) + {function}(x, 2)."
