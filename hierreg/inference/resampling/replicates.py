@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from hierreg.arrays import Floats
-from hierreg.errors import OptionError
+from hierreg.errors import OptionError, is_integer
 from hierreg.pls.threads import one_blas_thread
 
 # The tasks that each worker gets between two updates of the progress bar.
@@ -19,7 +19,7 @@ _TASKS_PER_ROUND = 8
 
 def check_count(value: Any, name: str, least: int) -> int:
     """Refuse anything but a whole number of at least `least`."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+    if not is_integer(value) or value < least:
         raise OptionError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     return int(value)
 
