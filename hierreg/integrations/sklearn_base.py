@@ -5,7 +5,6 @@ from __future__ import annotations
 import keyword
 import re
 from collections.abc import Container
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from patsy import EvalEnvironment
 
 from hierreg.arrays import Floats, Ints
 from hierreg.data.columns import refuse_lazy, unwrap
-from hierreg.errors import DataError, OptionError, listing
+from hierreg.errors import DataError, OptionError, is_integer, listing
 from hierreg.extras import require
 from hierreg.formula.array_arguments import split
 from hierreg.formula.encoder import Encoder, columns_of
@@ -256,7 +255,7 @@ def _chosen(choice: Any, columns: Columns, argument: str) -> Columns:
     keys = [] if choice is None else choice if pd.api.types.is_list_like(choice) else [choice]
     chosen = {}
     for key in keys:
-        if isinstance(key, Integral) and not isinstance(key, bool):
+        if is_integer(key):
             key = names[int(key)] if -len(names) <= int(key) < len(names) else key
         if key not in names:
             raise OptionError(
