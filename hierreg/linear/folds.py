@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import numbers
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -15,7 +14,7 @@ import pandas as pd
 from hierreg.arrays import Ints
 from hierreg.data.design import Rows
 from hierreg.data.usable_rows import row_labels
-from hierreg.errors import DataError, OptionError
+from hierreg.errors import DataError, OptionError, is_integer
 from hierreg.linear.sample import Sample, response_of
 from hierreg.pls.hierarchy import find_cells, find_parents, finest_first
 from hierreg.pls.merging import merge
@@ -62,10 +61,10 @@ def make_folds(cv: Any, rows: Rows, seed: int = 0) -> list[Fold]:
     seed : int
         For the random folds.
     """
-    if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
+    if not is_integer(seed) or seed < 0:
         raise OptionError(f"seed must be a whole number, zero or positive, not {seed!r}.")
     cv = _N_FOLDS if cv is None else cv
-    if isinstance(cv, numbers.Integral) and not isinstance(cv, bool):
+    if is_integer(cv):
         folds = _hold_out_each(_random_labels(int(cv), rows, seed))
     elif hasattr(cv, "split") and not isinstance(cv, str | bytes) and not hasattr(cv, "shape"):
         folds = _from_splitter(cv, rows)
