@@ -6,12 +6,11 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hierreg.errors import OptionError
+from hierreg.errors import OptionError, is_integer
 
 # Control characters, line separators, bidirectional overrides, lone surrogates and non-characters.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -104,14 +103,13 @@ def typeset(cell: Cell) -> str:
 
 def check_digits(digits: int) -> None:
     """Refuse a number of significant digits that a float does not have."""
-    if isinstance(digits, bool) or not isinstance(digits, Integral) or not 1 <= digits <= 17:
+    if not is_integer(digits) or not 1 <= digits <= 17:
         raise OptionError(f"digits must be a whole number from 1 to 17, not {digits!r}.")
 
 
 def check_decimals(decimals: int | None) -> None:
     """Refuse a number of decimal places that is not None or a small whole number."""
-    is_whole = isinstance(decimals, Integral) and not isinstance(decimals, bool)
-    if decimals is not None and not (is_whole and 0 <= decimals <= 17):
+    if decimals is not None and not (is_integer(decimals) and 0 <= decimals <= 17):
         raise OptionError(f"decimals must be a whole number from 0 to 17, not {decimals!r}.")
 
 
