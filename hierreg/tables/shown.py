@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from hierreg.arrays import Floats, Ints
-from hierreg.errors import OptionError, listing
+from hierreg.errors import OptionError, is_integer, listing
 from hierreg.formula.lookup import position
 
 # One variable of a column's name and its level, as in ``C(year)[T.1990]``. The colon after it
@@ -138,7 +137,7 @@ def in_order(names: Any) -> list[Any] | None:
 
 def is_count(groups: Any) -> bool:
     """Whether `groups` says how many to show, rather than which."""
-    return isinstance(groups, Integral) and not isinstance(groups, bool) and int(groups) >= 0
+    return is_integer(groups) and int(groups) >= 0
 
 
 def extremes(values: Floats, n: int) -> Ints:
