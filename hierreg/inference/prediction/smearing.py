@@ -11,10 +11,8 @@ rows then miss those rows' total, and Snowdon's (1991) ratio estimator closes th
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from hierreg.arrays import Floats, Ints
 from hierreg.data.design import Rows
@@ -111,16 +109,7 @@ def _thinned(rows: Rows) -> Rows:
     if (n := rows.columns.shape[1]) <= _MOST_ROWS:
         return rows
     starts = np.arange(_MOST_ROWS + 1) * n // _MOST_ROWS
-    kept = np.random.default_rng(0).integers(starts[:-1], starts[1:])
-    taken: dict[str, Any] = {
-        name: value.take(kept)
-        for name in ("endog", "weights", "offset", "panel", "noise_codes")
-        if (value := getattr(rows, name)) is not None
-    }
-    for name in ("codes", "absorbed"):
-        taken[name] = tuple(codes.take(kept) for codes in getattr(rows, name))
-    columns, index = rows.columns.take(kept, axis=1), pd.RangeIndex(_MOST_ROWS)
-    return replace(rows, columns=columns, index=index, used=None, **taken)
+    return rows.take(np.random.default_rng(0).integers(starts[:-1], starts[1:]))
 
 
 def _clusters(fit: Fit, rows: Rows) -> Ints | None:
