@@ -71,18 +71,19 @@ if TYPE_CHECKING:
     from hierreg.models.lasso import HierarchicalLasso, lasso
     from hierreg.models.loading import load
     from hierreg.optimize.search import SearchRecord
+    from hierreg.results.anova import Anova
     from hierreg.results.base import FactorCoefficients
     from hierreg.results.draws import Bootstrap, PosteriorDraws
     from hierreg.results.lasso import HierarchicalLassoResults
     from hierreg.results.many import ManyResults
-    from hierreg.results.marginal import Anova, DerivedEstimates, MarginalEffects, MarginalMeans
+    from hierreg.results.marginal import DerivedEstimates, MarginalEffects, MarginalMeans
     from hierreg.results.outcomes import PanelEstimates, SpecificationTest
     from hierreg.results.rankings import Rankings
     from hierreg.tables.comparison import compare
     from hierreg.tables.summary import Summary
 else:
     _MODULES = {
-        "Anova": "results.marginal",
+        "Anova": "results.anova",
         "Bootstrap": "results.draws",
         "DerivedEstimates": "results.marginal",
         "FactorCoefficients": "results.base",

@@ -16,10 +16,10 @@ Read in this order:
    class. Through `refusing`, they offer only those of its methods that are right for them.
 5. `lasso` has the lasso's results, and `many` those of `fit_many`.
 
-Methods return the records in `prediction`, `path`, `draws`, `marginal`, `rankings`, `outcomes`,
-`simulated_residuals` and `contrast_table`; most that print derive from `printable`. `notes` words a
-fit's caveats, `constraints` reads hypotheses, `margins_requests` reads the arguments of `margins`,
-and `model` says what results need of a model.
+Methods return the records in `prediction`, `path`, `draws`, `anova`, `marginal`, `rankings`,
+`outcomes`, `simulated_residuals` and `contrast_table`; most that print derive from `printable`.
+`notes` words a fit's caveats, `constraints` reads hypotheses, `margins_requests` reads the
+arguments of `margins`, and `model` says what results need of a model.
 
 Members with a leading underscore are shared by the classes of this folder only. Other folders call
 `hierreg.tables.records.fit_record`.

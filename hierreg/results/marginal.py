@@ -1,9 +1,9 @@
-"""The records that `anova`, `marginal_means`, `marginal_effects` and `delta_method` return."""
+"""The records that `marginal_means`, `marginal_effects` and `delta_method` return."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +17,6 @@ from hierreg.errors import OptionError, names_option, read_option
 from hierreg.formula.expression import Expression
 from hierreg.formula.response_transform import find_transform
 from hierreg.inference.margins import contrasts
-from hierreg.inference.margins.anova import TermTest
 from hierreg.inference.margins.combinations import Combinations, has_exact_df
 from hierreg.inference.margins.grid import Axis, positions_on, size_of
 from hierreg.inference.margins.multiplicity import (
@@ -32,7 +31,7 @@ from hierreg.inference.uncertainty import Uncertainty
 from hierreg.results.printable import Printable
 from hierreg.tables.cells import Cell, check_digits
 from hierreg.tables.estimates import Estimates
-from hierreg.tables.margins import anova_table, combination_labels, margins_table
+from hierreg.tables.margins import combination_labels, margins_table
 from hierreg.tables.model import Fact
 from hierreg.tables.summary import Summary
 
@@ -52,36 +51,6 @@ def basis_facts(uncertainty: Uncertainty) -> list[Fact]:
         ("Covariance Type", uncertainty.cov_type),
         ("Df Method", uncertainty.df_method),
     ]
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Anova(Printable):
-    """The F tests of a formula's terms, as `anova` returns them.
-
-    Attributes
-    ----------
-    typ : {2, 3}
-    notes : tuple of str
-    """
-
-    _tests: Sequence[TermTest]
-    _facts: Sequence[Fact]
-    typ: int
-    notes: tuple[str, ...]
-
-    def tidy(self) -> pd.DataFrame:
-        """Return a row per term, with `term`, `statistic`, `df_num`, `df_denom` and `p_value`.
-
-        The last column, `at`, says where a term is tested that interacts with a number.
-        """
-        columns = ["term", "statistic", "df_num", "df_denom", "p_value", "at"]
-        return pd.DataFrame([asdict(test) for test in self._tests], columns=columns)
-
-    def summary(self, *, digits: int = 4) -> Summary:
-        """Return a report, which also has `as_latex`, `as_html`, `as_markdown` and `as_csv`."""
-        check_digits(digits)
-        table = anova_table(self._tests, self.typ, digits)
-        return Summary(table.title, self._facts, [replace(table, title="")], self.notes)
 
 
 @dataclass(frozen=True, repr=False, eq=False)

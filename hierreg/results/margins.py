@@ -12,7 +12,8 @@ from hierreg.results.core import RidgeCore
 
 if TYPE_CHECKING:
     from hierreg.inference.margins.scales import InverseLink
-    from hierreg.results.marginal import Anova, DerivedEstimates, MarginalEffects, MarginalMeans
+    from hierreg.results.anova import Anova
+    from hierreg.results.marginal import DerivedEstimates, MarginalEffects, MarginalMeans
     from hierreg.results.margins_requests import Request
 
 _Function = str | Callable[[pd.Series], float]
@@ -40,7 +41,8 @@ class Margins(RidgeCore):
             Print it, or call its `tidy` or `summary`.
         """
         from hierreg.inference.margins.anova import term_tests
-        from hierreg.results.marginal import Anova, basis_facts
+        from hierreg.results.anova import Anova
+        from hierreg.results.marginal import basis_facts
 
         if (chosen := _TYPES.get(str(typ).upper())) is None:
             raise OptionError(
