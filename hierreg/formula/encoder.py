@@ -20,7 +20,7 @@ from hierreg.data.prior_means import GroupPriorMean
 from hierreg.data.usable_rows import UsableRows, copy_floats
 from hierreg.errors import DataError, OptionError, read_option
 from hierreg.formula.array_arguments import ArraySpec
-from hierreg.formula.expression import Expression
+from hierreg.formula.expression import Expression, columns_of, required_by
 from hierreg.formula.lags import Lag, data_behind, lags_behind
 from hierreg.formula.model_matrix import MatrixColumn, Variable, fill
 from hierreg.formula.panel_arguments import add_new_lags, label_new_rows, new_noise_by, new_panel
@@ -348,16 +348,6 @@ class Encoder:
                     f"such as {_first(columns, new)}. new_groups='prior' {outcome}."
                 )
         return found
-
-
-def columns_of(expressions: Iterable[Expression]) -> list[Hashable]:
-    """The data columns that some expressions read."""
-    return list(dict.fromkeys(name for each in expressions for name in each.columns))
-
-
-def required_by(expressions: Iterable[Expression]) -> list[Hashable]:
-    """The data columns that must not be missing for some expressions to have a value."""
-    return list(dict.fromkeys(name for each in expressions for name in each.required))
 
 
 def number_groups(groupings: Sequence[Sequence[Expression]], values: _Values) -> list[Coded]:

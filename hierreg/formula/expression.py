@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
@@ -349,3 +349,13 @@ def _labels_by_row(column: Column) -> Any:
         column.values.astype(np.intp),
         allow_fill=True,
     )
+
+
+def columns_of(expressions: Iterable[Expression]) -> list[Hashable]:
+    """The data columns that some expressions read."""
+    return list(dict.fromkeys(name for each in expressions for name in each.columns))
+
+
+def required_by(expressions: Iterable[Expression]) -> list[Hashable]:
+    """The data columns that must not be missing for some expressions to have a value."""
+    return list(dict.fromkeys(name for each in expressions for name in each.required))

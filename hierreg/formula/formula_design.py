@@ -24,7 +24,8 @@ from hierreg.data.usable_rows import UsableRows, copy_floats, require_rows
 from hierreg.errors import FormulaError
 from hierreg.formula.call import ExpressionKey, ModelCall, resolve_call, with_expressions
 from hierreg.formula.contrasts import with_unused_categories
-from hierreg.formula.encoder import Encoder, find_levels, number_groups, required_by
+from hierreg.formula.encoder import Encoder, find_levels, number_groups
+from hierreg.formula.expression import required_by
 from hierreg.formula.factor_evaluation import (
     MAKES_TEXT,
     EvaluatedExpression,

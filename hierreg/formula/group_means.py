@@ -13,8 +13,8 @@ from hierreg.data.columns import Column
 from hierreg.data.design import Rows
 from hierreg.data.frames import RowView
 from hierreg.errors import DataError
-from hierreg.formula.encoder import Encoder, columns_of, number_groups, required_by
-from hierreg.formula.expression import Expression
+from hierreg.formula.encoder import Encoder, number_groups
+from hierreg.formula.expression import Expression, columns_of, required_by
 from hierreg.formula.model_matrix import MatrixColumn, Variable, VariableColumn
 
 # The position of the column that is averaged, and of one that multiplies the mean, if any.

@@ -16,7 +16,8 @@ from hierreg.data.columns import refuse_lazy, unwrap
 from hierreg.errors import DataError, OptionError, is_integer, listing
 from hierreg.extras import require
 from hierreg.formula.array_arguments import split
-from hierreg.formula.encoder import Encoder, columns_of
+from hierreg.formula.encoder import Encoder
+from hierreg.formula.expression import columns_of
 from hierreg.models.ridge import HierarchicalRidge
 
 base = require("sklearn.base", "sklearn")

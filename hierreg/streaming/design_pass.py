@@ -13,8 +13,7 @@ from hierreg.data.frames import InputFrame, RowView
 from hierreg.data.usable_rows import RowCounts
 from hierreg.errors import FormulaError
 from hierreg.formula.call import ExpressionKey, with_expressions
-from hierreg.formula.encoder import columns_of, required_by
-from hierreg.formula.expression import Expression
+from hierreg.formula.expression import Expression, columns_of, required_by
 from hierreg.formula.factor_evaluation import (
     EvaluatedExpression,
     ResolvedExpression,

@@ -19,8 +19,8 @@ from hierreg.data.frames import InputFrame, RowView
 from hierreg.data.usable_rows import RowCounts
 from hierreg.errors import DataError, FormulaError
 from hierreg.formula.call import ExpressionKey, ModelCall, resolve_call, with_expressions
-from hierreg.formula.encoder import Encoder, required_by
-from hierreg.formula.expression import Expression
+from hierreg.formula.encoder import Encoder
+from hierreg.formula.expression import Expression, required_by
 from hierreg.formula.factor_evaluation import (
     EvaluatedExpression,
     ResolvedExpression,

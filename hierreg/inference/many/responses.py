@@ -13,7 +13,8 @@ from hierreg.data.columns import as_numbers, count_rows, require_finite
 from hierreg.data.design import Factor, Rows
 from hierreg.data.frames import InputFrame, align
 from hierreg.errors import DataError, OptionError
-from hierreg.formula.encoder import Encoder, columns_of
+from hierreg.formula.encoder import Encoder
+from hierreg.formula.expression import columns_of
 from hierreg.formula.lagged_response import lagged_columns
 from hierreg.formula.weights_offset import inputs_of
 from hierreg.linear.sample import MemorySample, Sample
