@@ -252,10 +252,6 @@ class ParameterSpace:
         *priors, beta_prior = self.priors(theta)
         return Solution(self.system, self.flat, beta_prior, priors)
 
-    def solve_rows(self, system: System, theta: Theta) -> Solution:
-        """Solve at θ on re-weighted or re-whitened rows, with the same columns and groups."""
-        return self.on_rows(system).solve(theta)
-
     def on_rows(self, system: System) -> ParameterSpace:
         """The same θ, in the same units, for re-weighted or re-whitened rows."""
         space = copy.copy(self)

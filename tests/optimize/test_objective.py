@@ -41,7 +41,9 @@ class VarianceRatio:
         return model.fit(**options)._fit.source.space
 
     def solve(self, theta, log_ratio):
-        return self.space.solve_rows(self.weighted_space(log_ratio, lambda_delta=1).system, theta)
+        return self.space.on_rows(self.weighted_space(log_ratio, lambda_delta=1).system).solve(
+            theta
+        )
 
     def evaluate(self, theta, scalars, previous):
         return VarianceRatioAt(self, theta, scalars[0])
