@@ -26,7 +26,7 @@ class OptionError(HierregError):
 
 
 class NotOfferedError(OptionError, AttributeError):
-    """This model or fit lacks a property or method that others have.
+    """A model or a fit lacks a property or method that others have.
 
     It is also an AttributeError, so that `hasattr` returns False and table makers skip the row.
     """
