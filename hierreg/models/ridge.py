@@ -20,7 +20,7 @@ from hierreg.linear.path_grid import read_over
 from hierreg.linear.problem import FitOptions
 from hierreg.models.base import GroupedModel
 from hierreg.priors import PriorOptions
-from hierreg.priors.bounds import read_bounds
+from hierreg.priors.bounds import Bounds, read_bounds
 from hierreg.results.path import PenaltyPath, label_path
 from hierreg.results.ridge import HierarchicalRidgeResults
 
@@ -166,26 +166,20 @@ class HierarchicalRidge(GroupedModel):
             method = "ml"
         options = FitOptions(priors, read_method(method, cv), cv, scale)
         read_cov_options(self.sample, options.method, cov_type, cov_kwds, df_method)
-        if limits := None if bounds is None else read_bounds(self.sample.encoder.design, bounds):
-            is_robust = not names_option(cov_type, "nonrobust")
-            used = [combinations.BOUNDS, *[combinations.ROBUST] * is_robust]
-            combinations.check_combination(self.sample.encoder, used)
+        limits = self._read_bounds(bounds, cov_type)
         if has_family:
             from hierreg.families.driver import fit_family
-            from hierreg.results.family import GeneralisedResults
 
             fit = fit_family(self.sample, options, quadrature)
-            uncertainty = Uncertainty.from_options(fit, self.sample, cov_type, cov_kwds, df_method)
-            uncertainty.bias_note = self._check_lags(fit)
-            return GeneralisedResults(self, fit, uncertainty)
-        if not names_option(quadrature, "auto"):
-            raise OptionError(
-                "The normal model's likelihood is exact, and needs no quadrature. Leave it out, "
-                "or build the model with a family, as in family='binomial'."
-            )
-        fit = fit_ridge(self.sample, options)
+        else:
+            _refuse_quadrature(quadrature)
+            fit = fit_ridge(self.sample, options)
         uncertainty = Uncertainty.from_options(fit, self.sample, cov_type, cov_kwds, df_method)
         uncertainty.bias_note = self._check_lags(fit)
+        if has_family:
+            from hierreg.results.family import GeneralisedResults
+
+            return GeneralisedResults(self, fit, uncertainty)
         if limits:
             from hierreg.inference.truncation.uncertainty import TruncatedUncertainty
             from hierreg.linear.bounded import impose_bounds
@@ -233,6 +227,14 @@ class HierarchicalRidge(GroupedModel):
         given.apply_defaults()
         runner = Runner(n_jobs, progress)
         return fit_many(self._from_sample, self.sample, responses, given.arguments, runner)
+
+    def _read_bounds(self, bounds: Any, cov_type: str) -> Bounds | None | None:
+        """Read `bounds`, and refuse the options that they cannot be combined with."""
+        if bounds is None or not (limits := read_bounds(self.sample.encoder.design, bounds)):
+            return None
+        robust = [] if names_option(cov_type, "nonrobust") else [combinations.ROBUST]
+        combinations.check_combination(self.sample.encoder, [combinations.BOUNDS, *robust])
+        return limits
 
     def _check_lags(self, fit: Fit) -> str | None:
         """Refuse a lagged response that is badly biased, or return a note on a small bias."""
@@ -290,6 +292,14 @@ class HierarchicalRidge(GroupedModel):
         priors = PriorOptions(lambda_beta, lambda_delta, structure, prior_mean, penalize_intercept)
         fits = fit_ridge_path(self.sample, FitOptions(priors, method, cv), over, lambdas, criteria)
         return label_path(fits)
+
+
+def _refuse_quadrature(quadrature: Any) -> None:
+    if not names_option(quadrature, "auto"):
+        raise OptionError(
+            "The normal model's likelihood is exact, and needs no quadrature. Leave it out, "
+            "or build the model with a family, as in family='binomial'."
+        )
 
 
 def ridge(
