@@ -1,4 +1,4 @@
-"""Draw whole clusters as rows, for a model whose noise structure must be estimated again."""
+"""Draw whole clusters as rows, for a model with a noise structure or a family."""
 
 from __future__ import annotations
 
@@ -30,17 +30,9 @@ class ClusteredRows:
         def as_new(codes: Ints) -> Ints:
             return np.unique(copy * (codes.max() + 1) + codes[picks], return_inverse=True)[1]
 
-        values = {
-            name: values[picks]
-            for name in ("endog", "weights", "offset", "noise_codes")
-            if (values := getattr(rows, name)) is not None
-        }
         return replace(
-            rows,
-            columns=rows.columns.take(picks, axis=1),
+            rows.take(picks),
             codes=tuple(map(as_new, rows.codes)),
             index=rows.used_index[picks],
-            used=None,
             panel=rows.panel and PanelIndex(as_new(rows.panel.units), rows.panel.periods[picks]),
-            **values,
         )
