@@ -32,8 +32,8 @@ from hierreg.models.bias_variance_arguments import AnyResults, read_test_rows, r
 from hierreg.models.ridge import HierarchicalRidge
 from hierreg.optimize.parameters import BETA
 from hierreg.pls.reduction import Reduced
-from hierreg.results.base import by_input_row, by_used_row
 from hierreg.results.ridge import HierarchicalRidgeResults
+from hierreg.results.row_labels import by_input_row, by_used_row
 from hierreg.tables.records import fit_record
 
 

@@ -19,7 +19,8 @@ Read in this order:
 Methods return the records in `prediction`, `path`, `draws`, `anova`, `marginal`, `rankings`,
 `outcomes`, `simulated_residuals` and `contrast_table`; most that print derive from `printable`.
 `notes` words a fit's caveats, `constraints` reads hypotheses, `margins_requests` reads the
-arguments of `margins`, and `model` says what results need of a model.
+arguments of `margins`, `row_labels` gives arrays the data's index, and `model` says what results
+need of a model.
 
 Members with a leading underscore are shared by the classes of this folder only. Other folders call
 `hierreg.tables.records.fit_record`.

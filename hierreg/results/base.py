@@ -28,6 +28,7 @@ from hierreg.inference.uncertainty import Uncertainty
 from hierreg.linear.fit import Coefficients
 from hierreg.optimize.parameters import BETA
 from hierreg.results.model import Model
+from hierreg.results.row_labels import by_input_row, by_used_row
 from hierreg.storage import files
 
 
@@ -394,16 +395,3 @@ def _predict_training(
 def _predict(mean: Callable[[Rows], Floats], *arguments: Any, **options: Any) -> pd.Series:
     rows, _ = read_new_rows(*arguments, **options)
     return by_input_row(mean(rows), rows)
-
-
-def by_used_row(values: Floats, rows: Rows) -> pd.Series:
-    """Label one value per usable row, with the index of those rows only."""
-    return pd.Series(values, rows.used_index, copy=True)
-
-
-def by_input_row(values: Floats, rows: Rows) -> pd.Series:
-    """Label one value per usable row with the index of all rows, and NaN for the unusable."""
-    if rows.used is not None:
-        usable, values = values, np.full(len(rows.index), np.nan)
-        values[rows.used] = usable
-    return pd.Series(values, rows.index.view(), copy=False)

@@ -17,10 +17,10 @@ from hierreg.families.means import family_of
 from hierreg.inference.prediction.combinations import linear_predictor
 from hierreg.linear.fit import Fit
 from hierreg.optimize.parameters import BETA
-from hierreg.results.base import by_used_row
 from hierreg.results.family_likelihood import GeneralisedLikelihood
 from hierreg.results.family_margins import GeneralisedMargins
 from hierreg.results.refusing import offer_only
+from hierreg.results.row_labels import by_used_row
 
 # These read only the coefficients, their covariance and the priors, or know of families.
 _INHERITED = frozenset(

@@ -11,8 +11,8 @@ from hierreg.errors import OptionError, read_option
 from hierreg.inference.generalised.refit import estimated_dispersion
 from hierreg.inference.prediction.intervals import check_alpha
 from hierreg.optimize.parameters import Component
-from hierreg.results.base import by_used_row
 from hierreg.results.ridge import HierarchicalRidgeResults
+from hierreg.results.row_labels import by_used_row
 
 if TYPE_CHECKING:
     from hierreg.inference.generalised.profile import FamilyProfiles

@@ -12,8 +12,8 @@ from hierreg.criteria.prediction_error import UNPREDICTABLE
 from hierreg.errors import NotOfferedError, OptionError
 from hierreg.linear.absorbed import refuse_absorbed
 from hierreg.linear.criteria import leave_group_out
-from hierreg.results.base import by_used_row
 from hierreg.results.core import RidgeCore
+from hierreg.results.row_labels import by_used_row
 
 
 class LeaveOneOut(RidgeCore):

@@ -9,8 +9,8 @@ import pandas as pd
 
 from hierreg.errors import OptionError
 from hierreg.inference.prediction.intervals import check_alpha
-from hierreg.results.base import by_used_row
 from hierreg.results.core import RidgeCore
+from hierreg.results.row_labels import by_used_row
 
 
 class NoiseResults(RidgeCore):

@@ -13,7 +13,8 @@ from hierreg.data.design import Rows
 from hierreg.errors import OptionError
 from hierreg.inference.prediction.intervals import Band
 from hierreg.inference.prediction.row_variances import unknown_weights
-from hierreg.results.base import ReadOnly, by_input_row
+from hierreg.results.base import ReadOnly
+from hierreg.results.row_labels import by_input_row
 
 
 class PredictionResults(ReadOnly):
