@@ -10,7 +10,7 @@ from typing import cast
 import numpy as np
 
 from hierreg.arrays import Floats
-from hierreg.criteria.likelihood import MarginalValue as NormalLikelihood
+from hierreg.criteria.likelihood import Likelihood
 from hierreg.data.design import Design
 from hierreg.errors import HierregError
 from hierreg.families.changes import Approximation, Coordinates
@@ -294,7 +294,7 @@ def _start_from_joint_mode(
     """Take θ from the moments of the first working response, and β from the joint mode there."""
     theta, rows, mean = typical_theta(space), pirls.rows, specification.prior_mean
     try:
-        normal = first_start(FixedRows(space, NormalLikelihood(restricted=True)))
+        normal = first_start(FixedRows(space, Likelihood(restricted=True)))
         noise = normal.solution.penalised_rss / max(normal.solution.n_free(True), 1)
         if isinstance(family, Gamma) and family.estimates_dispersion:
             family = family.with_dispersion(noise)
