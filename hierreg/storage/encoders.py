@@ -45,6 +45,7 @@ def write_encoder(encoder: Encoder) -> State:
             }
             for name, parts in zip(design.names, encoder.matrix_columns, strict=True)
         ],
+        "endog_name": design.endog_name,
         "n_exog": design.n_exog,
         "family": design.family and [design.family.name, design.family.link, design.family.alpha],
         "intercept": design.intercept,
@@ -112,7 +113,7 @@ def _read_encoder(state: State, namespace: Any) -> Encoder:
     return Encoder(
         design=Design(
             state["formula"],
-            response.name,
+            state.get("endog_name", response.name),
             tuple(column["name"] for column in state["columns"]),
             state["n_exog"],
             state["intercept"],

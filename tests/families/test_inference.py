@@ -181,6 +181,11 @@ def test_simulated_residuals_are_uniform_under_the_model(family):
     assert found.tidy().empty == (family == "binomial")
 
 
+def test_a_bootstrap_without_variances_prints():
+    boot = hierreg.ridge("visits ~ x", DATA, family="poisson").fit().bootstrap(3, seed=0)
+    assert "Variances" not in str(boot) and boot.n_failed == 0
+
+
 def test_overdispersion_is_found():
     res = hierreg.ridge("claims ~ x + kind + (1 | g)", DATA, family="poisson").fit()
     found, pearson = res.simulated_residuals(100), (res.resid**2 / res.fittedvalues).sum()

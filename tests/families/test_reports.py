@@ -43,6 +43,11 @@ def test_a_saved_or_pickled_fit_gives_the_same_results(family, cov_type, tmp_pat
         pd.testing.assert_frame_equal(*frames)
 
 
+def test_a_saved_fit_to_successes_and_failures_keeps_its_name(tmp_path):
+    (res := build(CASES["cbpp"]).fit()).save(tmp_path / "fit")
+    assert str(hierreg.load(tmp_path / "fit").summary()) == str(res.summary())
+
+
 def test_ratios_are_those_of_statsmodels():
     res = hierreg.ridge("bought ~ x + t", DATA, family="binomial").fit()
     logit, table = smf.logit("bought ~ x + t", DATA).fit(disp=0), res.tidy(exponentiate=True)
