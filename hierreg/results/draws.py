@@ -20,8 +20,6 @@ def _percentiles(draws: pd.DataFrame, alpha: float) -> pd.DataFrame:
     """The percentile interval of each column, with the bounds in the columns 0 and 1."""
     check_alpha(alpha)
     levels = [alpha / 2, 1 - alpha / 2]
-    if draws.columns.empty:
-        return pd.DataFrame(np.zeros((0, 2)), draws.columns)
     fitted = draws.dropna(how="all")
     bounds = np.quantile(fitted.to_numpy(), levels, axis=0, method="weibull")
     return pd.DataFrame(bounds.T, draws.columns)
@@ -106,6 +104,8 @@ class Bootstrap(Printable):
         from scipy.special import ndtri, stdtrit
 
         check_alpha(alpha)
+        if self.original_variances.empty:
+            return pd.DataFrame(np.zeros((0, 2)), self.original_variances.index)
         totals = self.original_variances + self.sampling_variances
         ratios = (self.variances.dropna(how="all") + self.sampling_variances) / totals
         errors = np.abs(np.log(ratios.clip(lower=np.finfo(float).tiny)))

@@ -10,7 +10,7 @@ import pandas as pd
 from hierreg.inference.generalised.residuals import Check
 from hierreg.results.printable import Printable
 from hierreg.tables.cells import count, p_value, significant
-from hierreg.tables.model import Row, Table
+from hierreg.tables.model import Fact, Row, Table
 from hierreg.tables.summary import Summary
 
 _ADVICE = {
@@ -52,7 +52,10 @@ class SimulatedResiduals(Printable):
             [c.name, significant(c.observed, 4), significant(c.expected, 4), p_value(c.pvalue)]
             for c in self._checks
         ]
-        facts = [("Family", self.family.replace("_", " ")), ("Simulations", count(self.nsim))]
+        facts: list[Fact] = [
+            ("Family", self.family.replace("_", " ")),
+            ("Simulations", count(self.nsim)),
+        ]
         tables = [Table("", ["", "observed", "expected", "P(as large)"], rows)] if rows else []
         return Summary("Simulated residuals", facts, tables, [self._verdict()])
 

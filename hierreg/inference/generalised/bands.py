@@ -59,7 +59,8 @@ class ResponseBand(MeanBand):
         with np.errstate(invalid="ignore", divide="ignore"):
             ends = mean + np.outer([-1, 1], np.sqrt(variance))
             noise = family.scale * family.variance(ends).mean(axis=0)
-            return np.sqrt(variance + (noise if self.weights is None else noise / self.weights))
+            noise = noise if self.weights is None else noise / self.weights
+            return np.asarray(np.sqrt(variance + noise))
 
     def bounds(self, alpha: float) -> tuple[Floats, Floats]:
         """The (n,) bounds. η is taken as the normal that is as wide as its t interval."""

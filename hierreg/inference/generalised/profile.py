@@ -67,8 +67,15 @@ def beta_interval(fit: Fit, sample: Sample, j: int, error: float, cutoff: float)
         raise OptionError(
             "A profile likelihood has no χ² distribution when β is penalised. Use method='wald'."
         )
+    if any(prior.flat.any() for prior in fit.priors[:BETA]):
+        raise OptionError(
+            "Unpenalised deviations would take over from a coefficient that is held, so it has no "
+            "profile. Use method='wald', or absorb= for free intercepts."
+        )
     fit = maximum_likelihood(fit, sample, points_of(fit))
     held = fit.specification.with_prior(BETA, [j], Prior.from_lambdas(np.array([np.inf])))
+    # A gamma fit's given variances are held as penalties, under which the fit is a maximum.
+    held = replace(held, variance_terms=frozenset())
     # An aliased column would take over from the one that is held.
     aliased = np.flatnonzero(fit.coefficients.estimability.aliased).tolist()
     if aliased:

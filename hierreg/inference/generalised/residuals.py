@@ -8,6 +8,7 @@ Hartig's DHARMa. Under the model it is uniform, whatever the family and the mean
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -35,7 +36,7 @@ class Check:
     pvalue: float
 
     @classmethod
-    def from_simulations(cls, name: str, observed: float, simulated: Floats) -> Check:
+    def from_simulations(cls, name: str, observed: Any, simulated: Floats) -> Check:
         """Compare with (size,) simulated values."""
         pvalue = (1 + np.count_nonzero(simulated >= observed)) / (1 + len(simulated))
         return cls(name, float(observed), float(simulated.mean()), float(pvalue))
