@@ -7,12 +7,13 @@ from functools import cached_property
 from itertools import accumulate, pairwise
 
 import numpy as np
+from scipy import sparse
 
 from hierreg.arrays import Floats, Ints
 from hierreg.pls.kernels import grouped_qr, invert_triangular
 from hierreg.pls.nested import Level
 from hierreg.pls.reduction import Reduced
-from hierreg.pls.sparse_products import Matrix, filled
+from hierreg.pls.sparse_products import Matrix, filled, row_products
 from hierreg.pls.sparse_rows import sparse_rows
 
 
@@ -101,6 +102,16 @@ class CrossedRows:
         """The crossed block's columns of Z'Z: their (t - d, d) rows for the chain, and its own."""
         products = filled(self.transposed_design.tocsr() @ self.design[:, self.split :])
         return products[: self.split], products[self.split :]
+
+    @cached_property
+    def meeting_products(self) -> sparse.csr_array | None:
+        """The `row_products` of the chain's rows of Z'Z, if a prior can only rescale them.
+
+        That is so if the chain is one factor, and every factor has one term.
+        """
+        if self.n_chain != 1 or any(level.columns.shape[1] != 1 for level in self.levels):
+            return None
+        return row_products(self.block_products[0])
 
     @cached_property
     def all_products(self) -> Floats:

@@ -90,12 +90,12 @@ class DenseCholesky(SchurElimination):
     def _factorise(self, own: Matrix) -> None:
         """Form the Schur complement from the block's (d, d) `own` cross-products, and factor it."""
         # This is the only (d, d) array: every step below works in place, to save memory.
-        schur = cross_product(self._coupling, self._coupling)
-        schur *= -1
+        schur = self._minus_coupling_products()
         add_to(schur, own)
         # Where the data add almost nothing to the prior, `schur_inverse` needs these rows again.
         self._weak = np.flatnonzero(self._own_sizes < 1.000001)
-        self._weak_rows = schur[self._weak]
+        is_lower = self._weak[:, None] >= np.arange(len(schur))
+        self._weak_rows = np.where(is_lower, schur[self._weak], schur[:, self._weak].T)
         if len(self._constraints):
             schur += self._constraints.T @ self._constraints
         schur.flat[:: len(schur) + 1] += self.penalised[self.split :]
@@ -103,6 +103,34 @@ class DenseCholesky(SchurElimination):
             self.factor, failed = lapack.dpotrf(schur.T, overwrite_a=True)
         if failed:
             raise np.linalg.LinAlgError("the crossed factors' block is not positive definite")
+
+    def _minus_coupling_products(self) -> Floats:
+        """(d, d): minus the coupling's cross-products. Only the lower triangle may be read."""
+        if (meetings := self.rows.meeting_products) is None:
+            products = cross_product(self._coupling, self._coupling)
+            return np.negative(products, out=products)
+        of_chain, of_crossed = self._coupling_scales
+        products = (meetings.T @ -(of_chain**2)).reshape(len(of_crossed), -1)
+        products *= of_crossed
+        products *= of_crossed[:, None]
+        return products
+
+    @cached_property
+    def _coupling_scales(self) -> tuple[Floats, Floats]:
+        """With one term per factor, the (G,) and (d,) scales that turn Z'Z into the coupling."""
+        scales = self._from_u.times(np.ones((self.starts[-1], 1)))[:, 0]
+        return self._chain_factor.diagonal() * scales[: self.split], scales[self.split :]
+
+    @cached_property
+    def chain_variances(self) -> Floats | None:
+        """(G,): what the crossed block adds to Var(u | β)/σ² in the chain, if that is cheap."""
+        if (meetings := self.rows.meeting_products) is None or self.ill_conditioned:
+            return None
+        (of_chain, of_crossed), (lower, variances, _) = self._coupling_scales, self.schur_inverse
+        weights = lower * (2 * of_crossed)
+        np.fill_diagonal(weights, variances * of_crossed)
+        weights *= of_crossed[:, None]
+        return np.asarray(meetings @ weights.ravel() * (self._chain_factor @ of_chain) ** 2)
 
     def _constrain(self) -> Floats:
         """(s, d): rows that hold the redundant directions at zero, on the scale of the block."""

@@ -23,6 +23,9 @@ class DenseProducts(SchurProducts):
     def blocks(self, k: int) -> Floats:
         """(d, d, G): each group's own block of Z'V⁻¹Z, for factor k."""
         cholesky = self._elimination
+        if k < cholesky.n_chain and cholesky.chain_variances is not None:
+            added = self._in_directions(k, k, cholesky.chain_variances[None, None])
+            return self._chain.blocks(k) - added
         if k < cholesky.n_chain:
             chain_rows, blocks = self._chain_rows[k], self._chain.blocks(k).copy()
             for columns in pieces(len(cholesky.factor), 256) if chain_rows else ():
@@ -41,10 +44,15 @@ class DenseProducts(SchurProducts):
 
     def total(self, k: int) -> Floats:
         """(d, d): the sum of `blocks`, which for the chain is cheaper than the blocks are."""
-        if k >= self._elimination.n_chain or self._elimination.ill_conditioned:
+        cholesky = self._elimination
+        if (
+            k >= cholesky.n_chain
+            or cholesky.ill_conditioned
+            or cholesky.chain_variances is not None
+        ):
             return np.asarray(self.blocks(k).sum(axis=2))
         chain_rows, total = self._chain_rows[k], self._chain.total(k)
-        lower, variances, _ = self._elimination.schur_inverse
+        lower, variances, _ = cholesky.schur_inverse
         for a, left in enumerate(chain_rows):
             for b, right in enumerate(chain_rows[: a + 1]):
                 product = cross_product(left, right)

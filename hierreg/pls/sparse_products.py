@@ -41,6 +41,33 @@ def cross_product(left: Matrix, right: Matrix) -> Floats:
     return product
 
 
+def row_products(matrix: Matrix) -> sparse.csr_array | None:
+    """(G, d²): the lower triangle of each row's outer product, for a sparse (G, d) matrix.
+
+    With it, a weighted cross-product is one product with a vector. It is None if BLAS would be
+    faster, or if it would take more memory than a few (d, d) arrays.
+    """
+    if isinstance(matrix, np.ndarray) or _suits_blas(matrix):
+        return None
+    lengths, d = np.diff(matrix.indptr).astype(np.intp), matrix.shape[1]
+    ends = np.cumsum(lengths * (lengths + 1) // 2)
+    if ends[-1] > min(3 * d**2, 4 * PIECE_SIZE):
+        return None
+    matrix = matrix.sorted_indices()
+    # Each entry is paired with itself and with the earlier ones of its row.
+    firsts = matrix.indptr[:-1].repeat(lengths)
+    n_partners = np.arange(1, matrix.nnz + 1) - firsts
+    partners = (firsts + n_partners - n_partners.cumsum()).repeat(n_partners)
+    partners += np.arange(len(partners))
+    columns = matrix.indices.astype(np.int32)
+    places, values = columns.take(partners), matrix.data.take(partners)
+    places += (columns * d).repeat(n_partners)
+    values *= matrix.data.repeat(n_partners)
+    return sparse.csr_array(
+        (values, places, np.append(0, ends).astype(np.int32)), (len(lengths), d**2)
+    )
+
+
 def add_to(target: Floats, matrix: Matrix) -> None:
     """Add a matrix to a dense one in place, without filling it in."""
     if isinstance(matrix, np.ndarray):

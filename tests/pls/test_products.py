@@ -1,11 +1,13 @@
 """The products with V⁻¹ behind second derivatives, against the n × n covariance itself."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
+from hierreg import ridge
 from hierreg.pls import dense_products, small, sparse_products
 from hierreg.pls.entries import Perturbation
 from tests.oracle import LAYOUTS, random_problem
@@ -26,6 +28,28 @@ def test_products_match_the_dense_covariance(layout, as_if, seed):
             patch.setattr(sparse_products, "_suits_blas", lambda matrix: False)
             patch.setattr(dense_products.DenseProducts, "_piece_width", lambda self: 3)
         check_products(np.random.default_rng(seed), layout)
+
+
+@pytest.mark.parametrize("penalties", [(0.5, 2, 1), (1e-7, 1, 1e-7), (np.inf, 1, 1e9), (0, 3, 1)])
+def test_crossed_intercepts_from_stored_row_products(monkeypatch, penalties):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {f: rng.integers(n, size=150) for f, n in [("a", 50), ("b", 30), ("c", 4)]}
+    )
+    frame = frame.assign(y=rng.normal(size=150), w=rng.lognormal(size=150))
+    monkeypatch.setattr(small, "MAX_SIZE", 0)
+    monkeypatch.setattr(sparse_products, "_suits_blas", lambda matrix: False)
+    model = ridge("y ~ 0 + (1 | a) + (1 | b) + (1 | c)", frame, weights="w")
+    results = model.fit(lambda_delta=dict(zip("abc", penalties, strict=True)))
+    assert results._fit.source.solution.elimination.rows.meeting_products is not None
+
+    dummies = [pd.get_dummies(frame[f], dtype=float) for f in "abc"]
+    z = np.hstack(dummies) * np.sqrt(frame[["w"]].to_numpy())
+    penalty = np.repeat(np.minimum(penalties, 1e30), [each.shape[1] for each in dummies])
+    q = np.linalg.qr(np.vstack([z, np.diag(np.sqrt(penalty))]))[0][:150]
+    assert_allclose(results.edf, np.square(q).sum(), rtol=1e-8)
+    roots = np.sqrt(frame["w"])
+    assert_allclose(results.fittedvalues * roots, q @ q.T @ (frame["y"] * roots), atol=1e-7)
 
 
 def check_products(rng, layout):
