@@ -17,7 +17,7 @@ from hierreg.data.frames import InputFrame
 from hierreg.errors import DataError, OptionError, listing
 from hierreg.inference.margins.combinations import Combinations
 from hierreg.inference.margins.delta_method import read_function, tangents
-from hierreg.inference.margins.effects import Effect, enclosing_groups, with_deviations
+from hierreg.inference.margins.effects import Effect, with_deviations
 from hierreg.inference.margins.grid import Axis, ReferenceGrid, positions_among, size_of
 from hierreg.inference.margins.row_averages import RowAverages
 from hierreg.inference.margins.scales import InverseLink
@@ -81,7 +81,7 @@ class Request:
         if averages.factor is None:
             _require_fixed(grid, [*of, *grid.at])
         else:
-            factors = enclosing_groups(coefficients, averages.factor)
+            factors = coefficients.lineage(averages.factor)
             varying = (j for k in factors for j in coefficients.design.factors[k].columns)
             columns = list(dict.fromkeys([*columns, *varying]))
         # For a factor in `of`, `at` chooses the levels to compare.

@@ -204,22 +204,9 @@ def _times(constant: Floats, means: Floats) -> Floats:
     return np.where(constant == 0, 0, constant * means)
 
 
-def enclosing_groups(coefficients: Coefficients, k: int) -> dict[int, Ints]:
-    """For factor k and each factor that it is nested in, the group that each of k's groups has."""
-    size = len(coefficients.design.factors[k].labels)
-    found: dict[int, Ints] = {k: np.arange(size)}
-    for (inner, outer), parents in coefficients.parents.items():
-        if inner == k:
-            found[outer] = parents
-        # Two factors with the same groups are each other's parent, but are listed only one way.
-        elif outer == k and len(parents) == size:
-            found[inner] = np.argsort(parents)
-    return found
-
-
 def with_deviations(coefficients: Coefficients, rows: Floats, k: int, groups: Ints) -> Combinations:
     """Apply (c + 1, m) model-matrix rows to β plus the deviations of m groups of factor k."""
-    enclosing = enclosing_groups(coefficients, k)
+    enclosing = coefficients.lineage(k)
     codes = tuple(
         enclosing[j][groups] if j in enclosing else np.full(len(groups), -1)
         for j in range(len(coefficients.design.factors))
