@@ -24,7 +24,7 @@ from hierreg.pls.prior import Prior
 
 
 @cache
-def _grid(n_points: int, q: int) -> tuple[Floats, Floats]:
+def hermite_grid(n_points: int, q: int) -> tuple[Floats, Floats]:
     """The (q, K) nodes ξ for a standard normal, and (K,) their log weights plus |ξ|²/2."""
     nodes, weights = np.polynomial.hermite_e.hermegauss(n_points)
     index = np.indices([n_points] * q).reshape(q, -1)
@@ -61,7 +61,7 @@ class Grids:
     def __init__(self, laplace: GroupModes, n_points: int) -> None:
         self.laplace, self.beta = laplace, laplace.beta
         rows, (q, n_groups) = laplace.rows.sorted, laplace.u.shape
-        self._nodes, self._log_weights = _grid(n_points, q)
+        self._nodes, self._log_weights = hermite_grid(n_points, q)
         self._pairs = np.tril_indices(q)
         size = len(self._pairs[0]) + rows.k
         self._log_sums = np.empty(n_groups)

@@ -18,7 +18,7 @@ from scipy.sparse.linalg import SuperLU, splu
 from hierreg.arrays import Floats, Ints
 from hierreg.data.design import Rows
 from hierreg.families.means import family_of
-from hierreg.inference.generalised.working import spherical_effects
+from hierreg.inference.generalised.working import row_terms, spherical_effects
 from hierreg.inference.prediction.combinations import linear_predictor
 from hierreg.linear.fit import Fit
 from hierreg.linear.sample import Sample
@@ -100,11 +100,6 @@ class _Sums:
         self._loadings, self._parents = fit.beta_loadings, parents
         self.n_clusters = int(parents.max()) + 1
 
-    def _terms(self, rows: Rows, eta: Floats) -> list[Floats]:
-        assert rows.endog is not None
-        terms = self._family.terms(eta, rows.endog, rows.weights, 2)
-        return [term / self._family.scale for term in terms]
-
     def _by_cluster(self, rows: Rows, values: Floats) -> Floats:
         return segment_sum(values, self._parents[rows.codes[0]], self.n_clusters)
 
@@ -131,12 +126,12 @@ class _Sums:
         fixed = linear_predictor(self._coefficients, rows) - unmoved @ mode
         for (of_beta, others), u in zip((np.split(s, [len(x)]) for s in steps), us, strict=True):
             z = self._z(rows, others) if others.any() else unmoved
-            yield z, self._terms(rows, fixed + of_beta @ x + z @ u)
+            yield z, row_terms(self._family, rows, fixed + of_beta @ x + z @ u)
 
     def at_fit(self, rows: Rows) -> list[Any]:
         """Z'WZ, Z'WX, and each cluster's X'WX."""
         x, z = self._x(rows), self._z(rows, np.zeros(len(self._movements)))
-        _, _, weight = self._terms(rows, linear_predictor(self._coefficients, rows))
+        _, _, weight = row_terms(self._family, rows, linear_predictor(self._coefficients, rows))
         of_x = np.array([self._by_cluster(rows, x * each) for each in x * weight])
         return [z.T @ (z * weight[:, None]), z.T @ (x * weight).T, of_x]
 

@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
-from itertools import combinations_with_replacement, product
+from itertools import combinations_with_replacement
 
 import numpy as np
 from scipy.special import softmax
@@ -24,8 +24,9 @@ from hierreg.data.design import Rows
 from hierreg.errors import OptionError
 from hierreg.families.family import Binomial
 from hierreg.families.means import family_of
+from hierreg.families.quadrature import hermite_grid
 from hierreg.inference.generalised.laplace_scores import laplace_scores
-from hierreg.inference.generalised.working import inflation, spherical_effects
+from hierreg.inference.generalised.working import inflation, row_terms, spherical_effects
 from hierreg.inference.prediction.combinations import linear_predictor
 from hierreg.inference.robust.adjustments import POWERS
 from hierreg.inference.robust.clusters import Clusters, penalised_factors
@@ -137,16 +138,14 @@ def _group_scores(fit: Fit, sample: Sample) -> tuple[Floats, Floats, Floats]:
     leverages = fit.scale * (products[:, q:, q:] - shared.swapaxes(1, 2) @ shared)
 
     n_points = max(_POINTS[q], (fit.generalised.n_points or 0) * (q == 1))
-    points, weights = np.polynomial.hermite_e.hermegauss(n_points)
-    nodes = np.array(list(product(points, repeat=q)))
-    log_weights = np.sum(list(product(np.log(weights) + points**2 / 2, repeat=q)), axis=1)
-    steps = np.einsum("na,gab->nbg", nodes, spread)
+    nodes, log_weights = hermite_grid(n_points, q)
+    steps = np.einsum("an,gab->nbg", nodes, spread)
     losses = total(partial(sums.losses, steps)) + np.square(mode + steps).sum(axis=1) / 2
     shares = softmax(log_weights[:, None] - losses, axis=0)
 
     # Of the information, only the covariance parameters' rows are needed.
     scores, information = np.zeros((k + m, mode.shape[1])), np.zeros((m, k + m))
-    for batch in pieces(len(nodes), max(1, _BATCH // (scores.size * (1 + m)))):
+    for batch in pieces(len(steps), max(1, _BATCH // (scores.size * (1 + m)))):
         moves = movements @ (sums.root @ (mode + steps[batch]))[:, None]
         own = total(partial(sums.scores, steps[batch], moves))
         own = np.where(shares[batch, None] > 0, own, 0)
@@ -175,13 +174,10 @@ class _GroupSums:
         z = rows.columns[list(self._factor.columns)]
         return linear_predictor(self._coefficients, rows), x, z
 
-    def _terms(self, rows: Rows, eta: Floats) -> list[Floats]:
-        assert rows.endog is not None
-        terms = self._family.terms(eta, rows.endog, rows.weights, 2)
-        return [term / self._family.scale for term in terms]
-
     def _moved(self, rows: Rows, eta: Floats, z: Floats, step: Floats) -> list[Floats]:
-        return self._terms(rows, eta + (z * (self.root @ step)[:, rows.codes[0]]).sum(axis=0))
+        return row_terms(
+            self._family, rows, eta + (z * (self.root @ step)[:, rows.codes[0]]).sum(axis=0)
+        )
 
     def _by_group(self, rows: Rows, values: Floats) -> Floats:
         return segment_sum(values, rows.codes[0], len(self._factor.labels))
@@ -189,7 +185,7 @@ class _GroupSums:
     def at_mode(self, rows: Rows) -> Floats:
         """(q + k, q + k, G): the information in u and β."""
         eta, x, z = self._columns(rows)
-        columns, weight = np.vstack([self.root.T @ z, x]), self._terms(rows, eta)[2]
+        columns, weight = np.vstack([self.root.T @ z, x]), row_terms(self._family, rows, eta)[2]
         return np.array([self._by_group(rows, column * weight * columns) for column in columns])
 
     def losses(self, steps: Floats, rows: Rows) -> Floats:

@@ -76,6 +76,12 @@ def _reduce(
     return CellSums(cells, reduced=reduced)
 
 
+def row_terms(family: Family, rows: Rows, eta: Floats) -> list[Floats]:
+    """The rows' (n,) losses, scores and working weights at η, each divided by the scale."""
+    assert rows.endog is not None
+    return [term / family.scale for term in family.terms(eta, rows.endog, rows.weights, 2)]
+
+
 def spherical_effects(fit: Fit, k: int) -> Floats:
     """(q, G): the modes of factor k's deviations, in units in which their prior is standard."""
     root = fit.scale**0.5 * fit.priors[k].cov_factor
