@@ -108,12 +108,7 @@ class GeneralisedLikelihood(HierarchicalRidgeResults):
         return FamilyProfiles(*self._as_offset, _cutoff(alpha))
 
     def _variance_bounds(self, profiles: Any, alpha: float) -> pd.DataFrame:
-        # Terms that share a variance share a profile.
-        keys = [
-            (c, j if c.correlated else c.terms[0]) for c, j in self._estimated_variances.values()
-        ]
-        bounds = {key: profiles.variance(*key) for key in dict.fromkeys(keys)}
-        values = np.reshape([bounds[key] for key in keys], (-1, 2))
+        values = np.reshape(self._bounds_by_term(profiles.variance), (-1, 2))
         return pd.DataFrame(values, self._variance_index)
 
     def _correlation(

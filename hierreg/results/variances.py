@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from itertools import combinations
 from typing import TYPE_CHECKING
 
@@ -62,15 +63,21 @@ class Variances(RidgeCore):
         fit = by_method(self._fit, self._model.sample, self.method)
         return Profiles(fit, self._model.sample, float(chdtri(1, alpha)))
 
+    def _bounds_by_term(
+        self, interval: Callable[[Component, int], Sequence[float]]
+    ) -> list[Sequence[float]]:
+        """The `interval` of each estimated variance. Terms that share one share its profile."""
+        keys = [
+            (c, j if c.correlated else c.terms[0]) for c, j in self._estimated_variances.values()
+        ]
+        bounds = {key: interval(*key) for key in dict.fromkeys(keys)}
+        return [bounds[key] for key in keys]
+
     def _variance_bounds(self, profiles: Profiles, alpha: float) -> pd.DataFrame:
         from scipy.special import chdtri
 
         fit = self._fit
-        # Terms that share a variance share a profile.
-        keys = [
-            (c, j if c.correlated else c.terms[0]) for c, j in self._estimated_variances.values()
-        ]
-        bounds = {key: profiles.interval(*key) for key in dict.fromkeys(keys)}
+        bounds = self._bounds_by_term(profiles.interval)
         given = any(prior.proper_cov_factor.any() for prior in fit.specification.given)
         if fit.specification.known_scale is not None:
             noise = [self.scale, self.scale]
@@ -79,7 +86,7 @@ class Variances(RidgeCore):
             noise = [self.scale * df / chdtri(df, tail) for tail in (alpha / 2, 1 - alpha / 2)]
         else:
             noise = profiles.interval(None, 0)
-        return pd.DataFrame([*(bounds[key] for key in keys), noise], self._variance_index)
+        return pd.DataFrame([*bounds, noise], self._variance_index)
 
     def principal_components(
         self, factor: str | None = None, *, standardize: bool = False
