@@ -19,6 +19,8 @@ Read the files in this order:
    - `dense`, with `dense_cholesky` and `dense_products`;
    - `large` with `sparse_covariance`, on `assembly_tree` and `sparse_cholesky`;
    - `large` with `iterative_covariance`, on `conjugate_gradients` and `lanczos`.
+
+   `small` is a short cut for a few crossed effects.
 5. `solution` solves for β and reads off the BLUPs, the sums of squares and the log-determinant.
 6. `posterior` is the joint covariance of (β, δ), `edf` the effective degrees of freedom, and
    `estimability` says which linear combinations the data identify.
@@ -27,7 +29,9 @@ Read the files in this order:
    `modular_rank`). `redundancy` finds what cancels between factors with flat priors.
 
 The rest are tools: `kernels` (QR of many small matrices), `entries` (sums for derivatives), `rank`,
-`stacked` (the design as an operator), `sparse_rows`, `sparse_products` and `threads`.
+`stacked` (the design as an operator), `residuals`, `deletion` (leaving out rows under crossed
+factors), `sparse_rows`, `sparse_products` and `threads`. The package `active_set` holds
+coefficients at constraints, for bounds and for the lasso.
 
 Shapes in the docstrings use these letters:
 
