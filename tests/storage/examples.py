@@ -77,6 +77,12 @@ EXAMPLES = {
         group_prior_mean=pd.DataFrame({"x": [0.4, -0.3]}, ["Café 1", "elsewhere"]),
         covariance_prior="wishart",
     ),
+    "counts": lambda d: hierreg.ridge(
+        "I(np.floor(np.exp(y / 2))) ~ x + (1 | shop)", d, family="negative_binomial"
+    ).fit(),
+    "binary": lambda d: hierreg.ridge("I(y > 1) ~ x + (1 | shop)", d, family="binomial").fit(
+        cov_type="cluster"
+    ),
     "lasso": lambda d: hierreg.lasso("y ~ x + z | shop", d).fit(),
 }
 
@@ -108,7 +114,15 @@ def fit_snapshot(res):
         tables |= {
             "conf_int": res.conf_int(),
             "prior_variances": res.prior_variances,
-            "statistics": [res.llf, res.aic, res.edf, res.scale, res.gcv, res.singular, res.nobs],
+            "statistics": [
+                res.llf,
+                res.aic,
+                res.edf,
+                res.scale,
+                getattr(res, "gcv", 0),
+                res.singular,
+                res.nobs,
+            ],
             "f_test": res.f_test(np.eye(len(res.params))).pvalue
             if res.cov_type == "nonrobust" and "bounds" not in res.penalties
             else 0,
