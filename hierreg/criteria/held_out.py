@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -39,14 +40,17 @@ def proper_priors(solution: Solution) -> list[Prior]:
     ]
 
 
-def _solve_again(solution: Solution, system: System) -> Solution:
-    """Solve other rows, or the same, under the `proper_priors` of a solution."""
+def _solve_again(solution: Solution, system: System, flat: FlatPart | None = None) -> Solution:
+    """Solve other rows, or the same, under the `proper_priors` of a solution.
+
+    Their `flat` part may be known from an earlier solution of the same model.
+    """
     if system is solution.system and not solution.flat.n_flat_deviations:
         return solution
     priors = proper_priors(solution)
     # Aliased columns stay out, though proper priors or other rows might give them a value.
     beta_prior = solution.flat.without_aliased(solution.beta_prior)
-    flat = FlatPart(system, beta_prior, priors, solution.flat.origin)
+    flat = flat or FlatPart(system, beta_prior, priors, solution.flat.origin)
     return Solution(system, flat, beta_prior, priors)
 
 
@@ -126,7 +130,7 @@ class NestedGroupErrors:
         )
         return -2 * smoother.entries(perturbations, sums) / self._nobs
 
-    def gauss_newton(self, perturbations: Sequence[Perturbation]) -> None:
+    def hessian(self, perturbations: Sequence[Perturbation]) -> None:
         """None: the errors move too little for it to be of use."""
 
 
@@ -175,7 +179,7 @@ class CrossedGroupErrors:
             gradient += smoother.entries(perturbations, sums)
         return -2 * gradient / self._nobs
 
-    def gauss_newton(self, perturbations: Sequence[Perturbation]) -> None:
+    def hessian(self, perturbations: Sequence[Perturbation]) -> None:
         """None: the errors move too little for it to be of use."""
 
 
@@ -187,40 +191,73 @@ class Split:
     test: WeightedRows
     n_test: int
 
+    @cached_property
+    def train_rows(self) -> WeightedRows:
+        """The reduced training rows, listed."""
+        return WeightedRows.from_reduced(self.train.reduced)
+
 
 class OverFolds(PredictionError):
     """The mean squared error over the test rows of some folds, each reduced once."""
 
+    has_exact_hessian = True
+
     def __init__(self, splits: Sequence[Split]) -> None:
         self.splits = splits
+        # By the flat part of all rows, those of the folds, which no variance changes.
+        self._flats: dict[FlatPart, list[FlatPart]] = {}
 
     def errors(self, solution: Solution) -> HeldOutErrors:
         """The errors under the priors of a solution to all rows."""
-        return _FoldErrors(solution, self.splits)
+        flats = self._flats.get(solution.flat, [None] * len(self.splits))
+        trained = [
+            _solve_again(solution, split.train, flat)
+            for split, flat in zip(self.splits, flats, strict=True)
+        ]
+        self._flats = {solution.flat: [each.flat for each in trained]}
+        return _FoldErrors([*map(_Fold, trained, self.splits)])
+
+
+class _Fold:
+    """One fold's sum of squared test errors, and its derivatives in the entries of Ψ."""
+
+    def __init__(self, trained: Solution, split: Split) -> None:
+        self.split, self._fit = split, Smoother(trained)
+        self._test = self._fit.design(split.test)
+        self._errors = -self._test.times(self._fit.estimate)
+        self.squares = float(self._errors @ self._errors)
+
+    @cached_property
+    def _adjoint(self) -> Floats:
+        return self._fit.apply(self._test.transposed_times(self._errors))
+
+    def gradient(self, perturbations: Sequence[Perturbation]) -> Floats:
+        fit = self._fit
+        return -2 * fit.entries(perturbations, fit.paired(self._adjoint, fit.estimate))
+
+    def hessian(self, perturbations: Sequence[Perturbation]) -> Floats:
+        fit, train = self._fit, self._fit.design(self.split.train_rows)
+        changes = fit.apply(fit.pushes(fit.estimate, perturbations))
+        of_errors = self._test.times(changes)
+        # The errors times their second derivatives, in which Z'PZ is the u rows of W'WC.
+        pushes = fit.in_base_columns(fit.pushes(self._adjoint, perturbations))
+        second = train.times(pushes).T @ train.times(changes)
+        return np.asarray(2 * (of_errors.T @ of_errors + second + second.T))
 
 
 class _FoldErrors:
     unpredictable = np.zeros(0, dtype=np.intp)
 
-    def __init__(self, solution: Solution, splits: Sequence[Split]) -> None:
-        self._count, self._folds = sum(split.n_test for split in splits), []
-        for split in splits:
-            smoother = Smoother(_solve_again(solution, split.train))
-            design = smoother.design(split.test)
-            self._folds.append((smoother, design, -design.times(smoother.estimate)))
-        self.mean = float(sum(errors @ errors for *_, errors in self._folds)) / self._count
+    def __init__(self, folds: Sequence[_Fold]) -> None:
+        self._folds, self._count = folds, sum(fold.split.n_test for fold in folds)
+        self.mean = sum(fold.squares for fold in folds) / self._count
 
     def gradient(self, perturbations: Sequence[Perturbation]) -> Floats:
-        parts = [
-            fit.entries(
-                perturbations, fit.paired(fit.apply(design.transposed_times(errors)), fit.estimate)
-            )
-            for fit, design, errors in self._folds
-        ]
-        return np.asarray(-2 * np.sum(parts, axis=0) / self._count)
+        parts = [fold.gradient(perturbations) for fold in self._folds]
+        return np.asarray(np.sum(parts, axis=0) / self._count)
 
-    def gauss_newton(self, perturbations: Sequence[Perturbation]) -> Floats:
-        parts = [fit.gauss_newton(design, perturbations) for fit, design, _ in self._folds]
+    def hessian(self, perturbations: Sequence[Perturbation]) -> Floats:
+        parts = [fold.hessian(perturbations) for fold in self._folds]
         return np.asarray(np.sum(parts, axis=0) / self._count)
 
 

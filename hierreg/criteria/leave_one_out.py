@@ -58,7 +58,7 @@ class _GeneralisedErrors:
         of_edf = smoother.entries(perturbations, smoother.sandwich(design))
         return self.mean * (of_rss / self._rss + 2 * of_edf / self._df_resid)
 
-    def gauss_newton(self, perturbations: Sequence[Perturbation]) -> Floats:
+    def hessian(self, perturbations: Sequence[Perturbation]) -> Floats:
         smoother, design = self._parts
         return self._nobs / self._df_resid**2 * smoother.gauss_newton(design, perturbations)
 
@@ -99,8 +99,7 @@ class RowErrors:
         of_leverages = smoother.entries(perturbations, smoother.sandwich(weighted))
         return 2 * (of_leverages - of_residuals) / len(self._errors)
 
-    def gauss_newton(self, perturbations: Sequence[Perturbation]) -> Floats:
-        """(n_entries, n_entries): GCV's, which treats all rows' leverages as equal."""
-        design = self._smoother.design(WeightedRows.from_reduced(self._smoother.system.reduced))
-        squares = self._smoother.gauss_newton(design, perturbations)
-        return np.asarray(squares / len(self._errors) / self._left.mean() ** 2)
+    def hessian(self, perturbations: Sequence[Perturbation]) -> Floats:
+        """(n_entries, n_entries): Gauss and Newton's, with the leverages held."""
+        squares = self._smoother.gauss_newton(self._design.scaled(1 / self._left), perturbations)
+        return squares / len(self._errors)

@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
+
 from hierreg.arrays import Floats, Ints
 from hierreg.pls.entries import Perturbation
 from hierreg.pls.solution import Solution
@@ -31,20 +33,24 @@ class HeldOutErrors(Protocol):
     def gradient(self, perturbations: Sequence[Perturbation]) -> Floats:
         """(n_entries,)."""
 
-    def gauss_newton(self, perturbations: Sequence[Perturbation]) -> Floats | None:
-        """(n_entries, n_entries): about the Hessian's expectation at an optimum, if it is known."""
+    def hessian(self, perturbations: Sequence[Perturbation]) -> Floats | None:
+        """(n_entries, n_entries), if it is known; see `PredictionError.has_exact_hessian`."""
 
 
 @dataclass(frozen=True)
 class PlainDerivatives:
-    """A gradient, and a function that returns an approximate Hessian or None."""
+    """A prediction error's gradient, and a function that returns a Hessian or None.
+
+    Unless it `is_exact`, that Hessian is Gauss and Newton's approximation.
+    """
 
     gradient: Floats
     approximation: Callable[[], Floats | None] = lambda: None
+    is_exact: bool = False
 
     def hessian(self, exact: bool) -> Floats | None:
-        """The approximation, if it will do."""
-        return None if exact else self.approximation()
+        """That Hessian, if it will do."""
+        return None if exact and not self.is_exact else self.approximation()
 
 
 class PredictionError(ABC):
@@ -55,6 +61,8 @@ class PredictionError(ABC):
     reml_weight = 1e-4
     # Whether it can have several local minima even where groups are plentiful.
     multimodal = False
+    # Whether the errors' Hessian is exact, and not Gauss and Newton's approximation.
+    has_exact_hessian = False
     likelihood = None
     _latest: tuple[Solution, HeldOutErrors] | None = None
 
@@ -84,10 +92,13 @@ class PredictionError(ABC):
     ) -> PlainDerivatives:
         """Its derivatives, given a perturbation for each factor and then one for β."""
         errors = self._remembered(solution)
-        factor = solution.system.reduced.nobs / errors.mean
+        nobs = solution.system.reduced.nobs
+        gradient = nobs / errors.mean * errors.gradient(perturbations)
 
         def hessian() -> Floats | None:
-            approximation = errors.gauss_newton(perturbations)
-            return None if approximation is None else factor * approximation
+            if (of_mean := errors.hessian(perturbations)) is None:
+                return None
+            of_logarithm = self.has_exact_hessian * np.outer(gradient, gradient) / nobs
+            return nobs / errors.mean * of_mean - of_logarithm
 
-        return PlainDerivatives(factor * errors.gradient(perturbations), hessian)
+        return PlainDerivatives(gradient, hessian, self.has_exact_hessian)

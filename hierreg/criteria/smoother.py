@@ -19,7 +19,7 @@ from scipy import sparse
 
 from hierreg.arrays import Floats, Ints
 from hierreg.pls.crossed_covariance import DenseCrossedCovariance
-from hierreg.pls.entries import Perturbation
+from hierreg.pls.entries import Perturbation, entry_slices
 from hierreg.pls.kernels import CACHE_SIZE, invert_triangular, pieces, r_factor
 from hierreg.pls.prior import TINY, Prior
 from hierreg.pls.reduction import Reduced
@@ -78,6 +78,7 @@ class Smoother:
         self._priors = [elimination.priors[system.order.index(k)] for k in range(len(system.order))]
         self._priors.append(Prior(beta_factor, flat))
         self._n_groups = (*system.reduced.n_groups, 1)
+        self._latest: tuple[Sequence[Perturbation], list[Floats]] = (), []
 
         # With the prior rows first, the Householder QR keeps the tiny columns' relative accuracy.
         n_penalised, response = solution.n_penalised, solution.flat.response
@@ -124,11 +125,15 @@ class Smoother:
 
     def apply(self, vectors: Floats) -> Floats:
         """C times (t, ...) vectors."""
-        shared, local, reach, crossed = self.shared, self.local, self.reach, self.crossed
-        result = shared @ (shared.T @ vectors) + local @ (local.T @ vectors)
+        shared, reach, crossed = self.shared, self.reach, self.crossed
+        result = shared @ (shared.T @ vectors) + self.local @ (self._local_transposed @ vectors)
         if crossed.size:
             result += reach @ crossed.solve(reach.T @ vectors)
         return np.asarray(result)
+
+    @cached_property
+    def _local_transposed(self) -> sparse.csc_array:
+        return self.local.T
 
     @cached_property
     def local_loadings(self) -> Floats:
@@ -186,7 +191,7 @@ class Smoother:
             lower = self.crossed.transposed_times(reach.T @ products)
             upper = np.column_stack([gram, lower[:, : len(gram)].T])
             spread = shared @ upper + reach @ self.crossed.times(lower)
-        sums = self.paired(2 * (local @ (local.T @ products)) + spread, loadings)
+        sums = self.paired(2 * (local @ (self._local_transposed @ products)) + spread, loadings)
         if not isinstance(self.crossed, DenseCrossedCovariance):
             sums = [*map(np.add, sums, self._sparse_sandwich(z))]
 
@@ -221,31 +226,51 @@ class Smoother:
 
     def _in_u(self, perturbations: Sequence[Perturbation]) -> list[Floats]:
         """Each perturbation's (q, d) directions in terms of u."""
-        return [
-            prior.inverse_cov_factor() @ perturbation.directions * ~prior.flat[:, None]
-            if perturbation.directions.size
-            else perturbation.directions
-            for perturbation, prior in zip(perturbations, self._priors, strict=True)
-        ]
+        # A gradient and a Hessian ask several times about the same perturbations.
+        if self._latest[0] is not perturbations:
+            in_u = [
+                prior.inverse_cov_factor() @ perturbation.directions * ~prior.flat[:, None]
+                if perturbation.directions.size
+                else perturbation.directions
+                for perturbation, prior in zip(perturbations, self._priors, strict=True)
+            ]
+            self._latest = perturbations, in_u
+        return self._latest[1]
 
     def entries(self, perturbations: Sequence[Perturbation], sums: Sequence[Floats]) -> Floats:
         """(n_entries,): from each block's (q, q) derivative in u to those in Ψ's entries."""
         triples = zip(perturbations, self._in_u(perturbations), sums, strict=True)
         return np.concatenate([f.entries(u.T @ (part + part.T) @ u) / 2 for f, u, part in triples])
 
-    def gauss_newton(self, design: RowDesign, perturbations: Sequence[Perturbation]) -> Floats:
-        """(n_entries, n_entries): 2J'J, where J is the derivative of some rows' residuals."""
-        pushes = []
-        for perturbation, directions, place in zip(
-            perturbations, self._in_u(perturbations), self.places, strict=True
+    def pushes(self, vector: Floats, perturbations: Sequence[Perturbation]) -> Floats:
+        """(t, n_entries): each entry's change of Ψ, in terms of u, times a (t,) vector.
+
+        C times the pushes of `estimate` are that estimate's derivatives.
+        """
+        pushes = np.zeros((len(vector), sum(each.n_entries for each in perturbations)))
+        for perturbation, directions, place, entries in zip(
+            perturbations,
+            self._in_u(perturbations),
+            self.places,
+            entry_slices(perturbations),
+            strict=True,
         ):
-            pushes.append(np.zeros((len(self.estimate), perturbation.n_entries)))
             if perturbation.n_entries:
-                scores = directions.T @ self.estimate[place].reshape(len(directions), -1)
+                scores = directions.T @ vector[place].reshape(len(directions), -1)
                 along = directions.T[:, :, None].repeat(scores.shape[1], axis=2)
                 products = perturbation.outer(along, scores[:, None])
-                pushes[-1][place] = products.reshape(perturbation.n_entries, -1).T
-        changes = design.times(self.apply(np.concatenate(pushes, axis=1)))
+                pushes[place, entries] = products.reshape(perturbation.n_entries, -1).T
+        return pushes
+
+    def in_base_columns(self, vectors: Floats) -> Floats:
+        """Add to (t, m) vectors the weights on base columns through which β's u reaches rows."""
+        exog, vectors = self.system.exog @ self._priors[-1].cov_factor, vectors.copy()
+        vectors[: len(exog)] += exog @ vectors[self.places[-1]]
+        return vectors
+
+    def gauss_newton(self, design: RowDesign, perturbations: Sequence[Perturbation]) -> Floats:
+        """(n_entries, n_entries): 2J'J, where J is the derivative of some rows' residuals."""
+        changes = design.times(self.apply(self.pushes(self.estimate, perturbations)))
         return 2 * changes.T @ changes
 
 
@@ -283,6 +308,6 @@ class RowDesign:
 
 def _pad(matrix: sparse.csr_array, above: int, below: int) -> sparse.csr_array:
     """Add rows of zeros."""
-    pointers = np.pad(matrix.indptr, (above, below), mode="edge")
+    pointers = matrix.indptr.take(np.arange(-above, len(matrix.indptr) + below), mode="clip")
     shape = len(pointers) - 1, matrix.shape[1]
     return sparse.csr_array((matrix.data, matrix.indices, pointers), shape=shape)

@@ -8,10 +8,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
 from hierreg.arrays import Floats
+from hierreg.criteria.prediction_error import PlainDerivatives
 from hierreg.criteria.protocol import Criterion, Derivatives
 from hierreg.optimize import wishart
 from hierreg.optimize.exact_fit import (
@@ -23,6 +25,7 @@ from hierreg.optimize.exact_fit import (
 from hierreg.optimize.local_coordinates import LocalCoordinates
 from hierreg.optimize.objective import CriterionValue, Evaluation, FixedRows, Objective
 from hierreg.optimize.parameters import ParameterSpace, Theta
+from hierreg.optimize.secant import Secant, lengthened
 from hierreg.pls.solution import Solution
 
 MAX_STEPS = 200
@@ -122,6 +125,13 @@ class Iterate:
     def derivatives(self) -> Derivatives:
         """The derivatives with respect to the entries of Ψ, along its principal axes."""
         return self.evaluation.derivatives(self.local_coords.perturbations)
+
+    @property
+    def levels_off(self) -> bool:
+        """Whether the objective is a prediction error, which levels off as variances grow."""
+        objective = self.objective
+        is_other = isinstance(objective, FixedRows) and objective.likelihood is None
+        return is_other and isinstance(self.derivatives, PlainDerivatives)
 
     @cached_property
     def _scalar_gradient(self) -> Floats:
@@ -245,15 +255,20 @@ def descend(current: Iterate, max_steps: int = MAX_STEPS, known: Descent | None 
     n_approximate = max(8, len(space.parameter_layout[0]) + len(current.scalars))
     # After a Newton step this short, the error left is about its square.
     short_step = 2e-3 if space.system.reduced.nobs > 50_000 else 2e-4
-    radius = 1.0
+    radius, secant, taken = 1.0, Secant(), np.zeros(1)
     for n_steps in range(1, max_steps + 1):
         if known is not None and known.attracts(current):
             return replace(known, n_steps=n_steps - 1)
         exact = n_steps > n_approximate
         hessian = current.hessian(exact)
         local_coords, by_entries = current.local_coords, current.derivatives.gradient
+        gradient = current.gradient
+        if current.levels_off and not (
+            exact or cast(PlainDerivatives, current.derivatives).is_exact
+        ):
+            hessian = secant.corrected(local_coords, gradient, hessian, taken)
         curvatures, vectors = np.linalg.eigh(hessian)
-        moves, fall = newton_moves(vectors.T @ current.gradient, curvatures, radius)
+        moves, fall = newton_moves(vectors.T @ gradient, curvatures, radius)
         step, shortfall = vectors @ moves, float(fall)
         if np.abs(step).max() < short_step and (last := _last_step(current, step, strict=True)):
             # The error of the predicted fall is the cubic term, which says what gradient is left.
@@ -266,7 +281,9 @@ def descend(current: Iterate, max_steps: int = MAX_STEPS, known: Descent | None 
             break
         following, size = None, 0.0
         if shortfall > 1e-12:
+            step = lengthened(local_coords, step) if current.levels_off else step
             following, size = _line_search(current, step, shortfall)
+            taken = size * step
         if following is None and shortfall > TOLERANCE and not exact:
             n_approximate = n_steps
             continue

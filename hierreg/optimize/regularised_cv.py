@@ -21,14 +21,16 @@ from hierreg.optimize.newton import Descent, Iterate, descend
 from hierreg.optimize.objective import FixedRows
 from hierreg.optimize.parameters import ParameterSpace
 from hierreg.optimize.search import SearchRecord, search
-from hierreg.pls.entries import Perturbation
+from hierreg.pls.entries import Perturbation, entry_slices, kronecker_sum
 from hierreg.pls.solution import Solution
 
 _REML = Likelihood(restricted=True)
 # Newton's method reaches a nearby minimum in fewer steps than this.
 _LAST_STEPS = 6
-# Towards λ = 0 each step raises a standard deviation by over half, so this many double it.
-_RUNAWAY_STEPS = 3
+# Towards λ = 0 these steps more than double a standard deviation.
+_RUNAWAY_STEPS = 2
+# A differenced Hessian costs a gradient for each parameter, and is not worth more than this many.
+_MAX_DIFFERENCES = 10
 # Large groups flatten a prediction error, so its curvature does not say whether the data are weak.
 # With this many groups they are not: there is one minimum and the approximate Hessian describes it.
 _PLENTY = 50
@@ -65,9 +67,34 @@ class _Regularised:
             approximation = own.hessian(exact=False)
             if approximation is None:
                 return None
+            if not is_exact:
+                approximation += _levelling(solution, perturbations, own.gradient, reml)
             return approximation + self.reml_weight * reml.hessian(exact=False)
 
-        return PlainDerivatives(own.gradient + self.reml_weight * reml.gradient, hessian)
+        is_exact = isinstance(own, PlainDerivatives) and own.is_exact
+        return PlainDerivatives(own.gradient + self.reml_weight * reml.gradient, hessian, is_exact)
+
+
+def _levelling(
+    solution: Solution,
+    perturbations: Sequence[Perturbation],
+    gradient: Floats,
+    reml: LikelihoodDerivatives,
+) -> Floats:
+    """(n_entries, n_entries): the part of the Hessian that Gauss and Newton's method leaves out.
+
+    A fit levels off as Ψ grows: its second derivative is its first, with dΨ replaced by -2 dΨ M dΨ.
+    M is a group's Z'V⁻¹Z, for which the mean over groups stands here. Without this term the
+    criterion seems to curve downwards wherever larger variances predict better.
+    """
+    term, n_groups = np.zeros((len(gradient),) * 2), (*solution.system.reduced.n_groups, 1)
+    for perturbation, place, total, n in zip(
+        perturbations, entry_slices(perturbations), reml.expected, n_groups, strict=True
+    ):
+        own = perturbation.matrix(gradient[place])[..., None]
+        half = kronecker_sum(perturbation, perturbation, own, total[..., None] / n)
+        term[place, place] = -2 * half
+    return term
 
 
 @dataclass(frozen=True)
@@ -103,9 +130,12 @@ def search_regularised(
     regularised, record = search(
         FixedRows(space, _Regularised(criterion, error.reml_weight)), regular
     )
+    is_costly = regularised.local_coords.n_parameters > _MAX_DIFFERENCES
     end = Iterate.of_criterion(
         space,
-        criterion if regular else _WithoutHessian(criterion),
+        criterion
+        if regular or is_costly or error.has_exact_hessian
+        else _WithoutHessian(criterion),
         regularised.theta,
         regularised.solution,
     )

@@ -21,6 +21,8 @@ from hierreg.pls.kernels import r_factor
 
 # A standard deviation this many times the typical one leaves groups all but unshrunken.
 _FAR = 1e4
+# From this multiple on, a prediction error has levelled off.
+_LEVELLED = 20.0
 # The factor between the standard deviations that a scan tries.
 _STRIDE = 2.5
 # A local minimum this much above the best deviance is not worth following.
@@ -33,7 +35,8 @@ def all_large(best: Iterate, components: list[int]) -> Iterator[Iterate]:
     """Start from variances large enough for collinear terms to cancel, and far larger ones."""
     space = best.space
     pairs = list(zip(typical_theta(space), space.error_inflation, strict=True))
-    for multiple in (1, _FAR) if max(space.error_inflation) > ONE_SCALE else (_FAR,):
+    far = _LEVELLED if best.levels_off else _FAR
+    for multiple in (1, far) if max(space.error_inflation) > ONE_SCALE else (far,):
         theta = [multiple * inflation * cov_factor for cov_factor, inflation in pairs]
         yield from _after_moments(best, theta)
 

@@ -160,8 +160,10 @@ class NestedElimination:
 
     def covariance_factors(self) -> tuple[csr_array, csr_array, DenseCrossedCovariance]:
         """Return Y with Cov(u | β) = σ²YY', and an empty dense part."""
+        from scipy.sparse import csr_array
+
         local = self.inverse_factor()
-        return local, local[:, :0], DenseCrossedCovariance(np.zeros((0, 0)))
+        return local, csr_array((local.shape[0], 0)), DenseCrossedCovariance(np.zeros((0, 0)))
 
     @property
     def redundant_directions(self) -> list[Floats]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import lapack
 
 from hierreg.arrays import Bools, Floats
 
@@ -98,6 +99,11 @@ class Prior:
         axes[:, ~self.flat] = np.linalg.solve(whitener, rest @ rotation)
         lengths[~self.flat] = singular_values
         return axes, lengths
+
+    def is_well_conditioned(self, whitener: Floats) -> bool:
+        """Whether the prior is proper, and `cov_factor` can be inverted without losing digits."""
+        sizes = lapack.dgesvd(whitener @ self.cov_factor, compute_uv=False)[1]
+        return bool(sizes[-1] > 1e-3 * max(sizes[0], 1)) and not self.flat.any()
 
     def without_zeros(self, whitener: Floats) -> Prior:
         """The same prior along its `principal_axes`, with `TINY` for each length of zero."""

@@ -81,7 +81,9 @@ class Solution:
 
     def invertible_elimination(self) -> Elimination:
         """The elimination with tiny variances in place of zeros, so that u determines Z'V⁻¹y."""
-        if self.elimination.replaces_zero_variances:
+        if self.elimination.replaces_zero_variances or all(
+            map(Prior.is_well_conditioned, self.priors, self.system.whiteners)
+        ):
             return self.elimination
         return self.system.eliminate(
             [*map(Prior.without_zeros, self.priors, self.system.whiteners)]
