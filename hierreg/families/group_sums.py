@@ -111,7 +111,7 @@ class GroupSums(Protocol):
     def sums(self, family: Family, b: Floats, deviations: Floats, for_gradient: bool) -> Sums:
         """The pass for the modes and the gradient."""
 
-    def bends(
+    def curvatures(
         self, family: Family, b: Floats, deviations: Floats, covariance: Floats, adjoint: Floats
     ) -> tuple[Floats, Floats, Floats]:
         """The pass for the Hessian."""
@@ -247,7 +247,7 @@ class SortedRows:
             piece.sum(thrice, third[a, b, : b + 1])
             piece.sum(twice * self.exog[:, piece.rows], third[a, b, self.q :])
 
-    def bends(
+    def curvatures(
         self, family: Family, b: Floats, deviations: Floats, covariance: Floats, adjoint: Floats
     ) -> tuple[Floats, Floats, Floats]:
         """The pass for the Hessian: (q, q, G) Z'VZ, (q, k, G) Z'VX, and (k, k) X'(V + 2W/φ)X.
@@ -259,15 +259,15 @@ class SortedRows:
         own, mixed = np.empty((q, q, self.n_groups)), np.empty((q, k, self.n_groups))
         of_beta = np.zeros((k, k))
         for piece, terms in self._each_piece(family, b, deviations, 4):
-            bend = self.random_part(piece, covariance[..., piece.groups])
+            curvature = self.random_part(piece, covariance[..., piece.groups])
             if not self.intercepts_only:
-                bend = np.einsum("qm,qm->m", bend, self.varying[:, piece.rows])
-            bend = bend.reshape(-1) * terms[4]
-            bend -= self.random_part(piece, adjoint[:, piece.groups]) * terms[3]
-            self._add_products(piece, bend, own, mixed)
-            bend += 2 / family.scale * terms[2]
+                curvature = np.einsum("qm,qm->m", curvature, self.varying[:, piece.rows])
+            curvature = curvature.reshape(-1) * terms[4]
+            curvature -= self.random_part(piece, adjoint[:, piece.groups]) * terms[3]
+            self._add_products(piece, curvature, own, mixed)
+            curvature += 2 / family.scale * terms[2]
             exog = self.exog[:, piece.rows]
-            of_beta += (exog * bend) @ exog.T
+            of_beta += (exog * curvature) @ exog.T
         return own, mixed, of_beta
 
     def grid_pieces(self, n_nodes: int) -> list[Piece]:

@@ -100,7 +100,9 @@ class LaplacePoint:
             p.proper_cov_factor.any() for p in mode.solution.priors
         ):
             # The last term carries the log-determinant over the last step of PIRLS.
-            self.value += self._integrated.logdet(restricted=False) + float(self._pull @ step)
+            self.value += self._integrated.logdet(restricted=False) + float(
+                self._logdet_gradient @ step
+            )
 
     @property
     def deviations(self) -> list[Floats]:
@@ -148,9 +150,9 @@ class LaplacePoint:
         return own, self._loadings(posterior, solution.n_penalised)
 
     @cached_property
-    def _pull(self) -> Floats:
+    def _logdet_gradient(self) -> Floats:
         """(n,): hw′, the derivative of the log-determinant in each η."""
-        return self._near.pull(*self._variances)
+        return self._near.logdet_gradient(*self._variances)
 
     @cached_property
     def _shared(self) -> Floats:
@@ -167,13 +169,13 @@ class LaplacePoint:
 
     @cached_property
     def _adjoint(self) -> Floats:
-        """(n,): how η would move under the `_pull`."""
-        return np.asarray(self._smooth(self._pull[None])[0])
+        """(n,): the adjoint, which is how η would move if `_logdet_gradient` were added to the scores."""
+        return np.asarray(self._smooth(self._logdet_gradient[None])[0])
 
     @cached_property
-    def _pull_left(self) -> Floats:
-        """(n,): what is left of the pull once the mode has followed it."""
-        return self._pull - self._near.weigh(self._adjoint)
+    def _net_gradient(self) -> Floats:
+        """(n,): `_logdet_gradient`, less the part that the mode's own movement cancels."""
+        return self._logdet_gradient - self._near.weigh(self._adjoint)
 
     def _normal_derivatives(self, changes: Changes) -> LikelihoodDerivatives:
         if self._normal is None or self._normal.perturbations is not changes.perturbations:
@@ -192,14 +194,16 @@ class LaplacePoint:
         # Scores come from the solver, since under huge counts sums over rows lose their digits.
         solution, scale = self.mode.solution, self._family.scale
         residual = solution.elimination.r_factor @ solution.targets[:, 0]
-        by_beta = self._laplace.exog @ self._pull_left - 2 / scale * residual @ self._reduced_exog
+        by_beta = (
+            self._laplace.exog @ self._net_gradient - 2 / scale * residual @ self._reduced_exog
+        )
         if not len(changes):
             return np.asarray(by_beta)
         normal = held = self._normal_derivatives(changes)
         if self._integrated is not solution:
             normal = LikelihoodDerivatives(solution, changes.perturbations, False, scale)
         gradient = changes.selector @ (held.gradient + held.misfit - normal.misfit)
-        return np.concatenate([gradient + self._effects(changes) @ self._pull_left, by_beta])
+        return np.concatenate([gradient + self._effects(changes) @ self._net_gradient, by_beta])
 
     @cached_property
     def _exog(self) -> Floats:
@@ -250,13 +254,15 @@ class LaplacePoint:
         elif m:
             squares = self._normal_derivatives(changes).squares()
             hessian[:m, :m] -= changes.selector @ squares @ changes.selector.T
-        hessian += self._near.bend(*self._variances, self._adjoint, moves)
-        pull = self._pull_left
+        hessian += self._near.curvature(*self._variances, self._adjoint, moves)
+        logdet_gradient = self._net_gradient
         whitened = [Perturbation(factor.to_user, True) for factor in self._factors]
         scores = solution.scores(whitened, solution.targets[:, :1])
         for k, factor in enumerate(self._factors):
             matrices, j = changes.matrices(k, factor.whitener), len(moves)
-            mixed = (matrices @ factor.sums(pull)).reshape(m, factor.n_groups * len(factor.columns))
+            mixed = (matrices @ factor.sums(logdet_gradient)).reshape(
+                m, factor.n_groups * len(factor.columns)
+            )
             mixed = mixed @ factor.sums(weigh(moves)).reshape(j, -1).T
             hessian[:m] -= mixed
             hessian[:, :m] -= mixed.T

@@ -193,19 +193,19 @@ class GroupModes:
         self.of_u = np.einsum("acg,bcg->abg", spread, spread)
         self.covariance = between(cov_factor, self.of_u, cov_factor.T)
 
-    def pull(self, weights: Floats) -> Floats:
+    def logdet_gradient(self, weights: Floats) -> Floats:
         """(c, G): the derivative of tr(KA) in each column's coefficient, for (q, q, G) K."""
         return np.asarray(np.einsum("abg,abcg->cg", weights, self.sums.third))
 
     @cached_property
-    def _pull(self) -> Floats:
-        return self.pull(self.covariance)
+    def _logdet_gradient(self) -> Floats:
+        return self.logdet_gradient(self.covariance)
 
     @cached_property
     def value(self) -> float:
         """The criterion."""
         logdet = -2 * np.log(self.spread.diagonal()).sum()
-        logdet += np.vdot(self._pull[: len(self.u)], self._last_step)
+        logdet += np.vdot(self._logdet_gradient[: len(self.u)], self._last_step)
         return float(self.losses.sum() / self.family.scale + logdet)
 
     @property
@@ -235,15 +235,17 @@ class GroupModes:
 
     @cached_property
     def _adjoint(self) -> tuple[Floats, Floats]:
-        """(q, G) each: C and N' times the pull of the log-determinant on δ."""
-        pull = self._pull[: len(self.u)]
-        return times(self.covariance, pull), times(self._shrinkage.swapaxes(0, 1), pull)
+        """(q, G) each: C and N' times the log-determinant's gradient in δ."""
+        logdet_gradient = self._logdet_gradient[: len(self.u)]
+        return times(self.covariance, logdet_gradient), times(
+            self._shrinkage.swapaxes(0, 1), logdet_gradient
+        )
 
     def gradient(self, changes: Changes) -> Floats:
         """(m + k,)."""
         (moved, left), scale, sums = self._adjoint, self.family.scale, self.sums
         by_psi = self._precision.sum(axis=2) + (left - self.score / scale) @ self.score.T
-        by_beta = self._pull[len(moved) :].sum(axis=1) - 2 / scale * sums.beta_score
+        by_beta = self._logdet_gradient[len(moved) :].sum(axis=1) - 2 / scale * sums.beta_score
         by_beta -= np.einsum("qkg,qg->k", sums.coupling, moved - 2 / scale * self._last_step)
         by_changes = np.tensordot(changes.matrices(0, self.rows.whitener), by_psi, axes=2)
         return np.concatenate([by_changes, by_beta])
@@ -253,7 +255,7 @@ class GroupModes:
         (moved, left), scale, sums = self._adjoint, self.family.scale, self.sums
         matrices = changes.matrices(0, self.rows.whitener)
         (m, q, _), k, precision = matrices.shape, len(self.b), self._precision
-        own, mixed, of_beta = self.rows.sorted.bends(
+        own, mixed, of_beta = self.rows.sorted.curvatures(
             self.family, self.b, self._summed_at, self.covariance, moved
         )
         # How δ, and minus the score, move in each direction: (q, m + k, G).

@@ -172,20 +172,24 @@ class Part:
         """B'r, the loss and the working rows: all that a step of PIRLS needs."""
         return self._working_rows(family, self._values(eta) + self._offset)
 
-    def pull(self, family: Family, eta: Linear, own: Floats, loadings: Linear) -> CellSums:
+    def logdet_gradient(
+        self, family: Family, eta: Linear, own: Floats, loadings: Linear
+    ) -> CellSums:
         """B' times hw′."""
         sums = self._sums(self._variances(own, loadings) * self._terms(family, eta, 3)[3])
         return CellSums(self.cells, [sums.by_cell], [sums.common])
 
-    def bends(
+    def curvatures(
         self, family: Family, eta: Linear, own: Floats, loadings: Linear, adjoint: Linear
     ) -> CellSums:
         """B'diag(hw″ - w′ adjoint)B, and (v, v, c, g): the derivatives of B'WB's varying part."""
         *_, third, fourth = self._terms(family, eta, 4)
-        bend = self._variances(own, loadings) * fourth - third * self._values(adjoint)
+        curvature = self._variances(own, loadings) * fourth - third * self._values(adjoint)
         changes = np.array([self._products(third * column) for column in self._scaled[: self._v]])
         others = self._scaled[self._v :]
-        return CellSums(self.cells, [self._products(bend), changes], [(others * bend) @ others.T])
+        return CellSums(
+            self.cells, [self._products(curvature), changes], [(others * curvature) @ others.T]
+        )
 
     def total(self, function: Callable[[Floats, Floats | None], float]) -> CellSums:
         """A function of the response and the weights that adds up over rows."""

@@ -163,7 +163,7 @@ class PartitionedRows(WorkingRows):
 
 
 class _PartitionedExpansion(Expansion):
-    """The `Expansion` at the unit rows: a pass for PIRLS, one for `pull` and one for `bend`."""
+    """The `Expansion` at the unit rows: a pass for PIRLS, and two for the log-determinant."""
 
     def __init__(self, rows: PartitionedRows, family: Family, eta: Floats) -> None:
         self._units, self._family, self._linear = rows, family, rows.linear(eta)
@@ -211,12 +211,12 @@ class _PartitionedExpansion(Expansion):
         variances = {"own": rows.quadratic(own), "loadings": rows.linear(loadings)}
         return rows.fold(partial(task, family=self._family, eta=self._linear, **variances, **more))
 
-    def pull(self, own: Floats, loadings: Floats) -> Floats:
-        found = self._fold(Part.pull, own, loadings)
+    def logdet_gradient(self, own: Floats, loadings: Floats) -> Floats:
+        found = self._fold(Part.logdet_gradient, own, loadings)
         return self._units.scores(found.by_cell[0], found.totals[0])
 
-    def bend(self, own: Floats, loadings: Floats, adjoint: Floats, moves: Floats) -> Floats:
-        found = self._fold(Part.bends, own, loadings, adjoint=self._units.linear(adjoint))
+    def curvature(self, own: Floats, loadings: Floats, adjoint: Floats, moves: Floats) -> Floats:
+        found = self._fold(Part.curvatures, own, loadings, adjoint=self._units.linear(adjoint))
         # The same pass gives what `weight_changes` needs, which is called after this.
         by_cell, self._third = found.by_cell
         return np.asarray(self._times(by_cell, np.asarray(found.totals[0]), moves) @ moves.T)

@@ -59,11 +59,11 @@ class PartitionedGroups:
         loss, score, information, coupling, third = found.by_cell
         return Sums(loss, score, information, np.asarray(found.totals[0]), coupling, third)
 
-    def bends(
+    def curvatures(
         self, family: Family, b: Floats, deviations: Floats, covariance: Floats, adjoint: Floats
     ) -> tuple[Floats, Floats, Floats]:
-        """`SortedRows.bends`."""
-        found = self._pass(_bends, family, b, deviations, covariance, adjoint)
+        """`SortedRows.curvatures`."""
+        found = self._pass(_curvatures, family, b, deviations, covariance, adjoint)
         return found.by_cell[0], found.by_cell[1], np.asarray(found.totals[0])
 
     def grid_pieces(self, n_nodes: int) -> list[Piece]:
@@ -96,7 +96,7 @@ def _sums(
     return CellSums(part.cells, by_cell, [own.beta_score])
 
 
-def _bends(
+def _curvatures(
     weights: Floats,
     q: int,
     family: Family,
@@ -107,7 +107,7 @@ def _bends(
     part: Part,
 ) -> CellSums:
     own = (values[..., part.cells] for values in (deviations, covariance, adjoint))
-    *by_cell, of_beta = part.sorted_rows(weights, q).bends(family, b, *own)
+    *by_cell, of_beta = part.sorted_rows(weights, q).curvatures(family, b, *own)
     return CellSums(part.cells, by_cell, [of_beta])
 
 

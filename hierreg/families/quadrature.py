@@ -131,11 +131,11 @@ class Grids:
         by_precision = times(
             at.spread, times(at.spread, lower + lower.swapaxes(0, 1)).swapaxes(0, 1)
         )
-        pull = at.pull(between(cov_factor, by_precision, cov_factor.T))
-        on_u = cov_factor.T @ pull[:q]
+        logdet_gradient = at.logdet_gradient(between(cov_factor, by_precision, cov_factor.T))
+        on_u = cov_factor.T @ logdet_gradient[:q]
         adjoint = times(at.of_u, 2 / scale * self._slope + on_u)
         by_psi = n_groups * np.eye(q) - squares - by_precision.sum(axis=2) + adjoint @ at.u.T
-        by_beta = self._mean[len(self._pairs[0]) :] + pull[q:].sum(axis=1)
+        by_beta = self._mean[len(self._pairs[0]) :] + logdet_gradient[q:].sum(axis=1)
         by_beta += np.einsum("qkg,qg->k", self._drift, on_u)
         return np.concatenate([np.tensordot(matrices, by_psi, axes=2), by_beta])
 

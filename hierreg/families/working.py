@@ -260,14 +260,16 @@ class Expansion:
         """(..., n): w times the values."""
         return values * self._working[1]
 
-    def pull(self, own: Floats, loadings: Floats) -> Floats:
+    def logdet_gradient(self, own: Floats, loadings: Floats) -> Floats:
         """(n,): hw′, the derivative of the log-determinant in each η."""
         return np.asarray((own + np.square(loadings).sum(axis=0)) * self._terms[3])
 
-    def bend(self, own: Floats, loadings: Floats, adjoint: Floats, moves: Floats) -> Floats:
+    def curvature(self, own: Floats, loadings: Floats, adjoint: Floats, moves: Floats) -> Floats:
         """(j, j): the products of (j, n) `moves`, weighted by hw″ - w′ times the (n,) `adjoint`."""
-        bend = (own + np.square(loadings).sum(axis=0)) * self._terms[4] - self._terms[3] * adjoint
-        return np.asarray((moves * bend) @ moves.T)
+        curvature = (own + np.square(loadings).sum(axis=0)) * self._terms[4] - self._terms[
+            3
+        ] * adjoint
+        return np.asarray((moves * curvature) @ moves.T)
 
     def weight_changes(self, factor: Whitened, moves: Floats) -> Floats:
         """(j, q, q, G): the changes of a factor's Z'WZ under (j, n) `moves` of η."""
