@@ -25,6 +25,7 @@ from hierreg.families.driver import search_family
 from hierreg.families.family import Family, NegativeBinomial
 from hierreg.families.objective import MarginalLikelihood, MarginalValue
 from hierreg.inference.generalised.refit import maximum_likelihood, points_of, refit_family
+from hierreg.inference.likelihood.variance_profile import COLLINEAR, STOPPED_SHORT
 from hierreg.linear.fit import Fit
 from hierreg.linear.refit import SAME_OPTIMUM, problem_of, theta_near
 from hierreg.linear.sample import Sample
@@ -169,8 +170,8 @@ class _ConstrainedValue:
     def solution(self) -> Solution:
         return self.inner.solution
 
-    def derivatives(self, perturbations: Sequence[Perturbation]) -> _PulledDerivatives:
-        return _PulledDerivatives(self, perturbations)
+    def derivatives(self, perturbations: Sequence[Perturbation]) -> _ConstrainedDerivatives:
+        return _ConstrainedDerivatives(self, perturbations)
 
     def jacobian(self, perturbations: Sequence[Perturbation]) -> Floats:
         return self._objective.quantity.jacobian(perturbations)
@@ -190,7 +191,7 @@ class _ConstrainedValue:
         return rows
 
 
-class _PulledDerivatives:
+class _ConstrainedDerivatives:
     def __init__(self, at: _ConstrainedValue, perturbations: Sequence[Perturbation]) -> None:
         self._inner, jacobian = at.inner.derivatives(perturbations), at.jacobian(perturbations)
         self.gradient = self._inner.gradient + at.gradient[:-1] @ jacobian
@@ -219,10 +220,7 @@ class FamilyProfiles:
         if n_points not in self._optima:
             self._optima[n_points] = search_family(self._problem, n_points)[2].end
         if self._optima[n_points].space.collinear:
-            raise OptionError(
-                "Some varying terms are collinear, so their variances cannot be told apart and "
-                "have no intervals. Leave out the terms that repeat others."
-            )
+            raise OptionError(COLLINEAR)
         return self._optima[n_points]
 
     def variance(self, component: Component, term: int) -> list[float]:
@@ -281,12 +279,7 @@ class FamilyProfiles:
             descent = descend(first)
             found = cast(_ConstrainedValue, descent.end.evaluation)
             if descent.shortfall > SAME_OPTIMUM:
-                warnings.warn(
-                    "A search along the profile likelihood stopped short, so an interval may be "
-                    "too narrow. Compare with bootstrap().",
-                    ConvergenceWarning,
-                    stacklevel=2,
-                )
+                warnings.warn(STOPPED_SHORT, ConvergenceWarning, stacklevel=2)
             if not math.isfinite(found.inner.value):
                 raise DataError("The profile likelihood cannot be computed. Use bootstrap().")
             return found.reached, found.inner.value - end.value

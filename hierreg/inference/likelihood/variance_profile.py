@@ -52,6 +52,15 @@ _MAX_STEPS = 100
 _SHORT_STEP = 1e-3
 _NUMERICAL_FAILURES = (ExactFitError, np.linalg.LinAlgError)
 
+COLLINEAR = (
+    "Some varying terms are collinear, so their variances cannot be told apart and have no "
+    "intervals. Leave out the terms that repeat others."
+)
+STOPPED_SHORT = (
+    "A search along the profile likelihood stopped short, so an interval may be too narrow. "
+    "Compare with bootstrap()."
+)
+
 
 @dataclass(frozen=True)
 class Minimum:
@@ -188,10 +197,7 @@ class Profiles:
         self.fit, self.cutoff = fit, cutoff
         self.objective = objective = _Objective(fit, fit.specification)
         if objective.space.collinear:
-            raise OptionError(
-                "Some varying terms are collinear, so their variances cannot be told apart and "
-                "have no intervals. Leave out the terms that repeat others."
-            )
+            raise OptionError(COLLINEAR)
         restricted, fits = fit.method == "reml", [fit]
         self.unpenalised = ProfileDeviance(restricted, scale=fit.specification.known_scale)
         if has_variances := fit.specification.depends_on_scale:
@@ -356,10 +362,5 @@ class _Profile:
                 step = math.copysign(max(width, 2 * abs(step)), goal - zeta)
             if zeta < goal:
                 inside = here
-        warnings.warn(
-            "A search along the profile likelihood stopped short, so an interval may be too "
-            "narrow. Compare with bootstrap().",
-            ConvergenceWarning,
-            stacklevel=6,
-        )
+        warnings.warn(STOPPED_SHORT, ConvergenceWarning, stacklevel=6)
         return inside.variance, None
