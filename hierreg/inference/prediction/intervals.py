@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -46,6 +46,13 @@ def check_alpha(alpha: float) -> None:
     """Refuse a significance level that is not strictly between 0 and 1."""
     if not isinstance(alpha, float | np.floating) or not 0 < alpha < 1:
         raise OptionError(f"alpha must lie between 0 and 1, as 0.05 does for 95%, not {alpha!r}.")
+
+
+def t_pvalues(statistics: Floats, df: Floats) -> Floats:
+    """The two-sided p-values of t statistics."""
+    from scipy.special import stdtr
+
+    return np.asarray(2 * stdtr(df, -np.abs(statistics)))
 
 
 def t_quantile(alpha: float, df: Floats) -> Floats:
@@ -228,7 +235,8 @@ def combination_errors(
         variance[~estimability.estimable(exog.T, sums)] = np.nan
     elif estimability.aliased.any():
         variance[~estimability.reported(sums)] = np.nan
-    return uncertainty.truncated(StandardErrors(variance, base_df, satterthwaite_term), sums, exog)
+    errors = StandardErrors(variance, base_df, satterthwaite_term)
+    return cast(StandardErrors, uncertainty.truncated(errors, sums, exog))
 
 
 def prediction_errors(
