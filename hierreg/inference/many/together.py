@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import stdtr
 
 from hierreg.arrays import Bools, Floats, Ints
 from hierreg.criteria.likelihood import LIKELIHOODS
@@ -16,6 +15,7 @@ from hierreg.inference.df.batched import batch_tests, term_edf
 from hierreg.inference.df.kenward_roger import KenwardRoger
 from hierreg.inference.df.satterthwaite import Satterthwaite
 from hierreg.inference.many.table import Records, blank_records
+from hierreg.inference.prediction.intervals import t_pvalues
 from hierreg.linear.driver import make_space, reduce_problem
 from hierreg.linear.problem import Problem
 from hierreg.optimize import batch
@@ -112,7 +112,7 @@ class Together:
         beta = (flat.directions @ (pooled + optimum.coordinates))[estimable].T
         errors, df = tests.errors[estimable].T, tests.df[estimable].T
         by_term = {"params": beta, "bse": errors, "df_params": df, "tvalues": beta / errors}
-        by_term["pvalues"] = 2 * stdtr(df, -np.abs(beta / errors))
+        by_term["pvalues"] = t_pvalues(beta / errors, df)
         for name, numbers in by_term.items():
             records[name][:, estimable] = numbers
         cov_factors, entries = optimum.cov_factors, np.outer(self._kept, self._kept).ravel()
