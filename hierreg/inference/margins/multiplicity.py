@@ -6,12 +6,11 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import stdtr
 
 from hierreg.arrays import Floats
 from hierreg.errors import names_option, read_option
 from hierreg.inference.margins import max_t
-from hierreg.inference.prediction.intervals import t_quantile
+from hierreg.inference.prediction.intervals import t_pvalues, t_quantile
 
 ADJUSTMENTS = {
     "none": "",
@@ -66,7 +65,7 @@ class ComparisonFamily:
         if self._largest is not None:
             return self._largest.tail(t, self._df)
         single = np.ones(self.size)
-        single[: len(t)] = 2 * stdtr(self._df, -np.abs(t))
+        single[: len(t)] = t_pvalues(t, self._df)
         return adjusted(single, self._adjust)[: len(t)]
 
     def critical_values(self, alpha: float) -> Floats:
