@@ -14,7 +14,7 @@ import pandas as pd
 from hierreg.arrays import Floats
 from hierreg.data.design import Rows
 from hierreg.formula.response_transform import require_transform
-from hierreg.inference.prediction.intervals import group_errors, t_quantile
+from hierreg.inference.prediction.intervals import group_errors, t_pvalues, t_quantile
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.linear.fit import Fit
 from hierreg.linear.prior_offset import as_offset
@@ -134,11 +134,7 @@ class RidgeCore(Results[FactorResults]):
     @property
     def pvalues(self) -> pd.Series:
         """Two-sided p-values for each coefficient being zero."""
-        from scipy.special import stdtr
-
-        return self._by_term(
-            2 * stdtr(self._uncertainty.df_params, -np.abs(self.tvalues.to_numpy()))
-        )
+        return self._by_term(t_pvalues(self.tvalues.to_numpy(), self._uncertainty.df_params))
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return intervals for β.
