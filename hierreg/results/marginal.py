@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.special import stdtr
 
 from hierreg.arrays import Floats, Ints
 from hierreg.errors import OptionError, names_option, read_option
@@ -26,7 +25,7 @@ from hierreg.inference.margins.multiplicity import (
     read_adjustment,
 )
 from hierreg.inference.margins.scales import InverseLink, undoing
-from hierreg.inference.prediction.intervals import check_alpha, t_quantile
+from hierreg.inference.prediction.intervals import check_alpha, t_pvalues, t_quantile
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.results.printable import Printable
 from hierreg.tables.cells import Cell, check_digits
@@ -200,7 +199,7 @@ class DerivedEstimates(Printable):
         check_alpha(alpha)
         values, errors, df = self._values
         statistic = values / np.where(errors > 0, errors, np.nan)
-        p_values, critical = 2 * stdtr(df, -np.abs(statistic)), t_quantile(alpha, df)
+        p_values, critical = t_pvalues(statistic, df), t_quantile(alpha, df)
         for rows, family in self._families:
             p_values[rows] = family.p_values(statistic[rows])
             critical[rows] = family.critical_values(alpha)
