@@ -20,7 +20,12 @@ from hierreg.inference.prediction.combinations import (
     with_factors,
 )
 from hierreg.inference.prediction.forecasts import read_new_rows
-from hierreg.inference.prediction.intervals import Band, combination_errors, prediction_errors
+from hierreg.inference.prediction.intervals import (
+    Band,
+    combination_errors,
+    prediction_errors,
+    t_pvalues,
+)
 from hierreg.inference.uncertainty import Uncertainty
 from hierreg.results.constraints import read_groups
 from hierreg.results.core import RidgeCore, product_index
@@ -82,8 +87,6 @@ class Intervals(RidgeCore):
             A row per varying term, with the columns of `group_intervals`, and `pvalue`: the
             smallest `alpha` whose interval leaves out zero.
         """
-        from scipy.special import stdtr
-
         k = factor_position(self._fit.design, factor)
         sides = [read_groups(self._fit.design.factors[k], side) for side in (first, second)]
         groups, weights = np.r_[sides[0][0], sides[1][0]], np.r_[sides[0][1], -sides[1][1]]
@@ -91,7 +94,8 @@ class Intervals(RidgeCore):
         sums = group_contrast(self._coefficients, k, groups, weights)
         table = self._interval_table(sums, pd.Index(terms), alpha)
         errors = table["se"].where(table["se"] > 0)
-        return table.assign(pvalue=2 * stdtr(table["df"], -(table["estimate"] / errors).abs()))
+        statistics = (table["estimate"] / errors).to_numpy()
+        return table.assign(pvalue=t_pvalues(statistics, table["df"].to_numpy()))
 
     def rankings(
         self,
