@@ -298,7 +298,8 @@ def _by_sums(rows: _CellRows) -> tuple[Floats, Floats, Ints]:
     if not in_bundles:
         counts = np.bincount(rows.cells, minlength=rows.n_cells) if is_weighted else cells[0, 0]
         counts = counts.astype(np.intp)
-    collinear, reflected = factor_cells(cells), np.zeros_like(totals)
+    collinear = factor_cells(cells)
+    reflected: Floats = np.zeros_like(totals)
     if counts @ collinear > len(rows.cells) / 2:
         return _by_reflections(rows)
     if counts @ collinear:
