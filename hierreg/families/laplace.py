@@ -100,9 +100,8 @@ class LaplacePoint:
             p.proper_cov_factor.any() for p in mode.solution.priors
         ):
             # The last term carries the log-determinant over the last step of PIRLS.
-            self.value += self._integrated.logdet(restricted=False) + float(
-                self._logdet_gradient @ step
-            )
+            logdet = self._integrated.logdet(restricted=False)
+            self.value += logdet + float(self._logdet_gradient @ step)
 
     @property
     def deviations(self) -> list[Floats]:
@@ -169,7 +168,7 @@ class LaplacePoint:
 
     @cached_property
     def _adjoint(self) -> Floats:
-        """(n,): the adjoint, which is how η would move if `_logdet_gradient` were added to the scores."""
+        """(n,): how η would move if `_logdet_gradient` were added to the scores."""
         return np.asarray(self._smooth(self._logdet_gradient[None])[0])
 
     @cached_property
@@ -194,9 +193,8 @@ class LaplacePoint:
         # Scores come from the solver, since under huge counts sums over rows lose their digits.
         solution, scale = self.mode.solution, self._family.scale
         residual = solution.elimination.r_factor @ solution.targets[:, 0]
-        by_beta = (
-            self._laplace.exog @ self._net_gradient - 2 / scale * residual @ self._reduced_exog
-        )
+        by_beta = self._laplace.exog @ self._net_gradient
+        by_beta -= 2 / scale * residual @ self._reduced_exog
         if not len(changes):
             return np.asarray(by_beta)
         normal = held = self._normal_derivatives(changes)
@@ -255,14 +253,12 @@ class LaplacePoint:
             squares = self._normal_derivatives(changes).squares()
             hessian[:m, :m] -= changes.selector @ squares @ changes.selector.T
         hessian += self._near.curvature(*self._variances, self._adjoint, moves)
-        logdet_gradient = self._net_gradient
+        net = self._net_gradient
         whitened = [Perturbation(factor.to_user, True) for factor in self._factors]
         scores = solution.scores(whitened, solution.targets[:, :1])
         for k, factor in enumerate(self._factors):
             matrices, j = changes.matrices(k, factor.whitener), len(moves)
-            mixed = (matrices @ factor.sums(logdet_gradient)).reshape(
-                m, factor.n_groups * len(factor.columns)
-            )
+            mixed = (matrices @ factor.sums(net)).reshape(m, factor.n_groups * len(factor.columns))
             mixed = mixed @ factor.sums(weigh(moves)).reshape(j, -1).T
             hessian[:m] -= mixed
             hessian[:, :m] -= mixed.T

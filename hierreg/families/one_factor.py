@@ -236,10 +236,8 @@ class GroupModes:
     @cached_property
     def _adjoint(self) -> tuple[Floats, Floats]:
         """(q, G) each: C and N' times the log-determinant's gradient in δ."""
-        logdet_gradient = self._logdet_gradient[: len(self.u)]
-        return times(self.covariance, logdet_gradient), times(
-            self._shrinkage.swapaxes(0, 1), logdet_gradient
-        )
+        gradient = self._logdet_gradient[: len(self.u)]
+        return times(self.covariance, gradient), times(self._shrinkage.swapaxes(0, 1), gradient)
 
     def gradient(self, changes: Changes) -> Floats:
         """(m + k,)."""
