@@ -33,14 +33,11 @@ class AssemblyTree:
         The matrix's columns, in the order of elimination.
     pivots, boundaries : list of list of int
         Each front's columns.
-    cost : float
-        Roughly the operations that it takes to factor the matrix and invert it on its pattern.
     """
 
     order: Ints
     pivots: list[list[int]]
     boundaries: list[list[int]]
-    cost: float
 
 
 def plan_fronts(pattern: sparse.csr_array, budget: float) -> AssemblyTree | None:
@@ -116,4 +113,4 @@ def _grow_fronts(pattern: sparse.csr_array, budget: float) -> AssemblyTree | Non
             boundaries.append([])
     s, r = (np.fromiter(map(len, part), float) for part in (all_pivots, boundaries))
     cost = float((s**3 + 3 * s * r * (s + r) + _COST_PER_ENTRY * (s + r) ** 2).sum())
-    return AssemblyTree(order, all_pivots, boundaries, cost) if cost <= budget else None
+    return AssemblyTree(order, all_pivots, boundaries) if cost <= budget else None
