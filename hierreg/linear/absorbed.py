@@ -32,12 +32,14 @@ def refuse_absorbed(design: Design, purpose: str, advice: str = _AS_TERMS) -> No
         raise OptionError(f"{purpose} is not offered for a model with absorb=. {advice}")
 
 
-def check_ml(design: Design, specification: Specification, method: str) -> None:
+def check_ml(design: Design, specification: Specification, method: str, has_noise: bool) -> None:
     """Refuse ML beside penalties, since it does not allow for the rows that the effects use up."""
     proper = specification.components or any(p.proper_cov_factor.any() for p in specification.given)
-    if method == "ml" and (proper or design.factors):
+    if method == "ml" and (proper or design.factors or has_noise):
         refuse_absorbed(
-            design, "ML with penalties", "Use method='reml', and test terms with f_test."
+            design,
+            "ML with penalties or a noise structure",
+            "Use method='reml', and test terms with f_test.",
         )
 
 

@@ -50,7 +50,6 @@ REFUSED: dict[tuple[str, str], str] = {
     (WISHART, PREDICTION_ERROR): "Use method='reml' or 'ml', or leave covariance_prior out.",
     (KNOWN_SCALE, PREDICTION_ERROR): "Use method='reml' or 'ml', or leave scale out.",
     (UNEQUAL_NOISE, KNOWN_SCALE): "Leave scale out, or give all the variances as weights=1/v.",
-    (NOISE, ABSORB): _AS_FACTOR,
     (ABSORB, PREDICTION_ERROR): "Use method='reml'.",
     (ABSORB, LASSO): "Write the factors as terms of the formula, as in C(year).",
     (ABSORB, BIAS_VARIANCE): "Write the factors as terms of the formula, as in C(year).",

@@ -151,7 +151,7 @@ def reduce_problem(problem: Problem) -> Problem:
     checks.check_magnitudes(problem.design, reduced)
     has_noise = problem.sample.encoder.has_noise_structure
     checks.check_method_suits(problem.specification, problem.method, has_noise)
-    check_ml(problem.design, problem.specification, problem.method)
+    check_ml(problem.design, problem.specification, problem.method, has_noise)
     design, specification = drop_spanned_deviations(problem.design, reduced, problem.specification)
     return replace(problem, design=design, specification=specification)
 

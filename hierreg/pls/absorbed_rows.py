@@ -91,6 +91,11 @@ class AbsorbedRows:
         sizes = sum(effects[k] ** 2 @ self.projection.totals(k) for k in self.dummies.order[1:])
         return bool((factor.diagonal() ** 2 < 1e-5 * sizes).any())
 
+    @property
+    def added_logdet(self) -> float:
+        """What whitening the rows adds to the log|D'D| of the dummies. These are not whitened."""
+        return 0.0
+
     def base_rows(self) -> Floats:
         """(c, n): a new array of the base columns, not weighted."""
         return self.base.fill(self.columns, self.response, None)

@@ -175,6 +175,7 @@ class _WithinElimination(NestedElimination):
         factor = rows.within.r_factor
         super().__init__(np.zeros((len(factor), 1, 1)), factor, [], [])
         self._rank = rows.dummies.rank
+        self.logdet += rows.added_logdet
 
     def flat_rank(self) -> int:
         """The number of absorbed effects that are not redundant."""
@@ -193,7 +194,7 @@ class _JointElimination:
 
     @property
     def logdet(self) -> float:
-        return self._joint.logdet - self._system.dummies_logdet
+        return self._joint.logdet - self._system.dummies_logdet + self._system.rows.added_logdet
 
     @property
     def r_factor(self) -> Floats:

@@ -5,6 +5,8 @@ Every key is spelled out, so that renaming an attribute cannot change the format
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -83,6 +85,7 @@ def _write_observed(observed: ObservedRows) -> State:
     return {
         "columns": observed.rows.columns,
         "codes": observed.rows.codes,
+        "absorbed": observed.rows.absorbed,
         "units": observed.index.units,
         "periods": observed.index.periods,
         "residuals": observed.residuals,
@@ -94,6 +97,7 @@ def _write_observed(observed: ObservedRows) -> State:
 def _read_observed(state: State) -> ObservedRows:
     panel, index = PanelIndex(state["units"], state["periods"]), pd.RangeIndex(len(state["sds"]))
     rows = Rows(state["columns"], None, tuple(state["codes"]), None, None, index, None, panel=panel)
+    rows = replace(rows, absorbed=tuple(state.get("absorbed", ())))
     return ObservedRows(rows, state["residuals"], state["sds"], tuple(state["cutting"]))
 
 

@@ -15,7 +15,11 @@ import numpy as np
 from hierreg.arrays import Floats, Ints
 from hierreg.data.design import Rows
 from hierreg.formula.encoder import Encoder
-from hierreg.inference.prediction.combinations import linear_predictor, row_deviations
+from hierreg.inference.prediction.combinations import (
+    linear_predictor,
+    row_deviations,
+    with_absorbed_as_groups,
+)
 from hierreg.linear.fit import Fit
 from hierreg.pls.hierarchy import find_cells
 from hierreg.pls.sparse_rows import sparse_rows
@@ -184,8 +188,9 @@ def _mean_hat(
     fit: Fit, rows: Rows, whitener: csr_array | None, earlier: Ints, later: Ints
 ) -> float:
     """The mean of the hat matrix's entries for some pairs of weighted and whitened rows."""
-    if fit.design.absorbed:
+    if fit.design.absorbed and whitener is None:
         return _mean_absorbed_hat(rows, earlier, later)
+    fit, rows = with_absorbed_as_groups(fit, rows)
     if len(later) > _PAIRS_FOR_HAT:
         chosen = np.random.default_rng(0).integers(len(later), size=_PAIRS_FOR_HAT)
         earlier, later = earlier[chosen], later[chosen]

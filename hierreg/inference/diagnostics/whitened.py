@@ -14,7 +14,12 @@ import numpy as np
 from hierreg.arrays import Floats
 from hierreg.criteria.prediction_error import UNPREDICTABLE
 from hierreg.data.design import Rows
-from hierreg.inference.prediction.combinations import linear_predictor, row_deviations, row_variance
+from hierreg.inference.prediction.combinations import (
+    linear_predictor,
+    row_deviations,
+    row_variance,
+    with_absorbed_as_groups,
+)
 from hierreg.linear.fit import Fit
 from hierreg.linear.noise.covariance import NoiseCovariance, whitened
 
@@ -43,6 +48,7 @@ def _whitener(fit: Fit, rows: Rows) -> csr_array:
 
 def _variances(fit: Fit, rows: Rows, mixing: csr_array) -> Floats:
     """(n,): the variances, over σ², of (n, n) combinations of the weighted fitted values."""
+    fit, rows = with_absorbed_as_groups(fit, rows)
     weighted = replace(rows, columns=rows.columns * _sqrt_weights(rows))
     exog = (mixing @ weighted.columns[: fit.design.n_exog].T).T
     return fit.posterior.variance(mixing @ row_deviations(fit.coefficients, weighted), exog)

@@ -12,6 +12,7 @@ from scipy.special import fdtrc
 from hierreg.errors import DataError, listing
 from hierreg.linear.driver import make_space
 from hierreg.linear.fit import Fit
+from hierreg.linear.noise.start import prepare_rows
 from hierreg.linear.sample import Sample, reduce_training_rows
 from hierreg.priors import Specification
 
@@ -19,7 +20,7 @@ from hierreg.priors import Specification
 def compare_without(
     fit: Fit, sample: Sample, tested: Collection[str]
 ) -> tuple[float, int, float, float]:
-    """Refit under the same priors without the `tested` factors: F, its two df, and the p-value."""
+    """Solve again without the `tested` factors, all else held: F, its two df, and the p-value."""
     full, rows = fit.solved("absorbed_test").solution, sample.rows("absorbed_test")
     factors, n = fit.design.absorbed, fit.coefficients.nobs
     kept = [
@@ -29,7 +30,11 @@ def compare_without(
     kept = kept or [(replace(factors[0], labels=factors[0].labels[:1]), np.zeros(n, dtype=np.intp))]
     absorbed, codes = zip(*kept, strict=True)
     design, n_groups = replace(fit.design, absorbed=absorbed), list(full.system.reduced.n_groups)
-    reduced = reduce_training_rows(design, replace(rows, absorbed=codes), n_groups)
+    rows = replace(rows, absorbed=codes)
+    if fit.noise is None:
+        reduced = reduce_training_rows(design, rows, n_groups)
+    else:
+        reduced = prepare_rows(design, rows, fit.noise).reduce(fit.noise)
     given = Specification(given=fit.priors, components=(), prior_mean=fit.specification.prior_mean)
     null = make_space(design, reduced, given).solve([])
     df_denom = full.n_free(True)

@@ -11,7 +11,6 @@ from dataclasses import replace
 import numpy as np
 
 from hierreg.data.panel import PanelIndex
-from hierreg.errors import OptionError
 from hierreg.formula.lagged_response import lagged_columns
 from hierreg.inference.diagnostics.autocorrelation import Autocorrelation, order_within, series_of
 from hierreg.linear.fit import Fit
@@ -34,11 +33,6 @@ def allowing_for(
     if lagged_columns(sample.encoder):
         advice = "Add further lags until it is gone, or the test rejects too often."
         return fit, sample, [f"{seen}. {advice}"]
-    if fit.design.absorbed:
-        raise OptionError(
-            f"{seen}, so the test needs AR(1) noise, which absorb= does not offer. Write the "
-            "absorbed factors as terms of the formula, as in C(year)."
-        )
     rows = sample.rows("slopes_test")
     if not found.by_time:
         units = series_of(fit, rows, sample.encoder)[found.within]

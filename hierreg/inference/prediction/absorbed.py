@@ -9,13 +9,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
+from hierreg.arrays import Ints
 from hierreg.data.design import Rows
 from hierreg.errors import OptionError
+from hierreg.inference.prediction.forecast_rows import ForecastRows
 from hierreg.inference.prediction.prasad_rao import PrasadRao
 from hierreg.linear.absorbed import JointCovariance
 from hierreg.linear.fit import Fit, Loaded, Solved
@@ -25,6 +29,7 @@ from hierreg.pls.estimability import Estimability
 from hierreg.pls.posterior import Posterior
 from hierreg.pls.prior import Prior
 from hierreg.pls.solution import Solution
+from hierreg.pls.sparse_rows import sparse_rows
 
 _PURPOSE = "The uncertainty of absorbed effects"
 # A file has room for this many covariances between the crossed effects and all effects.
@@ -34,10 +39,10 @@ _POSTERIORS: WeakKeyDictionary[Solved, dict[bool, Posterior]] = WeakKeyDictionar
 
 def as_groups(fit: Fit, rows: Rows) -> tuple[Fit, Rows]:
     """The fit and the rows, with the absorbed factors as further grouping factors."""
-    if not rows.absorbed or type(rows) is not Rows:
+    if not rows.absorbed:
         raise OptionError(
-            "With absorb=, errors are offered neither for population=True nor for forecasts from "
-            "forecasts. Write the factor as (1 | firm), and fit with lambda_delta={'firm': 0}."
+            "With absorb=, errors are not offered for population=True. Write the factor as "
+            "(1 | firm), and fit with lambda_delta={'firm': 0}."
         )
     joint, coefficients, ones = joint_covariance(fit), fit.coefficients, fit.design.absorbed[0]
     n_levels = [int(levels.max()) + 1 for _, levels in joint.levels]
@@ -52,12 +57,26 @@ def as_groups(fit: Fit, rows: Rows) -> tuple[Fit, Rows]:
     )
     priors = (*fit.priors[:-1], *[FLAT] * len(added), fit.priors[-1])
     source = Loaded(joint.posterior, fit.edf_parts, None, None)
-    # A new level's prediction is NaN, so any known level can stand in for it here.
-    codes = [levels.take(np.maximum(rows.absorbed[k], 0)) for k, levels in joint.levels]
+    if isinstance(rows, ForecastRows):
+        weights = sum(mixing @ _dummies(joint, levels) for mixing, levels in rows.absorbed_parts)
+        rows = replace(rows, deviations=sparse.hstack([rows.deviations, weights], format="csr"))
     return (
         replace(fit, coefficients=coefficients, priors=priors, source=source),
-        replace(rows, codes=(*rows.codes, *codes), absorbed=()),
+        replace(rows, codes=(*rows.codes, *_codes(joint, rows.absorbed)), absorbed=()),
     )
+
+
+def _codes(joint: JointCovariance, absorbed: Sequence[Ints]) -> list[Ints]:
+    """Some rows' groups in the further factors, given their levels in the absorbed ones."""
+    # A new level's prediction is NaN, so any known level can stand in for it here.
+    return [levels.take(np.maximum(absorbed[k], 0)) for k, levels in joint.levels]
+
+
+def _dummies(joint: JointCovariance, absorbed: Sequence[Ints]) -> sparse.csr_array:
+    """(m, further groups): the dummy variables of `_codes`."""
+    *starts, size = accumulate((int(levels.max()) + 1 for _, levels in joint.levels), initial=0)
+    places = [start + codes for start, codes in zip(starts, _codes(joint, absorbed), strict=True)]
+    return sparse_rows(places, [np.ones(len(each)) for each in places], (len(places[0]), size))
 
 
 def joint_covariance(fit: Fit) -> JointCovariance:

@@ -34,6 +34,8 @@ class ForecastRows(Rows):
         The variance of the noise that is still to come.
     draw_noise : callable
         Takes a generator and a size, and gives (n, size) joint draws of that noise.
+    absorbed_parts : tuple of (sparse (n, m) array, tuple of (m,) arrays)
+        The weights on some ordinary rows, and those rows' levels in any absorbed factors.
     """
 
     mean: Floats
@@ -41,6 +43,7 @@ class ForecastRows(Rows):
     new_groups: tuple[csr_array, ...]
     noise_variance: Floats
     draw_noise: Callable[[np.random.Generator, int], Floats]
+    absorbed_parts: tuple[tuple[csr_array, tuple[Ints, ...]], ...]
 
 
 def new_group_columns(design: Design, rows: Rows, k: int, groups: Ints) -> csr_array:

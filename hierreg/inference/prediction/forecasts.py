@@ -94,12 +94,14 @@ def _panel_at_hand(encoder: Encoder, table: InputFrame) -> tuple[Any, bool]:
 
 def _with_residuals(uncertainty: Uncertainty, rows: Rows, groups: Sequence[Ints]) -> ForecastRows:
     """The forecasts that lean on the residuals of their units' observed rows."""
+    from scipy import sparse
+
     fit, observed, new = uncertainty.fit, uncertainty.observed, rows.panel
     coefficients, noise = fit.coefficients, fit.noise
     assert noise is not None and new is not None
     regression, left = observed.regression(noise, new)
     sds = np.sqrt(np.broadcast_to(noise_variance(fit, rows), len(left)))
-    gain = regression.copy()
+    gain, identity = regression.copy(), sparse.eye_array(len(left), format="csr")
     ratios = sds.repeat(np.diff(gain.indptr)) / observed.sds[gain.indices]
     # A row whose variance is not known is taken to be as noisy as the observed ones.
     is_known = rows.weights is not None or not uncertainty.estimator.sample.encoder.weights
@@ -116,6 +118,7 @@ def _with_residuals(uncertainty: Uncertainty, rows: Rows, groups: Sequence[Ints]
         - gain @ row_deviations(coefficients, observed.rows),
         new_groups=tuple(new_group_columns(fit.design, rows, *each) for each in enumerate(groups)),
         noise_variance=sds**2 * left,
+        absorbed_parts=((identity, rows.absorbed), (-gain, observed.rows.absorbed)),
         draw_noise=draw_noise,
     )
 
@@ -136,7 +139,6 @@ def _fill_lags(
     if not any(lag.name in predicted for lag in ResponseLevel.of(encoder).lags_of_it(needed)):
         return table, None
     chosen = {"offset": options.get("offset"), "factors": options.get("factors", kept)}
-    chosen["population"] = options.get("population", False)
     chosen["population"] = options.get("population", False)
     predict = _refuse_family if encoder.design.family else partial(predictions, coefficients)
     return table, Recursion(encoder, table, predict, chosen, options.get("panel"))
@@ -196,6 +198,7 @@ def _with_impulses(
             impulses @ new_group_columns(fit.design, rows, k, each) for k, each in enumerate(groups)
         ),
         noise_variance=impulses.power(2) @ variances,
+        absorbed_parts=((impulses, rows.absorbed),),
         draw_noise=draw_noise,
     )
 

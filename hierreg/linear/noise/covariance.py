@@ -30,7 +30,7 @@ class NoiseLayout:
     """Where some rows lie in a noise structure, which none of its parameters changes."""
 
     def __init__(self, noise: Noise, rows: Rows) -> None:
-        self._noise, self._panel, self._values = noise, rows.panel, rows.noise_codes
+        self.noise, self._panel, self._values = noise, rows.panel, rows.noise_codes
         self.n_rows = rows.columns.shape[1]
 
     @cached_property
@@ -43,14 +43,14 @@ class NoiseLayout:
     def visits(self) -> Visits:
         """For unstructured noise."""
         assert self._panel is not None
-        return Visits(self._panel, self._noise.periods)
+        return Visits(self._panel, self.noise.periods)
 
     @cached_property
     def classes(self) -> Ints:
         """(n,): each row's position among the flattened `Noise.variances`."""
         classes = np.zeros(self.n_rows, np.intp) if self._values is None else self._values
-        if self._noise.kind == "unstructured":
-            return np.asarray(classes + self.visits.times * self._noise.counts.shape[1])
+        if self.noise.kind == "unstructured":
+            return np.asarray(classes + self.visits.times * self.noise.counts.shape[1])
         return classes
 
 

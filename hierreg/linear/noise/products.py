@@ -40,9 +40,11 @@ class RowProducts:
     """
 
     def __init__(self, rows: NoiseRows, noise: Noise, solution: Solution) -> None:
-        self._rows, self._solution = rows, solution
+        # Only the model's own factors are perturbed, but V⁻¹ eliminates absorbed effects too.
+        self._own_system = solution.system
+        self._rows, self._solution = rows.with_absorbed(solution)
         self.covariance = NoiseCovariance(rows.layout, noise)
-        solved = self.covariance.solve(left_by_groups(rows, solution, solution.targets))
+        solved = self.covariance.solve(left_by_groups(self._rows, self._solution, solution.targets))
         self.residual, self.of_beta = solved[0], solved[1:]
 
     @cached_property
@@ -107,8 +109,8 @@ class RowProducts:
 
     def _blocks(self, perturbations: Sequence[Perturbation]) -> Iterator[tuple[Floats, Ints, int]]:
         """For each factor and then β: the (d, n) perturbed columns, the codes and the groups."""
-        system, values = self._solution.system, self._rows.values
-        codes = [*self._rows.rows.codes, np.zeros(values.shape[1], np.intp)]
+        system, values = self._own_system, self._rows.values
+        codes = [*self._rows.rows.codes[: len(system.columns)], np.zeros(values.shape[1], np.intp)]
         blocks = zip([*system.columns, system.exog], perturbations, strict=False)
         for k, (columns, perturbation) in enumerate(blocks):
             perturbed = (columns @ perturbation.directions).T @ values

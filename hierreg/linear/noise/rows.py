@@ -18,6 +18,7 @@ from hierreg.pls.hierarchy import find_cells, find_parents
 from hierreg.pls.kernels import grouped_qr, pooled_r_factor
 from hierreg.pls.prior import Prior
 from hierreg.pls.reduction import LinkedRows, Reduced, bundle, check_reduced_size, choose_base
+from hierreg.pls.solution import Solution
 from hierreg.pls.system import System
 
 
@@ -64,6 +65,10 @@ class NoiseRows:
     def unwhitened_system(self) -> System:
         """The problem as if the noise were independent."""
         return make_system(self._design, self.unwhitened, self._given)
+
+    def with_absorbed(self, solution: Solution) -> tuple[NoiseRows, Solution]:
+        """These rows and a solution on them, with any absorbed effects appended to δ."""
+        return self, solution
 
     def use_model(self, design: Design, given: Sequence[Prior]) -> None:
         """Make systems for the random effects that a fit keeps, and the factors' `given` priors."""

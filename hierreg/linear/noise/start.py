@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 
 from hierreg.arrays import Floats, Ints
@@ -116,9 +119,35 @@ def prepare_rows(design: Design, rows: Rows, noise: Noise) -> NoiseRows:
     """Choose how the rows are whitened: from their reduction beside their lags, if possible."""
     layout = NoiseLayout(noise, rows)
     cutting = () if noise.kind == "independent" else cutting_factors(rows)
+    if rows.absorbed:
+        from hierreg.linear.noise.absorbed import AbsorbedNoiseRows
+
+        _check_absorbed(design, rows, noise)
+        prepare = partial(prepare_rows, design, noise=noise)
+        return AbsorbedNoiseRows(design, rows, layout, cutting, prepare)
     if noise.is_rho_only and not cutting and (layout.links.gaps == 1).any():
         return LaggedRows(design, rows, layout)
     return NoiseRows(design, rows, layout, cutting)
+
+
+def _check_absorbed(design: Design, rows: Rows, noise: Noise) -> None:
+    """Refuse absorbed factors that leave the noise unidentified, or are too many to factor."""
+    n_levels = [len(factor.labels) for factor in design.absorbed]
+    as_factors = replace(rows, codes=rows.absorbed)
+    cutting = () if noise.kind == "independent" else cutting_factors(as_factors)
+    whole = [n for k, n in enumerate(n_levels) if k not in cutting]
+    n_units = rows.panel and np.count_nonzero(np.bincount(rows.panel.units))
+    if noise.kind == "unstructured" and n_units in whole:
+        raise OptionError(
+            "Unstructured noise already includes each unit's level, and cannot be estimated beside "
+            "the units' absorbed effects. Leave those out, or use noise='ar1'."
+        )
+    if (n_crossed := sum(n_levels) - max(whole, default=0)) > QUICK_DENSE:
+        raise LimitError(
+            f"With a noise structure, the absorbed factors may have {QUICK_DENSE:,} levels besides "
+            f"the units, and they have {n_crossed:,}. Leave the noise independent, and fit with "
+            "cov_type='cluster'."
+        )
 
 
 def without_redundant_variances(
@@ -159,6 +188,7 @@ def redundant_terms(
 
 def from_residuals(rows: NoiseRows, noise: Noise, solution: Solution) -> Noise:
     """Estimate the noise parameters by moments, from a `solution` under independent noise."""
+    rows, solution = rows.with_absorbed(solution)
     residuals = left_by_groups(rows, solution, solution.targets[:, :1])[0]
     parts: list[Floats] = []
     classes = rows.layout.classes if noise.counts.size > 1 else None
