@@ -189,6 +189,67 @@ def test_unpenalised_factors_have_the_restricted_likelihood_of_dummies(bars, dum
     assert_allclose(res.llf, hierreg.ridge(f"y ~ x + z + {dummies}", DATA).fit().llf)
 
 
+PANEL = DATA.drop_duplicates(["firm", "year"]).assign(year=lambda d: d["year"] % 6)
+PANEL = PANEL[PANEL["firm"] < 40].assign(half=lambda d: d["firm"] % 2)
+TIMED = {"panel": ("firm", "year")}
+
+
+@pytest.mark.parametrize(
+    ("bars", "absorb", "options", "cov_type"),
+    [
+        ("", "firm", {"noise": "ar1"}, "nonrobust"),
+        ("", "year + firm + sector", {"noise": "ar1", "weights": "w"}, "cluster"),
+        ("+ (0 + x | firm)", "firm + year", {"noise": "ar1", "noise_by": "half"}, "nonrobust"),
+        ("+ (1 | team)", "firm", {"noise_by": "kind"}, "nonrobust"),
+        ("", "year + sector", {"noise": "unstructured"}, "nonrobust"),
+    ],
+)
+def test_noise_structures_equal_those_on_dummies(bars, absorb, options, cov_type, tmp_path):
+    res = hierreg.ridge(f"y ~ x + z {bars}", PANEL, absorb=absorb, **TIMED, **options)
+    full = hierreg.ridge(f"y ~ {as_terms(absorb)} + x + z {bars}", PANEL, **TIMED, **options)
+    # Kenward and Roger's inflation reaches the dummies only if they are part of β.
+    errors = {"df_method": "satterthwaite"} if cov_type == "nonrobust" else {"cov_type": cov_type}
+    res, full = res.fit(**errors), full.fit(**errors)
+    for name in ("params", "bse", "df_params"):
+        assert_allclose(getattr(res, name), getattr(full, name)[["x", "z"]], rtol=1e-3)
+    for name in ("noise_params", "fittedvalues", "leverage", "resid_autocorr", "edf"):
+        assert_allclose(getattr(res, name), getattr(full, name), rtol=1e-3, atol=1e-4)
+    # Some units lack the last year, and their forecasts lean on their residuals.
+    new = PANEL.drop_duplicates("firm").assign(year=5)
+    res.save(tmp_path / "fit")
+    columns = ["mean", "mean_se"] if cov_type == "nonrobust" else ["mean"]
+    expected = full.get_prediction(new).summary_frame()[columns]
+    for fit in (res, hierreg.load(tmp_path / "fit")):
+        assert_allclose(fit.get_prediction(new).summary_frame()[columns], expected, 1e-3, 1e-4)
+
+
+def test_tests_under_ar1_noise_equal_those_on_dummies():
+    def fit(formula, noise, absorb=None):
+        return hierreg.ridge(formula, PANEL, absorb=absorb, noise=noise, **TIMED).fit()
+
+    res, full = fit("y ~ x", "ar1", "firm + year"), fit("y ~ x + C(firm) + C(year)", "ar1")
+    ratio = res.compare_lr_test(fit("y ~ x", "independent", "firm + year"))
+    assert_allclose(ratio.statistic, 2 * (full.llf - fit(full.model.formula, "independent").llf))
+    years = np.eye(len(full.params))[full.params.index.str.startswith("C(year)")]
+    estimates, covariance = years @ full.params, years @ full.cov_params().to_numpy() @ years.T
+    wald = estimates @ np.linalg.solve(covariance, estimates) / len(years)
+    assert_allclose(res.absorbed_test("year").statistic, wald, rtol=1e-4)
+    with pytest.raises(hierreg.OptionError, match="already includes"):
+        fit("y ~ x", "unstructured", "firm")
+    with pytest.raises(hierreg.OptionError, match="method='reml'"):
+        res.model.fit(method="ml")
+
+
+def test_forecasts_from_forecasts_have_the_errors_of_dummies():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"firm": np.arange(4).repeat(120), "year": np.tile(np.arange(120), 4)})
+    data["y"] = np.convolve(rng.normal(size=480), [1, 0.4, 0.2], "same") + data["firm"]
+    new = pd.DataFrame({"firm": 1, "year": [120, 121, 122]})
+    res = hierreg.ridge("y ~ lag(y)", data, absorb="firm", **TIMED).fit()
+    full = hierreg.ridge("y ~ lag(y) + C(firm)", data, **TIMED).fit()
+    pd.testing.assert_frame_equal(*(f.get_prediction(new).summary_frame() for f in (res, full)))
+
+
 def test_effects_alone():
     res = hierreg.ridge("y ~ 1", DATA, absorb=["firm", "year"]).fit()
     assert_allclose(res.resid, hierreg.ridge("y ~ C(firm) + C(year)", DATA).fit().resid, atol=1e-9)

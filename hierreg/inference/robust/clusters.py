@@ -87,18 +87,18 @@ def find_clusters(
     """Find the clusters that `groups` describes, and which of the `factors` are nested in them.
 
     `groups` is the name of a factor or column, or a label for each row; messages call it
-    `argument`. None stands for the factor with the fewest groups, or else for the first absorbed
-    one, or without any for single rows.
+    `argument`. None stands for the factor with the fewest groups, or else for the units of
+    correlated noise, the first absorbed factor or single rows, in that order.
     """
     solution = fit.solved("A cluster-robust covariance").solution
     reduced, names = solution.system.reduced, [factor.name for factor in fit.design.factors]
-    if groups is None and fit.design.absorbed and not factors:
-        groups = fit.design.absorbed[0].name
     if groups is None and fit.is_correlated and not factors:
         panel, spec = sample.rows("Clustering").panel, sample.encoder.panel
         assert panel is not None and spec is not None
         units, of_rows = np.unique(panel.units, return_inverse=True)
         return Clusters(spec.unit, None, len(units), {}, of_rows)
+    if groups is None and fit.design.absorbed and not factors:
+        groups = fit.design.absorbed[0].name
     if groups is None and not names:
         return Clusters(None, None, reduced.nobs, {}, np.arange(reduced.nobs))
     if groups is None:
