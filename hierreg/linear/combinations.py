@@ -11,8 +11,7 @@ from hierreg.formula.lagged_response import lagged_columns
 NOISE = "A noise structure (noise= or noise_by=)"
 UNEQUAL_NOISE = "Noise with several variances (noise_by= or noise='unstructured')"
 CORRELATED_NOISE = "Correlated noise (noise=)"
-LAGGED_RESPONSE = "a lagged response"
-PANEL = "panel="
+LAGGED_RESPONSE = "A lagged response"
 KNOWN_SCALE = "A known scale"
 PREDICTION_ERROR = "choosing the penalties by gcv, loo, logo or cv"
 WISHART = "covariance_prior='wishart'"
@@ -42,7 +41,7 @@ REFUSED: dict[tuple[str, str], str] = {
         "Both explain the same persistence. Keep one, or add further lags of the response and of "
         "the predictors, which include AR(1) noise as a special case."
     ),
-    (PANEL, LASSO): "Use hierreg.ridge, or compute the lags as columns.",
+    (LAGGED_RESPONSE, LASSO): "Use hierreg.ridge, which checks the bias of its coefficient.",
     (BOUNDS, ROBUST): "Its intervals rest on the model. For robust tests, fit without bounds.",
     (BOUNDS, BIAS_VARIANCE): "Pass res.unbounded, or compare predictions on other rows.",
     (BOUNDS, ABSORB): _AS_FACTOR,
@@ -71,7 +70,6 @@ REFUSED: dict[tuple[str, str], str] = {
 def options_of(encoder: Encoder) -> list[str]:
     """The options in `REFUSED` that a model was built with."""
     used = {
-        PANEL: encoder.panel is not None,
         CORRELATED_NOISE: encoder.noise != "independent",
         LAGGED_RESPONSE: bool(lagged_columns(encoder)),
         NOISE: encoder.has_noise_structure,

@@ -169,11 +169,13 @@ class GroupedModel:
         combinations.check_combination(self.sample.encoder, [combinations.UPDATE])
         refuse_absorbed(self.sample.encoder.design, "update", "Build the model on all the rows.")
         encoder, old = self.sample.encoder, batch_of(self.sample)
-        if encoder.panel or encoder.noise_by:
+        if encoder.lags or encoder.has_noise_structure:
             raise OptionError(
-                "A model with panel or noise_by cannot take further rows, as it needs all its rows "
-                "together. Build the model on all the rows."
+                "A model with lags or a noise structure cannot take further rows, as it needs all "
+                "its rows together. Build the model on all the rows."
             )
+        # Whatever else uses the panel needs rows, which the new model does not hold.
+        encoder = replace(encoder, panel=None)
         if mean_columns(encoder):
             raise OptionError(
                 "A model with group means cannot take further rows, as they would change the "

@@ -131,12 +131,14 @@ def lasso(
     offset: Any = None,
     missing: str = "drop",
     eval_env: int | EvalEnvironment = 0,
+    *,
+    panel: Any = None,
 ) -> HierarchicalLasso:
     """Build a hierarchical lasso model from a formula.
 
     Parameters
     ----------
-    formula, data, weights, offset, missing, eval_env
+    formula, data, weights, offset, missing, eval_env, panel
         As in `hierreg.ridge`. Under an L1 penalty, `|` and `||` mean the same.
 
     Returns
@@ -153,4 +155,4 @@ def lasso(
     (11, 2)
     """
     env = EvalEnvironment.capture(eval_env, reference=1)
-    return HierarchicalLasso.from_formula(formula, data, weights, offset, missing, env)
+    return HierarchicalLasso.from_formula(formula, data, weights, offset, missing, env, panel=panel)

@@ -199,7 +199,8 @@ TIMED = {"panel": ("firm", "year")}
     [
         ("", "firm", {"noise": "ar1"}, "nonrobust"),
         ("", "year + firm + sector", {"noise": "ar1", "weights": "w"}, "cluster"),
-        ("+ (0 + x | firm)", "firm + year", {"noise": "ar1", "noise_by": "half"}, "nonrobust"),
+        ("+ (1 | team)", "firm + year", {"noise": "ar1", "noise_by": "half"}, "nonrobust"),
+        ("+ (0 + x | firm)", "firm + year", {"noise": "ar1"}, "cluster"),
         ("+ (1 | team)", "firm", {"noise_by": "kind"}, "nonrobust"),
         ("", "year + sector", {"noise": "unstructured"}, "nonrobust"),
     ],

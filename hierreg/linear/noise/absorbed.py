@@ -17,7 +17,7 @@ from scipy.sparse.linalg import SuperLU, splu
 
 from hierreg.arrays import Floats
 from hierreg.data.design import Design, Rows
-from hierreg.linear.noise.covariance import Layout, NoiseCovariance
+from hierreg.linear.noise.covariance import NoiseCovariance, NoiseLayout
 from hierreg.linear.noise.parameters import Noise
 from hierreg.linear.noise.rows import NoiseRows
 from hierreg.pls.absorbed_rows import AbsorbedReduced, AbsorbedRows
@@ -44,7 +44,7 @@ class AbsorbedNoiseRows(NoiseRows):
         self,
         design: Design,
         rows: Rows,
-        layout: Layout,
+        layout: NoiseLayout,
         cutting: tuple[int, ...],
         prepare: Callable[[Rows], NoiseRows],
     ) -> None:
