@@ -194,7 +194,7 @@ def make_fit(problem: Problem, rows: WorkingRows, optimum: FamilyOptimum) -> Fit
         # Like the normal model's, the likelihood is integrated over β's penalised directions.
         value += 2 * float(np.log(np.abs(solution.factor.diagonal()[: solution.n_penalised])).sum())
     n_parameters = system.reduced.nobs - solution.n_free(True) + family.estimates_dispersion
-    n_parameters += sum(c.size * (c.size + 1) // 2 for c in components)
+    n_parameters += specification.n_estimated
     criterion = KnownScale(family.scale, restricted=False)
     return Fit(
         coefficients=coefficients,

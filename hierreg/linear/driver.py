@@ -203,7 +203,7 @@ def make_fit(problem: Problem, solved: Solved, search: SearchRecord | None) -> F
     estimability = Estimability.from_flat(solution.system, solution.flat, solution.priors)
     # REML's degrees of freedom are n minus the rank of the unpenalised columns.
     n_unpenalised = solution.system.reduced.nobs - solution.n_free(True)
-    n_variances = sum(c.size * (c.size + 1) // 2 for c in specification.components)
+    n_variances = specification.n_estimated
     n_variances += 0 if solved.noise is None else solved.noise.n_estimated
     known_scale = specification.known_scale
     if known_scale is None and _is_exact(solved):

@@ -106,6 +106,11 @@ class Specification:
         components = (replace(c, wishart=wanted and c.block != BETA) for c in self.components)
         return replace(self, components=tuple(components))
 
+    @property
+    def n_estimated(self) -> int:
+        """The number of estimated variances and covariances."""
+        return sum(c.size * (c.size + 1) // 2 for c in self.components)
+
     def estimated_terms(self, block: int) -> list[int]:
         """The positions of a block's terms whose prior is estimated."""
         return [term for c in self.components if c.block == block for term in c.terms]
