@@ -17,7 +17,7 @@ from __future__ import annotations
 import math
 import warnings
 from dataclasses import replace
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -48,6 +48,10 @@ from hierreg.pls.reduction import Reduced
 from hierreg.pls.solution import Solution
 from hierreg.pls.threads import one_blas_thread
 from hierreg.priors import Specification, specify
+
+if TYPE_CHECKING:
+    from hierreg.linear.noise.parameters import Noise
+    from hierreg.linear.noise.rows import NoiseRows
 
 
 def fit_ridge(sample: Sample, options: FitOptions) -> Fit:
@@ -114,35 +118,10 @@ def fit_by_criterion(problem: Problem, criterion: Criterion) -> Fit:
 
 def fit_with_noise(problem: Problem, criterion: Criterion) -> Fit:
     """The same stages on whitened rows, with the noise parameters added to the search."""
-    from hierreg.linear.noise import start
-    from hierreg.linear.noise.objective import Deviance, NoiseObjective, NoiseValue
-
-    encoder, rows = problem.sample.encoder, problem.sample.rows("A noise structure")
-    noise = start.noise_structure(encoder, rows)
-    noise_rows = start.prepare_rows(encoder.design, rows, noise)
-    problem = reduce_problem(replace(problem, sample=cells_only(encoder, noise_rows.unwhitened)))
-    design = problem.design
-    specification = start.without_redundant_variances(design, rows, noise, problem.specification)
-    redundant = start.redundant_terms(design, rows, noise, problem.specification)
-    noise = replace(noise, includes=tuple(design.factors[k].name for k, _ in redundant))
-    problem = replace(problem, specification=specification)
-    noise_rows.use_model(design, specification.given[:-1])
+    problem, noise_rows, noise = _reduce_with_noise(problem)
     with explaining_failures(problem):
-        # The residuals under independent noise give the starting values.
-        plain = make_space(design, noise_rows.unwhitened, specification)
-        start.check_crossing(plain.system)
-        noise = start.from_residuals(noise_rows, noise, plain.solve(typical_theta(plain)))
-        searches = []
-        for first in (noise, *start.further_starts(noise, specification)):
-            space = make_space(design, noise_rows.reduce(first), specification)
-            start.check_crossing(space.system)
-            objective = NoiseObjective(space, cast(Deviance, criterion), noise_rows, first)
-            searches.append(search(objective))
-        optimum, record = min(searches, key=lambda found: found[0].value)
-        record = replace(record, optima=tuple(v for _, each in searches for v in each.optima))
-        end = cast(NoiseValue, optimum.evaluation)
-        solved = Solved(end.space, criterion, optimum.theta, end.solution, end.noise, noise_rows)
-        return make_fit(problem, solved, record)
+        solved, search = _search_with_noise(problem, criterion, noise_rows, noise)
+        return make_fit(problem, solved, search)
 
 
 def reduce_problem(problem: Problem) -> Problem:
@@ -180,6 +159,48 @@ def search_and_solve(
         return Solved(space, criterion, [], space.solve([])), None
     optimum, search = minimise(space, criterion)
     return Solved(space, criterion, optimum.theta, optimum.solution), search
+
+
+def _reduce_with_noise(problem: Problem) -> tuple[Problem, NoiseRows, Noise]:
+    """`reduce_problem`, which here also drops the variances that the noise structure includes."""
+    from hierreg.linear.noise import start
+
+    encoder, rows = problem.sample.encoder, problem.sample.rows("A noise structure")
+    noise = start.noise_structure(encoder, rows)
+    noise_rows = start.prepare_rows(encoder.design, rows, noise)
+    problem = reduce_problem(replace(problem, sample=cells_only(encoder, noise_rows.unwhitened)))
+    design = problem.design
+    specification = start.without_redundant_variances(design, rows, noise, problem.specification)
+    redundant = start.redundant_terms(design, rows, noise, problem.specification)
+    noise = replace(noise, includes=tuple(design.factors[k].name for k, _ in redundant))
+    problem = replace(problem, specification=specification)
+    noise_rows.use_model(design, specification.given[:-1])
+    return problem, noise_rows, noise
+
+
+def _search_with_noise(
+    problem: Problem, criterion: Criterion, noise_rows: NoiseRows, noise: Noise
+) -> tuple[Solved, SearchRecord]:
+    """`search_and_solve` over θ and the noise parameters, from each start of the latter."""
+    from hierreg.linear.noise import start
+    from hierreg.linear.noise.objective import Deviance, NoiseObjective, NoiseValue
+
+    design, specification = problem.design, problem.specification
+    # The residuals under independent noise give the starting values.
+    plain = make_space(design, noise_rows.unwhitened, specification)
+    start.check_crossing(plain.system)
+    noise = start.from_residuals(noise_rows, noise, plain.solve(typical_theta(plain)))
+    searches = []
+    for first in (noise, *start.further_starts(noise, specification)):
+        space = make_space(design, noise_rows.reduce(first), specification)
+        start.check_crossing(space.system)
+        objective = NoiseObjective(space, cast(Deviance, criterion), noise_rows, first)
+        searches.append(search(objective))
+    optimum, record = min(searches, key=lambda found: found[0].value)
+    record = replace(record, optima=tuple(v for _, each in searches for v in each.optima))
+    end = cast(NoiseValue, optimum.evaluation)
+    solved = Solved(end.space, criterion, optimum.theta, end.solution, end.noise, noise_rows)
+    return solved, record
 
 
 def _without_spread(
