@@ -116,14 +116,9 @@ def _whitener(fit: Fit, rows: Rows) -> csr_array | None:
     """(n, n): what makes the weighted rows' noise independent; None if it already is."""
     if fit.noise is None:
         return None
-    from scipy import sparse
-
     from hierreg.linear.noise.covariance import NoiseCovariance
 
-    covariance = NoiseCovariance.of_rows(fit.noise, rows)
-    if fit.noise.kind != "independent":
-        return covariance.sparse_whitener()
-    return sparse.diags_array(covariance.whiten(np.ones(rows.columns.shape[1])), format="csr")
+    return NoiseCovariance.of_rows(fit.noise, rows).sparse_whitener()
 
 
 def series_of(fit: Fit, rows: Rows, encoder: Encoder) -> dict[str, Ints]:
