@@ -107,7 +107,7 @@ class DenseCholesky(SchurElimination):
     def _minus_coupling_products(self) -> Floats:
         """(d, d): minus the coupling's cross-products. Only the lower triangle may be read."""
         if (meetings := self.rows.meeting_products) is None:
-            products = cross_product(self._coupling, self._coupling)
+            products: Floats = cross_product(self._coupling, self._coupling)
             return np.negative(products, out=products)
         of_chain, of_crossed = self._coupling_scales
         products = (meetings.T @ -(of_chain**2)).reshape(len(of_crossed), -1)
