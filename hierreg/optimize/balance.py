@@ -10,28 +10,37 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from scipy.linalg import lapack
 
 from hierreg.optimize.newton import Iterate
 from hierreg.optimize.objective import FixedRows
-from hierreg.optimize.parameters import BETA, ParameterSpace
+from hierreg.optimize.parameters import BETA, ParameterSpace, Theta
+from hierreg.pls.solution import Solution
 
 # Relative differences below this are rounding error.
 _ROUNDING = 1e-10
+# A standard deviation this large, beside the groups' sampling error, leaves its mark on β.
+_NOT_ZERO = 0.01
 
 
 def is_only_optimum(optimum: Iterate) -> bool:
     """Whether an optimum is that of a likelihood which can have no other."""
-    objective, space = optimum.objective, optimum.space
+    objective = optimum.objective
     if not isinstance(objective, FixedRows) or (likelihood := objective.likelihood) is None:
         return False
+    return has_strata(optimum.space, optimum.theta, optimum.solution, likelihood.restricted)
+
+
+def has_strata(space: ParameterSpace, theta: Theta, solution: Solution, restricted: bool) -> bool:
+    """Whether the design is so balanced. The estimate of β is then the same under any θ."""
     # The fixed effects respect the strata if their estimate is that of ordinary least squares
     # (Kruskal 1968), from which the solver measures. Under a zero variance it would be so anyway.
-    *from_ols, residual = np.abs(optimum.solution.factor[:, -1])
+    *from_ols, residual = np.abs(solution.factor[:, -1])
     return (
         max(from_ols, default=0) < _ROUNDING * residual
         and _estimates_whole_covariances(space)
-        and _is_balanced(space, likelihood.restricted)
-        and optimum.local_coords.lengths.min() > 0.01
+        and _is_balanced(space, restricted)
+        and all(lapack.dgesvd(own, compute_uv=False)[1][-1] > _NOT_ZERO for own in theta)
     )
 
 
@@ -56,7 +65,7 @@ def _is_balanced(space: ParameterSpace, restricted: bool) -> bool:
         or (differences > _ROUNDING * reduced.norms[: len(varying)]).any()
     ):
         return False
-    if len(reduced.codes) == 1:
+    if len(reduced.codes) <= 1:
         return True
     if len(varying) > 1:
         return False

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from scipy.linalg import lapack
 
@@ -10,6 +12,7 @@ from hierreg.criteria.likelihood import LikelihoodDerivatives
 from hierreg.optimize.local_coordinates import LocalCoordinates
 from hierreg.optimize.newton import Iterate
 from hierreg.optimize.parameters import BETA, ParameterSpace, Theta
+from hierreg.pls.system import System
 
 # From this many groups per term, each entry of a covariance is well determined.
 _MANY_GROUPS = 50
@@ -71,7 +74,8 @@ def _scoring_step(
     pairs = zip(space.components, space.n_groups, strict=True)
     counts, many = system.reduced.counts, all(n >= _MANY_GROUPS * c.size for c, n in pairs)
     short = many and np.mean(counts < 4 * system.reduced.base.n_varying) > 0.25
-    if not system.is_nested or space.n_directions[BETA] or not (short or np.ptp(counts) == 0):
+    balanced = np.ptp(counts) == 0 and (system.is_nested or _is_small_table(system))
+    if space.n_directions[BETA] or not (balanced or (short and system.is_nested)):
         return None
     totals = local_coords.selector @ (derivatives.gradient + derivatives.misfit)
     information = local_coords.selector @ derivatives.squares() @ local_coords.selector.T
@@ -83,6 +87,12 @@ def _scoring_step(
     change = np.zeros((len(local_coords.lengths),) * 2)
     change[local_coords.rows, local_coords.columns] = step / noise_left
     return local_coords.by_component(change + change.T)
+
+
+def _is_small_table(system: System) -> bool:
+    """Whether crossed factors meet in every combination, and have few groups."""
+    reduced = system.reduced
+    return len(reduced.counts) == math.prod(reduced.n_groups) and system.n_crossed <= _MANY_GROUPS
 
 
 def _noise_ratio(current: Iterate) -> float | None:

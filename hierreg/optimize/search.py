@@ -109,7 +109,8 @@ def _explore(first: Descent, regular: bool) -> tuple[Descent, tuple[float, ...],
 
     def descents(known: Descent, once: bool) -> Iterator[Descent]:
         nonlocal n_steps, unreached
-        signs = WarningSigns(known.end, np.inf if regular else known.curvatures[0])
+        least = (np.inf,) if regular else (*known.curvatures, np.inf)[:2]
+        signs = WarningSigns(known.end, *least)
         for start in further_starts(signs, once):
             try:
                 descent = descend(start, known=known)

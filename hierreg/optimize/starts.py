@@ -46,8 +46,8 @@ class Rule:
 RULES = (
     Rule(
         name="all variances large",
-        when="The data are weak, or several variances belong to nearly collinear terms.",
-        applies_to=lambda signs: signs.all_if(signs.weak or len(signs.collinear) > 1),
+        when="The data are weak in several variances, or those belong to nearly collinear terms.",
+        applies_to=lambda signs: signs.all_if(signs.weak_in_several or len(signs.collinear) > 1),
         starts=start_points.all_large,
         once=True,
     ),

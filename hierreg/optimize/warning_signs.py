@@ -32,6 +32,8 @@ class WarningSigns:
     curvature : float
         The least eigenvalue of the criterion's Hessian there. If it is infinite, the data never
         count as weak.
+    next_curvature : float
+        Its next eigenvalue, if that is known.
 
     Attributes
     ----------
@@ -39,12 +41,24 @@ class WarningSigns:
         Whether the data say little of some variance or correlation.
     """
 
-    def __init__(self, optimum: Iterate, curvature: float = np.inf) -> None:
+    def __init__(
+        self, optimum: Iterate, curvature: float = np.inf, next_curvature: float = 0.0
+    ) -> None:
         self.optimum, self._space = optimum, optimum.space
         self._blocks = [component.block for component in self._space.components]
         self._factors = sorted(set(self._blocks) - {BETA})
         n_cells = len(self._space.system.reduced.counts)
         self.weak = bool(curvature < _WEAK) and n_cells < _MANY_GROUPS
+        self._others_are_firm = bool(next_curvature >= _WEAK)
+
+    @property
+    def weak_in_several(self) -> bool:
+        """Whether the data are weak in more than one variance, whose scan would cover the range."""
+        if not self.weak:
+            return False
+        is_plain = self.optimum.objective.likelihood is not None and not len(self.optimum.scalars)
+        has_covariance = any(component.correlated for component in self._space.components)
+        return not (is_plain and self._others_are_firm) or has_covariance or bool(self.collinear)
 
     @cached_property
     def collinear(self) -> list[int]:

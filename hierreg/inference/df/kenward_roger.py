@@ -15,7 +15,8 @@ from hierreg.arrays import Floats
 from hierreg.inference.df.information import Information, VarianceErrors
 from hierreg.inference.df.kenward_roger_bound import PURPOSE, inflation_bound
 from hierreg.inference.df.satterthwaite import Satterthwaite, information_of
-from hierreg.linear.fit import Fit
+from hierreg.linear.fit import Fit, Solved
+from hierreg.optimize.balance import has_strata
 
 # By default the method is used where it adds this share to some contrast's variance.
 MATERIAL_INFLATION = 0.05
@@ -49,7 +50,7 @@ class KenwardRoger(Satterthwaite):
 
         Cheaper checks come first, so that a fit with many groups does not pay for the answer.
         """
-        if inflation_bound(fit) < MATERIAL_INFLATION:
+        if _is_balanced(fit) or inflation_bound(fit) < MATERIAL_INFLATION:
             return None
         solved = fit.solved(PURPOSE)
         information = information_of(fit, restricted=True)
@@ -87,3 +88,10 @@ class KenwardRoger(Satterthwaite):
         if not (2.01 < df < np.inf and factor > 0):
             return super().joint(weights)
         return float(factor), float(df)
+
+
+def _is_balanced(fit: Fit) -> bool:
+    """Whether β̂ does not depend on the variances at all, so that the method adds nothing."""
+    if not isinstance(solved := fit.source, Solved) or fit.noise is not None:
+        return False
+    return has_strata(solved.space, solved.theta, solved.solution, restricted=True)
