@@ -126,13 +126,13 @@ class ArraySpec:
     Attributes
     ----------
     exog, groups : tuple of str
-        The names of these arguments' columns.
+        The names of these arguments' columns. Those of `absorb` follow the groups'.
     exog_group : tuple of (tuple of str or None)
         For each factor, the design's names of its `exog_group`'s columns, if it had one.
     labelled : bool
         Whether `exog` had names of its own, by which a new frame's columns are then found.
     ones : str or None
-        The column of ones that only `exog_group` has. New rows need not bring it.
+        The column of ones that `exog` lacks. New rows need not bring it.
     """
 
     exog: tuple[str, ...]
@@ -152,9 +152,9 @@ class ArraySpec:
             matched = _match(split(groups, "groups"), self.groups, "groups", False)
             columns.update({group_key(name): values for name, values in matched.items()})
         elif self.groups and not population:
-            raise DataError("New rows need groups=, as the model was fitted with groups.")
+            raise DataError("New rows need groups=, as the model was fitted with groups or absorb.")
         index = common_index(list(columns.values()))
-        varying = split_varying(exog_group, self.groups)
+        varying = split_varying(exog_group, self.groups[: len(self.exog_group)])
         for names, given in zip(self.exog_group, varying, strict=True):
             if given is None:
                 continue

@@ -55,20 +55,22 @@ def from_arrays(
         raise DataError("Both endog and exog are needed.")
     if groups is None and exog_group is not None:
         raise OptionError("exog_group needs groups= to vary by.")
-    if any(
-        isinstance(given, str) for given in (groups, *call.extras.values(), *call.labels.values())
-    ):
+    arguments = groups, call.absorb, *call.extras.values(), *call.labels.values()
+    if any(isinstance(given, str) for given in arguments):
         raise OptionError(
-            "Without a formula, groups, weights, offset, panel and noise_by are arrays, not names."
+            "Without a formula, groups, absorb, weights, offset, panel and noise_by are arrays, "
+            "not names."
         )
     endog_name, response = single(endog, "endog")
     fixed = split(exog, "exog")
     grouping = [] if groups is None else split(groups, "groups")
-    factor_names = tuple(
-        name or ("group" if len(grouping) == 1 else f"group{position}")
-        for position, (name, _) in enumerate(grouping, 1)
-    )
-    index = index_of([(endog_name, response)], fixed, grouping)
+    absorbing = [] if call.absorb is None else split(call.absorb, "absorb")
+    of_groups, of_absorbed = _by_name(grouping, "group"), _by_name(absorbing, "absorbed")
+    for name in of_groups.keys() & of_absorbed.keys():
+        if not pd.Series(of_groups[name]).equals(pd.Series(of_absorbed[name])):
+            raise DataError(f"groups and absorb have different columns {name!r}. Rename one.")
+    factor_names, groupers = tuple(of_groups), of_groups | of_absorbed
+    index = index_of([(endog_name, response)], fixed, grouping, absorbing)
     require_rows(len(index))
 
     columns = _Columns(index)
@@ -77,7 +79,15 @@ def from_arrays(
         None if named is None else columns.add(named, "exog_group")
         for named in split_varying(exog_group, factor_names)
     )
-    names = tuple(columns.values)
+    beta_names = exog_names
+    if absorbing:
+        # The absorbed effects replace β's intercept, whose column then follows β's.
+        if columns.ones is None:
+            columns.add([("(ones)", np.ones(len(index)))], "exog")
+        beta_names = tuple(name for name in exog_names if name != columns.ones)
+        names = tuple(dict.fromkeys([*beta_names, str(columns.ones), *columns.values]))
+    else:
+        names = tuple(columns.values)
     if not names or () in (exog_names if v is None else v for v in varying):
         raise DataError("exog or exog_group has no columns.")
     position = {name: j for j, name in enumerate(names)}
@@ -91,37 +101,46 @@ def from_arrays(
         None,
         endog_name or "y",
         names,
-        len(exog_names),
+        len(beta_names),
         None if columns.ones is None else position[columns.ones],
         {name: (j,) for name, j in position.items()},
         tuple(factors),
+        tuple(Factor(name, index[:0], (len(beta_names),), ((0,),), False) for name in of_absorbed),
     )
     labelled = any(name is not None for name, _ in fixed)
     ones = None if columns.ones in exog_names else columns.ones
-    keyed = {
-        group_key(name): values for name, (_, values) in zip(factor_names, grouping, strict=True)
-    }
+    keyed = {group_key(name): values for name, values in groupers.items()}
+    groupings = {name: (Expression(name, None, (group_key(name),)),) for name in groupers}
     table = InputFrame({ENDOG: response, **columns.values, **keyed}, index)
     encoder = Encoder(
         design,
         Expression(design.endog_name, None, (ENDOG,)),
         tuple(Variable(Expression(name, None, (name,))) for name in names),
         tuple((VariableColumn(j),) for j in range(len(names))),
-        tuple((Expression(name, None, (group_key(name),)),) for name in factor_names),
+        tuple(groupings[name] for name in factor_names),
         source_of(call.weights),
         source_of(call.offset),
         call.missing,
-        tuple(name for name in factor_names if table[group_key(name)].from_categorical),
-        ArraySpec(exog_names, factor_names, varying, labelled, ones),
+        tuple(name for name in groupers if table[group_key(name)].from_categorical),
+        ArraySpec(exog_names, tuple(groupers), varying, labelled, ones),
+        absorbed_groupings=tuple(groupings[name] for name in of_absorbed),
     )
     placed = PlacedRows.learn(call.labels, table)
     usable, values = encoder.select_training(table, call.extras | call.labels)
     usable.require_rows()
     rows, labels = encoder.encode_selected(usable, values)
-    require_groups(labels, rows.codes, None, encoder.categorical_groupers)
+    require_groups(labels, (*rows.codes, *rows.absorbed), None, encoder.categorical_groupers)
     learned, rows = label_training_rows(call.labels, placed, usable, rows)
     rows = replace(rows, lacks_endog=table[ENDOG].missing)
     return replace(encoder.with_labels(labels), **learned), rows
+
+
+def _by_name(named: Named, default: str) -> dict[str, Any]:
+    """Columns of labels by their names, or else by `default` and their positions."""
+    return {
+        name or (default if len(named) == 1 else f"{default}{position}"): values
+        for position, (name, values) in enumerate(named, 1)
+    }
 
 
 class _Columns:

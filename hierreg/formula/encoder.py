@@ -157,7 +157,7 @@ class Encoder:
         absorbed = () if population else range(len(self.groupings), len(self._all_groupings))
         groupings = (self._all_groupings[k] for k in (*factors, *absorbed))
         groupers = list(dict.fromkeys(each for grouping in groupings for each in grouping))
-        table = self._table(data, None, groups, exog_group, len(factors) == 0 < len(self.groupings))
+        table = self._table(data, None, groups, exog_group, bool(self.groupers) and not groupers)
         if self.lags:
             add_new_lags(self.lags_to_predict(table, groupers), self.panel, panel, table)
         at_hand = self.weights is not True and all(n in table for n in inputs_of(self.weights))
@@ -245,8 +245,9 @@ class Encoder:
         self, usable: UsableRows, values: _Values
     ) -> tuple[Rows, tuple[pd.Index, ...]]:
         """Like `encode_batch`, for what `select_training` returned."""
-        coded = number_groups(self.groupings, values)
+        coded, n_factors = number_groups(self._all_groupings, values), len(self.groupings)
         rows = self._training_rows(usable, values, [codes for codes, _ in coded])
+        rows = replace(rows, codes=rows.codes[:n_factors], absorbed=rows.codes[n_factors:])
         return rows, tuple(labels for _, labels in coded)
 
     def select_training(
@@ -262,11 +263,11 @@ class Encoder:
         return usable, _evaluate(expressions, usable)
 
     def with_labels(self, labels: Sequence[pd.Index]) -> Encoder:
-        """The same encoder for other groups, given as one sorted index per factor."""
+        """The same encoder for other groups, given as a sorted index per factor, absorbed last."""
         check_spelling(labels, self.categorical_groupers)
-        pairs = zip(self.design.factors, labels, strict=True)
-        factors = tuple(replace(factor, labels=index) for factor, index in pairs)
-        return replace(self, design=replace(self.design, factors=factors))
+        pairs = zip(self.design.factors + self.design.absorbed, labels, strict=True)
+        both, n = tuple(replace(f, labels=index) for f, index in pairs), len(self.groupings)
+        return replace(self, design=replace(self.design, factors=both[:n], absorbed=both[n:]))
 
     def columns(self, values: _Values, n_rows: int, advice: str = _TO_PREDICT) -> Floats:
         """(len(design.names), n_rows): the model-matrix columns, from the values of `predictors`.

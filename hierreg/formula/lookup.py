@@ -36,6 +36,8 @@ def factors_used(design: Design, factors: Any, population: bool) -> list[int]:
     if population:
         raise OptionError("population=True uses no factor, so leave it or factors out.")
     wanted = factors if pd.api.types.is_list_like(factors) else [factors]
+    if not names and len(wanted := list(wanted)):
+        raise OptionError("The model has no groups, so leave factors out.")
     return sorted({position(name, names, "Each of factors") for name in wanted})
 
 

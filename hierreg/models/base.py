@@ -73,9 +73,12 @@ class GroupedModel:
         panel: Any = None,
         noise: str = "independent",
         noise_by: Any = None,
+        absorb: Any = None,
         family: Any = "gaussian",
     ) -> None:
-        call = ModelCall("", weights, offset, missing, panel=panel, noise_by=noise_by)
+        call = ModelCall(
+            "", weights, offset, missing, panel=panel, noise_by=noise_by, absorb=absorb
+        )
         noise = _read_noise(noise, panel)
         encoded = from_arrays(endog, exog, groups, exog_group, call)
         if (chosen := _read_family(family)) is not None:

@@ -56,6 +56,9 @@ class HierarchicalRidge(GroupedModel):
         How the noise is correlated within a unit; see `hierreg.ridge`.
     noise_by : array_like of shape (n,), optional
         Labels, each of which has a noise variance of its own.
+    absorb : array_like of shape (n,) or (n, factors), optional
+        Labels, each of which gets a free intercept in place of `exog`'s column of ones. To predict,
+        pass the new rows' labels in `groups`, after those of the model's own factors.
     family : str or statsmodels family
         The distribution of the response; see `hierreg.ridge`.
     """

@@ -138,7 +138,7 @@ def _between_sets(solution: Solution) -> Floats:
     It shifts sets of groups that share no row against each other, and keeps each factor's mean.
     """
     redundant = solution.in_model_order(solution.elimination.redundant_directions)
-    if not redundant or not len(redundant[0]):
+    if sum(prior.flat.any() for prior in solution.priors) < 2 or not len(redundant[0]):
         return np.zeros((len(solution.beta) + sum(u.size for u in solution.u), 0))
     # Where the first factor's groups are unevenly divided, its mean has to move.
     first = next(k for k in solution.system.order if solution.priors[k].flat.any())

@@ -45,11 +45,17 @@ class ModelChoice(RidgeCore):
             If the models are not nested.
         """
         from hierreg.inference.likelihood.ratio import compare
+        from hierreg.linear.bounded import BoundedFit
 
         if not isinstance(restricted, RidgeCore):
             raise OptionError(
                 f"compare_lr_test needs the results of another ridge fit, not a "
                 f"{type(restricted).__name__}."
+            )
+        if isinstance(restricted._fit, BoundedFit):
+            raise OptionError(
+                "compare_lr_test does not allow for bounds. Pass res.unbounded, which leaves them "
+                "out."
             )
         ratio = compare(restricted._as_offset, self._as_offset)
         name = f"Likelihood-ratio test ({ratio.method.upper()})"

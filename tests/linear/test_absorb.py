@@ -251,6 +251,37 @@ def test_forecasts_from_forecasts_have_the_errors_of_dummies():
     pd.testing.assert_frame_equal(*(f.get_prediction(new).summary_frame() for f in (res, full)))
 
 
+@pytest.mark.parametrize("exog", [["x", "z"], ["x", "one", "z"]])
+def test_arrays(exog, tmp_path):
+    data, labels = DATA.assign(one=1.0, z=DATA["z"].mask(DATA.index == 5)), DATA[["firm", "year"]]
+    for bars, own in (("", ()), ("+ (0 + x | firm)", (data["firm"], data[["x"]]))):
+        expected = hierreg.ridge(f"y ~ x + z {bars}", data, absorb="firm + year").fit()
+        res = hierreg.HierarchicalRidge(data["y"], data[exog], *own, absorb=labels).fit()
+        pd.testing.assert_frame_equal(res.tidy(), expected.tidy())
+        res.save(tmp_path / "fit")
+        for fit in (res, hierreg.load(tmp_path / "fit")):
+            assert_allclose(fit.predict(data[exog], groups=labels), expected.predict(data))
+            assert_allclose(*(f.predict(data[exog], population=True) for f in (fit, expected)))
+    res = hierreg.HierarchicalRidge(
+        data["y"], data[exog].to_numpy(), absorb=labels.to_numpy()
+    ).fit()
+    assert list(res.absorbed_effects) == ["absorbed1", "absorbed2"]
+    with pytest.raises(hierreg.DataError, match="Rename"):
+        hierreg.HierarchicalRidge(data["y"], data[exog], data["firm"] % 7, absorb=labels)
+
+
+@pytest.mark.parametrize("bars", ["(1 | team)", "(1 | team) + (0 + x | firm)"])
+def test_an_aliased_column_beside_an_unpenalised_factor(bars):
+    aliased, plain = (
+        hierreg.ridge(f"y ~ x + {terms} + {bars}", DATA, absorb="year").fit(
+            lambda_delta={"team": 0}
+        )
+        for terms in ("z + I(2 * z)", "z")
+    )
+    assert_allclose(aliased.params, [*plain.params, np.nan], rtol=1e-5)
+    assert_allclose(aliased.predict(DATA), plain.fittedvalues, atol=1e-4)
+
+
 def test_effects_alone():
     res = hierreg.ridge("y ~ 1", DATA, absorb=["firm", "year"]).fit()
     assert_allclose(res.resid, hierreg.ridge("y ~ C(firm) + C(year)", DATA).fit().resid, atol=1e-9)

@@ -100,6 +100,15 @@ def test_row_order_and_saving_change_nothing(pair, tmp_path):
     assert_allclose(again.fittedvalues, res.fittedvalues, atol=1e-3)
 
 
+def test_a_likelihood_ratio_refuses_bounds_on_either_side():
+    small = hierreg.ridge("y ~ x + (1 | g)", DATA).fit()
+    large = hierreg.ridge("y ~ x + z + (1 | g)", DATA).fit(bounds={"z": (1, None)})
+    for first, second in ((small, large), (large, small)):
+        with pytest.raises(hierreg.OptionError, match="unbounded"):
+            first.compare_lr_test(second)
+    assert small.compare_lr_test(large.unbounded).df == 1
+
+
 def test_a_lasso_takes_lags_by_the_panel(tmp_path):
     earlier = DATA[["g", "t", "z"]].assign(t=DATA["t"] + 1).rename(columns={"z": "before"})
     penalties = {"lambda_beta": 1.0, "lambda_delta": 3.0}
