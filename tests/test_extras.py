@@ -10,7 +10,7 @@ from tests.tables.fits import fit
     ("absent", "use", "command"),
     [
         ("matplotlib.pyplot", lambda: fit().plot_caterpillar(), "matplotlib"),
-        ("sklearn.base", lambda: _import_afresh("sklearn"), "scikit-learn"),
+        ("sklearn.base", lambda: _import_afresh("sklearn_base"), "scikit-learn"),
         ("stargazer.stargazer", lambda: _import_afresh("stargazer"), "stargazer"),
     ],
 )

@@ -132,7 +132,7 @@ class Uncertainty:
         if any((part < 0).any() or (part % 1).any() for part in (y[:100], y)) or not np.ptp(y):
             return None
         # Whole numbers far from zero are more often measurements than counts.
-        is_count = y.min() == 0 or y.mean() < 2 * y.std()
+        is_count = y.min() == 0 or (y.min() < 10 and y.mean() < 2 * y.std())
         return "binomial" if y.max() == 1 else "poisson" if is_count else None
 
     @cached_property

@@ -267,7 +267,7 @@ def _grid_notes(grid: ReferenceGrid, of: Sequence[Hashable], others: Sequence[Ax
     partners = {name for term in terms if term.intersection(of) for name in term}
     if hidden := [str(axis.name) for axis in averaged if axis.name in partners]:
         notes.append(
-            f"These averages hide an interaction with {', '.join(hidden)}, which by= shows."
+            f"These averages can hide an interaction with {', '.join(hidden)}, which by= shows."
         )
     return notes
 

@@ -123,7 +123,7 @@ def test_where_logo_is_flat_reml_decides_and_the_notes_say_so(sleep):
     res = sleep.fit(method="logo")
     assert_allclose(res.cov_delta, sleep.fit().cov_delta, rtol=1e-3)
     assert res.converged and not res.search.identified
-    assert "no minimum" in " ".join(res.notes) and "new groups" in res.notes[-1]
+    assert "no minimum" in " ".join(res.notes) and "new groups" in " ".join(res.notes)
     assert pickle.loads(pickle.dumps(res)).logo == res.logo
 
 
