@@ -57,7 +57,7 @@ class Absorption(RidgeCore):
                 f"factor must be one of the absorbed {listing(names)}, not {factor!r}."
             )
         tested = names if factor is None else [factor]
-        statistic, df, df_denom, pvalue = compare_without(self._fit, self._model.sample, tested)
+        statistic, df, df_denom, pvalue = compare_without(*self._as_offset, tested)
         notes = []
         if self.cov_type != "nonrobust":
             notes.append(f"The test assumes independent noise: it does not use {self.cov_type}.")

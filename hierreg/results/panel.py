@@ -138,7 +138,7 @@ class PanelMethods(RidgeCore):
 
         refuse_absorbed(self._fit.design, "hausman_test")
         k = factor_position(self._fit.design, factor)
-        statistic, df = hausman(self._fit, self._model.sample, k)
+        statistic, df = hausman(*self._as_offset, k)
         note = "It assumes independent errors of equal variance; mundlak_test() is robust."
         if self._fit.noise is not None:
             note = "It takes the fitted noise structure as true; mundlak_test() is robust."

@@ -109,6 +109,25 @@ def test_a_likelihood_ratio_refuses_bounds_on_either_side():
     assert small.compare_lr_test(large.unbounded).df == 1
 
 
+@pytest.mark.parametrize(("option", "test"), [("ar1", "hausman_test"), ("absorb", "absorbed_test")])
+def test_tests_take_group_prior_means_as_an_offset(option, test):
+    offset = OF_FIT["prior"]["group_prior_mean"]["x"].to_numpy()[DATA["g"]] * DATA["x"]
+    options = {"formula": "y ~ x + z + (x | g)", "data": DATA, "panel": PANEL, **OF_MODEL[option]}
+    res = hierreg.ridge(**options).fit(**OF_FIT["prior"])
+    expected = hierreg.ridge(**options, offset=offset).fit()
+    assert_allclose(getattr(res, test)().statistic, getattr(expected, test)().statistic, 1e-4)
+
+
+def test_clusters_across_absorbed_effects_keep_a_known_scale():
+    res, expected = (
+        hierreg.ridge(formula, DATA, panel=PANEL, noise="ar1", absorb=absorb).fit(
+            scale=5, cov_type="cluster"
+        )
+        for formula, absorb in (("y ~ x", "g + t"), ("y ~ x + C(t)", "g"))
+    )
+    assert_allclose(res.bse["x"], expected.bse["x"], 1e-4)
+
+
 def test_a_lasso_takes_lags_by_the_panel(tmp_path):
     earlier = DATA[["g", "t", "z"]].assign(t=DATA["t"] + 1).rename(columns={"z": "before"})
     penalties = {"lambda_beta": 1.0, "lambda_delta": 3.0}

@@ -98,6 +98,8 @@ class CrossingEffects:
         beta = Prior(block_diag(np.eye(d), beta.cov_factor), np.append([True] * d, beta.flat))
         means = np.append(np.zeros(d), fit.specification.prior_mean)
         given = Specification(given=(*priors, beta), components=(), prior_mean=means)
+        # The refit finds any noise parameters again, and a known σ² changes those.
+        given = replace(given, known_scale=fit.specification.known_scale)
         return replace(refit(fit, wide, design=design, specification=given), scale=fit.scale), wide
 
 
