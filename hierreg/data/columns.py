@@ -103,7 +103,10 @@ class Column:
 def occurring(codes: Ints, size: int) -> Ints:
     """The sorted distinct values of (n,) `codes`, which are all below `size`."""
     seen = np.zeros(size, dtype=bool)
-    seen[codes] = True
+    # Where values repeat often, the first rows usually show them all.
+    seen[codes[: 64 * size]] = True
+    if not seen.all():
+        seen[codes[64 * size :]] = True
     return seen.nonzero()[0]
 
 

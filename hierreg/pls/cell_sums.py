@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from hierreg.arrays import Bools, Floats, Ints
-from hierreg.pls.kernels import CACHE_SIZE, pieces
+from hierreg.pls.kernels import CACHE_SIZE, group_adder, pieces
 
 # A column must keep this share of its sum of squares once the earlier ones are regressed out.
 _LEAST_SHARE = 1e-2
@@ -22,8 +22,7 @@ def add_products(sums: Floats, work: Floats, cells: Ints, is_weighted: bool) -> 
     the square root of the weights.
     """
     n_columns, n_rows, m = work.shape
-    runs, products = _long_runs(cells), np.empty(m)
-    owners = cells if runs is None else cells[runs]
+    add, products = group_adder(cells), np.empty(m)
     for j in range(sums.shape[1]):
         for k in range(j, n_columns):
             if n_rows > 1:
@@ -34,16 +33,8 @@ def add_products(sums: Floats, work: Floats, cells: Ints, is_weighted: bool) -> 
                 terms = work[k, 0]
             # Each batch is summed apart, since rounding error grows with the length of a sum.
             subtotals = np.zeros(sums.shape[2])
-            np.add.at(subtotals, owners, terms if runs is None else np.add.reduceat(terms, runs))
+            add(subtotals, terms)
             sums[k, j] += subtotals
-
-
-def _long_runs(cells: Ints) -> Ints | None:
-    """Where each run of equal cells starts, if the runs are long enough to be summed first."""
-    changes = cells[1:] != cells[:-1]
-    if 16 * np.count_nonzero(changes) > len(cells):
-        return None
-    return np.append(0, np.flatnonzero(changes) + 1)
 
 
 def factor_cells(sums: Floats) -> Bools:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hierreg.arrays import Ints
+from hierreg.pls.kernels import stable_order
 
 # Up to this many coefficients a dense crossed block is quick, and up to that many it is feasible.
 QUICK_DENSE, MAX_DENSE = 3_000, 12_000
@@ -64,12 +65,25 @@ def find_cells(
     for k in others:
         parents = find_parents(cells, n_cells, codes[k])
         if parents is None:
-            pairs, cells = np.unique(cells * n_groups[k] + codes[k], return_inverse=True)
+            pairs, cells = _number(cells * n_groups[k] + codes[k])
             old_cells, parents = np.divmod(pairs, n_groups[k])
             groups = {j: group.take(old_cells) for j, group in groups.items()}
             n_cells = len(pairs)
         groups[k] = parents
     return cells, n_cells, tuple(groups[k] for k in range(len(codes)))
+
+
+def _number(keys: Ints) -> tuple[Ints, Ints]:
+    """The distinct values of (n,) keys in order, and each key's position among them."""
+    if (keys[1:] > keys[:-1]).all():
+        return keys, np.arange(len(keys))
+    if int(keys.max()) << len(keys).bit_length() >= 2**63:
+        return np.unique(keys, return_inverse=True)
+    order = stable_order(keys)
+    ordered, positions = keys.take(order), np.empty(len(keys), dtype=np.intp)
+    is_new = np.append(True, ordered[1:] != ordered[:-1])
+    positions[order] = is_new.cumsum() - 1
+    return ordered[is_new], positions
 
 
 def find_hierarchy(

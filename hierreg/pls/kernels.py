@@ -6,7 +6,7 @@ A stack of matrices has the shape (columns, rows, groups).
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -40,11 +40,23 @@ def stable_order(keys: Ints) -> Ints:
     return packed
 
 
+def group_adder(codes: Ints) -> Callable[[Floats, Floats], None]:
+    """A function of (G,) sums and (n,) values that adds each value to the sum of its code."""
+    # Adding to one sum many times in a row is slow, so long runs of a code are summed first.
+    if len(codes) > 1024 and 16 * np.count_nonzero(changes := codes[1:] != codes[:-1]) < len(codes):
+        runs = np.append(0, np.flatnonzero(changes) + 1)
+        owners = codes[runs]
+        return lambda sums, values: np.add.at(sums, owners, np.add.reduceat(values, runs))
+    return lambda sums, values: np.add.at(sums, codes, values)
+
+
 def segment_sum(values: Floats, codes: Ints, n_groups: int) -> Floats:
     """Sum (..., n) values by group, giving (..., n_groups)."""
-    vectors = values.reshape(math.prod(values.shape[:-1]), len(codes))
-    sums = [np.bincount(codes, vector, n_groups) for vector in vectors]
-    return np.array(sums, dtype=float).reshape(*values.shape[:-1], n_groups)
+    vectors, add = values.astype(float, copy=False).reshape(-1, len(codes)), group_adder(codes)
+    sums = np.zeros((len(vectors), n_groups))
+    for own, vector in zip(sums, vectors, strict=True):
+        add(own, vector)
+    return sums.reshape(*values.shape[:-1], n_groups)
 
 
 def combine(weights: Floats, stack: Floats) -> Floats:
@@ -165,9 +177,9 @@ def _reflect_by_group(work: Floats, row: Floats, j: int, prior: float, codes: In
     scratch = np.empty((1 + n_rows, batches[0].stop if batches else 0))
     row[:] = 0
     for rows in batches:
-        vector = scratch[0, : rows.stop - rows.start]
+        vector, add = scratch[0, : rows.stop - rows.start], group_adder(codes[rows])
         for column, dots in zip(work[j:, :, rows], row[j:], strict=True):
-            np.add.at(dots, codes[rows], np.einsum("rn,rn->n", pivot[:, rows], column, out=vector))
+            add(dots, np.einsum("rn,rn->n", pivot[:, rows], column, out=vector))
     steps = _normalise(row[j:], prior)
     for rows in batches:
         vector, block = scratch[0, : rows.stop - rows.start], scratch[1:, : rows.stop - rows.start]

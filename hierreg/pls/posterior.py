@@ -70,7 +70,8 @@ class Posterior:
         from_u.eliminate_zeros()
         responses = solution.solve(-solution.targets[:, 1:])
         shared = stack(solution.beta_loadings, solution.cov_factors, responses)
-        return cls(shared, from_u @ local, from_u @ reach, crossed, null_directions(solution), p)
+        reach = from_u @ reach if crossed.size else sparse.csr_array((len(shared), 0))
+        return cls(shared, from_u @ local, reach, crossed, null_directions(solution), p)
 
     def minimum_norm(self, coefs: Floats) -> Floats:
         """Move (t, ...) coefficients along the null directions until δ has its least norm."""

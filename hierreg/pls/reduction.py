@@ -212,8 +212,12 @@ def reduce_rows(
     cell_of_row, n_cells, cell_codes = find_cells(codes, n_groups, n)
     check_reduced_size(base, n_cells)
     rows = _CellRows(base, columns, response, weights, cell_of_row, n_cells)
-    has_rows_to_spare = n >= max(_FEW_ROWS, 2 * v * n_cells)
-    cells, within, counts = _by_sums(rows) if has_rows_to_spare else _by_reflections(rows)
+    if n >= max(_FEW_ROWS, 2 * v * n_cells):
+        cells, within, counts = _by_sums(rows)
+    elif _FEW_ROWS <= n < 1.2 * n_cells:
+        cells, within, counts = _by_copying(rows)
+    else:
+        cells, within, counts = _by_reflections(rows)
     remainder = np.zeros((len(cells), len(cells)))
     remainder[v:, v:] = within
     return Reduced(
@@ -283,6 +287,21 @@ def _by_reflections(rows: _CellRows) -> tuple[Floats, Floats, Ints]:
         cells = [grouped_qr(work, [0.0] * v)]
         remainders.append(pooled_r_factor([work[v:]]).T)
     return cells[0], pooled_r_factor(remainders), counts
+
+
+def _by_copying(rows: _CellRows) -> tuple[Floats, Floats, Ints]:
+    """`_by_reflections` where most cells have one row, which is its own R factor."""
+    n_columns, v = len(rows.base.centres) + 1, rows.base.n_varying
+    counts = np.bincount(rows.cells, minlength=rows.n_cells)
+    any_row = np.zeros(rows.n_cells, dtype=np.intp)
+    any_row[rows.cells] = np.arange(len(rows.cells))
+    cells, within = np.zeros((n_columns, v, rows.n_cells)), np.zeros((n_columns - v,) * 2)
+    for own, column in zip(cells[:, 0], rows.fill(slice(None)), strict=True):
+        column.take(any_row, mode="clip", out=own)
+    cells[..., counts == 0] = 0
+    if (several := counts > 1).any():
+        cells[..., several], within, _ = _by_reflections(rows.of_cells(several))
+    return cells, within, counts
 
 
 def _by_sums(rows: _CellRows) -> tuple[Floats, Floats, Ints]:

@@ -7,7 +7,8 @@ from hierreg.pls.reduction import choose_base, reduce_rows
 
 
 @pytest.mark.parametrize(
-    ("n", "n_groups"), [(300, 7), (9_000, 4_000), (9_000, 200), (70_000, 30), (70_000, 9_000)]
+    ("n", "n_groups"),
+    [(300, 7), (9_000, 4_000), (9_000, 200), (70_000, 30), (70_000, 9_000), (12_000, 400_000)],
 )
 def test_each_groups_cross_products_are_kept(n, n_groups):
     """The sizes reach rows taken singly, in bundles, and in several batches."""
