@@ -22,6 +22,7 @@ from hierreg.inference.prediction.combinations import (
 )
 from hierreg.linear.fit import Fit
 from hierreg.pls.hierarchy import find_cells
+from hierreg.pls.kernels import stable_order
 from hierreg.pls.sparse_rows import sparse_rows
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 # The mean of H over neighbouring rows is taken from at most this many pairs.
 _PAIRS_FOR_HAT = 1000
 # So many rows and units leave a standard error of about 0.003.
-_ENOUGH_ROWS, _ENOUGH_UNITS = 100_000, 200
+_ENOUGH_ROWS, _ENOUGH_UNITS = 100_000, 40
 # Fewer pairs than this can be in order by chance.
 _FEW_PAIRS = 10
 
@@ -147,20 +148,9 @@ def _neighbours(units: Ints, timed: Rows | None) -> tuple[Ints, Ints]:
         order = timed.panel.order
         follows = (np.diff(units[order]) == 0) & (np.diff(timed.panel.periods[order]) == 1)
     else:
-        order = order_within(units)
+        order = stable_order(units).astype(np.intp)
         follows = np.diff(units[order]) == 0
     return order[:-1][follows], order[1:][follows]
-
-
-def order_within(units: Ints) -> Ints:
-    """(n,): the positions that bring each unit's rows together, and keep them in order."""
-    if (np.diff(units) >= 0).all():
-        return np.arange(len(units))
-    # NumPy sorts 16-bit integers by radix, which is several times faster than merging.
-    order = np.argsort(units.astype(np.uint16), kind="stable")
-    if units.max() >> 16:
-        order = order[np.argsort((units[order] >> 16).astype(np.uint16), kind="stable")]
-    return order
 
 
 def _is_sorted_by_response(rows: Rows, earlier: Ints, later: Ints) -> bool:

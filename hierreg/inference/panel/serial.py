@@ -12,10 +12,11 @@ import numpy as np
 
 from hierreg.data.panel import PanelIndex
 from hierreg.formula.lagged_response import lagged_columns
-from hierreg.inference.diagnostics.autocorrelation import Autocorrelation, order_within, series_of
+from hierreg.inference.diagnostics.autocorrelation import Autocorrelation, series_of
 from hierreg.linear.fit import Fit
 from hierreg.linear.refit import refit
 from hierreg.linear.sample import MemorySample, Sample
+from hierreg.pls.kernels import stable_order
 
 
 def allowing_for(
@@ -37,7 +38,7 @@ def allowing_for(
     if not found.by_time:
         units = series_of(fit, rows, sample.encoder)[found.within]
         periods = np.empty_like(units)
-        periods[order_within(units)] = np.arange(len(periods))
+        periods[stable_order(units)] = np.arange(len(periods))
         rows = replace(rows, panel=PanelIndex(units, periods))
     serial = MemorySample(replace(sample.encoder, noise="ar1"), rows)
     full = refit(fit, serial, method="ml" if fit.method == "ml" else "reml")
