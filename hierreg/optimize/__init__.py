@@ -9,8 +9,8 @@ Read the files in this order.
 - `moments`: the first starting value.
 - `starts`: the table of rules for further starting values. It reads its conditions from
   `warning_signs`, `outliers` and `within_between`, and its values from `start_points`.
-  `balance` recognises designs with only one optimum, and `one_variance` traces the deviance along
-  one variance without solving again.
+  `balance` and `precise_groups` recognise designs with only one optimum, and `one_variance` traces
+  the deviance along one variance without solving again.
 - `search`: all descents together, and the checks that the variances are identified.
 - `regularised_cv`: the search under a prediction error. `methods` chooses between the two.
 - `batch_likelihood` and `batch`: Newton's method on many small data sets at once. `batch_starts`

@@ -16,6 +16,7 @@ from hierreg.optimize.moments import match_moments, typical_theta
 from hierreg.optimize.newton import TOLERANCE, Descent, ExactFitError, Iterate, descend
 from hierreg.optimize.objective import Objective
 from hierreg.optimize.parameters import BETA, Component
+from hierreg.optimize.precise_groups import has_precise_groups
 from hierreg.optimize.starts import further_starts
 from hierreg.optimize.warning_signs import WarningSigns
 
@@ -103,7 +104,7 @@ def _explore(first: Descent, regular: bool) -> tuple[Descent, tuple[float, ...],
     Returns the best descent, the value that each reached, and the number of steps in all.
     """
     optima, n_steps, explored = [first.end.value], first.n_steps, list[float]()
-    if first.unbounded or (first.converged and is_only_optimum(first.end)):
+    if first.unbounded or (first.converged and _is_alone(first.end)):
         return first, tuple(optima), n_steps
     unreached = first.unreached
 
@@ -144,6 +145,11 @@ def _explore(first: Descent, regular: bool) -> tuple[Descent, tuple[float, ...],
     # What lies past the limit of precision may be better than any optimum before it.
     best = replace(best, shortfall=max(best.shortfall, unreached))
     return best, tuple(optima), n_steps
+
+
+def _is_alone(optimum: Iterate) -> bool:
+    """Whether the design leaves no room for another optimum."""
+    return is_only_optimum(optimum) or has_precise_groups(optimum)
 
 
 def _better(held: Descent, other: Descent) -> Descent:

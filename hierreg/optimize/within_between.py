@@ -82,7 +82,7 @@ def _mundlak_excess(solution: Solution, k: int, means: Floats, shares: Floats) -
     """How far Mundlak's statistic for factor k is above its expectation."""
     system, whitener = solution.system, solution.system.whiteners[k]
     is_varying = (system.exog[:, :, None] == system.columns[k][:, None]).all(axis=0).any(axis=1)
-    is_within = system.exog[system.reduced.base.n_varying :].any(axis=0) & _mostly_within(system)
+    is_within = system.exog[system.reduced.base.n_varying :].any(axis=0) & mostly_within(system)
     exog, parts = system.exog[:, ~is_varying & ~is_within], []
     if exog.size:
         parts.append(_group_fits(system, k, exog))
@@ -97,7 +97,7 @@ def _mundlak_excess(solution: Solution, k: int, means: Floats, shares: Floats) -
     return _score_excess(solution, k, np.concatenate(parts).swapaxes(0, 1)) if parts else 0.0
 
 
-def _mostly_within(system: System) -> bool:
+def mostly_within(system: System) -> bool:
     """Whether every combination of the columns that do not vary has most variation within cells."""
     others = (slice(system.reduced.base.n_varying, -1),) * 2
     within, pooled = system.reduced.remainder[others], system.reduced.pooled[others]

@@ -10,6 +10,7 @@ from hierreg.criteria.likelihood import Likelihood
 from hierreg.optimize.balance import is_only_optimum
 from hierreg.optimize.newton import Iterate
 from hierreg.optimize.one_variance import OneVariance
+from hierreg.optimize.precise_groups import has_precise_groups
 from hierreg.pls.solution import Solution
 from tests.benchmarks.restarts import best_of_restarts
 from tests.oracle import LAYOUTS, random_problem
@@ -76,3 +77,26 @@ def test_the_solves_do_not_multiply_with_the_variances(monkeypatch):
     assert results.converged and len(results.search.optima) > 1
     # A scan by solving would take about five for each variance.
     assert len(solves) < 2 * 30
+
+
+@pytest.mark.parametrize(
+    ("formula", "spread", "is_precise"),
+    [
+        ("y ~ x + w + (x | g)", 3, True),
+        ("y ~ x + w + (x | g)", 0.1, False),
+        ("y ~ x + level + (x | g)", 3, False),
+        ("y ~ w + (x | g)", 3, False),
+        ("y ~ x + w + (x || g)", 3, False),
+    ],
+)
+def test_a_few_precise_groups_take_one_descent(formula, spread, is_precise):
+    rng = np.random.default_rng(0)
+    g = np.arange(6).repeat([100, 150, 200, 400, 800, 3000])
+    x, w, noise = rng.normal(size=(3, len(g)))
+    intercepts, slopes, level = rng.normal(0, spread, (3, 6))[:, g]
+    y = intercepts + slopes * x + w + noise
+    frame = pd.DataFrame({"y": y, "x": x, "w": w, "level": level, "g": g})
+    results = hierreg.ridge(formula, frame).fit()
+    assert has_precise_groups(optimum(results)) == is_precise
+    assert (len(results.search.optima) == 1) == is_precise
+    assert best_of_restarts(results, rng) < results.llf + 1e-5
