@@ -1,6 +1,7 @@
 """Features in pairs: each call works or is refused, and no row order or file changes a number."""
 
 import inspect
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -95,7 +96,8 @@ def test_row_order_and_saving_change_nothing(pair, tmp_path):
     for other, tolerance in ((shuffled, 1e-3), (of_loaded, 1e-8)):
         for name, value in other.items():
             assert_allclose(value, expected[name], tolerance, tolerance, err_msg=name)
-    assert str(loaded.summary()) == str(res.summary())
+    for other in (loaded, pickle.loads(pickle.dumps(res))):
+        assert str(other.summary()) == str(res.summary())
     again = res.model.fit(**res.penalties)
     assert_allclose(again.fittedvalues, res.fittedvalues, atol=1e-3)
 

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -125,7 +126,14 @@ class _GeneralisedProjection(Projection):
         super().__init__(rows.dummies, rows.weights)
         self._basis, self._whitener = rows.basis, rows.whitener
         self._whitened = rows.whitener @ rows.basis.weighted
-        self.factor = _factorise(self._whitened)
+
+    @cached_property
+    def factor(self) -> SuperLU:
+        return _factorise(self._whitened)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # SciPy's factor cannot be pickled, and is found again when it is needed.
+        return {name: value for name, value in vars(self).items() if name != "factor"}
 
     def remove(self, columns: Floats, tolerance: float = TOLERANCE) -> list[Floats]:
         """Replace (m, n) columns by their residuals, and return each factor's (m, G) effects."""
