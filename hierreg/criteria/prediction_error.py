@@ -99,6 +99,6 @@ class PredictionError(ABC):
             if (of_mean := errors.hessian(perturbations)) is None:
                 return None
             of_logarithm = self.has_exact_hessian * np.outer(gradient, gradient) / nobs
-            return nobs / errors.mean * of_mean - of_logarithm
+            return np.asarray(nobs / errors.mean * of_mean - of_logarithm)
 
         return PlainDerivatives(gradient, hessian, self.has_exact_hessian)

@@ -255,7 +255,8 @@ def descend(current: Iterate, max_steps: int = MAX_STEPS, known: Descent | None 
     n_approximate = max(8, len(space.parameter_layout[0]) + len(current.scalars))
     # After a Newton step this short, the error left is about its square.
     short_step = 2e-3 if space.system.reduced.nobs > 50_000 else 2e-4
-    radius, secant, taken = 1.0, Secant(), np.zeros(1)
+    radius, secant = 1.0, Secant()
+    taken: Floats = np.zeros(1)
     for n_steps in range(1, max_steps + 1):
         if known is not None and known.attracts(current):
             return replace(known, n_steps=n_steps - 1)

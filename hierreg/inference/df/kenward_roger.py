@@ -13,7 +13,7 @@ import numpy as np
 
 from hierreg.arrays import Floats
 from hierreg.inference.df.information import Information, VarianceErrors
-from hierreg.inference.df.kenward_roger_bound import PURPOSE, inflation_bound
+from hierreg.inference.df.kenward_roger_bound import PURPOSE, inflation_bound, least_bound
 from hierreg.inference.df.satterthwaite import Satterthwaite, information_of
 from hierreg.linear.fit import Fit, Solved
 from hierreg.optimize.balance import has_strata
@@ -50,7 +50,9 @@ class KenwardRoger(Satterthwaite):
 
         Cheaper checks come first, so that a fit with many groups does not pay for the answer.
         """
-        if _is_balanced(fit) or inflation_bound(fit) < MATERIAL_INFLATION:
+        if _is_balanced(fit):
+            return None
+        if least_bound(fit) < MATERIAL_INFLATION and inflation_bound(fit) < MATERIAL_INFLATION:
             return None
         solved = fit.solved(PURPOSE)
         information = information_of(fit, restricted=True)

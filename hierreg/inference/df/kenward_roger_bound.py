@@ -14,7 +14,8 @@ from __future__ import annotations
 import numpy as np
 
 from hierreg.arrays import Floats
-from hierreg.linear.fit import Fit
+from hierreg.linear.fit import Fit, Solved
+from hierreg.optimize.parameters import BETA
 from hierreg.pls.kernels import combine
 
 # How messages name the method, if a fit lacks the rows for it.
@@ -32,6 +33,16 @@ def inflation_bound(fit: Fit) -> float:
         by_term = _edf_alone(fit, k, terms) if correlated else fit.edf_parts.deviations[k][terms]
         total += float(factor_bound(edf, by_term, correlated))
     return total
+
+
+def least_bound(fit: Fit) -> float:
+    """A number that `inflation_bound` is at least, from the counts of groups alone."""
+    if not isinstance(fit.source, Solved):
+        return 0.0
+    space = fit.source.space
+    triples = zip(space.components, space.n_groups, fit.source.theta, strict=True)
+    shares = [2 * c.size / n for c, n, own in triples if c.block != BETA and own.any()]
+    return max(shares, default=0.0)
 
 
 def factor_bound(edf: Floats, by_term: Floats, correlated: bool) -> Floats:
