@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from hierreg.arrays import Floats
+from hierreg.arrays import Bools, Floats
 from hierreg.families.family import Family
 from hierreg.pls.entries import Perturbation, entry_slices
 from hierreg.pls.kernels import r_factor
@@ -25,12 +25,15 @@ class Coordinates:
     directions : (p, k) array
     u, u_directions : (s,) and (s, k) arrays
         The same map to the spherical form of β's s penalised directions.
+    has_variance : (s,) array
+        Which of those were given a variance rather than a penalty.
     """
 
     origin: Floats
     directions: Floats
     u: Floats
     u_directions: Floats
+    has_variance: Bools
 
     def beta(self, b: Floats) -> Floats:
         """(p,)."""

@@ -108,24 +108,15 @@ def read_quadrature(quadrature: Any, problem: Problem) -> int | None:
     return n_points
 
 
+@one_blas_thread()
 def fit_family_problem(problem: Problem, n_points: int | None) -> Fit:
     """Estimate the coefficients, variances and dispersion. Every refit enters here too."""
     if problem.specification.group_means:
         return fit_around_means(problem, partial(fit_family_problem, n_points=n_points))
-    fit = _fit_penalties(problem, n_points)
-    # A given variance means λ = φ/variance. The gamma's φ depends only weakly on λ.
-    for _ in range(100 * problem.specification.depends_on_scale):
-        if math.isclose(fit.specification.scale, fit.scale, rel_tol=1e-7):
-            break
-        specification = problem.specification.at_scale(fit.scale)
-        fit = _fit_penalties(replace(problem, specification=specification), n_points)
-    return fit
-
-
-@one_blas_thread()
-def _fit_penalties(problem: Problem, n_points: int | None) -> Fit:
-    """Fit with every given prior read as a penalty."""
     problem, rows, optimum = search_family(problem, n_points)
+    if problem.specification.depends_on_scale:
+        specification = problem.specification.at_scale(optimum.at.family.scale)
+        problem = replace(problem, specification=specification)
     with explaining_failures(problem):
         return make_fit(problem, rows, optimum)
 
@@ -249,7 +240,8 @@ def _with_errors(rows: WorkingRows, optimum: FamilyOptimum, solution: Solution) 
         factor = solution.elimination.r_factor
         moved = factor @ solution.system.exog @ coordinates.directions
         to_own = (factor @ solution.targets[:, 1:]).T @ moved
-        to_own += solution.inverse[: solution.n_penalised].T @ coordinates.u_directions
+        of_prior = math.sqrt(family.scale) * optimum.at.u_directions
+        to_own += solution.inverse[: solution.n_penalised].T @ of_prior
         of_beta = errors[:, m : m + len(to_own.T)] @ to_own.T
         covariance = of_beta.T @ of_beta
     changes = np.zeros((len(errors), k, k))

@@ -10,7 +10,7 @@ import copy
 import math
 import weakref
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -25,6 +25,7 @@ from hierreg.optimize.parameters import BETA, ParameterSpace, Theta
 from hierreg.pls.entries import Perturbation
 from hierreg.pls.prior import Prior
 from hierreg.pls.solution import Solution
+from hierreg.priors import Specification
 
 # The steps of forward differences of the gradient, and of central ones in the dispersion.
 _FORWARD, _CENTRAL = 5e-4, 1e-3
@@ -37,14 +38,21 @@ _NO_EXCESS = 1e-10
 class MarginalLikelihood:
     """Minus twice the log-likelihood with δ integrated out, plus β's penalty.
 
-    `family` holds the starting value of the dispersion.
+    `family` holds the starting value of the dispersion. The `specification` says which priors were
+    given as variances. Their penalties, φ/variance, move with the gamma's φ.
     """
 
     likelihood = None
 
     def __init__(
-        self, space: ParameterSpace, rows: WorkingRows, family: Family, approximation: Approximation
+        self,
+        space: ParameterSpace,
+        rows: WorkingRows,
+        family: Family,
+        approximation: Approximation,
+        specification: Specification,
     ) -> None:
+        self.specification = specification
         self.space, self.rows, self.approximation, self._family = space, rows, approximation, family
         coordinates = approximation.coordinates
         self.n_beta = 0 if coordinates is None else coordinates.directions.shape[1]
@@ -73,6 +81,13 @@ class MarginalLikelihood:
             return family.with_dispersion((math.sinh(last) ** 2 + _NO_EXCESS) / self._mean)
         return family.with_dispersion(math.exp(last))
 
+    def rescaled(self, priors: Sequence[Prior], scale: float, scalars: Floats) -> Sequence[Prior]:
+        """Take priors from `scale` to that of the scalar parameters, keeping given variances."""
+        if not self.specification.variance_terms:
+            return priors
+        before = replace(self.specification, given=tuple(priors), scale=scale)
+        return before.at_scale(self.family_at(scalars).scale).given
+
     def constant(self, family: Family) -> float:
         """`Family.constant`, computed once for each dispersion."""
         if family.dispersion not in self._constants:
@@ -82,7 +97,8 @@ class MarginalLikelihood:
     def evaluate(self, theta: Theta, scalars: Floats, previous: Evaluation | None) -> MarginalValue:
         """Find the modes, starting from those of `previous`."""
         near = previous if isinstance(previous, MarginalValue) else None
-        return MarginalValue(self, self.space.priors(theta), scalars, near)
+        priors = self.rescaled(self.space.priors(theta), self.specification.scale, scalars)
+        return MarginalValue(self, priors, scalars, near)
 
 
 class MarginalValue:
@@ -92,6 +108,8 @@ class MarginalValue:
     ----------
     family : Family
     point : Point
+    u_directions : (s, k) array
+        How β's coordinates move its penalised directions, in units of their prior's SD.
     """
 
     def __init__(
@@ -106,11 +124,12 @@ class MarginalValue:
         start = None if near is None else near.point
         self.point: Point = objective.approximation.at(self.family, priors, b, start)
         self._u: Floats = np.zeros(0)
-        self._u_directions: Floats = np.zeros((0, 0))
+        self.u_directions: Floats = np.zeros((0, 0))
         if (coordinates := objective.approximation.coordinates) is not None:
-            root = math.sqrt(self.family.scale)
+            given_at = objective.specification.scale
+            root = np.sqrt(np.where(coordinates.has_variance, given_at, self.family.scale))
             self._u = (coordinates.u + coordinates.u_directions @ b) / root
-            self._u_directions = coordinates.u_directions / root
+            self.u_directions = coordinates.u_directions / root[:, None]
         self.value = self.point.value + objective.constant(self.family) + float(self._u @ self._u)
         self._derivatives: _Derivatives | None = None
 
@@ -151,13 +170,13 @@ class MarginalValue:
     def gradient(self, changes: Changes) -> Floats:
         """(m + k,): along the changes of Ψ, and in β's coordinates."""
         gradient = self.point.gradient(changes).copy()
-        gradient[len(changes) :] += 2 * self._u @ self._u_directions
+        gradient[len(changes) :] += 2 * self._u @ self.u_directions
         return gradient
 
     def hessian(self, changes: Changes) -> Floats:
         """(m + k, m + k): the approximation's own."""
         hessian, m = self.point.hessian(changes).copy(), len(changes)
-        hessian[m:, m:] += 2 * self._u_directions.T @ self._u_directions
+        hessian[m:, m:] += 2 * self.u_directions.T @ self.u_directions
         return hessian
 
     def confirms_hessian(self, perturbations: Sequence[Perturbation]) -> bool:
@@ -199,6 +218,7 @@ class MarginalValue:
         """The objective under other priors, after a step in the first scalar parameters."""
         scalars = self._scalars.copy()
         scalars[: len(step)] += step
+        priors = self._objective.rescaled(priors, self.family.scale, scalars)
         return MarginalValue(self._objective, priors, scalars, self)
 
     @cached_property

@@ -150,13 +150,14 @@ def find_optimum(
     if joint or chooses_beta_prior:
         assert pirls is not None
         at_mode = Laplace(pirls, start.space.system, specification.prior_mean, None)
-        objective = MarginalLikelihood(start.space, rows, start.family, at_mode)
+        objective = MarginalLikelihood(start.space, rows, start.family, at_mode, specification)
         earlier = _minimise(Iterate(objective, start.theta))
         if joint:
             return replace(earlier, n_points=0 if integrates(specification) else None)
+        specification = specification.at_scale(earlier.at.family.scale)
         start = _holding_beta_prior(earlier, specification)
 
-    coordinates = _coordinates(start, specification.prior_mean)
+    coordinates = _coordinates(start, specification)
     approximation: Approximation
     if independent:
         grouped = GroupedRows.from_rows(rows, start.space.system, coordinates)
@@ -165,7 +166,7 @@ def find_optimum(
     else:
         assert pirls is not None
         approximation = Laplace(pirls, start.space.system, specification.prior_mean, coordinates)
-    objective = MarginalLikelihood(start.space, rows, start.family, approximation)
+    objective = MarginalLikelihood(start.space, rows, start.family, approximation, specification)
     optimum = _integrate(objective, start, n_points, multiple)
     if earlier is None:
         return optimum
@@ -349,12 +350,12 @@ def _holding_beta_prior(optimum: FamilyOptimum, specification: Specification) ->
     """Go on from the joint mode's optimum, with β's prior as it was estimated there."""
     at, space = optimum.at, optimum.end.space
     components = [component for component in space.components if component.block != BETA]
-    given = [*space.given[:BETA], at.priors[BETA]]
+    given = [*specification.given[:BETA], at.priors[BETA]]
     space = ParameterSpace(at.solution.system, given, components, specification.prior_mean)
     return Start(space, theta_near(space, at.priors, 0.05), at.family, at.point.beta, at.solution)
 
 
-def _coordinates(start: Start, prior_mean: Floats) -> Coordinates:
+def _coordinates(start: Start, specification: Specification) -> Coordinates:
     """β's coordinates: uncorrelated, and about as well determined as a mean of all the rows."""
     solution = start.solution
     unit = math.sqrt(solution.system.reduced.nobs * start.family.scale) / 2
@@ -362,8 +363,11 @@ def _coordinates(start: Start, prior_mean: Floats) -> Coordinates:
     # QR's signs depend on the order of the rows, and must not steer the one-sided differences.
     # A direction's last term, unlike its intercept, has a sign that no change of origin alters.
     directions *= [np.sign(each[each != 0][-1:]).sum() for each in directions.T]
-    to_u = _to_spherical(solution.beta_prior)
-    return Coordinates(start.beta, directions, to_u @ (start.beta - prior_mean), to_u @ directions)
+    prior = solution.beta_prior
+    to_u = _to_spherical(prior)
+    u = to_u @ (start.beta - specification.prior_mean)
+    has_variance = prior.cov_factor[specification.variance_masks()[BETA]][:, ~prior.flat].any(0)
+    return Coordinates(start.beta, directions, u, to_u @ directions, has_variance)
 
 
 def _to_spherical(prior: Prior) -> Floats:

@@ -123,6 +123,21 @@ def test_profiles_of_a_full_covariance_reach_the_cutoff_by_brute_force():
         assert best.fun == pytest.approx(CUTOFF, abs=0.01)
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_correlations_profile_may_pass_where_a_variance_vanishes():
+    model = hierreg.ridge("visits ~ x + (x | g)", outcomes(0, 10, 6, 0.4, 0.1), family="poisson")
+    res = model.fit(quadrature=1)
+    r = res.tidy("variances")["conf_high"][2]
+
+    def excess(sds):
+        covariance = np.outer(sds, sds) * [[1, r], [r, 1]]
+        return 2 * (res.llf - model.fit(variance_delta=covariance, quadrature=1).llf)
+
+    options = {"eps": 1e-4, "ftol": 1e-4}
+    best = optimize.minimize(excess, [0.4, 0.2], (), "SLSQP", bounds=[(0, 1)] * 2, options=options)
+    assert best.fun == pytest.approx(CUTOFF, abs=0.01)
+
+
 def test_profiles_start_at_zero_where_the_data_allow():
     data = outcomes(3, sd=0)
     res = hierreg.ridge("visits ~ x + kind + (1 | g)", data, family="negative_binomial").fit()
@@ -143,6 +158,28 @@ def test_the_gammas_profiles_allow_for_its_dispersion():
             options={"xatol": 1e-3},
         )
         assert 2 * (res.llf + best.fun) == pytest.approx(CUTOFF, abs=0.01)
+
+
+@pytest.mark.parametrize("quadrature", [0, 1, 7])
+@pytest.mark.parametrize(
+    ("groups", "given"), [("(1 | g)", 0.05), ("(x || g)", {"Intercept": 0.05})]
+)
+def test_the_gammas_dispersion_is_the_maximum_under_a_given_variance(groups, given, quadrature):
+    model = hierreg.ridge(f"cost ~ x + {groups}", outcomes(slope_sd=0.4), family="gamma")
+    options = {"variance_delta": given, "quadrature": quadrature}
+    res = model.fit(**options)
+    assert res.converged and res.cov_delta.iloc[0, 0] == pytest.approx(0.05)
+    lower, same, higher = (model.fit(**options, scale=f * res.scale) for f in (0.995, 1, 1.005))
+    assert same.llf == pytest.approx(res.llf, abs=1e-5)
+    assert max(lower.llf, higher.llf) < res.llf
+
+
+def test_a_given_variance_of_beta_does_not_move_with_the_gammas_dispersion():
+    model = hierreg.ridge("cost ~ x + (1 | g)", DATA, family="gamma")
+    res = model.fit(variance_beta={"x": 1e-8}, prior_mean={"x": 0.3})
+    held = hierreg.ridge("cost ~ 1 + (1 | g)", DATA, offset="0.3 * x", family="gamma").fit()
+    assert res.scale == pytest.approx(held.scale, rel=1e-4)
+    assert res.bse["x"] == pytest.approx(1e-4, rel=1e-3)
 
 
 def test_poisson_lies_on_the_boundary_of_the_negative_binomial():

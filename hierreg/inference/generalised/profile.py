@@ -41,9 +41,12 @@ from hierreg.pls.threads import one_blas_thread
 _MAX_STEPS = 64
 # The step of central differences, relative to the size of what is changed.
 _STEP = 1e-4
+# A bound that misses the cutoff by this many standard errors lies at a jump of the profile.
+_JUMP = 0.02
 
-# From a trial value to the value reached, and to how far the deviance there exceeds its least.
-_Trace = Callable[[float], tuple[float, float]]
+# From a trial value to the value reached, to how far the deviance there exceeds its least, and to
+# whether the search for it converged.
+_Trace = Callable[[float], tuple[float, float, bool]]
 
 
 def _bound(trace: _Trace, estimate: float, step: float, cutoff: float, limit: float) -> float:
@@ -59,7 +62,13 @@ def _bound(trace: _Trace, estimate: float, step: float, cutoff: float, limit: fl
         if abs(trace(outside)[0] - limit) < 1e-6 or (outside - estimate) / step >= _MAX_STEPS:
             return limit
         inside, outside = outside, 2 * outside - estimate
-    return trace(brentq(gap, inside, outside, xtol=1e-4 * abs(step)))[0]
+    found = brentq(gap, inside, outside, xtol=1e-4 * abs(step))
+    bound, _, converged = trace(found)
+    # A trial beyond the bound may stop short, as when a variance vanishes and leaves a correlation
+    # undefined. That can mislead only by making the profile jump across the cutoff.
+    if not converged or abs(gap(found)) > _JUMP:
+        warnings.warn(STOPPED_SHORT, ConvergenceWarning, stacklevel=2)
+    return bound
 
 
 def beta_interval(fit: Fit, sample: Sample, j: int, error: float, cutoff: float) -> list[float]:
@@ -75,17 +84,15 @@ def beta_interval(fit: Fit, sample: Sample, j: int, error: float, cutoff: float)
         )
     fit = maximum_likelihood(fit, sample, points_of(fit))
     held = fit.specification.with_prior(BETA, [j], Prior.from_lambdas(np.array([np.inf])))
-    # A gamma fit's given variances are held as penalties, under which the fit is a maximum.
-    held = replace(held, variance_terms=frozenset())
     # An aliased column would take over from the one that is held.
     aliased = np.flatnonzero(fit.coefficients.estimability.aliased).tolist()
     if aliased:
         held = held.with_prior(BETA, aliased, Prior.from_lambdas(np.full(len(aliased), np.inf)))
 
-    def trace(value: float) -> tuple[float, float]:
+    def trace(value: float) -> tuple[float, float, bool]:
         mean = value * np.eye(1, fit.design.n_exog, j)[0]
         other = refit_family(fit, sample, replace(held, prior_mean=mean), points_of(fit))
-        return value, 2 * (fit.llf - other.llf)
+        return value, 2 * (fit.llf - other.llf), other.converged
 
     estimate, step = float(fit.coefficients.beta[j]), 1.05 * math.sqrt(cutoff) * error
     return [_bound(trace, estimate, side * step, cutoff, side * math.inf) for side in (-1, 1)]
@@ -273,16 +280,14 @@ class FamilyProfiles:
         # The start has no variance at zero, so that the search can leave that boundary.
         theta = theta_near(end.space, at.priors, 0.1)
 
-        def trace(target: float) -> tuple[float, float]:
+        def trace(target: float) -> tuple[float, float, bool]:
             held = _Constrained(objective, quantity, 2 * n_units + 10, target)
             first = Iterate(held, theta, end.scalars, held.evaluate(theta, end.scalars, at))
             descent = descend(first)
             found = cast(_ConstrainedValue, descent.end.evaluation)
-            if descent.shortfall > SAME_OPTIMUM:
-                warnings.warn(STOPPED_SHORT, ConvergenceWarning, stacklevel=2)
             if not math.isfinite(found.inner.value):
                 raise DataError("The profile likelihood cannot be computed. Use bootstrap().")
-            return found.reached, found.inner.value - end.value
+            return found.reached, found.inner.value - end.value, descent.shortfall <= SAME_OPTIMUM
 
         step = 1.5 * math.sqrt(2 * self._cutoff / n_units)
         sides = zip((-step, step), limits, strict=True)
