@@ -295,7 +295,8 @@ def _by_copying(rows: _CellRows) -> tuple[Floats, Floats, Ints]:
     counts = np.bincount(rows.cells, minlength=rows.n_cells)
     any_row = np.zeros(rows.n_cells, dtype=np.intp)
     any_row[rows.cells] = np.arange(len(rows.cells))
-    cells, within = np.zeros((n_columns, v, rows.n_cells)), np.zeros((n_columns - v,) * 2)
+    cells = np.zeros((n_columns, v, rows.n_cells))
+    within: Floats = np.zeros((n_columns - v,) * 2)
     for own, column in zip(cells[:, 0], rows.fill(slice(None)), strict=True):
         column.take(any_row, mode="clip", out=own)
     cells[..., counts == 0] = 0
