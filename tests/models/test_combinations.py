@@ -130,6 +130,13 @@ def test_clusters_across_absorbed_effects_keep_a_known_scale():
     assert_allclose(res.bse["x"], expected.bse["x"], 1e-4)
 
 
+@pytest.mark.parametrize("options", [{"df_method": "kenward-roger"}, {"lambda_delta": 0}])
+def test_a_bound_that_does_not_bind_leaves_the_covariance(options):
+    model = hierreg.ridge("y ~ x + z + I(2 * z) + a + (x | g)", DATA)
+    bounded = model.fit(bounds={"x": (-1e3, 1e3)}, **options)
+    assert_allclose(bounded.cov_params(), model.fit(**options).cov_params(), 1e-6, 1e-10)
+
+
 def test_a_lasso_takes_lags_by_the_panel(tmp_path):
     earlier = DATA[["g", "t", "z"]].assign(t=DATA["t"] + 1).rename(columns={"z": "before"})
     penalties = {"lambda_beta": 1.0, "lambda_delta": 3.0}

@@ -108,7 +108,14 @@ class TruncatedUncertainty(Uncertainty):
         free_variances = np.square(plug_in).sum(axis=1)
         # This is σ², times whatever Kenward and Roger's correction adds to each free variance.
         scales = self.free.covariance.diagonal() / np.where(free_variances, free_variances, 1)
-        loadings = loadings * np.sqrt(scales)[:, None]
+        errors = np.linalg.norm(loadings, axis=1) * np.sqrt(scales)
+        # The correction changes correlations too. It is applied in the free fit's coordinates.
+        units = np.sqrt(np.where(free_variances, free_variances, 1))[:, None]
+        truncated = np.linalg.lstsq(plug_in / units, loadings / units, rcond=None)[0]
+        values, axes = np.linalg.eigh(self.free.standardised_covariance)
+        loadings = plug_in @ (axes * np.sqrt(np.maximum(values, 0))) @ axes.T @ truncated
+        lengths = np.linalg.norm(loadings, axis=1)
+        loadings *= (errors / np.where(lengths, lengths, 1))[:, None]
         return np.asarray(loadings @ loadings.T)
 
     @cached_property
