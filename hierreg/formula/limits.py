@@ -29,8 +29,9 @@ def check_dummies(n_columns: int, term: str) -> None:
     if n_columns > MAX_DUMMIES:
         raise LimitError(
             f"{term} would need {n_columns:,} columns; the limit for a categorical term is "
-            f"{MAX_DUMMIES:,}. Put it after the bar, as in `y ~ x + (1 | f)`: with "
-            "lambda_delta={'f': 0} that gives the same fit as dummies."
+            f"{MAX_DUMMIES:,}. Take it out of the formula and pass absorb='f', which gives the "
+            "same fit as dummies. Or put it after the bar, as in `y ~ x + (1 | f)`: that shrinks "
+            "its effects, unless lambda_delta={'f': 0}."
         )
 
 

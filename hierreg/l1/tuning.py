@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from hierreg.arrays import Floats
+from hierreg.errors import OptionError
 from hierreg.l1.fit import CrossValidation, LassoFit, LassoProblem, takes_l1, warn_unless_converged
 from hierreg.l1.grid_search import COARSE_STEP, Indices, grid_search
 from hierreg.l1.system import LassoSolution
@@ -52,7 +53,14 @@ class Folds:
     """
 
     def __init__(self, sample: Sample, cv: Any, seed: int) -> None:
-        rows = sample.rows("Cross-validation, which chooses the penalties that are not given,")
+        try:
+            rows = sample.rows("Cross-validation")
+        except OptionError:
+            raise OptionError(
+                "The lasso chooses 'auto' penalties by cross-validation, which needs the rows in "
+                "memory. A model that was updated, loaded or built on Dask keeps none. Give "
+                "lambda_beta and lambda_delta, such as the `penalties` of an earlier fit."
+            ) from None
         self.reduced = reduce_folds(rows, sample.reduced, make_folds(cv, rows, seed))
         self.converged = True
 

@@ -44,6 +44,8 @@ REFUSED: dict[tuple[str, str], str] = {
     (LAGGED_RESPONSE, LASSO): "Use hierreg.ridge, which checks the bias of its coefficient.",
     (BOUNDS, ROBUST): "Its intervals rest on the model. For robust tests, fit without bounds.",
     (BOUNDS, BIAS_VARIANCE): "Pass res.unbounded, or compare predictions on other rows.",
+    (BOUNDS, PATH): "Call fit with the bounds and each penalty.",
+    (BOUNDS, LASSO): "Use hierreg.ridge, whose fit takes bounds.",
     (BOUNDS, ABSORB): _AS_FACTOR,
     (FAMILY, BOUNDS): "Shrink towards the sign that you expect, with prior_mean and lambda_beta.",
     (WISHART, PREDICTION_ERROR): "Use method='reml' or 'ml', or leave covariance_prior out.",

@@ -10,6 +10,7 @@ from hierreg.errors import read_option
 from hierreg.l1.fit import SPARSE, specify_lasso
 from hierreg.l1.path import fit_lasso_path
 from hierreg.l1.tuning import fit_lasso
+from hierreg.linear import combinations
 from hierreg.linear.path_grid import read_over
 from hierreg.models.base import GroupedModel
 from hierreg.results.lasso import HierarchicalLassoResults
@@ -25,6 +26,11 @@ class HierarchicalLasso(GroupedModel):
 
     _is_lasso = True
 
+    def _refuse_bounds(self, bounds: Any) -> None:
+        if bounds is not None:
+            refused = [combinations.BOUNDS, combinations.LASSO]
+            combinations.check_combination(self.sample.encoder, refused)
+
     def fit(
         self,
         *,
@@ -33,6 +39,7 @@ class HierarchicalLasso(GroupedModel):
         sparse: str = "both",
         prior_mean: Any = None,
         penalize_intercept: bool = False,
+        bounds: Any = None,
         cv: Any = None,
         seed: int = 0,
     ) -> HierarchicalLassoResults:
@@ -58,6 +65,8 @@ class HierarchicalLasso(GroupedModel):
             β₀, at which β stays unless the data say otherwise. Zero by default.
         penalize_intercept : bool
             Whether a single `lambda_beta` reaches the global intercept.
+        bounds : None
+            Not offered for the lasso. The error says what to do instead.
         cv : int, str, array_like, iterable of pairs, or splitter, optional
             A number of random folds, five by default, over which each group's rows are spread; a
             column or a label per row; (train, test) positions; or a scikit-learn splitter.
@@ -68,6 +77,7 @@ class HierarchicalLasso(GroupedModel):
         -------
         HierarchicalLassoResults
         """
+        self._refuse_bounds(bounds)
         design, sparse = self.sample.encoder.design, read_option("sparse", sparse, SPARSE)
         specification = specify_lasso(
             design, lambda_beta, lambda_delta, sparse, prior_mean, penalize_intercept
@@ -85,6 +95,7 @@ class HierarchicalLasso(GroupedModel):
         sparse: str = "both",
         prior_mean: Any = None,
         penalize_intercept: bool = False,
+        bounds: Any = None,
         standardize: bool = False,
         cv: Any = None,
         seed: int = 0,
@@ -98,7 +109,7 @@ class HierarchicalLasso(GroupedModel):
             terms that are "auto", by default all, share each λ.
         lambdas : array_like, optional
             Its values. By default 50, falling from the least that keeps its whole block at zero.
-        lambda_beta, lambda_delta, sparse, prior_mean, penalize_intercept, seed
+        lambda_beta, lambda_delta, sparse, prior_mean, penalize_intercept, bounds, seed
             As in `fit`. What is "auto" in the other penalty is held at what `fit` chooses.
         standardize : bool
             Scale the changing penalty to each column, as "auto" does.
@@ -111,6 +122,7 @@ class HierarchicalLasso(GroupedModel):
             Its criteria are `edf`, `edf_beta`, `edf_delta`, `n_nonzero`, `ssr`, `gcv` and
             `duality_gap`.
         """
+        self._refuse_bounds(bounds)
         design, sparse = self.sample.encoder.design, read_option("sparse", sparse, SPARSE)
         if over is None:
             over = "lambda_delta" if design.factors and sparse != "beta" else "lambda_beta"
@@ -133,6 +145,10 @@ def lasso(
     eval_env: int | EvalEnvironment = 0,
     *,
     panel: Any = None,
+    noise: str = "independent",
+    noise_by: Any = None,
+    absorb: Any = None,
+    family: Any = "gaussian",
 ) -> HierarchicalLasso:
     """Build a hierarchical lasso model from a formula.
 
@@ -140,6 +156,8 @@ def lasso(
     ----------
     formula, data, weights, offset, missing, eval_env, panel
         As in `hierreg.ridge`. Under an L1 penalty, `|` and `||` mean the same.
+    noise, noise_by, absorb, family
+        Not offered for the lasso. The error says what to do instead.
 
     Returns
     -------
@@ -155,4 +173,16 @@ def lasso(
     (11, 2)
     """
     env = EvalEnvironment.capture(eval_env, reference=1)
-    return HierarchicalLasso.from_formula(formula, data, weights, offset, missing, env, panel=panel)
+    return HierarchicalLasso.from_formula(
+        formula,
+        data,
+        weights,
+        offset,
+        missing,
+        env,
+        panel=panel,
+        noise=noise,
+        noise_by=noise_by,
+        absorb=absorb,
+        family=family,
+    )

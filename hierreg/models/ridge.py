@@ -257,6 +257,7 @@ class HierarchicalRidge(GroupedModel):
         structure: str | Mapping[str, str] | None = None,
         prior_mean: Any = None,
         penalize_intercept: bool = False,
+        bounds: Any = None,
         method: str = "reml",
         criteria: str | Sequence[str] | None = None,
         cv: Any = None,
@@ -275,6 +276,8 @@ class HierarchicalRidge(GroupedModel):
         lambda_beta, lambda_delta, structure, prior_mean, penalize_intercept, method
             As in `fit`. What is "auto" in the other penalty is estimated again at each step; pass
             an entry of `res.penalties` to hold it still.
+        bounds : None
+            Not offered for a path. The error says what to do instead.
         criteria : str or sequence of str, optional
             Which of "reml", "ml" (deviances), "gcv", "loo", "logo" and "cv" (mean squared errors)
             to report. By default all that apply, but for "logo" with crossed factors or more than
@@ -286,6 +289,9 @@ class HierarchicalRidge(GroupedModel):
         -------
         PenaltyPath
         """
+        if bounds is not None:
+            refused = [combinations.BOUNDS, combinations.PATH]
+            combinations.check_combination(self.sample.encoder, refused)
         design = self.sample.encoder.design
         if over is None:
             over = "lambda_delta" if design.factors else "lambda_beta"

@@ -190,6 +190,8 @@ def plot_fitted_lines(
     (drawn,) = axes.plot(*overall.T, color="black", linestyle="--", linewidth=2)
     title = short_label(grouping.name) if len(shown) <= _MOST_NAMED_LINES else None
     canvas.add_legend(axes, [*entries, (drawn, "overall")], title)
-    axes.set(xlabel=text(predictor.name), ylabel=text(design.endog_name))
+    is_binomial = design.family is not None and design.family.name == "binomial"
+    response = f"probability of {design.endog_name}" if is_binomial else design.endog_name
+    axes.set(xlabel=text(predictor.name), ylabel=text(response))
     canvas.caption(axes, canvas.groups_caption(len(shown), n_groups, grouping.name))
     return canvas.figure_of(axes)

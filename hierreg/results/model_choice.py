@@ -158,9 +158,10 @@ class ModelChoice(RidgeCore):
 
         priors, fit = self._fit.priors[:-1], self._fit
         if not all(prior.flat.all() for prior in priors) or fit.noise is not None:
+            others = "rsquared_marginal and rsquared_conditional"
             raise NotOfferedError(
                 "The usual R² needs independent noise and no shrunken deviations. See "
-                "rsquared_marginal and rsquared_conditional."
+                f"{'rsquared_within' if fit.design.absorbed else others}."
             )
         try:
             return 1 - self.ssr / (total_squares(fit, "R²") or np.nan)

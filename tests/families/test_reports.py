@@ -161,6 +161,7 @@ def test_plots_are_on_the_scale_of_the_response():
         [line.get_ydata() for line in fit("binomial").plot_fitted_lines().axes[0].lines]
     )
     assert 0 < heights.min() < heights.max() < 1
+    assert pyplot.gca().get_ylabel() == "probability of bought"
     assert fit("poisson").plot_residuals("qq").axes[0].get_ylabel() == "quantile residual"
     pyplot.close("all")
     ranks = fit("poisson").rankings().table["expected_rank"]
