@@ -68,14 +68,16 @@ def _scoring_step(
     """Each component's change of Ψ by Fisher scoring, with σ² free to change too.
 
     It is exact for balanced groups, and pays for many short ones, each of which sees only some
-    directions of Ψ. It is None for other data, and where σ² would fall to under a tenth.
+    directions of Ψ, and for many intercepts, where it costs little. It is None for other data, and
+    where σ² would fall to under a tenth.
     """
     space, system = local_coords.space, local_coords.space.system
     pairs = zip(space.components, space.n_groups, strict=True)
     counts, many = system.reduced.counts, all(n >= _MANY_GROUPS * c.size for c, n in pairs)
-    short = many and np.mean(counts < 4 * system.reduced.base.n_varying) > 0.25
+    v = system.reduced.base.n_varying
+    pays = many and (v == 1 or np.mean(counts < 4 * v) > 0.25)
     balanced = np.ptp(counts) == 0 and (system.is_nested or _is_small_table(system))
-    if space.n_directions[BETA] or not (balanced or (short and system.is_nested)):
+    if space.n_directions[BETA] or not (balanced or (pays and system.is_nested)):
         return None
     totals = local_coords.selector @ (derivatives.gradient + derivatives.misfit)
     information = local_coords.selector @ derivatives.squares() @ local_coords.selector.T
