@@ -137,6 +137,13 @@ def test_a_bound_that_does_not_bind_leaves_the_covariance(options):
     assert_allclose(bounded.cov_params(), model.fit(**options).cov_params(), 1e-6, 1e-10)
 
 
+def test_unstructured_noise_on_too_few_units_is_refused_and_not_searched_for_ever():
+    few = DATA[(DATA["t"] < 4) & (DATA["g"] < 6)]
+    with pytest.raises(hierreg.DataError, match="so few units"):
+        hierreg.ridge("y ~ x + z + a", few, panel=PANEL, noise="unstructured").fit()
+    assert hierreg.ridge("y ~ x + z + a", few, panel=PANEL, noise="ar1", noise_by="t").fit().scale
+
+
 def test_a_lasso_takes_lags_by_the_panel(tmp_path):
     earlier = DATA[["g", "t", "z"]].assign(t=DATA["t"] + 1).rename(columns={"z": "before"})
     penalties = {"lambda_beta": 1.0, "lambda_delta": 3.0}

@@ -11,6 +11,7 @@ import numpy as np
 from hierreg.arrays import Floats
 from hierreg.criteria.likelihood import Likelihood
 from hierreg.criteria.protocol import Criterion, Derivatives
+from hierreg.errors import DataError
 from hierreg.linear.noise.parameters import Noise
 from hierreg.linear.noise.products import RowProducts
 from hierreg.linear.noise.rows import NoiseRows
@@ -27,6 +28,8 @@ _WELL_DETERMINED, _NEAR = 5_000.0, 0.05
 LARGEST_ARTANH = 10.0
 # The ratio of two standard deviations is kept below e to this power.
 _LARGEST_LOG_RATIO = 16.0
+# A correlation matrix with an eigenvalue below this is all but singular.
+_SINGULAR = 1e-6
 
 
 class Deviance(Criterion, Protocol):
@@ -82,6 +85,8 @@ class NoiseObjective:
             )
             if not is_tiny:
                 _check_range(noise)
+            if isinstance(previous, NoiseValue):
+                _check_bounded(previous.noise, self.space.system.exog.shape[1])
             space = self.space.on_rows(self.rows.system(noise))
         if not noise.is_rho_only:
             return NoiseValue(self, space, theta, noise)
@@ -96,6 +101,22 @@ def _check_range(noise: Noise) -> None:
         noise.kind == "ar1" and abs(noise.scalars[0]) > LARGEST_ARTANH
     ):
         raise np.linalg.LinAlgError("the noise covariance is all but singular")
+
+
+def _check_bounded(noise: Noise, n_exog: int) -> None:
+    """Stop a search that has all but reached singular correlations, on the strength of few units.
+
+    Some combination of the times can then be fitted exactly, and the search would creep on.
+    """
+    if noise.kind != "unstructured":
+        return
+    n_times, n_units = len(noise.periods), int(noise.counts.sum(axis=1).min())
+    if n_units <= 2 * n_times + n_exog and np.linalg.eigvalsh(noise.correlations)[0] < _SINGULAR:
+        raise DataError(
+            f"Unstructured noise over {n_times} times cannot be estimated from so few units "
+            f"({n_units} at one of the times): the search runs into singular correlations. Use "
+            "noise='ar1', with the time as noise_by if its variances differ."
+        )
 
 
 class NoiseValue:
