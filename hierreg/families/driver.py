@@ -18,6 +18,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from hierreg.arrays import Floats
 from hierreg.criteria.likelihood import KnownScale
 from hierreg.data.design import Design
 from hierreg.errors import ConvergenceWarning, DataError, OptionError, is_integer, names_option
@@ -235,8 +236,9 @@ def _with_errors(rows: WorkingRows, optimum: FamilyOptimum, solution: Solution) 
         curvatures, vectors = np.linalg.eigh(end.hessian(exact) / 2)
         informed = curvatures > 1e-9 * curvatures.max(initial=1)
         errors = (vectors[:, informed] / np.sqrt(curvatures[informed])).T
-    covariance = family.scale * np.eye(k)
+    covariance, beta_errors = family.scale * np.eye(k), np.zeros((len(errors), rows.design.n_exog))
     if coordinates is not None:
+        beta_errors = errors[:, m : m + len(coordinates.directions.T)] @ coordinates.directions.T
         factor = solution.elimination.r_factor
         moved = factor @ solution.system.exog @ coordinates.directions
         to_own = (factor @ solution.targets[:, 1:]).T @ moved
@@ -267,4 +269,25 @@ def _with_errors(rows: WorkingRows, optimum: FamilyOptimum, solution: Solution) 
         covariance,
         changes,
         of_scale,
+        beta_errors,
+        errors @ _variance_jacobian(optimum),
     )
+
+
+def _variance_jacobian(optimum: FamilyOptimum) -> Floats:
+    """(parameters, d): the derivatives of the d entries of the factors' covariance matrices."""
+    end, m = optimum.end, optimum.end.local_coords.n_parameters
+    objective = cast(MarginalLikelihood, end.objective)
+
+    def entries(step: Floats) -> Floats:
+        scalars, priors = end.scalars + step[m:], end.space.priors(end.local_coords.move(step[:m]))
+        own = objective.rescaled(priors, objective.specification.scale, scalars)[:BETA]
+        parts = [(prior.proper_cov_factor @ prior.proper_cov_factor.T).ravel() for prior in own]
+        return objective.family_at(scalars).scale * np.concatenate([np.zeros(0), *parts])
+
+    steps = 1e-6 * np.eye(m + len(end.scalars))
+    here = entries(np.zeros(len(steps)))
+    jacobian = np.zeros((len(steps), len(here)))
+    for j in (*range(m), *range(m + objective.n_beta, len(steps))):
+        jacobian[j] = (entries(steps[j]) - here) / 1e-6
+    return jacobian

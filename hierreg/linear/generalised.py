@@ -25,6 +25,9 @@ class Generalised:
     covariance, covariance_changes, log_scale_changes : arrays
         As in `Satterthwaite`, for the k coordinates of the solution's `beta_loadings`. They come
         from the Hessian of the likelihood in all its parameters.
+    beta_errors, variance_errors : (e, p) and (e, d) arrays
+        That Hessian's inverse as e independent errors: how each moves β, and the d entries of the
+        factors' covariance matrices, by factor and row. β of a joint mode does not move.
     """
 
     dispersion: float
@@ -34,3 +37,5 @@ class Generalised:
     covariance: Floats
     covariance_changes: Floats
     log_scale_changes: Floats
+    beta_errors: Floats
+    variance_errors: Floats

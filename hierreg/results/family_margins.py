@@ -73,7 +73,9 @@ class GeneralisedMargins(HierarchicalRidgeResults):
         data: Any = None,
         which: str = "mean",
     ) -> MarginalEffects:
-        """Estimate a predictor's effect on the mean, averaged over the rows in their own groups.
+        """Estimate a predictor's effect on the mean, averaged over the rows and over the groups.
+
+        Shrunken deviations are integrated out, except those of a factor in `by`.
 
         Parameters
         ----------

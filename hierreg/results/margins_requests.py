@@ -15,6 +15,7 @@ from hierreg.arrays import Floats
 from hierreg.data.design import Rows
 from hierreg.data.frames import InputFrame
 from hierreg.errors import DataError, OptionError, listing
+from hierreg.inference.generalised.population import Population
 from hierreg.inference.margins.combinations import Combinations
 from hierreg.inference.margins.delta_method import read_function, tangents
 from hierreg.inference.margins.effects import Effect, with_deviations
@@ -84,13 +85,17 @@ class Request:
             factors = coefficients.lineage(averages.factor)
             varying = (j for k in factors for j in coefficients.design.factors[k].columns)
             columns = list(dict.fromkeys([*columns, *varying]))
+        held = () if averages.factor is None else coefficients.lineage(averages.factor)
+        population = Population.beside(self.uncertainty.fit, held) if self.link else None
         # For a factor in `of`, `at` chooses the levels to compare.
         settings = [a for a in grid.at.values() if not (a.is_factor and a.name in of)]
         settings.sort(key=lambda axis: axis.name not in by)
 
         def rows_of(name: Hashable, axes: list[Axis]) -> Floats:
             effect = Effect(grid, averages, name, axes)
-            return effect.through(self.link, coefficients) if self.link else effect.rows(columns)
+            if self.link:
+                return effect.through(self.link, coefficients, population)
+            return effect.rows(columns)
 
         found = [_effects_of(grid, name, settings, rows_of) for name in of]
         terms = Axis(None, pd.Index([term for names, _ in found for term in names]), True)
@@ -103,6 +108,12 @@ class Request:
             combinations = with_deviations(coefficients, rows, averages.factor, groups)
         if self.link:
             combinations = combinations.as_tangents(coefficients)
+        notes = _effect_notes(grid, averages, of)
+        if population:
+            of_variances = np.nan_to_num(rows[len(grid.columns) - 1 : -1].T)
+            combinations = replace(combinations, of_variances=of_variances)
+            names = listing([coefficients.design.factors[k].name for k in population.factors])
+            notes.append(f"Population-averaged: the deviations of {names} are integrated out.")
         n_within = len(by) or len(settings)
         within, between = axes[:n_within], axes[n_within:]
         if not by and size_of(settings) == 1:
@@ -118,7 +129,7 @@ class Request:
             between,
             f"Marginal effects of {', '.join(map(str, of))}"
             + (f" on the {self.link.name}" if self.link else ""),
-            tuple(_effect_notes(grid, averages, of)),
+            tuple(notes),
             _over_range=over_range or None,
         )
 

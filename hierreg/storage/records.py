@@ -188,13 +188,15 @@ def _write_generalised(own: Generalised) -> State:
         "covariance": own.covariance,
         "covariance_changes": own.covariance_changes,
         "log_scale_changes": own.log_scale_changes,
+        "beta_errors": own.beta_errors,
+        "variance_errors": own.variance_errors,
     }
 
 
 def _read_generalised(state: State) -> Generalised:
     scalars = (state[key] for key in ("dispersion", "n_points", "settled", "n_certain"))
     arrays = (state[key] for key in ("covariance", "covariance_changes", "log_scale_changes"))
-    return Generalised(*scalars, *arrays)
+    return Generalised(*scalars, *arrays, state["beta_errors"], state["variance_errors"])
 
 
 def _write_noise(noise: Noise) -> State:

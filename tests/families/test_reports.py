@@ -155,6 +155,41 @@ def test_marginal_effects_are_those_of_statsmodels():
     assert_allclose(ratio, fit("poisson").tidy(exponentiate=True)["std_error"].iloc[-1], rtol=1e-6)
 
 
+@pytest.mark.parametrize(("response", "family"), [("bought", "binomial"), ("cost", "gamma")])
+def test_average_effects_are_changes_in_the_mean_of_new_groups(response, family):
+    data = outcomes(1, slope_sd=0.6)
+    res = hierreg.ridge(f"{response} ~ x + kind + (x | g)", data, family=family).fit(quadrature=1)
+
+    def mean(**changed):
+        return res.predict(data.assign(g=-1, **changed)).mean()
+
+    slope = (mean(x=data["x"] + 1e-4) - mean(x=data["x"] - 1e-4)) / 2e-4
+    expected = [slope, *(mean(kind=kind) - mean(kind="a") for kind in "bc")]
+    assert_allclose(res.marginal_effects(["x", "kind"]).tidy()["estimate"], expected, rtol=1e-6)
+
+
+def test_errors_of_average_effects_allow_for_the_estimated_covariance():
+    data = outcomes(1, slope_sd=0.6)
+    model = hierreg.ridge("visits ~ x + (x | g)", data, family="poisson")
+    res, x = model.fit(quadrature=1), data["x"].to_numpy()
+    own = res._fit.generalised
+
+    def effect(at):
+        b0, b1, v0, c, _, v1 = at
+        return np.mean(np.exp(b0 + b1 * x + v0 / 2 + c * x + v1 * x * x / 2) * (b1 + c + v1 * x))
+
+    at = np.append(res.params, res.cov_delta)
+    errors = 1e-5 * np.hstack([own.beta_errors, own.variance_errors])
+    changes = [(effect(at + error) - effect(at - error)) / 2e-5 for error in errors]
+    found = res.marginal_effects("x").tidy()["std_error"]
+    assert_allclose(found, np.linalg.norm(changes), rtol=1e-3)
+    # A step of s standard errors along a profile raises the deviance by s².
+    for j, column in enumerate(own.variance_errors.T @ own.variance_errors):
+        step = 0.05 * column / np.sqrt(column[j])
+        moved = model.fit(variance_delta=res.cov_delta + step.reshape(2, 2), quadrature=1)
+        assert 2 * (res.llf - moved.llf) == pytest.approx(0.05**2, rel=0.1)
+
+
 def test_plots_are_on_the_scale_of_the_response():
     pyplot = pytest.importorskip("matplotlib.pyplot")
     heights = np.concatenate(

@@ -32,12 +32,16 @@ class Combinations:
     noise : (m,) array or None
         For means of a fit with absorbed factors: each one's loading on the error of the mean
         response, in units of σ.
+    of_variances : (m, e) array or None
+        For population-averaged effects: what each of a family's e independent errors adds to them
+        through the estimated variances.
     """
 
     exog: Floats
     constant: Floats
     deviations: csr_array | None = None
     noise: Floats | None = None
+    of_variances: Floats | None = None
 
     @classmethod
     def from_rows(cls, rows: Floats, n_exog: int) -> Combinations:
@@ -74,7 +78,10 @@ class Combinations:
         if self.noise is not None and not (noise := _mixed(weights, self.noise)).any():
             return Combinations(exog, constant)  # The absorbed effects cancel.
         deviations = None if self.deviations is None else weights @ self.deviations
-        return Combinations(exog, constant, deviations, None if self.noise is None else noise)
+        of_variances = None if self.of_variances is None else _mixed(weights, self.of_variances)
+        return Combinations(
+            exog, constant, deviations, None if self.noise is None else noise, of_variances
+        )
 
     def linear_part(self, coefficients: Coefficients) -> Floats:
         """(m,): the quantities without `constant`, at the fitted coefficients."""
@@ -93,8 +100,26 @@ class Combinations:
         known = estimability.estimable(self.exog, self.deviations) & ~np.isnan(values)
         if not estimability.null.size:
             known &= estimability.testable(self.exog)
-        values, errors, df = np.where(known, [values, *self._errors(uncertainty)], np.nan)
+        errors, df = self._errors(uncertainty)
+        if self.of_variances is not None:
+            added = self._added_covariance(uncertainty, errors, slice(None), "me,me->m")
+            errors = np.sqrt(np.maximum(errors**2 + added, 0))
+        values, errors, df = np.where(known, [values, errors, df], np.nan)
         return values, errors, df
+
+    def _added_covariance(
+        self, uncertainty: Uncertainty, errors: Floats, which: Ints | slice, product: str
+    ) -> Floats:
+        """What the variances add to some estimates' covariance matrix, or to its diagonal.
+
+        Their correlation with the coefficients' `errors` is the model's under any `cov_type`.
+        """
+        assert self.of_variances is not None and uncertainty.fit.generalised is not None
+        of_beta = self.exog[which] @ uncertainty.fit.generalised.beta_errors.T
+        sizes = np.linalg.norm(of_beta, axis=1)
+        of_beta *= (errors / np.where(sizes > 0, sizes, np.inf))[:, None]
+        total = of_beta + self.of_variances[which]
+        return np.asarray(np.einsum(product, total, total) - np.einsum(product, of_beta, of_beta))
 
     def _errors(self, uncertainty: Uncertainty) -> tuple[Floats, Floats]:
         fit, deviations = uncertainty.fit, self.deviations
@@ -123,6 +148,11 @@ class Combinations:
             variances = uncertainty.fit.posterior.variance(*sums).reshape(covariance.shape)
             own = variances.diagonal() / 4
             covariance = (variances - own - own[:, None]) / 2
+        if self.of_variances is not None:
+            # The posterior's variances are relative to σ².
+            covariance *= 1 if self.deviations is None else uncertainty.fit.scale
+            errors = np.sqrt(covariance.diagonal())
+            covariance += self._added_covariance(uncertainty, errors, which, "me,ke->mk")
         errors = np.sqrt(covariance.diagonal())
         return np.asarray(covariance / errors / errors[:, None])
 

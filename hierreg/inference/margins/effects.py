@@ -23,6 +23,7 @@ from hierreg.errors import OptionError
 from hierreg.formula.covariates import is_computable
 from hierreg.formula.group_means import GroupMeans
 from hierreg.formula.model_matrix import VariableColumn
+from hierreg.inference.generalised.population import Population
 from hierreg.inference.margins.combinations import Combinations
 from hierreg.inference.margins.derivatives import derivative
 from hierreg.inference.margins.grid import (
@@ -35,7 +36,7 @@ from hierreg.inference.margins.grid import (
 )
 from hierreg.inference.margins.row_averages import RowAverages
 from hierreg.inference.margins.scales import InverseLink
-from hierreg.inference.prediction.combinations import linear_predictor, row_deviations
+from hierreg.inference.prediction.combinations import linear_predictor, row_deviations, with_factors
 from hierreg.linear.fit import Coefficients
 
 
@@ -112,13 +113,18 @@ class Effect:
                 rows[j, a] += _times(constant[a], self._averages.average(values))
         return rows.reshape(len(rows), -1)
 
-    def through(self, link: InverseLink, coefficients: Coefficients) -> Floats:
+    def through(
+        self, link: InverseLink, coefficients: Coefficients, population: Population | None
+    ) -> Floats:
         """Like `rows`, for the response on the scale of a `link`, with each row in its own groups.
 
         The first c rows are the effect's gradient in the columns' coefficients, and the last is
-        its value.
+        its value. The factors of a `population` are integrated out instead, and the e rows before
+        the last are then what the fit's errors add to the effect through the variances.
         """
         grid, averages, rows = self._grid, self._averages, self._averages.rows
+        if population:
+            rows = with_factors(rows, set(range(len(rows.codes))) - {*population.factors})
         at_names = {axis.name for axis in self._at}
 
         def on_rows(factors: Sequence[_Factor], a: int) -> Floats:
@@ -136,7 +142,7 @@ class Effect:
                 coefficients, replace(rows, columns=matrix[:-1], offset=matrix[-1])
             )
 
-        result = np.empty((len(grid.columns), size_of(self._at), size_of(averages.axes)))
+        results = []
         matrix, slopes = np.zeros((2, len(grid.columns), rows.columns.shape[1]))
         origin = linear(slopes)
         for a in range(size_of(self._at)):
@@ -145,15 +151,34 @@ class Effect:
                     matrix[j] = on_rows([_Factor(part) for part in parts], a)
                     if not self._is_factor:
                         slopes[j] = sum(on_rows(factors, a) for factors in self._products(parts))
-            predictor = linear(matrix)
+            predictor, change = linear(matrix), linear(slopes) - origin
+            if population:
+                results.append(self._integrated(population, predictor, change, matrix, slopes))
+                continue
             if self._is_factor:
                 values, gradient = link.value(predictor), link.slope(predictor) * matrix
             else:
-                rate, change = link.slope(predictor), linear(slopes) - origin
+                rate = link.slope(predictor)
                 values = rate * change
                 gradient = link.curvature(predictor) * change * matrix + rate * slopes
-            result[:, a] = [averages.average(each) for each in (*gradient[:-1], values)]
-        return result.reshape(len(result), -1)
+            results.append(np.array([averages.average(each) for each in (*gradient[:-1], values)]))
+        return np.hstack(results)
+
+    def _integrated(
+        self, population: Population, eta: Floats, change: Floats, matrix: Floats, slopes: Floats
+    ) -> Floats:
+        """(c + e + 1, B): `through` at one setting, where the predictor moves η by `change`."""
+        average, means = self._averages.average, population.derivatives(eta, matrix)
+        # The effect on each row, and its first two derivatives in η.
+        effects = means[:3]
+        if not self._is_factor:
+            effects = means[1:4] * change + means[2:] * population.covariance(matrix, slopes)
+        gradient = effects[1] * matrix + means[1] * slopes
+        by_entry = effects[2] * matrix / 2 + means[2] * slopes
+        of_variances = np.sum(
+            [np.outer(e, average(matrix[a] * by_entry[b])) for a, b, e in population.entries()], 0
+        )
+        return np.vstack([*map(average, gradient[:-1]), of_variances, average(effects[0])])
 
     def _products(self, parts: Sequence[VariableColumn]) -> list[list[_Factor]]:
         """The products whose sum is a column's derivative; for a factor, the column itself."""
