@@ -15,10 +15,6 @@ _HUGE_PAGE = 2**21
 # In bytes. A smaller array gains less than its padding costs.
 _LARGE = 3_500_000
 
-# glibc hands freed memory back to the system unless it has once freed a larger block; see
-# M_MMAP_THRESHOLD in mallopt(3). This one is never touched, and spares each fit its page faults.
-np.empty(30_000_000, dtype=np.uint8)
-
 
 def allocate(*shape: int) -> Floats:
     """Return an empty array; a large one starts on a huge page's boundary.

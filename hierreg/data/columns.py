@@ -253,8 +253,9 @@ def _read_labels(values: Any, name: str) -> Column:
 
 def _factorize(values: Any) -> tuple[Ints, Any]:
     """`pandas.factorize`, whose older versions compare an array of pure text only up to a NUL."""
+    in_python = values.dtype == object or getattr(values.dtype, "storage", None) == "python"
     try:
-        has_nul = values.dtype == object and "\0" in "".join(values)
+        has_nul = in_python and "\0" in "".join(np.asarray(values))
     except TypeError:  # It is not pure text.
         has_nul = False
     codes, uniques = pd.factorize(np.append(values, np.array([None])) if has_nul else values)

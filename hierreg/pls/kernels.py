@@ -52,8 +52,8 @@ def group_adder(codes: Ints) -> Callable[[Floats, Floats], None]:
 
 def segment_sum(values: Floats, codes: Ints, n_groups: int) -> Floats:
     """Sum (..., n) values by group, giving (..., n_groups)."""
-    vectors, add = values.astype(float, copy=False).reshape(-1, len(codes)), group_adder(codes)
-    sums = np.zeros((len(vectors), n_groups))
+    vectors = values.astype(float, copy=False).reshape(math.prod(values.shape[:-1]), len(codes))
+    sums, add = np.zeros((len(vectors), n_groups)), group_adder(codes)
     for own, vector in zip(sums, vectors, strict=True):
         add(own, vector)
     return sums.reshape(*values.shape[:-1], n_groups)
