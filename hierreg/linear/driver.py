@@ -21,7 +21,6 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from hierreg.arrays import Floats
 from hierreg.criteria.likelihood import LIKELIHOODS, likelihood_of
 from hierreg.criteria.protocol import Criterion
 from hierreg.data.design import Design
@@ -43,9 +42,8 @@ from hierreg.optimize.moments import typical_theta
 from hierreg.optimize.parameters import ParameterSpace
 from hierreg.optimize.search import SearchRecord, search
 from hierreg.pls.estimability import Estimability
-from hierreg.pls.posterior import minimum_norm, null_directions, stack
+from hierreg.pls.posterior import fitted_coefs
 from hierreg.pls.reduction import Reduced
-from hierreg.pls.solution import Solution
 from hierreg.pls.threads import one_blas_thread
 from hierreg.priors import Specification, specify
 
@@ -248,12 +246,6 @@ def make_fit(problem: Problem, solved: Solved, search: SearchRecord | None) -> F
         folds=problem.folds,
         noise=solved.noise,
     )
-
-
-def fitted_coefs(solution: Solution) -> Floats:
-    """(t,): β and then the BLUPs of δ. Unpenalised deviations are made to sum to zero."""
-    coefs = stack(solution.beta[:, None], solution.cov_factors, [u[None] for u in solution.u])[:, 0]
-    return minimum_norm(coefs, null_directions(solution), len(solution.beta_loadings))
 
 
 def _is_exact(solved: Solved) -> bool:

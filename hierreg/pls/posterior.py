@@ -226,3 +226,9 @@ def minimum_norm(coefs: Floats, null: Floats, n_exog: int) -> Floats:
     zero.
     """
     return coefs - null @ (null[n_exog:].T @ coefs[n_exog:]) if null.size else coefs
+
+
+def fitted_coefs(solution: Solution) -> Floats:
+    """(t,): β and then the BLUPs of δ. Unpenalised deviations are made to sum to zero."""
+    coefs = stack(solution.beta[:, None], solution.cov_factors, [u[None] for u in solution.u])[:, 0]
+    return minimum_norm(coefs, null_directions(solution), len(solution.beta_loadings))

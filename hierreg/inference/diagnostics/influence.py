@@ -30,12 +30,13 @@ from hierreg.inference.resampling.replicates import Runner
 from hierreg.inference.robust.adjustments import adjust
 from hierreg.inference.robust.cluster_products import batches
 from hierreg.inference.robust.clusters import check_unlinked, find_clusters
-from hierreg.linear.driver import fitted_coefs, make_space
+from hierreg.linear.driver import make_space
 from hierreg.linear.fit import Fit
 from hierreg.linear.sample import Sample, reduce_wholly, response_of
 from hierreg.pls.deletion import factor_complement, rows_by_group
 from hierreg.pls.kernels import combine, segment_sum
 from hierreg.pls.nested import NestedElimination
+from hierreg.pls.posterior import fitted_coefs
 from hierreg.pls.solution import Solution
 from hierreg.pls.threads import one_blas_thread
 from hierreg.priors import Specification

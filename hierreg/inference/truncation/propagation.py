@@ -17,8 +17,8 @@ from hierreg.arrays import Floats
 from hierreg.errors import ConvergenceWarning
 from hierreg.inference.truncation import normal
 from hierreg.linear.bounded import BoundedFit, are_averages
-from hierreg.pls.active_set.pseudo_rows import PseudoRows, step_of
-from hierreg.pls.posterior import Posterior
+from hierreg.pls.active_set.pseudo_rows import PseudoRows
+from hierreg.pls.posterior import Posterior, fitted_coefs
 from hierreg.pls.threads import one_blas_thread
 
 # A bound this many standard deviations away needs no site.
@@ -86,7 +86,7 @@ def propagate(fit: BoundedFit) -> Sites:
         pulls[near] += damping * (wanted_means / wanted_variances - centres / sds**2 - pulls[near])
         targets = pulls / np.where(precisions > 0, precisions, np.inf)
         solution = rows.solve(free.scale * precisions, targets)
-        mean, posterior = step_of(solution), Posterior.from_solution(solution)
+        mean, posterior = fitted_coefs(solution), Posterior.from_solution(solution)
     warnings.warn(
         "The approximation to the truncated posterior did not settle, so its intervals are rough.",
         ConvergenceWarning,

@@ -17,7 +17,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from hierreg.arrays import Floats
-from hierreg.pls.active_set.pseudo_rows import PseudoRows, step_of
+from hierreg.pls.active_set.pseudo_rows import PseudoRows
+from hierreg.pls.posterior import fitted_coefs
 from hierreg.pls.solution import Solution
 
 if TYPE_CHECKING:
@@ -87,7 +88,7 @@ class BoundedProblem:
         targets = np.clip(sums, low, high)
         weights = weights * (targets != sums)
         solution = self._rows.solve(weights, targets)
-        coefs = step_of(solution)
+        coefs = fitted_coefs(solution)
         sums = self._matrix @ coefs
         return Step(solution, coefs, sums, weights, weights * (targets - sums))
 

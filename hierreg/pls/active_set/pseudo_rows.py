@@ -19,7 +19,6 @@ import numpy as np
 
 from hierreg.arrays import Floats
 from hierreg.pls.hierarchy import finest_first
-from hierreg.pls.posterior import minimum_norm, null_directions, stack
 from hierreg.pls.reduction import Base, LinkedRows
 from hierreg.pls.solution import Solution
 from hierreg.pls.system import System
@@ -133,9 +132,3 @@ class PseudoRows:
             codes=tuple(np.append(of_rows, of_cells[cell]) for of_rows, of_cells in pairs),
             mixing=sparse.csr_array(sparse.block_diag([linked.mixing, sparse.eye_array(len(row))])),
         )
-
-
-def step_of(solution: Solution) -> Floats:
-    """(t,): the step in (β, δ) of a solution from `PseudoRows.solve`."""
-    step = stack(solution.beta[:, None], solution.cov_factors, [u[None] for u in solution.u])[:, 0]
-    return minimum_norm(step, null_directions(solution), len(solution.beta_loadings))
