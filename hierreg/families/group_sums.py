@@ -14,6 +14,7 @@ from functools import cached_property
 from typing import Protocol
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from hierreg.arrays import Floats, Ints, allocate
 from hierreg.families.family import Family
@@ -28,6 +29,12 @@ class Piece:
     rows: slice
     starts: Ints
     sizes: Ints
+
+    def weighted_sums(self, columns: Floats) -> csr_array:
+        """(c·g, m): the map from m rows' values to their groups' sums, times each of c columns."""
+        c, m = columns.shape
+        edges = np.append(m * np.arange(c)[:, None] + self.starts, c * m)
+        return csr_array((columns.ravel(), np.tile(np.arange(m), c), edges), (len(edges) - 1, m))
 
     def spread(self, values: Floats) -> Floats:
         """(..., m): each row's own of (..., g) values."""
@@ -281,7 +288,8 @@ class SortedRows:
         fixed, exog = self.fixed_part(piece, b), self.random_part(piece, grid.drift)
         exog += self.exog[:, piece.rows]
         losses, shares = np.empty((2, *grid.logs.shape))
-        of_varying, of_exog = np.empty(grid.deviations.shape), np.empty((self.k, *shares.shape))
+        by_column = piece.weighted_sums(np.vstack([self.varying[:, piece.rows], exog]))
+        scores = np.empty((self.q + self.k, *shares.shape))
         weight = np.zeros(len(fixed))
         for some in pieces(len(shares), CACHE_SIZE // len(fixed)):
             eta = self.random_part(piece, grid.deviations[:, some])
@@ -291,9 +299,9 @@ class SortedRows:
             shares[some] = np.exp(
                 grid.logs[some] - (0 if has_loss else losses[some] / family.scale)
             )
-            piece.sum(self.times_varying(piece, score), of_varying[:, some])
-            for column, sums in zip(exog, of_exog, strict=True):
-                piece.sum(np.multiply(score, column, out=eta), sums[some])
+            scores[:, some] = (
+                (by_column @ score.T).reshape(len(scores), -1, len(score)).swapaxes(1, 2)
+            )
             weight += np.einsum("km,km->m", weights, piece.spread(shares[some]))
         information = (exog * (weight / piece.spread(shares.sum(axis=0)))) @ exog.T
-        return NodeSums(losses, shares, of_varying, of_exog, information)
+        return NodeSums(losses, shares, scores[: self.q], scores[self.q :], information)

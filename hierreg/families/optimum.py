@@ -366,8 +366,10 @@ def _coordinates(start: Start, specification: Specification) -> Coordinates:
     prior = solution.beta_prior
     to_u = _to_spherical(prior)
     u = to_u @ (start.beta - specification.prior_mean)
-    has_variance = prior.cov_factor[specification.variance_masks()[BETA]][:, ~prior.flat].any(0)
-    return Coordinates(start.beta, directions, u, to_u @ directions, has_variance)
+    of_variances = prior.cov_factor[specification.variance_masks()[BETA]][:, ~prior.flat]
+    return Coordinates(
+        start.beta, directions, u, to_u @ directions, np.asarray(of_variances.any(0))
+    )
 
 
 def _to_spherical(prior: Prior) -> Floats:

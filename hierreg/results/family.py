@@ -36,6 +36,7 @@ _INHERITED = frozenset(
         *("principal_components", "save", "get_prediction", "simulate", "sample_posterior"),
         *("anova", "delta_method", "rankings", "plot_fitted_lines", "plot_residuals"),
         *("compare_lr_test", "slopes_test", "variances_conf_int", "bootstrap"),
+        *("icc", "rsquared_marginal", "rsquared_conditional"),
     }
 )
 
@@ -68,6 +69,15 @@ class GeneralisedResults(GeneralisedMargins, GeneralisedLikelihood):
     def resid(self) -> pd.Series:
         """The response less the fitted mean: for the binomial, as proportions."""
         return self._model.sample.map_rows(partial(_residuals, self._fit), "resid")
+
+    @property
+    def variance_shares(self) -> pd.Series:
+        """The shares of variance, on the scale of the link, of β, each factor, and the noise."""
+        from hierreg.inference.generalised.explained_variance import latent_variance_parts
+
+        purpose = "Splitting the variance, as for R² and ICC,"
+        parts = latent_variance_parts(self._fit, self._model.sample, purpose)
+        return pd.Series(parts / parts.sum(), ["beta", *self.factors, "noise"])
 
     @property
     def notes(self) -> list[str]:

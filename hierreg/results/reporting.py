@@ -202,7 +202,7 @@ class RidgeReporting(Variances, ResidualAutocorrelation, SharedReporting[FactorR
             noise=fit.noise,
             known_scale=fit.specification.known_scale is not None,
             n_clusters=self._uncertainty.n_clusters,
-            explained=read_explained(self),
+            explained={} if fit.generalised else read_explained(self),
             autocorrelation=self._uncertainty.autocorrelation,
             method=self.method,
             singular=self.singular,

@@ -196,7 +196,8 @@ def _write_generalised(own: Generalised) -> State:
 def _read_generalised(state: State) -> Generalised:
     scalars = (state[key] for key in ("dispersion", "n_points", "settled", "n_certain"))
     arrays = (state[key] for key in ("covariance", "covariance_changes", "log_scale_changes"))
-    return Generalised(*scalars, *arrays, state["beta_errors"], state["variance_errors"])
+    errors = (state[key] for key in ("beta_errors", "variance_errors"))
+    return Generalised(*scalars, *arrays, *errors)
 
 
 def _write_noise(noise: Noise) -> State:

@@ -116,11 +116,13 @@ def _available_statistics(res: Any) -> dict[str, Any]:
 
 def hierreg_statistics(res: Any) -> dict[str, Any]:
     """The fit statistics of a ridge or lasso fit, under the names that `glance()` gives them."""
-    found = _available_statistics(res) | {"sigma": math.sqrt(res.scale)} | read_explained(res)
+    found = _available_statistics(res) | {"sigma": math.sqrt(res.scale)}
     if family := fit_record(res).coefficients.design.family:
         del found["sigma"]
         found |= {"family": family.name, "link": family.link, "deviance": res.deviance}
         found |= {"dispersion": res.dispersion, "quadrature": res.quadrature}
+    else:
+        found |= read_explained(res)
     if "llf" in found:
         found["likelihood"] = "ML" if res.method == "ml" else "REML"
         is_glm = family is not None and not res.factors

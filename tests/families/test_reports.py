@@ -190,6 +190,22 @@ def test_errors_of_average_effects_allow_for_the_estimated_covariance():
         assert 2 * (res.llf - moved.llf) == pytest.approx(0.05**2, rel=0.1)
 
 
+@pytest.mark.parametrize("family", ["binomial", "poisson", "negative_binomial", "gamma"])
+def test_the_icc_and_r_squared_are_on_the_scale_of_the_link(family):
+    res = fit(family)
+    inverse, dispersion = 1 / np.mean(res.model.endog), res.dispersion
+    noise = {
+        "binomial": stats.logistic.var(),
+        "poisson": np.log(1 + inverse),
+        "negative_binomial": np.log(1 + inverse + dispersion),
+        "gamma": np.log(1 + dispersion),
+    }[family]
+    fixed, groups = np.var(res.model.exog @ res.params, ddof=1), res.cov_delta.iloc[0, 0]
+    assert res.icc == pytest.approx(groups / (groups + noise))
+    assert res.rsquared_marginal == pytest.approx(fixed / (fixed + groups + noise))
+    assert res.rsquared_conditional == pytest.approx(1 - noise / (fixed + groups + noise))
+
+
 def test_plots_are_on_the_scale_of_the_response():
     pyplot = pytest.importorskip("matplotlib.pyplot")
     heights = np.concatenate(
