@@ -7,6 +7,7 @@ random-effect covariances Ψ that the larger one can take too.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
 
@@ -137,7 +138,7 @@ def _covariances(fit: Fit, factors: list[int], columns: list[int]) -> list[dict[
     ]
     # Given variances become Ψ only at some σ², which must be the same for both models. An
     # irrational one keeps a given variance from matching a given λ by chance.
-    priors = fit.specification.at_scale(np.e).given
+    priors = fit.specification.at_scale(math.e).given
     for k, own_columns in enumerate(factor_columns):
         given = priors[k].covariance()
         for a, b in zip(*np.nonzero(given), strict=True):
