@@ -11,7 +11,7 @@ from hierreg.data.design import Design
 from hierreg.errors import DataError, listing
 from hierreg.linear.folds import outermost
 from hierreg.linear.problem import Problem
-from hierreg.optimize.newton import ExactFitError
+from hierreg.optimize.iterate import ExactFitError
 from hierreg.optimize.regularised_cv import UnpredictableError
 from hierreg.optimize.search import UnidentifiedError
 from hierreg.optimize.wishart import no_finite_optimum

@@ -4,6 +4,7 @@ Read the files in this order.
 
 - `parameters`: what θ is, and how it maps to each factor's covariance and to β's prior.
 - `objective`: the function to minimise, which may have scalar parameters beside θ.
+- `iterate`: that function and its derivatives at one θ.
 - `local_coordinates` and `newton`: one descent. `exact_fit` recognises one that ends at σ² = 0.
 - `secant`: what a descent of a prediction error learns from its own steps.
 - `wishart`: a prior on the covariances, which `newton` adds to any objective.

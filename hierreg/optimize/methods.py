@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from hierreg.criteria.protocol import Criterion
-from hierreg.optimize.newton import Iterate
+from hierreg.optimize.iterate import Iterate
 from hierreg.optimize.objective import FixedRows
 from hierreg.optimize.parameters import ParameterSpace
 from hierreg.optimize.regularised_cv import search_regularised

@@ -9,8 +9,8 @@ from scipy.linalg import lapack
 
 from hierreg.arrays import Floats
 from hierreg.criteria.likelihood import LikelihoodDerivatives
+from hierreg.optimize.iterate import Iterate
 from hierreg.optimize.local_coordinates import LocalCoordinates
-from hierreg.optimize.newton import Iterate
 from hierreg.optimize.parameters import BETA, ParameterSpace, Theta
 from hierreg.pls.system import System
 

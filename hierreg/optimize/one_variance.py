@@ -12,7 +12,7 @@ import math
 import numpy as np
 from scipy.linalg import lapack
 
-from hierreg.optimize.newton import Iterate
+from hierreg.optimize.iterate import Iterate
 from hierreg.optimize.parameters import BETA
 from hierreg.pls.entries import Perturbation
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from hierreg.optimize.newton import Iterate
+from hierreg.optimize.iterate import Iterate
 from hierreg.optimize.objective import FixedRows
 from hierreg.optimize.within_between import mostly_within
 from hierreg.pls.kernels import back_substitute

@@ -17,7 +17,8 @@ from hierreg.arrays import Floats
 from hierreg.criteria.likelihood import Likelihood, LikelihoodDerivatives
 from hierreg.criteria.prediction_error import PlainDerivatives, PredictionError
 from hierreg.criteria.protocol import Criterion
-from hierreg.optimize.newton import Descent, Iterate, descend
+from hierreg.optimize.iterate import Iterate
+from hierreg.optimize.newton import Descent, descend
 from hierreg.optimize.objective import FixedRows
 from hierreg.optimize.parameters import ParameterSpace
 from hierreg.optimize.search import SearchRecord, search

@@ -12,8 +12,9 @@ from hierreg.criteria.likelihood import Likelihood, LikelihoodDerivatives
 from hierreg.optimize import wishart
 from hierreg.optimize.balance import is_only_optimum
 from hierreg.optimize.exact_fit import may_interpolate
+from hierreg.optimize.iterate import ExactFitError, Iterate
 from hierreg.optimize.moments import match_moments, typical_theta
-from hierreg.optimize.newton import TOLERANCE, Descent, ExactFitError, Iterate, descend
+from hierreg.optimize.newton import TOLERANCE, Descent, descend
 from hierreg.optimize.objective import Objective
 from hierreg.optimize.parameters import BETA, Component
 from hierreg.optimize.precise_groups import has_precise_groups

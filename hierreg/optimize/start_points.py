@@ -11,8 +11,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from hierreg.arrays import Floats
+from hierreg.optimize.iterate import Iterate
 from hierreg.optimize.moments import match_moments, typical_theta
-from hierreg.optimize.newton import Iterate
 from hierreg.optimize.one_variance import OneVariance
 from hierreg.optimize.outliers import outlier_deviations, shared_deviations
 from hierreg.optimize.parameters import ParameterSpace, Theta

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from hierreg.optimize import start_points
-from hierreg.optimize.newton import Iterate
+from hierreg.optimize.iterate import Iterate
 from hierreg.optimize.warning_signs import WarningSigns
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hierreg.optimize.newton import Iterate
+from hierreg.optimize.iterate import Iterate
 from hierreg.optimize.outliers import factors_with_outliers, has_dominant_group
 from hierreg.optimize.parameters import BETA
 from hierreg.optimize.within_between import factors_whose_slopes_differ

@@ -17,7 +17,7 @@ from hierreg.linear import criteria
 from hierreg.linear.driver import fit_problem
 from hierreg.linear.problem import Problem
 from hierreg.linear.sample import cells_only
-from hierreg.optimize.newton import Iterate
+from hierreg.optimize.iterate import Iterate
 from hierreg.priors import PriorOptions, specify
 from tests.reference.cases import load_dataset
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 from hierreg.criteria.likelihood import Likelihood
 from hierreg.linear.driver import make_space
-from hierreg.optimize.newton import Iterate
+from hierreg.optimize.iterate import Iterate
 from hierreg.priors import PriorOptions, specify
 from tests.oracle import LAYOUTS, random_problem
 

@@ -11,7 +11,7 @@ from hierreg.linear.criteria import make_criterion
 from hierreg.linear.driver import make_space
 from hierreg.linear.folds import make_folds
 from hierreg.linear.problem import Problem
-from hierreg.optimize.newton import Iterate
+from hierreg.optimize.iterate import Iterate
 from hierreg.priors import PriorOptions, specify
 from tests.oracle import LAYOUTS, DenseFit, random_problem
 

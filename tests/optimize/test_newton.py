@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose
 
 import hierreg
 from hierreg.criteria.likelihood import Likelihood
-from hierreg.optimize.newton import Iterate, descend
+from hierreg.optimize.iterate import Iterate
+from hierreg.optimize.newton import descend
 
 Y = np.random.default_rng(0).normal(size=(8, 50)) + 30 * np.arange(8)[:, None]
 # The analysis of variance's estimate, in units of a group mean's standard error.

@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 import hierreg
 from hierreg.criteria.likelihood import Likelihood
 from hierreg.criteria.prediction_error import PlainDerivatives
-from hierreg.optimize.newton import Iterate
+from hierreg.optimize.iterate import Iterate
 from hierreg.optimize.search import search
 
 REML = Likelihood(restricted=True)

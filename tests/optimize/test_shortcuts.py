@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 import hierreg
 from hierreg.criteria.likelihood import Likelihood
 from hierreg.optimize.balance import is_only_optimum
-from hierreg.optimize.newton import Iterate
+from hierreg.optimize.iterate import Iterate
 from hierreg.optimize.one_variance import OneVariance
 from hierreg.optimize.precise_groups import has_precise_groups
 from hierreg.pls.solution import Solution

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import hierreg
-from hierreg.optimize.newton import Iterate
+from hierreg.optimize.iterate import Iterate
 
 
 @pytest.mark.parametrize(("method", "most"), [("loo", 25), ("gcv", 25), ("cv", 15)])

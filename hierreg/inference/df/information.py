@@ -18,7 +18,7 @@ import numpy as np
 from hierreg.arrays import Floats, Ints
 from hierreg.criteria.likelihood import LikelihoodDerivatives, likelihood_of
 from hierreg.linear.fit import Fit
-from hierreg.optimize.newton import Iterate
+from hierreg.optimize.iterate import Iterate
 from hierreg.optimize.parameters import BETA
 
 

@@ -17,7 +17,7 @@ from hierreg.errors import OptionError
 from hierreg.inference.df.information import error_parts
 from hierreg.linear.absorbed import refuse_absorbed
 from hierreg.linear.fit import Fit, Loaded
-from hierreg.optimize.newton import Iterate
+from hierreg.optimize.iterate import Iterate
 from hierreg.pls.residuals import cell_residuals, linked_residuals
 from hierreg.pls.solution import Solution
 

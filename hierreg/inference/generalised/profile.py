@@ -29,7 +29,8 @@ from hierreg.inference.likelihood.variance_profile import COLLINEAR, STOPPED_SHO
 from hierreg.linear.fit import Fit
 from hierreg.linear.refit import SAME_OPTIMUM, problem_of, theta_near
 from hierreg.linear.sample import Sample
-from hierreg.optimize.newton import Iterate, descend
+from hierreg.optimize.iterate import Iterate
+from hierreg.optimize.newton import descend
 from hierreg.optimize.objective import Evaluation
 from hierreg.optimize.parameters import BETA, Component, Theta
 from hierreg.pls.entries import Perturbation, entry_slices

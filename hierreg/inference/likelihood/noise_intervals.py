@@ -24,7 +24,8 @@ from hierreg.linear.fit import Fit
 from hierreg.linear.noise.labels import Parameter
 from hierreg.linear.noise.objective import LARGEST_ARTANH, NoiseValue
 from hierreg.linear.refit import theta_near
-from hierreg.optimize.newton import ExactFitError, Iterate, descend
+from hierreg.optimize.iterate import ExactFitError, Iterate
+from hierreg.optimize.newton import descend
 from hierreg.optimize.objective import Evaluation, Objective
 from hierreg.optimize.parameters import ParameterSpace, Theta
 from hierreg.pls.entries import Perturbation

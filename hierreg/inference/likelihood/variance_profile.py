@@ -37,7 +37,8 @@ from hierreg.linear.refit import (
     without_variances,
 )
 from hierreg.linear.sample import Sample
-from hierreg.optimize.newton import ExactFitError, Iterate, descend
+from hierreg.optimize.iterate import ExactFitError, Iterate
+from hierreg.optimize.newton import descend
 from hierreg.optimize.parameters import Component, ParameterSpace, Theta
 from hierreg.optimize.starts import further_starts
 from hierreg.optimize.warning_signs import WarningSigns

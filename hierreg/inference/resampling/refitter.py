@@ -26,7 +26,8 @@ from hierreg.linear.refit import SAME_OPTIMUM, has_several_optima, is_regular, t
 from hierreg.linear.sample import Sample, cells_only
 from hierreg.optimize import batch
 from hierreg.optimize.batch_likelihood import DataSets
-from hierreg.optimize.newton import ExactFitError, Iterate, descend
+from hierreg.optimize.iterate import ExactFitError, Iterate
+from hierreg.optimize.newton import descend
 from hierreg.optimize.parameters import ParameterSpace
 from hierreg.optimize.start_points import small_and_large
 from hierreg.optimize.starts import contradicts_model

@@ -18,7 +18,8 @@ from hierreg.linear.refit import refit, theta_near
 from hierreg.linear.sample import cells_only
 from hierreg.optimize.batch import optima_from
 from hierreg.optimize.batch_likelihood import DataSets
-from hierreg.optimize.newton import Iterate, descend
+from hierreg.optimize.iterate import Iterate
+from hierreg.optimize.newton import descend
 from tests.benchmarks.two_optima import outlier_problem, two_slopes_problem
 from tests.inference.dense_inference import panel
 from tests.oracle import DenseFit, random_problem
