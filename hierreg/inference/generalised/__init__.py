@@ -7,4 +7,5 @@
   likelihood's own scores for clusters, with `laplace_scores` for several factors.
 - `refit` fits again, for bootstraps and likelihood ratios; `profile` traces the likelihood.
 - `residuals` compares the response with simulations from the fit.
+- `explained_variance` has the variances behind R² and the ICC.
 """
