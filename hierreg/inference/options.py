@@ -39,7 +39,8 @@ def read_cov_options(
         raise OptionError(f"cov_kwds takes only {listing(keywords)}, not {listing(unknown)}.")
     chosen.check_before_fit(sample, method, cov_kwds, df_method)
     if unused := [key for key in cov_kwds if key not in chosen.keywords]:
-        raise OptionError(f"cov_type={cov_type!r} takes no {listing(unused)} in cov_kwds.")
+        advice = " Clusters need cov_type='cluster'." if "groups" in unused else ""
+        raise OptionError(f"cov_type={cov_type!r} takes no {listing(unused)} in cov_kwds.{advice}")
     return chosen, cov_kwds, df_method
 
 

@@ -230,7 +230,7 @@ class RidgeCore(Results[FactorResults]):
     @property
     def converged(self) -> bool:
         """Whether the gradient confirms that the estimated penalties are at an optimum."""
-        return self.search is None or self.search.converged
+        return self._fit.converged
 
     @property
     def singular(self) -> bool:

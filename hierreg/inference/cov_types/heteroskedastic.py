@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 import numpy as np
 
 from hierreg.arrays import Floats
-from hierreg.errors import OptionError
 from hierreg.inference.cov_types.protocol import CovType
 from hierreg.inference.cov_types.robust import not_robust_notes, refuse_shared_deviations
 from hierreg.inference.df.estimate import FixedDf
@@ -39,9 +38,7 @@ class Heteroskedastic(CovType):
     def check_before_fit(
         cls, sample: Sample, method: str, cov_kwds: Mapping[str, Any], df_method: str | None
     ) -> None:
-        """Refuse clusters, and a model without rows."""
-        if "groups" in cov_kwds:
-            raise OptionError("cov_kwds names clusters, which need cov_type='cluster'.")
+        """Refuse a model without rows."""
         sample.rows(f"cov_type={cls.name!r}")
 
     def prepare(self) -> None:

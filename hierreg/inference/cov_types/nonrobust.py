@@ -32,9 +32,7 @@ class Nonrobust(CovType):
     def check_before_fit(
         cls, sample: Sample, method: str, cov_kwds: Mapping[str, Any], df_method: str | None
     ) -> None:
-        """Refuse clusters, and Kenward and Roger's method without REML."""
-        if "groups" in cov_kwds:
-            raise OptionError("cov_kwds names clusters, which need cov_type='cluster'.")
+        """Refuse Kenward and Roger's method without REML."""
         if df_method == "kenward-roger" and method != "reml":
             raise OptionError(
                 f"df_method='kenward-roger' is derived for REML estimates, not method={method!r}. "
